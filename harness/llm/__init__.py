@@ -1,0 +1,1 @@
+"""Neutral types for talking to a model, and one adapter for each wire format."""

@@ -1,0 +1,132 @@
+"""The neutral transcript: what goes to a model and comes back, with no provider's types in it.
+
+Messages and their parts are stored in sessions, so a change to them is a change of the stored format.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+
+class Frozen(BaseModel):
+    """Immutable data that survives a round trip through JSON."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+
+Replay = dict[str, JsonValue]
+"""What a provider wants back with a part, such as a signature. Only the adapter that wrote it reads it."""
+
+
+class Text(Frozen):
+    kind: Literal["text"] = "text"
+    text: str
+    replay: Replay | None = None
+
+
+class Picture(Frozen):
+    kind: Literal["picture"] = "picture"
+    media_type: str
+    data: bytes = Field(repr=False)
+    width: int
+    height: int
+
+
+class Thinking(Frozen):
+    kind: Literal["thinking"] = "thinking"
+    text: str
+    replay: Replay | None = None
+
+
+class Call(Frozen):
+    """A model's call of a tool. Nothing in it has been checked."""
+
+    kind: Literal["call"] = "call"
+    id: str
+    name: str
+    arguments: str
+    """As the model wrote them, which need not be JSON."""
+    cut_off: bool = False
+    """The response ended before the call was known to be whole, so it must not run."""
+    replay: Replay | None = None
+
+
+Content = Annotated[Text | Picture, Field(discriminator="kind")]
+
+
+class Answer(Frozen):
+    """The one reply that a call gets."""
+
+    kind: Literal["answer"] = "answer"
+    call_id: str
+    content: tuple[Content, ...]
+    is_error: bool = False
+
+
+class UserMessage(Frozen):
+    """The host's side of a turn. Answers come first, in the order of their calls."""
+
+    role: Literal["user"] = "user"
+    parts: tuple[Annotated[Text | Picture | Answer, Field(discriminator="kind")], ...]
+
+
+class AssistantMessage(Frozen):
+    role: Literal["assistant"] = "assistant"
+    parts: tuple[Annotated[Text | Thinking | Call, Field(discriminator="kind")], ...]
+    model: str
+    """Who wrote it, as WIRE:NAME. Thinking and replay data go back to that model alone."""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(part for part in self.parts if isinstance(part, Call))
+
+
+Message = UserMessage | AssistantMessage
+
+
+class ToolSchema(Frozen):
+    name: str
+    description: str
+    parameters: dict[str, JsonValue]
+
+
+class Usage(Frozen):
+    input_tokens: int = 0
+    """The whole request, cached or not."""
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    """The whole response, thinking included."""
+
+
+class Response(Frozen):
+    """One complete response. Its text is valid Unicode."""
+
+    message: AssistantMessage
+    stop: Literal["finished", "length", "refusal"] = "finished"
+    usage: Usage = Usage()
+    cost: float | None = None
+    """In US dollars; None if the model's price is not known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """All that a model is sent.
+
+    Each call in it has a distinct id, and one answer at the start of the next message. Two user messages
+    may follow each other, where a request was given up. A message that an earlier request held is the
+    same object here, so an adapter may remember its encoding.
+    """
+
+    system: str
+    tools: tuple[ToolSchema, ...]
+    messages: tuple[Message, ...]
+    cache_key: str = ""
+    """The same for requests that share a prefix."""

@@ -1,0 +1,56 @@
+"""What a tool is: a translation from a call to operations, and from their results to an answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from pydantic import JsonValue
+
+from harness.llm.types import Picture, Text, ToolSchema
+from sandbox_agent.state import OperationState
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+Arguments = Mapping[str, JsonValue]
+
+DEFAULT_WAIT = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """A valid call, as work to do."""
+
+    title: str
+    """What the call does, for people and for the label of a late result: the command, say."""
+    operations: Sequence[wire.Operation]
+    """Run concurrently. Whoever submits them fills in their version, id and boot. None may be streamed."""
+    wait: float = DEFAULT_WAIT
+    """Seconds after which the model is told that the call is still running."""
+
+
+@dataclass(frozen=True, slots=True)
+class Invalid:
+    """A call that cannot run."""
+
+    reason: str
+    """For the model: what is wrong, and how to put it right."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolOutput:
+    content: tuple[Text | Picture, ...]
+    is_error: bool = False
+
+
+class Translator(Protocol):
+    """Synchronous and deterministic. It does no I/O."""
+
+    @property
+    def schema(self) -> ToolSchema: ...
+
+    def translate(self, arguments: Arguments) -> Plan | Invalid: ...
+
+    def format(self, arguments: Arguments, states: Sequence[OperationState]) -> ToolOutput:
+        """Say how the call went, given a state for each operation of its plan.
+
+        If one of them has no result yet, say that the call is still running.
+        """

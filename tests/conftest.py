@@ -1,0 +1,18 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def farhand_home(tmp_path_factory, monkeypatch):
+    """Keeps each test out of the user's own sessions and settings."""
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("FARHAND_HOME", str(home))
+    return home
