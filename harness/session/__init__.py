@@ -1,0 +1,1 @@
+"""A session's history: its items, its inbox, and where it is stored."""

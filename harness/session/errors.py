@@ -1,0 +1,25 @@
+"""What can go wrong with a stored session. None of these harms what is stored."""
+
+from harness.errors import HarnessError
+
+
+class StoreError(HarnessError):
+    """The store could not be read or written: it is damaged, or the disk is full."""
+
+
+class UnknownFormatError(StoreError):
+    """The store, or an item in it, was written by a newer Farhand."""
+
+
+class SessionNotFoundError(HarnessError):
+    retry_safe = True
+
+
+class SessionExistsError(HarnessError):
+    retry_safe = True
+
+
+class SessionBusyError(HarnessError):
+    """The session already has a writer."""
+
+    retry_safe = True

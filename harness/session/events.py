@@ -1,0 +1,187 @@
+"""What a session tells those who watch it.
+
+Most events are a view of a committed item, so a stored session replays as it ran. `Streamed`,
+`Retrying`, `CallOutput` and `Notice` are only seen live. All text in them is untrusted.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from harness.llm.types import Content, Frozen, Thinking, Usage
+from harness.session import items
+from harness.session.inputs import Crash, Say
+from harness.session.summary import Ending
+
+
+class _Event(Frozen):
+    version: Literal[1] = 1
+    at: float
+
+
+class SessionOpened(_Event):
+    type: Literal["session_opened"] = "session_opened"
+    session: str
+    model: str
+
+
+class Notice(_Event):
+    """Something that the user should know, such as what was left out of the workspace."""
+
+    type: Literal["notice"] = "notice"
+    level: Literal["info", "warning"] = "info"
+    text: str
+
+
+class UserSaid(_Event):
+    type: Literal["user_said"] = "user_said"
+    id: str
+    text: str
+
+
+class Recovered(_Event):
+    type: Literal["recovered"] = "recovered"
+    of: Literal["coordinator", "sandbox"]
+    text: str
+
+
+class TurnBegan(_Event):
+    type: Literal["turn_began"] = "turn_began"
+    turn: int
+    still_running: tuple[str, ...]
+
+
+class Streamed(_Event):
+    """A piece of the reply that is arriving. `ModelReplied` repeats it, whole."""
+
+    type: Literal["streamed"] = "streamed"
+    kind: Literal["text", "thinking"]
+    text: str
+
+
+class Retrying(_Event):
+    """What was streamed of this reply is void."""
+
+    type: Literal["retrying"] = "retrying"
+    reason: str
+    delay: float
+
+
+class ModelReplied(_Event):
+    type: Literal["model_replied"] = "model_replied"
+    turn: int
+    text: str
+    thinking: str
+    usage: Usage
+    cost: float | None
+
+
+class CallBegan(_Event):
+    type: Literal["call_began"] = "call_began"
+    call_id: str
+    tool: str
+    title: str
+    arguments: str
+
+
+class CallOutput(_Event):
+    """The last of what a running call has printed so far."""
+
+    type: Literal["call_output"] = "call_output"
+    call_id: str
+    tail: str
+
+
+class CallFinished(_Event):
+    type: Literal["call_finished"] = "call_finished"
+    call_id: str
+    content: tuple[Content, ...]
+    is_error: bool
+    late: bool
+
+
+class ContextChanged(_Event):
+    """The context builder's report."""
+
+    type: Literal["context_changed"] = "context_changed"
+    cause: items.ResetCause
+    report: tuple[items.Change, ...]
+    cost: float | None
+
+
+class WorkspaceSaved(_Event):
+    type: Literal["workspace_saved"] = "workspace_saved"
+    checkpoint: str
+    turn: int
+
+
+class SessionForked(_Event):
+    type: Literal["session_forked"] = "session_forked"
+    parent: str
+    turn: int
+
+
+class RunFinished(_Event):
+    type: Literal["run_finished"] = "run_finished"
+    status: Ending
+    reason: str
+
+
+Event = (
+    SessionOpened
+    | Notice
+    | UserSaid
+    | Recovered
+    | TurnBegan
+    | Streamed
+    | Retrying
+    | ModelReplied
+    | CallBegan
+    | CallOutput
+    | CallFinished
+    | ContextChanged
+    | WorkspaceSaved
+    | SessionForked
+    | RunFinished
+)
+
+
+def events_of(item: items.Item) -> Iterator[Event]:
+    at = item.at
+    match item:
+        case items.Accepted(input=Say() as said):
+            yield UserSaid(at=at, id=said.id, text=said.text)
+        case items.Accepted(input=Crash() as crash):
+            yield Recovered(at=at, of=crash.of, text=crash.text)
+        case items.TurnStarted():
+            yield TurnBegan(at=at, turn=item.turn, still_running=tuple(item.still_running))
+        case items.Responded():
+            yield from _response_events(item)
+        case items.CallEnded():
+            late = item.late is not None
+            yield CallFinished(
+                at=at, call_id=item.call_id, content=item.content, is_error=item.is_error, late=late
+            )
+        case items.ContextReset():
+            yield ContextChanged(at=at, cause=item.cause, report=item.report, cost=item.cost)
+        case items.Checkpointed():
+            yield WorkspaceSaved(at=at, checkpoint=item.checkpoint, turn=item.turn)
+        case items.Forked():
+            yield SessionForked(at=at, parent=item.parent, turn=item.turn)
+        case items.RunEnded():
+            yield RunFinished(at=at, status=item.status, reason=item.reason)
+
+
+def _response_events(item: items.Responded) -> Iterator[Event]:
+    response = item.response
+    yield ModelReplied(
+        at=item.at,
+        turn=item.turn,
+        text=response.message.text,
+        thinking="\n".join(part.text for part in response.message.parts if isinstance(part, Thinking)),
+        usage=response.usage,
+        cost=response.cost,
+    )
+    for call, status in zip(response.message.calls, item.statuses, strict=True):
+        yield CallBegan(
+            at=item.at, call_id=call.id, tool=call.name, title=status.title, arguments=call.arguments
+        )

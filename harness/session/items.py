@@ -1,0 +1,170 @@
+"""The items of a session's history. They are appended, and never changed.
+
+This is the stored format. Whatever a model was sent is kept as it was sent, so that a later release
+builds the same requests from it.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from harness.llm.types import Content, Frozen, Message, Response, ToolSchema, Usage
+from harness.session.inputs import Input
+from harness.session.summary import Ending
+
+ITEM_VERSION = 1
+
+
+class _Item(Frozen):
+    at: float
+    """Seconds since the Unix epoch."""
+
+
+class Configured(_Item):
+    """What its host needs to resume the session. Never holds a key."""
+
+    kind: Literal["configured"] = "configured"
+    settings: dict[str, JsonValue]
+
+
+class Attached(_Item):
+    """The session's sandbox, from here on."""
+
+    kind: Literal["attached"] = "attached"
+    sandbox_id: str
+    boot_id: str
+    ticket: str | None = Field(repr=False)
+    """None if the host lent the sandbox, and the session does not own it."""
+
+
+class Framed(_Item):
+    """What every request opens with, from here on."""
+
+    kind: Literal["framed"] = "framed"
+    model: str
+    system: str
+    tools: tuple[ToolSchema, ...]
+
+
+class RunStarted(_Item):
+    kind: Literal["run_started"] = "run_started"
+
+
+class Accepted(_Item):
+    kind: Literal["accepted"] = "accepted"
+    input: Input
+
+
+class TurnStarted(_Item):
+    """A turn reads all of the history before this item."""
+
+    kind: Literal["turn_started"] = "turn_started"
+    turn: int
+    still_running: dict[str, tuple[Content, ...]] = Field(default_factory=dict)
+    """The answers to those calls of the last response that have not ended, by call id."""
+    note: str = ""
+    """A last word to the model from the coordinator."""
+
+
+class CallStatus(Frozen):
+    """Whether a call was valid, and the work that it became."""
+
+    call_id: str
+    title: str
+    operations: tuple[bytes, ...] = Field(default=(), repr=False)
+    """Each a serialised `Operation`."""
+    wait: float = 0
+    valid: bool = True
+    """If not, it has no operations, and it ends in the same commit."""
+
+
+class Responded(_Item):
+    """A response, with a status for each of its calls. Committed before any of them is dispatched."""
+
+    kind: Literal["responded"] = "responded"
+    turn: int
+    response: Response
+    statuses: tuple[CallStatus, ...] = ()
+
+
+class OperationEnded(_Item):
+    kind: Literal["operation_ended"] = "operation_ended"
+    call_id: str
+    update: bytes = Field(repr=False)
+    """A serialised `Update`, with the result and the output that was kept."""
+
+
+class CallEnded(_Item):
+    kind: Literal["call_ended"] = "call_ended"
+    call_id: str
+    content: tuple[Content, ...]
+    is_error: bool = False
+    late: tuple[str, str] | None = None
+    """The lines that open and close the result, if the call was already answered as still running."""
+
+
+class Change(Frozen):
+    """One line of the context builder's report."""
+
+    action: Literal["omitted", "truncated", "compacted", "rewritten"]
+    what: str
+    count: int
+    tokens: int
+    """An estimate of what went."""
+
+
+ResetCause = Literal["window", "overflow", "many_pictures", "pictures_refused", "history_refused", "frame"]
+
+
+class ContextReset(_Item):
+    """The one way to edit the past: later requests start from these messages."""
+
+    kind: Literal["context_reset"] = "context_reset"
+    cause: ResetCause
+    messages: tuple[Message, ...] = Field(repr=False)
+    report: tuple[Change, ...]
+    window: int | None = None
+    """The model's window, if the provider named it."""
+    usage: Usage = Usage()
+    """What the summary took, as is the cost."""
+    cost: float | None = 0
+
+
+class Checkpointed(_Item):
+    kind: Literal["checkpointed"] = "checkpointed"
+    checkpoint: str
+    turn: int
+    """It holds nothing that a later turn's calls did. 0 is the workspace as it was copied in."""
+
+
+class Forked(_Item):
+    """What comes before this item is shared with the parent."""
+
+    kind: Literal["forked"] = "forked"
+    parent: str
+    turn: int
+    checkpoint: str | None
+
+
+class RunEnded(_Item):
+    kind: Literal["run_ended"] = "run_ended"
+    status: Ending
+    reason: str = ""
+
+
+Item = Annotated[
+    Configured
+    | Attached
+    | Framed
+    | RunStarted
+    | Accepted
+    | TurnStarted
+    | Responded
+    | OperationEnded
+    | CallEnded
+    | ContextReset
+    | Checkpointed
+    | Forked
+    | RunEnded,
+    Field(discriminator="kind"),
+]
