@@ -1,0 +1,128 @@
+"""The tools that a session offers. Whatever a model writes and a translator does, the outcome is a value."""
+
+import json
+import logging
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from harness.errors import UsageError
+from harness.llm.types import Call, Text, ToolSchema
+from harness.skills.skill import Skill
+from harness.text import one_line, valid_unicode
+from harness.tools.bash import Bash
+from harness.tools.output import text_output
+from harness.tools.skill_use import SkillUse
+from harness.tools.translator import Arguments, Invalid, Plan, ToolOutput, Translator
+from harness.tools.view_image import ViewImage
+from sandbox_agent.state import OperationState
+
+_log = logging.getLogger(__name__)
+
+_JSON_KINDS = {type(None): "null", list: "an array", str: "a string", bool: "a boolean"}
+
+
+class ToolRegistry:
+    def __init__(self, translators: Iterable[Translator]) -> None:
+        self._translators: dict[str, Translator] = {}
+        for translator in translators:
+            name = translator.schema.name
+            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+                raise UsageError(f"The tool name {name!r} must be 1 to 64 letters, digits, '_' or '-'.")
+            if name in self._translators:
+                raise UsageError(f"Two tools are named {name}. Rename one, or leave it out.")
+            self._translators[name] = translator
+
+    @cached_property
+    def schemas(self) -> tuple[ToolSchema, ...]:
+        return tuple(translator.schema for translator in self._translators.values())
+
+    def select(self, names: Iterable[str]) -> "ToolRegistry":
+        """A registry of only these tools."""
+        wanted = set(names)
+        if unknown := wanted - self._translators.keys():
+            raise UsageError(self._no_such_tool(min(unknown)))
+        return ToolRegistry(translator for name, translator in self._translators.items() if name in wanted)
+
+    def translate(self, call: Call) -> Plan | Invalid:
+        if call.cut_off:
+            return Invalid(
+                "Nothing ran: your response was cut off before this call was complete."
+                " Send it again, in smaller parts if it is long."
+            )
+        if call.name not in self._translators:
+            return Invalid(self._no_such_tool(call.name))
+        arguments = _parse(call.arguments)
+        if isinstance(arguments, Invalid):
+            return arguments
+        try:
+            match self._translators[call.name].translate(arguments):
+                case Plan() as plan:
+                    return replace(plan, title=valid_unicode(plan.title))
+                case Invalid(reason):
+                    return Invalid(valid_unicode(reason))
+                case other:
+                    raise TypeError(f"translate returned {type(other).__name__}, not Plan or Invalid")
+        except Exception as error:
+            return Invalid(f"Nothing ran: {_fault(call, error)}")
+
+    def title(self, call: Call) -> str:
+        """What a call does, valid or not. It may be long, and is as untrusted as the call."""
+        plan = self.translate(call)
+        return plan.title if isinstance(plan, Plan) else one_line(call.arguments)
+
+    def format(self, call: Call, states: Sequence[OperationState]) -> ToolOutput:
+        """The answer to a call that was translated into a plan, given a state for each of its operations."""
+        if call.name not in self._translators:
+            return text_output(f"This call was started, but {call.name} is no longer here.", is_error=True)
+        arguments = _parse(call.arguments)
+        if isinstance(arguments, Invalid):
+            return text_output(arguments.reason, is_error=True)
+        try:
+            output = self._translators[call.name].format(arguments, states)
+            content = tuple(
+                Text(text=valid_unicode(part.text)) if isinstance(part, Text) else part
+                for part in output.content
+                if not isinstance(part, Text) or part.text.strip()
+            )
+        except Exception as error:
+            return text_output(f"This call was started, but {_fault(call, error)}", is_error=True)
+        return ToolOutput(content or (Text(text="[No output.]"),), output.is_error)
+
+    def _no_such_tool(self, name: str) -> str:
+        known = ", ".join(self._translators) or "none"
+        return f"There is no tool `{one_line(name, 80)}`. The tools are: {known}."
+
+
+def default_tools(
+    *, skills: Sequence[Skill] = (), shell: str = "/bin/bash", sees_images: bool = True
+) -> list[Translator]:
+    """Bash; ViewImage for a model that can see; and SkillUse if there are skills."""
+    tools: list[Translator] = [Bash(shell)]
+    if sees_images:
+        tools.append(ViewImage())
+    if skills:
+        tools.append(SkillUse(skills))
+    return tools
+
+
+def _parse(text: str) -> Arguments | Invalid:
+    try:
+        # Not strict: small models write a script's line breaks raw, which can mean nothing else.
+        value = json.loads(text.strip() or "{}", strict=False)
+        json.dumps(value, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return Invalid("Nothing ran: the arguments hold a lone surrogate, which is half of a character.")
+    except (ValueError, RecursionError) as error:
+        return Invalid(f"Nothing ran: the arguments are not valid JSON ({error}). Send one JSON object.")
+    if not isinstance(value, dict):
+        kind = _JSON_KINDS.get(type(value), "a number")
+        return Invalid(f"Nothing ran: the arguments must be a JSON object, not {kind}.")
+    return value
+
+
+def _fault(call: Call, error: Exception) -> str:
+    """An exception's message may hold the host's secrets, so it goes to the log and not to the model."""
+    _log.error("The translator of %s raised", call.name, exc_info=error)
+    return f"the tool {call.name} has a fault of its own ({type(error).__name__}). Try another way."
