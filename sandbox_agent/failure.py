@@ -1,0 +1,31 @@
+"""How an operation says that it could not be done."""
+
+import os
+
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+MAX_MESSAGE_CHARACTERS = 2000
+
+
+class OperationError(Exception):
+    """Raised by a runner to end its operation with a Failure of this kind."""
+
+    def __init__(self, kind: wire.FailureKind.ValueType, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+def failure(kind: wire.FailureKind.ValueType, message: str, errno: int = 0) -> wire.Result:
+    # A message may quote a file name that is not UTF-8, which protobuf would refuse.
+    text = message.encode(errors="replace").decode()[:MAX_MESSAGE_CHARACTERS]
+    return wire.Result(failure=wire.Failure(kind=kind, message=text, errno=errno))
+
+
+def failure_from(error: BaseException) -> wire.Result:
+    match error:
+        case OperationError():
+            return failure(error.kind, str(error))
+        case OSError(errno=int(errno)):
+            return failure(wire.FAILURE_KIND_OS_ERROR, error.strerror or os.strerror(errno), errno)
+        case _:
+            return failure(wire.FAILURE_KIND_INTERNAL, f"{type(error).__name__}: {error}")

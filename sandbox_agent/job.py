@@ -1,0 +1,147 @@
+"""One operation inside the agent: what its runner reads and writes, and the updates that follow."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
+
+from sandbox_agent.channel import Channel
+from sandbox_agent.manager import Detach, Listener
+from sandbox_agent.output import OutputBuffer
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+QUIET_SECONDS = 0.05
+"""An operation that ends sooner than this gets a single update."""
+PROGRESS_SECONDS = 0.01
+UPDATE_OUTPUT_BYTES = 1 << 20
+STREAMS = (wire.STREAM_STDOUT, wire.STREAM_STDERR)
+_OVERHEAD_BYTES = 2048
+
+Runner = Callable[["Job"], Coroutine[Any, Any, wire.Result]]
+"""Does one kind of operation, in a task of its own. To cancel the operation is to cancel that task.
+
+It may raise an OperationError or an OSError, which become a Failure.
+"""
+
+
+@dataclass(slots=True, eq=False)
+class _Watcher:
+    listener: Listener
+    congested: Callable[[], bool] | None
+    offsets: dict[wire.Stream.ValueType, int]
+    knows_start: bool = False
+
+
+class Job:
+    def __init__(self, operation: wire.Operation) -> None:
+        command = operation.command
+        self.operation = operation
+        self.fed = Channel() if operation.streamed_input else None
+        self.streams = {stream: Channel() for stream in STREAMS} if operation.streamed_output else {}
+        self.captured = {stream: OutputBuffer(command.head_bytes, command.tail_bytes) for stream in STREAMS}
+        self.result: wire.Result | None = None
+        self._started: wire.Started | None = None
+        self._watchers: list[_Watcher] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._delay = QUIET_SECONDS
+
+    # ---- For the runner ----
+
+    async def input(self) -> AsyncIterator[bytes]:
+        """All of the input, inline and streamed. It ends only when the host says so."""
+        if inline := self.operation.input:
+            yield inline
+        if self.fed:
+            async for chunk in self.fed:
+                yield chunk
+
+    async def write(self, data: bytes, stream: wire.Stream.ValueType = wire.STREAM_STDOUT) -> None:
+        """Add streamed output, waiting while the host is behind."""
+        await self.streams[stream].write(data)
+
+    def capture(self, data: bytes, stream: wire.Stream.ValueType = wire.STREAM_STDOUT) -> None:
+        """Add a command's output, of which the head and the tail go to the listeners."""
+        self.captured[stream].append(data)
+        self._report_soon()
+
+    def started(self, pid: int, log_path: str = "") -> None:
+        self._started = wire.Started(pid=pid, log_path=log_path)
+        for watcher in self._watchers:
+            watcher.knows_start = False
+        self._report_soon()
+
+    # ---- For the manager ----
+
+    def watch(
+        self, listener: Listener, offsets: wire.Offsets | None, congested: Callable[[], bool] | None
+    ) -> Detach:
+        seen = (offsets.stdout, offsets.stderr) if offsets else (0, 0)
+        watcher = _Watcher(listener, congested, dict(zip(STREAMS, seen, strict=True)))
+        self._watchers.append(watcher)
+
+        def detach() -> None:
+            if watcher in self._watchers:
+                self._watchers.remove(watcher)
+
+        if self.result:
+            self._tell(watcher)
+            detach()
+        elif self._started or any(buffer.size for buffer in self.captured.values()):
+            self._report_soon()
+        return detach
+
+    def finish(self, result: wire.Result) -> None:
+        self.result = result
+        if self._timer:
+            self._timer.cancel()
+        if self.fed:
+            self.fed.end()
+            self.fed.confirm(self.fed.size)
+        for channel in self.streams.values():
+            channel.end()
+
+    def report(self) -> None:
+        """Bring each listener up to date. Progress can wait for one that is congested; a result cannot."""
+        self._timer = None
+        self._delay = PROGRESS_SECONDS
+        for watcher in self._watchers.copy():
+            if self.result is None and watcher.congested and watcher.congested():
+                self._report_soon()
+            else:
+                self._tell(watcher)
+        if self.result:
+            self._watchers.clear()
+
+    def weight(self) -> int:
+        """Roughly the bytes of memory that this holds."""
+        return (
+            _OVERHEAD_BYTES
+            + self.operation.ByteSize()
+            + (self.result.ByteSize() if self.result else 0)
+            + sum(buffer.kept for buffer in self.captured.values())
+            + sum(channel.size - channel.confirmed for channel in self.streams.values())
+        )
+
+    def _report_soon(self) -> None:
+        if self._timer is None and self._watchers:
+            self._timer = asyncio.get_running_loop().call_later(self._delay, self.report)
+
+    def _tell(self, watcher: _Watcher) -> None:
+        room = 0
+        # A listener may detach itself, or another, between two updates.
+        while room == 0 and watcher in self._watchers:
+            update = wire.Update(id=self.operation.id)
+            if self._started and not watcher.knows_start:
+                update.started.CopyFrom(self._started)
+                watcher.knows_start = True
+            room = UPDATE_OUTPUT_BYTES
+            for stream, buffer in self.captured.items():
+                if buffer.size > watcher.offsets[stream]:
+                    for offset, data in buffer.pieces(watcher.offsets[stream], room):
+                        update.output.add(stream=stream, offset=offset, data=data)
+                        watcher.offsets[stream] = offset + len(data)
+                        room -= len(data)
+            if self.result and room:
+                update.result.CopyFrom(self.result)
+            if self.result or update.output or update.HasField("started"):
+                watcher.listener(update)

@@ -1,0 +1,220 @@
+"""The operation manager inside a sandbox: runs each id once, and keeps its result until it is stored.
+
+An id moves one way: running, ended, kept (only if it asked to be), spent. The only clock is the event
+loop's, and all I/O is the runners'.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from sandbox_agent.channel import Channel
+from sandbox_agent.failure import failure, failure_from
+from sandbox_agent.job import Job, Runner
+from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
+from sandbox_agent.spent import SpentIds
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+MAX_ID_CHARACTERS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    running: int = 1024
+    unacknowledged_bytes: int = 512 << 20
+    """Once results that no host has stored hold this much, new operations are refused."""
+    kept_bytes: int = 64 << 20
+    """The budget for acknowledged results with keep_result. The oldest go first."""
+
+
+class LocalManager:
+    def __init__(self, runners: Mapping[str, Runner], boot_id: str, limits: Limits | None = None) -> None:
+        self._runners = runners
+        self._boot_id = boot_id
+        self._limits = limits or Limits()
+        self._jobs: dict[str, Job] = {}
+        self._running: dict[str, asyncio.Task[wire.Result]] = {}
+        self._cancelled: set[str] = set()
+        self._ended = _Weights()
+        self._kept = _Weights()
+        self._spent = SpentIds()
+        self._submitted = asyncio.Event()
+        self.on_busy: Callable[[bool], None] = lambda busy: None
+        """Called with True when an operation starts while none runs, and with False when the last ends."""
+
+    @property
+    def boot_id(self) -> str:
+        return self._boot_id
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(self._runners)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def submit(
+        self,
+        operation: wire.Operation,
+        listener: Listener,
+        offsets: wire.Offsets | None = None,
+        congested: Callable[[], bool] | None = None,
+    ) -> Detach:
+        """As OperationManager.submit. The listener may be called before this returns.
+
+        While `congested` answers True the listener gets no progress, which waits in the operation's own
+        bounded buffers instead of in the listener's queue.
+        """
+        job = self._jobs.get(operation.id)
+        if refusal := self._refusal(operation, job):
+            listener(wire.Update(id=operation.id, result=refusal))
+            return lambda: None
+        return (job or self._start(operation)).watch(listener, offsets, congested)
+
+    def cancel(self, operation_id: str) -> None:
+        # Only once, so that a repeated order cannot interrupt the runner while it cleans up.
+        if operation_id in self._running and operation_id not in self._cancelled:
+            self._cancelled.add(operation_id)
+            self._running[operation_id].cancel()
+
+    def acknowledge(self, operation_id: str) -> None:
+        if operation_id not in self._ended.each:
+            return
+        weight = self._ended.remove(operation_id)
+        if not self._jobs[operation_id].operation.keep_result or weight > self._limits.kept_bytes:
+            self._spend(operation_id)
+            return
+        self._kept.add(operation_id, weight)
+        while self._kept.total > self._limits.kept_bytes:
+            oldest = next(iter(self._kept.each))
+            self._kept.remove(oldest)
+            self._spend(oldest)
+
+    async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
+        job = self._jobs.get(operation_id)
+        if job is None or job.fed is None or job.fed.ended:
+            return
+        copying = asyncio.create_task(_copy(chunks, job.fed))
+        try:
+            # The source may be silent for ever, as a terminal is.
+            await asyncio.wait([copying, self._running[operation_id]], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            copying.cancel()
+            await asyncio.wait([copying])
+        if not copying.cancelled():
+            copying.result()
+
+    async def fetch(
+        self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
+    ) -> AsyncIterator[bytes]:
+        if (job := self._jobs.get(operation_id)) and stream in job.streams:
+            async for chunk in job.streams[stream]:
+                yield chunk
+
+    async def find(self, operation_id: str, patience: float = 0) -> Job | None:
+        """The job that holds an operation's channels, waiting up to `patience` seconds for its submission."""
+        try:
+            async with asyncio.timeout(patience):
+                while operation_id not in self._jobs and operation_id not in self._spent:
+                    self._submitted.clear()
+                    await self._submitted.wait()
+        except TimeoutError:
+            return None
+        return self._jobs.get(operation_id)
+
+    async def aclose(self) -> None:
+        """Cancel all that runs, and wait for it to end."""
+        while self._running:
+            for operation_id in self._running:
+                self.cancel(operation_id)
+            await asyncio.wait(self._running.values())
+
+    def _refusal(self, operation: wire.Operation, known: Job | None) -> wire.Result | None:
+        if operation.version != OPERATION_VERSION:
+            return failure(
+                wire.FAILURE_KIND_UNSUPPORTED,
+                f"This sandbox runs operations of version {OPERATION_VERSION}, not {operation.version}.",
+            )
+        if not 0 < len(operation.id) <= MAX_ID_CHARACTERS:
+            return failure(wire.FAILURE_KIND_INVALID, f"An id has 1 to {MAX_ID_CHARACTERS} characters.")
+        if operation.boot_id != self._boot_id:
+            return failure(
+                wire.FAILURE_KIND_INTERRUPTED, "The sandbox has restarted. The operation may have run."
+            )
+        if known:
+            if known.operation == operation:
+                return None
+            return failure(wire.FAILURE_KIND_CONFLICT, "This id belongs to an operation with other content.")
+        if operation.id in self._spent:
+            return failure(wire.FAILURE_KIND_EXPIRED, "This operation has run, and its result is gone.")
+        if (kind := operation.WhichOneof("kind")) not in self._runners:
+            return failure(
+                wire.FAILURE_KIND_UNSUPPORTED,
+                f"This sandbox runs {', '.join(self._runners)}; not {kind or 'this kind of operation'}.",
+            )
+        if len(self._running) >= self._limits.running:
+            return failure(
+                wire.FAILURE_KIND_LIMIT,
+                f"{self._limits.running} operations are running. Wait for one to end.",
+            )
+        if self._ended.total >= self._limits.unacknowledged_bytes:
+            return failure(
+                wire.FAILURE_KIND_LIMIT,
+                f"Results hold over {self._limits.unacknowledged_bytes} bytes. Acknowledge some first.",
+            )
+        return None
+
+    def _start(self, operation: wire.Operation) -> Job:
+        job = self._jobs[operation.id] = Job(operation)
+        runner = self._runners[operation.WhichOneof("kind") or ""]
+        task = self._running[operation.id] = asyncio.create_task(runner(job))
+        task.add_done_callback(partial(self._finish, job))
+        self._submitted.set()
+        if len(self._running) == 1:
+            self.on_busy(True)
+        return job
+
+    def _finish(self, job: Job, task: asyncio.Task[wire.Result]) -> None:
+        if task.cancelled():
+            job.finish(failure(wire.FAILURE_KIND_CANCELLED, "The operation was cancelled."))
+        elif error := task.exception():
+            job.finish(failure_from(error))
+        else:
+            job.finish(task.result())
+        operation_id = job.operation.id
+        del self._running[operation_id]
+        self._cancelled.discard(operation_id)
+        self._ended.add(operation_id, job.weight())
+        if not self._running:
+            self.on_busy(False)
+        job.report()
+
+    def _spend(self, operation_id: str) -> None:
+        del self._jobs[operation_id]
+        self._spent.add(operation_id)
+
+
+class _Weights:
+    """The bytes that each of some results holds, oldest first."""
+
+    def __init__(self) -> None:
+        self.each: OrderedDict[str, int] = OrderedDict()
+        self.total = 0
+
+    def add(self, operation_id: str, weight: int) -> None:
+        self.each[operation_id] = weight
+        self.total += weight
+
+    def remove(self, operation_id: str) -> int:
+        weight = self.each.pop(operation_id)
+        self.total -= weight
+        return weight
+
+
+async def _copy(chunks: AsyncIterable[bytes], channel: Channel) -> None:
+    async for chunk in chunks:
+        await channel.write(chunk)
+    channel.end()
