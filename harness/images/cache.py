@@ -1,0 +1,69 @@
+"""Build products on the host: each is made once, and appears whole or not at all."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.home import cache_folder
+from harness.images.progress import OnProgress, Progress
+
+
+def folder(name: str) -> Path:
+    path = cache_folder() / "images" / name
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+@contextmanager
+def exclusive(name: str, progress: OnProgress) -> Iterator[None]:
+    """Admits one thread of one process at a time. The kernel frees the lock of a holder that is killed."""
+    with (folder("locks") / name.replace("/", "_")).open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            progress(Progress(f"Waiting for another build of {name}"))
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextmanager
+def scratch(name: str) -> Iterator[Path]:
+    """An empty folder for the holder of the lock `name`, cleared of what a killed holder left."""
+    path = folder("scratch") / name
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir()
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def product(name: str, make: Callable[[Path], Path], progress: OnProgress) -> Path:
+    """The file or folder `name`. If it is missing, `make` builds it in a scratch folder and returns it."""
+    path = folder("products") / name
+    with exclusive(name, progress):
+        if not path.exists():
+            with scratch(name) as work:
+                made = make(work)
+                if made.is_file():
+                    with made.open("rb") as file:
+                        os.fsync(file.fileno())
+                made.rename(path)
+        path.touch()
+    return path
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def remove_matching(root: Path, patterns: list[str]) -> None:
+    for pattern in patterns:
+        for path in list(root.glob(pattern)):
+            remove(path)

@@ -1,0 +1,93 @@
+"""What images an engine has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+from harness.images import cache
+from harness.images.errors import ImageError, refusals
+from harness.images.layers import LABEL
+from harness.images.progress import OnProgress
+from harness.images.runtime import runtime_hash
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+RUNTIME_LABEL = "farhand.runtime"
+
+_architectures: WeakKeyDictionary[APIClient, str] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    name: str
+    id: str
+    architecture: str
+    config: Mapping[str, Any]
+    """The engine's own record: Env, User, WorkingDir, Labels and so on."""
+
+    @property
+    def has_runtime(self) -> bool:
+        """Whether this very version of the runtime is baked in, so that nothing need be mounted."""
+        baked = (self.config.get("Labels") or {}).get(RUNTIME_LABEL)
+        return baked is not None and baked == runtime_hash(self.architecture)
+
+
+@dataclass(frozen=True, slots=True)
+class BuiltImage:
+    name: str
+    id: str
+    kind: str
+    """One of default, packages, dockerfile, baked and runtime."""
+    size: int
+    created: datetime
+
+
+def find(api: APIClient, name: str) -> Image | None:
+    from docker.errors import NotFound
+
+    with refusals(f"look up the image {name!r}"):
+        try:
+            record = api.inspect_image(name)
+        except NotFound:
+            return None
+    if record["Os"] != "linux":
+        raise ImageError(f"The image {name} is for {record['Os']}. Farhand needs a Linux image.")
+    return Image(name, record["Id"], record["Architecture"], record.get("Config") or {})
+
+
+def ensure(api: APIClient, name: str, build: Callable[[], None], progress: OnProgress) -> Image:
+    """The image `name`. If it is missing, one caller on this host runs `build` while the others wait."""
+    if image := find(api, name):
+        return image
+    with cache.exclusive(name, progress):
+        if image := find(api, name):
+            return image
+        build()
+    if image := find(api, name):
+        return image
+    raise ImageError(f"The image {name} was removed as soon as it arrived. Try again.")
+
+
+def engine_architecture(api: APIClient) -> str:
+    if api not in _architectures:
+        _architectures[api] = api.version()["Arch"]
+    return _architectures[api]
+
+
+def list_images(api: APIClient) -> list[BuiltImage]:
+    """The images that Farhand has built, newest first, once for each of their names."""
+    with refusals("list images"):
+        records = api.images(filters={"label": LABEL})
+    built = [
+        BuiltImage(name, record["Id"], kind, record["Size"], datetime.fromtimestamp(record["Created"], UTC))
+        for record in records
+        if (kind := record["Labels"][LABEL]) != "empty"
+        for name in record["RepoTags"] or []
+        if name != "<none>:<none>"
+    ]
+    return sorted(built, key=lambda image: image.created, reverse=True)

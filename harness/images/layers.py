@@ -1,0 +1,93 @@
+"""Turns folders into layers, and layers into images, with no registry and no root."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import stat
+import tarfile
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness.images.errors import refusals
+from harness.images.progress import OnProgress, Progress, checked
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+LABEL = "farhand.build"
+"""Marks each image, volume and container made here. Its value says which kind of build that is."""
+
+_CHUNK = 1 << 20
+
+
+def pack(tree: Path, modes: Mapping[str, int] | None = None) -> Path:
+    """Writes `tree` as a layer beside it. Nothing of the host shows: owner, umask, time or order."""
+    layer = tree.with_suffix(".tar")
+
+    def normalise(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.uid = entry.gid = entry.mtime = 0
+        entry.uname = entry.gname = ""
+        usual = 0o755 if entry.isdir() or entry.mode & stat.S_IXUSR else 0o644
+        entry.mode = (modes or {}).get(entry.name, usual)
+        return entry
+
+    with tarfile.open(layer, "w") as archive:
+        for name in sorted(os.listdir(tree)):
+            archive.add(tree / name, name, filter=normalise)
+    return layer
+
+
+def load(
+    api: APIClient,
+    name: str,
+    layers: Sequence[Path],
+    architecture: str,
+    config: Mapping[str, Any],
+    progress: OnProgress,
+) -> None:
+    """Gives the engine an image. It gets its name only once it is complete."""
+    digests = [_digest(layer) for layer in layers]
+    description = {
+        "architecture": architecture,
+        "os": "linux",
+        "created": datetime.now(UTC).isoformat(),
+        "config": config,
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}" for digest in digests]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": [f"{d}.tar" for d in digests]}]
+
+    def archive() -> Iterator[bytes]:
+        for digest, layer in zip(digests, layers, strict=True):
+            yield _header(f"{digest}.tar", layer.stat().st_size)
+            yield from chunks(layer, f"Loading {name}", progress)  # A tar fills its last block.
+        for member, value in (("config.json", description), ("manifest.json", manifest)):
+            text = json.dumps(value).encode()
+            yield _header(member, len(text)) + text + bytes(-len(text) % tarfile.BLOCKSIZE)
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    with refusals(f"load the image {name}"):
+        for _ in checked(api.load_image(archive())):
+            pass
+
+
+def chunks(layer: Path, task: str, progress: OnProgress) -> Iterator[bytes]:
+    size = layer.stat().st_size
+    with layer.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            yield chunk
+            progress(Progress(task, file.tell(), size))
+
+
+def _header(name: str, size: int) -> bytes:
+    entry = tarfile.TarInfo(name)
+    entry.size = size
+    return entry.tobuf()
+
+
+def _digest(layer: Path) -> str:
+    with layer.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

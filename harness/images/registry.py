@@ -1,0 +1,79 @@
+"""Moves images between the engine and a registry, with the credentials of `docker login`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from harness.errors import UsageError
+from harness.images.catalog import Image, ensure, find
+from harness.images.errors import ImageError, refusals
+from harness.images.progress import OnProgress, Progress, checked, silent
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+# The engine judges the finer points. This keeps a name from changing the URL or Dockerfile that it goes into.
+_NAME = re.compile(r"(?!.*\.\.)[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
+_OWN_NAME = re.compile(r"farhand-(workspace|runtime|dockerfile|baked):[0-9a-f]{16}")
+
+
+def valid_name(name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"{name!r} is not the name of an image. Names look like my-project:dev.")
+    return name
+
+
+def pull(api: APIClient, name: str, progress: OnProgress | None = None) -> Image:
+    """The image `name`, fetched from its registry only if the engine lacks it."""
+    report = progress or silent
+
+    def fetch() -> None:
+        if _OWN_NAME.fullmatch(name):
+            raise ImageError(f"The image {name} is not on this engine. Make it with `farhand image build`.")
+        advice = "Check its name, build it, or run `docker login` if it is private."
+        with refusals(f"find the image {name} here, or pull it", advice):
+            report(Progress(f"Pulling {name}"))
+            _follow(api.pull(name, stream=True, decode=True), f"Pulling {name}", "Downloading", report)
+
+    return ensure(api, valid_name(name), fetch, report)
+
+
+def tag(api: APIClient, image: str, name: str) -> str:
+    """Gives `image` another name, and returns that in full."""
+    from docker.utils import parse_repository_tag
+
+    repository, version = parse_repository_tag(valid_name(name))
+    with refusals(f"name the image {name}"):
+        api.tag(valid_name(image), repository, version or "latest")
+    return f"{repository}:{version or 'latest'}"
+
+
+def push(api: APIClient, image: str, repository: str, progress: OnProgress | None = None) -> str:
+    """Uploads `image`, and returns the name to pull it by. It keeps its tag unless `repository` has one."""
+    from docker.utils import parse_repository_tag
+
+    if find(api, valid_name(image)) is None:
+        raise ImageError(f"The image {image} is not on this engine, so it cannot be pushed.")
+    version = parse_repository_tag(repository)[1] or parse_repository_tag(image)[1] or "latest"
+    name = tag(api, image, f"{parse_repository_tag(repository)[0]}:{version}")
+    with refusals(f"push {name}", "Check the registry's address, and run `docker login` for it."):
+        _follow(api.push(name, stream=True, decode=True), f"Pushing {name}", "Pushing", progress or silent)
+    return name
+
+
+def _follow(events: Iterable[Mapping[str, Any]], task: str, status: str, progress: OnProgress) -> None:
+    """Adds up the bytes of the layers, which move side by side. The total grows as more of them start."""
+    done: dict[str, int] = {}
+    sizes: dict[str, int] = {}
+    for event in checked(events):
+        layer, detail = event.get("id", ""), event.get("progressDetail") or {}
+        if event.get("status") == status and detail.get("total"):
+            sizes[layer] = detail["total"]
+            done[layer] = min(detail.get("current", 0), sizes[layer])
+        elif layer in sizes and event.get("status") in ("Download complete", "Pushed"):
+            done[layer] = sizes[layer]
+        else:
+            continue
+        progress(Progress(task, sum(done.values()), sum(sizes.values())))

@@ -1,0 +1,75 @@
+"""The runtime as two layers: a large one that seldom changes, and a small one with the agent's own code."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache as once
+from pathlib import Path
+
+import sandbox_agent
+from harness.images import cache, layers
+from harness.images.definition import (
+    AGENT,
+    RUNTIME,
+    architecture_named,
+    content_hash,
+    recipe,
+    runtime_definition,
+)
+from harness.images.progress import OnProgress
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """One layer, which fills the folder `path` of a container. `name` ends in a hash of its content."""
+
+    name: str
+    path: str
+    assemble: Callable[[Path, OnProgress], Path]
+
+    def layer(self, progress: OnProgress) -> Path:
+        return cache.product(f"{self.name}.tar", lambda work: self.assemble(work, progress), progress)
+
+
+def parts(architecture: str) -> tuple[Part, Part]:
+    return _python(architecture), _agent()
+
+
+def runtime_hash(architecture: str) -> str:
+    return content_hash(*(part.name for part in parts(architecture)))
+
+
+@once
+def _python(architecture_name: str) -> Part:
+    architecture = architecture_named(architecture_name)
+
+    def assemble(work: Path, progress: OnProgress) -> Path:
+        from harness.images import runtime_files
+
+        return runtime_files.assemble(work, architecture, progress)
+
+    digest = content_hash(runtime_definition(), recipe("runtime_files"), architecture)
+    return Part(f"farhand-runtime-{architecture.name}-{digest}", RUNTIME, assemble)
+
+
+@once
+def _agent() -> Part:
+    return agent_part(Path(sandbox_agent.__file__).parent)
+
+
+def agent_part(package: Path) -> Part:
+    """Reads the source once, so that an edit made meanwhile cannot be stored under the old name."""
+    sources = {str(path.relative_to(package)): path.read_bytes() for path in sorted(package.rglob("*.py"))}
+
+    def assemble(work: Path, progress: OnProgress) -> Path:
+        from harness.images import toolchain
+
+        tree, folder = work / "tree", AGENT.lstrip("/")
+        for name, source in sources.items():
+            path = tree / folder / "sandbox_agent" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(source)
+        toolchain.compile_bytecode(tree, folder, "unchecked-hash", progress)
+        return layers.pack(tree)
+
+    digest = content_hash(sources, runtime_definition().python_series)
+    return Part(f"farhand-agent-{digest}", AGENT, assemble)

@@ -1,0 +1,105 @@
+"""The two tools that a build runs on the host: pip, and a Python that writes the runtime's bytecode.
+
+Both come from conda-forge, since Farhand's own environment may have no pip and another version of Python.
+"""
+
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from harness.images import cache
+from harness.images.definition import Architecture, architecture_named, content_hash, runtime_definition
+from harness.images.errors import ImageError
+from harness.images.progress import OnProgress, Progress
+
+_OLDEST_MANYLINUX = 17
+
+
+def install_wheels(target: Path, architecture: Architecture, progress: OnProgress) -> None:
+    """Unpacks the runtime's wheels, from whichever index the user's pip would ask."""
+    definition = runtime_definition()
+    pip = _toolchain(progress) / f"lib/python{definition.python_series}/site-packages/pip"
+    newest = int(definition.glibc.partition(".")[2])
+    tags = [f"manylinux_2_{minor}" for minor in range(newest, _OLDEST_MANYLINUX - 1, -1)] + ["manylinux2014"]
+    # These two would clash with --target, and users do set them.
+    env = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0"}
+    if index := env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL"):
+        env.setdefault("PIP_INDEX_URL", index)
+    progress(Progress("Fetching wheels"))
+    _run(
+        # Farhand's own Python runs pip, since it trusts the certificates that the user does.
+        [sys.executable, "-I", "-B", str(pip), "install", "--quiet", "--no-input"],
+        ["--no-deps", "--no-compile", "--only-binary=:all:", "--disable-pip-version-check"],
+        [f"--target={target}", f"--python-version={definition.python_series}", "--implementation=cp"],
+        [f"--platform={tag}_{architecture.machine}" for tag in tags],
+        definition.wheels,
+        env=env,
+        failure="Cannot fetch the runtime's wheels. Check the network and pip's index (PIP_INDEX_URL).",
+    )
+
+
+def compile_bytecode(
+    tree: Path,
+    folder: str,
+    mode: Literal["checked-hash", "unchecked-hash"],
+    progress: OnProgress,
+    *,
+    strict: bool = True,
+) -> None:
+    """Compiles `folder` within `tree`, which will be the root of a container.
+
+    Unless `strict`, files that do not compile are passed over: packages ship such files as test data.
+    """
+    toolchain = _toolchain(progress)
+    python = [str(toolchain / "bin/python")]
+    if sys.platform == "linux":
+        # Its own loader, for hosts that have no glibc in the usual place, such as Alpine and NixOS.
+        host = architecture_named(platform.machine())
+        glibc = toolchain / f"{host.machine}-conda-linux-gnu/sysroot/lib64"
+        python = [str(glibc / host.loader), "--library-path", str(glibc), *python]
+    progress(Progress("Compiling bytecode"))
+    _run(
+        [*python, "-I", "-m", "compileall", "-q", "-f", f"--invalidation-mode={mode}"],
+        ["-s", str(tree), "-p", "/", str(tree / folder)],
+        env={},
+        failure=f"Cannot compile /{folder}." if strict else None,
+    )
+
+
+def _toolchain(progress: OnProgress) -> Path:
+    definition = runtime_definition()
+    specs = [f"python={definition.python}", f"pip={definition.pip}"]
+
+    def make(work: Path) -> Path:
+        from harness.images import conda
+
+        subdir = conda.host_subdir()
+        glibc = [f"sysroot_{subdir}={definition.glibc}"] if sys.platform == "linux" else []
+        conda.install(
+            [*specs, *glibc],
+            work / "tree",
+            subdir=subdir,
+            glibc=definition.glibc,
+            as_of=definition.as_of,
+            progress=progress,
+        )
+        return work / "tree"
+
+    return cache.product(f"toolchain-{content_hash(specs, platform.machine())}", make, progress)
+
+
+def _run(*words: Sequence[str], env: Mapping[str, str], failure: str | None) -> None:
+    done = subprocess.run(
+        [word for group in words for word in group],
+        env=env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    if done.returncode and failure:
+        raise ImageError(f"{failure}\n{done.stdout[-2000:].strip()}")

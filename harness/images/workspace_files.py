@@ -1,0 +1,63 @@
+"""Lays out a workspace image: conda-forge packages under /usr, and the little else that a system needs."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.images import cache, conda, layers, toolchain
+from harness.images.definition import Architecture, runtime_definition, workspace_definition
+from harness.images.progress import OnProgress
+
+_GLIBC_PROGRAMS = ("getconf", "getent", "iconv", "ldd", "locale")
+
+
+def assemble(work: Path, architecture: Architecture, extras: Sequence[str], progress: OnProgress) -> Path:
+    """Returns the layer. An extra package takes the place of a pinned one by the same name."""
+    definition = workspace_definition()
+    tree = work / "tree"
+    usr = tree / "usr"
+    replaced = {conda.package_name(spec) for spec in extras}
+    conda.install(
+        [*(spec for spec in definition.packages if conda.package_name(spec) not in replaced), *extras],
+        usr,
+        subdir=architecture.subdir,
+        glibc=definition.glibc,
+        as_of=None if extras else definition.as_of,
+        prefix="/usr",
+        progress=progress,
+    )
+    _add_glibc(conda.install_glibc(definition.glibc, work / "glibc", architecture, progress), usr)
+    cache.remove_matching(usr, definition.prune)
+
+    # Otherwise each new sandbox would compile all it imports. Checked, since these files can be edited.
+    library = f"usr/lib/python{runtime_definition().python_series}"
+    if (tree / library).is_dir():
+        cache.remove_matching(tree / library, ["**/__pycache__"])
+        toolchain.compile_bytecode(tree, library, "checked-hash", progress, strict=False)
+
+    for name in definition.folders:
+        (tree / name).mkdir(parents=True, exist_ok=True)
+    for name, text in definition.files.items():
+        _vacate(tree / name).write_text(text)
+    if (usr / "lib64").is_dir() and not (usr / "lib64").is_symlink():
+        shutil.copytree(usr / "lib64", usr / "lib", symlinks=True, dirs_exist_ok=True)
+    for name, target in definition.links.items():
+        _vacate(tree / name).symlink_to(target)
+    return layers.pack(tree, definition.folders)
+
+
+def _add_glibc(system: Path, usr: Path) -> None:
+    for library in (system / "lib64").glob("*.so.*"):
+        shutil.copy(library, _vacate(usr / "lib" / library.name))
+    for name in _GLIBC_PROGRAMS:
+        if not (usr / "bin" / name).exists():
+            shutil.copy(system / "usr/bin" / name, usr / "bin")
+    shutil.copytree(system / "usr/lib64/locale/C.utf8", usr / "lib/locale/C.utf8")
+    shutil.copytree(system / "usr/lib64/gconv", usr / "lib/gconv")
+
+
+def _vacate(path: Path) -> Path:
+    """Makes room for a new file. The old one may be a hard link into the cache of packages."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    cache.remove(path)
+    return path
