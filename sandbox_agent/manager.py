@@ -8,6 +8,10 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 PROTOCOL_VERSION = 1
 OPERATION_VERSION = 1
 
+MAX_MESSAGE_BYTES = 4 << 20
+MAX_PAYLOAD_BYTES = MAX_MESSAGE_BYTES - (64 << 10)
+"""The largest operation or result, which leaves room in a message for what goes round it."""
+
 Listener = Callable[[wire.Update], None]
 """Called on the event loop with each update. It must not block, raise, or change the update."""
 
@@ -41,6 +45,7 @@ class OperationManager(Protocol):
         """Send an operation's streamed input, and then its end.
 
         Returns early if the operation ends first. If this raises or is cancelled, no end is sent.
+        Call it once for an operation.
         """
 
     def fetch(

@@ -14,6 +14,7 @@ Errors. How an operation went is always a Result, never a gRPC status. A status 
   UNAVAILABLE, CANCELLED  the connection dropped; work goes on. Dial again and repeat.
   FAILED_PRECONDITION     the two ends share no protocol version. Do not retry.
   INVALID_ARGUMENT        the messages broke a rule of this file. Do not retry.
+  OUT_OF_RANGE            Feed left a gap, or Fetch asked for bytes that were confirmed and dropped.
   NOT_FOUND               Feed or Fetch named an operation that has no such stream (any more).
 
 Sizes. No message, in either direction, is larger than 4 MiB.
@@ -277,6 +278,11 @@ class Submit(google.protobuf.message.Message):
 
     OPERATION_FIELD_NUMBER: builtins.int
     OFFSETS_FIELD_NUMBER: builtins.int
+    TAG_FIELD_NUMBER: builtins.int
+    tag: builtins.int
+    """Comes back in each update that answers this Submit. Submits of one id under different tags are
+    answered separately, each from its own offsets; the same id and tag replace the earlier Submit.
+    """
     @property
     def operation(self) -> global___Operation: ...
     @property
@@ -288,9 +294,10 @@ class Submit(google.protobuf.message.Message):
         *,
         operation: global___Operation | None = ...,
         offsets: global___Offsets | None = ...,
+        tag: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["offsets", b"offsets", "operation", b"operation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["offsets", b"offsets", "operation", b"operation"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["offsets", b"offsets", "operation", b"operation", "tag", b"tag"]) -> None: ...
 
 global___Submit = Submit
 
@@ -716,7 +723,10 @@ class Update(google.protobuf.message.Message):
     STARTED_FIELD_NUMBER: builtins.int
     OUTPUT_FIELD_NUMBER: builtins.int
     RESULT_FIELD_NUMBER: builtins.int
+    TAG_FIELD_NUMBER: builtins.int
     id: builtins.str
+    tag: builtins.int
+    """The tag of the Submit that this answers."""
     @property
     def started(self) -> global___Started: ...
     @property
@@ -734,9 +744,10 @@ class Update(google.protobuf.message.Message):
         started: global___Started | None = ...,
         output: collections.abc.Iterable[global___Output] | None = ...,
         result: global___Result | None = ...,
+        tag: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["result", b"result", "started", b"started"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "output", b"output", "result", b"result", "started", b"started"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "output", b"output", "result", b"result", "started", b"started", "tag", b"tag"]) -> None: ...
 
 global___Update = Update
 
@@ -1014,7 +1025,9 @@ global___FeedRequest = FeedRequest
 
 @typing.final
 class FeedResponse(google.protobuf.message.Message):
-    """The agent closes the stream with OK once it has the end, or the operation takes no more input."""
+    """Answers each request, so a first request with no chunk asks where to go on from.
+    The agent closes the stream with OK once it has the end, or the operation takes no more input.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -57,6 +57,7 @@ class SandboxServiceServicer(object):
     def Operate(self, request_iterator, context):
         """Carries orders down and updates up. The first request holds a Hello, and the first response a
         Welcome. While this stream is open the sandbox's lease does not run. Closing it cancels nothing.
+        When the host half-closes, the agent carries out the orders that it has and ends the stream with OK.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

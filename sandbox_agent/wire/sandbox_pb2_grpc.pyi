@@ -14,6 +14,7 @@ Errors. How an operation went is always a Result, never a gRPC status. A status 
   UNAVAILABLE, CANCELLED  the connection dropped; work goes on. Dial again and repeat.
   FAILED_PRECONDITION     the two ends share no protocol version. Do not retry.
   INVALID_ARGUMENT        the messages broke a rule of this file. Do not retry.
+  OUT_OF_RANGE            Feed left a gap, or Fetch asked for bytes that were confirmed and dropped.
   NOT_FOUND               Feed or Fetch named an operation that has no such stream (any more).
 
 Sizes. No message, in either direction, is larger than 4 MiB.
@@ -41,6 +42,7 @@ class SandboxServiceStub:
     ]
     """Carries orders down and updates up. The first request holds a Hello, and the first response a
     Welcome. While this stream is open the sandbox's lease does not run. Closing it cancels nothing.
+    When the host half-closes, the agent carries out the orders that it has and ends the stream with OK.
     """
 
     Feed: grpc.StreamStreamMultiCallable[
@@ -68,6 +70,7 @@ class SandboxServiceAsyncStub:
     ]
     """Carries orders down and updates up. The first request holds a Hello, and the first response a
     Welcome. While this stream is open the sandbox's lease does not run. Closing it cancels nothing.
+    When the host half-closes, the agent carries out the orders that it has and ends the stream with OK.
     """
 
     Feed: grpc.aio.StreamStreamMultiCallable[
@@ -97,6 +100,7 @@ class SandboxServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[collections.abc.Iterator[sandbox_agent.wire.sandbox_pb2.OperateResponse], collections.abc.AsyncIterator[sandbox_agent.wire.sandbox_pb2.OperateResponse]]:
         """Carries orders down and updates up. The first request holds a Hello, and the first response a
         Welcome. While this stream is open the sandbox's lease does not run. Closing it cancels nothing.
+        When the host half-closes, the agent carries out the orders that it has and ends the stream with OK.
         """
 
     @abc.abstractmethod

@@ -1,0 +1,85 @@
+"""What the host accepts from a sandbox, which may be in the hands of whatever ran there."""
+
+from harness.proxy.errors import ProtocolError
+from sandbox_agent.manager import PROTOCOL_VERSION
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+_MESSAGE_CHARACTERS = 2000
+_PATH_CHARACTERS = 4096
+_WELCOME_BYTES = 32 << 10
+_ERRNOS = range(4096)
+_RESULT_KINDS = {"command": "command", "view_image": "picture", "read_file": "file"}
+_MEDIA_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+_PICTURE_BYTES = 3_750_000
+_PICTURE_SIDE = 2000
+_FILE_BYTES = 3 << 20
+
+
+def quote(text: str | None) -> str:
+    """A sandbox's words, made fit for an error message."""
+    return "".join(c if c.isprintable() else " " for c in (text or "")[:300])
+
+
+def check_welcome(welcome: wire.Welcome) -> None:
+    if welcome.protocol_version != PROTOCOL_VERSION:
+        raise ProtocolError(
+            f"The sandbox's agent speaks protocol version {welcome.protocol_version}, and this host "
+            f"speaks {PROTOCOL_VERSION}. Use the release of Farhand that made the sandbox, or make a new one."
+        )
+    if not 0 < len(welcome.boot_id) <= 256 or welcome.ByteSize() > _WELCOME_BYTES:
+        raise ProtocolError("The sandbox's agent sent a malformed greeting. Make a new sandbox.")
+
+
+def vet(operation: wire.Operation, update: wire.Update) -> str | None:
+    """Say what is wrong with an update, if anything. Text that is merely too long is cut, in place."""
+    update.DiscardUnknownFields()
+    if len(update.started.log_path) > _PATH_CHARACTERS:
+        return "a log's path is too long"
+    if update.output and not operation.HasField("command"):
+        return "it has output, and is not a command"
+    for output in update.output:
+        if output.stream not in (wire.STREAM_STDOUT, wire.STREAM_STDERR) or output.offset >> 62:
+            return "its output has no known stream, or an impossible offset"
+    return _vet_result(operation, update.result) if update.HasField("result") else None
+
+
+def _vet_result(operation: wire.Operation, result: wire.Result) -> str | None:
+    kind = result.WhichOneof("kind")
+    if kind == "failure":
+        failure = result.failure
+        failure.message = failure.message[:_MESSAGE_CHARACTERS]
+        known = failure.kind and failure.kind in wire.FailureKind.values() and failure.errno in _ERRNOS
+        return None if known else "its failure is of no known kind"
+    if kind != _RESULT_KINDS.get(operation.WhichOneof("kind") or "", "done"):
+        return "its result is of the wrong kind"
+    match kind:
+        case "command" if not _is_sound_command(result.command):
+            return "its result is not one that a process can have"
+        case "picture" if not _is_sound_picture(operation.view_image, result.picture):
+            return "its picture is not of the size or type that was asked for"
+        case "file" if len(result.file.data) > (operation.read_file.max_bytes or _FILE_BYTES):
+            return "it holds more of the file than was asked for"
+    return None
+
+
+def _is_sound_command(result: wire.CommandResult) -> bool:
+    return (
+        result.HasField("end")
+        and 0 <= result.exit_code < 256
+        and 0 <= result.signal < 128
+        and result.spawn_errno in _ERRNOS
+        and 0 <= result.duration_seconds < 1e10
+        and not (result.stdout_bytes | result.stderr_bytes) >> 62
+        and len(result.log_path) <= _PATH_CHARACTERS
+        and len(result.spawn_path) <= 1 << 20
+    )
+
+
+def _is_sound_picture(asked: wire.ViewImage, picture: wire.Picture) -> bool:
+    side = asked.max_side or _PICTURE_SIDE
+    return (
+        picture.media_type in _MEDIA_TYPES
+        and 0 < len(picture.data) <= min(asked.max_bytes or _PICTURE_BYTES, _PICTURE_BYTES)
+        and 0 < picture.width <= side
+        and 0 < picture.height <= side
+    )

@@ -1,0 +1,27 @@
+"""Why a sandbox's agent cannot be spoken to."""
+
+from harness.errors import HarnessError
+
+
+class ProxyError(HarnessError):
+    """The host cannot go on with this sandbox, or with this transfer."""
+
+
+class SandboxGoneError(ProxyError):
+    """The sandbox has ended, or its agent never answered."""
+
+
+class AuthenticationError(ProxyError):
+    """The agent refused the token."""
+
+
+class ProtocolError(ProxyError):
+    """The two ends share no protocol version, or one of them broke its rules."""
+
+
+class ProxyClosedError(ProxyError):
+    """The host closed its connection. Operations go on in the sandbox."""
+
+
+class TransferError(ProxyError):
+    """An operation's streamed input or output cannot be delivered whole."""

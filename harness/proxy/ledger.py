@@ -1,0 +1,232 @@
+"""All that the proxy knows and decides. No I/O happens here: whoever carries the stream drives it.
+
+A connection delivers messages in order until it drops, and then nobody knows how many arrived. So
+the ledger keeps every order that has not been seen to take effect, and gives them all again to the
+next connection, which the protocol makes safe:
+
+- A Submit is kept until its result arrives. Each sending has a new tag, and names the offsets that
+  its listener has reached. An update whose tag is not current is late or repeated, and is dropped.
+- A Cancel or an Acknowledge, here a notice, gets no answer. It is kept until a Submit that was sent
+  after it is answered. On a new connection the notices follow the Submits.
+
+An acknowledgement is in no hurry, and waits for another order to share a message with.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from harness.errors import HarnessError
+from harness.proxy.checks import check_welcome, vet
+from sandbox_agent.manager import MAX_PAYLOAD_BYTES, PROTOCOL_VERSION, Detach, Listener
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+ACKNOWLEDGE_SECONDS = 0.5
+"""An acknowledgement that finds no company goes alone, after once or twice this long."""
+
+
+class _Pending:
+    __slots__ = ("listener", "operation", "reached", "started")
+
+    def __init__(self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None) -> None:
+        self.operation = operation
+        self.listener: Listener | None = listener
+        self.started = False
+        self.reached = {
+            wire.STREAM_STDOUT: offsets.stdout if offsets else 0,
+            wire.STREAM_STDERR: offsets.stderr if offsets else 0,
+        }
+
+    def detach(self) -> None:
+        self.listener = None
+
+    def tell(self, update: wire.Update) -> None:
+        """Pass on what the listener has not heard."""
+        if update.HasField("started"):
+            if self.started:
+                update.ClearField("started")
+            self.started = True
+        for output in update.output:
+            reached = self.reached[output.stream]
+            if output.offset < reached:
+                output.data = output.data[reached - output.offset :]
+                output.offset = reached
+            self.reached[output.stream] = output.offset + len(output.data)
+        if not all(output.data for output in update.output):
+            fresh = [output for output in update.output if output.data]
+            del update.output[:]
+            update.output.extend(fresh)
+        if self.listener and (update.HasField("result") or update.output or update.HasField("started")):
+            self.listener(update)
+
+
+class Ledger:
+    """`wake` is called when `take` has something that should go now."""
+
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._wake = wake
+        self._pending: dict[int, _Pending] = {}
+        self._last_tag = 0
+        self._notices: deque[tuple[int, wire.Order]] = deque()
+        self._outbox: deque[wire.Order] = deque()
+        self._lease: wire.Order | None = None
+        self._is_connected = False
+        self._messages = 0
+        self._timer: asyncio.TimerHandle | None = None
+        self.welcome = wire.Welcome()
+        self.kinds: frozenset[str] = frozenset()
+        self.failure: HarnessError | None = None
+
+    @property
+    def boot_id(self) -> str:
+        return self.welcome.boot_id
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether every order is known to have arrived."""
+        return not (self._outbox or self._notices or self._pending)
+
+    def is_pending(self, operation_id: str) -> bool:
+        return any(pending.operation.id == operation_id for pending in self._pending.values())
+
+    def submit(
+        self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
+    ) -> Detach:
+        pending = _Pending(operation, listener, offsets)
+        self._send(pending)
+        return pending.detach
+
+    def cancel(self, operation_id: str) -> None:
+        self._notify(wire.Order(cancel=wire.Cancel(id=operation_id)))
+        self._wake()
+
+    def acknowledge(self, operation_id: str) -> None:
+        order = wire.Order()
+        order.acknowledge.id = operation_id
+        self._notify(order)
+        if not self._timer:
+            self._flush_later()
+
+    def set_lease(self, seconds: float) -> None:
+        self._lease = wire.Order(set_lease=wire.SetLease(seconds=seconds))
+        self._notify(self._lease)
+        self._wake()
+
+    def hello(self) -> wire.OperateRequest:
+        return wire.OperateRequest(hello=wire.Hello(protocol_versions=[PROTOCOL_VERSION]))
+
+    def connected(self, welcome: wire.Welcome) -> None:
+        """Begin a connection. Raises ProtocolError for a greeting that will not do."""
+        check_welcome(welcome)
+        pending, notices = list(self._pending.values()), [order for _, order in self._notices]
+        if welcome.boot_id != self.boot_id:
+            notices = [self._lease] if self._lease else []
+        self.welcome, self.kinds = welcome, frozenset(welcome.kinds)
+        self._forget_orders()
+        self._is_connected = True
+        for each in pending:
+            self._send(each)
+        for order in notices:
+            self._notify(order)
+        self._wake()
+
+    def disconnected(self) -> None:
+        self._is_connected = False
+        self._outbox.clear()
+
+    def fail(self, error: HarnessError) -> None:
+        """There will be no more connections: all that is pending, or submitted later, is interrupted."""
+        self.failure = self.failure or error
+        self.disconnected()
+        pending = list(self._pending.values())
+        self._forget_orders()
+        for each in pending:
+            self._send(each)
+
+    def take(self) -> wire.OperateRequest | None:
+        """The next request, if there are orders to send."""
+        if not self._outbox:
+            return None
+        self._messages += 1
+        orders = [self._outbox.popleft()]
+        size = orders[0].ByteSize()
+        while self._outbox and (size := size + self._outbox[0].ByteSize() + 8) <= MAX_PAYLOAD_BYTES:
+            orders.append(self._outbox.popleft())
+        if self._outbox:
+            self._wake()
+        return wire.OperateRequest(orders=orders)
+
+    def receive(self, response: wire.OperateResponse) -> None:
+        for update in response.updates:
+            tag = update.tag
+            pending = self._pending.get(tag)
+            if pending is None or update.id != pending.operation.id:
+                continue
+            while self._notices and self._notices[0][0] < tag:
+                self._notices.popleft()
+            if fault := vet(pending.operation, update):
+                del self._pending[tag]
+                self.cancel(update.id)
+                self._refuse(pending, wire.FAILURE_KIND_INTERNAL, f"The sandbox's answer is void: {fault}.")
+                continue
+            if update.HasField("result"):
+                del self._pending[tag]
+            update.tag = 0
+            self._tell(pending, update)
+
+    def _send(self, pending: _Pending) -> None:
+        operation = pending.operation
+        if self.failure:
+            return self._refuse(pending, wire.FAILURE_KIND_INTERRUPTED, str(self.failure))
+        if (size := operation.ByteSize()) > MAX_PAYLOAD_BYTES:
+            message = f"The operation takes {size:,} bytes, and the limit is {MAX_PAYLOAD_BYTES:,}."
+            return self._refuse(pending, wire.FAILURE_KIND_LIMIT, message)
+        kind = operation.WhichOneof("kind")
+        if kind and kind not in self.kinds and operation.boot_id == self.boot_id != "":
+            message = f"The sandbox's agent does not know the operation {kind!r}. Make a new sandbox."
+            return self._refuse(pending, wire.FAILURE_KIND_UNSUPPORTED, message)
+        self._last_tag += 1
+        self._pending[self._last_tag] = pending
+        if self._is_connected:
+            order = wire.Order()
+            submit = order.submit
+            submit.operation.CopyFrom(operation)
+            submit.tag = self._last_tag
+            if any(pending.reached.values()):
+                submit.offsets.stdout, submit.offsets.stderr = pending.reached.values()
+            self._outbox.append(order)
+            self._wake()
+        return None
+
+    def _notify(self, order: wire.Order) -> None:
+        if not self.failure:
+            self._notices.append((self._last_tag, order))
+        if self._is_connected:
+            self._outbox.append(order)
+
+    def _refuse(self, pending: _Pending, kind: wire.FailureKind.ValueType, message: str) -> None:
+        result = wire.Result(failure=wire.Failure(kind=kind, message=message))
+        self._loop.call_soon(self._tell, pending, wire.Update(id=pending.operation.id, result=result))
+
+    def _tell(self, pending: _Pending, update: wire.Update) -> None:
+        try:
+            pending.tell(update)
+        except Exception as error:
+            # One caller's fault must not take the stream from all the others.
+            self._loop.call_exception_handler({"message": "A listener raised", "exception": error})
+
+    def _forget_orders(self) -> None:
+        self._pending.clear()
+        self._notices.clear()
+        self._outbox.clear()
+
+    def _flush_later(self) -> None:
+        self._timer = self._loop.call_later(ACKNOWLEDGE_SECONDS, self._flush, self._messages)
+
+    def _flush(self, messages_before: int) -> None:
+        self._timer = None
+        if self._outbox and self._messages == messages_before:
+            self._wake()
+        elif self._outbox:
+            self._flush_later()

@@ -1,0 +1,130 @@
+"""One connection to the agent, dialled when it is needed and again after it drops."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import quote as quote_url
+
+from harness.proxy.checks import quote
+from harness.proxy.errors import AuthenticationError, ProtocolError
+from sandbox_agent.grpc_library import CHANNEL_OPTIONS, grpc
+from sandbox_agent.token import token_metadata
+
+if TYPE_CHECKING:
+    from grpc.aio import Channel
+
+Address = str | os.PathLike[str] | Callable[[], Awaitable[str]]
+"""A Unix socket's path, or a function that is asked for it before each dial, and may raise OSError."""
+
+_Message = TypeVar("_Message")
+
+
+class CallError(Exception):
+    """A call ended early, and may go better another time."""
+
+    def __init__(self, code: "grpc.StatusCode", details: str) -> None:
+        super().__init__(details)
+        self.code = code
+
+
+class Line:
+    def __init__(self, address: Address, token: str) -> None:
+        self._address = address
+        self._metadata = token_metadata(token)
+        self._channel: Channel | None = None
+        self._dialling = asyncio.Lock()
+        self._is_closed = False
+
+    @contextlib.asynccontextmanager
+    async def call(self, method: Callable[["Channel"], Any], *request: object) -> AsyncIterator[Any]:
+        """Make a call, which ends with the block. A failure of gRPC in the block leaves it as
+        AuthenticationError or ProtocolError if no other call would do better, else as CallError.
+        """
+        channel = await self._open()
+        call = None
+        try:
+            with _own_errors():
+                call = method(channel)(*request, metadata=self._metadata)
+                yield call
+        except CallError:
+            # gRPC would dial again by itself, but slowly, and at an address that may be stale.
+            if channel is self._channel and channel.get_state() is not grpc.ChannelConnectivity.READY:
+                await self.hang_up()
+            raise
+        finally:
+            if call:
+                call.cancel()
+
+    async def hang_up(self) -> None:
+        channel, self._channel = self._channel, None
+        if channel:
+            await channel.close(None)
+
+    async def close(self) -> None:
+        self._is_closed = True
+        await self.hang_up()
+
+    async def _open(self) -> "Channel":
+        async with self._dialling:
+            if not self._channel and not self._is_closed:
+                try:
+                    path = await self._address() if callable(self._address) else os.fspath(self._address)
+                except OSError as error:
+                    raise CallError(grpc.StatusCode.UNAVAILABLE, str(error)) from error
+                if not self._is_closed:
+                    self._channel = grpc.aio.insecure_channel(f"unix:{quote_url(path)}", CHANNEL_OPTIONS)
+            if not self._channel:
+                raise CallError(grpc.StatusCode.CANCELLED, "The connection is closed.")
+            return self._channel
+
+
+async def messages(call: AsyncIterable[_Message | None]) -> AsyncIterator[_Message]:
+    """A call's responses. gRPC gives None for one that it cannot parse."""
+    async for message in call:
+        if message is None:
+            raise ProtocolError("The sandbox's agent sent a malformed message. Make a new sandbox.")
+        yield message
+
+
+def pauses(longest: float = 2.0) -> Iterator[float]:
+    """How long to wait before each new try: hardly at all while an agent may be starting, then longer."""
+    waited = 0.0
+    while True:
+        pause = min(max(waited / 20, 0.004), longest)
+        waited += pause
+        yield pause
+
+
+@contextlib.contextmanager
+def _own_errors() -> Iterator[None]:
+    try:
+        yield
+    except grpc.aio.AioRpcError as error:
+        details = quote(error.details())
+        match error.code():
+            case grpc.StatusCode.UNAUTHENTICATED:
+                raise AuthenticationError(
+                    "The sandbox's agent refused the token. Use the ticket that was made for this sandbox."
+                ) from None
+            case grpc.StatusCode.FAILED_PRECONDITION:
+                raise ProtocolError(
+                    f"The sandbox's agent shares no protocol version with this host. {details} "
+                    "Use the release of Farhand that made the sandbox, or make a new one."
+                ) from None
+            case (
+                grpc.StatusCode.INVALID_ARGUMENT
+                | grpc.StatusCode.UNIMPLEMENTED
+                | grpc.StatusCode.RESOURCE_EXHAUSTED
+            ):
+                raise ProtocolError(f"The host and the sandbox's agent are at odds: {details}") from None
+        raise CallError(error.code(), details) from None
+    except (asyncio.InvalidStateError, grpc.aio.BaseError) as error:
+        raise CallError(grpc.StatusCode.UNAVAILABLE, quote(str(error))) from None
+    except asyncio.CancelledError:
+        # gRPC raises this in whoever waits on a call whose channel another task has closed.
+        task = asyncio.current_task()
+        if task and task.cancelling():
+            raise
+        raise CallError(grpc.StatusCode.CANCELLED, "The connection was closed.") from None

@@ -1,0 +1,246 @@
+"""The proxy operation manager: a ledger, and the control stream that carries its orders."""
+
+import asyncio
+import contextlib
+import logging
+import math
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from typing import Any, Self
+
+from harness.errors import HarnessError, UsageError
+from harness.proxy import transfers
+from harness.proxy.errors import ProtocolError, ProxyClosedError, ProxyError, SandboxGoneError
+from harness.proxy.ledger import Ledger
+from harness.proxy.line import Address, CallError, Line, messages, pauses
+from sandbox_agent.manager import Detach, Listener
+from sandbox_agent.tasks import race, stop
+from sandbox_agent.wire import sandbox_pb2 as wire
+from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
+
+logger = logging.getLogger(__name__)
+
+Ended = Callable[[], Awaitable[str | None]]
+"""Asks the engine about the sandbox: None while it lives, else why it ended."""
+
+_ASK_SECONDS = 0.25
+_GREETING_SECONDS = 30
+_FLUSH_SECONDS = 2
+
+
+class ProxyManager:
+    """An `OperationManager` whose operations run in a sandbox. Make one with `connect`."""
+
+    def __init__(self, address: Address, token: str, ended: Ended | None, timeout: float) -> None:
+        self._ended = ended
+        self._timeout = timeout
+        self._has_orders = asyncio.Event()
+        self._ledger = Ledger(self._has_orders.set)
+        self._control = Line(address, token)
+        self.bulk_line = Line(address, token)
+        """For calls that carry much data, or that belong to another of the agent's services."""
+        self._outcomes: dict[str, transfers.Outcome] = {}
+        self._answered = asyncio.Event()
+        self._connections = 0
+        self._is_closing = False
+        self._task = asyncio.create_task(self._run(), name="farhand-proxy")
+
+    @classmethod
+    async def connect(
+        cls, address: Address, token: str, *, ended: Ended | None = None, timeout: float = 60
+    ) -> Self:
+        """Dial until the agent answers, for at most `timeout` seconds.
+
+        Afterwards a dropped connection is dialled again for as long as `ended` says that the sandbox
+        lives; with no word from it, for `timeout` seconds.
+        """
+        proxy = cls(address, token, ended, timeout)
+        try:
+            async with asyncio.timeout(timeout):
+                await proxy._answered.wait()
+            if proxy.failure:
+                raise proxy.failure
+        except BaseException as error:
+            await proxy._shut_down()
+            if isinstance(error, TimeoutError):
+                raise proxy._silence() from None
+            raise
+        return proxy
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    @property
+    def boot_id(self) -> str:
+        return self._ledger.boot_id
+
+    @property
+    def environment(self) -> wire.Environment:
+        return self._ledger.welcome.environment
+
+    @property
+    def kinds(self) -> frozenset[str]:
+        return self._ledger.kinds
+
+    @property
+    def failure(self) -> HarnessError | None:
+        """Why every operation now ends as interrupted. None while there is hope of a connection."""
+        return self._ledger.failure
+
+    def submit(
+        self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
+    ) -> Detach:
+        if operation.streamed_input or operation.streamed_output:
+            return self._submit_streamed(operation, listener, offsets)
+        return self._ledger.submit(operation, listener, offsets)
+
+    def cancel(self, operation_id: str) -> None:
+        self._ledger.cancel(operation_id)
+
+    def acknowledge(self, operation_id: str) -> None:
+        if (outcome := self._outcomes.get(operation_id)) and outcome.done():
+            del self._outcomes[operation_id]
+        self._ledger.acknowledge(operation_id)
+
+    def set_lease(self, seconds: float) -> None:
+        """Set how long the sandbox lives on with no client and no running operation."""
+        if math.isnan(seconds) or seconds < 0:
+            raise UsageError(f"A lease is zero or more seconds, not {seconds}.")
+        self._ledger.set_lease(seconds)
+
+    async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
+        if (outcome := self._outcomes.get(operation_id)) and not outcome.done():
+            await transfers.feed(self.bulk_line, operation_id, chunks, outcome)
+
+    def fetch(
+        self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
+    ) -> AsyncIterator[bytes]:
+        outcome = self._outcomes.get(operation_id)
+        return transfers.fetch(self.bulk_line, operation_id, stream, outcome, lambda: bool(self.failure))
+
+    async def close(self) -> None:
+        """Deliver the orders that wait, and hang up. Operations go on, but end here as interrupted."""
+        self._is_closing = True
+        self._has_orders.set()
+        try:
+            if not self._ledger.is_settled:
+                await asyncio.wait([self._task], timeout=_FLUSH_SECONDS)
+        finally:
+            await self._shut_down()
+
+    def _submit_streamed(
+        self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None
+    ) -> Detach:
+        outcome = self._outcomes.setdefault(operation.id, asyncio.get_running_loop().create_future())
+        is_attached = True
+
+        def listen(update: wire.Update) -> None:
+            # A conflict is the end of this Submit only, and says nothing of the operation that has the id.
+            is_conflict = update.result.failure.kind == wire.FAILURE_KIND_CONFLICT
+            if update.HasField("result") and not outcome.done() and (is_first or not is_conflict):
+                outcome.set_result(update.result)
+            if is_attached:
+                listener(update)
+
+        def detach() -> None:
+            nonlocal is_attached
+            is_attached = False
+
+        is_first = not self._ledger.is_pending(operation.id)
+        self._ledger.submit(operation, listen, offsets)
+        return detach
+
+    async def _shut_down(self) -> None:
+        self._ledger.fail(ProxyClosedError("The connection to the sandbox was closed by this host."))
+        # A task of its own, so that the channels close even if the caller is being cancelled.
+        await asyncio.shield(asyncio.create_task(stop([self._task])))
+
+    async def _run(self) -> None:
+        try:
+            await self._stay_connected()
+        except HarnessError as error:
+            self._ledger.fail(error)
+        except Exception as error:
+            logger.exception("The connection to a sandbox failed")
+            self._ledger.fail(ProxyError(f"The connection to the sandbox failed: {error!r}"))
+        finally:
+            self._answered.set()
+            await asyncio.shield(asyncio.gather(self._control.close(), self.bulk_line.close()))
+
+    async def _stay_connected(self) -> None:
+        clock = asyncio.get_running_loop().time
+        waits = pauses()
+        known_alive = asked = clock()
+        while True:
+            connections, began = self._connections, clock()
+            try:
+                await self._converse()
+                if self._is_closing:
+                    return
+            except (CallError, TimeoutError) as error:
+                logger.debug("No connection to a sandbox's agent: %r", error)
+            finally:
+                self._ledger.disconnected()
+            await self._control.hang_up()
+            if self._connections > connections:
+                known_alive = clock()
+                if clock() - began > _ASK_SECONDS:
+                    waits = pauses()
+            elif clock() - asked >= _ASK_SECONDS:
+                if await self._is_alive():
+                    known_alive = clock()
+                asked = clock()
+            if clock() - known_alive > self._timeout:
+                raise self._silence()
+            await asyncio.sleep(next(waits))
+
+    async def _is_alive(self) -> bool:
+        """False if nobody can say. Raises if the sandbox has ended."""
+        if not self._ended:
+            return False
+        try:
+            reason = await self._ended()
+        except Exception:
+            logger.debug("The engine cannot say whether a sandbox lives", exc_info=True)
+            return False
+        if reason is not None:
+            raise SandboxGoneError(reason)
+        return True
+
+    def _silence(self) -> SandboxGoneError:
+        return SandboxGoneError(
+            f"The sandbox's agent did not answer for {self._timeout:g} seconds. "
+            "Check that the sandbox and its engine are running."
+        )
+
+    async def _converse(self) -> None:
+        async with self._control.call(lambda channel: SandboxServiceStub(channel).Operate) as call:
+            responses: AsyncIterator[wire.OperateResponse] = messages(call)
+            async with asyncio.timeout(_GREETING_SECONDS):
+                await call.write(self._ledger.hello())
+                first = await anext(responses, None)
+            if not first or not first.HasField("welcome"):
+                raise ProtocolError("The sandbox's agent did not begin with a greeting. Make a new sandbox.")
+            self._ledger.connected(first.welcome)
+            self._connections += 1
+            self._answered.set()
+            await race(self._read(responses), self._write(call))
+
+    async def _read(self, responses: AsyncIterator[wire.OperateResponse]) -> None:
+        async for response in responses:
+            self._ledger.receive(response)
+
+    async def _write(self, call: Any) -> None:
+        # The status of a call that cannot be written to is the reader's to report.
+        with contextlib.suppress(asyncio.InvalidStateError):
+            while not self._is_closing:
+                await self._has_orders.wait()
+                self._has_orders.clear()
+                if request := self._ledger.take():
+                    await call.write(request)
+            while request := self._ledger.take():
+                await call.write(request)
+            await call.done_writing()
+        await asyncio.Future()
