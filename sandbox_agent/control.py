@@ -1,18 +1,22 @@
 """The agent's side of one control stream: orders in, updates out. No I/O happens here.
 
-Updates are not queued, since the host may be slow or gone. Each Submit has a backlog, into which its
-updates are folded, and which keeps no more output than the operation asked to keep. Whoever carries
-the stream takes a response from the backlogs whenever it can send one.
+Whoever carries the stream takes a response whenever it can send one. While an operation's last news
+still waits, the manager is told to hold its progress back, in the operation's own bounded buffers.
+So a host that is slow, or gone, costs no more memory than the output that it asked to keep.
 """
 
+from collections import deque
 from collections.abc import Callable
 
-from sandbox_agent.manager import MAX_PAYLOAD_BYTES, PROTOCOL_VERSION, Detach, OperationManager
-from sandbox_agent.output import OutputBuffer
+from sandbox_agent.local import LocalManager
+from sandbox_agent.manager import PROTOCOL_VERSION, Detach
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-_RESPONSE_BYTES = 256 << 10
-"""A response takes no more output than this, so that a noisy command does not hold up the others."""
+_RESPONSE_BYTES = 1 << 20
+"""Updates share a response up to this size. A larger one goes alone."""
+
+_Key = tuple[str, int]
+"""A Submit's id and tag."""
 
 
 class VersionError(Exception):
@@ -23,83 +27,22 @@ class OrderError(Exception):
     """The host broke a rule of the protocol."""
 
 
-class _Backlog:
-    """What one Submit has yet to be told."""
-
-    __slots__ = ("_head", "_output", "_tail", "detach", "key", "result", "started")
-
-    def __init__(self, submit: wire.Submit) -> None:
-        operation = submit.operation
-        self.key = (operation.id, submit.tag)
-        self.detach: Detach | None = None
-        self.started: wire.Started | None = None
-        self.result: wire.Result | None = None
-        self._head = operation.command.head_bytes
-        self._tail = operation.command.tail_bytes
-        self._output: dict[wire.Stream.ValueType, _Unsent] = {}
-
-    @property
-    def has_output(self) -> bool:
-        return bool(self._output)
-
-    def add(self, update: wire.Update) -> None:
-        if update.HasField("started"):
-            self.started = update.started
-        for output in update.output:
-            if output.stream not in self._output:
-                self._output[output.stream] = _Unsent(output.offset, self._head, self._tail)
-            self._output[output.stream].place(output)
-        if update.HasField("result"):
-            self.result = update.result
-
-    def move_output(self, update: wire.Update, room: int) -> int:
-        """Move output into an update, and return how much room is left."""
-        for stream, unsent in list(self._output.items()):
-            for offset, data in unsent.take(room):
-                update.output.add(stream=stream, offset=offset, data=data)
-                room -= len(data)
-            if room:
-                del self._output[stream]
-        return room
-
-
-class _Unsent:
-    """The output of one stream from some offset on, less what falls between its head and its tail."""
-
-    __slots__ = ("_base", "_buffer", "_taken")
-
-    def __init__(self, base: int, head: int, tail: int) -> None:
-        self._base = base
-        self._buffer = OutputBuffer(max(0, head - base), tail)
-        self._taken = 0
-
-    def place(self, output: wire.Output) -> None:
-        self._buffer.place(output.offset - self._base, output.data)
-
-    def take(self, limit: int) -> list[tuple[int, bytes]]:
-        pieces = []
-        for offset, data in self._buffer.pieces(self._taken, limit):
-            pieces.append((self._base + offset, data))
-            self._taken = offset + len(data)
-        return pieces
-
-
 class ControlStream:
-    """`wake` is called when `take` may have something new."""
+    """`wake` is called when `take` has something."""
 
     def __init__(
         self,
-        manager: OperationManager,
-        welcome: wire.Welcome,
+        manager: LocalManager,
+        environment: wire.Environment,
         set_lease: Callable[[float], None],
         wake: Callable[[], None],
     ) -> None:
         self._manager = manager
-        self._welcome = welcome
+        self._environment = environment
         self._set_lease = set_lease
         self._wake = wake
-        self._backlogs: dict[tuple[str, int], _Backlog] = {}
-        self._ready: dict[tuple[str, int], _Backlog] = {}
+        self._attached: dict[_Key, Detach] = {}
+        self._unsent: dict[_Key, deque[wire.Update]] = {}
 
     def greet(self, request: wire.OperateRequest) -> wire.OperateResponse:
         """Answer the first request, and carry out any orders in it."""
@@ -108,7 +51,13 @@ class ControlStream:
         if PROTOCOL_VERSION not in request.hello.protocol_versions:
             raise VersionError(f"The agent speaks only protocol version {PROTOCOL_VERSION}.")
         self.receive(request)
-        return wire.OperateResponse(welcome=self._welcome)
+        welcome = wire.Welcome(
+            protocol_version=PROTOCOL_VERSION,
+            boot_id=self._manager.boot_id,
+            kinds=self._manager.kinds,
+            environment=self._environment,
+        )
+        return wire.OperateResponse(welcome=welcome)
 
     def receive(self, request: wire.OperateRequest) -> None:
         for order in request.orders:
@@ -125,53 +74,48 @@ class ControlStream:
                     raise OrderError("An order is of no known kind, or sets a lease below zero.")
 
     def take(self) -> wire.OperateResponse | None:
-        """The next response, if there is news. Operations with more to say than fits take turns."""
-        if not self._ready:
+        """The next response, if there is news. Operations take turns, so that a noisy one holds up none."""
+        if not self._unsent:
             return None
         response = wire.OperateResponse()
-        room = _RESPONSE_BYTES
-        while self._ready and room > 0:
-            backlog = self._ready.pop(next(iter(self._ready)))
-            operation_id, tag = backlog.key
-            update = response.updates.add(id=operation_id, tag=tag, started=backlog.started)
-            backlog.started = None
-            room = backlog.move_output(update, room)
-            result = None if backlog.has_output else backlog.result
-            size = result.ByteSize() if result else 0
-            # A large result waits for a response of its own, where it is sure to fit.
-            fits = _RESPONSE_BYTES - room + size <= MAX_PAYLOAD_BYTES or room == _RESPONSE_BYTES
-            if result and fits:
-                update.result.CopyFrom(result)
-                del self._backlogs[backlog.key]
-            elif result or backlog.has_output:
-                self._ready[backlog.key] = backlog
+        size = 0
+        while self._unsent:
+            key, updates = next(iter(self._unsent.items()))
+            size += updates[0].ByteSize() + 16
+            if size > _RESPONSE_BYTES and response.updates:
+                self._wake()
                 break
-            room -= size + len(operation_id) + 64
+            response.updates.append(updates.popleft())
+            response.updates[-1].tag = key[1]
+            del self._unsent[key]
+            if updates:
+                self._unsent[key] = updates
         return response
 
     def close(self) -> None:
         """Stop listening. The operations go on."""
-        for key in list(self._backlogs):
-            self._forget(key)
+        for detach in self._attached.values():
+            detach()
+        self._attached.clear()
+        self._unsent.clear()
 
     def _submit(self, submit: wire.Submit) -> None:
-        backlog = _Backlog(submit)
-        self._forget(backlog.key)
-        self._backlogs[backlog.key] = backlog
+        key = (submit.operation.id, submit.tag)
+        if earlier := self._attached.pop(key, None):
+            earlier()
+        self._unsent.pop(key, None)
+        has_ended = False
 
         def listen(update: wire.Update) -> None:
-            backlog.add(update)
-            self._ready[backlog.key] = backlog
-            if backlog.result:
-                backlog.detach = None
+            nonlocal has_ended
+            self._unsent.setdefault(key, deque()).append(update)
+            if has_ended := update.HasField("result"):
+                self._attached.pop(key, None)
             self._wake()
 
-        detach = self._manager.submit(submit.operation, listen, submit.offsets)
-        if not backlog.result:
-            backlog.detach = detach
-
-    def _forget(self, key: tuple[str, int]) -> None:
-        if backlog := self._backlogs.pop(key, None):
-            self._ready.pop(key, None)
-            if backlog.detach:
-                backlog.detach()
+        # A part of the request would keep all of the request in memory for as long as the result.
+        operation = wire.Operation()
+        operation.CopyFrom(submit.operation)
+        detach = self._manager.submit(operation, listen, submit.offsets, lambda: key in self._unsent)
+        if not has_ended:
+            self._attached[key] = detach

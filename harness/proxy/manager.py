@@ -39,6 +39,8 @@ class ProxyManager:
         self.bulk_line = Line(address, token)
         """For calls that carry much data, or that belong to another of the agent's services."""
         self._outcomes: dict[str, transfers.Outcome] = {}
+        self._fetching: list[str] = []
+        self._held_back: set[str] = set()
         self._answered = asyncio.Event()
         self._connections = 0
         self._is_closing = False
@@ -101,6 +103,10 @@ class ProxyManager:
 
     def acknowledge(self, operation_id: str) -> None:
         if (outcome := self._outcomes.get(operation_id)) and outcome.done():
+            if operation_id in self._fetching:
+                # The agent would drop output that a reader needs again if its connection drops.
+                self._held_back.add(operation_id)
+                return
             del self._outcomes[operation_id]
         self._ledger.acknowledge(operation_id)
 
@@ -114,11 +120,21 @@ class ProxyManager:
         if (outcome := self._outcomes.get(operation_id)) and not outcome.done():
             await transfers.feed(self.bulk_line, operation_id, chunks, outcome)
 
-    def fetch(
+    async def fetch(
         self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
     ) -> AsyncIterator[bytes]:
         outcome = self._outcomes.get(operation_id)
-        return transfers.fetch(self.bulk_line, operation_id, stream, outcome, lambda: bool(self.failure))
+        chunks = transfers.fetch(self.bulk_line, operation_id, stream, outcome, lambda: bool(self.failure))
+        self._fetching.append(operation_id)
+        try:
+            async with contextlib.aclosing(chunks):
+                async for data in chunks:
+                    yield data
+        finally:
+            self._fetching.remove(operation_id)
+            if operation_id in self._held_back:
+                self._held_back.remove(operation_id)
+                self.acknowledge(operation_id)
 
     async def close(self) -> None:
         """Deliver the orders that wait, and hang up. Operations go on, but end here as interrupted."""

@@ -3,27 +3,34 @@ behind them, and go on from where they were when it drops.
 """
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
 from typing import Any
 
 from harness.proxy.errors import ProtocolError, TransferError
 from harness.proxy.line import CallError, Line, messages, pauses
-from sandbox_agent.bulk import GapError, Receiver, Sender
+from sandbox_agent.bulk import CHUNK_BYTES, chunks
+from sandbox_agent.channel import WINDOW_BYTES, Channel
 from sandbox_agent.grpc_library import grpc
 from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
+
+_CONFIRM_BYTES = WINDOW_BYTES // 4
 
 Outcome = asyncio.Future[wire.Result]
 """An operation's result, once the control stream has brought it."""
 
 
 async def feed(line: Line, operation_id: str, source: AsyncIterable[bytes], outcome: Outcome) -> None:
-    sender = Sender()
+    unconfirmed = Channel()
 
     async def fill() -> None:
-        await sender.fill(source)
-        await asyncio.shield(outcome)
+        async for data in source:
+            for start in range(0, len(data), CHUNK_BYTES):
+                await unconfirmed.write(bytes(data[start : start + CHUNK_BYTES]))
+        unconfirmed.end()
+        await asyncio.Future()
 
     async def ended() -> None:
         await asyncio.shield(outcome)
@@ -31,30 +38,30 @@ async def feed(line: Line, operation_id: str, source: AsyncIterable[bytes], outc
     async def send() -> None:
         for pause in pauses():
             try:
-                return await _feed_once(line, operation_id, sender)
-            except CallError:
+                return await _feed_once(line, operation_id, unconfirmed)
+            except CallError as error:
+                if error.code is grpc.StatusCode.OUT_OF_RANGE:
+                    raise ProtocolError(f"The sandbox's agent lost input that it had. {error}") from None
                 await asyncio.sleep(pause)
-            except GapError as error:
-                raise ProtocolError(f"The sandbox's agent lost input that it confirmed. {error}") from None
 
     await race(fill(), send(), ended())
 
 
-async def _feed_once(line: Line, operation_id: str, sender: Sender) -> None:
-    async def write(call: Any, offset: int) -> None:
-        async for chunk in sender.chunks(offset):
-            await call.write(wire.FeedRequest(chunk=chunk))
+async def _feed_once(line: Line, operation_id: str, unconfirmed: Channel) -> None:
+    async def write(call: Any) -> None:
+        # The status of a call that cannot be written to is the reader's to report.
+        with contextlib.suppress(asyncio.InvalidStateError):
+            async for chunk in chunks(unconfirmed, unconfirmed.confirmed):
+                await call.write(wire.FeedRequest(chunk=chunk))
         await asyncio.Future()
 
     async def read(responses: AsyncIterator[wire.FeedResponse]) -> None:
         async for response in responses:
-            sender.confirm(response.offset)
+            unconfirmed.confirm(response.offset)
 
     async with line.call(lambda channel: SandboxServiceStub(channel).Feed) as call:
         await call.write(wire.FeedRequest(id=operation_id))
-        responses: AsyncIterator[wire.FeedResponse] = messages(call)
-        if first := await anext(responses, None):
-            await race(read(responses), write(call, first.offset))
+        await race(read(messages(call)), write(call))
 
 
 async def fetch(
@@ -63,22 +70,26 @@ async def fetch(
     stream: wire.Stream.ValueType,
     outcome: Outcome | None,
     is_lost: Callable[[], bool],
-) -> AsyncIterator[bytes]:
+) -> AsyncGenerator[bytes, None]:
     """Stops short of the end only if the result says that the operation failed; otherwise that raises."""
-    receiver = Receiver()
+    offset = confirmed = 0
     for pause in pauses():
         try:
             async with line.call(lambda channel: SandboxServiceStub(channel).Fetch) as call:
-                await call.write(wire.FetchRequest(id=operation_id, stream=stream, offset=receiver.offset))
+                await call.write(wire.FetchRequest(id=operation_id, stream=stream, offset=offset))
                 response: wire.FetchResponse
                 async for response in messages(call):
-                    if data := receiver.accept(response.chunk):
+                    chunk = response.chunk
+                    if chunk.offset > offset:
+                        raise ProtocolError(f"The sandbox's agent skipped output at offset {offset}.")
+                    if data := chunk.data[offset - chunk.offset :]:
+                        offset += len(data)
                         yield data
-                    if receiver.ended:
+                    if chunk.end:
                         return
-                    await call.write(wire.FetchRequest(offset=receiver.offset))
-        except GapError as error:
-            raise ProtocolError(f"The sandbox's agent skipped output. {error}") from None
+                    if offset - confirmed >= _CONFIRM_BYTES:
+                        confirmed = offset
+                        await call.write(wire.FetchRequest(offset=offset))
         except CallError as error:
             if error.code is grpc.StatusCode.OUT_OF_RANGE:
                 raise TransferError(f"The output of {operation_id!r} was already read. {error}") from None
@@ -88,5 +99,5 @@ async def fetch(
         await asyncio.sleep(pause)
     if outcome is None or not outcome.result().HasField("failure"):
         raise TransferError(
-            f"The sandbox no longer has the output of {operation_id!r}; {receiver.offset:,} bytes arrived."
+            f"The sandbox no longer has the output of {operation_id!r}; {offset:,} bytes arrived."
         )

@@ -643,13 +643,21 @@ class ArchiveIn(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PATH_FIELD_NUMBER: builtins.int
+    REMOVE_FIELD_NUMBER: builtins.int
     path: builtins.str
+    @property
+    def remove(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Entries of the folder that are removed first, with all they hold. Links are not followed.
+        Missing ones are skipped.
+        """
+
     def __init__(
         self,
         *,
         path: builtins.str = ...,
+        remove: collections.abc.Iterable[builtins.bytes] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["path", b"path"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["path", b"path", "remove", b"remove"]) -> None: ...
 
 global___ArchiveIn = ArchiveIn
 
@@ -1026,7 +1034,7 @@ global___FeedRequest = FeedRequest
 @typing.final
 class FeedResponse(google.protobuf.message.Message):
     """Answers each request, so a first request with no chunk asks where to go on from.
-    The agent closes the stream with OK once it has the end, or the operation takes no more input.
+    The agent closes the stream with OK after the end, or a request for an operation that has ended.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -1054,7 +1062,9 @@ class FetchRequest(google.protobuf.message.Message):
     """Needed in the first request only, as is the stream."""
     stream: global___Stream.ValueType
     offset: builtins.int
-    """The host has all bytes before this offset. The first request says where to start."""
+    """The host has all bytes before this offset. The first request says where to start. The operation is
+    held up while 8 MiB wait to be confirmed.
+    """
     def __init__(
         self,
         *,

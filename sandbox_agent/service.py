@@ -1,0 +1,108 @@
+"""SandboxService: the local manager, served over gRPC."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from sandbox_agent.bulk import chunks
+from sandbox_agent.channel import Channel
+from sandbox_agent.control import ControlStream, OrderError, VersionError
+from sandbox_agent.grpc_library import grpc
+from sandbox_agent.job import Job
+from sandbox_agent.lease import Lease
+from sandbox_agent.local import LocalManager
+from sandbox_agent.router import Context, Methods, StatusError, first_request, stream_stream
+from sandbox_agent.tasks import race
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+_SUBMIT_PATIENCE_SECONDS = 5
+
+
+class SandboxService:
+    def __init__(self, manager: LocalManager, environment: wire.Environment, lease: Lease) -> None:
+        self._manager = manager
+        self._environment = environment
+        self._lease = lease
+
+    def methods(self) -> Methods:
+        return {
+            "Operate": stream_stream(self._operate, wire.OperateRequest, wire.OperateResponse),
+            "Feed": stream_stream(self._feed, wire.FeedRequest, wire.FeedResponse),
+            "Fetch": stream_stream(self._fetch, wire.FetchRequest, wire.FetchResponse),
+        }
+
+    async def _operate(self, requests: AsyncIterator[wire.OperateRequest], context: Context) -> None:
+        has_news = asyncio.Event()
+        stream = ControlStream(self._manager, self._environment, self._lease.set, has_news.set)
+
+        async def read() -> None:
+            async for request in requests:
+                stream.receive(request)
+
+        async def write() -> None:
+            while True:
+                await has_news.wait()
+                has_news.clear()
+                if response := stream.take():
+                    await context.write(response)
+
+        self._lease.hold()
+        try:
+            await context.write(stream.greet(await first_request(requests)))
+            await race(read(), write())
+        except VersionError as error:
+            raise StatusError(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from None
+        except OrderError as error:
+            raise StatusError(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
+        finally:
+            stream.close()
+            self._lease.release()
+
+    async def _feed(self, requests: AsyncIterator[wire.FeedRequest], context: Context) -> None:
+        request: wire.FeedRequest | None
+        request = await first_request(requests)
+        channel = _require((await self._find(request.id)).fed)
+        while request:
+            try:
+                if not channel.ended:
+                    await channel.write(request.chunk.data, request.chunk.offset)
+            except ValueError as error:
+                raise StatusError(grpc.StatusCode.OUT_OF_RANGE, str(error)) from None
+            if request.chunk.end:
+                channel.end()
+            await context.write(wire.FeedResponse(offset=channel.size))
+            request = None if channel.ended else await anext(requests, None)
+
+    async def _fetch(self, requests: AsyncIterator[wire.FetchRequest], context: Context) -> None:
+        first = await first_request(requests)
+        channel = _require((await self._find(first.id)).streams.get(first.stream or wire.STREAM_STDOUT))
+
+        async def read() -> None:
+            async for request in requests:
+                channel.confirm(request.offset)
+            await asyncio.Future()
+
+        async def write() -> None:
+            async for chunk in chunks(channel, first.offset):
+                await context.write(wire.FetchResponse(chunk=chunk))
+
+        if not channel.confirmed <= first.offset <= channel.size:
+            message = f"The agent has the bytes from offset {channel.confirmed} to {channel.size}."
+            raise StatusError(grpc.StatusCode.OUT_OF_RANGE, message)
+        channel.confirm(first.offset)
+        try:
+            await race(write(), read())
+        except ValueError as error:
+            raise StatusError(grpc.StatusCode.OUT_OF_RANGE, str(error)) from None
+
+    async def _find(self, operation_id: str) -> Job:
+        if job := await self._manager.find(operation_id, _SUBMIT_PATIENCE_SECONDS):
+            return job
+        raise StatusError(grpc.StatusCode.NOT_FOUND, "No such operation is running, or has a result.")
+
+
+def _require(channel: Channel | None) -> Channel:
+    if channel is None:
+        raise StatusError(grpc.StatusCode.NOT_FOUND, "The operation has no such stream.")
+    return channel
+
+
