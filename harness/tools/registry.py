@@ -20,6 +20,7 @@ from sandbox_agent.state import OperationState
 
 _log = logging.getLogger(__name__)
 
+_LONGEST_WAIT = 365 * 24 * 3600.0  # A plan is stored as JSON, which has no infinity.
 _JSON_KINDS = {type(None): "null", list: "an array", str: "a string", bool: "a boolean"}
 
 
@@ -59,7 +60,7 @@ class ToolRegistry:
         try:
             match self._translators[call.name].translate(arguments):
                 case Plan() as plan:
-                    return replace(plan, title=valid_unicode(plan.title))
+                    return replace(plan, title=valid_unicode(plan.title), wait=min(_LONGEST_WAIT, plan.wait))
                 case Invalid(reason):
                     return Invalid(valid_unicode(reason))
                 case other:

@@ -1,0 +1,198 @@
+"""The store itself: tables for what lasts, presence for who is here now."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
+from sqlite3 import Connection
+from typing import TYPE_CHECKING
+
+from harness.home import state_folder
+from harness.session import refusals
+from harness.session.sqlite import tables
+from harness.session.sqlite.database import Database
+from harness.session.sqlite.presence import Doorbell, Lock, Presence
+from harness.session.store import Branch, SessionWriter
+from harness.session.summary import SessionInfo, Summary
+
+if TYPE_CHECKING:
+    from harness.session.inputs import Input
+    from harness.session.items import Item
+    from harness.session.sqlite.codec import Codecs
+
+
+@cache
+def _codecs() -> Codecs:
+    """Listing sessions needs no item, and so no pydantic."""
+    from harness.session.sqlite.codec import Codecs
+
+    return Codecs()
+
+
+class SqliteStore:
+    """Keeps its files in `store/` under the folder, which must be on a local disk."""
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        root = Path(state_folder() if folder is None else folder).absolute() / "store"
+        self.path = root / "sessions.db"
+        self._database = Database(self.path)
+        self._presence = Presence(root / "writers")
+
+    async def create(
+        self,
+        session_id: str,
+        *,
+        folder: str,
+        items: Sequence[Item],
+        summary: Summary,
+        branch: Branch | None = None,
+    ) -> None:
+        records = [_codecs().items.encode(item) for item in items]
+        created = time.time()
+
+        def create(db: Connection) -> None:
+            tables.create(db, session_id, folder, created, summary, branch)
+            tables.append(db, session_id, records, summary)
+
+        await asyncio.wrap_future(self._database.write(create))
+
+    @asynccontextmanager
+    async def write(self, session_id: str) -> AsyncIterator[SessionWriter]:
+        key, lock = await self._lock(session_id)
+        try:
+            with self._database.explaining_errors():
+                doorbell = self._presence.listen(key)
+        except BaseException:
+            lock.release()
+            raise
+        writer = _Writer(self._database, session_id, key, doorbell)
+        try:
+            yield writer
+        finally:
+            await _release_after(writer.close(), lock)
+
+    async def read(self, session_id: str) -> Sequence[Item]:
+        records = await self._database.read(lambda db: tables.history(db, session_id))
+        return await _codecs().items.decode(records, session_id)
+
+    async def post(self, session_id: str, arrival: Input) -> None:
+        record = _codecs().inputs.encode(arrival)
+
+        def ring(posted: Future[int]) -> None:
+            if not posted.cancelled() and posted.exception() is None:
+                self._presence.ring(posted.result())
+
+        posting = self._database.write(lambda db: tables.post(db, session_id, arrival.id, record))
+        # As a callback, so that mail that commits is announced even if its sender was cancelled.
+        posting.add_done_callback(ring)
+        await asyncio.wrap_future(posting)
+
+    async def info(self, session_id: str) -> SessionInfo:
+        return (await self._database.read(lambda db: tables.infos(db, self._presence, session_id)))[0]
+
+    async def sessions(self) -> Sequence[SessionInfo]:
+        return await self._database.read(lambda db: tables.infos(db, self._presence))
+
+    async def remove(self, session_id: str) -> None:
+        key, lock = await self._lock(session_id)
+        removal = None
+        try:
+            removal = self._database.write(lambda db: tables.remove(db, session_id))
+            await asyncio.wrap_future(removal)
+            self._presence.forget(key)
+        finally:
+            await _release_after(removal, lock)
+
+    async def aclose(self) -> None:
+        await self._database.aclose()
+
+    async def _lock(self, session_id: str) -> tuple[int, Lock]:
+        key = await self._key(session_id)
+        with self._database.explaining_errors():
+            try:
+                lock = self._presence.lock(key)
+            except BlockingIOError:
+                raise refusals.busy(session_id) from None
+        try:
+            # Whoever held the lock before may have removed the session.
+            if await self._key(session_id) != key:
+                raise refusals.not_found(session_id)
+        except BaseException:
+            lock.release()
+            raise
+        return key, lock
+
+    async def _key(self, session_id: str) -> int:
+        return (await self._database.read(lambda db: tables.find(db, session_id))).key
+
+
+class _Writer:
+    def __init__(self, database: Database, session_id: str, key: int, doorbell: Doorbell) -> None:
+        self._database = database
+        self._session_id = session_id
+        self._key = key
+        self._doorbell = doorbell
+        self._rung = asyncio.Event()
+        self._appends: list[Future[None]] = []
+        self._closed = False
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(doorbell, self._wake)
+
+    async def append(self, items: Sequence[Item], summary: Summary) -> None:
+        self._check_open()
+        records = [_codecs().items.encode(item) for item in items]
+        append = self._database.write(lambda db: tables.append(db, self._session_id, records, summary))
+        self._appends = [*(earlier for earlier in self._appends if not earlier.done()), append]
+        await asyncio.wrap_future(append)
+
+    async def mail(self, start: int, *, wait: bool = False) -> Sequence[Input]:
+        while True:
+            self._check_open()
+            # Taken before the read, so that a ring during it is not missed.
+            rung = self._rung
+            records = await self._database.read(lambda db: tables.mail(db, self._key, start))
+            if records or not wait:
+                return await _codecs().inputs.decode(records, self._session_id)
+            await rung.wait()
+
+    def close(self) -> Future[None] | None:
+        """Returns the last append that is still under way, its caller having been cancelled."""
+        self._closed = True
+        self._loop.remove_reader(self._doorbell)
+        self._doorbell.close()
+        self._rung.set()
+        return next((append for append in reversed(self._appends) if not append.done()), None)
+
+    def _wake(self) -> None:
+        self._doorbell.silence()
+        self._rung.set()
+        self._rung = asyncio.Event()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise refusals.writer_closed(self._session_id)
+
+
+async def _release_after(write: Future[None] | None, lock: Lock) -> None:
+    """A write that outlives its cancelled caller keeps the lock, or the next writer could miss it."""
+    if write is None or write.done():
+        lock.release()
+        return
+    import anyio
+
+    released: Future[None] = Future()
+    released.set_running_or_notify_cancel()
+
+    def release(_: Future[None]) -> None:
+        lock.release()
+        released.set_result(None)
+
+    write.add_done_callback(release)
+    with anyio.CancelScope(shield=True):
+        await asyncio.wrap_future(released)

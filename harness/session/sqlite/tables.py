@@ -1,0 +1,130 @@
+"""Every query. Each function runs inside a transaction, and does nothing but SQL."""
+
+import os
+from collections.abc import Container, Sequence
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from harness.session import refusals
+from harness.session.errors import StoreError
+from harness.session.store import Branch
+from harness.session.summary import SessionInfo, Summary
+from harness.text import valid_unicode
+
+_SUMMARY = "title, model, status, turns, cost, updated"
+
+
+class Record(NamedTuple):
+    version: int
+    checksum: int
+    body: bytes
+
+
+class Row(NamedTuple):
+    key: int
+    length: int
+
+
+def find(db: Connection, session_id: str) -> Row:
+    row = db.execute("SELECT key, length FROM sessions WHERE id = ?", (valid_unicode(session_id),)).fetchone()
+    if row is None:
+        raise refusals.not_found(session_id)
+    return Row(*row)
+
+
+def create(
+    db: Connection, session_id: str, folder: str, created: float, summary: Summary, branch: Branch | None
+) -> None:
+    parent, length = (branch.parent, branch.length) if branch else (None, 0)
+    if db.execute("SELECT 1 FROM sessions WHERE id = ?", (session_id,)).fetchone():
+        raise refusals.exists(session_id)
+    shares = _shares_for(db, branch) if branch else []
+    key = db.execute(
+        f"INSERT INTO sessions (id, folder, parent, created, length, {_SUMMARY})"
+        " VALUES (?,?,?,?,?,?,?,?,?,?,?)",
+        (session_id, os.fsencode(folder), parent, created, length, *_columns(summary)),
+    ).lastrowid
+    db.executemany("INSERT INTO shares VALUES (?,?,?)", [(key, *share) for share in shares])
+
+
+def append(db: Connection, session_id: str, records: Sequence[Record], summary: Summary) -> None:
+    key, length = find(db, session_id)
+    rows = [(key, position, *record) for position, record in enumerate(records, length)]
+    db.executemany("INSERT INTO items VALUES (?,?,?,?,?)", rows)
+    db.execute(
+        f"UPDATE sessions SET (length, {_SUMMARY}) = (?,?,?,?,?,?,?) WHERE key = ?",
+        (length + len(rows), *_columns(summary), key),
+    )
+
+
+def history(db: Connection, session_id: str) -> list[Record]:
+    row = find(db, session_id)
+    query = "SELECT version, checksum, body FROM items WHERE session = ? AND position < ? ORDER BY position"
+    records = [Record(*found) for span in _spans(db, row) for found in db.execute(query, span)]
+    if len(records) != row.length:
+        raise StoreError(
+            f"The session {session_id!r} is damaged: {len(records)} of its {row.length} items are there."
+            " Restore it from a backup."
+        )
+    return records
+
+
+def post(db: Connection, session_id: str, input_id: str, record: Record) -> int:
+    """Returns the session's key."""
+    key = find(db, session_id).key
+    (position,) = db.execute(
+        "SELECT coalesce(max(position) + 1, 0) FROM mail WHERE session = ?", (key,)
+    ).fetchone()
+    db.execute("INSERT OR IGNORE INTO mail VALUES (?,?,?,?,?,?)", (key, position, input_id, *record))
+    return key
+
+
+def mail(db: Connection, key: int, start: int) -> list[Record]:
+    query = "SELECT version, checksum, body FROM mail WHERE session = ? AND position >= ? ORDER BY position"
+    return [Record(*found) for found in db.execute(query, (key, start))]
+
+
+def infos(db: Connection, live: Container[int], session_id: str | None = None) -> list[SessionInfo]:
+    """Of one session, or of all."""
+    query = f"SELECT key, id, folder, parent, created, {_SUMMARY} FROM sessions"
+    if session_id is None:
+        rows = db.execute(f"{query} ORDER BY updated DESC, key DESC")
+    else:
+        rows = db.execute(f"{query} WHERE key = ?", (find(db, session_id).key,))
+    return [
+        SessionInfo(name, os.fsdecode(folder), parent, created, key in live, Summary(*summary))
+        for key, name, folder, parent, created, *summary in rows
+    ]
+
+
+def remove(db: Connection, session_id: str) -> None:
+    """Also drops the items of removed ancestors that only this session still shared."""
+    row = find(db, session_id)
+    spans = _spans(db, row)
+    db.execute("DELETE FROM sessions WHERE key = ?", (row.key,))
+    db.execute("DELETE FROM shares WHERE session = ?", (row.key,))
+    db.execute("DELETE FROM mail WHERE session = ?", (row.key,))
+    db.executemany(
+        """DELETE FROM items WHERE session = :source
+           AND NOT EXISTS (SELECT 1 FROM sessions WHERE key = :source)
+           AND position >= (SELECT coalesce(max(stop), 0) FROM shares WHERE source = :source)""",
+        [{"source": source} for source, _ in spans],
+    )
+
+
+def _spans(db: Connection, row: Row) -> list[tuple[int, int]]:
+    """Whose items make up a history, and up to which position. An ancestor's key is the smaller."""
+    shares = db.execute("SELECT source, stop FROM shares WHERE session = ? ORDER BY source", (row.key,))
+    return [*shares, (row.key, row.length)]
+
+
+def _shares_for(db: Connection, branch: Branch) -> list[tuple[int, int]]:
+    parent = find(db, branch.parent)
+    if not 0 <= branch.length <= parent.length:
+        raise refusals.bad_branch(branch, parent.length)
+    return [(source, min(stop, branch.length)) for source, stop in _spans(db, parent)]
+
+
+def _columns(summary: Summary) -> tuple[str | float | None, ...]:
+    title, model = valid_unicode(summary.title), valid_unicode(summary.model)
+    return title, model, summary.status, summary.turns, summary.cost, summary.updated
