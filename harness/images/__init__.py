@@ -1,6 +1,6 @@
 """Builds what `images/` describes: the agent's runtime, and images to work in.
 
-Every function blocks, takes a `docker.APIClient`, and is safe to call from many threads and processes at once.
+Every function blocks, takes a `docker.APIClient`, and may be called by many threads and processes at once.
 """
 
 from harness.images.build import build_workspace, resolve, runtime_image, runtime_name

@@ -32,7 +32,7 @@ for folder in {(RUNTIME, AGENT)}:
 
 
 def resolve(api: APIClient, name: str | None, progress: OnProgress | None = None) -> Image:
-    """The image to start a sandbox from: the default one, built on first use, or `name`, pulled if missing."""
+    """The image for a sandbox: the default one, built on first use, or `name`, pulled if it is missing."""
     if name is None:
         return build_workspace(api, progress=progress)
     return pull(api, name, progress)
@@ -71,7 +71,7 @@ def workspace_name(architecture: str, extras: Sequence[str] = ()) -> str:
 
 
 def runtime_image(api: APIClient, architecture: str | None = None, progress: OnProgress | None = None) -> str:
-    """The name of an image that holds only the runtime, and copies it into the folder given as its argument."""
+    """Names an image that holds only the runtime, and copies it into the folder given as its argument."""
     report = progress or silent
     target = architecture_named(architecture or engine_architecture(api)).name
     name = runtime_name(target)
