@@ -104,5 +104,3 @@ def _require(channel: Channel | None) -> Channel:
     if channel is None:
         raise StatusError(grpc.StatusCode.NOT_FOUND, "The operation has no such stream.")
     return channel
-
-

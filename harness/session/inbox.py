@@ -12,6 +12,9 @@ class Inbox:
         self._seen = set(seen)
         self._waiting: list[Input] = []
 
+    def __len__(self) -> int:
+        return len(self._waiting)
+
     def offer(self, arrival: Input) -> None:
         if arrival.id not in self._seen:
             self._seen.add(arrival.id)

@@ -103,10 +103,13 @@ class CallEnded(_Item):
     """The lines that open and close the result, if the call was already answered as still running."""
 
 
+Action = Literal["omitted", "truncated", "compacted", "rewritten"]
+
+
 class Change(Frozen):
     """One line of the context builder's report."""
 
-    action: Literal["omitted", "truncated", "compacted", "rewritten"]
+    action: Action
     what: str
     count: int
     tokens: int

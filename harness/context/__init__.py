@@ -1,0 +1,1 @@
+"""Turns history into a model request, and shrinks it when it must. No I/O."""

@@ -1,0 +1,206 @@
+"""The loop of a session: take in what happened, decide, commit, and only then act."""
+
+import asyncio
+import itertools
+import math
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+
+from harness.coordinator.asking import Asker
+from harness.coordinator.calls import call_end, response_items
+from harness.coordinator.decision import Allowance, Ask, Budget, End, StartTurn, Wait, decide
+from harness.coordinator.dispatch import Dispatcher
+from harness.coordinator.intake import Intake
+from harness.coordinator.journal import Journal
+from harness.coordinator.state import sandbox_crash_id
+from harness.errors import HarnessError
+from harness.llm.types import Response
+from harness.session import items
+from harness.session.errors import StoreError
+from harness.session.events import CallOutput
+from harness.session.inputs import CancelCall, Crash
+from harness.tools.registry import ToolRegistry
+from sandbox_agent.manager import OPERATION_VERSION, OperationManager
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+Recover = Callable[[], Awaitable[tuple[OperationManager, str]]]
+"""Gets a working sandbox after its boot has ended. Gives its manager, and what to tell the model."""
+
+_CANCEL_SECONDS = 10.0
+_MOST_RECOVERIES = 3
+
+
+class Coordinator:
+    """Makes one run: turns, until the model is done or something ends them."""
+
+    def __init__(
+        self,
+        *,
+        journal: Journal,
+        intake: Intake,
+        asker: Asker,
+        tools: ToolRegistry,
+        operations: OperationManager,
+        recover: Recover,
+        budget: Budget,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._journal = journal
+        self._state = journal.state
+        self._intake = intake
+        self._asker = asker
+        self._tools = tools
+        self._recover = recover
+        self._budget = budget
+        self._clock = clock
+        self._wake = asyncio.Event()
+        self._dispatcher = Dispatcher(operations, self._wake.set, self._show_output)
+        self._request: asyncio.Task[Response | items.ContextReset] | None = None
+        self._operation_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
+        self._recoveries = 0
+        self._to_act_on: list[items.Item] = []
+
+    async def run(self) -> items.RunEnded:
+        """Cancelling this is like a crash: operations run on, and the next run reattaches to them."""
+        state, now = self._state, self._clock()
+        deadline = now + (self._budget.seconds or math.inf) - state.seconds_run
+        allowance = Allowance(self._budget, state.spent_by_ended_runs, deadline)
+        self._journal.record(items.RunStarted(at=now))
+        try:
+            async with self._intake.listening(self._wake.set):
+                await self._dispatcher.reattach(state.running.values(), state.unacknowledged)
+                try:
+                    end = await self._take_turns(allowance)
+                except StoreError:
+                    raise
+                except HarnessError as error:
+                    end = End("failed", str(error))
+                await self._wind_down()
+            ended = items.RunEnded(at=self._clock(), status=end.status, reason=end.reason)
+            self._journal.record(ended)
+            await self._journal.commit()
+            return ended
+        finally:
+            self._dispatcher.detach()
+            await self._drop_request()
+
+    async def _take_turns(self, allowance: Allowance) -> End:
+        while True:
+            self._take_in()
+            step = decide(self._state, allowance, self._clock(), asking=self._request is not None)
+            lost = self._state.lost_boot(self._dispatcher.manager.boot_id)
+            match step:
+                case StartTurn() | Ask() if lost is not None:
+                    await self._commit()
+                    await self._replace_sandbox(lost)
+                case StartTurn(note=note):
+                    self._start_turn(note)
+                    await self._drop_request()
+                case Ask():
+                    await self._commit()
+                    self._request = asyncio.create_task(self._asker.ask(self._state))
+                    self._request.add_done_callback(lambda _: self._wake.set())
+                case Wait(until=until):
+                    await self._commit()
+                    await self._sleep(until)
+                case End(status=status):
+                    await self._commit()
+                    # A sender was told "delivered" once its message was in the mailbox.
+                    if status != "finished" or not await self._intake.collect():
+                        return step
+
+    async def _wind_down(self) -> None:
+        await self._drop_request()
+        await self._commit()
+        for call in self._state.running.values():
+            self._dispatcher.cancel(call)
+        deadline = self._clock() + _CANCEL_SECONDS
+        while self._state.running and self._clock() < deadline:
+            await self._sleep(deadline)
+            self._take_in()
+            await self._commit()
+
+    def _take_in(self) -> None:
+        """Record all that has happened since the last look."""
+        self._wake.clear()
+        state, record, now = self._state, self._record, self._clock()
+        for call_id, update in self._dispatcher.take_ended():
+            record(items.OperationEnded(at=now, call_id=call_id, update=update.SerializeToString()))
+            call = state.running[call_id]
+            if len(call.ended) == len(call.operations):
+                record(
+                    call_end(state, call, self._tools.format(call.call, self._dispatcher.states(call)), now)
+                )
+        if self._request is not None and self._request.done():
+            request, self._request = self._request, None
+            match request.result():
+                case Response() as response:
+                    record(*response_items(state, response, self._tools, self._bind, now))
+                case reset:
+                    record(reset)
+        self._to_act_on += self._intake.accept(now)
+
+    def _record(self, *news: items.Item) -> None:
+        self._journal.record(*news)
+        self._to_act_on += news
+
+    def _bind(self, planned: wire.Operation) -> wire.Operation:
+        operation = wire.Operation()
+        operation.CopyFrom(planned)
+        operation.version = OPERATION_VERSION
+        operation.id = next(self._operation_ids)
+        operation.boot_id = self._dispatcher.manager.boot_id
+        return operation
+
+    def _start_turn(self, note: str) -> None:
+        state = self._state
+        still_running = {
+            call_id: self._tools.format(call.call, self._dispatcher.states(call)).content
+            for call_id in state.unanswered
+            if (call := state.running.get(call_id))
+        }
+        self._journal.record(
+            items.TurnStarted(at=self._clock(), turn=state.turn + 1, still_running=still_running, note=note)
+        )
+
+    async def _commit(self) -> None:
+        """Store what was recorded, and then do what it calls for."""
+        running, dispatcher = self._state.running, self._dispatcher
+        recorded, self._to_act_on = self._to_act_on, []
+        await self._journal.commit()
+        for item in recorded:
+            match item:
+                case items.Responded():
+                    for status in item.statuses:
+                        if status.call_id in running:
+                            dispatcher.submit(running[status.call_id])
+                case items.OperationEnded():
+                    dispatcher.manager.acknowledge(wire.Update.FromString(item.update).id)
+                case items.Accepted(input=CancelCall(call_id=call_id)) if call_id in running:
+                    dispatcher.cancel(running[call_id])
+
+    async def _replace_sandbox(self, lost_boot: str) -> None:
+        self._recoveries += 1
+        if self._recoveries > _MOST_RECOVERIES:
+            raise HarnessError(f"The sandbox died {self._recoveries} times in one run. Resume to try again.")
+        await self._drop_request()
+        self._dispatcher.manager, text = await self._recover()
+        self._intake.offer(Crash(id=sandbox_crash_id(lost_boot), of="sandbox", text=text))
+        await self._dispatcher.reattach(self._state.running.values(), stored=())
+
+    async def _drop_request(self) -> None:
+        request, self._request = self._request, None
+        if request is not None:
+            request.cancel()
+            await asyncio.gather(request, return_exceptions=True)
+
+    async def _sleep(self, until: float) -> None:
+        loop = asyncio.get_running_loop()
+        alarm = None if until == math.inf else loop.call_later(until - self._clock(), self._wake.set)
+        await self._wake.wait()
+        if alarm is not None:
+            alarm.cancel()
+
+    def _show_output(self, call_id: str, tail: str) -> None:
+        self._journal.observer(CallOutput(at=self._clock(), call_id=call_id, tail=tail))

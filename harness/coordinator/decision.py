@@ -1,0 +1,111 @@
+"""Decides what a run does next. Holds no clock and does no I/O: callers pass the time."""
+
+import math
+from dataclasses import dataclass
+
+from pydantic import PositiveFloat, PositiveInt
+
+from harness.coordinator.state import Spent, State
+from harness.llm.types import Frozen
+from harness.session.summary import Ending
+
+_GATHER_SECONDS = 0.05
+"""How long a late result waits for others that may end with it, so that they share a turn."""
+_MOST_UNFINISHED_REPLIES = 3
+
+
+class Budget(Frozen):
+    """Checked before each request, so the last response can take the cost past its limit."""
+
+    turns: PositiveInt | None = None
+    cost: PositiveFloat | None = None
+    """In US dollars."""
+    seconds: PositiveFloat | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """A budget, counted from what had been spent when it began."""
+
+    budget: Budget
+    since: Spent
+    deadline: float = math.inf
+
+    def used_up(self, spent: Spent) -> str | None:
+        budget = self.budget
+        if budget.turns is not None and spent.turns - self.since.turns >= budget.turns:
+            return f"The budget of {budget.turns} turns ran out."
+        if budget.cost is not None and spent.priced_cost - self.since.priced_cost >= budget.cost:
+            return f"The budget of ${budget.cost:g} ran out."
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class StartTurn:
+    """Give up any request in flight, and show the model what is new."""
+
+    note: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Send the request of the turn that has begun."""
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    until: float
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    status: Ending
+    reason: str = ""
+
+
+Step = StartTurn | Ask | Wait | End
+
+
+def decide(state: State, allowance: Allowance, now: float, *, asking: bool) -> Step:
+    """`asking` says whether a request is in flight."""
+    if state.stopping == "now" or (state.stopping and not asking and not state.running):
+        return End("stopped", "The session was stopped.")
+    step = Wait(math.inf) if state.stopping else _next(state, now, asking)
+    if isinstance(step, End):
+        return step
+    if now >= allowance.deadline:
+        return End("out_of_budget", f"The budget of {allowance.budget.seconds:g} seconds ran out.")
+    if isinstance(step, Wait):
+        return Wait(min(step.until, allowance.deadline))
+    if reason := allowance.used_up(state.spent):
+        return End("out_of_budget", reason)
+    return step
+
+
+def _next(state: State, now: float, asking: bool) -> Step:
+    if state.user_spoke:
+        return StartTurn()
+    if asking:
+        return Wait(math.inf)
+    if state.awaiting_response:
+        return StartTurn() if state.news else Ask()
+    if state.last_response is not None and state.last_response.stop == "refusal":
+        return End("failed", "The model refused to go on.")
+    if state.unfinished_replies >= _MOST_UNFINISHED_REPLIES:
+        return End("failed", f"{state.unfinished_replies} replies in a row were empty or cut off.")
+    if state.unfinished_replies:
+        return StartTurn("[Your reply was empty, or cut off at the token limit. Go on, in smaller steps.]")
+    if not state.running:
+        return StartTurn() if state.unanswered or state.late_result_at is not None else End("finished")
+    due = _turn_due(state)
+    return StartTurn() if now >= due else Wait(due)
+
+
+def _turn_due(state: State) -> float:
+    """When the next turn starts, given that some call is running, if nothing more happens."""
+    waits = [state.running[call_id].wait_until for call_id in state.unanswered if call_id in state.running]
+    if state.unanswered and not waits:
+        return -math.inf
+    if state.late_result_at is not None:
+        waits.append(state.late_result_at + _GATHER_SECONDS)
+    return min(waits, default=math.inf)

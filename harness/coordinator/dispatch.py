@@ -1,0 +1,94 @@
+"""Hands committed operations to an operation manager, and gathers their updates."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from harness.coordinator.state import RunningCall
+from sandbox_agent.manager import Detach, OperationManager
+from sandbox_agent.state import OperationState
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+_REATTACH_SECONDS = 2.0
+_SHOWN_BYTES = 2000
+
+
+@dataclass(slots=True)
+class _Watch:
+    call_id: str
+    state: OperationState
+    heard: asyncio.Event
+    detach: Detach = lambda: None
+
+
+class Dispatcher:
+    def __init__(
+        self, manager: OperationManager, on_end: Callable[[], None], on_output: Callable[[str, str], None]
+    ) -> None:
+        self.manager = manager
+        self._on_end = on_end
+        self._on_output = on_output
+        self._watches: dict[str, _Watch] = {}
+        self._ended: list[_Watch] = []
+
+    def submit(self, call: RunningCall) -> None:
+        for operation in call.operations:
+            if operation.id not in call.ended:
+                watch = _Watch(call.call.id, OperationState(operation), asyncio.Event())
+                self._watches[operation.id] = watch
+                watch.detach = self.manager.submit(operation, functools.partial(self._update, watch))
+        if call.cancelled:
+            self.cancel(call)
+
+    async def reattach(self, calls: Iterable[RunningCall], stored: Iterable[str]) -> None:
+        """Pick up where another dispatcher left off, given the operations whose results it stored."""
+        self.detach()
+        for operation_id in stored:
+            self.manager.acknowledge(operation_id)
+        for call in calls:
+            self.submit(call)
+        # Or the model would be told "still running" of a command that ended long ago.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_REATTACH_SECONDS):
+                for watch in list(self._watches.values()):
+                    await watch.heard.wait()
+
+    def cancel(self, call: RunningCall) -> None:
+        for operation in call.operations:
+            if operation.id in self._watches:
+                self.manager.cancel(operation.id)
+
+    def take_ended(self) -> list[tuple[str, wire.Update]]:
+        """The call id and the last word of each operation that has ended since this was last asked."""
+        ended, self._ended = self._ended, []
+        for watch in ended:
+            del self._watches[watch.state.operation.id]
+        return [(watch.call_id, watch.state.snapshot()) for watch in ended]
+
+    def states(self, call: RunningCall) -> list[OperationState]:
+        return [self._state(operation, call.ended.get(operation.id)) for operation in call.operations]
+
+    def detach(self) -> None:
+        for watch in self._watches.values():
+            watch.detach()
+        self._watches.clear()
+        self._ended.clear()
+
+    def _state(self, operation: wire.Operation, stored: wire.Update | None) -> OperationState:
+        if stored is not None:
+            return OperationState.of(operation, stored)
+        watch = self._watches.get(operation.id)
+        return watch.state if watch else OperationState(operation)
+
+    def _update(self, watch: _Watch, update: wire.Update) -> None:
+        watch.state.apply(update)
+        watch.heard.set()
+        if watch.state.result is not None:
+            self._ended.append(watch)
+            self._on_end()
+        elif update.output:
+            output = watch.state.stdout
+            tail = b"".join(data for _, data in output.pieces(output.size - _SHOWN_BYTES))
+            self._on_output(watch.call_id, tail.decode(errors="replace"))

@@ -1,0 +1,61 @@
+"""Works out what a fork shares with its parent, and how its own history begins. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.coordinator.calls import call_end
+from harness.coordinator.state import State
+from harness.errors import UsageError
+from harness.llm.types import Text
+from harness.session.items import Checkpointed, Forked, Item, RunEnded, TurnStarted
+from harness.session.summary import Summary
+from harness.tools.translator import ToolOutput
+
+_LEFT_BEHIND = ToolOutput(
+    (
+        Text(
+            text="This session is a fork. The call stayed with its parent, so its result will not come here."
+        ),
+    ),
+    is_error=True,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class ForkPlan:
+    shared: int
+    """How many of the parent's items the fork shares."""
+    forked: Forked
+    items: tuple[Item, ...]
+    summary: Summary
+    latest: bool
+    """The parent has begun no later turn."""
+
+
+def plan_fork(parent: str, history: Sequence[Item], turn: int | None, now: float) -> ForkPlan:
+    """The fork holds the turn's response, the results that followed it, and the files they left."""
+    starts = {item.turn: index for index, item in enumerate(history) if isinstance(item, TurnStarted)}
+    last = max(starts, default=0)
+    if turn is None:
+        turn, shared = last, len(history)
+    elif 0 <= turn <= last:
+        # What a user said after a run had ended belongs to the next turn.
+        until = starts.get(turn + 1, len(history))
+        ends = (i + 1 for i in range(starts.get(turn, 0), until) if isinstance(history[i], RunEnded))
+        shared = next(ends, until)
+    else:
+        raise UsageError(f"Session {parent} has turns 0 to {last}, so it cannot be forked at {turn}.")
+
+    # A turn's checkpoint is taken during the next request, so it is stored after the shared part.
+    checkpoints = [
+        item.checkpoint for item in history if isinstance(item, Checkpointed | Forked) and item.turn <= turn
+    ]
+    state = State.of(history[:shared])
+    forked = Forked(at=now, parent=parent, turn=turn, checkpoint=checkpoints[-1] if checkpoints else None)
+    own: tuple[Item, ...] = (
+        *(call_end(state, call, _LEFT_BEHIND, now) for call in state.running.values()),
+        forked,
+    )
+    for item in own:
+        state.apply(item)
+    return ForkPlan(shared, forked, own, state.summarise(now), latest=turn == last)

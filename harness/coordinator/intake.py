@@ -1,0 +1,63 @@
+"""Brings inputs from the mailbox, and from this process, through the inbox into history."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from harness.coordinator.journal import Journal
+from harness.session.inbox import Inbox
+from harness.session.inputs import Crash, Input
+from harness.session.items import Accepted
+
+
+class Intake:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._inbox = Inbox(journal.state.input_ids)
+        self._mail_read = 0
+        self._on_input: Callable[[], None] = lambda: None
+        self._listener: asyncio.Task[None] | None = None
+
+    async def catch_up(self, now: float) -> None:
+        """Record what happened while the session had no coordinator. A stop among it stops no new run."""
+        if self._journal.state.summary.status == "running":
+            self.offer(Crash(of="coordinator"))
+        await self.collect()
+        self.accept(now)
+
+    def offer(self, arrival: Input) -> None:
+        self._inbox.offer(arrival)
+        self._on_input()
+
+    async def collect(self, *, wait: bool = False) -> bool:
+        """Read the mailbox, and say whether any input is waiting to be accepted."""
+        start = self._mail_read
+        mail = await self._journal.writer.mail(start, wait=wait)
+        self._mail_read = max(self._mail_read, start + len(mail))
+        for arrival in mail:
+            self.offer(arrival)
+        return bool(self._inbox)
+
+    def accept(self, now: float) -> list[Accepted]:
+        """Record the inputs that are waiting. Raises if the mailbox could not be read."""
+        if self._listener is not None and self._listener.done():
+            self._listener.result()
+        accepted = [Accepted(at=now, input=arrival) for arrival in self._inbox.take()]
+        self._journal.record(*accepted)
+        return accepted
+
+    @contextlib.asynccontextmanager
+    async def listening(self, on_input: Callable[[], None]) -> AsyncIterator[None]:
+        async def listen() -> None:
+            while True:
+                await self.collect(wait=True)
+
+        self._on_input = on_input
+        self._listener = listener = asyncio.create_task(listen())
+        listener.add_done_callback(lambda _: on_input())
+        try:
+            yield
+        finally:
+            self._listener = None
+            listener.cancel()
+            await asyncio.gather(listener, return_exceptions=True)

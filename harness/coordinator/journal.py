@@ -1,0 +1,45 @@
+"""Keeps a session's state and its stored history in step."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from harness.coordinator.state import State
+from harness.session.errors import StoreError
+from harness.session.events import Event, events_of
+from harness.session.items import Item
+from harness.session.store import SessionWriter
+
+Observer = Callable[[Event], None]
+"""Called on the event loop with each event. It must not block."""
+
+
+class Journal:
+    """Folds an item at once, and stores it at the next commit. Nothing may act on it before that."""
+
+    def __init__(self, writer: SessionWriter, history: Iterable[Item], observer: Observer) -> None:
+        self.state = State.of(history)
+        self.writer = writer
+        self.observer = observer
+        self._pending: list[Item] = []
+        self._committing = asyncio.Lock()
+        self._broken = False
+
+    def record(self, *items: Item) -> None:
+        for item in items:
+            self.state.apply(item)
+            self._pending.append(item)
+
+    async def commit(self) -> None:
+        """Store all that was recorded in one transaction, and then tell the observer."""
+        async with self._committing:
+            if self._broken:
+                raise StoreError("A write to this session failed. What it had stored is safe: resume it.")
+            batch, self._pending = self._pending, []
+            if batch:
+                # If the append fails, the state is ahead of the store, and only a fresh fold can be trusted.
+                self._broken = True
+                await self.writer.append(batch, self.state.summarise(batch[-1].at))
+                self._broken = False
+        for item in batch:
+            for event in events_of(item):
+                self.observer(event)

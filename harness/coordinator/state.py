@@ -1,0 +1,242 @@
+"""A session's state: the fold of its history. The same code runs live and in recovery, with no I/O.
+
+A call is *running* from the response that made it until its `CallEnded`. It is *unanswered* from that
+response until the next `TurnStarted`, which gives it its one answer: the result if it has ended, or
+else "still running". A call that ends after that puts its result in the *news*, where users' messages
+also wait. Each `TurnStarted` turns the answers and the news into one message, so the messages only grow.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
+
+from pydantic import JsonValue
+
+from harness.context.context import Context
+from harness.llm.types import Answer, Call, Content, Response, Text, Usage, UserMessage
+from harness.session import items
+from harness.session.inputs import CancelCall, Crash, Input, Say, Stop
+from harness.session.summary import Summary
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+_TITLE_LENGTH = 200
+
+
+@dataclass(slots=True)
+class RunningCall:
+    call: Call
+    title: str
+    operations: tuple[wire.Operation, ...]
+    wait_until: float
+    ended: dict[str, wire.Update] = field(default_factory=dict)
+    """The last word of each operation that has ended, by its id."""
+    cancelled: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    turns: int = 0
+    priced_cost: float = 0
+    all_priced: bool = True
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def cost(self) -> float | None:
+        """In US dollars; None if the price of some response is not known."""
+        return self.priced_cost if self.all_priced else None
+
+    def plus(self, usage: Usage, cost: float | None, turns: int) -> "Spent":
+        return Spent(
+            self.turns + turns,
+            self.priced_cost + (cost or 0),
+            self.all_priced and cost is not None,
+            self.input_tokens + usage.input_tokens,
+            self.cached_tokens + usage.cache_read_tokens,
+            self.output_tokens + usage.output_tokens,
+        )
+
+
+def sandbox_crash_id(boot_id: str) -> str:
+    """A boot ends once, so its crash input has one id, however many of its operations tell of it."""
+    return f"boot-ended:{boot_id}"
+
+
+class State:
+    def __init__(self) -> None:
+        self.context = Context()
+        self.summary = Summary()
+        self.settings: dict[str, JsonValue] = {}
+        self.sandbox: items.Attached | None = None
+        self.checkpoint: str | None = None
+        self.input_ids: set[str] = set()
+        self.call_ids: set[str] = set()
+
+        self.turn = 0
+        self.awaiting_response = False
+        self.resets: list[items.ResetCause] = []
+        """Those since the turn began, or the run if that is later."""
+        self.last_response: Response | None = None
+        self.unfinished_replies = 0
+        """How many responses in a row were empty, or cut off with no call."""
+        self.running: dict[str, RunningCall] = {}
+        self.unanswered: dict[str, Answer | None] = {}
+        self.news: list[Content] = []
+        self.user_spoke = False
+        self.late_result_at: float | None = None
+        self.unacknowledged: list[str] = []
+        """Operations whose stored results a sandbox may still be holding."""
+
+        self.boot_id: str | None = None
+        self.interrupted_boots: set[str] = set()
+        self.stopping: Literal["now", "idle"] | None = None
+        self.spent = Spent()
+        self.spent_by_ended_runs = Spent()
+        self.seconds_run = 0.0
+        """Time spent working since a run last ended, which leaves out the time after a crash."""
+        self._last_worked = 0.0
+
+    @classmethod
+    def of(cls, history: Iterable[items.Item]) -> Self:
+        state = cls()
+        for item in history:
+            state.apply(item)
+        return state
+
+    def lost_boot(self, current_boot_id: str) -> str | None:
+        """A boot that has ended, and for which no crash input has been accepted yet."""
+        ended = self.interrupted_boots | ({self.boot_id or current_boot_id} - {current_boot_id})
+        return min((boot for boot in ended if sandbox_crash_id(boot) not in self.input_ids), default=None)
+
+    def summarise(self, now: float) -> Summary:
+        return replace(
+            self.summary, model=self.context.model, turns=self.turn, cost=self.spent.cost, updated=now
+        )
+
+    def apply(self, item: items.Item) -> None:
+        match item:
+            case items.Responded():
+                self._responded(item)
+            case items.TurnStarted():
+                self._turn_started(item)
+            case items.OperationEnded():
+                self._operation_ended(item)
+            case items.CallEnded():
+                self._call_ended(item)
+            case items.Checkpointed():
+                self.checkpoint = item.checkpoint
+            case items.Accepted():
+                self._accepted(item.input)
+            case items.ContextReset():
+                self.context.replace(item.messages)
+                self.context.window = item.window or self.context.window
+                self.resets.append(item.cause)
+                self.spent = self.spent.plus(item.usage, item.cost, turns=0)
+            case items.Configured():
+                self.settings = item.settings
+            case items.Attached():
+                self.sandbox = item
+                self.boot_id = item.boot_id
+            case items.Framed():
+                self.context.frame(item.model, item.system, item.tools)
+            case items.RunStarted():
+                self.summary = replace(self.summary, status="running")
+                self.stopping = None
+                self.resets = []
+                self._last_worked = item.at
+            case items.RunEnded():
+                self.summary = replace(self.summary, status=item.status)
+                self.unfinished_replies = min(1, self.unfinished_replies)
+                self._close_accounts()
+            case items.Forked():
+                self.summary = replace(self.summary, status="new")
+                self.checkpoint = item.checkpoint
+                self.sandbox = self.boot_id = None
+                self.interrupted_boots.clear()
+                self.unacknowledged.clear()
+                self.spent = Spent()
+                self._close_accounts()
+
+    def _accepted(self, arrival: Input) -> None:
+        self.input_ids.add(arrival.id)
+        match arrival:
+            case Say(text=text):
+                self.news.append(Text(text=text))
+                self.user_spoke = True
+                self.context.unread.append(text)
+                if not self.context.task:
+                    self.context.task = text
+                    self.summary = replace(self.summary, title=" ".join(text[:_TITLE_LENGTH].split()))
+            case Stop(when=when):
+                self.stopping = "now" if self.stopping == "now" else when
+                for call in self.running.values():
+                    call.cancelled |= when == "now"
+            case CancelCall(call_id=call_id) if call_id in self.running:
+                self.running[call_id].cancelled = True
+            case Crash(text=text) if text:
+                self.news.append(Text(text=text))
+
+    def _turn_started(self, item: items.TurnStarted) -> None:
+        answers = [
+            answer or Answer(call_id=call_id, content=item.still_running[call_id])
+            for call_id, answer in self.unanswered.items()
+        ]
+        note = [Text(text=item.note)] if item.note else []
+        self.context.append(UserMessage(parts=(*answers, *self.news, *note)))
+        self.turn = item.turn
+        self.awaiting_response = True
+        self.resets = []
+        self.unanswered = {}
+        self.news = []
+        self.user_spoke = False
+        self.late_result_at = None
+        self._worked(item.at)
+
+    def _responded(self, item: items.Responded) -> None:
+        response = item.response
+        self.context.append(response.message)
+        self.context.measured(response.usage)
+        self.context.unread = []
+        self.awaiting_response = False
+        self.last_response = response
+        whole = item.statuses or (response.stop != "length" and response.message.text.strip())
+        self.unfinished_replies = 0 if whole or response.stop == "refusal" else self.unfinished_replies + 1
+        self.spent = self.spent.plus(response.usage, response.cost, turns=1)
+        if not self.news:
+            self.unacknowledged = []
+        for call, status in zip(response.message.calls, item.statuses, strict=True):
+            operations = tuple(map(wire.Operation.FromString, status.operations))
+            self.running[call.id] = RunningCall(call, status.title, operations, item.at + status.wait)
+            self.unanswered[call.id] = None
+            self.call_ids.add(call.id)
+        self._worked(item.at)
+
+    def _operation_ended(self, item: items.OperationEnded) -> None:
+        call = self.running[item.call_id]
+        update = wire.Update.FromString(item.update)
+        call.ended[update.id] = update
+        self.unacknowledged.append(update.id)
+        if update.result.failure.kind == wire.FAILURE_KIND_INTERRUPTED:
+            self.interrupted_boots.update(operation.boot_id for operation in call.operations)
+
+    def _call_ended(self, item: items.CallEnded) -> None:
+        del self.running[item.call_id]
+        if item.late is None:
+            self.unanswered[item.call_id] = Answer(
+                call_id=item.call_id, content=item.content, is_error=item.is_error
+            )
+        else:
+            opening, closing = item.late
+            self.news += [Text(text=opening), *item.content, Text(text=closing)]
+            if self.late_result_at is None:
+                self.late_result_at = item.at
+        self._worked(item.at)
+
+    def _worked(self, now: float) -> None:
+        self.seconds_run += max(0.0, now - self._last_worked)
+        self._last_worked = now
+
+    def _close_accounts(self) -> None:
+        self.spent_by_ended_runs = self.spent
+        self.seconds_run = 0.0
