@@ -11,9 +11,11 @@ import resource
 import signal
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 from sandbox_agent.users import User
 
@@ -27,12 +29,23 @@ _KILL_SECONDS = 5.0
 class Child:
     pid: int
     mark: int
-    exited: asyncio.Future[int]
-    """Its exit code, or the signal that it died of, negated."""
     stdin: int | None
     stdout: int
     stderr: int | None
     """The agent's ends of the pipes: descriptors that never block, and that the caller closes."""
+    status: int | None = None
+    """Its exit code, or the signal that it died of, negated."""
+    exited: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def wait(self) -> int:
+        while self.status is None:
+            await self.exited.wait()
+        return self.status
+
+    def close_stdin(self) -> None:
+        if self.stdin is not None:
+            os.close(self.stdin)
+            self.stdin = None
 
     def close(self) -> None:
         for descriptor in (self.stdin, self.stdout, self.stderr):
@@ -45,7 +58,8 @@ class Processes:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._is_init = os.getpid() == 1
+        self.is_init = os.getpid() == 1
+        """The agent is PID 1 of a container, and not a guest on someone's machine."""
         self._children: dict[int, tuple[subprocess.Popen[bytes], Child]] = {}
         self._own_locks = resource.getrlimit(_RLIMIT_LOCKS) if sys.platform == "linux" else (-1, -1)
         # Agents on one host must not share marks, and one that a marked command started can only go lower.
@@ -53,13 +67,15 @@ class Processes:
         self._first_mark = ceiling // 2 + int.from_bytes(os.urandom(8)) % (ceiling // 2 - _MARKS)
         self._next_mark = self._first_mark
 
-    async def __aenter__(self) -> "Processes":
+    async def __aenter__(self) -> Self:
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if not self._is_init:  # When PID 1 ends, the kernel does this.
-            await self._kill(range(self._first_mark, self._next_mark), list(self._children))
+        if not self.is_init:  # When PID 1 ends, the kernel does this.
+            await self._kill(
+                range(self._first_mark, self._next_mark), [c for _, c in self._children.values()]
+            )
         self._loop.remove_signal_handler(signal.SIGCHLD)
 
     def spawn(
@@ -104,12 +120,11 @@ class Processes:
                 os.close(theirs)
         for ours, _theirs in pipes:
             os.set_blocking(ours, False)
-        if self._is_init:
+        if self.is_init:
             _offer_to_oom_killer(process.pid)
         child = Child(
             process.pid,
             mark,
-            self._loop.create_future(),
             stdin=pipes[-1][0] if stdin else None,
             stdout=pipes[0][0],
             stderr=None if merge_output else pipes[1][0],
@@ -119,25 +134,31 @@ class Processes:
 
     async def kill(self, child: Child) -> None:
         """Kill a child and all that descends from it, and wait until they are gone."""
-        await self._kill(range(child.mark, child.mark + 1), [child.pid])
+        await self._kill(range(child.mark, child.mark + 1), [child])
 
-    async def _kill(self, marks: range, children: list[int]) -> None:
+    async def kill_largest_tree(self, at_least: int) -> None:
+        """Kill the tree that has the most threads, if it has this many."""
+        sizes: Counter[int] = Counter()
+        for process in _marked(range(self._first_mark, self._next_mark)):
+            sizes[process.mark] += process.threads
+        for mark, size in sizes.most_common(1):
+            if size >= at_least:
+                await self._kill(range(mark, mark + 1), [])
+
+    async def _kill(self, marks: range, children: list[Child]) -> None:
         deadline = self._loop.time() + _KILL_SECONDS
         while self._loop.time() < deadline:
             # Once a child is reaped its number may be another's.
-            children = [pid for pid in children if pid in self._children and self._mark_of(pid) in marks]
-            targets = [-pid for pid in children]
-            for target in targets:
-                _kill(target)
-            for pid in _marked(marks):
-                targets.append(pid)
-                _kill(pid)
-            if not targets:
+            groups = {child.pid for child in children if child.status is None}
+            for group in groups:
+                _kill_group(group)
+            # A whole group dies in one step, which a loop of forks cannot outrun.
+            for process in _marked(marks):
+                groups.add(process.group)
+                _kill_group(process.group)
+            if not groups:
                 return
             await asyncio.sleep(0.002)
-
-    def _mark_of(self, pid: int) -> int:
-        return self._children[pid][1].mark
 
     @contextmanager
     def _marking(self, mark: int) -> Iterator[None]:
@@ -154,22 +175,27 @@ class Processes:
 
     def _reap(self) -> None:
         # Only PID 1 inherits orphans. Elsewhere, other children of this process are not ours to take.
-        for wanted in (-1,) if self._is_init else list(self._children):
+        for wanted in (-1,) if self.is_init else list(self._children):
             with suppress(ChildProcessError):
                 while (ended := os.waitpid(wanted, os.WNOHANG))[0]:
                     if ended[0] in self._children:
                         process, child = self._children.pop(ended[0])
-                        process.returncode = os.waitstatus_to_exitcode(ended[1])
-                        if not child.exited.done():
-                            child.exited.set_result(process.returncode)
+                        child.status = process.returncode = os.waitstatus_to_exitcode(ended[1])
+                        child.exited.set()
 
 
-def _kill(target: int) -> None:
+def _kill_group(group: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
-        os.kill(target, signal.SIGKILL)
+        os.killpg(group, signal.SIGKILL)
 
 
-def _marked(marks: range) -> Iterator[int]:
+class _Marked(NamedTuple):
+    mark: int
+    group: int
+    threads: int
+
+
+def _marked(marks: range) -> Iterator[_Marked]:
     """The living processes that bear one of these marks."""
     if sys.platform != "linux":
         return
@@ -177,15 +203,17 @@ def _marked(marks: range) -> Iterator[int]:
         try:
             with open(f"/proc/{name}/limits", "rb", buffering=0) as file:
                 limits = file.read(4096).partition(b"Max file locks")[2].split(maxsplit=2)[:2]
-            if not any(limit.isdigit() and int(limit) in marks for limit in limits):
+            if not (found := [int(limit) for limit in limits if limit.isdigit() and int(limit) in marks]):
                 continue
             with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
                 fields = file.read(4096).rpartition(b")")[2].split()
-        except OSError:
+            state, group, threads = fields[0], int(fields[2]), int(fields[17])
+        except (OSError, IndexError):
             continue
         # A process whose first thread has ended shows as a zombie while the others run.
-        if fields and (fields[0] != b"Z" or fields[17] != b"1"):
-            yield int(name)
+        # A child is in the agent's group for an instant, and one that is being reaped is in none.
+        if (state != b"Z" or threads > 1) and group > 1 and group != os.getpgrp():
+            yield _Marked(found[-1], group, threads)
 
 
 def _offer_to_oom_killer(pid: int) -> None:

@@ -1,1 +1,31 @@
-"""One module for each kind of operation."""
+"""One module for each kind of operation, imported when first used. Each but `command` has `run(job, site)`."""
+
+from functools import partial
+from importlib import import_module
+
+from sandbox_agent.job import Job, Runner
+from sandbox_agent.site import Site
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+MODULES = {
+    "view_image": "view_image",
+    "read_file": "read_file",
+    "write_file": "write_file",
+    "archive_in": "archive_in",
+    "archive_out": "archive_out",
+    "list_files": "list_files",
+}
+
+
+def runners(site: Site, command: Runner) -> dict[str, Runner]:
+    lazy: dict[str, Runner] = {kind: partial(_run, module, site) for kind, module in MODULES.items()}
+    return {"ping": _ping, "command": command, **lazy}
+
+
+async def _ping(_job: Job) -> wire.Result:
+    return wire.Result(done=wire.Done())
+
+
+async def _run(module: str, site: Site, job: Job) -> wire.Result:
+    result: wire.Result = await import_module(f"{__name__}.{module}").run(job, site)
+    return result

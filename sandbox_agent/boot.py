@@ -1,0 +1,71 @@
+"""Sets up one boot of the agent: its duties as PID 1, its runners, and their manager."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from sandbox_agent.cgroup import Cgroup
+from sandbox_agent.local import LocalManager
+from sandbox_agent.operations import runners
+from sandbox_agent.operations.command.logs import Logs
+from sandbox_agent.operations.command.runner import CommandRunner
+from sandbox_agent.operations.command.variables import Variables
+from sandbox_agent.processes import Processes
+from sandbox_agent.site import Site, starting_variables
+from sandbox_agent.users import find_user, libc
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+_PR_SET_DUMPABLE = 4
+
+
+@asynccontextmanager
+async def boot(
+    *, user: str = "", workdir: str = "", variables: Mapping[str, str] | None = None
+) -> AsyncIterator[tuple[LocalManager, wire.Environment]]:
+    """Leaving the block ends every operation, and every process that one started. Main thread only."""
+    boot_id = os.urandom(12).hex()
+    async with AsyncExitStack() as stack:
+        processes = await stack.enter_async_context(Processes())
+        site = Site(processes, os.path.abspath(workdir or "."), find_user(user))
+        site.make_workdir()
+        command_variables = Variables(site, starting_variables() if variables is None else variables)
+        if processes.is_init:
+            _shield_from_commands()
+            logs = Logs("/tmp/farhand-logs")
+        else:
+            logs = Logs(os.path.join(os.environ.get("TMPDIR") or "/tmp", f"farhand-logs-{boot_id}"))
+            stack.callback(logs.remove_all)
+        cgroup = Cgroup(processes, "/sys/fs/cgroup" if processes.is_init else None)
+        stack.callback(cgroup.close)
+        commands = CommandRunner(site, command_variables, cgroup, logs)
+        stack.callback(commands.close)
+        stack.push_async_callback(_stop, asyncio.create_task(commands.prepare()))
+        if processes.is_init:
+            stack.push_async_callback(_stop, asyncio.create_task(cgroup.patrol()))
+        manager = LocalManager(runners(site, commands.run), boot_id)
+        stack.push_async_callback(manager.aclose)
+        yield (
+            manager,
+            wire.Environment(
+                shell=command_variables.shell,
+                workdir=site.workdir,
+                home=command_variables.for_program(site.default_user)["HOME"],
+                uid=site.default_user.uid,
+                gid=site.default_user.gid,
+                architecture=os.uname().machine,
+            ),
+        )
+
+
+def _shield_from_commands() -> None:
+    # The kernel drops a signal sent to PID 1 from inside, unless it has a handler. To ignore signals
+    # instead would pass that on to every command.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    libc().prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])

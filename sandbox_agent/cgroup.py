@@ -1,0 +1,66 @@
+"""Watches the container's limits on memory and processes, under cgroup v1 or v2."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from sandbox_agent.processes import Processes
+
+_PATROL_SECONDS = 0.5
+
+
+class Strikes(NamedTuple):
+    """How often each limit has struck since the container started."""
+
+    memory: int
+    processes: int
+
+
+class Cgroup:
+    """With no root, or one that shows no such files, no limit ever strikes."""
+
+    def __init__(self, processes: Processes, root: str | None) -> None:
+        self._processes = processes
+        self._memory_events = _open(root, "memory.events", "memory/memory.oom_control")
+        self._process_events = _open(root, "pids.events", "pids/pids.events")
+        self._process_limit = _open(root, "pids.max", "pids/pids.max")
+
+    def strikes(self) -> Strikes:
+        return Strikes(_count(self._memory_events, b"oom_kill"), _count(self._process_events, b"max"))
+
+    async def relieve(self) -> None:
+        """After a refused fork: kill the tree that holds half of the processes allowed, if one does.
+
+        The kernel frees memory by killing, but leaves a full process table full: not even `kill` could start.
+        """
+        if (
+            self._process_limit is not None
+            and (limit := os.pread(self._process_limit, 32, 0).strip()).isdigit()
+        ):
+            await self._processes.kill_largest_tree(at_least=int(limit) // 2)
+
+    async def patrol(self) -> NoReturn:
+        seen = 0
+        while True:
+            await asyncio.sleep(_PATROL_SECONDS)
+            if (refusals := _count(self._process_events, b"max")) > seen:
+                seen = refusals
+                await self.relieve()
+
+    def close(self) -> None:
+        for descriptor in (self._memory_events, self._process_events, self._process_limit):
+            if descriptor is not None:
+                os.close(descriptor)
+
+
+def _open(root: str | None, *names: str) -> int | None:
+    for name in names if root else ():
+        with suppress(OSError):
+            return os.open(f"{root}/{name}", os.O_RDONLY)
+    return None
+
+
+def _count(descriptor: int | None, key: bytes) -> int:
+    words = [] if descriptor is None else os.pread(descriptor, 512, 0).split()
+    return int(words[words.index(key) + 1]) if key in words else 0

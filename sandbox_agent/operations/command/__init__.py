@@ -1,0 +1,1 @@
+"""The command operation: a script for a fresh shell, or a true argv."""

@@ -1,0 +1,202 @@
+"""Runs one command, from its checks to its result."""
+
+import asyncio
+import errno
+import os
+from contextlib import suppress
+
+from sandbox_agent.cgroup import Cgroup
+from sandbox_agent.failure import OperationError
+from sandbox_agent.job import Job
+from sandbox_agent.operations.command.logs import Logs
+from sandbox_agent.operations.command.recorder import Recorder
+from sandbox_agent.operations.command.shells import Launch, Shells, Start
+from sandbox_agent.operations.command.variables import Variables
+from sandbox_agent.pipes import unread, write_all
+from sandbox_agent.processes import Child
+from sandbox_agent.site import Site
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+MAX_CAPTURE_BYTES = 256 << 20
+"""The most that head_bytes and tail_bytes may come to."""
+
+
+class CommandRunner:
+    def __init__(self, site: Site, variables: Variables, cgroup: Cgroup, logs: Logs) -> None:
+        self._site = site
+        self._variables = variables
+        self._cgroup = cgroup
+        self._logs = logs
+        self._shells = Shells(site.processes, variables.shell)
+        self._prepared = asyncio.Event()
+
+    async def prepare(self) -> None:
+        """Scripts wait for this; programs do not."""
+        try:
+            # On someone's own machine these files would bring back the keys that the host left out.
+            if self._site.processes.is_init:
+                await self._variables.read_start_up_files()
+        finally:
+            self._prepared.set()
+
+    def close(self) -> None:
+        self._shells.close()
+
+    async def run(self, job: Job) -> wire.Result:
+        command = job.operation.command
+        _check(command, self._variables.shell)
+        is_script = command.HasField("script")
+        if is_script:
+            await self._prepared.wait()
+        launch = self._launch(job.operation)
+        clock = asyncio.get_running_loop().time
+        began, before = clock(), self._cgroup.strikes()
+        deadline = began + command.timeout_seconds if command.timeout_seconds else None
+
+        answer = wire.Result()
+        result = answer.command
+        fresh = False
+        while start := await self._start(command, launch, result, fresh=fresh):
+            if await self._supervise(job, start, launch, deadline, result):
+                break
+            fresh = True
+
+        result.duration_seconds = clock() - began
+        after = self._cgroup.strikes()
+        result.out_of_memory = after.memory > before.memory
+        result.out_of_processes = after.processes > before.processes
+        if result.out_of_processes:
+            with suppress(asyncio.CancelledError):  # Too late: the command has ended.
+                await self._cgroup.relieve()
+        if is_script:
+            self._shells.expect(launch)
+        return answer
+
+    def _launch(self, operation: wire.Operation) -> Launch:
+        command, user = operation.command, self._site.user(operation)
+        is_script = command.HasField("script")
+        env = self._variables.for_script(user) if is_script else self._variables.for_program(user)
+        if command.env:
+            env.update(sorted(command.env.items()))
+        has_input = bool(operation.input or operation.streamed_input)
+        return Launch(user, self._site.path(command.cwd), tuple(env.items()), command.merge_output, has_input)
+
+    async def _start(
+        self, command: wire.Command, launch: Launch, result: wire.CommandResult, *, fresh: bool
+    ) -> Start | None:
+        """Start the process, or say in the result why it did not."""
+        for last_try in (False, True):
+            try:
+                if command.HasField("script"):
+                    return self._shells.start(command.script, launch, fresh=fresh)
+                return Start(launch.spawn(self._site.processes, list(command.argv.arguments)))
+            except OSError as error:
+                if last_try or not await self._repair(error, launch):
+                    result.spawn_errno = error.errno or errno.EIO
+                    result.spawn_path = os.fsencode(error.filename or "").decode(errors="replace")
+                    break
+        return None
+
+    async def _repair(self, error: OSError, launch: Launch) -> bool:
+        """Undo what an earlier command did that would stop every later one."""
+        if error.errno == errno.EAGAIN:
+            await self._cgroup.relieve()
+            await asyncio.sleep(0.05)  # The dead count against the limit until they are reaped.
+            return True
+        if error.errno == errno.ENOENT and error.filename == launch.cwd == self._site.workdir:
+            self._site.make_workdir()
+            return True
+        return False
+
+    async def _supervise(
+        self, job: Job, start: Start, launch: Launch, deadline: float | None, result: wire.CommandResult
+    ) -> bool:
+        """See a process to its end. False if it was a waiting shell that died without reading its script."""
+        child = start.child
+        feeding = _feed(job, start, launch)
+        recorder = Recorder(job, child, self._logs, launch.user)
+        try:
+            try:
+                async with asyncio.timeout_at(deadline):
+                    await child.wait()
+            except TimeoutError:
+                result.timed_out = child.status is None
+            except asyncio.CancelledError:
+                result.cancelled = child.status is None
+            if result.timed_out or result.cancelled:
+                await self._kill(child)
+            elif start.waited and child.stdin is not None and not _script_was_read(child.stdin, feeding):
+                return False
+        finally:
+            recorder.finish(result)
+            if feeding:
+                feeding.cancel()
+                feeding.add_done_callback(lambda _: child.close_stdin())
+            else:
+                child.close_stdin()
+        if child.status is None or child.status < 0:
+            result.signal = -(child.status or -9)
+        else:
+            result.exit_code = child.status
+        return True
+
+    async def _kill(self, child: Child) -> None:
+        try:
+            await self._site.processes.kill(child)
+        except asyncio.CancelledError:  # An operation is cancelled only once, here just after its timeout.
+            await self._site.processes.kill(child)
+
+
+def _feed(job: Job, start: Start, launch: Launch) -> asyncio.Task[bool] | None:
+    """Send the script and the input. Most need only one write, and so no task."""
+    if (stdin := start.child.stdin) is None:
+        return None
+    rest = memoryview(start.preamble)
+    with suppress(BrokenPipeError):
+        rest = rest[os.write(stdin, rest) :]
+    if not rest and not launch.has_input:
+        return None
+
+    async def send() -> bool:
+        try:
+            await write_all(stdin, rest)
+            async for chunk in job.input():
+                await write_all(stdin, chunk)
+        except BrokenPipeError:
+            if job.fed:
+                job.fed.end()
+            return False
+        if launch.has_input:
+            start.child.close_stdin()
+        return True
+
+    return asyncio.create_task(send())
+
+
+def _script_was_read(stdin: int, feeding: asyncio.Task[bool] | None) -> bool:
+    return (feeding is None or (feeding.done() and feeding.result())) and not unread(stdin)
+
+
+def _check(command: wire.Command, shell: str) -> None:
+    problem = None
+    if command.HasField("script"):
+        if not shell:
+            problem = "This image has no shell, so it cannot run a script. Give the command as an argv."
+        elif "\0" in command.script:
+            problem = "The command holds a NUL character, which no shell accepts. To print one: printf '\\0'."
+    elif not command.argv.arguments or not command.argv.arguments[0]:
+        problem = "A command needs a script, or an argv that starts with a program."
+    elif any("\0" in argument for argument in command.argv.arguments):
+        problem = "An argument cannot hold a NUL character."
+    for name, value in command.env.items():
+        if not name or "=" in name or "\0" in name + value:
+            problem = f"The variable {name!r} needs a name without '=', and cannot hold a NUL character."
+    if not command.timeout_seconds >= 0:
+        problem = f"A timeout cannot be {command.timeout_seconds} seconds."
+    if problem:
+        raise OperationError(wire.FAILURE_KIND_INVALID, problem)
+    if command.head_bytes + command.tail_bytes > MAX_CAPTURE_BYTES:
+        raise OperationError(
+            wire.FAILURE_KIND_LIMIT,
+            f"At most {MAX_CAPTURE_BYTES >> 20} MiB of a stream can be kept. Stream the output instead.",
+        )

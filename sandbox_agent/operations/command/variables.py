@@ -1,0 +1,108 @@
+"""The variables that commands get: the image's, a few defaults, and what its start-up files export."""
+
+import asyncio
+import os
+import shlex
+import signal
+from collections.abc import Mapping
+from contextlib import suppress
+
+from sandbox_agent.pipes import Pump
+from sandbox_agent.site import Site, variables_of
+from sandbox_agent.users import User, find_user
+
+START_UP_SECONDS = 10.0
+STANDARD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+UNATTENDED = {"EDITOR": "true", "VISUAL": "true", "GIT_EDITOR": "true", "PAGER": "cat"}
+"""Nobody is there to close an editor or a pager."""
+
+_PROFILES = (".bash_profile", ".bash_login", ".profile")
+_OF_THAT_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "PROMPT_COMMAND", "TMOUT", *UNATTENDED)
+_READY = "farhand-start-up-done"
+
+
+class Variables:
+    def __init__(self, site: Site, given: Mapping[str, str]) -> None:
+        self._site = site
+        self._base = {"PATH": ":".join(STANDARD_PATH), **given, **UNATTENDED}
+        # A container runtime adds the home of the agent's own user when the image names none.
+        if self._base.get("HOME") == find_user("").home:
+            del self._base["HOME"]
+        self.shell = _find_shell(self._base["PATH"])
+        """Bash, or else sh, or else empty."""
+        if self.shell:
+            self._base.setdefault("SHELL", self.shell)
+        self._exported: dict[str, str] = {}
+
+    def for_program(self, user: User) -> dict[str, str]:
+        return {"HOME": user.home, **self._base}
+
+    def for_script(self, user: User) -> dict[str, str]:
+        exported = self._exported if user.uid == self._site.default_user.uid else {}
+        return {"HOME": user.home, **self._base, **exported}
+
+    async def read_start_up_files(self) -> None:
+        """Learn what a terminal would have: conda, nvm and cargo put themselves on the PATH only there."""
+        given = self.for_program(self._site.default_user)
+        home = given["HOME"]
+        files = ["/etc/profile", *(f"{home}/{name}" for name in (*_PROFILES, ".bashrc"))]
+        if not self.shell or not any(map(os.path.exists, files)):
+            return
+        with suppress(OSError):
+            if found := await self._log_in(given):
+                self._exported = {name: value for name, value in found.items() if name not in _OF_THAT_SHELL}
+                self._exported["PATH"] = merge_paths(given["PATH"], found.get("PATH", ""))
+
+    async def _log_in(self, given: dict[str, str]) -> dict[str, str] | None:
+        # The last step stops itself, so that /proc shows its variables: the image may have no `env`.
+        script = shlex.join(["exec", self.shell, "-c", f"echo {_READY}; kill -STOP $$"])
+        options = "-lc"
+        if os.path.basename(self.shell) == "bash":
+            options = "-lic"  # Most .bashrc files return at once unless the shell is interactive.
+            if not _profile_reads_bashrc(given["HOME"]):
+                script = f"[ -r ~/.bashrc ] && . ~/.bashrc; {script}"
+        processes, user = self._site.processes, self._site.default_user
+        child = processes.spawn(
+            [self.shell, options, script], user=user, cwd=self._site.workdir, env=given, merge_output=True
+        )
+        seen = b""
+
+        def look(data: bytes) -> None:
+            nonlocal seen
+            seen = seen[-len(_READY) :] + data
+            if _READY.encode() in seen and child.status is None:
+                with suppress(OSError), user.assumed():
+                    found.update(variables_of(child.pid))
+                os.kill(child.pid, signal.SIGKILL)
+
+        found: dict[str, str] = {}
+        pump = Pump(child.stdout, look)
+        try:
+            async with asyncio.timeout(START_UP_SECONDS):
+                await child.wait()
+        except TimeoutError:
+            await processes.kill(child)
+        finally:
+            pump.finish()
+        return found
+
+
+def merge_paths(image: str, start_up: str) -> str:
+    """What start-up files put in front stays in front. Debian's drop the image's folders, which come next."""
+    theirs = start_up.split(":")
+    front = next((index for index, folder in enumerate(theirs) if folder in STANDARD_PATH), len(theirs))
+    return ":".join(filter(None, dict.fromkeys([*theirs[:front], *image.split(":"), *theirs[front:]])))
+
+
+def _profile_reads_bashrc(home: str) -> bool:
+    for name in _PROFILES:
+        if os.path.isfile(path := f"{home}/{name}"):
+            with open(path, "rb") as file:
+                return any(b".bashrc" in line.partition(b"#")[0] for line in file)
+    return False
+
+
+def _find_shell(path: str) -> str:
+    folders = ["/bin", *filter(os.path.isabs, path.split(":")), *STANDARD_PATH]
+    candidates = (os.path.join(folder, name) for name in ("bash", "sh") for folder in folders)
+    return next((shell for shell in candidates if os.path.isfile(shell) and os.access(shell, os.X_OK)), "")

@@ -1,0 +1,92 @@
+"""Reads and writes the descriptors of pipes on the event loop, with no transport in between."""
+
+import asyncio
+import fcntl
+import os
+import sys
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+
+from sandbox_agent.channel import Channel
+
+READ_BYTES = 64 << 10
+
+
+async def read_some(descriptor: int) -> bytes:
+    """The next bytes; none at the end."""
+    loop = asyncio.get_running_loop()
+    await _ready(descriptor, loop.add_reader, loop.remove_reader)
+    return os.read(descriptor, READ_BYTES)
+
+
+async def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    loop = asyncio.get_running_loop()
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            await _ready(descriptor, loop.add_writer, loop.remove_writer)
+
+
+def unread(descriptor: int) -> int:
+    """How many bytes wait in a pipe."""
+    return int.from_bytes(fcntl.ioctl(descriptor, termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
+async def _ready(
+    descriptor: int, watch: Callable[[int, Callable[[], None]], None], unwatch: Callable[[int], bool]
+) -> None:
+    ready = asyncio.Event()
+    watch(descriptor, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        unwatch(descriptor)
+
+
+class Pump:
+    """Hands what a process writes to a sink, and closes the pipe when its last writer has."""
+
+    def __init__(self, descriptor: int, sink: Callable[[bytes], None], brake: Channel | None = None) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._descriptor = descriptor
+        self._sink: Callable[[bytes], None] | None = sink
+        self._brake = brake
+        self._held: asyncio.Task[None] | None = None
+        self._closed = False
+        self._loop.add_reader(descriptor, self._read)
+
+    def finish(self) -> None:
+        """Hand over what has been written by now. What others write later is read and thrown away."""
+        if self._closed:
+            return
+        if self._sink and (count := unread(self._descriptor)):
+            with suppress(BlockingIOError):
+                self._sink(os.read(self._descriptor, count))
+        self._sink = self._brake = None
+        if self._held:
+            self._held.cancel()
+            self._loop.add_reader(self._descriptor, self._read)
+        self._read()
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self._descriptor, READ_BYTES)
+        except BlockingIOError:
+            return
+        if not data:
+            self._loop.remove_reader(self._descriptor)
+            os.close(self._descriptor)
+            self._closed = True
+        elif self._sink:
+            self._sink(data)
+            if self._brake and self._brake.full:
+                self._loop.remove_reader(self._descriptor)
+                self._held = self._loop.create_task(self._resume(self._brake))
+
+    async def _resume(self, brake: Channel) -> None:
+        await brake.room()
+        self._held = None
+        self._loop.add_reader(self._descriptor, self._read)
