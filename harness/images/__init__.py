@@ -6,7 +6,9 @@ Every function blocks, takes a `docker.APIClient`, and may be called by many thr
 from harness.images.build import build_workspace, resolve, runtime_image, runtime_name
 from harness.images.catalog import BuiltImage, Image, list_images
 from harness.images.definition import PYTHON, ROOT
+from harness.images.dockerfile import bake, build_dockerfile
 from harness.images.errors import ImageError
+from harness.images.leftovers import Leftover, find_leftovers, prune, remove_leftovers
 from harness.images.progress import OnProgress, Progress
 from harness.images.registry import pull, push, tag
 from harness.images.volumes import runtime_volumes
@@ -17,12 +19,18 @@ __all__ = [
     "BuiltImage",
     "Image",
     "ImageError",
+    "Leftover",
     "OnProgress",
     "Progress",
+    "bake",
+    "build_dockerfile",
     "build_workspace",
+    "find_leftovers",
     "list_images",
+    "prune",
     "pull",
     "push",
+    "remove_leftovers",
     "resolve",
     "runtime_image",
     "runtime_name",

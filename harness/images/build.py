@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.images import cache, layers
-from harness.images.catalog import RUNTIME_LABEL, Image, engine_architecture, ensure
+from harness.images.catalog import PACKAGES_LABEL, RUNTIME_LABEL, Image, engine_architecture, ensure
 from harness.images.definition import (
     AGENT,
     PYTHON,
@@ -57,9 +57,9 @@ def build_workspace(
         return workspace_files.assemble(work, target, extras, report)
 
     def build() -> None:
-        labels = {layers.LABEL: "packages" if extras else "default", "farhand.packages": " ".join(extras)}
+        labels = {PACKAGES_LABEL: " ".join(extras)}
         config = {**workspace_definition().config, "Labels": labels}
-        with cache.scratch(name.replace(":", "-")) as work:
+        with cache.scratch(name) as work:
             layers.load(api, name, [assemble(work)], target.name, config, report)
 
     return ensure(api, name, build, report)
@@ -77,7 +77,7 @@ def runtime_image(api: APIClient, architecture: str | None = None, progress: OnP
     name = runtime_name(target)
     config = {
         "Entrypoint": [*PYTHON, "-c", _COPY_ITSELF],
-        "Labels": {layers.LABEL: "runtime", RUNTIME_LABEL: runtime_hash(target)},
+        "Labels": {RUNTIME_LABEL: runtime_hash(target)},
     }
 
     def build() -> None:

@@ -1,5 +1,6 @@
 """Build products on the host: each is made once, and appears whole or not at all."""
 
+import errno
 import fcntl
 import os
 import shutil
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.home import cache_folder
+from harness.images.definition import content_hash
+from harness.images.errors import ImageError
 from harness.images.progress import OnProgress, Progress
 
 
@@ -20,13 +23,25 @@ def folder(name: str) -> Path:
 @contextmanager
 def exclusive(name: str, progress: OnProgress) -> Iterator[None]:
     """Admits one thread of one process at a time. The kernel frees the lock of a holder that is killed."""
-    with (folder("locks") / name.replace("/", "_")).open("w") as lock:
+    with _disk_errors(), (folder("locks") / content_hash(name)).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             progress(Progress(f"Waiting for another build of {name}"))
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+@contextmanager
+def _disk_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR):
+            raise
+        raise ImageError(
+            f"Cannot write to Farhand's cache folder: {error}. Make room, or move it with XDG_CACHE_HOME."
+        ) from error
 
 
 @contextmanager

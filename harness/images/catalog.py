@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,7 +11,6 @@ from weakref import WeakKeyDictionary
 
 from harness.images import cache
 from harness.images.errors import ImageError, refusals
-from harness.images.layers import LABEL
 from harness.images.progress import OnProgress
 from harness.images.runtime import runtime_hash
 
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 RUNTIME_LABEL = "farhand.runtime"
+PACKAGES_LABEL = "farhand.packages"
 
+_OWN_NAME = re.compile(r"farhand-([a-z]+):[0-9a-f]{12,64}")
 _architectures: WeakKeyDictionary[APIClient, str] = WeakKeyDictionary()
 
 
@@ -42,7 +44,11 @@ class BuiltImage:
     name: str
     id: str
     kind: str
-    """One of default, packages, dockerfile, baked and runtime."""
+    """Such as workspace, dockerfile, baked or runtime."""
+    packages: str
+    """What was added to the default image's packages."""
+    aliases: tuple[str, ...]
+    """Names that the user has given it."""
     size: int
     created: datetime
 
@@ -52,7 +58,7 @@ def find(api: APIClient, name: str) -> Image | None:
 
     with refusals(f"look up the image {name!r}"):
         try:
-            record = api.inspect_image(name)
+            record = api.inspect_image(name)  # type: ignore[no-untyped-call]
         except NotFound:
             return None
     if record["Os"] != "linux":
@@ -79,15 +85,28 @@ def engine_architecture(api: APIClient) -> str:
     return _architectures[api]
 
 
+def own_kind(name: str) -> str | None:
+    """Such as "workspace", if Farhand gave `name` to a build. Labels cannot say, as they are inherited."""
+    match = _OWN_NAME.fullmatch(name)
+    return match[1] if match else None
+
+
 def list_images(api: APIClient) -> list[BuiltImage]:
-    """The images that Farhand has built, newest first, once for each of their names."""
+    """The images that Farhand has built, newest first."""
     with refusals("list images"):
-        records = api.images(filters={"label": LABEL})
+        records = api.images()
     built = [
-        BuiltImage(name, record["Id"], kind, record["Size"], datetime.fromtimestamp(record["Created"], UTC))
+        BuiltImage(
+            name=name,
+            id=record["Id"],
+            kind=kind,
+            packages=(record["Labels"] or {}).get(PACKAGES_LABEL, ""),
+            aliases=tuple(alias for alias in record["RepoTags"] if not own_kind(alias)),
+            size=record["Size"],
+            created=datetime.fromtimestamp(record["Created"], UTC),
+        )
         for record in records
-        if (kind := record["Labels"][LABEL]) != "empty"
         for name in record["RepoTags"] or []
-        if name != "<none>:<none>"
+        if (kind := own_kind(name))
     ]
     return sorted(built, key=lambda image: image.created, reverse=True)

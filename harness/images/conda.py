@@ -70,7 +70,7 @@ def install(
             platform=rattler.Subdir(subdir),
             execute_link_scripts=False,
             show_progress=False,
-            reporter=_Reporter(len(records), progress),
+            reporter=_Reporter(len(records), progress),  # type: ignore[abstract]
             alternative_target_prefix=prefix,
         )
 

@@ -30,14 +30,14 @@ class Architecture:
     loader: str
 
 
-_ARCHITECTURES = (
+ARCHITECTURES = (
     Architecture("amd64", "x86_64", "linux-64", "ld-linux-x86-64.so.2"),
     Architecture("arm64", "aarch64", "linux-aarch64", "ld-linux-aarch64.so.1"),
 )
 
 
 def architecture_named(name: str) -> Architecture:
-    for architecture in _ARCHITECTURES:
+    for architecture in ARCHITECTURES:
         if name in (architecture.name, architecture.machine):
             return architecture
     raise ImageError(f"Farhand has no runtime for the architecture {name!r}. Use an amd64 or arm64 image.")

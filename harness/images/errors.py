@@ -15,10 +15,10 @@ class ImageError(HarnessError):
 @contextmanager
 def refusals(action: str, advice: str = "") -> Iterator[None]:
     """Reports what the engine refuses as an `ImageError`. An engine out of reach is the caller's affair."""
-    from docker.errors import APIError
+    from docker.errors import DockerException
 
     try:
         yield
-    except APIError as error:
-        reason = str(error.explanation or error).strip().rstrip(".")
+    except DockerException as error:
+        reason = str(getattr(error, "explanation", None) or error).strip().rstrip(".")
         raise ImageError(f"Cannot {action}: {reason}. {advice}".strip()) from error

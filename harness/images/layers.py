@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 LABEL = "farhand.build"
-"""Marks each image, volume and container made here. Its value says which kind of build that is."""
+"""Marks the volumes made here, and the containers that fill them."""
 
 _CHUNK = 1 << 20
 
@@ -70,7 +70,7 @@ def load(
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     with refusals(f"load the image {name}"):
-        for _ in checked(api.load_image(archive())):
+        for _ in checked(api.load_image(archive())):  # type: ignore[no-untyped-call]
             pass
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from harness.errors import UsageError
-from harness.images.catalog import Image, ensure, find
+from harness.images.catalog import Image, ensure, find, own_kind
 from harness.images.errors import ImageError, refusals
 from harness.images.progress import OnProgress, Progress, checked, silent
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 # The engine judges the finer points. This keeps a name from changing the URL or Dockerfile that it goes into.
 _NAME = re.compile(r"(?!.*\.\.)[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
-_OWN_NAME = re.compile(r"farhand-(workspace|runtime|dockerfile|baked):[0-9a-f]{16}")
 
 
 def valid_name(name: str) -> str:
@@ -30,7 +29,8 @@ def pull(api: APIClient, name: str, progress: OnProgress | None = None) -> Image
     report = progress or silent
 
     def fetch() -> None:
-        if _OWN_NAME.fullmatch(name):
+        # Such a name is no registry's to answer for.
+        if own_kind(name) or name.startswith("sha256:"):
             raise ImageError(f"The image {name} is not on this engine. Make it with `farhand image build`.")
         advice = "Check its name, build it, or run `docker login` if it is private."
         with refusals(f"find the image {name} here, or pull it", advice):

@@ -6,7 +6,7 @@ from functools import cache as once
 from pathlib import Path
 
 import sandbox_agent
-from harness.images import cache, layers
+from harness.images import cache, layers, toolchain
 from harness.images.definition import (
     AGENT,
     RUNTIME,
@@ -61,8 +61,6 @@ def agent_part(package: Path) -> Part:
     sources = {str(path.relative_to(package)): path.read_bytes() for path in sorted(package.rglob("*.py"))}
 
     def assemble(work: Path, progress: OnProgress) -> Path:
-        from harness.images import toolchain
-
         tree, folder = work / "tree", AGENT.lstrip("/")
         for name, source in sources.items():
             path = tree / folder / "sandbox_agent" / name

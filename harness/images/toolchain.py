@@ -70,9 +70,17 @@ def compile_bytecode(
     )
 
 
+def product_name() -> str:
+    return f"toolchain-{content_hash(_specs(), platform.machine())}"
+
+
+def _specs() -> list[str]:
+    definition = runtime_definition()
+    return [f"python={definition.python}", f"pip={definition.pip}"]
+
+
 def _toolchain(progress: OnProgress) -> Path:
     definition = runtime_definition()
-    specs = [f"python={definition.python}", f"pip={definition.pip}"]
 
     def make(work: Path) -> Path:
         from harness.images import conda
@@ -80,7 +88,7 @@ def _toolchain(progress: OnProgress) -> Path:
         subdir = conda.host_subdir()
         glibc = [f"sysroot_{subdir}={definition.glibc}"] if sys.platform == "linux" else []
         conda.install(
-            [*specs, *glibc],
+            [*_specs(), *glibc],
             work / "tree",
             subdir=subdir,
             glibc=definition.glibc,
@@ -89,7 +97,7 @@ def _toolchain(progress: OnProgress) -> Path:
         )
         return work / "tree"
 
-    return cache.product(f"toolchain-{content_hash(specs, platform.machine())}", make, progress)
+    return cache.product(product_name(), make, progress)
 
 
 def _run(*words: Sequence[str], env: Mapping[str, str], failure: str | None) -> None:

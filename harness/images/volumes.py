@@ -9,10 +9,10 @@ do no harm; and one listing tells what is ready.
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from harness.images import cache, layers
 from harness.images.catalog import engine_architecture, ensure
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from docker import APIClient
 
 SEAL = ".ready"
+HOLDER = "holder"
+VOLUME_PREFIXES = ("farhand-runtime-", "farhand-agent-")
 EMPTY_IMAGE = "farhand-empty:1"
 
 
@@ -41,9 +43,14 @@ def volumes_of(api: APIClient, wanted: Sequence[Part], progress: OnProgress) -> 
 def _sealed(api: APIClient, wanted: Sequence[Part]) -> dict[str, str]:
     """The volume of each part that has one."""
     listing = api.volumes(filters={"name": [part.name for part in wanted]})["Volumes"] or []
+    return {part: name for name, part in sealed_volumes(listing).items()}
+
+
+def sealed_volumes(listing: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """The volumes that are fit for use, each with the name of the part that it holds."""
     # Mounting a volume that has just been removed creates an empty one by that name, but with no label.
     names = {volume["Name"] for volume in listing if layers.LABEL in (volume["Labels"] or {})}
-    return {name.rpartition("-")[0]: name for name in sorted(names) if name + SEAL in names}
+    return {name: name.rpartition("-")[0] for name in sorted(names) if name + SEAL in names}
 
 
 def _fill_once(api: APIClient, part: Part, progress: OnProgress) -> str:
@@ -62,7 +69,9 @@ def _fill(api: APIClient, part: Part, progress: OnProgress) -> str:
     try:
         # The engine writes to a volume only through a container, but that need not run.
         mounts = api.create_host_config(binds=[f"{name}:{part.path}"], network_mode="none")
-        holder = api.create_container(EMPTY_IMAGE, ["none"], host_config=mounts, labels=labels)["Id"]
+        holder = api.create_container(
+            EMPTY_IMAGE, ["none"], host_config=mounts, labels={layers.LABEL: HOLDER}
+        )["Id"]
         try:
             api.put_archive(holder, "/", layers.chunks(layer, "Installing the runtime", progress))
             api.create_volume(name + SEAL, labels=labels)
@@ -82,7 +91,6 @@ def _ensure_empty_image(api: APIClient, progress: OnProgress) -> None:
 
     def build() -> None:
         layer = cache.product("empty.tar", nothing, progress)
-        config = {"Labels": {layers.LABEL: "empty"}}
-        layers.load(api, EMPTY_IMAGE, [layer], engine_architecture(api), config, silent)
+        layers.load(api, EMPTY_IMAGE, [layer], engine_architecture(api), {}, silent)
 
     ensure(api, EMPTY_IMAGE, build, progress)
