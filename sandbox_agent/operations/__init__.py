@@ -1,4 +1,4 @@
-"""One module for each kind of operation, imported when first used. Each but `command` has `run(job, site)`."""
+"""One module for each kind of operation. Each but `command` has `run(job, site)`, imported on first use."""
 
 from functools import partial
 from importlib import import_module
