@@ -1,0 +1,86 @@
+"""Stores the source as it is now, sharing what an earlier workspace of the same project has stored."""
+
+import hashlib
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness.home import state_folder
+from harness.workspace.history import export_history
+from harness.workspace.layout import Layout, Ledger, Manifest, locked, read_file, replace_file
+from harness.workspace.repository import link
+from harness.workspace.survey import Survey
+
+SETTLED_NS = 2_000_000_000
+"""The coarsest file times in use. A file younger than this can change again and keep its signature."""
+_MAX_SHARED_PACKS = 32
+
+
+def store_baseline(layout: Layout, found: Survey) -> Manifest:
+    assert found.spec.source
+    source = os.fsencode(found.spec.source)
+    project = state_folder() / "projects" / hashlib.sha256(source).hexdigest()[:32]
+    project.mkdir(parents=True, exist_ok=True)
+    # Sessions that start together take turns, so that only the first reads every file.
+    with locked(project), ThreadPoolExecutor(1) as pool:
+        previous = read_file(project / "latest")
+        seed = Layout(Path(os.fsdecode(previous))) if previous else None
+        overlay = pool.submit(_store_overlay, layout, found, seed)
+        commit = _store_files(layout, found, source, _inherit(layout, seed))
+        overlay.result()
+        replace_file(project / "latest", os.fsencode(layout.folder))
+    return Manifest(
+        found.spec,
+        commit,
+        patch_prefix=found.prefix,
+        ignore_prefix=found.prefix if b"" in found.checkouts else "",
+        dependencies=list(map(os.fsdecode, found.dependencies)),
+    )
+
+
+def _inherit(layout: Layout, seed: Layout | None) -> Ledger | None:
+    """Links the packs of the seed's baseline, and none of its checkpoints."""
+    if seed is None or seed.folder == layout.folder:
+        return None
+    packs = read_file(seed.source_packs).decode().split()
+    if not 0 < len(packs) <= 2 * _MAX_SHARED_PACKS:
+        return None
+    try:
+        for name in packs:
+            link(seed.repository.packs / name, layout.repository.packs / name)
+    except FileNotFoundError:  # The seed is being removed.
+        return None
+    return Ledger.load(seed.source_ledger)
+
+
+def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | None) -> str:
+    signatures = known.signatures if known else {}
+    changed = {
+        path: source + b"/" + path for path, signature in found.files.items() if signatures.get(path) != signature
+    }
+    deleted = signatures.keys() - found.files.keys()
+    commit = known.commit if known else None
+    if commit is None or changed or deleted:
+        commit = layout.repository.commit(commit, changed, deleted, packed=True)
+    recent = found.began_ns - SETTLED_NS
+    unsettled = {path: (0, 0, 0, 0) for path in changed if found.files[path][3] > recent}
+    Ledger(commit, found.files | unsettled).save(layout.source_ledger)
+    layout.source_packs.write_text(" ".join(os.listdir(layout.repository.packs)))
+    return commit
+
+
+def _store_overlay(layout: Layout, found: Survey, seed: Layout | None) -> None:
+    layout.overlay.mkdir()
+    for folder in found.empty_folders:
+        (layout.overlay / os.fsdecode(folder)).mkdir(parents=True, exist_ok=True)
+    for base, checkout in found.checkouts.items():
+        settings = checkout.settings()
+        ignore_files = checkout.ignore_files(settings)
+        git_dir = Path(os.fsdecode(base), ".git")
+        earlier = seed.overlay / git_dir if seed else None
+        export_history(checkout, settings, ignore_files, layout.overlay / git_dir, earlier)
+        if not base:
+            for name, path in ignore_files.items():
+                (layout.ignores / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, layout.ignores / name)

@@ -1,0 +1,32 @@
+"""What can go wrong with a workspace."""
+
+from collections.abc import Mapping
+
+from harness.errors import HarnessError
+
+
+class WorkspaceError(HarnessError):
+    """Files could not be copied, checkpointed or applied."""
+
+
+class GitError(WorkspaceError):
+    """The host's git is missing, too old, or failed."""
+
+
+class ConflictError(WorkspaceError):
+    """The agent's changes do not fit the folder as it is now. Nothing was changed."""
+
+    retry_safe = True
+
+    def __init__(self, conflicts: Mapping[str, str]) -> None:
+        self.conflicts = dict(conflicts)
+        """The reason for each path."""
+        lines = "".join(f"\n  {path!r}: {reason}" for path, reason in self.conflicts.items())
+        super().__init__(
+            f"Nothing was applied, because of conflicts:{lines}\n"
+            "Undo or move your side and apply again, or take the agent's side by hand from `farhand diff`."
+        )
+
+
+class SetupError(WorkspaceError):
+    """The setup command failed. Nothing was cached."""

@@ -1,0 +1,107 @@
+"""Runs the host's git, either in the user's repository or sealed off from the user's settings."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self
+
+from harness.workspace.errors import GitError
+
+MINIMUM_VERSION = (2, 25)
+_CONFIG_LOCATIONS = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
+
+
+@dataclass(frozen=True)
+class Git:
+    options: tuple[str, ...]
+    env: Mapping[str, str]
+
+    @classmethod
+    def sealed(cls, git_dir: Path, work_tree: str | Path | None = None, **env: str) -> Self:
+        """For Farhand's own repositories: no configuration, attributes or variables of the user's."""
+        options = ("-C", str(work_tree), "--work-tree=.") if work_tree else ("-C", str(git_dir))
+        env |= {
+            "PATH": os.environ.get("PATH", os.defpath),
+            "LC_ALL": "C",
+            "GIT_DIR": str(git_dir),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "GIT_ATTR_NOSYSTEM": "1",
+        }
+        return cls(options, env)
+
+    @classmethod
+    def of_user(cls, folder: str) -> Self:
+        """For reading the user's repository. Their settings count, since they say what is ignored."""
+        env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _CONFIG_LOCATIONS}
+        env |= {
+            "LC_ALL": "C",
+            "GIT_OPTIONAL_LOCKS": "0",
+            "GIT_NO_LAZY_FETCH": "1",
+            "GIT_NO_REPLACE_OBJECTS": "1",
+        }
+        return cls(("-C", folder, "-c", "core.fsmonitor=", "-c", "core.precomposeUnicode=false"), env)
+
+    def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
+        status, output, complaint = self.attempt(*arguments, stdin=stdin)
+        if status not in ok:
+            raise self.failure(arguments[0], complaint)
+        return output
+
+    def attempt(self, *arguments: str, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+        with self.start(*arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+            output, complaint = process.communicate(stdin)
+        return process.returncode, output, complaint
+
+    @contextmanager
+    def feeding(self, *arguments: str, output: IO[bytes]) -> Iterator[IO[bytes]]:
+        """Yields the command's stdin, for input too large to hold in memory."""
+        with tempfile.TemporaryFile() as complaint:
+            process = self.start(*arguments, stdin=subprocess.PIPE, stdout=output, stderr=complaint)
+            assert process.stdin
+            try:
+                # If git stops reading, its own complaint says why.
+                with suppress(BrokenPipeError), process.stdin:
+                    yield process.stdin
+            finally:
+                process.wait()
+            if process.returncode:
+                complaint.seek(0)
+                raise self.failure(arguments[0], complaint.read())
+
+    def start(self, *arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
+        streams.setdefault("stdout", subprocess.PIPE)
+        try:
+            # In a session of its own, a Ctrl-C at the terminal does not kill the run's last checkpoint.
+            return subprocess.Popen(
+                ["git", *self.options, *arguments], env=self.env, start_new_session=True, **streams
+            )
+        except FileNotFoundError:
+            raise GitError(f"git is not on the PATH. {_advice()}") from None
+
+    def failure(self, command: str, complaint: bytes) -> GitError:
+        _, banner, _ = Git((), self.env).attempt("version")
+        if tuple(map(int, re.findall(rb"\d+", banner)[:2])) < MINIMUM_VERSION:
+            return GitError(f"{banner.decode().strip()} is too old. {_advice()}")
+        return GitError(f"`git {command}` failed: {complaint.decode(errors='replace').strip()[-2000:]}")
+
+
+def _advice() -> str:
+    return "Farhand keeps checkpoints with git: install version {}.{} or later.".format(*MINIMUM_VERSION)
+
+
+def initialise(git_dir: Path, config: str, head: bytes = b"ref: refs/heads/main") -> None:
+    """Lays out an empty repository, with no hooks and without the cost of a process."""
+    for name in ("objects/pack", "objects/info", "refs", "info"):
+        (git_dir / name).mkdir(parents=True, exist_ok=True)
+    (git_dir / "HEAD").write_bytes(head + b"\n")
+    (git_dir / "config").write_bytes(os.fsencode(config))
+
+
+def records(output: bytes) -> list[bytes]:
+    """Splits the output of a `-z` command."""
+    return output.split(b"\0")[:-1]

@@ -1,0 +1,159 @@
+"""Builds the `.git` that a sandbox gets.
+
+It is made afresh from what is known to be harmless, rather than copied and cleaned: commits that a
+branch or tag leads to, the index, and a few settings. So it has no remote's address, credential,
+hook, stash, reflog or dangling object.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.workspace.checkout import Checkout
+from harness.workspace.git import Git, initialise
+from harness.workspace.layout import read_file
+from harness.workspace.repository import link
+
+MAX_HISTORY_BYTES = 1 << 30
+"""A larger repository gives only its current commit."""
+MAX_SUBFOLDER_COMMITS = 200
+_MAX_SHARED_PACKS = 32
+
+_KEPT_SETTINGS = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "extensions.objectformat")
+_CONFIG = """\
+[user]
+    name = Farhand
+    email = agent@farhand.invalid
+[gc]
+    auto = 0
+"""
+
+
+def export_history(
+    checkout: Checkout,
+    settings: Mapping[str, str],
+    ignore_files: Mapping[str, Path],
+    git_dir: Path,
+    earlier: Path | None,
+) -> None:
+    """`earlier` is a previous export of the same repository, whose packs may serve again."""
+    # The answer is an id and a name, or just "HEAD" if there is no commit yet.
+    _, answer, _ = checkout.git.attempt("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
+    head, branch = answer.split()[:2] if re.match(rb"[0-9a-f]{40}", answer) else (b"", b"")
+    branch = branch or checkout.git("symbolic-ref", "HEAD").strip()
+    if branch == b"HEAD" and checkout.prefix:
+        branch = b"refs/heads/main"
+    initialise(git_dir, _config(settings), head if branch == b"HEAD" else b"ref: " + branch)
+    (git_dir / "info/exclude").write_bytes(b"\n".join(path.read_bytes() for path in ignore_files.values()))
+    if not checkout.prefix:
+        _export_whole(checkout, head, git_dir, earlier)
+    elif head:
+        _export_subfolder(checkout, settings, branch, git_dir)
+
+
+def _config(settings: Mapping[str, str]) -> str:
+    kept = {key: settings[key] for key in _KEPT_SETTINGS if settings.get(key, "").isalnum()}
+    kept["core.repositoryformatversion"] = "1" if "extensions.objectformat" in kept else "0"
+    return _CONFIG + "".join("[{}]\n    {} = {}\n".format(*key.split("."), kept[key]) for key in kept)
+
+
+def _export_whole(checkout: Checkout, head: bytes, git_dir: Path, earlier: Path | None) -> None:
+    for index in (checkout.git_dir / "index", *checkout.git_dir.glob("sharedindex.*")):
+        if index.exists():
+            shutil.copyfile(index, git_dir / index.name)
+    packs = git_dir / "objects/pack"
+    if head:
+        kinds = ("refs/heads", "refs/tags", "refs/remotes")
+        refs = checkout.git("for-each-ref", "--format=%(objectname) %(refname)", *kinds).splitlines()
+        shallow = read_file(checkout.common_dir / "shallow")
+        if _stored_bytes(checkout) > MAX_HISTORY_BYTES:
+            refs, shallow = [ref for ref in refs if ref.startswith(head)], head + b"\n"
+        (git_dir / "packed-refs").write_bytes(b"".join(ref + b"\n" for ref in refs))
+        if shallow:
+            (git_dir / "shallow").write_bytes(shallow)
+        tips = {head, *(ref.split()[0] for ref in refs)}
+        known = _inherit(checkout, tips, shallow, earlier, packs) if earlier else set()
+        if tips != known:
+            boundary = [b"--shallow " + commit for commit in shallow.split()]
+            _pack(checkout.git, [*boundary, *tips, *(b"^" + tip for tip in known)], packs / "history")
+        (git_dir / "info/tips").write_bytes(b"\n".join(tips))
+    # Staged files are packed apart, so that they are not handed on once they are unstaged.
+    _pack(checkout.git, [b"^%s^{tree}" % head] if head else [], packs / "staged", "--indexed-objects")
+
+
+def _stored_bytes(checkout: Checkout) -> int:
+    return sum(pack.stat().st_size for pack in (checkout.common_dir / "objects/pack").glob("*.pack"))
+
+
+def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path, packs: Path) -> set[bytes]:
+    """Links the earlier packs if all in them is still history. Returns the tips that they cover."""
+    known = set(read_file(earlier / "info/tips").split())
+    if not known or read_file(earlier / "shallow") != shallow:
+        return set()
+    if known - tips:
+        revisions = _lines([*known, *(b"^" + tip for tip in tips)])
+        status, dropped, _ = checkout.git.attempt("rev-list", "-n1", "--stdin", stdin=revisions)
+        if status or dropped:
+            return set()
+    try:
+        names = [name for name in os.listdir(earlier / "objects/pack") if name.startswith("history")]
+        if len(names) > 3 * _MAX_SHARED_PACKS:
+            return set()
+        for name in names:
+            link(earlier / "objects/pack" / name, packs / name)
+    except FileNotFoundError:
+        return set()
+    return known if (earlier / "info/tips").exists() else set()
+
+
+def _export_subfolder(checkout: Checkout, settings: Mapping[str, str], branch: bytes, git_dir: Path) -> None:
+    """Retells the folder's latest commits with it as the top, so the rest of the repository stays out."""
+    log = checkout.git(
+        *("rev-list", "--first-parent", f"-n{MAX_SUBFOLDER_COMMITS}", "--date=raw", "--encoding=UTF-8"),
+        *("--format=%an <%ae> %ad%n%cn <%ce> %cd%n%B%x00", "HEAD", "--", "."),
+    )
+    commits = [text.split(b"\n", 3) for text in log.split(b"\0\n")[:-1]][::-1]
+    folder = os.fsencode(checkout.prefix.rstrip("/"))
+    names = _lines([b"%s:%s" % (commit[0].split()[1], folder) for commit in commits])
+    trees = checkout.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=names).splitlines()
+    script = b"".join(
+        b'commit refs/heads/main\nauthor %s\ncommitter %s\ndata %d\n%s\nM 040000 %s ""\n\n'
+        % (author, committer, len(message), message, tree.split()[0])
+        for (_, author, committer, message), tree in zip(commits, trees, strict=True)
+        if tree.endswith(b" tree")
+    )
+    if not script:
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        initialise(Path(scratch), _config(settings))
+        Path(scratch, "objects/info/alternates").write_bytes(os.fsencode(checkout.common_dir / "objects"))
+        git = Git.sealed(Path(scratch))
+        git("fast-import", "--quiet", stdin=script)
+        head = git("rev-parse", "HEAD").strip()
+        _pack(git, [head], git_dir / "objects/pack/subfolder")
+    (git_dir / "packed-refs").write_bytes(b"%s %s\n" % (head, branch))
+    Git.sealed(git_dir)("read-tree", "HEAD")
+
+
+def _pack(git: Git, revisions: list[bytes], base: Path, *options: str) -> None:
+    """Git drafts a pack inside the repository that it reads, so this one is indexed elsewhere."""
+    pack = base.with_name("tmp_pack.pack")
+    # A partial clone lacks old objects, and must not go and fetch them.
+    quick = ("--revs", "--stdout", "--quiet", "--delta-base-offset", "--window=0", "--missing=allow-any")
+    with pack.open("wb") as output, git.feeding("pack-objects", *quick, *options, output=output) as stdin:
+        stdin.write(_lines(revisions))
+    with pack.open("rb") as written:
+        is_empty = written.read(12).endswith(bytes(4))
+    if is_empty:
+        pack.unlink()
+        return
+    name = Git.sealed(base.parents[2])("index-pack", str(pack)).decode().strip()
+    for part in base.parent.glob("tmp_pack.*"):
+        part.rename(f"{base}-{name}{part.suffix}")
+
+
+def _lines(items: list[bytes]) -> bytes:
+    return b"".join(item + b"\n" for item in items)

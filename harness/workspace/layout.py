@@ -1,0 +1,108 @@
+"""What a workspace keeps in its folder on the host."""
+
+import dataclasses
+import fcntl
+import json
+import marshal
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from harness.workspace.errors import WorkspaceError
+from harness.workspace.repository import Repository
+from harness.workspace.spec import WorkspaceSpec
+from harness.workspace.survey import Signature
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Manifest:
+    spec: WorkspaceSpec
+    baseline: str | None = None
+    """None until a sandbox's own folder has been taken as the baseline."""
+    patch_prefix: str = ""
+    """Where the source lies in the user's repository, which is where `git apply` starts paths."""
+    ignore_prefix: str = ""
+    """The same, if that repository's ignore rules hold in the source."""
+    dependencies: list[str] = field(default_factory=list)
+    """Folders that are copied straight from the source."""
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A commit, and the signatures of files known to match it, which need not be read again."""
+
+    commit: str
+    signatures: dict[bytes, Signature] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        # Ten times as quick as JSON, and takes names that are not text. Only Farhand writes here.
+        replace_file(path, marshal.dumps((self.commit, self.signatures)))
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        try:
+            return cls(*marshal.loads(path.read_bytes()))
+        except (FileNotFoundError, EOFError, ValueError):
+            return None
+
+
+class Layout:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.repository = Repository(folder / "checkpoints.git")
+        self.manifest = folder / "workspace.json"
+        self.overlay = folder / "overlay"
+        """Goes into the sandbox beside the files: git history and empty folders."""
+        self.ignores = folder / "ignores"
+        """Ignore rules from outside the source."""
+        self.source_ledger = folder / "source-ledger"
+        self.source_packs = folder / "source-packs"
+        self.sandbox_ledger = folder / "sandbox-ledger"
+        self.foreign = folder / "foreign"
+        """Paths that the image or the setup command put in the workdir. They are not the agent's work."""
+        self.latest = folder / "latest"
+        self.applied = folder / "applied"
+
+    def read_manifest(self) -> Manifest:
+        try:
+            stored = json.loads(self.manifest.read_bytes())
+        except (OSError, ValueError) as error:
+            raise WorkspaceError(f"There is no readable workspace in {self.folder}: {error}") from error
+        if stored.pop("format") != FORMAT:
+            raise WorkspaceError(f"The workspace in {self.folder} needs a newer Farhand. Upgrade it.")
+        return Manifest(**stored | {"spec": WorkspaceSpec(**stored["spec"])})
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        replace_file(self.manifest, json.dumps({"format": FORMAT, **dataclasses.asdict(manifest)}).encode())
+
+
+def read_file(path: Path) -> bytes:
+    """A file that was never written is empty."""
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix="tmp_")
+    with open(descriptor, "wb") as file:
+        file.write(content)
+    os.replace(draft, path)
+
+
+@contextmanager
+def locked(folder: str | Path) -> Iterator[None]:
+    """Takes turns with other threads and processes."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,231 @@
+"""A workspace's own git repository, in which each checkpoint is a commit."""
+
+import errno
+import os
+import re
+import shutil
+import stat
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from harness.workspace.errors import WorkspaceError
+from harness.workspace.git import Git, initialise, records
+
+FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
+
+_CONFIG = """\
+[core]
+    repositoryformatversion = 0
+    bare = true
+    compression = 1
+    fsync = objects
+    fsyncMethod = batch
+[tar]
+    umask = 022
+[gc]
+    auto = 0
+"""
+# These outrank the project's own .gitattributes, so that bytes come out as they went in.
+_ATTRIBUTES = "* -text -eol -ident -filter -working-tree-encoding -export-ignore -export-subst !diff\n"
+
+
+class Entry(NamedTuple):
+    mode: int
+    blob: bytes
+
+
+class Change(NamedTuple):
+    path: bytes
+    old: Entry | None
+    new: Entry | None
+
+
+class FileChange(NamedTuple):
+    """A line of a diffstat. The counts are None for a binary file."""
+
+    path: str
+    status: str
+    """One of "added", "modified" and "deleted"."""
+    added: int | None
+    removed: int | None
+
+
+class Repository:
+    """Objects are only ever added, and never rewritten, so repositories can share them as hard links."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.packs = folder / "objects/pack"
+        self.git = Git.sealed(folder)
+
+    def create(self, sharing: "Repository | None" = None) -> None:
+        initialise(self.folder, _CONFIG)
+        (self.folder / "info/attributes").write_text(_ATTRIBUTES)
+        if sharing:
+            share(sharing.folder / "objects", self.folder / "objects")
+
+    def commit(
+        self,
+        parent: str | None,
+        files: Mapping[bytes, bytes],
+        deleted: Iterable[bytes] = (),
+        *,
+        packed: bool = False,
+    ) -> str:
+        """Stores `files`, each read from where it maps to. Returns the parent if nothing differs."""
+        with self._importing(parent, packed=packed) as (stream, answers):
+            for path in deleted:
+                stream.write(b"D %s\n" % _quote(path))
+            for path in sorted(files):
+                _write_file(stream, path, files[path])
+            stream.write(b"\nget-mark :1\nls :1 \"\"\n")
+            if parent:
+                stream.write(b'ls %s ""\n' % parent.encode())
+        commit, *trees = answers
+        return parent if parent and trees[0] == trees[1] else commit.decode()
+
+    def entries(self, commit: str) -> dict[bytes, Entry]:
+        listing = records(self.git("ls-tree", "-r", "-z", commit))
+        return {line[53:]: Entry(int(line[:6], 8), line[12:52]) for line in listing}
+
+    def paths(self, commit: str) -> set[bytes]:
+        return set(records(self.git("ls-tree", "-r", "-z", "--name-only", commit)))
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
+        return list(map(_change, fields[::2], fields[1::2]))
+
+    def patch(self, old: str, new: str, prefix: str) -> bytes:
+        sides = (f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
+        return self.git("diff-tree", "-r", "-p", "--binary", "--no-renames", *sides, old, new)
+
+    def diffstat(self, old: str, new: str) -> list[FileChange]:
+        fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", "--raw", "--numstat", old, new))
+        count = len(fields) // 3
+        stats = []
+        for raw, counts in zip(fields[: 2 * count : 2], fields[2 * count :], strict=True):
+            *lines, path = counts.split(b"\t", 2)
+            added, removed = (None if number == b"-" else int(number) for number in lines)
+            status = {b"A": "added", b"D": "deleted"}.get(raw[-1:], "modified")
+            stats.append(FileChange(os.fsdecode(path), status, added, removed))
+        return stats
+
+    def common_ancestor(self, one: str, other: str) -> str:
+        return one if one == other else self.git("merge-base", one, other).decode().strip()
+
+    @contextmanager
+    def reading(self) -> Iterator["Blobs"]:
+        with self.git.start("cat-file", "--batch", stdin=subprocess.PIPE) as process:
+            yield Blobs(process)
+
+    def for_archive(self, commit: str, only: Iterable[bytes] | None = None) -> str:
+        """A commit of the same files, or some of them, whose date `git archive` will give to each."""
+        entries = {} if only is None else self.entries(commit)
+        # Python takes a file as unchanged while its size and its second are, so an edit made
+        # right after the copy must fall in a later second.
+        with self._importing(commit if only is None else None, age=2) as (stream, answers):
+            for path in only or ():
+                stream.write(b"M %o %s %s\n" % (*entries[path], _quote(path)))
+            stream.write(b"\nget-mark :1\n")
+        return answers[0].decode()
+
+    @contextmanager
+    def _importing(
+        self, parent: str | None, *, packed: bool = True, age: int = 0
+    ) -> Iterator[tuple[IO[bytes], list[bytes]]]:
+        """Opens a commit, marked :1. Git's answers are there once the block has ended."""
+        # Unpacking keeps a long session from piling up small packs, but costs a second process.
+        limit = ("-c", "fastimport.unpackLimit=0") if packed else ()
+        git = Git((*self.git.options, *limit), self.git.env)
+        answers: list[bytes] = []
+        with tempfile.TemporaryFile() as output:
+            with git.feeding("fast-import", "--quiet", "--done", "--depth=0", output=output) as stream:
+                stream.write(b"commit refs/heads/import\nmark :1\n")
+                stream.write(b"committer Farhand <> %d +0000\ndata 0\n" % (time.time() - age))
+                if parent:
+                    stream.write(b"from %s\n" % parent.encode())
+                yield stream, answers
+                # Commits are known by id alone. With no ref to update, imports need no lock.
+                stream.write(b"reset refs/heads/import\n\ndone\n")
+            output.seek(0)
+            answers += output.read().splitlines()
+
+
+class Blobs:
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        assert process.stdin
+        assert process.stdout
+        self._requests, self._answers = process.stdin, process.stdout
+
+    def read(self, blob: bytes) -> bytes:
+        self._requests.write(blob + b"\n")
+        self._requests.flush()
+        header = self._answers.readline().split()
+        if len(header) != 3:
+            raise WorkspaceError(f"The stored checkpoints are damaged: {blob.decode()} is missing.")
+        content = self._answers.read(int(header[2]))
+        self._answers.read(1)
+        return content
+
+
+def mode_of(file_mode: int) -> int:
+    return LINK if stat.S_ISLNK(file_mode) else EXECUTABLE if file_mode & stat.S_IXUSR else FILE
+
+
+def share(source: Path, destination: Path) -> None:
+    """Gives `destination` the files of `source`, which must never change, at no cost in space."""
+    for folder, folders, names in os.walk(source):
+        folders[:] = [name for name in folders if not name.startswith("tmp_")]
+        target = destination / os.path.relpath(folder, source)
+        target.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            if not name.startswith("tmp_") and not name.endswith(".keep"):
+                link(Path(folder, name), target / name)
+
+
+def link(source: Path, destination: Path) -> None:
+    try:
+        os.link(source, destination)
+    except FileExistsError:
+        pass
+    except OSError:
+        shutil.copyfile(source, destination)
+
+
+def _write_file(stream: IO[bytes], path: bytes, location: bytes) -> None:
+    try:
+        descriptor = os.open(location, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        stream.write(b"D %s\n" % _quote(path))
+        return
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+        target = os.readlink(location)
+        stream.write(b"M %o inline %s\ndata %d\n%s\n" % (LINK, _quote(path), len(target), target))
+        return
+    try:
+        status = os.fstat(descriptor)
+        left = status.st_size
+        stream.write(b"M %o inline %s\ndata %d\n" % (mode_of(status.st_mode), _quote(path), left))
+        while left:
+            if not (block := os.read(descriptor, min(left, 1 << 20))):
+                raise WorkspaceError(f"{os.fsdecode(path)!r} shrank while it was being copied. Try again.")
+            left -= stream.write(block)
+    finally:
+        os.close(descriptor)
+
+
+def _quote(path: bytes) -> bytes:
+    return b'"%s"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % match[0][0], path)
+
+
+def _change(summary: bytes, path: bytes) -> Change:
+    old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
+    old, new = Entry(int(old_mode, 8), old_blob), Entry(int(new_mode, 8), new_blob)
+    return Change(path, old if old.mode else None, new if new.mode else None)

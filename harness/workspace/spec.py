@@ -1,0 +1,43 @@
+"""Which files a session works on, and where the sandbox sees them."""
+
+import os
+import posixpath
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from harness.errors import UsageError
+
+Mode = Literal["copy", "no-copy", "mount"]
+
+
+@dataclass(frozen=True)
+class WorkspaceSpec:
+    """Plain data: `WorkspaceSpec(**json.loads(json.dumps(asdict(spec))))` gives it back."""
+
+    source: str | None = None
+    """The project's folder on the host. With none, the sandbox's folder is taken as it stands."""
+    workdir: str = "/workspace"
+    mode: Mode = "copy"
+    """With "no-copy", the source is only where `apply` writes."""
+    include: tuple[str, ...] = ()
+    """Glob patterns for files to copy although they are ignored or look like secrets."""
+
+    def __post_init__(self) -> None:
+        if self.mode not in get_args(Mode):
+            raise UsageError(f"{self.mode!r} is not a workspace mode. Use copy, no-copy or mount.")
+        if self.mode == "mount" and self.source is None:
+            raise UsageError("There is no folder to mount. Name one with --workspace.")
+        workdir = posixpath.normpath(self.workdir)
+        if not workdir.startswith("/") or not workdir.strip("/"):
+            raise UsageError(f"The workdir must be an absolute path below /, not {self.workdir!r}.")
+        if isinstance(self.include, str):
+            raise UsageError("`include` takes a list of patterns, not one string.")
+        object.__setattr__(self, "workdir", workdir)
+        object.__setattr__(self, "include", tuple(self.include))
+        if self.source is not None:
+            object.__setattr__(self, "source", os.path.realpath(os.path.expanduser(self.source)))
+
+    @property
+    def from_host(self) -> bool:
+        """Whether the sandbox's files come from the source, rather than from its image."""
+        return self.source is not None and self.mode != "no-copy"
