@@ -2,18 +2,24 @@
 
 import hashlib
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.home import state_folder
 from harness.workspace.history import export_history
-from harness.workspace.layout import Layout, Ledger, Manifest, locked, read_file, replace_file
+from harness.workspace.layout import (
+    SETTLED_NS,
+    UNSETTLED,
+    Layout,
+    Ledger,
+    Manifest,
+    locked,
+    read_file,
+    replace_file,
+)
 from harness.workspace.repository import link
 from harness.workspace.survey import Survey
 
-SETTLED_NS = 2_000_000_000
-"""The coarsest file times in use. A file younger than this can change again and keep its signature."""
 _MAX_SHARED_PACKS = 32
 
 
@@ -35,6 +41,7 @@ def store_baseline(layout: Layout, found: Survey) -> Manifest:
         commit,
         patch_prefix=found.prefix,
         ignore_prefix=found.prefix if b"" in found.checkouts else "",
+        git_folders=found.git_folders,
         dependencies=list(map(os.fsdecode, found.dependencies)),
     )
 
@@ -57,14 +64,16 @@ def _inherit(layout: Layout, seed: Layout | None) -> Ledger | None:
 def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | None) -> str:
     signatures = known.signatures if known else {}
     changed = {
-        path: source + b"/" + path for path, signature in found.files.items() if signatures.get(path) != signature
+        path: source + b"/" + path
+        for path, signature in found.files.items()
+        if signatures.get(path) != signature
     }
     deleted = signatures.keys() - found.files.keys()
     commit = known.commit if known else None
     if commit is None or changed or deleted:
         commit = layout.repository.commit(commit, changed, deleted, packed=True)
     recent = found.began_ns - SETTLED_NS
-    unsettled = {path: (0, 0, 0, 0) for path in changed if found.files[path][3] > recent}
+    unsettled = {path: UNSETTLED for path in changed if found.files[path][3] > recent}
     Ledger(commit, found.files | unsettled).save(layout.source_ledger)
     layout.source_packs.write_text(" ".join(os.listdir(layout.repository.packs)))
     return commit
@@ -76,11 +85,18 @@ def _store_overlay(layout: Layout, found: Survey, seed: Layout | None) -> None:
         (layout.overlay / os.fsdecode(folder)).mkdir(parents=True, exist_ok=True)
     for base, checkout in found.checkouts.items():
         settings = checkout.settings()
-        ignore_files = checkout.ignore_files(settings)
+        excludes, gitignores = checkout.excludes(settings), checkout.gitignores_above()
         git_dir = Path(os.fsdecode(base), ".git")
         earlier = seed.overlay / git_dir if seed else None
-        export_history(checkout, settings, ignore_files, layout.overlay / git_dir, earlier)
+        export_history(
+            checkout,
+            settings,
+            b"\n".join([excludes, *gitignores.values()]),
+            layout.overlay / git_dir,
+            earlier,
+        )
         if not base:
-            for name, path in ignore_files.items():
+            layout.excludes.write_bytes(excludes)
+            for name, content in gitignores.items():
                 (layout.ignores / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, layout.ignores / name)
+                (layout.ignores / name).write_bytes(content)

@@ -1,5 +1,6 @@
 """What the user's git knows about a folder."""
 
+import codecs
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,16 +41,22 @@ class Checkout:
         entries = os.fsdecode(self.git("config", "--list", "-z")).split("\0")[:-1]
         return {key: value if given else "true" for key, given, value in (e.partition("\n") for e in entries)}
 
-    def ignore_files(self, settings: dict[str, str]) -> dict[str, Path]:
-        """The ignore rules that hold in the folder but are kept outside it, by where they would lie."""
+    def excludes(self, settings: dict[str, str]) -> bytes:
+        """The user's personal ignore rules, and the repository's private ones."""
         config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-        personal = settings.get("core.excludesfile", f"{config_home}/git/ignore")
-        files = {
-            "personal": Path(self.folder, os.path.expanduser(personal)),
-            "exclude": self.common_dir / "info/exclude",
-        }
+        personal = os.path.expanduser(settings.get("core.excludesfile", f"{config_home}/git/ignore"))
+        return _read_rules(Path(self.folder, personal)) + _read_rules(self.common_dir / "info/exclude")
+
+    def gitignores_above(self) -> dict[str, bytes]:
+        """The `.gitignore` of each folder above this one, by its path from the top."""
         steps = self.prefix.split("/")[:-1]
-        for depth in range(len(steps)):
-            above = Path(self.folder).parents[len(steps) - depth - 1]
-            files["/".join([*steps[:depth], ".gitignore"])] = above / ".gitignore"
-        return {name: path for name, path in files.items() if os.path.isfile(path)}
+        folders = reversed(Path(self.folder).parents[: len(steps)])
+        return {
+            "/".join([*steps[:depth], ".gitignore"]): _read_rules(folder / ".gitignore")
+            for depth, folder in enumerate(folders)
+        }
+
+
+def _read_rules(path: Path) -> bytes:
+    """Git skips a byte-order mark only at the start of a file, and these are joined to others."""
+    return path.read_bytes().removeprefix(codecs.BOM_UTF8) + b"\n" if os.path.isfile(path) else b""

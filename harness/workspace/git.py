@@ -46,6 +46,9 @@ class Git:
         }
         return cls(("-C", folder, "-c", "core.fsmonitor=", "-c", "core.precomposeUnicode=false"), env)
 
+    def configured(self, setting: str) -> "Git":
+        return Git((*self.options, "-c", setting), self.env)
+
     def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
         status, output, complaint = self.attempt(*arguments, stdin=stdin)
         if status not in ok:

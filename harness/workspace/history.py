@@ -35,7 +35,7 @@ _CONFIG = """\
 def export_history(
     checkout: Checkout,
     settings: Mapping[str, str],
-    ignore_files: Mapping[str, Path],
+    excludes: bytes,
     git_dir: Path,
     earlier: Path | None,
 ) -> None:
@@ -47,7 +47,7 @@ def export_history(
     if branch == b"HEAD" and checkout.prefix:
         branch = b"refs/heads/main"
     initialise(git_dir, _config(settings), head if branch == b"HEAD" else b"ref: " + branch)
-    (git_dir / "info/exclude").write_bytes(b"\n".join(path.read_bytes() for path in ignore_files.values()))
+    (git_dir / "info/exclude").write_bytes(excludes)
     if not checkout.prefix:
         _export_whole(checkout, head, git_dir, earlier)
     elif head:

@@ -18,6 +18,10 @@ from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.survey import Signature
 
 FORMAT = 1
+SETTLED_NS = 2_000_000_000
+"""The coarsest file times in use. A file younger than this can change again and keep its signature."""
+UNSETTLED: Signature = (0, 0, 0, 0)
+"""Matches no file, which is therefore read again."""
 
 
 @dataclass(frozen=True)
@@ -29,20 +33,22 @@ class Manifest:
     """Where the source lies in the user's repository, which is where `git apply` starts paths."""
     ignore_prefix: str = ""
     """The same, if that repository's ignore rules hold in the source."""
+    git_folders: list[str] = field(default_factory=list)
     dependencies: list[str] = field(default_factory=list)
     """Folders that are copied straight from the source."""
 
 
 @dataclass(frozen=True)
 class Ledger:
-    """A commit, and the signatures of files known to match it, which need not be read again."""
+    """A commit, and for each of its files the signature at which it need not be read again."""
 
     commit: str
-    signatures: dict[bytes, Signature] = field(default_factory=dict)
+    signatures: dict[bytes, Signature]
 
     def save(self, path: Path) -> None:
         # Ten times as quick as JSON, and takes names that are not text. Only Farhand writes here.
-        replace_file(path, marshal.dumps((self.commit, self.signatures)))
+        plain = {name: tuple(signature) for name, signature in self.signatures.items()}
+        replace_file(path, marshal.dumps((self.commit, plain)))
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
@@ -60,7 +66,9 @@ class Layout:
         self.overlay = folder / "overlay"
         """Goes into the sandbox beside the files: git history and empty folders."""
         self.ignores = folder / "ignores"
-        """Ignore rules from outside the source."""
+        """The `.gitignore` files of the folders above the source."""
+        self.excludes = folder / "excludes"
+        """Ignore rules that git keeps outside the working tree."""
         self.source_ledger = folder / "source-ledger"
         self.source_packs = folder / "source-packs"
         self.sandbox_ledger = folder / "sandbox-ledger"
@@ -79,7 +87,8 @@ class Layout:
         return Manifest(**stored | {"spec": WorkspaceSpec(**stored["spec"])})
 
     def write_manifest(self, manifest: Manifest) -> None:
-        replace_file(self.manifest, json.dumps({"format": FORMAT, **dataclasses.asdict(manifest)}).encode())
+        stored = {"format": FORMAT, **dataclasses.asdict(manifest)}
+        replace_file(self.manifest, json.dumps(stored).encode(), durable=True)
 
 
 def read_file(path: Path) -> bytes:
@@ -90,10 +99,13 @@ def read_file(path: Path) -> bytes:
         return b""
 
 
-def replace_file(path: Path, content: bytes) -> None:
+def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix="tmp_")
     with open(descriptor, "wb") as file:
         file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(descriptor)
     os.replace(draft, path)
 
 

@@ -83,7 +83,7 @@ class Repository:
                 stream.write(b"D %s\n" % _quote(path))
             for path in sorted(files):
                 _write_file(stream, path, files[path])
-            stream.write(b"\nget-mark :1\nls :1 \"\"\n")
+            stream.write(b'\nget-mark :1\nls :1 ""\n')
             if parent:
                 stream.write(b'ls %s ""\n' % parent.encode())
         commit, *trees = answers
@@ -140,8 +140,7 @@ class Repository:
     ) -> Iterator[tuple[IO[bytes], list[bytes]]]:
         """Opens a commit, marked :1. Git's answers are there once the block has ended."""
         # Unpacking keeps a long session from piling up small packs, but costs a second process.
-        limit = ("-c", "fastimport.unpackLimit=0") if packed else ()
-        git = Git((*self.git.options, *limit), self.git.env)
+        git = self.git.configured("fastimport.unpackLimit=0") if packed else self.git
         answers: list[bytes] = []
         with tempfile.TemporaryFile() as output:
             with git.feeding("fast-import", "--quiet", "--done", "--depth=0", output=output) as stream:

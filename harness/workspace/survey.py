@@ -54,6 +54,10 @@ class Survey:
     """Include patterns that matched nothing."""
 
     @property
+    def git_folders(self) -> list[str]:
+        return [os.path.join(os.fsdecode(base), ".git") for base in self.checkouts]
+
+    @property
     def notices(self) -> list[str]:
         """Sentences for the user: what will be missing from the sandbox, and how to get it in."""
         found: dict[Reason, list[str]] = {reason: [] for reason in _ADVICE}

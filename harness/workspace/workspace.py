@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from harness.errors import UsageError
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.layout import Layout, Ledger, Manifest, locked, read_file, replace_file
+from harness.workspace.layout import Layout, Manifest, locked, read_file, replace_file
 from harness.workspace.merge import merge
 from harness.workspace.repository import FileChange, share
 from harness.workspace.spec import WorkspaceSpec
@@ -61,7 +61,9 @@ class Workspace:
         """Fills a session's first sandbox, or takes its folder as it stands. Returns the baseline."""
         return await self._mirror.fill(box, self.baseline, setup)
 
-    async def restore(self, box: "Sandbox", checkpoint: str | None = None, *, setup: str | None = None) -> str:
+    async def restore(
+        self, box: "Sandbox", checkpoint: str | None = None, *, setup: str | None = None
+    ) -> str:
         """Fills a new sandbox. One that has the files already needs only further calls of `checkpoint`."""
         return await self._mirror.fill(box, self._resolve(checkpoint), setup)
 
@@ -85,9 +87,9 @@ class Workspace:
             child.repository.create(sharing=self._repository)
             share(parent.overlay, child.overlay)
             share(parent.ignores, child.ignores)
+            child.excludes.write_bytes(read_file(parent.excludes))
             child.foreign.write_bytes(read_file(parent.foreign))
             if checkpoint:
-                Ledger(checkpoint).save(child.sandbox_ledger)
                 child.latest.write_text(checkpoint)
                 child.applied.write_text(self._merge_base(checkpoint))
             if self.spec.mode == "mount":
@@ -115,7 +117,9 @@ class Workspace:
             return False
         return bool(self._repository.changes(base, checkpoint))
 
-    def apply(self, checkpoint: str | None = None, *, into: str | os.PathLike[str] | None = None) -> list[str]:
+    def apply(
+        self, checkpoint: str | None = None, *, into: str | os.PathLike[str] | None = None
+    ) -> list[str]:
         """Merges what is not yet applied into the source, and returns the paths that changed.
 
         Raises ConflictError, having changed nothing, if the user's edits are in the way.
@@ -137,7 +141,7 @@ class Workspace:
         except OSError as error:
             raise WorkspaceError(f"Nothing was applied to {target}: {error}") from error
         if is_source:
-            replace_file(self._layout.applied, checkpoint.encode())
+            replace_file(self._layout.applied, checkpoint.encode(), durable=True)
         return list(map(os.fsdecode, written))
 
     def remove(self) -> None:
