@@ -8,8 +8,6 @@ from pathlib import Path
 from harness.home import state_folder
 from harness.workspace.history import export_history
 from harness.workspace.layout import (
-    SETTLED_NS,
-    UNSETTLED,
     Layout,
     Ledger,
     Manifest,
@@ -19,6 +17,7 @@ from harness.workspace.layout import (
 )
 from harness.workspace.repository import link
 from harness.workspace.survey import Survey
+from harness.workspace.ticks import UNSETTLED, tick
 
 _MAX_SHARED_PACKS = 32
 
@@ -72,8 +71,8 @@ def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | N
     commit = known.commit if known else None
     if commit is None or changed or deleted:
         commit = layout.repository.commit(commit, changed, deleted, packed=True)
-    recent = found.began_ns - SETTLED_NS
-    unsettled = {path: UNSETTLED for path in changed if found.files[path][3] > recent}
+    times = {path: found.files[path][3] for path in changed}
+    unsettled = {path: UNSETTLED for path, time in times.items() if time + tick(time) > found.began_ns}
     Ledger(commit, found.files | unsettled).save(layout.source_ledger)
     layout.source_packs.write_text(" ".join(os.listdir(layout.repository.packs)))
     return commit

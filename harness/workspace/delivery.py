@@ -1,4 +1,4 @@
-"""Writes stored files into a sandbox."""
+"""Writes stored files into a sandbox, and runs the setup command on them."""
 
 import os
 import subprocess
@@ -8,8 +8,26 @@ from contextlib import aclosing
 from anyio import to_thread
 
 from harness.sandbox import Sandbox, transfer
+from harness.workspace.errors import SetupError
+from harness.workspace.history import EXPORT_ID
 from harness.workspace.layout import Layout, Manifest
 from harness.workspace.repository import Repository
+
+SETUP_IMAGE = "farhand-setup:"
+SETUP_TIMEOUT = 3600
+_SHOWN_OUTPUT_BYTES = 8000
+
+
+async def has_our_history(box: Sandbox, layout: Layout, manifest: Manifest) -> bool:
+    """Whether the sandbox comes from a snapshot of one that this workspace, or its parent, filled."""
+    if not manifest.git_folders or not layout.latest.exists():
+        return False
+    path = f"{manifest.git_folders[0]}/{EXPORT_ID}"
+    try:
+        found = await transfer.read_file(box, f"{manifest.spec.workdir}/{path}", max_bytes=1024)
+    except (OSError, transfer.TooLargeError):
+        return False
+    return found == (layout.overlay / path).read_bytes()
 
 
 async def send_surroundings(box: Sandbox, layout: Layout, manifest: Manifest) -> None:
@@ -34,6 +52,18 @@ async def send_files(
 
 async def remove(box: Sandbox, workdir: str, paths: Iterable[bytes]) -> None:
     await transfer.remove(box, workdir, paths)
+
+
+async def run_setup(box: Sandbox, workdir: str, command: str | None) -> None:
+    if not command:
+        return
+    done = await box.run(command, cwd=workdir, timeout=SETUP_TIMEOUT, merge_output=True)
+    if done.exit_code != 0:
+        ending = "timed out" if done.timed_out else f"failed with exit code {done.exit_code}"
+        closed = box.spec.network == "none" and not box.spec.allow_hosts
+        hint = "\nThe sandbox has no network. If setup needs one, use --allow-host HOST." if closed else ""
+        output = done.stdout[-_SHOWN_OUTPUT_BYTES:].decode(errors="replace").strip()
+        raise SetupError(f"The setup command {command!r} {ending}:\n{output}{hint}")
 
 
 async def _archive(repository: Repository, commit: str) -> AsyncGenerator[bytes, None]:

@@ -7,6 +7,7 @@ hook, stash, reflog or dangling object.
 
 import os
 import re
+import secrets
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -17,6 +18,8 @@ from harness.workspace.git import Git, initialise
 from harness.workspace.layout import read_file
 from harness.workspace.repository import link
 
+EXPORT_ID = "info/farhand"
+"""Tells this `.git` from an image's own."""
 MAX_HISTORY_BYTES = 1 << 30
 """A larger repository gives only its current commit."""
 MAX_SUBFOLDER_COMMITS = 200
@@ -48,6 +51,7 @@ def export_history(
         branch = b"refs/heads/main"
     initialise(git_dir, _config(settings), head if branch == b"HEAD" else b"ref: " + branch)
     (git_dir / "info/exclude").write_bytes(excludes)
+    (git_dir / EXPORT_ID).write_text(secrets.token_hex(16))
     if not checkout.prefix:
         _export_whole(checkout, head, git_dir, earlier)
     elif head:

@@ -15,13 +15,9 @@ from typing import Self
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.repository import Repository
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.survey import Signature
+from harness.workspace.ticks import Signature
 
 FORMAT = 1
-SETTLED_NS = 2_000_000_000
-"""The coarsest file times in use. A file younger than this can change again and keep its signature."""
-UNSETTLED: Signature = (0, 0, 0, 0)
-"""Matches no file, which is therefore read again."""
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,7 @@ class Repository:
         entries = {} if only is None else self.entries(commit)
         # Python takes a file as unchanged while its size and its second are, so an edit made
         # right after the copy must fall in a later second.
-        with self._importing(commit if only is None else None, age=2) as (stream, answers):
+        with self._importing(commit if only is None else None, age=5) as (stream, answers):
             for path in only or ():
                 stream.write(b"M %o %s %s\n" % (*entries[path], _quote(path)))
             stream.write(b"\nget-mark :1\n")

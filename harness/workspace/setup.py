@@ -17,7 +17,6 @@ from harness.home import state_folder
 from harness.sandbox import Hooks, Mount, Sandbox, SandboxSpec, transfer
 from harness.sandbox.engine import find_engine
 from harness.workspace import delivery, rules
-from harness.workspace.mirror import run_setup
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.survey import Survey, survey
 from harness.workspace.workspace import Workspace
@@ -57,7 +56,7 @@ async def prepare(
 
     async def cached_name() -> str:
         # Asked for again after the sandbox has started, since that is when a missing image is pulled.
-        return f"farhand-setup:{_digest(recipe, await engine.image_id(sandbox.image))}"
+        return delivery.SETUP_IMAGE + _digest(recipe, await engine.image_id(sandbox.image))
 
     async with _taking_turns(_digest(recipe, sandbox.image)):
         if not await engine.image_id(image := await cached_name()):
@@ -96,11 +95,11 @@ async def _set_up(box: Sandbox, found: Survey, command: str) -> None:
     """Leaves in the sandbox what the command made, and nothing of the project that could go stale."""
     workdir = found.spec.workdir
     if not found.spec.from_host:
-        return await run_setup(box, workdir, command)
+        return await delivery.run_setup(box, workdir, command)
     with tempfile.TemporaryDirectory(prefix="tmp_", dir=state_folder()) as scratch:
         workspace = await to_thread.run_sync(Workspace.create, Path(scratch, "workspace"), found)
         await workspace.copy_in(box)
-    await run_setup(box, workdir, command)
+    await delivery.run_setup(box, workdir, command)
     await delivery.remove(box, workdir, [*found.files, *map(os.fsencode, found.git_folders)])
     in_use = rules.folders_of(await transfer.list_files(box, workdir))
     return await delivery.remove(box, workdir, rules.folders_of(found.files) - in_use)

@@ -16,10 +16,9 @@ from harness.workspace.checkout import Checkout
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, records
 from harness.workspace.spec import WorkspaceSpec
+from harness.workspace.ticks import Signature
 
 Reason = Literal["dependencies", "secret", "ignored", "too large", "unreadable", "unsupported"]
-Signature = tuple[int, int, int, int]
-"""A file's mode, size, and times of modification and of change in nanoseconds."""
 
 _ADVICE: dict[Reason, str] = {
     "dependencies": "Dependencies were left out: {paths}. Install them in the sandbox with --setup COMMAND "

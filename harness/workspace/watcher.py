@@ -4,8 +4,8 @@ import os
 import stat
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -15,10 +15,9 @@ from harness.sandbox import Sandbox, transfer
 from harness.workspace import rules
 from harness.workspace.ignores import MAX_RULE_BYTES, find_ignored, rule_files
 from harness.workspace.layout import Layout, Manifest
-from harness.workspace.survey import Signature
+from harness.workspace.ticks import Listing
 
 T = TypeVar("T")
-Listing = Mapping[bytes, Signature]
 
 
 class Watcher:
@@ -28,7 +27,7 @@ class Watcher:
         self._layout = layout
         self._workdir = manifest.spec.workdir
         self._prefix = manifest.ignore_prefix
-        self._tracked = tracked
+        self.tracked = tracked
         self._tracked_folders = rules.folders_of(tracked)
         self.foreign = foreign
         """Files that never count."""
@@ -56,7 +55,7 @@ class Watcher:
             if self._skip_folders:
                 self._skip_folders = set()
                 listing = await self.list_all(box)
-        new = listing.keys() - self._tracked - self.foreign
+        new = listing.keys() - self.tracked - self.foreign
         if unjudged := new - self._is_ignored.keys():
             await self._judge(box, await to_thread.run_sync(self._to_judge, listing, unjudged), listing)
         return await to_thread.run_sync(self._select, listing, new)
@@ -64,14 +63,18 @@ class Watcher:
     @asynccontextmanager
     async def fetching(self, box: Sandbox, paths: Collection[bytes]) -> AsyncIterator[dict[bytes, bytes]]:
         """Yields where the copy of each path is. Those that vanished meanwhile are missing."""
+        if not paths:
+            yield {}
+            return
         staging = tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder)
         try:
-            copies = {}
+            copies: dict[bytes, bytes] = {}
             for number, batch in enumerate(_distinct_in_any_case(paths)):
                 folder = f"{staging.name}/{number}"
                 call = partial(transfer.fetch_members, box, self._workdir, batch, folder)
-                arrived = await _as_anyone(partial(call, max_bytes=rules.MAX_TOTAL_BYTES))
-                copies |= await to_thread.run_sync(_locate, os.fsencode(folder), arrived)
+                with suppress(FileNotFoundError):  # The workdir itself has gone.
+                    arrived = await _as_anyone(partial(call, max_bytes=rules.MAX_TOTAL_BYTES))
+                    copies |= await to_thread.run_sync(_locate, os.fsencode(folder), arrived)
             yield copies
         finally:
             with CancelScope(shield=True):
@@ -80,7 +83,7 @@ class Watcher:
     def _to_judge(self, listing: Listing, paths: set[bytes]) -> set[bytes]:
         """A marker that has just appeared bears on the files that came before it."""
         if any(path.endswith(rules.MARKERS) for path in paths):
-            paths = listing.keys() - self._tracked - self.foreign
+            paths = listing.keys() - self.tracked - self.foreign
         return set(filter(rules.is_storable, paths))
 
     async def _judge(self, box: Sandbox, paths: set[bytes], listing: Listing) -> None:
@@ -94,7 +97,7 @@ class Watcher:
 
     def _select(self, listing: Listing, new: set[bytes]) -> Listing:
         self._is_ignored = {path: self._is_ignored[path] for path in new & self._is_ignored.keys()}
-        work = {path: listing[path] for path in self._tracked & listing.keys()}
+        work = {path: listing[path] for path in self.tracked & listing.keys()}
         work |= {path: listing[path] for path in new if not self._is_ignored.get(path)}
         self.skipped = sorted(
             path

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -64,12 +64,18 @@ class Workspace:
     async def restore(
         self, box: "Sandbox", checkpoint: str | None = None, *, setup: str | None = None
     ) -> str:
-        """Fills a new sandbox. One that has the files already needs only further calls of `checkpoint`."""
+        """Makes a new sandbox's files those of a checkpoint.
+
+        In a snapshot of an earlier sandbox, ignored files and the agent's commits are kept.
+        """
         return await self._mirror.fill(box, self._resolve(checkpoint), setup)
 
-    async def checkpoint(self, box: "Sandbox") -> str:
-        """Stores the workdir as it is now. Gives the last id again if nothing has changed."""
-        return await self._mirror.checkpoint(box)
+    async def checkpoint(self, box: "Sandbox", *, read: Callable[[], object] | None = None) -> str:
+        """Stores the workdir as it is now. Gives the last id again if nothing has changed.
+
+        `read` is called once the sandbox has been read: what happens there later is not in the checkpoint.
+        """
+        return await self._mirror.checkpoint(box, read)
 
     @property
     def skipped(self) -> list[str]:
