@@ -1,10 +1,13 @@
-"""A skill, as a session remembers it."""
+"""A skill, as a session remembers it, and what can be wrong with one."""
+
+from dataclasses import dataclass
 
 from harness.llm.types import Frozen
+from harness.text import one_line
 
 SKILL_FILE = "SKILL.md"
-SANDBOX_FOLDER = "/tmp/farhand-skills"
-"""Outside the workspace, so in no diff; and under /tmp, which is writable even with a read-only root."""
+SANDBOX_FOLDER = "/tmp/.farhand-skills"
+"""In no workspace, so in no diff; writable even with a read-only root; and spared by `rm -r /tmp/*`."""
 
 
 class Skill(Frozen):
@@ -14,3 +17,16 @@ class Skill(Frozen):
     """Its folder on the host."""
     path: str
     """Its folder in the sandbox."""
+    roots: tuple[str, ...] = ()
+    """The host folders that its links may lead into. If there are none, its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class FileWarning:
+    """Something that was passed over or cut, for the user to see. Its `str` is safe on a terminal."""
+
+    path: str
+    problem: str
+
+    def __str__(self) -> str:
+        return one_line(f"{self.path}: {self.problem}", 1000)

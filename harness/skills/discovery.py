@@ -1,0 +1,100 @@
+"""Finds the skills of a project and of its user."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.skills.files import UnusableError, confined, read_text, real, warning_about
+from harness.skills.front_matter import MAX_BYTES, front_matter
+from harness.skills.skill import SANDBOX_FOLDER, SKILL_FILE, FileWarning, Skill
+from harness.text import one_line, valid_unicode
+
+PLACES = (".agents/skills", ".claude/skills", ".harness/skills")
+MAX_SKILLS = 500
+MAX_NAME = 64
+MAX_DESCRIPTION = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class FoundSkills:
+    skills: tuple[Skill, ...]
+    """In order of name."""
+    warnings: tuple[FileWarning, ...]
+
+
+def find_skills(project: Path | None, home: Path | None = None) -> FoundSkills:
+    """Of two skills with one name, the project's wins, and then the one in the earlier place."""
+    home = Path(os.path.realpath(home or os.path.expanduser("~")))
+    project = Path(os.path.realpath(project)) if project else home
+    skills: dict[str, Skill] = {}
+    warnings: list[FileWarning] = []
+    for base in dict.fromkeys((project, home)):
+        for folder in _candidates(base, warnings):
+            if len(skills) == MAX_SKILLS:
+                warnings.append(FileWarning(str(folder), f"left out with the rest, past {MAX_SKILLS} skills."))
+                break
+            with warning_about(folder, warnings):
+                if file := _skill_file(folder):
+                    with warning_about(file, warnings):
+                        skill = _load(file, _users_roots(file) if base == home else _projects_roots(file, base))
+                        _add(skill, skills)
+    return FoundSkills(tuple(sorted(skills.values(), key=lambda skill: skill.name)), tuple(warnings))
+
+
+def _candidates(base: Path, warnings: list[FileWarning]) -> Iterator[Path]:
+    """Each place once, though people link one to another to share skills between tools."""
+    seen = set()
+    for place in (base / name for name in PLACES):
+        entries = []
+        with warning_about(place, warnings):
+            if os.path.lexists(place) and real(place) not in seen:
+                seen.add(real(place))
+                entries = sorted(place.iterdir())
+        yield from (entry for entry in entries if not entry.name.startswith("."))
+
+
+def _skill_file(folder: Path) -> Path | None:
+    """None for what is not meant as a skill, such as a README or a folder of shared files."""
+    if not real(folder).is_dir():
+        return None
+    names = sorted(name for name in os.listdir(folder) if name.lower() == SKILL_FILE.lower())
+    return folder / names[0] if names else None
+
+
+def _users_roots(file: Path) -> list[Path]:
+    """Users link their own skills from anywhere: the folder, or (as dotfile managers do) each file."""
+    return [real(file.parent), real(file).parent, real(file.parent.parent)]
+
+
+def _projects_roots(file: Path, project: Path) -> list[Path]:
+    if not real(file.parent).is_relative_to(project):
+        raise UnusableError(
+            f"a project's link may not lead outside it. To use {real(file.parent)}, link it from ~/{PLACES[0]}"
+        )
+    return [project]
+
+
+def _load(file: Path, roots: list[Path]) -> Skill:
+    source = confined(file.parent, roots)
+    if any(valid_unicode(str(path)) != str(path) for path in (source, *roots)):
+        raise UnusableError("its path is not UTF-8")
+    text, _ = read_text(confined(file, roots), MAX_BYTES)
+    name, description = front_matter(text)
+    name = one_line(name or file.parent.name, MAX_NAME)
+    folder = re.sub(r"[^\w-]", "-", name).encode()[:200].decode(errors="ignore") or "-"
+    return Skill(
+        name=name,
+        description=one_line(description, MAX_DESCRIPTION),
+        source=str(source),
+        path=f"{SANDBOX_FOLDER}/{folder}",
+        roots=tuple(map(str, dict.fromkeys(roots))),
+    )
+
+
+def _add(skill: Skill, skills: dict[str, Skill]) -> None:
+    # Skills are staged side by side on the host, whose file system may ignore case.
+    first = skills.setdefault(skill.path.casefold(), skill)
+    if first.source != skill.source and Path(first.source).parent == Path(skill.source).parent:
+        raise UnusableError(f"{first.source} has the name `{first.name}` already")

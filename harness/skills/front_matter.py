@@ -1,0 +1,47 @@
+"""The name and description at the top of a SKILL.md, as people really write them."""
+
+import re
+
+import yaml
+
+from harness.skills.files import UnusableError
+
+MAX_BYTES = 16 << 10
+
+_FENCED = re.compile(r"\s*+-{3,}+[^\S\n]*+\n(.*?)^(?:-{3,}+|\.\.\.)[^\S\n]*+$", re.DOTALL | re.MULTILINE)
+
+
+def front_matter(text: str) -> tuple[str, str]:
+    """The name, which may be empty, and the description."""
+    fenced = _FENCED.match(text)
+    if fenced is None:
+        raise UnusableError(
+            f"it does not open with front matter between two lines of ---, within {MAX_BYTES >> 10} KiB"
+        )
+    fields = _mapping(fenced[1])
+    name, description = (_field(key, fields, fenced[1]) for key in ("name", "description"))
+    if not description:
+        raise UnusableError("its front matter has no `description`")
+    return name, description
+
+
+def _field(key: str, fields: dict[str, object], source: str) -> str:
+    value = fields.get(key)
+    if isinstance(value, str):
+        return value.strip()
+    # Not YAML as a whole, most often for a colon in an unquoted description. Take this one entry as
+    # YAML if it is, and else as it was typed.
+    entry = re.search(rf"^{key}[^\S\n]*+:(.*+(?:\n(?![\w-]++:|#).*+)*+)", source, re.MULTILINE | re.IGNORECASE)
+    if entry is None:
+        return ""
+    value = _mapping(f"{key}: {entry[1]}").get(key)
+    return (value if isinstance(value, str) else re.sub(r"\A\s*+[>|][+-]?\s", "", entry[1])).strip()
+
+
+def _mapping(source: str) -> dict[str, object]:
+    try:
+        # This loader makes only strings, lists and mappings: `name: 2048` and `name: no` are names.
+        loaded = yaml.load(source, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
+        return {}
+    return {key.lower(): value for key, value in loaded.items()} if isinstance(loaded, dict) else {}

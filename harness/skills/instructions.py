@@ -1,0 +1,33 @@
+"""Reads a project's AGENTS.md."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.skills.files import confined, read_text, warning_about
+from harness.skills.skill import FileWarning
+from harness.text import clean
+
+FILE = "AGENTS.md"
+MAX_BYTES = 64 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class Instructions:
+    text: str
+    """Empty if there are none."""
+    warnings: tuple[FileWarning, ...]
+
+
+def read_instructions(project: Path) -> Instructions:
+    project = Path(os.path.realpath(project))
+    path = project / FILE
+    text = ""
+    warnings: list[FileWarning] = []
+    if os.path.lexists(path):
+        with warning_about(path, warnings):
+            text, whole = read_text(confined(path, [project]), MAX_BYTES)
+            if not whole:
+                text += f"\n[{FILE} is cut here. Read the rest in the file.]"
+                warnings.append(FileWarning(str(path), f"only its first {MAX_BYTES >> 10} KiB are in the prompt."))
+    return Instructions(clean(text).strip(), tuple(warnings))
