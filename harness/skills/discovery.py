@@ -33,12 +33,16 @@ def find_skills(project: Path | None, home: Path | None = None) -> FoundSkills:
     for base in dict.fromkeys((project, home)):
         for folder in _candidates(base, warnings):
             if len(skills) == MAX_SKILLS:
-                warnings.append(FileWarning(str(folder), f"left out with the rest, past {MAX_SKILLS} skills."))
+                warnings.append(
+                    FileWarning(str(folder), f"left out with the rest, past {MAX_SKILLS} skills.")
+                )
                 break
             with warning_about(folder, warnings):
                 if file := _skill_file(folder):
                     with warning_about(file, warnings):
-                        skill = _load(file, _users_roots(file) if base == home else _projects_roots(file, base))
+                        skill = _load(
+                            file, _users_roots(file) if base == home else _projects_roots(file, base)
+                        )
                         _add(skill, skills)
     return FoundSkills(tuple(sorted(skills.values(), key=lambda skill: skill.name)), tuple(warnings))
 
@@ -71,7 +75,7 @@ def _users_roots(file: Path) -> list[Path]:
 def _projects_roots(file: Path, project: Path) -> list[Path]:
     if not real(file.parent).is_relative_to(project):
         raise UnusableError(
-            f"a project's link may not lead outside it. To use {real(file.parent)}, link it from ~/{PLACES[0]}"
+            f"a project's link must stay inside it. To use {real(file.parent)}, link it from ~/{PLACES[0]}"
         )
     return [project]
 

@@ -18,8 +18,9 @@ def front_matter(text: str) -> tuple[str, str]:
         raise UnusableError(
             f"it does not open with front matter between two lines of ---, within {MAX_BYTES >> 10} KiB"
         )
-    fields = _mapping(fenced[1])
-    name, description = (_field(key, fields, fenced[1]) for key in ("name", "description"))
+    source = fenced[1].expandtabs(2)  # YAML refuses tabs nearly everywhere.
+    fields = _mapping(source)
+    name, description = (_field(key, fields, source) for key in ("name", "description"))
     if not description:
         raise UnusableError("its front matter has no `description`")
     return name, description
@@ -31,7 +32,9 @@ def _field(key: str, fields: dict[str, object], source: str) -> str:
         return value.strip()
     # Not YAML as a whole, most often for a colon in an unquoted description. Take this one entry as
     # YAML if it is, and else as it was typed.
-    entry = re.search(rf"^{key}[^\S\n]*+:(.*+(?:\n(?![\w-]++:|#).*+)*+)", source, re.MULTILINE | re.IGNORECASE)
+    entry = re.search(
+        rf"^{key}[^\S\n]*+:(.*+(?:\n(?![\w-]++:|#).*+)*+)", source, re.MULTILINE | re.IGNORECASE
+    )
     if entry is None:
         return ""
     value = _mapping(f"{key}: {entry[1]}").get(key)

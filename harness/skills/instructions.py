@@ -29,5 +29,7 @@ def read_instructions(project: Path) -> Instructions:
             text, whole = read_text(confined(path, [project]), MAX_BYTES)
             if not whole:
                 text += f"\n[{FILE} is cut here. Read the rest in the file.]"
-                warnings.append(FileWarning(str(path), f"only its first {MAX_BYTES >> 10} KiB are in the prompt."))
+                warnings.append(
+                    FileWarning(str(path), f"only its first {MAX_BYTES >> 10} KiB are in the prompt.")
+                )
     return Instructions(clean(text).strip(), tuple(warnings))

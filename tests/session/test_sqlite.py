@@ -249,7 +249,11 @@ async def test_a_migration_happens_whole_or_not_at_all(store, monkeypatch):
 )
 async def test_an_unknown_item_is_named_and_spoils_no_other_session(store, version, body, words):
     await create(store, "b", "fine")
-    sql(store, "REPLACE INTO items VALUES (1, 0, ?, ?, ?)", version, zlib.crc32(body), body)
+    sql(
+        store,
+        "REPLACE INTO items VALUES (1, 0, ?, ?, ?)",
+        *tables.Record(version, zlib.crc32(body), body).at(1, 0),
+    )
     with pytest.raises(UnknownFormatError, match=words):
         await store.read("a")
     assert await store.read("b") == said("fine")

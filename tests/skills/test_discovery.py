@@ -33,7 +33,9 @@ CLEAN = '---\nname: charts\ndescription: "Two kinds: bar and line"\n---\nBody\n'
 def test_a_skill_as_people_save_it_loads_like_a_clean_one(project, home, text):
     write_skill(project / ".claude/skills/charts", text)
     found = find_skills(project, home)
-    assert [(skill.name, skill.description) for skill in found.skills] == [("charts", "Two kinds: bar and line")]
+    assert [(skill.name, skill.description) for skill in found.skills] == [
+        ("charts", "Two kinds: bar and line")
+    ]
     assert not found.warnings
     assert Skill.model_validate_json(found.skills[0].model_dump_json()) == found.skills[0]
 

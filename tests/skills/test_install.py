@@ -17,9 +17,22 @@ def test_a_projects_skill_brings_its_files_and_no_secret(project, home, tmp_path
     skill = write_skill(project / ".agents/skills/s")
     (skill / "SKILL.md").rename(skill / "skill.md")
     (project / ".git").mkdir()
-    for path in (tmp_path / "notes", project / ".env", project / ".git/config", project / "guide", skill / ".env"):
+    for path in (
+        tmp_path / "notes",
+        project / ".env",
+        project / ".git/config",
+        project / "guide",
+        skill / ".env",
+    ):
         path.write_text("text")
-    links = {"out": "../notes", "up": "..", "env": ".env", "git": ".git/config", "loop": ".", "guide": "guide"}
+    links = {
+        "out": "../notes",
+        "up": "..",
+        "env": ".env",
+        "git": ".git/config",
+        "loop": ".",
+        "guide": "guide",
+    }
     for name, target in links.items():
         (skill / name).symlink_to(project / target)
     os.mkfifo(skill / "pipe")
@@ -35,7 +48,10 @@ def test_a_users_skill_may_be_linked_file_by_file(project, home, tmp_path):
     (home / ".agents/skills/s").mkdir()
     for target in (original / "SKILL.md", original / "run", home / "diary"):
         (home / ".agents/skills/s" / target.name).symlink_to(target)
-    assert staged(find_skills(project, home).skills, tmp_path / "staged") == ({"s/SKILL.md", "s/run"}, {"diary"})
+    assert staged(find_skills(project, home).skills, tmp_path / "staged") == (
+        {"s/SKILL.md", "s/run"},
+        {"diary"},
+    )
 
 
 def test_a_skill_that_has_gone_grown_or_become_a_link_spares_the_rest(project, home, tmp_path):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Container, Sequence
-from sqlite3 import Connection
+from sqlite3 import Connection, Cursor
 from typing import NamedTuple
 
 from harness.session import refusals
@@ -19,6 +19,11 @@ class Record(NamedTuple):
     checksum: int
     body: bytes
 
+    def at(self, key: int, position: int) -> "Record":
+        """Mix a place into the checksum, or out again: a damaged index can lead to another row, intact."""
+        checksum = self.checksum ^ (key << 32 | position) if isinstance(self.checksum, int) else -1
+        return Record(self.version, checksum, self.body)
+
 
 class Row(NamedTuple):
     key: int
@@ -26,7 +31,10 @@ class Row(NamedTuple):
 
 
 def find(db: Connection, session_id: str) -> Row:
-    row = db.execute("SELECT key, length FROM sessions WHERE id = ?", (valid_unicode(session_id),)).fetchone()
+    # The id is compared again in the row itself, in case the index is damaged.
+    query = """SELECT key, length FROM sessions
+               WHERE key = (SELECT key FROM sessions WHERE id = :id) AND +id = :id"""
+    row = db.execute(query, {"id": valid_unicode(session_id)}).fetchone()
     if row is None:
         raise refusals.not_found(session_id)
     return Row(*row)
@@ -49,7 +57,7 @@ def create(
 
 def append(db: Connection, session_id: str, records: Sequence[Record], summary: Summary) -> None:
     key, length = find(db, session_id)
-    rows = [(key, position, *record) for position, record in enumerate(records, length)]
+    rows = [(key, position, *record.at(key, position)) for position, record in enumerate(records, length)]
     db.executemany("INSERT INTO items VALUES (?,?,?,?,?)", rows)
     db.execute(
         f"UPDATE sessions SET (length, {_SUMMARY}) = (?,?,?,?,?,?,?) WHERE key = ?",
@@ -60,7 +68,9 @@ def append(db: Connection, session_id: str, records: Sequence[Record], summary: 
 def history(db: Connection, session_id: str) -> list[Record]:
     row = find(db, session_id)
     query = "SELECT version, checksum, body FROM items WHERE session = ? AND position < ? ORDER BY position"
-    records = [Record(*found) for span in _spans(db, row) for found in db.execute(query, span)]
+    records: list[Record] = []
+    for source, stop in _spans(db, row):
+        records += _records(db.execute(query, (source, stop)), source, len(records))
     if len(records) != row.length:
         raise StoreError(
             f"The session {session_id!r} is damaged: {len(records)} of its {row.length} items are there."
@@ -75,13 +85,16 @@ def post(db: Connection, session_id: str, input_id: str, record: Record) -> int:
     (position,) = db.execute(
         "SELECT coalesce(max(position) + 1, 0) FROM mail WHERE session = ?", (key,)
     ).fetchone()
-    db.execute("INSERT OR IGNORE INTO mail VALUES (?,?,?,?,?,?)", (key, position, input_id, *record))
+    db.execute(
+        "INSERT OR IGNORE INTO mail VALUES (?,?,?,?,?,?)",
+        (key, position, input_id, *record.at(key, position)),
+    )
     return key
 
 
 def mail(db: Connection, key: int, start: int) -> list[Record]:
     query = "SELECT version, checksum, body FROM mail WHERE session = ? AND position >= ? ORDER BY position"
-    return [Record(*found) for found in db.execute(query, (key, start))]
+    return _records(db.execute(query, (key, start)), key, start)
 
 
 def infos(db: Connection, live: Container[int], session_id: str | None = None) -> list[SessionInfo]:
@@ -110,6 +123,10 @@ def remove(db: Connection, session_id: str) -> None:
            AND position >= (SELECT coalesce(max(stop), 0) FROM shares WHERE source = :source)""",
         [{"source": source} for source, _ in spans],
     )
+
+
+def _records(rows: Cursor, key: int, start: int) -> list[Record]:
+    return [Record(*row).at(key, position) for position, row in enumerate(rows, start)]
 
 
 def _spans(db: Connection, row: Row) -> list[tuple[int, int]]:
