@@ -32,7 +32,6 @@ class ListenResponse(google.protobuf.message.Message):
 
     CONNECTION_FIELD_NUMBER: builtins.int
     connection: builtins.int
-    """Above zero."""
     def __init__(
         self,
         *,
@@ -54,7 +53,7 @@ class CarryRequest(google.protobuf.message.Message):
     data: builtins.bytes
     """For the command."""
     end: builtins.bool
-    """The host sends no more, though it still reads."""
+    """The host sends no more. The agent ends the call with OK once both sides have said so."""
     def __init__(
         self,
         *,
@@ -75,7 +74,7 @@ class CarryResponse(google.protobuf.message.Message):
     data: builtins.bytes
     """From the command."""
     end: builtins.bool
-    """The command sends no more, though it still reads."""
+    """The command sends no more."""
     def __init__(
         self,
         *,

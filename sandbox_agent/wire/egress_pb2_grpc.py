@@ -50,9 +50,8 @@ class EgressServiceServicer(object):
     """Missing associated documentation comment in .proto file."""
 
     def Listen(self, request, context):
-        """Announces connections that wait for a host, each to one listener at a time. The first response
-        is empty, and says that the agent has this call. A connection that nobody carries within ten
-        seconds is answered by the agent with HTTP status 503.
+        """Announces each connection that waits for a host, including those that came before the call. The
+        first Carry for it wins. One that nobody carries in ten seconds gets HTTP status 503 from the agent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

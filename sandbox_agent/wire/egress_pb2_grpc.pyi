@@ -29,9 +29,8 @@ class EgressServiceStub:
         sandbox_agent.wire.egress_pb2.ListenRequest,
         sandbox_agent.wire.egress_pb2.ListenResponse,
     ]
-    """Announces connections that wait for a host, each to one listener at a time. The first response
-    is empty, and says that the agent has this call. A connection that nobody carries within ten
-    seconds is answered by the agent with HTTP status 503.
+    """Announces each connection that waits for a host, including those that came before the call. The
+    first Carry for it wins. One that nobody carries in ten seconds gets HTTP status 503 from the agent.
     """
 
     Carry: grpc.StreamStreamMultiCallable[
@@ -47,9 +46,8 @@ class EgressServiceAsyncStub:
         sandbox_agent.wire.egress_pb2.ListenRequest,
         sandbox_agent.wire.egress_pb2.ListenResponse,
     ]
-    """Announces connections that wait for a host, each to one listener at a time. The first response
-    is empty, and says that the agent has this call. A connection that nobody carries within ten
-    seconds is answered by the agent with HTTP status 503.
+    """Announces each connection that waits for a host, including those that came before the call. The
+    first Carry for it wins. One that nobody carries in ten seconds gets HTTP status 503 from the agent.
     """
 
     Carry: grpc.aio.StreamStreamMultiCallable[
@@ -67,9 +65,8 @@ class EgressServiceServicer(metaclass=abc.ABCMeta):
         request: sandbox_agent.wire.egress_pb2.ListenRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[sandbox_agent.wire.egress_pb2.ListenResponse], collections.abc.AsyncIterator[sandbox_agent.wire.egress_pb2.ListenResponse]]:
-        """Announces connections that wait for a host, each to one listener at a time. The first response
-        is empty, and says that the agent has this call. A connection that nobody carries within ten
-        seconds is answered by the agent with HTTP status 503.
+        """Announces each connection that waits for a host, including those that came before the call. The
+        first Carry for it wins. One that nobody carries in ten seconds gets HTTP status 503 from the agent.
         """
 
     @abc.abstractmethod

@@ -1,0 +1,123 @@
+"""Takes each connection that a command makes to the agent's loopback port, and gives it to the HTTP proxy."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from typing import Any
+
+from harness.proxy import ProxyError, ProxyManager
+from harness.proxy.line import CallError, messages, pauses
+from harness.sandbox.egress.allowlist import Allowlist
+from harness.sandbox.egress.gate import Ask, Gate, OnRefused, Resolve, resolve_name
+from sandbox_agent.tasks import race, stop
+from sandbox_agent.wire import egress_pb2 as wire
+from sandbox_agent.wire.egress_pb2_grpc import EgressServiceStub
+
+logger = logging.getLogger(__name__)
+
+MAX_CONNECTIONS = 256
+"""At once, for one sandbox. Further ones wait."""
+_LINGER_SECONDS = 30
+
+
+class Egress:
+    """Serves a sandbox whose agent was given `Allowlist.agent_arguments()`, from `start` until `close`."""
+
+    def __init__(
+        self,
+        proxy: ProxyManager,
+        allowlist: Allowlist,
+        *,
+        on_refused: OnRefused | None = None,
+        ask: Ask | None = None,
+        resolve: Resolve = resolve_name,
+    ) -> None:
+        self._proxy = proxy
+        self._gate = Gate(allowlist, on_refused, ask, resolve)
+        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self) -> None:
+        self._tasks.add(asyncio.create_task(self._listen(), name="farhand-egress"))
+
+    async def close(self) -> None:
+        await stop(list(self._tasks))
+
+    async def _listen(self) -> None:
+        waits = pauses()
+        while not self._proxy.failure:
+            try:
+                async with self._proxy.bulk_line.call(
+                    lambda channel: EgressServiceStub(channel).Listen, wire.ListenRequest()
+                ) as call:
+                    announced: wire.ListenResponse
+                    async for announced in messages(call):
+                        waits = pauses()
+                        await self._room.acquire()
+                        task = asyncio.create_task(self._carry(announced.connection))
+                        self._tasks.add(task)
+                        task.add_done_callback(self._forget)
+            except CallError as error:
+                logger.debug("The egress stream dropped: %s", error)
+            except ProxyError as error:
+                logger.warning("The sandbox's allowed hosts cannot be served: %s", error)
+                return
+            await asyncio.sleep(next(waits))
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        self._room.release()
+
+    async def _carry(self, connection: int) -> None:
+        # Imported here because h11 is of no use to the many sandboxes that never make a request.
+        from harness.sandbox.egress.http_proxy import serve
+
+        with contextlib.suppress(CallError, ProxyError, OSError):
+            async with self._proxy.bulk_line.call(lambda channel: EgressServiceStub(channel).Carry) as call:
+                await call.write(wire.CarryRequest(connection=connection))
+                command = _Command(call)
+
+                async def answer() -> None:
+                    await serve(command, self._gate)
+                    # To end the call now would reset the connection before the command has read it all.
+                    async with asyncio.timeout(_LINGER_SECONDS):
+                        while await command.receive():
+                            pass
+                        await asyncio.Future()
+
+                await race(answer(), command.read())
+
+
+class _Command:
+    """A command's connection. It is read all the while, so that a reset is noticed whatever else waits."""
+
+    def __init__(self, call: Any) -> None:
+        self._call = call
+        self._received: asyncio.Queue[bytes] = asyncio.Queue(1)
+        self._has_ended = False
+
+    async def read(self) -> None:
+        """Returns when the call has ended well."""
+        responses: AsyncIterator[wire.CarryResponse] = messages(self._call)
+        async for response in responses:
+            if response.data:
+                await self._received.put(response.data)
+            if response.end:
+                await self._received.put(b"")
+        # The last of what the command sent may still be on its way to the server.
+        await self._received.join()
+
+    async def receive(self) -> bytes:
+        if self._has_ended:
+            return b""
+        data = await self._received.get()
+        self._received.task_done()
+        self._has_ended = not data
+        return data
+
+    async def send(self, data: bytes) -> None:
+        await self._call.write(wire.CarryRequest(data=data))
+
+    async def end(self) -> None:
+        await self._call.write(wire.CarryRequest(end=True))

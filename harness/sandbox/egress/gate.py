@@ -1,0 +1,102 @@
+"""Decides on each destination, and connects to those that pass.
+
+A name is resolved only once it is allowed, since a look-up is itself a message to the outside. It is
+resolved once, and the connection goes to the very address that was checked.
+"""
+
+import asyncio
+import ipaddress
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+
+from harness.sandbox.egress.allowlist import Address, Allowlist, Host
+from sandbox_agent.bulk import CHUNK_BYTES
+
+logger = logging.getLogger(__name__)
+
+OnRefused = Callable[[str, int], None]
+"""Told the host and the port of each request that is refused."""
+Ask = Callable[[str, int], Awaitable[bool]]
+"""Whether to allow a host and port that are not on the list. Asked once for each, one at a time."""
+Resolve = Callable[[str], Awaitable[Sequence[str]]]
+"""A name's addresses. Raises OSError."""
+
+_CONNECT_SECONDS = 30
+_FIRST_ADDRESSES_SECONDS = 4
+"""An address that is not the last gets only this long, since a broken IPv6 route is common."""
+_MAX_ANSWERS = 1000
+
+
+class BlockedError(Exception):
+    """A request goes no further. The command gets the status and the message."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+async def resolve_name(name: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
+    return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+
+
+class Gate:
+    def __init__(
+        self, allowlist: Allowlist, on_refused: OnRefused | None, ask: Ask | None, resolve: Resolve
+    ) -> None:
+        self._allowlist = allowlist
+        self._on_refused = on_refused
+        self._ask = ask
+        self._resolve = resolve
+        self._answers: dict[tuple[Host, int], bool] = {}
+        self._asking = asyncio.Lock()
+
+    async def addresses(self, host: Host, port: int) -> list[Address]:
+        """Where a request may go: at least one address, or BlockedError."""
+        if not self._allowlist.allows(host, port) and not await self._is_approved(host, port):
+            advice = f"The user can allow it with --allow-host {host}"
+            raise self._refuse(host, port, f"it is not an allowed host. {advice}")
+        if not isinstance(host, str):
+            return [host]
+        try:
+            found = [ipaddress.ip_address(text) for text in await self._resolve(host)]
+        except OSError:
+            found = []
+        if not found:
+            raise BlockedError(502, f"Farhand found no address for {host}")
+        if permitted := [each for each in found if self._allowlist.may_lead_to(host, each, port)]:
+            return permitted
+        # The address itself is the user's to know, and not the sandbox's.
+        logger.warning("%s leads to %s, which is private, and is not an allowed host", host, found[0])
+        raise self._refuse(host, port, "it leads to a private address. The user can allow that address too")
+
+    async def connect(self, host: Host, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        addresses = await self.addresses(host, port)
+        for address in addresses:
+            seconds = _CONNECT_SECONDS if address is addresses[-1] else _FIRST_ADDRESSES_SECONDS
+            try:
+                async with asyncio.timeout(seconds):
+                    return await asyncio.open_connection(str(address), port, limit=CHUNK_BYTES)
+            except OSError as error:
+                logger.debug("No connection to %s at %s: %r", host, address, error)
+        raise BlockedError(502, f"Farhand could not connect to {host} on port {port}")
+
+    async def _is_approved(self, host: Host, port: int) -> bool:
+        destination = (host, port)
+        if self._ask and destination not in self._answers:
+            async with self._asking:
+                if destination not in self._answers and len(self._answers) < _MAX_ANSWERS:
+                    try:
+                        self._answers[destination] = await self._ask(str(host), port)
+                    except Exception:
+                        logger.exception("The question whether to allow %s failed, so it is refused", host)
+        return self._answers.get(destination, False)
+
+    def _refuse(self, host: Host, port: int, why: str) -> BlockedError:
+        if self._on_refused:
+            try:
+                self._on_refused(str(host), port)
+            except Exception:
+                logger.exception("The report that %s was refused failed", host)
+        return BlockedError(403, f"Farhand refused {host} (port {port}): {why}")
