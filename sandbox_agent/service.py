@@ -14,7 +14,7 @@ from sandbox_agent.router import Context, Methods, StatusError, first_request, s
 from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-_SUBMIT_PATIENCE_SECONDS = 5
+_SUBMIT_PATIENCE_SECONDS = 0.5
 
 
 class SandboxService:

@@ -7,7 +7,6 @@ to lose, and a path that goes missing is made anew with a forwarder to that.
 import asyncio
 import contextlib
 import os
-import shutil
 from urllib.parse import quote
 
 from sandbox_agent.tasks import race
@@ -31,7 +30,7 @@ def clear(path: str) -> None:
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     with contextlib.suppress(FileNotFoundError):
         if os.path.isdir(path) and not os.path.islink(path):
-            shutil.rmtree(path)
+            os.rename(path, f"{path}.{os.urandom(4).hex()}")
         else:
             os.unlink(path)
 

@@ -17,6 +17,8 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 
 _CONFIRM_BYTES = WINDOW_BYTES // 4
+_REFUSALS = (wire.FAILURE_KIND_INTERRUPTED, wire.FAILURE_KIND_CONFLICT, wire.FAILURE_KIND_EXPIRED)
+"""After these, whatever output the agent has under the id is not this operation's."""
 
 Outcome = asyncio.Future[wire.Result]
 """An operation's result, once the control stream has brought it."""
@@ -74,6 +76,8 @@ async def fetch(
     """Stops short of the end only if the result says that the operation failed; otherwise that raises."""
     offset = confirmed = 0
     for pause in pauses():
+        if outcome and _was_refused(outcome):
+            return
         try:
             async with line.call(lambda channel: SandboxServiceStub(channel).Fetch) as call:
                 await call.write(wire.FetchRequest(id=operation_id, stream=stream, offset=offset))
@@ -101,3 +105,7 @@ async def fetch(
         raise TransferError(
             f"The sandbox no longer has the output of {operation_id!r}; {offset:,} bytes arrived."
         )
+
+
+def _was_refused(outcome: Outcome) -> bool:
+    return outcome.done() and outcome.result().failure.kind in _REFUSALS

@@ -644,7 +644,12 @@ class ArchiveIn(google.protobuf.message.Message):
 
     PATH_FIELD_NUMBER: builtins.int
     REMOVE_FIELD_NUMBER: builtins.int
+    REPLACE_FIELD_NUMBER: builtins.int
     path: builtins.str
+    replace: builtins.bool
+    """An entry replaces whatever is in its way, even a folder with all it holds, and no link is followed.
+    Otherwise, as with cp, a link to a folder is followed, and a file that meets a folder is an error.
+    """
     @property
     def remove(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """Entries of the folder that are removed first, with all they hold. Links are not followed.
@@ -656,14 +661,16 @@ class ArchiveIn(google.protobuf.message.Message):
         *,
         path: builtins.str = ...,
         remove: collections.abc.Iterable[builtins.bytes] | None = ...,
+        replace: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["path", b"path", "remove", b"remove"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["path", b"path", "remove", b"remove", "replace", b"replace"]) -> None: ...
 
 global___ArchiveIn = ArchiveIn
 
 @typing.final
 class ArchiveOut(google.protobuf.message.Message):
     """Streams an uncompressed tar archive of a folder's content, or of one file under its base name.
+    A whole folder's archive starts with an entry named ".".
     Links are not followed. Needs streamed_output. Ends with Done.
     """
 

@@ -51,7 +51,9 @@ class Allowlist:
 
     def may_lead_to(self, name: str, address: Address, port: int) -> bool:
         """Whether an allowed name may be followed to the address that it resolved to."""
-        return is_public(address) or self.allows(address, port) or (name == "localhost" and address.is_loopback)
+        return (
+            is_public(address) or self.allows(address, port) or (name == "localhost" and address.is_loopback)
+        )
 
     def agent_arguments(self) -> list[str]:
         """For the agent's `serve`. A loopback name means the sandbox itself, unless it is on the list."""

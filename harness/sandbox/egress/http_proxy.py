@@ -152,7 +152,11 @@ async def _answer(client: _Http, error: BlockedError) -> None:
         raise ConnectionAbortedError from error
     # Of a failed CONNECT most programs show only the status line, so the message is there too.
     text = str(error).encode()
-    headers = [("Content-Type", "text/plain"), ("Content-Length", str(len(text) + 1)), ("Connection", "close")]
+    headers = [
+        ("Content-Type", "text/plain"),
+        ("Content-Length", str(len(text) + 1)),
+        ("Connection", "close"),
+    ]
     await client.send(h11.Response(status_code=error.status, reason=text, headers=headers))
     with contextlib.suppress(h11.LocalProtocolError):  # The answer to HEAD has no body.
         await client.send(h11.Data(data=text + b"\n"), h11.EndOfMessage())
@@ -175,7 +179,10 @@ def _end_to_end(
 ) -> Iterable[tuple[bytes, bytes]]:
     """The headers that are meant for the far side. Of two ways to frame a body, h11 went by chunks."""
     named = {
-        token.strip().lower() for key, value in head.headers if key == b"connection" for token in value.split(b",")
+        token.strip().lower()
+        for key, value in head.headers
+        if key == b"connection"
+        for token in value.split(b",")
     }
     dropped = {*_HOP_HEADERS, *(named - _FRAMING_HEADERS), *also}
     if any(key == b"transfer-encoding" for key, _ in head.headers):
