@@ -40,7 +40,8 @@ async def feed(line: Line, operation_id: str, source: AsyncIterable[bytes], outc
     async def send() -> None:
         for pause in pauses():
             try:
-                return await _feed_once(line, operation_id, unconfirmed)
+                await _feed_once(line, operation_id, unconfirmed)
+                return
             except CallError as error:
                 if error.code is grpc.StatusCode.OUT_OF_RANGE:
                     raise ProtocolError(f"The sandbox's agent lost input that it had. {error}") from None

@@ -76,7 +76,8 @@ async def serve(command: Peer, gate: Gate) -> None:
     try:
         while isinstance(request := await _next_request(client), h11.Request):
             if request.method == b"CONNECT":
-                return await _tunnel(client, request, gate)
+                await _tunnel(client, request, gate)
+                return
             await _forward(client, request, gate)
             if client.state.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
                 break
