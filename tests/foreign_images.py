@@ -121,16 +121,22 @@ def _few_programs(tree, architecture):
 
 
 def _debian_file(path):
+    return debian_file(["busybox-static", "musl"], path)
+
+
+def debian_file(packages, path):
+    """A file from some Debian packages, which are unpacked in the cache and never installed."""
+
     def fetch(work):
         (work / "lists/partial").mkdir(parents=True)
         apt = ["apt-get", f"-oDir::State::Lists={work}/lists", f"-oDir::Cache={work}", "-qq"]
         _run(*apt, "update", check=False)  # An unrelated source may be out of reach.
-        _run(*apt, "download", "busybox-static", "musl", cwd=work)
+        _run(*apt, "download", *packages, cwd=work)
         for package in work.glob("*.deb"):
             _run("dpkg-deb", "--extract", package, work / "tree")
         return work / "tree"
 
-    tree = cache.product("test-debian-packages", fetch, silent)
+    tree = cache.product(f"test-debian-{content_hash(packages)}", fetch, silent)
     return tree / path if (tree / path).exists() else tree / "usr" / path
 
 

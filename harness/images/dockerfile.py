@@ -8,7 +8,7 @@ import re
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from harness.errors import UsageError
 from harness.images import cache
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 _STEP = re.compile(r"Step (\d+)/(\d+) : ")
 _LINES_IN_AN_ERROR = 20
+_SENT_AS = ".farhand.Dockerfile"  # The file may lie outside the context. `COPY . .` does not see this copy.
 _BUILDKIT_ONLY = re.compile(r"^\s*(RUN|COPY|ADD)\s+(--(mount|chmod|link|network)|.*<<)", re.MULTILINE)
 
 
@@ -63,7 +64,7 @@ def build_dockerfile(
                 advice if _BUILDKIT_ONLY.search(text) else "",
                 report,
                 custom_context=True,
-                dockerfile=".farhand.Dockerfile",
+                dockerfile=_SENT_AS,
                 buildargs=dict(arguments or {}),
                 target=target,
                 network_mode=None if network else "none",
@@ -98,13 +99,11 @@ def _pack_context(dockerfile: Path, text: str, folder: Path) -> IO[bytes]:
     candidates = (dockerfile.with_name(f"{dockerfile.name}.dockerignore"), folder / ".dockerignore")
     ignored = next((path.read_text("utf-8-sig") for path in candidates if path.exists()), "")
     patterns = [line.strip() for line in ignored.splitlines() if line.strip() and not line.startswith("#")]
-    # The engine keeps out of `COPY . .` a Dockerfile that .dockerignore names, and this call has it do so.
-    archive: IO[bytes] = tar(str(folder), exclude=patterns, dockerfile=(".farhand.Dockerfile", text))
-    return archive
+    return cast("IO[bytes]", tar(folder, exclude=patterns, dockerfile=(_SENT_AS, text)))
 
 
 def _build(
-    api: APIClient, source: IO[bytes], what: str, advice: str, progress: OnProgress, **options: Any
+    api: APIClient, source: IO[bytes], what: str, advice: str, progress: OnProgress, **options: Any, cast
 ) -> str:
     """Returns the id of the image."""
     recent: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
