@@ -103,7 +103,7 @@ def _pack_context(dockerfile: Path, text: str, folder: Path) -> IO[bytes]:
 
 
 def _build(
-    api: APIClient, source: IO[bytes], what: str, advice: str, progress: OnProgress, **options: Any, cast
+    api: APIClient, source: IO[bytes], what: str, advice: str, progress: OnProgress, **options: Any
 ) -> str:
     """Returns the id of the image."""
     recent: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)

@@ -19,9 +19,11 @@ def bash(api, script, image=None, **options):
 def test_the_usual_tools_work(api):
     script = """
         pwd; id -un nobody; stat -c %a /tmp; printf é | wc -m
-        printf '#!/usr/bin/env python3\\nprint("env")' >a; printf '#!/bin/sh\\necho sh' >b; chmod +x a b; ./a; ./b
+        printf '#!/usr/bin/env python3\\nprint("env")' >a; printf '#!/bin/sh\\necho sh' >b
+        chmod +x a b; ./a; ./b
         echo 'x y' | awk '{print $2}' | sed s/y/z/ | grep z
-        git init -q; git add .; git -c user.name=t -c user.email=t@t.test commit -qm first; git log --format=%s
+        git init -q; git add .; git -c user.name=t -c user.email=t@t.test commit -qm first
+        git log --format=%s
         tar czf /tmp/t.tgz a; tar tf /tmp/t.tgz; rg -l python3; find . -name b
         ps -o comm= -p 1; curl -s file:///etc/group | head -1; echo '{"a": 5}' | jq .a
         python -c 'import ssl; print(len(ssl.create_default_context().get_ca_certs()) > 50)'
