@@ -1,0 +1,53 @@
+"""Slows many sessions down together when a provider says that they go too fast."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import anyio
+
+
+class RateGate:
+    """Every request passes through it. It is wide open until the first rate limit.
+
+    A rate limit shuts it for as long as the provider asks, and halves how many requests may be out at once,
+    so that they do not all rush back together. Each success widens it a little. Sessions that share an
+    adapter share its gate; give one gate to several adapters that draw on one allowance.
+    """
+
+    def __init__(self) -> None:
+        self.served = 0
+        """How many requests have succeeded."""
+        self._opens_at = -math.inf
+        self._width = math.inf
+        self._places = anyio.CapacityLimiter(math.inf)
+
+    @asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        """Wait for a turn to make one request."""
+        while True:
+            if self._shut():
+                await anyio.sleep_until(self._opens_at)
+            async with self._places:
+                if not self._shut():
+                    yield
+                    return
+
+    def limited(self, delay: float) -> None:
+        """Report a rate limit, from inside `place`."""
+        # The requests that were out together are refused together, and that is one piece of news.
+        if not self._shut():
+            self._resize(min(self._width, self._places.borrowed_tokens) / 2)
+        self._opens_at = max(self._opens_at, anyio.current_time() + delay)
+
+    def succeeded(self) -> None:
+        self.served += 1
+        if self._width != math.inf:
+            self._resize(self._width + 0.25)
+
+    def _shut(self) -> bool:
+        return anyio.current_time() < self._opens_at
+
+    def _resize(self, width: float) -> None:
+        self._width = max(width, 1)
+        self._places.total_tokens = int(self._width)

@@ -1,0 +1,140 @@
+"""The adapter for a real provider. All that the wires have in common is here, once."""
+
+import random
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import anyio
+
+from harness.llm.adapter import Delta, ModelInfo, Progress, Retry
+from harness.llm.catalog import look_up
+from harness.llm.connection import Connection
+from harness.llm.errors import ContextOverflowError, ModelError
+from harness.llm.failures import AttemptError, verdict
+from harness.llm.gate import RateGate
+from harness.llm.repair import valid_unicode
+from harness.llm.transcript import Transcripts
+from harness.llm.types import Answer, Message, Picture, Request, Response
+from harness.llm.wires.wire import Draft, Wire
+
+_LONGEST_WAIT = 300
+_LEAST_OUTPUT_LIMIT = 1024
+
+
+class ProviderAdapter:
+    """A `ModelAdapter` that any number of sessions on one event loop can share."""
+
+    def __init__(self, wire: Wire, given: ModelInfo, gate: RateGate, retries: int, backoff: float) -> None:
+        self._wire = wire
+        self._endpoint = wire.options.endpoint
+        self._given = given
+        self._gate = gate
+        self._retries = retries
+        self._backoff = backoff
+        self._reached = False
+        # Both are slow imports, which can go on while the caller starts its sandbox.
+        warmer = ThreadPoolExecutor(1, "farhand-model")
+        self._listing = warmer.submit(look_up, wire.options.model, self._endpoint)
+        self._connection = warmer.submit(Connection, self._endpoint)
+        warmer.shutdown(wait=False)
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        listing = self._listing.result()
+        window = self._given.context_window or listing.context_window
+        return replace(self._given, context_window=window, priced=listing.price is not None)
+
+    @cached_property
+    def _transcripts(self) -> Transcripts:
+        return Transcripts(self._given, self._wire.encode)
+
+    async def complete(self, request: Request, progress: Progress) -> Response:
+        transcript = self._transcripts.of(request.messages)
+        body = self._wire.body(request, transcript)
+        costs: list[float] = []
+        failures, served = 0, self._gate.served
+        while True:
+            async with self._gate.place():
+                try:
+                    return await self._attempt(body, progress, costs)
+                except AttemptError as error:
+                    failure = error
+                # Raised out here, an error has no hidden link to the failure, whose text may hold a key.
+                if final := verdict(failure, self._endpoint, pictures=_has_pictures(transcript.messages)):
+                    raise final
+                # While others get through, a rate limit is a queue and not a fault.
+                queued = failure.status == 429 and self._gate.served > served
+                failures, served = 1 if queued else failures + 1, self._gate.served
+                delay = self._delay(failure, failures)
+                if failure.status == 429:
+                    self._gate.limited(delay)
+            progress(Retry(failure.describe(self._endpoint), delay))
+            await anyio.sleep(delay)
+
+    async def aclose(self) -> None:
+        # A client that is not made yet has no connections, so there is no need to wait for it.
+        if self._connection.done() and not self._connection.exception():
+            await self._connection.result().aclose()
+
+    async def _attempt(self, body: bytes, progress: Progress, costs: list[float]) -> Response:
+        if not self._connection.done():
+            await anyio.to_thread.run_sync(self._connection.result, abandon_on_cancel=True)
+        draft = Draft()
+        await self._connection.result().stream(self._wire.path, body, self._reader(draft, progress))
+        response = draft.response(self._given.name)
+        if price := self._listing.result().price:
+            # An empty reply is paid for too.
+            costs.append(price(response.usage))
+        self._check(response)
+        self._gate.succeeded()
+        return response.model_copy(update={"cost": sum(costs)}) if costs else response
+
+    def _reader(self, draft: Draft, progress: Progress) -> Callable[[Any], None]:
+        def read(event: Any) -> None:
+            self._reached = True
+            try:
+                deltas = list(self._wire.read(event, draft))
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                raise AttemptError(f"it sent an event that this wire does not have ({error!r})") from None
+            for delta in deltas:
+                if delta.text:
+                    progress(Delta(delta.kind, valid_unicode(delta.text)))
+
+        return read
+
+    def _check(self, response: Response) -> None:
+        if response.message.text.strip() or response.message.calls:
+            return
+        if response.stop == "refusal":
+            raise ModelError("The model declined to answer, and gave no reason. Reword the task.")
+        if response.stop == "length" and response.usage.output_tokens < _LEAST_OUTPUT_LIMIT:
+            raise ContextOverflowError("The request left no room in the model's window for a reply.")
+        raise AttemptError("its reply was empty")
+
+    def _delay(self, failure: AttemptError, failures: int) -> float:
+        """How long to wait before the next attempt. Raises if there is to be none."""
+        said = failure.describe(self._endpoint)
+        if failure.unreachable and not self._reached:
+            raise ModelError(f"{said} Check the base URL, and that the server is running.")
+        self._reached = True
+        if failures > self._retries:
+            raise ModelError(f"{said} Gave up after {failures} attempts; try again later.")
+        if failure.retry_after is None:
+            # Allowances are counted by the minute, so the waits for one must add up to about that.
+            first = self._backoff * (10 if failure.status == 429 else 1)
+            return min(first * 3.0 ** min(failures - 1, 10), 60) * random.uniform(1, 1.25)
+        if failure.retry_after > _LONGEST_WAIT:
+            raise ModelError(f"{said} It asks for a wait of {failure.retry_after:.0f} s; try again then.")
+        return failure.retry_after
+
+
+def _has_pictures(messages: list[Message]) -> bool:
+    return any(
+        isinstance(piece, Picture)
+        for message in messages
+        for part in message.parts
+        for piece in (part.content if isinstance(part, Answer) else (part,))
+    )

@@ -1,0 +1,144 @@
+"""The one pure pass that makes any history valid for a provider.
+
+It holds every history to the strictest rule of any wire, so a wire only has to spell what it is given:
+
+- Roles alternate, and the user has the first and the last word.
+- No message is empty, no text is blank, and all text is valid Unicode.
+- Each call has a plain name, a plain id of its own and a JSON object for arguments.
+- Each call has one answer, at the start of the next message, in the order of the calls.
+- Thinking goes back only to the model that wrote it, and never ends a message.
+
+What it does to a message depends only on the messages before it. So a longer history gives a longer
+request with the same beginning, which prompt caches and thinking signatures both depend on.
+"""
+
+import json
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from pydantic_core import from_json
+
+from harness.llm.adapter import ModelInfo
+from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture, Text, Thinking, UserMessage
+
+_MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_PICTURE_BYTES = 3_750_000
+_PICTURE_SIDE = 2000
+
+
+def valid_unicode(text: str) -> str:
+    """Join the halves of a character that a stream split, and replace a half that has no other."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+class Repair:
+    """Takes a history one message at a time."""
+
+    def __init__(self, model: ModelInfo) -> None:
+        self.messages: list[Message] = []
+        """The valid history so far. Only the last can still change, and only by gaining parts."""
+        self._model = model
+        self._ids: set[str] = set()
+        self._open: list[tuple[str, str]] = []
+        """The calls that wait for an answer: the id that each came with, and the id that it is sent with."""
+
+    def add(self, message: Message) -> None:
+        if isinstance(message, UserMessage):
+            self._add_user(message)
+        else:
+            self._add_assistant(message)
+
+    def closing(self) -> list[Message]:
+        """What must follow `messages` before the model can speak."""
+        if self.messages and isinstance(self.messages[-1], UserMessage):
+            return []
+        return [
+            UserMessage(parts=tuple(_unanswered(id) for _, id in self._open) or (Text(text="Continue."),))
+        ]
+
+    def _add_user(self, message: UserMessage) -> None:
+        waiting: defaultdict[str, deque[str]] = defaultdict(deque)
+        for given, sent in self._open:
+            waiting[given].append(sent)
+        answers: dict[str, Answer] = {}
+        rest: list[Text | Picture] = []
+        for part in message.parts:
+            if not isinstance(part, Answer):
+                rest += self._content([part])
+                continue
+            content = self._content(part.content) or [Text(text="(no output)")]
+            if waiting[part.call_id]:
+                sent = waiting[part.call_id].popleft()
+                answers[sent] = Answer(call_id=sent, content=tuple(content), is_error=part.is_error)
+            else:
+                rest += [Text(text="Output of an earlier tool call:"), *content]
+        parts = (*(answers.get(id) or _unanswered(id) for _, id in self._open), *rest)
+        self._open = []
+        if self.messages and isinstance(last := self.messages[-1], UserMessage):
+            self.messages[-1] = UserMessage(parts=last.parts + parts)
+        elif parts:
+            self.messages.append(UserMessage(parts=parts))
+
+    def _content(self, parts: Iterable[Text | Picture]) -> list[Text | Picture]:
+        return [
+            self._picture(part) if isinstance(part, Picture) else Text(text=valid_unicode(part.text))
+            for part in parts
+            if isinstance(part, Picture) or part.text.strip()
+        ]
+
+    def _picture(self, picture: Picture) -> Text | Picture:
+        if not self._model.sees_images:
+            return Text(text="(A picture was left out: this model reads only text.)")
+        if (
+            picture.media_type not in _MEDIA_TYPES
+            or not 0 < len(picture.data) <= _PICTURE_BYTES
+            or max(picture.width, picture.height) > _PICTURE_SIDE
+        ):
+            return Text(text="(A picture was left out: its type or size cannot be sent.)")
+        return picture
+
+    def _add_assistant(self, message: AssistantMessage) -> None:
+        own = message.model == self._model.name
+        kept = [part for part in message.parts if _worth_sending(part, own)]
+        while kept and isinstance(kept[-1], Thinking):
+            kept.pop()
+        if not kept:
+            return
+        self.messages += self.closing()
+        self._open = []
+        parts = tuple(self._said(part, own) for part in kept)
+        self.messages.append(AssistantMessage(parts=parts, model=message.model))
+
+    def _said(self, part: Text | Thinking | Call, own: bool) -> Text | Thinking | Call:
+        replay = part.replay if own else None
+        if not isinstance(part, Call):
+            return type(part)(text=valid_unicode(part.text), replay=replay)
+        id, number = part.id, len(self._ids)
+        while id in self._ids or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", id):
+            number += 1
+            id = f"call_{number}"
+        self._ids.add(id)
+        self._open.append((part.id, id))
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name[:64]) or "unnamed"
+        return Call(id=id, name=name, arguments=_arguments(part.arguments), replay=replay)
+
+
+def _worth_sending(part: Text | Thinking | Call, own: bool) -> bool:
+    if isinstance(part, Thinking):
+        return own and bool(part.replay)
+    return isinstance(part, Call) or bool(part.text.strip())
+
+
+def _unanswered(id: str) -> Answer:
+    return Answer(call_id=id, content=(Text(text="No result was recorded for this call."),), is_error=True)
+
+
+def _arguments(text: str) -> str:
+    """Servers parse replayed arguments, and one that they cannot parse fails every later request."""
+    try:
+        value = from_json(text.encode())
+        json.dumps(value, allow_nan=False)
+    except ValueError:
+        return "{}"
+    return text if isinstance(value, dict) else "{}"

@@ -1,0 +1,141 @@
+"""What a wire format must do, and the pieces that all of them use."""
+
+import json
+from abc import ABC, abstractmethod
+from base64 import b64encode
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from harness.llm.adapter import Delta
+from harness.llm.endpoint import Endpoint, Vendor
+from harness.llm.failures import AttemptError
+from harness.llm.repair import valid_unicode
+from harness.llm.transcript import Transcript
+from harness.llm.types import (
+    AssistantMessage,
+    Call,
+    Message,
+    Picture,
+    Request,
+    Response,
+    Text,
+    Thinking,
+    Usage,
+)
+
+Json = dict[str, Any]
+Stop = Literal["finished", "length", "refusal"]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    model: str
+    endpoint: Endpoint
+    effort: str | None = None
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+
+
+@dataclass(slots=True)
+class Block:
+    """A part of a response that is still arriving."""
+
+    kind: Literal["text", "thinking", "call"]
+    pieces: list[str] = field(default_factory=list)
+    """Of its text, or of a call's arguments."""
+    id: str = ""
+    name: str = ""
+    cut_off: bool = False
+    replay: Json = field(default_factory=dict)
+
+    def part(self, cut_off: bool) -> Text | Thinking | Call:
+        text = "".join(self.pieces)
+        replay = json.loads(dump(self.replay)) or None
+        if self.kind != "call":
+            return (Text if self.kind == "text" else Thinking)(text=valid_unicode(text), replay=replay)
+        # Half a character stays as its JSON escape: replacing it would run a command that nobody wrote.
+        joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return Call(
+            id=valid_unicode(self.id),
+            name=valid_unicode(self.name),
+            arguments=joined.encode(errors="backslashreplace").decode() or "{}",
+            cut_off=cut_off or self.cut_off,
+            replay=replay,
+        )
+
+
+@dataclass(slots=True)
+class Draft:
+    """A response that is still arriving."""
+
+    blocks: dict[Hashable, Block] = field(default_factory=dict)
+    """In the order they began, under whatever the wire knows them by."""
+    stop: Stop | None = None
+    counts: dict[str, int] = field(default_factory=dict)
+    """The server's counts of tokens so far, for a wire that gets them bit by bit."""
+    usage: Usage = field(default_factory=Usage)
+
+    def response(self, model: str) -> Response:
+        # The SDKs raise nothing for a stream that just stops.
+        if self.stop is None:
+            raise AttemptError("its stream ended early")
+        blocks = list(self.blocks.values())
+        last_call = next((block for block in reversed(blocks) if block.kind == "call"), None)
+        try:
+            parts = tuple(block.part(block is last_call and self.stop != "finished") for block in blocks)
+        except (TypeError, AttributeError, ValueError) as error:
+            raise AttemptError(f"its reply cannot be read ({error!r})") from None
+        return Response(message=AssistantMessage(parts=parts, model=model), stop=self.stop, usage=self.usage)
+
+
+class Wire(ABC):
+    vendor: ClassVar[Vendor]
+    path: ClassVar[str]
+    efforts: ClassVar[tuple[str, ...]]
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    @abstractmethod
+    def encode(self, message: Message) -> bytes:
+        """Spell a repaired message as one or more JSON values, with commas between."""
+
+    @abstractmethod
+    def body(self, request: Request, transcript: Transcript) -> bytes:
+        """Put a request together round its messages, which are already spelled."""
+
+    @abstractmethod
+    def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
+        """Add an event to the draft, and yield what there is to show. Raises `AttemptError`."""
+
+
+def dump(*values: Json) -> bytes:
+    texts = (json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values)
+    return valid_unicode(",".join(texts)).encode()
+
+
+def splice(fields: Json, name: str, items: list[bytes]) -> bytes:
+    """A JSON object of the fields that are not None, and of a list whose items are already JSON."""
+    head = dump({key: value for key, value in fields.items() if value is not None})
+    return b"".join((head[:-1], b',"', name.encode(), b'":[', b",".join(items), b"]}"))
+
+
+def base64(picture: Picture) -> str:
+    return b64encode(picture.data).decode()
+
+
+def data_url(picture: Picture) -> str:
+    return f"data:{picture.media_type};base64,{base64(picture)}"
+
+
+def openai_usage(whole: int | None, details: Json | None, output: int | None) -> Usage:
+    """On both of OpenAI's wires, the count of input tokens includes the cached ones."""
+    read = (details or {}).get("cached_tokens") or 0
+    written = (details or {}).get("cache_write_tokens") or 0
+    return Usage(
+        input_tokens=max(whole or 0, read + written),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=output or 0,
+    )

@@ -1,0 +1,142 @@
+"""A strict Chat Completions server."""
+
+from collections.abc import Iterator
+
+from pydantic_core import from_json
+
+from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, ToolSchema, UserMessage
+from harness.testing.model import pieces
+from harness.testing.servers.faults import HttpFault
+from harness.testing.servers.rules import Json, picture_at, require, require_name
+from harness.testing.servers.server import ModelServer, Turn, halves
+
+
+class ChatServer(ModelServer):
+    """OpenAI's rules, and two that self-hosted servers add: roles alternate, and arguments must parse."""
+
+    wire = "openai-chat"
+    path = "/v1/chat/completions"
+
+    def head(self, body: Json) -> tuple[str, list[ToolSchema], list[Json]]:
+        require(body.get("tools") != [], "tools: the array is empty")
+        require(body.get("stream") or not body.get("stream_options"), "stream_options: only with stream")
+        functions = [tool["function"] for tool in body.get("tools") or ()]
+        tools = [
+            ToolSchema(name=f["name"], description=f.get("description", ""), parameters=f["parameters"])
+            for f in functions
+        ]
+        messages = body["messages"]
+        if messages[0]["role"] in ("system", "developer"):
+            return _text(messages[0]["content"]), tools, messages[1:]
+        return "", tools, messages
+
+    def user(self, items: list[Json]) -> UserMessage:
+        require(sum(item["role"] == "user" for item in items) <= 1, "messages: roles must alternate")
+        parts: list[Text | Picture | Answer] = []
+        for item in items:
+            if item["role"] == "tool":
+                parts.append(
+                    Answer(call_id=item["tool_call_id"], content=(Text(text=_text(item["content"])),))
+                )
+            else:
+                require(item["role"] == "user", f"messages: the role {item['role']!r} cannot come here")
+                require(item["content"], "messages: content is empty")
+                parts += _content(item["content"])
+        return UserMessage(parts=tuple(parts))
+
+    def assistant(self, items: list[Json], digest: str) -> AssistantMessage:
+        item, *others = items
+        require(not others, "messages: roles must alternate")
+        require(item.get("tool_calls") != [], "messages: tool_calls is an empty array")
+        require(item.get("content") or item.get("tool_calls"), "messages: content or tool_calls is required")
+        parts: list[Text | Thinking | Call] = []
+        if item.get("reasoning_content"):
+            parts.append(Thinking(text=item["reasoning_content"]))
+        if item.get("content"):
+            parts.append(Text(text=_text(item["content"])))
+        for call in item.get("tool_calls") or ():
+            name, arguments = call["function"]["name"], call["function"]["arguments"]
+            require(
+                call["type"] == "function" and 0 < len(call["id"]) <= 40, "messages: invalid tool call id"
+            )
+            require(isinstance(from_json(arguments), dict), "messages: tool call arguments must be an object")
+            extra = {"extra_content": call["extra_content"]} if "extra_content" in call else None
+            name = require_name(name, "messages: function.name", 64)
+            parts.append(Call(id=call["id"], name=name, arguments=arguments, replay=extra))
+        return AssistantMessage(parts=tuple(parts), model=self.model)
+
+    def events(self, turn: Turn) -> Iterator[Json]:
+        yield _chunk(turn, {"role": "assistant", "content": ""})
+        index = 0
+        for part in turn.reply.parts:
+            if isinstance(part, Call):
+                yield _chunk(turn, {"tool_calls": [{"index": index, **_call(part, "")}]})
+                for half in halves(part.arguments):
+                    yield _chunk(turn, {"tool_calls": [{"index": index, "function": {"arguments": half}}]})
+                index += 1
+            else:
+                name = "content" if isinstance(part, Text) else "reasoning_content"
+                yield from (_chunk(turn, {name: piece}) for piece in pieces(part.text))
+
+    def ending(self, turn: Turn) -> Iterator[Json | str]:
+        yield _chunk(turn, {}, _finish_reason(turn))
+        if (turn.body.get("stream_options") or {}).get("include_usage"):
+            yield {**_chunk(turn, {}), "choices": [], "usage": _usage(turn)}
+        yield "[DONE]"
+
+    def whole(self, turn: Turn) -> Json:
+        said = AssistantMessage(parts=turn.reply.parts, model=self.model)
+        message: Json = {"role": "assistant", "content": said.text or None}
+        if said.calls:
+            message["tool_calls"] = [_call(call, call.arguments) for call in said.calls]
+        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(turn)}
+        return {**_chunk(turn, {}), "object": "chat.completion", "choices": [choice], "usage": _usage(turn)}
+
+    def overflow(self, size: int, window: int) -> HttpFault:
+        text = f"This model's maximum context length is {window} tokens, and your messages have {size}."
+        return HttpFault(400, text, code="context_length_exceeded")
+
+
+def _content(content: str | list[Json]) -> list[Text | Picture]:
+    if isinstance(content, str):
+        return [Text(text=content)]
+    return [
+        Text(text=p["text"]) if p["type"] == "text" else picture_at(p["image_url"]["url"]) for p in content
+    ]
+
+
+def _text(content: str | list[Json]) -> str:
+    parts = _content(content)
+    require(all(isinstance(part, Text) for part in parts), "messages: only the user role may have an image")
+    return "".join(part.text for part in parts if isinstance(part, Text))
+
+
+def _call(call: Call, arguments: str) -> Json:
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function, **(call.replay or {})}
+
+
+def _chunk(turn: Turn, delta: Json, finish_reason: str | None = None) -> Json:
+    return {
+        "id": f"chatcmpl-{turn.digest[:24]}",
+        "object": "chat.completion.chunk",
+        "created": 0,
+        "model": turn.body["model"],
+        "choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}],
+    }
+
+
+def _finish_reason(turn: Turn) -> str:
+    usual = "tool_calls" if any(isinstance(part, Call) for part in turn.reply.parts) else "stop"
+    return {"finished": usual, "length": "length", "refusal": "content_filter"}[turn.reply.stop]
+
+
+def _usage(turn: Turn) -> Json:
+    usage = turn.usage
+    details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "prompt_tokens_details": details,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }

@@ -1,0 +1,30 @@
+"""Steps of a script that make a server misbehave."""
+
+from dataclasses import dataclass
+
+from harness.testing.model import Reply
+
+
+@dataclass(eq=False)
+class HttpFault(Exception):  # noqa: N818
+    """Answer with an error status."""
+
+    status: int
+    message: str = "The script asked for this error."
+    retry_after: float | None = None
+    code: str | None = None
+
+
+@dataclass(eq=False)
+class StreamFault(Exception):  # noqa: N818
+    """Stream this reply, and send an "overloaded" error in place of its end."""
+
+    reply: Reply
+
+
+@dataclass(eq=False)
+class CutStream(Exception):  # noqa: N818
+    """Stream this reply, and stop before its end: tidily, or by dropping the connection."""
+
+    reply: Reply
+    drop: bool = False

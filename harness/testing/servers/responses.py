@@ -1,0 +1,156 @@
+"""A strict server for OpenAI's Responses, which stores nothing."""
+
+from collections.abc import Iterator
+
+from pydantic_core import from_json
+
+from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, ToolSchema, UserMessage
+from harness.testing.model import pieces
+from harness.testing.servers.faults import HttpFault
+from harness.testing.servers.rules import Json, picture_at, require, require_name, sign
+from harness.testing.servers.server import ModelServer, Turn
+
+
+class ResponsesServer(ModelServer):
+    """OpenAI's rules, and two that llama.cpp adds: every item has a type, and arguments must parse."""
+
+    wire = "openai"
+    path = "/v1/responses"
+
+    def head(self, body: Json) -> tuple[str, list[ToolSchema], list[Json]]:
+        require(body.get("store") is False, "store: this organisation keeps no data")
+        require(len(body.get("prompt_cache_key", "")) <= 64, "prompt_cache_key: at most 64 characters")
+        tools = []
+        for tool in body.get("tools", ()):
+            schema = tool["parameters"]
+            all_required = set(schema.get("required", ())) == set(schema.get("properties", ()))
+            require(
+                all_required or tool.get("strict") is False, "tools: strict mode has no optional arguments"
+            )
+            tools.append(
+                ToolSchema(name=tool["name"], description=tool.get("description", ""), parameters=schema)
+            )
+        return body.get("instructions", ""), tools, body["input"]
+
+    def is_assistant(self, item: Json) -> bool:
+        return item["type"] in ("reasoning", "function_call") or item.get("role") == "assistant"
+
+    def user(self, items: list[Json]) -> UserMessage:
+        parts: list[Text | Picture | Answer] = []
+        for item in items:
+            if item["type"] == "function_call_output":
+                parts.append(Answer(call_id=item["call_id"], content=_content(item["output"])))
+            else:
+                require(item["role"] == "user" and item["content"], "input: expected a user message")
+                parts += _content(item["content"])
+        return UserMessage(parts=tuple(parts))
+
+    def assistant(self, items: list[Json], digest: str) -> AssistantMessage:
+        require(items[-1]["type"] != "reasoning", "input: a reasoning item lacks its required following item")
+        reasoned = any(item["type"] == "reasoning" for item in items)
+        parts: list[Text | Thinking | Call] = []
+        for item in items:
+            tied = item.get("id", "").endswith("_tied")
+            require(reasoned or not tied, f"input: item {item.get('id')} lacks its required reasoning item")
+            match item["type"]:
+                case "reasoning":
+                    if not item.get("encrypted_content"):
+                        raise HttpFault(
+                            404, f"Item with id {item['id']!r} not found. Items are not persisted."
+                        )
+                    text = "".join(piece["text"] for piece in item["summary"])
+                    require(
+                        item["encrypted_content"] == sign(digest, text), "The encrypted content is invalid."
+                    )
+                    parts.append(Thinking(text=text))
+                case "function_call":
+                    require(0 < len(item["call_id"]) <= 64, "input: call_id has 1 to 64 characters")
+                    require(
+                        isinstance(from_json(item["arguments"]), dict), "input: arguments must be an object"
+                    )
+                    name = require_name(item["name"], "input: name", 64)
+                    parts.append(Call(id=item["call_id"], name=name, arguments=item["arguments"]))
+                case _:
+                    for piece in item["content"]:
+                        require(piece["type"] == "output_text", "input: the assistant's text is output_text")
+                        parts.append(Text(text=piece["text"], replay={"phase": item.get("phase")}))
+        return AssistantMessage(parts=tuple(parts), model=self.model)
+
+    def events(self, turn: Turn) -> Iterator[Json]:
+        yield {"type": "response.created", "response": {**_response(turn), "status": "in_progress"}}
+        for index, (part, item) in enumerate(zip(turn.reply.parts, _output(turn), strict=True)):
+            place = {"output_index": index, "item_id": item["id"]}
+            begun = {"id": item["id"], "type": item["type"], "status": "in_progress"}
+            yield {"type": "response.output_item.added", "output_index": index, "item": begun}
+            name = {
+                "text": "output_text",
+                "thinking": "reasoning_summary_text",
+                "call": "function_call_arguments",
+            }
+            for piece in pieces(part.arguments if isinstance(part, Call) else part.text):
+                yield {"type": f"response.{name[part.kind]}.delta", **place, "delta": piece}
+            yield {"type": "response.output_item.done", "output_index": index, "item": item}
+
+    def ending(self, turn: Turn) -> Iterator[Json | str]:
+        usage = turn.usage
+        reason = {"finished": None, "length": "max_output_tokens", "refusal": "content_filter"}[
+            turn.reply.stop
+        ]
+        status = "incomplete" if reason else "completed"
+        details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+        response = {
+            **_response(turn),
+            "status": status,
+            "incomplete_details": {"reason": reason} if reason else None,
+            "output": list(_output(turn)),
+            "usage": {
+                "input_tokens": usage.input_tokens,
+                "input_tokens_details": details,
+                "output_tokens": usage.output_tokens,
+                "total_tokens": usage.input_tokens + usage.output_tokens,
+            },
+        }
+        yield {"type": f"response.{status}", "response": response}
+
+    def stream_error(self) -> Json:
+        error = {"code": "server_error", "message": "Overloaded"}
+        return {"type": "response.failed", "response": {"status": "failed", "error": error}}
+
+    def overflow(self, size: int, window: int) -> HttpFault:
+        return HttpFault(
+            400, "Your input exceeds the context window of this model.", code="context_length_exceeded"
+        )
+
+
+def _content(content: str | list[Json]) -> tuple[Text | Picture, ...]:
+    if isinstance(content, str):
+        return (Text(text=content),)
+    return tuple(
+        Text(text=p["text"]) if p["type"] == "input_text" else picture_at(p["image_url"]) for p in content
+    )
+
+
+def _response(turn: Turn) -> Json:
+    return {"id": f"resp_{turn.digest[:24]}", "object": "response", "model": turn.body["model"], "output": []}
+
+
+def _output(turn: Turn) -> Iterator[Json]:
+    parts = turn.reply.parts
+    phase = "commentary" if any(isinstance(part, Call) for part in parts) else "final_answer"
+    tied = ""
+    for index, part in enumerate(parts):
+        id = f"{turn.digest[:24]}{index}{tied}"
+        status = "incomplete" if turn.reply.stop != "finished" and index == len(parts) - 1 else "completed"
+        match part:
+            case Thinking():
+                tied = "_tied"
+                summary = [{"type": "summary_text", "text": part.text}] if part.text else []
+                sealed = sign(turn.digest, part.text)
+                yield {"type": "reasoning", "id": f"rs_{id}", "summary": summary, "encrypted_content": sealed}
+            case Text():
+                content = [{"type": "output_text", "text": part.text, "annotations": []}]
+                message = {"role": "assistant", "phase": phase, "content": content}
+                yield {"type": "message", "id": f"msg_{id}", "status": status, **message}
+            case Call():
+                call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
+                yield {"type": "function_call", "id": f"fc_{id}", "status": status, **call}

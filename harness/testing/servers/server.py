@@ -1,0 +1,207 @@
+"""What the three strict servers share: checking a request, playing the script, and counting tokens."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import ClassVar
+
+from pydantic_core import from_json
+
+from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
+from harness.llm.types import AssistantMessage, Message, Request, ToolSchema, Usage, UserMessage
+from harness.testing.model import Player, Reply, Script
+from harness.testing.servers.faults import CutStream, HttpFault, StreamFault
+from harness.testing.servers.http import HttpResponse, HttpServer
+from harness.testing.servers.rules import Json, Prefix, require, require_name, sign, tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """A reply, and all that goes into spelling it."""
+
+    reply: Reply
+    usage: Usage
+    digest: str
+    """Of the request, to sign thinking with."""
+    body: Json
+
+
+class ModelServer(HttpServer):
+    """Plays a script, as `ScriptedModel` does, behind one provider's wire.
+
+    The script sees each valid request, turned back into a `Request`. It may also yield the faults in
+    `faults`, a `ContextOverflowError` or a `ModelAccessError`. A token is four characters.
+    """
+
+    wire: ClassVar[str]
+    path: ClassVar[str]
+    most_bytes: ClassVar[int] = 50_000_000
+    most_pictures: ClassVar[int] = 500
+
+    def __init__(
+        self,
+        script: Script,
+        *,
+        name: str = "test-model",
+        key: str | None = None,
+        context_window: int | None = None,
+        sees_images: bool = True,
+    ) -> None:
+        """With a `key`, a request that lacks it gets a 401 that quotes what it had, as real servers do."""
+        super().__init__()
+        self.model = f"{self.wire}:{name}"
+        self._player = Player(script)
+        self.requests = self._player.requests
+        """The requests that reached the script."""
+        self.refusals: list[str] = []
+        """Why each request that broke a rule was refused. An overflow is not among them."""
+        self.last_body: Json = {}
+        self._key = key
+        self._window = context_window
+        self._sees_images = sees_images
+        self._cached: set[str] = set()
+        self._last: list[tuple[list[Json], Message, Prefix]] = []
+        self._last_head = ""
+
+    @property
+    def url(self) -> str:
+        """The base URL to give a client."""
+        return f"http://127.0.0.1:{self.port}/v1"
+
+    @abstractmethod
+    def head(self, body: Json) -> tuple[str, list[ToolSchema], list[Json]]:
+        """Check a request's own fields. Return its system prompt, its tools and the items of its history."""
+
+    @abstractmethod
+    def user(self, items: list[Json]) -> UserMessage:
+        """Check and read a run of items from the host's side."""
+
+    @abstractmethod
+    def assistant(self, items: list[Json], digest: str) -> AssistantMessage:
+        """Check and read a run of items from the model's side. `digest` is of all that came before."""
+
+    @abstractmethod
+    def events(self, turn: Turn) -> Iterator[Json]:
+        """Stream a reply, short of its end."""
+
+    @abstractmethod
+    def ending(self, turn: Turn) -> Iterator[Json | str]:
+        """The events that say that a reply is whole."""
+
+    @abstractmethod
+    def overflow(self, size: int, window: int) -> HttpFault: ...
+
+    def error(self, fault: HttpFault) -> Json:
+        kind = "server_error" if fault.status >= 500 else "invalid_request_error"
+        return {"error": {"message": fault.message, "type": kind, "param": None, "code": fault.code}}
+
+    def stream_error(self) -> Json:
+        return self.error(HttpFault(529, "Overloaded"))
+
+    def whole(self, turn: Turn) -> Json:
+        raise HttpFault(400, "This test server only streams.")
+
+    def is_assistant(self, item: Json) -> bool:
+        return bool(item["role"] == "assistant")
+
+    def check(self, body: Json, request: Request, prefix: Prefix) -> None:
+        """Apply the rules that concern a request as a whole."""
+        require(request.messages, "messages: at least one is required")
+        require(not prefix.open_calls, f"messages: the tool calls {prefix.open_calls} have no tool results")
+        require(len(prefix.pictures) <= self.most_pictures, f"too many images: at most {self.most_pictures}")
+        for tool in request.tools:
+            require_name(tool.name, "tools.name", 64)
+            require(tool.parameters.get("type") == "object", "tools: the schema must be of an object")
+
+    def caches(self, body: Json) -> bool:
+        return True
+
+    async def respond(self, path: str, headers: dict[str, str], body: bytes) -> HttpResponse:
+        try:
+            if path.partition("?")[0] != self.path:
+                raise HttpFault(404, "Not found")
+            key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+            if self._key not in (None, key):
+                raise HttpFault(401, f"Incorrect API key provided: {key}", code="invalid_api_key")
+            return await self._play(*self._admit(body))
+        except HttpFault as fault:
+            wait = {} if fault.retry_after is None else {"retry-after": f"{fault.retry_after:g}"}
+            return HttpResponse(fault.status, [json.dumps(self.error(fault)).encode()], wait)
+
+    def _admit(self, raw: bytes) -> tuple[Json, Request, list[Prefix]]:
+        try:
+            if len(raw) > self.most_bytes:
+                raise HttpFault(413, "Request exceeds the maximum size", code="request_too_large")
+            try:
+                body = self.last_body = from_json(raw, allow_inf_nan=False)
+                request, prefixes = self._read(body)
+                self.check(body, request, prefixes[-1])
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                raise HttpFault(400, f"The request body is malformed: {error!r}") from None
+        except HttpFault as fault:
+            self.refusals.append(fault.message)
+            raise
+        if prefixes[-1].pictures and not self._sees_images:
+            raise HttpFault(400, "This model does not support image input.")
+        if self._window and prefixes[-1].tokens > self._window:
+            raise self.overflow(prefixes[-1].tokens, self._window)
+        return body, request, prefixes
+
+    def _read(self, body: Json) -> tuple[Request, list[Prefix]]:
+        """What the last request also began with is not read again, so that long sessions stay quick."""
+        system, tools, items = self.head(body)
+        head = repr((body["model"], system, tools))
+        prefixes = [Prefix(sign("", head), len(head) // 4)]
+        known = self._last if head == self._last_head else []
+        read: list[tuple[list[Json], Message, Prefix]] = []
+        for index, (by_model, group) in enumerate(groupby(items, self.is_assistant)):
+            run = list(group)
+            if index < len(known) and known[index][0] == run:
+                read.append(known[index])
+            else:
+                known = []
+                message = self.assistant(run, prefixes[-1].digest) if by_model else self.user(run)
+                read.append((run, message, prefixes[-1].then(message)))
+            prefixes.append(read[-1][2])
+        self._last, self._last_head = read, head
+        messages = tuple(message for _, message, _ in read)
+        return Request(system, tuple(tools), messages, body.get("prompt_cache_key", "")), prefixes
+
+    async def _play(self, body: Json, request: Request, prefixes: list[Prefix]) -> HttpResponse:
+        size, fault = prefixes[-1].tokens, None
+        try:
+            reply = await self._player.play(request)
+        except (StreamFault, CutStream) as error:
+            reply, fault = error.reply, error
+        except ContextOverflowError as error:
+            raise self.overflow(size, error.window or size - 1) from None
+        except ModelError as error:
+            raise HttpFault(401 if isinstance(error, ModelAccessError) else 400, str(error)) from None
+        cached = next((prefix.tokens for prefix in reversed(prefixes) if prefix.digest in self._cached), 0)
+        if self.caches(body):
+            self._cached.add(prefixes[-1].digest)
+        output = tokens(AssistantMessage(parts=reply.parts, model=self.model))
+        usage = reply.usage or Usage(input_tokens=size, cache_read_tokens=cached, output_tokens=output)
+        turn = Turn(reply, usage, prefixes[-1].digest, body)
+        if not body.get("stream"):
+            return HttpResponse(200, [json.dumps(self.whole(turn)).encode()], drop=fault is not None)
+        events: list[Json | str] = [*self.events(turn)]
+        if fault is None:
+            events += self.ending(turn)
+        elif isinstance(fault, StreamFault):
+            events.append(self.stream_error())
+        drop = isinstance(fault, CutStream) and fault.drop
+        return HttpResponse(200, list(map(_event, events)), {"content-type": "text/event-stream"}, drop)
+
+
+def _event(event: Json | str) -> bytes:
+    if isinstance(event, str):
+        return f"data: {event}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def halves(text: str) -> tuple[str, str]:
+    return text[: len(text) // 2], text[len(text) // 2 :]

@@ -1,0 +1,37 @@
+from contextlib import AsyncExitStack
+
+import pytest
+
+from harness.llm import open_adapter
+from harness.testing.servers import SERVERS
+
+
+@pytest.fixture(autouse=True)
+def no_provider_settings(request, monkeypatch):
+    """Keeps the developer's own keys and gateways out of every test but the one that asks for them."""
+    if request.path.name != "test_hosted.py":
+        for name in ("API_KEY", "AUTH_TOKEN", "BASE_URL"):
+            monkeypatch.delenv(f"ANTHROPIC_{name}", raising=False)
+            monkeypatch.delenv(f"OPENAI_{name}", raising=False)
+
+
+@pytest.fixture(params=SERVERS)
+def wire(request):
+    return request.param
+
+
+@pytest.fixture
+async def serve():
+    """Starts a strict server and opens an adapter on it. The test fails if a request breaks a rule."""
+    servers = []
+    async with AsyncExitStack() as stack:
+
+        async def start(wire, script, server=None, **options):
+            server = await stack.enter_async_context(SERVERS[wire](script, **server or {}))
+            adapter = open_adapter(server.model, base_url=server.url, **{"backoff": 0.001, **options})
+            stack.push_async_callback(adapter.aclose)
+            servers.append(server)
+            return server, adapter
+
+        yield start
+    assert [refusal for server in servers for refusal in server.refusals] == []
