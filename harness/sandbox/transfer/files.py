@@ -1,0 +1,68 @@
+"""Reads and writes one file: a small one in a single round trip, a large one as a stream."""
+
+import io
+from collections.abc import AsyncIterable, AsyncIterator
+
+from harness.errors import UsageError
+from harness.sandbox.transfer.performer import (
+    Performer,
+    StrPath,
+    capped,
+    expect,
+    require_within,
+    sandbox_path,
+)
+from sandbox_agent.files import CHUNK_BYTES
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+INLINE_BYTES = 512 << 10
+"""More than this would hold up commands, which share the control stream."""
+MAX_READ_BYTES = 1 << 30
+
+
+async def read_file(
+    box: Performer, path: StrPath, *, user: str | None = None, max_bytes: int = MAX_READ_BYTES
+) -> bytes:
+    path = sandbox_path(path)
+    request = wire.ReadFile(path=path, max_bytes=INLINE_BYTES)
+    start = expect(await box.perform(wire.Operation(read_file=request, user=user)), "file", path).file
+    data = start.data
+    require_within(len(data), max_bytes, path)
+    if not start.truncated:
+        return data
+    content = io.BytesIO()
+
+    async def keep(chunk: bytes) -> None:
+        content.write(chunk)
+
+    # From the start again, so that the bytes are all of one file even if it was replaced meanwhile.
+    operation = wire.Operation(read_file=request, user=user)
+    expect(await box.perform(operation, sink=capped(keep, max_bytes, path)), "file", path)
+    return content.getvalue()
+
+
+async def write_file(
+    box: Performer,
+    path: StrPath,
+    data: bytes | bytearray | memoryview | str | AsyncIterable[bytes],
+    *,
+    mode: int | None = None,
+    user: str | None = None,
+) -> None:
+    path = sandbox_path(path)
+    if mode is not None and not 0 <= mode <= 0o7777:
+        raise UsageError(f"A mode is from 0 to 0o7777, not {mode:#o}.")
+    operation = wire.Operation(write_file=wire.WriteFile(path=path, mode=mode), user=user)
+    source = None
+    if isinstance(data, AsyncIterable):
+        source = data
+    elif len(view := memoryview(data.encode() if isinstance(data, str) else data).cast("B")) > INLINE_BYTES:
+        source = _slices(view)
+    else:
+        operation.input = bytes(view)
+    expect(await box.perform(operation, source=source), "done", path)
+
+
+async def _slices(data: memoryview) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), CHUNK_BYTES):
+        yield bytes(data[start : start + CHUNK_BYTES])

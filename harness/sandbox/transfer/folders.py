@@ -1,0 +1,190 @@
+"""Copies between the host's disk and a sandbox, as streams that threads pack and unpack."""
+
+import itertools
+import os
+import posixpath
+import stat
+from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator
+from functools import partial
+
+from harness.errors import UsageError
+from harness.sandbox.transfer.files import INLINE_BYTES, write_file
+from harness.sandbox.transfer.performer import (
+    BadContentError,
+    Performer,
+    StrPath,
+    TooLargeError,
+    capped,
+    expect,
+    sandbox_path,
+)
+from sandbox_agent.files import ContentError, packing, reading, worker
+from sandbox_agent.files.entries import Entry, read_entries
+from sandbox_agent.files.listing import is_plain_relative
+from sandbox_agent.files.unpacking import Manner, unpack
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+MAX_DOWNLOAD_BYTES = 16 << 30
+MAX_ENTRIES = 1_000_000
+
+_EMPTY_ARCHIVE = bytes(1024)
+
+
+async def upload(box: Performer, source: StrPath, destination: StrPath, *, user: str | None = None) -> None:
+    """Copy a folder's content into `destination`; or a file to that path, or into it if it is a folder."""
+    source, destination = os.fspath(source), sandbox_path(destination)
+    status = await worker.call(partial(os.stat, source))
+    if stat.S_ISDIR(status.st_mode):
+        async with worker.producing(packing.pack(source)) as chunks:
+            await send_archive(box, chunks, destination, user=user)
+        return
+    reading.require_regular(status, source)
+
+    async def write(path: str) -> None:
+        async with worker.producing(reading.read_chunks(source)) as chunks:
+            data = b"".join([chunk async for chunk in chunks]) if status.st_size <= INLINE_BYTES else chunks
+            await write_file(box, path, data, mode=stat.S_IMODE(status.st_mode), user=user)
+
+    try:
+        await write(destination)
+    except IsADirectoryError:
+        await write(posixpath.join(destination, os.path.basename(source)))
+
+
+async def send_members(
+    box: Performer,
+    root: StrPath,
+    members: Iterable[str | bytes],
+    destination: StrPath,
+    *,
+    replace: bool = False,
+    user: str | None = None,
+) -> None:
+    """Copy chosen entries of a host folder, without their children. Missing ones are skipped."""
+    async with worker.producing(packing.pack_members(os.fspath(root), _checked(members))) as chunks:
+        await send_archive(box, chunks, destination, replace=replace, user=user)
+
+
+async def send_archive(
+    box: Performer,
+    chunks: AsyncIterable[bytes] | None,
+    destination: StrPath,
+    *,
+    remove: Iterable[str | bytes] = (),
+    replace: bool = False,
+    user: str | None = None,
+) -> None:
+    """Remove some entries of a folder, and then unpack a tar stream there, if one is given.
+
+    With `replace`, an entry takes the place of whatever is in its way, and no link is followed.
+    """
+    path = sandbox_path(destination)
+    *earlier, last = list(_batches(_checked(remove))) or [[]]
+    for batch, source in (*((batch, None) for batch in earlier), (last, chunks)):
+        request = wire.ArchiveIn(path=path, remove=batch, replace=replace)
+        operation = wire.Operation(archive_in=request, user=user, input=b"" if source else _EMPTY_ARCHIVE)
+        expect(await box.perform(operation, source=source), "done", path)
+
+
+async def download(
+    box: Performer,
+    source: StrPath,
+    destination: StrPath,
+    *,
+    user: str | None = None,
+    max_bytes: int = MAX_DOWNLOAD_BYTES,
+) -> None:
+    """Copy a folder's content into `destination`; or a file to that path, or into it if it is a folder."""
+    source, destination = sandbox_path(source), os.fspath(destination)
+
+    def store(entries: Iterator[Entry]) -> None:
+        first = next(entries, None)
+        if first and first.header.isdir() and not first.path:
+            unpack(entries, destination, Manner.DISTRUST)
+        elif first and first.header.isreg():
+            # The name is the caller's, whatever the archive says.
+            inside = destination.endswith(os.sep) or os.path.isdir(destination)
+            folder, name = (destination, posixpath.basename(source)) if inside else os.path.split(destination)
+            if not is_plain_relative(os.fsencode(name)):
+                raise ContentError("It is a file, but its path names a folder")
+            unpack([first._replace(path=os.fsencode(name))], folder or os.curdir, Manner.DISTRUST)
+        else:
+            raise ContentError("It is neither a file nor a folder")
+
+    await _fetch(box, wire.ArchiveOut(path=source), store, user, max_bytes)
+
+
+async def fetch_members(
+    box: Performer,
+    path: StrPath,
+    members: Iterable[str | bytes],
+    destination: StrPath,
+    *,
+    user: str | None = None,
+    max_bytes: int = MAX_DOWNLOAD_BYTES,
+) -> set[bytes]:
+    """Copy chosen entries of a sandbox's folder, without their children. Returns those that exist."""
+    path = sandbox_path(path)
+    arrived: set[bytes] = set()
+    room = max_bytes
+
+    def admit(wanted: set[bytes], entries: Iterator[Entry]) -> Iterator[Entry]:
+        nonlocal room
+        for entry in entries:
+            if entry.path not in wanted or entry.header.islnk():
+                raise ContentError(f"It holds {entry.path[:200]!r}, which was not asked for")
+            arrived.add(entry.path)
+            room -= entry.header.size
+            yield entry
+
+    def store(wanted: set[bytes], entries: Iterator[Entry]) -> None:
+        unpack(admit(wanted, entries), os.fspath(destination), Manner.DISTRUST)
+
+    for batch in _batches(_checked(members)):
+        await _fetch(box, wire.ArchiveOut(path=path, members=batch), partial(store, set(batch)), user, room)
+    return arrived
+
+
+async def _fetch(
+    box: Performer,
+    request: wire.ArchiveOut,
+    store: Callable[[Iterator[Entry]], None],
+    user: str | None,
+    max_bytes: int,
+) -> None:
+    def counted(chunks: Iterator[bytes]) -> Generator[Entry, None, None]:
+        entries = read_entries(chunks)
+        yield from itertools.islice(entries, MAX_ENTRIES)
+        if next(entries, None):
+            raise TooLargeError(f"{request.path} holds more than {MAX_ENTRIES:,} files and folders.")
+
+    operation = wire.Operation(archive_out=request, user=user)
+    try:
+        async with worker.Consumer(lambda chunks: store(counted(chunks))) as consumer:
+            result = await box.perform(operation, sink=capped(consumer.send, max_bytes, request.path))
+            expect(result, "done", request.path)
+            await consumer.finish()
+    except ContentError as error:
+        raise BadContentError(f"What the sandbox sent for {request.path} was refused. {error}.") from None
+
+
+def _checked(members: Iterable[str | bytes]) -> list[bytes]:
+    paths = [os.fsencode(member) for member in members]
+    for path in paths:
+        if not is_plain_relative(path):
+            raise UsageError(f"{os.fsdecode(path)!r} is not a plain relative path.")
+    return paths
+
+
+def _batches(paths: list[bytes]) -> Iterator[list[bytes]]:
+    """Lists that each fit in one operation."""
+    batch: list[bytes] = []
+    size = 0
+    for path in paths:
+        batch.append(path)
+        size += len(path) + 4
+        if size >= INLINE_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

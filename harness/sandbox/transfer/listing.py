@@ -1,0 +1,73 @@
+"""Lists the files under a folder of a sandbox."""
+
+import asyncio
+import os
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from harness.sandbox.transfer.performer import (
+    BadContentError,
+    Performer,
+    StrPath,
+    TooLargeError,
+    capped,
+    expect,
+    sandbox_path,
+)
+from sandbox_agent.files.listing import is_plain_relative
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+MAX_FILES = 1_000_000
+MAX_LISTING_BYTES = 256 << 20
+
+_RECORD = re.compile(rb"([0-7]{1,7}) (\d{1,20}) (-?\d{1,30}) (-?\d{1,30}) (.{1,4096})", re.DOTALL)
+_MAX_RECORD_BYTES = 4200
+_SLICE_BYTES = 4096
+
+
+class FileStat(NamedTuple):
+    mode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+
+async def list_files(
+    box: Performer,
+    path: StrPath,
+    *,
+    skip_paths: Iterable[str | bytes] = (),
+    skip_names: Iterable[str | bytes] = (),
+    user: str | None = None,
+    max_bytes: int = MAX_LISTING_BYTES,
+) -> dict[bytes, FileStat]:
+    """Each regular file and link, by its relative path."""
+    path = sandbox_path(path)
+    malformed = BadContentError(f"The sandbox sent a malformed list of the files in {path}.")
+    files: dict[bytes, FileStat] = {}
+    unfinished = b""
+
+    async def parse(chunk: bytes) -> None:
+        nonlocal unfinished
+        # In short slices on the loop: a thread that never waits would keep the GIL for far longer.
+        for start in range(0, len(chunk), _SLICE_BYTES):
+            *records, unfinished = (unfinished + chunk[start : start + _SLICE_BYTES]).split(b"\0")
+            for record in records:
+                if not (match := _RECORD.fullmatch(record)) or not is_plain_relative(match[5]):
+                    raise malformed
+                files[match[5]] = FileStat(int(match[1], 8), int(match[2]), int(match[3]), int(match[4]))
+            if len(unfinished) > _MAX_RECORD_BYTES:
+                raise malformed
+            if len(files) > MAX_FILES:
+                raise TooLargeError(f"{path} holds more than {MAX_FILES:,} files.")
+            await asyncio.sleep(0)
+
+    request = wire.ListFiles(
+        path=path, skip_paths=map(os.fsencode, skip_paths), skip_names=map(os.fsencode, skip_names)
+    )
+    operation = wire.Operation(list_files=request, user=user)
+    expect(await box.perform(operation, sink=capped(parse, max_bytes, path)), "done", path)
+    if unfinished:
+        raise malformed
+    return files

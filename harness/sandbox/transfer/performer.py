@@ -1,0 +1,86 @@
+"""What transfers need of a sandbox, and how its failures become errors."""
+
+import errno
+import os
+from collections.abc import AsyncIterable, Awaitable, Callable
+from typing import Protocol
+
+from harness.errors import HarnessError, UsageError
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+StrPath = str | os.PathLike[str]
+Sink = Callable[[bytes], Awaitable[None]]
+
+_MAX_MESSAGE_CHARACTERS = 2000
+# Linux's numbers up to 34 are those of every Unix, but for this first one.
+_LINUX_ERRNO = {
+    11: errno.EAGAIN,
+    36: errno.ENAMETOOLONG,
+    39: errno.ENOTEMPTY,
+    40: errno.ELOOP,
+    95: errno.EOPNOTSUPP,
+    116: errno.ESTALE,
+    122: errno.EDQUOT,
+}
+
+
+class BadContentError(HarnessError):
+    """A file is not the picture or the archive that it should be. The message says what it is."""
+
+
+class TooLargeError(HarnessError):
+    """A sandbox has more to send than the call allows."""
+
+    retry_safe = True
+
+
+class Performer(Protocol):
+    async def perform(
+        self,
+        operation: wire.Operation,
+        *,
+        source: AsyncIterable[bytes] | None = None,
+        sink: Sink | None = None,
+    ) -> wire.Result:
+        """Run an operation to its end. Failures of files and of content are returned, not raised."""
+
+
+def sandbox_path(path: StrPath) -> str:
+    text = os.fspath(path)
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise UsageError(f"The path {text!r} is not valid UTF-8.") from None
+    if "\0" in text:
+        raise UsageError(f"The path {text!r} holds a NUL character.")
+    return text
+
+
+def expect(result: wire.Result, kind: str, path: str) -> wire.Result:
+    """Return a result of this kind, and raise the error that any other stands for."""
+    if result.WhichOneof("kind") == kind:
+        return result
+    failure = result.failure
+    # The message may reach a terminal.
+    message = "".join(c if c.isprintable() else "\ufffd" for c in failure.message[:_MAX_MESSAGE_CHARACTERS])
+    if failure.kind == wire.FAILURE_KIND_OS_ERROR:
+        number = _LINUX_ERRNO.get(failure.errno, failure.errno if 0 < failure.errno <= 34 else errno.EIO)
+        raise OSError(number, message or os.strerror(number), path)
+    raise BadContentError(message or f"The sandbox gave the wrong kind of answer for {path}.")
+
+
+def capped(sink: Sink, max_bytes: int, path: str) -> Sink:
+    received = 0
+
+    async def receive(chunk: bytes) -> None:
+        nonlocal received
+        received += len(chunk)
+        require_within(received, max_bytes, path)
+        await sink(chunk)
+
+    return receive
+
+
+def require_within(size: int, max_bytes: int, path: str) -> None:
+    if size > max_bytes:
+        raise TooLargeError(f"{path} comes to more than {max_bytes:,} bytes. Pass a larger max_bytes.")

@@ -1,0 +1,85 @@
+"""Turns files into a stream of tar bytes.
+
+It keeps regular files, folders and symbolic links, with their permissions and their times to the second.
+"""
+
+import errno
+import os
+import stat
+import tarfile
+from collections.abc import Generator, Iterable, Iterator
+
+from sandbox_agent.files import CHUNK_BYTES
+from sandbox_agent.files.listing import VANISHED, gather, look_up, walk
+from sandbox_agent.files.reading import READ_FLAGS, require_regular
+
+_END = bytes(2 * tarfile.BLOCKSIZE)
+
+
+def pack(path: str) -> Generator[bytes, None, None]:
+    """A folder's content after an entry named ".", or else one file under its base name."""
+    return gather(_whole(path))
+
+
+def pack_members(root: str, members: Iterable[bytes]) -> Generator[bytes, None, None]:
+    """Only these entries of a folder, without their children. Missing ones are skipped."""
+    folder = os.fsencode(root)
+    return gather(_entries(folder, look_up(folder, members)))
+
+
+def _whole(path: str) -> Iterator[bytes]:
+    root, status = os.fsencode(path), os.stat(path)
+    if stat.S_ISDIR(status.st_mode):
+        yield _header(b".", status, tarfile.DIRTYPE)
+        yield from _entries(root, walk(root))
+    else:
+        require_regular(status, path)
+        yield from _file(os.open(root, READ_FLAGS), os.path.basename(root), status)
+        yield _END
+
+
+def _entries(root: bytes, entries: Iterable[tuple[bytes, os.stat_result]]) -> Iterator[bytes]:
+    for name, status in entries:
+        path = root + b"/" + name
+        try:
+            if stat.S_ISREG(status.st_mode):
+                yield from _file(os.open(path, READ_FLAGS | os.O_NOFOLLOW), name, status)
+            elif stat.S_ISDIR(status.st_mode):
+                yield _header(name, status, tarfile.DIRTYPE)
+            elif stat.S_ISLNK(status.st_mode):
+                yield _header(name, status, tarfile.SYMTYPE, link=os.readlink(path))
+        except VANISHED:
+            continue
+    yield _END
+
+
+def _file(descriptor: int, name: bytes, status: os.stat_result) -> Iterator[bytes]:
+    try:
+        data = os.read(descriptor, CHUNK_BYTES)
+        size = status.st_size
+        if len(data) != min(size, CHUNK_BYTES):
+            # It has changed, or its stated size is not its length, as under /proc: go by what it holds.
+            while len(data) < 16 * CHUNK_BYTES and (more := os.read(descriptor, CHUNK_BYTES)):
+                data += more
+            size = len(data) if len(data) < 16 * CHUNK_BYTES else max(len(data), os.fstat(descriptor).st_size)
+        yield _header(name, status, tarfile.REGTYPE, size)
+        yield data
+        left = size - len(data)
+        while left:
+            if not (data := os.read(descriptor, min(left, CHUNK_BYTES))):
+                raise OSError(errno.EAGAIN, "The file shrank while it was being read", os.fsdecode(name))
+            left -= len(data)
+            yield data
+        yield bytes(-size % tarfile.BLOCKSIZE)
+    finally:
+        os.close(descriptor)
+
+
+def _header(name: bytes, status: os.stat_result, kind: bytes, size: int = 0, link: bytes = b"") -> bytes:
+    entry = tarfile.TarInfo(name.decode("utf-8", "surrogateescape"))
+    entry.type = kind
+    entry.size = size
+    entry.mode = stat.S_IMODE(status.st_mode)
+    entry.mtime = status.st_mtime_ns // 10**9
+    entry.linkname = link.decode("utf-8", "surrogateescape")
+    return entry.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
