@@ -13,6 +13,7 @@ from sandbox_agent.files import CHUNK_BYTES
 from sandbox_agent.files.listing import VANISHED, gather, look_up, walk
 from sandbox_agent.files.reading import READ_FLAGS, require_regular
 
+_UNSIZED_BYTES = 4 << 20
 _END = bytes(2 * tarfile.BLOCKSIZE)
 
 
@@ -34,7 +35,7 @@ def _whole(path: str) -> Iterator[bytes]:
         yield from _entries(root, walk(root))
     else:
         require_regular(status, path)
-        yield from _file(os.open(root, READ_FLAGS), os.path.basename(root), status)
+        yield from _file(os.open(root, READ_FLAGS), os.path.basename(root), status, attempts=1)
         yield _END
 
 
@@ -53,26 +54,39 @@ def _entries(root: bytes, entries: Iterable[tuple[bytes, os.stat_result]]) -> It
     yield _END
 
 
-def _file(descriptor: int, name: bytes, status: os.stat_result) -> Iterator[bytes]:
+def _file(descriptor: int, name: bytes, status: os.stat_result, attempts: int = 3) -> Iterator[bytes]:
+    """A file that shrinks under way is filled out and then sent again, since a later entry wins."""
     try:
-        data = os.read(descriptor, CHUNK_BYTES)
-        size = status.st_size
-        if len(data) != min(size, CHUNK_BYTES):
-            # It has changed, or its stated size is not its length, as under /proc: go by what it holds.
-            while len(data) < 16 * CHUNK_BYTES and (more := os.read(descriptor, CHUNK_BYTES)):
-                data += more
-            size = len(data) if len(data) < 16 * CHUNK_BYTES else max(len(data), os.fstat(descriptor).st_size)
-        yield _header(name, status, tarfile.REGTYPE, size)
-        yield data
-        left = size - len(data)
-        while left:
-            if not (data := os.read(descriptor, min(left, CHUNK_BYTES))):
+        while missing := (yield from _content(descriptor, name, status)):
+            if not (attempts := attempts - 1):
                 raise OSError(errno.EAGAIN, "The file shrank while it was being read", os.fsdecode(name))
-            left -= len(data)
-            yield data
-        yield bytes(-size % tarfile.BLOCKSIZE)
+            for start in range(0, missing, CHUNK_BYTES):
+                yield bytes(min(CHUNK_BYTES, missing - start))
+            os.lseek(descriptor, 0, os.SEEK_SET)
+            status = os.fstat(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _content(descriptor: int, name: bytes, status: os.stat_result) -> Generator[bytes, None, int]:
+    """Returns how many bytes the entry still lacks."""
+    data = os.read(descriptor, CHUNK_BYTES)
+    size = status.st_size
+    if len(data) != min(size, CHUNK_BYTES):
+        # It has changed, or its stated size is not its length, as under /proc: go by what it holds.
+        while len(data) < _UNSIZED_BYTES and (more := os.read(descriptor, CHUNK_BYTES)):
+            data += more
+        size = len(data) if len(data) < _UNSIZED_BYTES else max(len(data), os.fstat(descriptor).st_size)
+    yield _header(name, status, tarfile.REGTYPE, size)
+    yield data
+    left, padding = size - len(data), -size % tarfile.BLOCKSIZE
+    while left:
+        if not (data := os.read(descriptor, min(left, CHUNK_BYTES))):
+            return left + padding
+        left -= len(data)
+        yield data
+    yield bytes(padding)
+    return 0
 
 
 def _header(name: bytes, status: os.stat_result, kind: bytes, size: int = 0, link: bytes = b"") -> bytes:
