@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.skills.skill import FileWarning
+from harness.text import clean
 from harness.workspace.rules import looks_secret
 
 
@@ -45,7 +46,7 @@ def confined(path: Path, roots: Sequence[Path]) -> Path:
 
 
 def read_text(path: Path, limit: int) -> tuple[str, bool]:
-    """The text in a file's first `limit` bytes, with plain line feeds, and whether that is all of it."""
+    """The text in a file's first `limit` bytes, cleaned, and whether that is all of it."""
     if not path.is_file():
         raise UnusableError("it is not a regular file")
     with path.open("rb") as file:
@@ -58,4 +59,4 @@ def read_text(path: Path, limit: int) -> tuple[str, bool]:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UnusableError(f"line {line} is not UTF-8; save the file as UTF-8") from None
-    return "\n".join(text.splitlines()), whole
+    return clean("\n".join(text.splitlines())), whole

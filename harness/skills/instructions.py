@@ -6,7 +6,6 @@ from pathlib import Path
 
 from harness.skills.files import confined, read_text, warning_about
 from harness.skills.skill import FileWarning
-from harness.text import clean
 
 FILE = "AGENTS.md"
 MAX_BYTES = 64 << 10
@@ -32,4 +31,4 @@ def read_instructions(project: Path) -> Instructions:
                 warnings.append(
                     FileWarning(str(path), f"only its first {MAX_BYTES >> 10} KiB are in the prompt.")
                 )
-    return Instructions(clean(text).strip(), tuple(warnings))
+    return Instructions(text.strip(), tuple(warnings))

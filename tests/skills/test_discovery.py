@@ -21,6 +21,7 @@ CLEAN = '---\nname: charts\ndescription: "Two kinds: bar and line"\n---\nBody\n'
         CLEAN.replace("\n", "\r"),
         "\n\n" + CLEAN.replace("\n", " \t\n"),
         CLEAN.replace('"', ""),
+        CLEAN.replace("description", "\x1b[1mdescription\x1b[0m"),
         CLEAN.replace(": ", ":\t", 2),
         CLEAN.replace(": ", ":", 2),
         CLEAN.replace("name", "Name").replace("desc", "Desc"),

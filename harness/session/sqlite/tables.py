@@ -99,7 +99,7 @@ def mail(db: Connection, key: int, start: int) -> list[Record]:
 
 def infos(db: Connection, live: Container[int], session_id: str | None = None) -> list[SessionInfo]:
     """Of one session, or of all."""
-    query = f"SELECT key, id, folder, parent, created, {_SUMMARY} FROM sessions"
+    query = f"SELECT key, id, ifnull(CAST(folder AS BLOB), ''), parent, created, {_SUMMARY} FROM sessions"
     if session_id is None:
         rows = db.execute(f"{query} ORDER BY updated DESC, key DESC")
     else:
