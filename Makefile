@@ -17,6 +17,7 @@ test: setup
 	$(BIN)/pytest
 
 test-slow: setup
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --group llama
 	$(BIN)/pytest -m slow
 
 lint: setup

@@ -14,6 +14,11 @@ def state_folder() -> Path:
     return folder
 
 
+def workspaces_folder() -> Path:
+    """Holds a folder of checkpoints for each session."""
+    return state_folder() / "workspaces"
+
+
 def cache_folder() -> Path:
     """Downloads and build products: all of it can be made again."""
     return platformdirs.user_cache_path("farhand", ensure_exists=True)

@@ -20,6 +20,7 @@ from harness.session import items
 from harness.session.errors import StoreError
 from harness.session.events import CallOutput
 from harness.session.inputs import CancelCall, Crash
+from harness.text import valid_unicode
 from harness.tools.registry import ToolRegistry
 from sandbox_agent.manager import OPERATION_VERSION, OperationManager
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -61,7 +62,7 @@ class Coordinator:
         self._recoveries = 0
         self._to_act_on: list[items.Item] = []
 
-    async def run(self) -> items.RunEnded:
+    async def run(self) -> End:
         """Cancelling this is like a crash: operations run on, and the next run reattaches to them."""
         state, now = self._state, self._clock()
         deadline = now + (self._budget.seconds or math.inf) - state.seconds_run
@@ -75,12 +76,11 @@ class Coordinator:
                 except StoreError:
                     raise
                 except HarnessError as error:
-                    end = End("failed", str(error))
+                    end = End("failed", valid_unicode(str(error)), error)
                 await self._wind_down()
-            ended = items.RunEnded(at=self._clock(), status=end.status, reason=end.reason)
-            self._journal.record(ended)
+            self._journal.record(items.RunEnded(at=self._clock(), status=end.status, reason=end.reason))
             await self._journal.commit()
-            return ended
+            return end
         finally:
             self._dispatcher.detach()
             await self._drop_request()

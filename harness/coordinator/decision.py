@@ -3,10 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from pydantic import PositiveFloat, PositiveInt
-
 from harness.coordinator.state import Spent, State
-from harness.llm.types import Frozen
 from harness.session.summary import Ending
 
 _GATHER_SECONDS = 0.05
@@ -14,13 +11,14 @@ _GATHER_SECONDS = 0.05
 _MOST_UNFINISHED_REPLIES = 3
 
 
-class Budget(Frozen):
+@dataclass(frozen=True, slots=True)
+class Budget:
     """Checked before each request, so the last response can take the cost past its limit."""
 
-    turns: PositiveInt | None = None
-    cost: PositiveFloat | None = None
+    turns: int | None = None
+    cost: float | None = None
     """In US dollars."""
-    seconds: PositiveFloat | None = None
+    seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +59,7 @@ class Wait:
 class End:
     status: Ending
     reason: str = ""
+    error: Exception | None = None
 
 
 Step = StartTurn | Ask | Wait | End

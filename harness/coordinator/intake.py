@@ -29,6 +29,11 @@ class Intake:
         self._inbox.offer(arrival)
         self._on_input()
 
+    def put_first(self, crash: Crash, now: float) -> None:
+        """Record a crash ahead of the inputs that wait, which are meant for the run to come."""
+        if self._inbox.admit(crash):
+            self._journal.record(Accepted(at=now, input=crash))
+
     async def collect(self, *, wait: bool = False) -> bool:
         """Read the mailbox, and say whether any input is waiting to be accepted."""
         start = self._mail_read

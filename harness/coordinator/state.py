@@ -70,10 +70,13 @@ class State:
         self.settings: dict[str, JsonValue] = {}
         self.sandbox: items.Attached | None = None
         self.checkpoint: str | None = None
+        self.unsaved = False
+        """Calls have run since the checkpoint that closed the last run."""
         self.input_ids: set[str] = set()
         self.call_ids: set[str] = set()
 
         self.turn = 0
+        self.responded_turn = 0
         self.awaiting_response = False
         self.resets: list[items.ResetCause] = []
         """Those since the turn began, or the run if that is later."""
@@ -88,7 +91,6 @@ class State:
         self.unacknowledged: list[str] = []
         """Operations whose stored results a sandbox may still be holding."""
 
-        self.boot_id: str | None = None
         self.interrupted_boots: set[str] = set()
         self.stopping: Literal["now", "idle"] | None = None
         self.spent = Spent()
@@ -106,7 +108,9 @@ class State:
 
     def lost_boot(self, current_boot_id: str) -> str | None:
         """A boot that has ended, and for which no crash input has been accepted yet."""
-        ended = self.interrupted_boots | ({self.boot_id or current_boot_id} - {current_boot_id})
+        ended = set(self.interrupted_boots)
+        if self.sandbox is not None and self.sandbox.boot_id != current_boot_id:
+            ended.add(self.sandbox.boot_id)
         return min((boot for boot in ended if sandbox_crash_id(boot) not in self.input_ids), default=None)
 
     def summarise(self, now: float) -> Summary:
@@ -126,6 +130,7 @@ class State:
                 self._call_ended(item)
             case items.Checkpointed():
                 self.checkpoint = item.checkpoint
+                self.unsaved &= self.summary.status == "running" or bool(self.running)
             case items.Accepted():
                 self._accepted(item.input)
             case items.ContextReset():
@@ -137,7 +142,6 @@ class State:
                 self.settings = item.settings
             case items.Attached():
                 self.sandbox = item
-                self.boot_id = item.boot_id
             case items.Framed():
                 self.context.frame(item.model, item.system, item.tools)
             case items.RunStarted():
@@ -152,7 +156,8 @@ class State:
             case items.Forked():
                 self.summary = replace(self.summary, status="new")
                 self.checkpoint = item.checkpoint
-                self.sandbox = self.boot_id = None
+                self.sandbox = None
+                self.unsaved = False
                 self.interrupted_boots.clear()
                 self.unacknowledged.clear()
                 self.spent = Spent()
@@ -199,6 +204,8 @@ class State:
         self.context.measured(response.usage)
         self.context.unread = []
         self.awaiting_response = False
+        self.responded_turn = item.turn
+        self.unsaved |= bool(item.statuses)
         self.last_response = response
         whole = item.statuses or (response.stop != "length" and response.message.text.strip())
         self.unfinished_replies = 0 if whole or response.stop == "refusal" else self.unfinished_replies + 1

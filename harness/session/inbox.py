@@ -15,9 +15,14 @@ class Inbox:
     def __len__(self) -> int:
         return len(self._waiting)
 
+    def admit(self, arrival: Input) -> bool:
+        """Whether the input is new. It is not from now on."""
+        new = arrival.id not in self._seen
+        self._seen.add(arrival.id)
+        return new
+
     def offer(self, arrival: Input) -> None:
-        if arrival.id not in self._seen:
-            self._seen.add(arrival.id)
+        if self.admit(arrival):
             self._waiting.append(arrival)
 
     def take(self) -> list[Input]:

@@ -5,18 +5,22 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from harness.errors import UsageError
 from harness.llm.types import Frozen
+from harness.text import valid_unicode
+
+_ID_LENGTH = 256
 
 
 class _Input(Frozen):
-    id: str = Field(default_factory=lambda: uuid.uuid4().hex, min_length=1, max_length=256)
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex, min_length=1, max_length=_ID_LENGTH)
 
 
 class Say(_Input):
     """A user's message. It cancels a request in flight; tools run on."""
 
     kind: Literal["say"] = "say"
-    text: str = Field(pattern=r"\S")
+    text: str
 
 
 class Stop(_Input):
@@ -41,3 +45,14 @@ class Crash(_Input):
 
 
 Input = Annotated[Say | Stop | CancelCall | Crash, Field(discriminator="kind")]
+
+
+def say(text: str, input_id: str | None = None) -> Say:
+    """A message from what a person typed, or a `UsageError`."""
+    if not text.strip():
+        raise UsageError("The message is empty.")
+    if input_id is None:
+        return Say(text=valid_unicode(text))
+    if not 0 < len(input_id) <= _ID_LENGTH:
+        raise UsageError(f"An input's id has 1 to {_ID_LENGTH} characters.")
+    return Say(id=valid_unicode(input_id), text=valid_unicode(text))

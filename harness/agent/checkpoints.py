@@ -1,0 +1,99 @@
+"""Checkpoints the workspace while the model thinks."""
+
+import asyncio
+import logging
+import time
+
+from harness.agent.provision import Provision
+from harness.coordinator.journal import Journal
+from harness.errors import HarnessError
+from harness.llm.adapter import ModelAdapter, ModelInfo, Progress
+from harness.llm.types import Request, Response
+from harness.session.items import Checkpointed
+
+logger = logging.getLogger(__name__)
+
+_UNSAVED_LEASE = 24 * 3600.0
+_MOST_HOLD_SECONDS = 5.0
+
+
+class Checkpoints:
+    """Stands in front of the model, since a request is the one time when no call begins.
+
+    A response that comes before the files have been read is held until they have. That makes a
+    checkpoint exactly its turn's, which a fork relies on. A real model is slower than the reading.
+    """
+
+    def __init__(self, model: ModelAdapter, provision: Provision, journal: Journal) -> None:
+        self._model = model
+        self._provision = provision
+        self._journal = journal
+        self._saving: asyncio.Task[None] | None = None
+        self._read = asyncio.Event()
+        self._read.set()
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._model.info
+
+    async def complete(self, request: Request, progress: Progress) -> Response:
+        if self._journal.state.unsaved and self._read.is_set():
+            self._read = asyncio.Event()
+            self._saving = asyncio.create_task(self._save_after(self._saving, self._read))
+        response = await self._model.complete(request, progress)
+        if response.message.calls:
+            if not self._read.is_set():
+                await self._hold()
+            self._set_lease(_UNSAVED_LEASE)
+        return response
+
+    async def finish(self) -> None:
+        """Take a run's last checkpoint. Raises if that cannot be done."""
+        await self.aclose()
+        if self._journal.state.unsaved:
+            await self._save(asyncio.Event(), last=True)
+            await self._journal.commit()
+
+    async def aclose(self) -> None:
+        """Wait for the checkpoints under way."""
+        if self._saving is not None:
+            await self._saving
+
+    async def _hold(self) -> None:
+        try:
+            await asyncio.wait_for(self._read.wait(), _MOST_HOLD_SECONDS)
+        except TimeoutError:
+            logger.info("A slow checkpoint will count as a later turn's")
+
+    async def _save_after(self, earlier: asyncio.Task[None] | None, read: asyncio.Event) -> None:
+        try:
+            if earlier is not None:
+                await earlier
+            await self._save(read, last=False)
+        except HarnessError as error:
+            logger.info("A checkpoint failed, and the next turn tries again: %s", error)
+        finally:
+            read.set()
+
+    async def _save(self, read: asyncio.Event, *, last: bool) -> None:
+        box, workspace, state = self._provision.box, self._provision.workspace, self._journal.state
+        if box is None or workspace is None:
+            return
+        turn, idle = state.responded_turn, not state.running
+
+        def on_read() -> None:
+            nonlocal turn, idle
+            idle = idle and turn == state.responded_turn
+            turn = state.responded_turn
+            read.set()
+
+        checkpoint = await workspace.checkpoint(box, read=on_read)
+        if last or checkpoint != state.checkpoint:
+            self._journal.record(Checkpointed(at=time.time(), checkpoint=checkpoint, turn=turn))
+            await self._journal.commit()
+        if idle and turn == state.responded_turn and (last or state.awaiting_response):
+            self._set_lease(box.spec.lease)
+
+    def _set_lease(self, seconds: float) -> None:
+        if self._provision.owns_box and self._provision.box is not None:
+            self._provision.box.set_lease(seconds)

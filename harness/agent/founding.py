@@ -1,0 +1,82 @@
+"""Works out a new session's id and settings from what its caller asked for."""
+
+import dataclasses
+import os
+import re
+import secrets
+from pathlib import Path
+
+from harness.agent.broadcast import Broadcast
+from harness.agent.settings import Settings
+from harness.errors import UsageError
+from harness.home import workspaces_folder
+from harness.sandbox import Sandbox, SandboxSpec
+from harness.sandbox.spec import DEFAULT_WORKDIR
+from harness.skills import find_skills, read_instructions
+from harness.workspace import WorkspaceSpec
+
+WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | None
+
+
+def new_session_id(chosen: str | None) -> str:
+    if chosen is None:
+        return secrets.token_hex(4)
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", chosen):
+        raise UsageError(
+            f"{chosen!r} cannot name a session. Use up to 128 letters, digits, '.', '_' and '-', "
+            "and begin with a letter or a digit."
+        )
+    return chosen
+
+
+def new_folder_name(session_id: str) -> str:
+    # Two stores may each have a session of this id.
+    return f"{session_id}-{secrets.token_hex(4)}"
+
+
+def found(
+    session_id: str, sandbox: Sandbox | SandboxSpec | str | None, choice: WorkspaceChoice, events: Broadcast
+) -> Settings:
+    """Reads the project's skills and instructions, so it blocks."""
+    folder_name = new_folder_name(session_id)
+    if isinstance(sandbox, Sandbox):
+        spec, workdir = sandbox.spec, sandbox.environment.workdir
+    else:
+        spec = SandboxSpec.of(sandbox)
+        workdir = spec.workdir or DEFAULT_WORKDIR
+    workspace = _workspace(choice, workdir)
+    if workspace is not None and not isinstance(sandbox, Sandbox):
+        workspace = placed(workspace, spec.engine, folder_name)
+
+    project = Path(workspace.source) if workspace and workspace.source else None
+    skills, instructions = find_skills(project), read_instructions(project)
+    for warning in (*skills.warnings, *instructions.warnings):
+        events.notice(warning, "warning")
+    return Settings(
+        sandbox=spec,
+        workspace=workspace,
+        folder_name=folder_name,
+        skills=tuple(skills.skills),
+        instructions=instructions.text,
+    )
+
+
+def placed(workspace: WorkspaceSpec, engine: str, folder_name: str) -> WorkspaceSpec:
+    """With no container, /workspace would be the host's own, so a copy gets a private folder instead."""
+    if engine != "host" or workspace.mode == "no-copy":
+        return workspace
+    if workspace.mode == "mount":
+        raise UsageError("The host engine mounts nothing. To work in the folder itself, use --no-copy --workdir.")
+    return dataclasses.replace(workspace, workdir=str(host_workdir(folder_name)))
+
+
+def host_workdir(folder_name: str) -> Path:
+    return workspaces_folder() / f"{folder_name}.files"
+
+
+def _workspace(choice: WorkspaceChoice, workdir: str) -> WorkspaceSpec | None:
+    if isinstance(choice, WorkspaceSpec):
+        return choice
+    if choice is None and workdir == "/":
+        return None
+    return WorkspaceSpec(None if choice is None else os.fspath(choice), workdir)

@@ -1,0 +1,108 @@
+"""What a session remembers, so that it can be resumed with no arguments."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypedDict
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, ValidationError
+
+from harness.coordinator.decision import Budget
+from harness.errors import UsageError
+from harness.home import workspaces_folder
+from harness.llm.types import Frozen
+from harness.sandbox.spec import SandboxSpec
+from harness.skills.skill import Skill
+from harness.workspace.spec import WorkspaceSpec
+
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
+
+
+class AgentOptions(TypedDict, total=False):
+    """The fields of `Settings` that a caller chooses. On resume, each that is left out stays as it was."""
+
+    base_url: str | None
+    effort: str | None
+    context_window: int | None
+    system_prompt: str | None
+    max_turns: int | None
+    max_cost: float | None
+    max_time: float | None
+    setup: str | None
+    check: str | None
+    check_files: Mapping[str, str]
+    pass_env: Sequence[str]
+    keep: bool
+
+
+class Settings(Frozen):
+    model: str = ""
+    base_url: str | None = None
+    effort: str | None = None
+    context_window: PositiveInt | None = None
+    system_prompt: str | None = None
+    """Goes before Farhand's own, which tells the model how its tools and its sandbox behave."""
+    tools: tuple[str, ...] | None = None
+    """None: the standard ones."""
+    skills: tuple[Skill, ...] = ()
+    instructions: str = ""
+    max_turns: PositiveInt | None = None
+    max_cost: PositiveFloat | None = None
+    max_time: PositiveFloat | None = None
+
+    sandbox: SandboxSpec
+    pass_env: tuple[str, ...] = ()
+    """Variables that each new sandbox takes from the host. Their values are never stored."""
+    keep: bool = True
+    """Keep the sandbox, stopped, for a resume."""
+    snapshot: str | None = None
+    """The image that a fork starts from. It is the session's own, and is removed with it."""
+
+    workspace: WorkspaceSpec | None = None
+    folder_name: str
+    """Of the folder that holds the session's checkpoints."""
+    setup: str | None = None
+    check: str | None = None
+    check_files: dict[str, str] = Field(default_factory=dict)
+    """What arrives only for the check: the path on the host for each path in the sandbox."""
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            problems = (f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+            raise UsageError("; ".join(problems)) from None
+
+    def changed(self, **fields: Any) -> Self:
+        return self.of({**dict(self), **fields})
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.max_turns, self.max_cost, self.max_time)
+
+    @property
+    def folder(self) -> Path:
+        return workspaces_folder() / self.folder_name
+
+    def sandbox_with_variables(self) -> SandboxSpec:
+        passed = {name: os.environ[name] for name in self.pass_env if name in os.environ}
+        return SandboxSpec.of(self.sandbox, env={**passed, **self.sandbox.env})
+
+    def stored(self) -> dict[str, JsonValue]:
+        """With no secret. A variable that is named like one is taken from the host on resume."""
+        secrets = [name for name in self.sandbox.env if _SECRET_NAME.search(name)]
+        env = {name: value for name, value in self.sandbox.env.items() if name not in secrets}
+        return self.changed(
+            sandbox=SandboxSpec.of(self.sandbox, env=env),
+            pass_env=tuple(dict.fromkeys([*self.pass_env, *secrets])),
+            base_url=self.base_url and _without_login(self.base_url),
+        ).model_dump(mode="json")
+
+
+def _without_login(url: str) -> str:
+    parts = urlsplit(url)
+    query = "&".join(pair for pair in parts.query.split("&") if not _SECRET_NAME.search(pair.split("=")[0]))
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query).geturl()
