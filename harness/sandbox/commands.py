@@ -1,0 +1,137 @@
+"""A command as a caller gives it, and its result as the caller gets it."""
+
+import errno
+import math
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self, TypedDict
+
+from harness.errors import UsageError
+from sandbox_agent.output import OutputBuffer
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+Command = str | Sequence[str | os.PathLike[str]]
+"""A script for the sandbox's shell, or an argv that runs with no shell."""
+
+DEFAULT_TIMEOUT = 1800.0
+DEFAULT_MAX_OUTPUT = 16 << 20
+LARGEST_MAX_OUTPUT = 256 << 20
+INLINE_INPUT = 1 << 20
+
+
+class CommandOptions(TypedDict, total=False):
+    cwd: str | os.PathLike[str] | None
+    env: Mapping[str, str] | None
+    """Laid over the sandbox's variables."""
+    user: str | None
+    timeout: float | None
+    """Seconds until the command and all its descendants are killed: 30 minutes unless given. None: never."""
+    merge_output: bool
+    """Send stderr to stdout, in the order written."""
+    max_output: int
+    """The bytes kept of each stream, half from its start and half from its end: 16 MiB unless given."""
+
+
+@dataclass(frozen=True, slots=True)
+class Completed:
+    exit_code: int
+    """As a shell gives it: 128 + n after signal n, 127 for a missing program, 126 for one that cannot run."""
+    stdout: bytes
+    stderr: bytes
+    timed_out: bool = False
+    cancelled: bool = False
+    signal: int | None = None
+    spawn_errno: int | None = None
+    """Set if the process never started. `spawn_path` is then the program or the folder at fault."""
+    spawn_path: str = ""
+    out_of_memory: bool = False
+    out_of_processes: bool = False
+    stdout_dropped: int = 0
+    """How many bytes are missing from the middle of `stdout`."""
+    stderr_dropped: int = 0
+    duration: float = 0.0
+
+    @property
+    def truncated(self) -> bool:
+        return bool(self.stdout_dropped or self.stderr_dropped)
+
+    @classmethod
+    def of(cls, result: wire.CommandResult, stdout: OutputBuffer, stderr: OutputBuffer) -> Self:
+        match end := result.WhichOneof("end"):
+            case "exit_code":
+                exit_code = result.exit_code
+            case "signal":
+                exit_code = 128 + result.signal
+            case _:
+                exit_code = 127 if result.spawn_errno == errno.ENOENT else 126
+        return cls(
+            exit_code,
+            stdout.head + stdout.tail,
+            stderr.head + stderr.tail,
+            result.timed_out,
+            result.cancelled,
+            result.signal if end == "signal" else None,
+            result.spawn_errno if end == "spawn_errno" else None,
+            result.spawn_path,
+            result.out_of_memory,
+            result.out_of_processes,
+            stdout.dropped,
+            stderr.dropped,
+            result.duration_seconds,
+        )
+
+
+def command_operation(
+    program: Command,
+    *,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str] | None = None,
+    user: str | None = None,
+    timeout: float | None = DEFAULT_TIMEOUT,
+    merge_output: bool = False,
+    max_output: int = DEFAULT_MAX_OUTPUT,
+) -> wire.Operation:
+    if timeout is not None and not timeout > 0:
+        raise UsageError(f"timeout must be above zero, or None for no limit; got {timeout!r}.")
+    if not 0 <= max_output <= LARGEST_MAX_OUTPUT:
+        raise UsageError("max_output is at most 256 MiB. For more, stream the output with start().")
+    operation = wire.Operation()
+    command = operation.command
+    try:
+        if isinstance(program, str):
+            command.script = program
+        else:
+            command.argv.SetInParent()
+            command.argv.arguments.extend(map(os.fspath, program))
+        if cwd:
+            command.cwd = os.fspath(cwd)
+        if env:
+            command.env.update(env)
+        if user is not None:
+            operation.user = user
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"A command is a string or a list of strings, and its cwd, env and user are valid text: {error}"
+        ) from error
+    if timeout and timeout != math.inf:
+        command.timeout_seconds = timeout
+    command.merge_output = merge_output
+    command.tail_bytes = max_output // 2
+    command.head_bytes = max_output - max_output // 2
+    return operation
+
+
+def set_input(operation: wire.Operation, stdin: bytes | str) -> AsyncIterator[bytes] | None:
+    """Put a short input in the operation itself. A long one is returned in chunks, to be fed."""
+    data = stdin.encode() if isinstance(stdin, str) else stdin
+    if len(data) <= INLINE_INPUT:
+        operation.input = bytes(data)
+        return None
+    operation.streamed_input = True
+    return _chunks(data)
+
+
+async def _chunks(data: bytes) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), INLINE_INPUT):
+        yield bytes(data[start : start + INLINE_INPUT])

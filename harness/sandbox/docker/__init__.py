@@ -1,0 +1,1 @@
+"""The Docker engine. It also serves whatever speaks Docker's API, such as Podman."""

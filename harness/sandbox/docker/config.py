@@ -1,0 +1,107 @@
+"""Turns a spec into Docker's description of a container. No I/O."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import JsonValue
+
+from harness import images
+from harness.sandbox.engine import AGENT, ID_LABEL, TUNNEL_SOCKET, agent_variables, serve_arguments
+from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
+
+SOCKET_FOLDER = f"{images.ROOT}/socket"
+SOCKET_NAME = "agent"
+IMAGE_LABEL = "farhand.sandbox.image"
+RELAY = (*images.PYTHON, *AGENT, "relay", TUNNEL_SOCKET)
+CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID", "KILL")
+"""What package managers, `su` and `tar` need. The agent needs the last three to act for other users."""
+
+
+def image_variables(image: Mapping[str, Any]) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in image.get("Env") or ())
+    return {name: value for name, equals, value in entries if equals}
+
+
+def container_config(
+    sandbox_id: str,
+    spec: SandboxSpec,
+    token_hash: str,
+    image: images.Image,
+    volumes: Mapping[str, str],
+    socket_folder: Path | None,
+    overlay: Mapping[str, JsonValue],
+) -> dict[str, Any]:
+    workdir = spec.workdir or image.config.get("WorkingDir") or DEFAULT_WORKDIR
+    variables, restoring = agent_variables(image_variables(image.config), spec.env)
+    arguments = serve_arguments(spec, token_hash, workdir, spec.user or image.config.get("User"))
+    arguments += [*restoring, f"--socket={TUNNEL_SOCKET}"]
+    if socket_folder:
+        arguments.append(f"--socket={SOCKET_FOLDER}/{SOCKET_NAME}")
+    return {
+        "Image": image.id,
+        # All in the entrypoint: a snapshot would record Cmd in its history, and could not empty it.
+        "Entrypoint": [*images.PYTHON, *AGENT, *arguments],
+        "Env": [f"{name}={value}" for name, value in variables.items()],
+        # Set only where the image sets them, since a snapshot could not unset them either.
+        "User": "0" if image.config.get("User") else "",
+        # Docker would make a missing workdir for root. The agent makes it for the user.
+        "WorkingDir": "/" if image.config.get("WorkingDir") else "",
+        "Labels": {**spec.labels, ID_LABEL: sandbox_id, IMAGE_LABEL: image.name},
+        "Healthcheck": {"Test": ["NONE"]},
+        # The agent ignores the signals that a command could send, so `docker stop` would wait in vain.
+        "StopSignal": "SIGKILL",
+        "HostConfig": {
+            **_confinement(spec),
+            **_storage(spec, workdir, volumes, socket_folder),
+            "AutoRemove": not spec.keep,
+            "Init": False,
+            **overlay,
+        },
+    }
+
+
+def _confinement(spec: SandboxSpec) -> dict[str, Any]:
+    return {
+        "NetworkMode": "none" if spec.network == "none" else "default",
+        "CapDrop": ["ALL"],
+        "CapAdd": list(CAPABILITIES),
+        "SecurityOpt": ["no-new-privileges"],
+        "IpcMode": "private",
+        "Runtime": spec.runtime or "",
+        "Memory": spec.memory or 0,
+        "MemorySwap": spec.memory or 0,
+        "NanoCpus": round((spec.cpus or 0) * 1e9),
+        "PidsLimit": spec.processes or -1,
+    }
+
+
+def _storage(
+    spec: SandboxSpec, workdir: str, volumes: Mapping[str, str], socket_folder: Path | None
+) -> dict[str, Any]:
+    mounts: list[dict[str, Any]] = [
+        {
+            "Type": "volume",
+            "Source": name,
+            "Target": path,
+            "ReadOnly": True,
+            "VolumeOptions": {"NoCopy": True},
+        }
+        for name, path in volumes.items()
+    ]
+    mounts += (
+        {"Type": "bind", "Source": mount.source, "Target": mount.target, "ReadOnly": mount.read_only}
+        for mount in spec.mounts
+    )
+    if socket_folder:
+        mounts.append({"Type": "bind", "Source": str(socket_folder), "Target": SOCKET_FOLDER})
+    if not spec.read_only:
+        return {"Mounts": mounts}
+    mounted = [mount.target for mount in spec.mounts]
+    if workdir != "/" and not any(Path(workdir).is_relative_to(path) for path in ("/tmp", *mounted)):
+        # A volume with no name starts with the image's files, and is removed with the container.
+        mounts.append({"Type": "volume", "Target": workdir})
+    # What a tmpfs holds counts as memory, and killing commands would not free it.
+    size = spec.memory // 4 if spec.memory else 1 << 30
+    tmpfs = {} if "/tmp" in mounted else {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={size}"}
+    return {"Mounts": mounts, "ReadonlyRootfs": True, "Tmpfs": tmpfs}

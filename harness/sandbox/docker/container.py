@@ -1,0 +1,183 @@
+"""One sandbox as a Docker container."""
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from typing import Any, Literal
+
+import docker
+import docker.errors
+from pydantic import JsonValue
+
+from harness import images
+from harness.errors import UsageError
+from harness.sandbox.docker.config import RELAY, SOCKET_FOLDER, container_config
+from harness.sandbox.docker.daemon import Daemon
+from harness.sandbox.docker.sockets import Routes, SocketFolder, direct_obstacle
+from harness.sandbox.docker.stream import ProcessStream, open_exec, open_stderr
+from harness.sandbox.engine import NAME_PREFIX, OnProgress, last_words
+from harness.sandbox.errors import ArchitectureError, StartError
+from harness.sandbox.lifetime import to_completion
+from harness.sandbox.spec import SandboxSpec
+
+logger = logging.getLogger(__name__)
+
+LIVE_STATES = ("running", "paused", "restarting")
+
+
+class Container:
+    def __init__(
+        self, daemon: Daemon, sandbox_id: str, spec: SandboxSpec, overlay: Mapping[str, JsonValue]
+    ) -> None:
+        self._daemon = daemon
+        self._id = sandbox_id
+        self._name = NAME_PREFIX + sandbox_id
+        self._spec = spec
+        self._overlay = overlay
+        self._folder = SocketFolder(sandbox_id)
+        self._routes = Routes(spec.route, self._folder, self._open_relay)
+        self._stderr: ProcessStream | None = None
+
+    @property
+    def route(self) -> Literal["direct", "tunnel"]:
+        return self._routes.last
+
+    @asynccontextmanager
+    async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
+        image, volumes = await self._daemon.call_at_length(self._prepare, progress)
+        try:
+            await to_completion(self._daemon.call(self._start, token_hash, image, volumes))
+            try:
+                yield
+            except StartError as error:
+                raise await self._explain(error, image) from error
+        finally:
+            if self._stderr:
+                await self._stderr.aclose()
+
+    async def address(self) -> str:
+        return await self._routes.address()
+
+    async def ended(self) -> str | None:
+        record = await self._daemon.call(self._inspect)
+        state = record["State"] if record else {"Status": "removing"}
+        match state["Status"]:
+            case status if status in LIVE_STATES:
+                return None
+            case "removing" | "dead":
+                return "its container was removed" + ("" if self._spec.keep else ", or its lease ended")
+            case _ if state["ExitCode"] == 0:
+                return "its container stopped when its lease ended"
+            case _:
+                memory = ", after it ran out of memory" if state["OOMKilled"] else ""
+                return f"its container stopped with status {state['ExitCode']}{memory}"
+
+    async def restart(self, token_hash: str) -> None:
+        def start_again(api: docker.APIClient) -> None:
+            record = self._inspect(api)
+            if record and record["State"]["Status"] == "exited" and self._spec.keep:
+                if any(mount["Destination"] == SOCKET_FOLDER for mount in record["Mounts"]):
+                    self._folder.make()
+                api.start(self._name)
+
+        await self._daemon.call(start_again)
+
+    async def stop(self) -> None:
+        def kill(api: docker.APIClient) -> None:
+            with suppress(docker.errors.NotFound):
+                api.stop(self._name, timeout=1)
+
+        await self._daemon.call(kill)
+
+    async def close(self) -> None:
+        await self._routes.close()
+
+    async def _open_relay(self) -> ProcessStream:
+        return await self._daemon.call(open_exec, self._name, RELAY)
+
+    async def _explain(self, error: StartError, image: images.Image) -> StartError:
+        # A container that has removed itself has no logs, so its stderr was attached before it started.
+        assert self._stderr
+        with suppress(OSError):
+            async with asyncio.timeout(1):
+                await self._stderr.receive()
+        if image.architecture != self._daemon.architecture:
+            return ArchitectureError(
+                f"The image {image.name} is for {image.architecture}, which this {self._daemon.architecture} "
+                f"engine could not run. Use its {self._daemon.architecture} build, or set up QEMU."
+            )
+        return last_words(error, self._stderr.stderr)
+
+    # ---- These block ----
+
+    def _prepare(
+        self, api: docker.APIClient, progress: OnProgress | None
+    ) -> tuple[images.Image, dict[str, str]]:
+        self._check_mounts()
+        image = images.resolve(api, self._spec.image, progress)
+        if image.architecture not in ("amd64", "arm64"):
+            raise ArchitectureError(
+                f"The image {image.name} is for {image.architecture}. Use one for amd64 or arm64."
+            )
+        return image, {} if image.has_runtime else images.runtime_volumes(api, image.architecture, progress)
+
+    def _check_mounts(self) -> None:
+        for mount in self._spec.mounts:
+            if not self._daemon.is_local:
+                raise UsageError(f"A remote Docker cannot mount {mount.source}. Upload it instead.")
+            if not os.path.exists(mount.source):
+                raise UsageError(f"Cannot mount {mount.source}: there is no such file or folder.")
+
+    def _start(
+        self, api: docker.APIClient, token_hash: str, image: images.Image, volumes: Mapping[str, str]
+    ) -> None:
+        spec = self._spec.model_copy(update={"user": self._spec.user or self._mount_owner()})
+
+        def create(direct: bool) -> None:
+            shared = self._folder.shared if direct else None
+            config = container_config(self._id, spec, token_hash, image, volumes, shared, self._overlay)
+            for warning in api.create_container_from_config(config, self._name).get("Warnings") or ():
+                logger.warning("Docker says of sandbox %s: %s", self._id, warning)
+
+        if spec.route == "tunnel":
+            create(direct=False)
+        elif obstacle := direct_obstacle(self._daemon, spec) or self._try_direct(lambda: create(direct=True)):
+            if spec.route == "direct":
+                raise UsageError(f"The direct route cannot work here: {obstacle}. Use route='auto'.")
+            logger.debug("Sandbox %s takes the tunnel: %s", self._id, obstacle)
+            create(direct=False)
+        self._stderr = open_stderr(api, self._name)
+        api.start(self._name)
+
+    def _try_direct(self, create: Callable[[], None]) -> str | None:
+        try:
+            self._folder.make()
+        except OSError as error:
+            return f"there is no folder for the socket: {error}"
+        try:
+            create()
+        except docker.errors.APIError as error:
+            if str(self._folder.shared) not in str(error.explanation):
+                raise
+            self._folder.remove()
+            return "Docker does not see this process's files, as when this host is itself in a container"
+        return None
+
+    def _mount_owner(self) -> str | None:
+        """Who commands must be for the files that they make in a live mount to be its owner's."""
+        writable = next((mount for mount in self._spec.mounts if not mount.read_only), None)
+        # Docker in a virtual machine maps owners by itself.
+        if writable is None or not self._daemon.shares_kernel:
+            return None
+        if self._daemon.has_security_option("rootless"):
+            return "0"
+        owner = os.stat(writable.source)
+        return f"{owner.st_uid}:{owner.st_gid}"
+
+    def _inspect(self, api: docker.APIClient) -> dict[str, Any] | None:
+        try:
+            return api.inspect_container(self._name)
+        except docker.errors.NotFound:
+            return None

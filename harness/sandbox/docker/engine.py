@@ -1,0 +1,84 @@
+"""Finds, lists and removes the containers that are sandboxes."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from http import HTTPStatus
+from typing import Any
+
+import docker
+import docker.errors
+from pydantic import Field, JsonValue
+
+from harness.sandbox.docker.config import IMAGE_LABEL
+from harness.sandbox.docker.container import LIVE_STATES, Container
+from harness.sandbox.docker.daemon import Daemon
+from harness.sandbox.docker.snapshot import DockerSnapshots
+from harness.sandbox.docker.sockets import SocketFolder, sweep_folders
+from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, SandboxInfo
+from harness.sandbox.spec import SandboxSpec, Settings
+
+
+class DockerOptions(Settings):
+    host: str | None = None
+    """As DOCKER_HOST."""
+    context: str | None = None
+    host_config: dict[str, JsonValue] = Field(default_factory=dict)
+    """Fields of the Docker API's HostConfig, which replace Farhand's."""
+
+
+class DockerEngine:
+    def __init__(self, options: Mapping[str, JsonValue]) -> None:
+        self._options = DockerOptions(**options)
+        self.daemon = Daemon.find(self._options.host, self._options.context)
+        self.snapshots = DockerSnapshots(self.daemon)
+
+    def instance(self, sandbox_id: str, spec: SandboxSpec) -> Container:
+        return Container(self.daemon, sandbox_id, spec, self._options.host_config)
+
+    async def list(self) -> list[SandboxInfo]:
+        records = await self.daemon.call(docker.APIClient.containers, all=True, filters={"label": ID_LABEL})
+        # Labels pass to whatever is run from a commit of a sandbox. Its name does not.
+        return [
+            _info(record)
+            for record in records
+            if f"/{NAME_PREFIX}{record['Labels'][ID_LABEL]}" in (record["Names"] or ())
+        ]
+
+    async def remove(self, sandbox_id: str, *, force: bool = True) -> bool:
+        return await self.daemon.call(_remove, sandbox_id, force)
+
+    async def sweep(self) -> None:
+        await asyncio.to_thread(sweep_folders)
+
+
+def _info(record: Mapping[str, Any]) -> SandboxInfo:
+    labels, state = record["Labels"], record["State"]
+    return SandboxInfo(
+        id=labels[ID_LABEL],
+        engine="docker",
+        image=labels.get(IMAGE_LABEL, record["Image"]),
+        state="starting" if state == "created" else "running" if state in LIVE_STATES else "stopped",
+        created=datetime.fromtimestamp(record["Created"], UTC),
+        labels={name: value for name, value in labels.items() if name not in (ID_LABEL, IMAGE_LABEL)},
+    )
+
+
+def _remove(api: docker.APIClient, sandbox_id: str, force: bool) -> bool:
+    name = NAME_PREFIX + sandbox_id
+    removed = True
+    try:
+        api.remove_container(name, v=True, force=force)
+    except docker.errors.NotFound:
+        removed = False
+    except docker.errors.APIError as error:
+        if error.status_code != HTTPStatus.CONFLICT:
+            raise
+        if not force:
+            return False
+        # It is being removed already, by itself or by another process.
+        with suppress(docker.errors.NotFound):
+            api.wait(name, timeout=api.timeout, condition="removed")
+    SocketFolder(sandbox_id).remove()
+    return removed

@@ -1,0 +1,144 @@
+"""What an engine does: it gives the agent a place to run, and the host a way to reach it.
+
+An engine finds a sandbox by its id alone, so a ticket holds nothing that is particular to one.
+"""
+
+import pkgutil
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from pydantic import JsonValue
+
+from harness.errors import UsageError
+from harness.sandbox.egress import Allowlist
+from harness.sandbox.errors import StartError
+from harness.sandbox.spec import SandboxSpec
+
+if TYPE_CHECKING:
+    from harness.images import Progress
+
+OnProgress = Callable[["Progress"], None]
+
+NAME_PREFIX = "farhand-"
+ID_LABEL = "farhand.sandbox"
+TUNNEL_SOCKET = "@farhand"
+"""Where the agent listens for relays. An abstract socket needs no folder, and cannot be deleted."""
+
+AGENT = ("-m", "sandbox_agent")
+_LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
+
+_ENGINES = {
+    "docker": "harness.sandbox.docker.engine:DockerEngine",
+    "host": "harness.sandbox.host:HostEngine",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxInfo:
+    id: str
+    engine: str
+    image: str
+    state: Literal["starting", "running", "stopped"]
+    created: datetime
+    labels: Mapping[str, str]
+
+
+class Instance(Protocol):
+    """One sandbox, as its engine sees it from this process."""
+
+    @property
+    def route(self) -> Literal["direct", "tunnel"]:
+        """The route that the last address was on."""
+
+    def starting(self, token_hash: str, progress: OnProgress | None) -> AbstractAsyncContextManager[None]:
+        """Make the sandbox and start its agent. The caller connects inside the block.
+
+        The engine may replace an error from the block with one that says why the agent ended. After any
+        error or cancellation the caller removes the sandbox, so no request may still be under way by then.
+        """
+
+    async def address(self) -> str:
+        """The path of a Unix socket that leads to the agent. Raises OSError if there is none yet."""
+
+    async def ended(self) -> str | None:
+        """None while the sandbox lives. Else what became of it, such as "it was removed"."""
+
+    async def restart(self, token_hash: str) -> None:
+        """Start the sandbox again if it is stopped. Do nothing if it runs, or is gone."""
+
+    async def stop(self) -> None:
+        """End all its processes and keep its files. An engine that cannot keep them removes the sandbox."""
+
+    async def close(self) -> None:
+        """Let go of what this process holds. The sandbox goes on."""
+
+
+class Snapshots(Protocol):
+    async def take(self, sandbox_id: str, name: str | None, labels: Mapping[str, str]) -> str | None:
+        """Save a sandbox's files as an image, and return a name that a spec can use. None if it is gone."""
+
+    async def image_id(self, image: str | None) -> str | None:
+        """The content id of an image that the engine has, or of the default one. It fetches nothing."""
+
+    async def remove(self, name: str) -> bool: ...
+
+
+class Engine(Protocol):
+    """Made from a spec's `engine_options`. Making one does no I/O."""
+
+    @property
+    def snapshots(self) -> Snapshots | None: ...
+
+    def instance(self, sandbox_id: str, spec: SandboxSpec) -> Instance:
+        """A handle on a sandbox that may not exist yet. Raises UsageError for a spec it cannot honour."""
+
+    async def list(self) -> list[SandboxInfo]: ...
+
+    async def remove(self, sandbox_id: str, *, force: bool = True) -> bool:
+        """Remove a sandbox and all that it left, and say whether this call did.
+
+        Without `force`, one that runs is left alone.
+        """
+
+    async def sweep(self) -> None:
+        """Remove what was left by sandboxes that ended with no host to clean up after them."""
+
+
+def find_engine(name: str, options: Mapping[str, JsonValue] | None = None) -> Engine:
+    """The engine with this name, or one of the user's own, named as "module:Class"."""
+    if name not in _ENGINES and ":" not in name:
+        raise UsageError(f"There is no engine named {name!r}. Choose from: {', '.join(_ENGINES)}.")
+    try:
+        make: Callable[[Mapping[str, JsonValue]], Engine] = pkgutil.resolve_name(_ENGINES.get(name, name))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise UsageError(f"The engine {name!r} cannot be loaded: {error}") from error
+    return make(options or {})
+
+
+def serve_arguments(spec: SandboxSpec, token_hash: str, workdir: str, user: str | None) -> list[str]:
+    """The agent's arguments that are the same on every engine. The engine adds a `--socket`."""
+    arguments = ["serve", f"--token-hash={token_hash}", f"--lease={spec.lease}", f"--workdir={workdir}"]
+    if user:
+        arguments.append(f"--user={user}")
+    if spec.allow_hosts:
+        arguments += Allowlist(spec.allow_hosts).agent_arguments()
+    return arguments
+
+
+def agent_variables(image: Mapping[str, str], env: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """The variables to lay over an image's, and the arguments that give commands those the agent cannot have.
+
+    The rest stay out of the arguments, which every user of the machine can read.
+    """
+    wanted = {**image, **env}
+    harmful = [name for name in _LOADER_VARIABLES if name in wanted]
+    return {**env, **dict.fromkeys(harmful, "")}, [f"--env={name}={wanted[name]}" for name in harmful]
+
+
+def last_words(error: StartError, stderr: bytes) -> StartError:
+    """The error, with the last line that the agent printed."""
+    lines = stderr[-2000:].decode(errors="replace").strip().splitlines()
+    return StartError(f"{error} Its agent said: {lines[-1]!r}" if lines else str(error))

@@ -1,0 +1,49 @@
+"""What can go wrong with a sandbox. A command that fails is a result, not one of these."""
+
+from harness.errors import HarnessError
+
+
+class SandboxError(HarnessError):
+    """The root of the errors below."""
+
+
+class EngineError(SandboxError):
+    """The engine refused a request. No command ran."""
+
+    retry_safe = True
+
+
+class EngineUnavailableError(EngineError):
+    """The engine is not running, or cannot be reached."""
+
+
+class StartError(SandboxError):
+    """The sandbox ended before it could take a command. Nothing of it is left."""
+
+    retry_safe = True
+
+
+class ArchitectureError(StartError):
+    """The image is for a system or a processor that the engine cannot run."""
+
+
+class SandboxLostError(SandboxError):
+    """The sandbox has stopped or was removed. What was running in it may have run in part."""
+
+
+class OperationError(SandboxError):
+    """The sandbox lives, but an operation gave no result."""
+
+
+class OperationInterruptedError(OperationError):
+    """The sandbox restarted under the operation, which may have run in whole or in part."""
+
+
+class ExpiredError(OperationError):
+    """The operation with this id has run, and its result is no longer kept."""
+
+
+class ConflictError(OperationError):
+    """The id belongs to another operation. Nothing ran."""
+
+    retry_safe = True

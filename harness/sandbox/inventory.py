@@ -1,0 +1,54 @@
+"""The sandboxes on an engine, whichever process made them."""
+
+import asyncio
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime, timedelta
+
+from pydantic import JsonValue
+
+from harness.sandbox.engine import SandboxInfo, find_engine
+from harness.sandbox.ticket import check_id
+
+START_PATIENCE = timedelta(minutes=5)
+"""A sandbox that has not started after this long has lost the host that was starting it."""
+
+
+async def list_sandboxes(
+    engine: str = "docker",
+    *,
+    labels: Mapping[str, str] | None = None,
+    engine_options: Mapping[str, JsonValue] | None = None,
+) -> list[SandboxInfo]:
+    """Those that have all of these labels, oldest first."""
+    found = await find_engine(engine, engine_options).list()
+    wanted = (labels or {}).items()
+    return sorted((info for info in found if wanted <= info.labels.items()), key=lambda info: info.created)
+
+
+async def remove_sandbox(
+    sandbox_id: str, engine: str = "docker", *, engine_options: Mapping[str, JsonValue] | None = None
+) -> bool:
+    """Remove a sandbox, running or not. False if there was none."""
+    return await find_engine(engine, engine_options).remove(check_id(sandbox_id))
+
+
+async def prune_sandboxes(
+    engine: str = "docker",
+    *,
+    spare: Collection[str] = (),
+    labels: Mapping[str, str] | None = None,
+    engine_options: Mapping[str, JsonValue] | None = None,
+) -> list[SandboxInfo]:
+    """Remove and return the sandboxes that have stopped or will never start, less the ids in `spare`."""
+    abandoned = datetime.now(UTC) - START_PATIENCE
+    dead = [
+        info
+        for info in await list_sandboxes(engine, labels=labels, engine_options=engine_options)
+        if info.id not in spare
+        and (info.state == "stopped" or (info.state == "starting" and info.created < abandoned))
+    ]
+    chosen = find_engine(engine, engine_options)
+    # Not by force: one may have been started again since the listing.
+    removed = await asyncio.gather(*(chosen.remove(info.id, force=False) for info in dead))
+    await chosen.sweep()
+    return [info for info, gone in zip(dead, removed, strict=True) if gone]

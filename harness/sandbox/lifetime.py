@@ -1,0 +1,45 @@
+"""Tools for things that must be cleaned up."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Generator
+from typing import Any, Generic, TypeVar
+
+import anyio
+
+T = TypeVar("T")
+
+
+async def to_completion(work: Awaitable[T]) -> T:
+    """Await work to its end, and only then give way to a cancellation.
+
+    A shielded scope would not do: `Task.cancel`, and so Ctrl-C and `asyncio.timeout`, goes through it.
+    """
+    task = asyncio.ensure_future(work)
+    cancellation = None
+    with anyio.CancelScope(shield=True):
+        while not task.done():
+            try:
+                await asyncio.wait([task])
+            except asyncio.CancelledError as error:
+                cancellation = error
+    if cancellation:
+        raise cancellation from task.exception()
+    return task.result()
+
+
+class Opening(Generic[T]):
+    """Await it to get the thing and close it yourself, or use `async with`."""
+
+    def __init__(self, begin: Callable[[], Awaitable[T]], end: Callable[[T], Awaitable[None]]) -> None:
+        self._begin = begin
+        self._end = end
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._begin().__await__()
+
+    async def __aenter__(self) -> T:
+        self._opened = await self._begin()
+        return self._opened
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._end(self._opened)

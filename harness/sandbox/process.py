@@ -1,0 +1,185 @@
+"""A handle on a running command: its output as it comes, its stdin, and its end."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator
+
+from harness.errors import UsageError
+from harness.sandbox.calls import Caller
+from harness.sandbox.commands import Completed
+from harness.sandbox.errors import OperationInterruptedError
+from harness.sandbox.lifetime import to_completion
+from sandbox_agent.output import OutputBuffer
+from sandbox_agent.tasks import stop
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+READ_AHEAD = 16 << 20
+
+
+class OutputStream:
+    """One of a command's streams, in chunks. Nothing is dropped: a slow reader holds the command up.
+
+    The exception is output beyond READ_AHEAD that nobody reads while somebody waits for the command.
+    That would wait for ever, so the rest goes to the result, which keeps its head and its tail.
+    """
+
+    def __init__(self, command: wire.Command) -> None:
+        self._chunks: deque[bytes] = deque()
+        self._ahead = 0
+        self._changed = asyncio.Event()
+        self._readers = 0
+        self._ended = False
+        self._awaited = False
+        self._overflowed = False
+        self._error: BaseException | None = None
+        self._limits = (command.head_bytes, command.tail_bytes)
+        self._overflow = OutputBuffer(*self._limits)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        self._readers += 1
+        try:
+            while chunk := await self.receive():
+                yield chunk
+        finally:
+            self._readers -= 1
+            self._changed.set()
+
+    async def read(self) -> bytes:
+        """All the rest, once the command has ended."""
+        return b"".join([chunk async for chunk in self])
+
+    async def receive(self) -> bytes:
+        """The next chunk, or nothing at the end. If the output was cut off, the end is an error."""
+        while not (self._chunks or self._ended or self._overflowed):
+            await self._change()
+        if self._overflowed:
+            raise UsageError("wait() has taken this output. Start to read a long stream before you wait.")
+        if not self._chunks:
+            if self._error:
+                raise self._error
+            return b""
+        self._ahead -= len(self._chunks[0])
+        self._changed.set()
+        return self._chunks.popleft()
+
+    async def _change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    async def _put(self, data: bytes) -> None:
+        while self._ahead >= READ_AHEAD:
+            if self._awaited and not self._readers:
+                self._overflow, self._overflowed, self._ahead = self._unread(), True, 0
+                self._chunks.clear()
+            else:
+                await self._change()
+        if self._overflowed:
+            self._overflow.append(data)
+        elif data:
+            self._chunks.append(data)
+            self._ahead += len(data)
+        self._changed.set()
+
+    def _unread(self) -> OutputBuffer:
+        if self._overflowed:
+            return self._overflow
+        unread = OutputBuffer(*self._limits)
+        for chunk in () if self._readers else self._chunks:
+            unread.append(chunk)
+        return unread
+
+    def _note_waiter(self) -> None:
+        self._awaited = True
+        self._changed.set()
+
+    def _end(self, error: BaseException | None) -> None:
+        self._ended, self._error = True, error
+        self._changed.set()
+
+
+class Process:
+    """Made by `Sandbox.start`."""
+
+    def __init__(
+        self, caller: Caller, operation: wire.Operation, source: AsyncIterator[bytes] | None, open_stdin: bool
+    ) -> None:
+        self.stdout = OutputStream(operation.command)
+        self.stderr = OutputStream(operation.command)
+        self._stdin: asyncio.Queue[bytes | None] = asyncio.Queue(1)
+        self._stdin_open = open_stdin
+        if open_stdin:
+            source = self._written(source)
+        operation.streamed_input = source is not None
+        operation.streamed_output = True
+        self._caller = caller
+        self._call = caller.submit(operation)
+        self._task = asyncio.create_task(self._run(source))
+        self._task.add_done_callback(self._end)
+
+    @property
+    def pid(self) -> int | None:
+        """In the sandbox. None until the agent has reported it, which it does within about 50 ms."""
+        started = self._call.state.started
+        return started.pid if started else None
+
+    @property
+    def done(self) -> bool:
+        return self._call.state.result is not None
+
+    async def write(self, data: bytes | str) -> None:
+        """Send to stdin, waiting while the command is behind. Once it has ended, the bytes go nowhere."""
+        if not self._stdin_open:
+            raise UsageError("This command's stdin is closed. Start it with open_stdin=True to write to it.")
+        await self._offer(data.encode() if isinstance(data, str) else bytes(data))
+
+    async def close_stdin(self) -> None:
+        if self._stdin_open:
+            await self._offer(None)
+            self._stdin_open = False
+
+    def cancel(self) -> None:
+        """Kill the command and all its descendants. `wait` gives the result."""
+        self._call.cancel()
+
+    async def wait(self) -> Completed:
+        """The result, which holds what output was not read. Cancelling a wait leaves the command running."""
+        self.stdout._note_waiter()
+        self.stderr._note_waiter()
+        await asyncio.wait([self._task])
+        if error := self._error():
+            raise error
+        return Completed.of(self._task.result(), self.stdout._unread(), self.stderr._unread())
+
+    async def aclose(self) -> None:
+        """Kill the command if it still runs, and stop fetching its output."""
+        await to_completion(stop([self._task]))
+
+    async def _run(self, source: AsyncIterator[bytes] | None) -> wire.CommandResult:
+        sinks = {wire.STREAM_STDOUT: self.stdout._put, wire.STREAM_STDERR: self.stderr._put}
+        await self._call.finish(source, sinks)
+        return self._caller.command_result(self._call)
+
+    def _error(self) -> BaseException | None:
+        if self._task.cancelled():
+            return OperationInterruptedError("The handle was closed before the command's output had ended.")
+        return self._task.exception()
+
+    def _end(self, task: object) -> None:
+        # A task that is cancelled before its first step never gets to cancel its call.
+        self._call.release()
+        self.stdout._end(self._error())
+        self.stderr._end(self._error())
+
+    async def _written(self, first: AsyncIterator[bytes] | None) -> AsyncIterator[bytes]:
+        if first:
+            async for chunk in first:
+                yield chunk
+        while (data := await self._stdin.get()) is not None:
+            yield data
+
+    async def _offer(self, data: bytes | None) -> None:
+        putting = asyncio.create_task(self._stdin.put(data))
+        try:
+            await asyncio.wait([putting, self._task], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            putting.cancel()

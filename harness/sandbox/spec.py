@@ -1,0 +1,157 @@
+"""What a sandbox is to be: plain data that a session can store and use again."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypedDict, Unpack
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationError,
+    model_validator,
+)
+
+from harness.errors import UsageError
+from harness.sandbox.egress import Allowlist
+
+MIB = 1 << 20
+DEFAULT_WORKDIR = "/workspace"
+
+RouteName = Literal["auto", "direct", "tunnel"]
+Network = Literal["none", "open"]
+
+
+def _size(value: object) -> object:
+    """Reads sizes as Docker and Kubernetes users write them. Every unit is a power of 1,024."""
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", value.strip().lower()):
+        return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+    raise ValueError(f"{value!r} is not a size such as '512m' or '4g'")
+
+
+def _enough_memory(size: int) -> int:
+    if size < 64 * MIB:
+        raise ValueError(f"{size} bytes is too little; give at least '64m'")
+    return size
+
+
+def _text(value: str) -> str:
+    if re.search("[\0\ud800-\udfff]", value):
+        raise ValueError("must be valid Unicode with no NUL")
+    return value
+
+
+def _absolute(path: str) -> str:
+    if not path.startswith("/"):
+        raise ValueError(f"{path!r} must be an absolute path")
+    return posixpath.normpath(path)
+
+
+def _host_path(path: object) -> object:
+    return str(Path(path).expanduser().absolute()) if isinstance(path, str | os.PathLike) else path
+
+
+Text = Annotated[str, AfterValidator(_text)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_text)]
+SandboxPath = Annotated[Text, AfterValidator(_absolute)]
+
+
+class Settings(BaseModel):
+    """Frozen, with no unknown fields. Bad values raise one UsageError, which quotes no variable."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            problems = (
+                ": ".join((*map(str, problem["loc"][:2]), problem["msg"].removeprefix("Value error, ")))
+                for problem in error.errors()
+            )
+            raise UsageError("; ".join(problems)) from None
+
+
+class Mount(Settings):
+    """A folder or file of the host, seen live in the sandbox. One mount may lie inside another."""
+
+    source: Annotated[Text, BeforeValidator(_host_path)]
+    target: SandboxPath
+    read_only: bool = False
+
+    def __init__(self, source: str | os.PathLike[str], target: str, read_only: bool = False) -> None:
+        super().__init__(source=source, target=target, read_only=read_only)
+
+
+class SandboxOptions(TypedDict, total=False):
+    """The fields of `SandboxSpec` as keyword arguments."""
+
+    engine: str
+    route: RouteName
+    workdir: str | None
+    user: str | None
+    env: Mapping[str, str]
+    mounts: Sequence[Mount]
+    memory: int | str | None
+    cpus: float | None
+    processes: int | None
+    network: Network
+    allow_hosts: Sequence[str]
+    runtime: str | None
+    read_only: bool
+    labels: Mapping[str, str]
+    lease: float
+    keep: bool
+    engine_options: Mapping[str, JsonValue]
+
+
+class SandboxSpec(Settings):
+    image: Name | None = None
+    """None: Farhand's default image."""
+    engine: Name = "docker"
+    route: RouteName = "auto"
+    workdir: SandboxPath | None = None
+    """None: the image's, or /workspace if it names none. It is made if the image lacks it."""
+    user: Name | None = None
+    """NAME or UID, with or without ":GROUP". None: the owner of a writable mount, else the image's user."""
+    env: dict[Annotated[str, Field(pattern="^[^=\0]+$")], Text] = Field(default={}, repr=False)
+    mounts: tuple[Mount, ...] = ()
+    memory: Annotated[int, BeforeValidator(_size), AfterValidator(_enough_memory)] | None = 4096 * MIB
+    """In bytes, with no swap beyond it. Here and below, None lifts the limit."""
+    cpus: Annotated[float, Field(ge=0.01)] | None = None
+    processes: Annotated[int, Field(ge=32)] | None = 4096
+    """Threads count too."""
+    network: Network = "none"
+    allow_hosts: tuple[Name, ...] = ()
+    """Names that commands may reach through the host's proxy, although the sandbox has no network."""
+    runtime: Name | None = None
+    """An OCI runtime that the engine knows, such as "runsc"."""
+    read_only: bool = False
+    """Only /tmp, the workdir and mounts can be written."""
+    labels: dict[Name, Text] = {}
+    lease: Annotated[float, Field(gt=0)] = 600
+    """Seconds that the sandbox lives on with no client and no running operation."""
+    keep: bool = False
+    """When it stops, keep its files, so that it can be started again from its ticket."""
+    engine_options: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _one_way_out(self) -> Self:
+        if self.allow_hosts and self.network == "open":
+            raise ValueError("allow_hosts would restrict nothing with network='open'; give one or the other")
+        Allowlist(self.allow_hosts)
+        return self
+
+    @classmethod
+    def of(cls, image: "str | SandboxSpec | None" = None, **options: Unpack[SandboxOptions]) -> "SandboxSpec":
+        """The spec for an image, or a copy of another spec, with these options set."""
+        base: dict[str, Any] = dict(image) if isinstance(image, SandboxSpec) else {"image": image}
+        return cls(**{**base, **options})

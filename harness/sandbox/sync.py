@@ -1,0 +1,233 @@
+"""Sandboxes for code with no event loop. All of them share one loop, on one background thread."""
+
+import os
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, wraps
+from typing import Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack
+
+from anyio.from_thread import BlockingPortal, BlockingPortalProvider
+
+from harness.errors import UsageError
+from harness.sandbox.commands import Command, CommandOptions, Completed
+from harness.sandbox.process import OutputStream, Process
+from harness.sandbox.sandbox import Hooks, Sandbox
+from harness.sandbox.spec import SandboxOptions, SandboxSpec
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_provider_lock = threading.Lock()
+
+
+@cache
+def _provider(pid: int) -> BlockingPortalProvider:
+    """Its thread runs while somebody holds it. A forked child has no such thread, and gets its own."""
+    return BlockingPortalProvider()
+
+
+class _Bridge:
+    """One holder's use of the shared loop."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        with _provider_lock:
+            self._provider = _provider(os.getpid())
+        self.portal: BlockingPortal | None = self._stack.enter_context(self._provider)
+
+    def call(self, work: Callable[[], Awaitable[T]]) -> T:
+        """If the calling thread is interrupted, as by Ctrl-C, the work is cancelled."""
+        if not (portal := self.portal):
+            raise UsageError("This sandbox was detached or destroyed. Attach again, or open a new one.")
+        future = portal.start_task_soon(work)
+        try:
+            return future.result()
+        except BaseException:
+            future.cancel()
+            raise
+
+    def close(self) -> None:
+        """The last holder waits here for cancelled work to clean up."""
+        self.portal = None
+        self._stack.close()
+
+
+def _blocking(
+    method: Callable[Concatenate[Sandbox, P], Awaitable[T]],
+) -> Callable[Concatenate["SyncSandbox", P], T]:
+    @wraps(method)
+    def call(self: "SyncSandbox", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._bridge.call(lambda: method(self._box, *args, **kwargs))
+
+    return call
+
+
+class SyncSandbox:
+    """`Sandbox`, with methods that block. Any number of threads may call them at once."""
+
+    def __init__(self, begin: Callable[[], Awaitable[Sandbox]]) -> None:
+        self._bridge = _Bridge()
+        try:
+            self._box = self._bridge.call(begin)
+        except BaseException:
+            self._bridge.close()
+            raise
+
+    @classmethod
+    @contextmanager
+    def open(
+        cls,
+        image: str | SandboxSpec | None = None,
+        *,
+        hooks: Hooks | None = None,
+        **options: Unpack[SandboxOptions],
+    ) -> Iterator[Self]:
+        box = cls.create(image, hooks=hooks, **options)
+        try:
+            yield box
+        finally:
+            if box._bridge.portal:
+                box.destroy()
+
+    @classmethod
+    def create(
+        cls,
+        image: str | SandboxSpec | None = None,
+        *,
+        hooks: Hooks | None = None,
+        **options: Unpack[SandboxOptions],
+    ) -> Self:
+        return cls(lambda: Sandbox.create(image, hooks=hooks, **options))
+
+    @classmethod
+    def attach(cls, ticket: str, *, restart: bool = False, hooks: Hooks | None = None) -> Self:
+        """As a context manager, the sandbox detaches at the end."""
+        return cls(lambda: Sandbox.attach(ticket, restart=restart, hooks=hooks))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()
+
+    def detach(self) -> None:
+        self._end(self._box.detach)
+
+    def stop(self) -> None:
+        self._end(self._box.stop)
+
+    def destroy(self) -> None:
+        self._end(self._box.destroy)
+
+    def _end(self, ending: Callable[[], Awaitable[None]]) -> None:
+        # A bridge of its own, since this may be a repeat, or race with another thread's.
+        bridge = _Bridge()
+        try:
+            bridge.call(ending)
+        finally:
+            self._bridge.close()
+            bridge.close()
+
+    def set_lease(self, seconds: float) -> None:
+        async def set_on_loop() -> None:
+            self._box.set_lease(seconds)
+
+        self._bridge.call(set_on_loop)
+
+    @property
+    def id(self) -> str:
+        return self._box.id
+
+    @property
+    def ticket(self) -> str:
+        return self._box.ticket
+
+    @property
+    def spec(self) -> SandboxSpec:
+        return self._box.spec
+
+    @property
+    def route(self) -> Literal["direct", "tunnel"]:
+        return self._box.route
+
+    @property
+    def environment(self) -> wire.Environment:
+        return self._box.environment
+
+    def start(
+        self,
+        command: Command,
+        *,
+        stdin: bytes | str | None = None,
+        open_stdin: bool = False,
+        **options: Unpack[CommandOptions],
+    ) -> "SyncProcess":
+        opening = self._box.start(command, stdin=stdin, open_stdin=open_stdin, **options)
+        return SyncProcess(self._bridge, self._bridge.call(lambda: opening))
+
+    run = _blocking(Sandbox.run)
+    read_file = _blocking(Sandbox.read_file)
+    write_file = _blocking(Sandbox.write_file)
+    view_image = _blocking(Sandbox.view_image)
+    upload = _blocking(Sandbox.upload)
+    download = _blocking(Sandbox.download)
+    snapshot = _blocking(Sandbox.snapshot)
+
+
+class SyncOutputStream:
+    def __init__(self, bridge: _Bridge, stream: OutputStream) -> None:
+        self._bridge = bridge
+        self._stream = stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        chunks = aiter(self._stream)
+        while chunk := self._bridge.call(lambda: anext(chunks, b"")):
+            yield chunk
+
+    def read(self) -> bytes:
+        return self._bridge.call(self._stream.read)
+
+
+class SyncProcess:
+    """`Process`, with methods that block. As a context manager, it kills the command at the end."""
+
+    def __init__(self, bridge: _Bridge, process: Process) -> None:
+        self._bridge = bridge
+        self._process = process
+        self.stdout = SyncOutputStream(bridge, process.stdout)
+        self.stderr = SyncOutputStream(bridge, process.stderr)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid
+
+    @property
+    def done(self) -> bool:
+        return self._process.done
+
+    def write(self, data: bytes | str) -> None:
+        self._bridge.call(lambda: self._process.write(data))
+
+    def close_stdin(self) -> None:
+        self._bridge.call(self._process.close_stdin)
+
+    def cancel(self) -> None:
+        async def cancel_on_loop() -> None:
+            self._process.cancel()
+
+        self._bridge.call(cancel_on_loop)
+
+    def wait(self) -> Completed:
+        return self._bridge.call(self._process.wait)
+
+    def close(self) -> None:
+        if self._bridge.portal:
+            self._bridge.call(self._process.aclose)

@@ -1,0 +1,50 @@
+"""All that another process needs to reach a sandbox, as one line of text."""
+
+import base64
+import re
+import secrets
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from harness.errors import UsageError
+from harness.sandbox.spec import SandboxSpec
+
+ID_PATTERN = "[0-9a-f]{16}"
+_PREFIX = "farhand1."
+
+
+def check_id(sandbox_id: str) -> str:
+    if not re.fullmatch(ID_PATTERN, sandbox_id):
+        raise UsageError("A sandbox's id is 16 hexadecimal digits. `farhand sandbox list` shows them.")
+    return sandbox_id
+
+
+class Ticket(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    id: str = Field(pattern=f"^{ID_PATTERN}$")
+    token: str = Field(repr=False)
+    spec: SandboxSpec
+    boot_id: str = ""
+    """The boot in which caller-named operations run. Another could not know which of them have run."""
+
+    @classmethod
+    def issue(cls, spec: SandboxSpec) -> Self:
+        return cls(id=secrets.token_hex(8), token=secrets.token_urlsafe(32), spec=spec)
+
+    def encode(self) -> str:
+        # Tickets get stored, and variables may be keys. The sandbox itself remembers them.
+        text = self.model_dump_json(exclude={"spec": {"env"}})
+        return _PREFIX + base64.urlsafe_b64encode(text.encode()).decode()
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        text = text.strip()
+        if not text.startswith(_PREFIX):
+            raise UsageError("That is not a ticket of this version of Farhand. Pass box.ticket, not box.id.")
+        try:
+            return cls.model_validate_json(base64.urlsafe_b64decode(text.removeprefix(_PREFIX)))
+        except ValueError:
+            # The cause would quote the token.
+            raise UsageError("The ticket is damaged or cut short. Pass box.ticket unchanged.") from None
