@@ -5,6 +5,7 @@ A thread serves one job and then ends. A pool would let a few slow transfers hol
 
 import asyncio
 import contextlib
+import errno
 import queue
 import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
@@ -40,7 +41,10 @@ def call(work: Callable[[], T], within: Setting = contextlib.nullcontext) -> asy
         except Exception as error:
             _notify(loop, settle, future.set_exception, error)
 
-    threading.Thread(target=run, name="farhand-files", daemon=True).start()
+    try:
+        threading.Thread(target=run, name="farhand-files", daemon=True).start()
+    except RuntimeError:
+        raise OSError(errno.EAGAIN, "No thread can start: the limit on processes is reached") from None
     return future
 
 

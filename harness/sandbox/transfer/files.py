@@ -25,7 +25,7 @@ async def read_file(
 ) -> bytes:
     path = sandbox_path(path)
     request = wire.ReadFile(path=path, max_bytes=INLINE_BYTES)
-    start = expect(await box.perform(wire.Operation(read_file=request, user=user)), "file", path).file
+    start = expect(await box.perform(wire.Operation(read_file=request, user=user or "")), "file", path).file
     data = start.data
     require_within(len(data), max_bytes, path)
     if not start.truncated:
@@ -36,7 +36,7 @@ async def read_file(
         content.write(chunk)
 
     # From the start again, so that the bytes are all of one file even if it was replaced meanwhile.
-    operation = wire.Operation(read_file=request, user=user)
+    operation = wire.Operation(read_file=request, user=user or "")
     expect(await box.perform(operation, sink=capped(keep, max_bytes, path)), "file", path)
     return content.getvalue()
 
@@ -52,7 +52,7 @@ async def write_file(
     path = sandbox_path(path)
     if mode is not None and not 0 <= mode <= 0o7777:
         raise UsageError(f"A mode is from 0 to 0o7777, not {mode:#o}.")
-    operation = wire.Operation(write_file=wire.WriteFile(path=path, mode=mode), user=user)
+    operation = wire.Operation(write_file=wire.WriteFile(path=path, mode=mode), user=user or "")
     source = None
     if isinstance(data, AsyncIterable):
         source = data

@@ -82,7 +82,9 @@ async def send_archive(
     *earlier, last = list(_batches(_checked(remove))) or [[]]
     for batch, source in (*((batch, None) for batch in earlier), (last, chunks)):
         request = wire.ArchiveIn(path=path, remove=batch, replace=replace)
-        operation = wire.Operation(archive_in=request, user=user, input=b"" if source else _EMPTY_ARCHIVE)
+        operation = wire.Operation(
+            archive_in=request, user=user or "", input=b"" if source else _EMPTY_ARCHIVE
+        )
         expect(await box.perform(operation, source=source), "done", path)
 
 
@@ -158,7 +160,7 @@ async def _fetch(
         if next(entries, None):
             raise TooLargeError(f"{request.path} holds more than {MAX_ENTRIES:,} files and folders.")
 
-    operation = wire.Operation(archive_out=request, user=user)
+    operation = wire.Operation(archive_out=request, user=user or "")
     try:
         async with worker.Consumer(lambda chunks: store(counted(chunks))) as consumer:
             result = await box.perform(operation, sink=capped(consumer.send, max_bytes, request.path))

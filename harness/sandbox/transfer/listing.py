@@ -66,7 +66,7 @@ async def list_files(
     request = wire.ListFiles(
         path=path, skip_paths=map(os.fsencode, skip_paths), skip_names=map(os.fsencode, skip_names)
     )
-    operation = wire.Operation(list_files=request, user=user)
+    operation = wire.Operation(list_files=request, user=user or "")
     expect(await box.perform(operation, sink=capped(parse, max_bytes, path)), "done", path)
     if unfinished:
         raise malformed

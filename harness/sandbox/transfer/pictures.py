@@ -38,7 +38,9 @@ async def view_image(
     if not (0 < max_side <= 65_500 and 0 < max_bytes <= MAX_BYTES):
         raise UsageError(f"max_side is from 1 to 65,500, and max_bytes from 1 to {MAX_BYTES:,}.")
     request = wire.ViewImage(path=path, max_side=max_side, max_bytes=max_bytes)
-    sent = expect(await box.perform(wire.Operation(view_image=request, user=user)), "picture", path).picture
+    sent = expect(
+        await box.perform(wire.Operation(view_image=request, user=user or "")), "picture", path
+    ).picture
     data, size = sent.data, (sent.width, sent.height)
     if identify(data) != (sent.media_type, *size) or not 0 < min(size) <= max(size) <= max_side:
         raise BadContentError(f"What the sandbox sent for {path} is not the picture that it claims to be.")
@@ -51,9 +53,11 @@ def identify(data: bytes) -> tuple[str, int, int] | None:
     """The media type, width and height in a picture's header. No decoder sees a sandbox's bytes here."""
     try:
         if data.startswith(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"):
-            return "image/png", *struct.unpack_from(">II", data, 16)
+            width, height = struct.unpack_from(">II", data, 16)
+            return "image/png", width, height
         if data.startswith((b"GIF87a", b"GIF89a")):
-            return "image/gif", *struct.unpack_from("<HH", data, 6)
+            width, height = struct.unpack_from("<HH", data, 6)
+            return "image/gif", width, height
         if data.startswith(b"\xff\xd8\xff"):
             return "image/jpeg", *_jpeg_size(data)
         if data.startswith(b"RIFF") and data[8:12] == b"WEBP":
