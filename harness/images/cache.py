@@ -37,7 +37,7 @@ def _disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.ENOTDIR):
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.EEXIST):
             raise
         raise ImageError(
             f"Cannot write to Farhand's cache folder: {error}. Make room, or move it with XDG_CACHE_HOME."
