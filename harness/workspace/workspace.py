@@ -33,7 +33,8 @@ class Workspace:
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         """Opens a workspace that `create` or `fork` made."""
-        self._layout = Layout(Path(folder).absolute())
+        self.folder = Path(folder).absolute()
+        self._layout = Layout(self.folder)
         self._repository = self._layout.repository
         self.spec: WorkspaceSpec = self._layout.read_manifest().spec
 
@@ -153,7 +154,7 @@ class Workspace:
     def remove(self) -> None:
         """Deletes the checkpoints, applied or not. Forks keep theirs."""
         self._layout.source_packs.unlink(missing_ok=True)
-        shutil.rmtree(self._layout.folder)
+        shutil.rmtree(self.folder)
 
     @cached_property
     def _mirror(self) -> "Mirror":
