@@ -26,8 +26,11 @@ def clean(output: str) -> str:
     for index, part in enumerate(_ERASE_LINE_ABOVE.split(_FIRST_COLUMN.sub("\r", output))):
         if index:
             lines[-2:] = [""]
-        lines[-1:] = _ESCAPE.sub("", part).split("\n")
-    return "\n".join(map(_last_redraw, lines)).translate(_CONTROL_PICTURES)
+        lines[-1:] = _ESCAPE.sub("", part).replace("\r\n", "\n").split("\n")
+    text = "\n".join(lines)
+    if "\r" in text or "\b" in text:
+        text = "\n".join(map(_last_redraw, lines))
+    return text.translate(_CONTROL_PICTURES) if _CONTROL.search(text) else text
 
 
 def _last_redraw(line: str) -> str:
