@@ -12,8 +12,7 @@ from PIL import Image, ImageCms, ImageDraw
 from harness.sandbox.transfer import BadContentError
 from sandbox_agent.boot import boot
 from tests.files.boxes import LocalBox
-
-RED, GREEN, BLUE, WHITE, BLACK = (255, 0, 0), (0, 255, 0), (0, 0, 255), (255, 255, 255), (0, 0, 0)
+from tests.files.pictures import BLACK, BLUE, GREEN, RED, WHITE, assert_quarters, encoded, quarters
 
 
 @pytest.fixture(scope="module")
@@ -25,28 +24,12 @@ async def viewer():
     shutil.rmtree(folder)
 
 
-def quarters(size=(64, 32)):
-    image = Image.new("RGB", (2, 2))
-    image.putdata([RED, GREEN, BLUE, WHITE])
-    return image.resize(size, Image.Resampling.NEAREST)
-
-
-def encoded(image, kind, **options):
-    image.save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
-
-
 async def view(viewer, data, name="picture.png", **limits):
     await viewer.write_file(name, data)
     picture = await viewer.view_image(name, **limits)
     image = Image.open(io.BytesIO(picture.data))
     assert (Image.MIME[image.format], image.size) == (picture.media_type, (picture.width, picture.height))
     return picture, image.convert("RGB")
-
-
-def assert_quarters(image, colours=(RED, GREEN, BLUE, WHITE), tolerance=12):
-    seen = [image.getpixel((image.width * x // 4, image.height * y // 4)) for y in (1, 3) for x in (1, 3)]
-    assert seen == [pytest.approx(colour, abs=tolerance) for colour in colours]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,123 @@
+"""What only a real sandbox shows: other users, mounts, limits, and both routes."""
+
+import asyncio
+import errno
+import os
+import secrets
+
+import pytest
+from PIL import Image
+
+from harness.sandbox.transfer import BadContentError, TooLargeError
+from tests.files.boxes import make_project, snapshot
+from tests.files.pictures import assert_shows_quarters, encoded, quarters
+
+USER = "4321:4321"
+
+
+async def shell(box, script):
+    done = await box.run(script)
+    assert done.exit_code == 0, done.stderr
+    return done.stdout.decode().split()
+
+
+@pytest.fixture
+async def folder(box):
+    """Open to every user."""
+    path = f"/tmp/{secrets.token_hex(6)}"
+    await shell(box, f"mkdir -m 777 {path}")
+    return path
+
+
+async def test_everything_travels_on_each_route(routed_box, tmp_path):
+    project, path = make_project(tmp_path / "project"), f"/tmp/{secrets.token_hex(6)}"
+    await routed_box.upload(project, path)
+    await routed_box.download(path, tmp_path / "back")
+    assert snapshot(tmp_path / "back") == snapshot(project)
+    data = os.urandom(20_000_001)
+    await routed_box.write_file(f"{path}/f", data)
+    assert await routed_box.read_file(f"{path}/f") == data
+    with pytest.raises(TooLargeError):
+        await routed_box.read_file(f"{path}/f", max_bytes=1_000_000)
+    with pytest.raises(IsADirectoryError):
+        await routed_box.write_file(path, data)
+    with pytest.raises(FileNotFoundError):
+        await routed_box.download(f"{path}/absent", tmp_path / "absent")
+    for kind in ("PNG", "JPEG", "WEBP", "AVIF", "TIFF"):
+        await routed_box.write_file(f"{path}/p", encoded(quarters((2400, 100)), kind))
+        assert_shows_quarters(await routed_box.view_image(f"{path}/p"))
+    await shell(routed_box, f"rm -r {path}")
+
+
+async def test_another_user_meets_real_permissions(box, folder, tmp_path):
+    secret = f"{folder}/secret"
+    await box.write_file(secret, encoded(quarters(), "PNG"), mode=0o640)
+    await box.view_image(secret)
+    for call in (
+        box.read_file(secret, user=USER),
+        box.view_image(secret, user=USER),
+        box.write_file(secret, b"", user=USER),
+        box.write_file("/etc/new", b"", user=USER),
+        box.upload(tmp_path, "/etc/new", user=USER),
+    ):
+        with pytest.raises(PermissionError):
+            await call
+    with pytest.raises(PermissionError, match=secret):
+        await box.download(folder, tmp_path, user=USER)
+
+
+async def test_users_working_at_once_each_own_what_they_make(box, folder, tmp_path):
+    (tmp_path / "f").touch()
+    users = [0, 4321, 4322] * 8
+    await asyncio.gather(
+        *(box.write_file(f"{folder}/{n}/f", b"", user=f"{user}:{user}") for n, user in enumerate(users)),
+        *(box.upload(tmp_path, f"{folder}/up{n}", user=f"{user}:{user}") for n, user in enumerate(users)),
+        *(shell(box, "test $(id -u) = 0") for _ in users),
+    )
+    paths = " ".join(f"{n} {n}/f up{n} up{n}/f" for n in range(len(users)))
+    owners = await shell(box, f"cd {folder}; stat -c %u:%g {paths}")
+    assert owners == [f"{user}:{user}" for user in users for _ in range(4)]
+
+
+async def test_write_keeps_the_owner_whoever_writes(box, folder):
+    await shell(box, f"cd {folder}; mkdir shut; touch f shut/f; chown 7:8 f shut/f; chmod 666 f shut/f")
+    for name in ("f", "shut/f"):
+        for user in (None, USER):
+            await box.write_file(f"{folder}/{name}", f"by-{user}", user=user)
+            seen = await shell(box, f"cd {folder}; stat -c %u:%g:%a {name}; cat {name}")
+            assert seen == ["7:8:666", f"by-{user}"]
+    assert await shell(box, f"ls -A {folder}") == ["f", "shut"]
+
+
+async def test_bind_mounted_file_is_written_in_place(box):
+    hosts = await box.read_file("/etc/hosts") + b"# written\n"
+    await box.write_file("/etc/hosts", hosts)
+    assert (await box.run("cat /etc/hosts")).stdout == hosts
+
+
+async def test_full_disk_leaves_the_old_file(box):
+    path = f"/dev/shm/{secrets.token_hex(6)}"
+    free, block = map(int, await shell(box, "stat -f -c '%a %S' /dev/shm"))
+
+    async def too_much():
+        for _ in range(free * block // (1 << 20) + 2):
+            yield bytes(1 << 20)
+
+    await box.write_file(path, b"old")
+    with pytest.raises(OSError, match="No space") as caught:
+        await box.write_file(path, too_much())
+    assert caught.value.errno == errno.ENOSPC
+    assert await shell(box, f"cat {path}; rm {path}; ls -A /dev/shm | grep farhand; true") == ["old"]
+
+
+async def test_decoder_that_is_killed_or_runs_out_of_memory_costs_only_its_call(new_box):
+    box = await new_box(engine="docker", memory="128m")
+    await box.write_file("small.png", encoded(quarters(), "PNG"))
+    await box.write_file("huge.png", encoded(Image.new("1", (14_000, 14_000)), "PNG", compress_level=1))
+    assert_shows_quarters(await box.view_image("small.png"))
+    await box.run("kill -9 -1")
+    assert_shows_quarters(await box.view_image("small.png"))
+    with pytest.raises(BadContentError, match="memory"):
+        await box.view_image("huge.png")
+    assert_shows_quarters(await box.view_image("small.png"))
+    assert b"_imaging" not in await box.read_file("/proc/1/maps")
