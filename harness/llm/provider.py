@@ -96,12 +96,13 @@ class ProviderAdapter:
         def read(event: Any) -> None:
             self._reached = True
             try:
-                deltas = list(self._wire.read(event, draft))
+                deltas = [
+                    Delta(d.kind, valid_unicode(d.text)) for d in self._wire.read(event, draft) if d.text
+                ]
             except (LookupError, TypeError, AttributeError, ValueError) as error:
                 raise AttemptError(f"it sent an event that this wire does not have ({error!r})") from None
             for delta in deltas:
-                if delta.text:
-                    progress(Delta(delta.kind, valid_unicode(delta.text)))
+                progress(delta)
 
         return read
 

@@ -50,16 +50,19 @@ class Block:
     replay: Json = field(default_factory=dict)
 
     def part(self, cut_off: bool) -> Text | Thinking | Call:
-        text = "".join(self.pieces)
-        replay = json.loads(dump(self.replay)) or None
-        if self.kind != "call":
-            return (Text if self.kind == "text" else Thinking)(text=valid_unicode(text), replay=replay)
-        # Half a character stays as its JSON escape: replacing it would run a command that nobody wrote.
-        joined = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        # A stream can split a character in two.
+        text = "".join(self.pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        valid, replay = valid_unicode(text), json.loads(dump(self.replay)) or None
+        if self.kind == "text":
+            return Text(text=valid, replay=replay)
+        if self.kind == "thinking":
+            # Its signature holds only for the text as it came.
+            return Thinking(text=valid, replay=replay if valid == text else None)
         return Call(
             id=valid_unicode(self.id),
             name=valid_unicode(self.name),
-            arguments=joined.encode(errors="backslashreplace").decode() or "{}",
+            # Half a character stays as its JSON escape: replacing it would run a command that nobody wrote.
+            arguments=text.encode(errors="backslashreplace").decode() or "{}",
             cut_off=cut_off or self.cut_off,
             replay=replay,
         )

@@ -1,0 +1,80 @@
+import subprocess
+import sys
+
+import pytest
+
+from harness.errors import UsageError
+from harness.llm import open_adapter
+from harness.llm.catalog import look_up
+from harness.llm.endpoint import OPENAI, Endpoint
+from harness.llm.errors import ModelAccessError
+from harness.testing.servers import SERVERS
+from tests.llm.histories import ask
+
+
+@pytest.mark.parametrize(
+    ("spec", "options", "words"),
+    [
+        ("gpt-5", {}, "WIRE:NAME"),
+        ("ollama:qwen3", {}, "anthropic, openai, openai-chat"),
+        ("openai:", {}, "WIRE:NAME"),
+        ("anthropic:m", {"effort": "none"}, "low, medium, high"),
+        ("openai:m", {"context_window": 0}, "positive"),
+        ("openai:m", {"base_url": "localhost:8000"}, "base URL"),
+        ("openai:m", {"base_url": "http://localhost:port"}, "base URL"),
+    ],
+)
+def test_a_bad_argument_is_refused_at_once(spec, options, words):
+    with pytest.raises(UsageError, match=words):
+        open_adapter(spec, **options)
+
+
+def test_a_missing_key_names_its_variable(wire):
+    with pytest.raises(ModelAccessError, match=f"Set {wire.removesuffix('-chat').upper()}_API_KEY"):
+        open_adapter(f"{wire}:m")
+
+
+def test_a_mangled_key_is_refused_without_being_shown():
+    with pytest.raises(ModelAccessError, match="OPENAI_API_KEY") as raised:
+        open_adapter("openai:m", api_key="“hunter2”")
+    assert "hunter2" not in str(raised.value)
+
+
+async def test_the_key_and_the_url_come_from_the_sdks_variables(wire, monkeypatch):
+    vendor = wire.removesuffix("-chat").upper()
+    async with SERVERS[wire](["Welcome."], key="open-sesame", name="qwen3:8b") as server:
+        monkeypatch.setenv(f"{vendor}_API_KEY", "open-sesame\r\n")
+        monkeypatch.setenv(f"{vendor}_BASE_URL", f"http://127.0.0.1:{server.port}/v1/")
+        adapter = open_adapter(server.model)
+        assert (await ask(adapter)).message.text == "Welcome."
+        assert server.last_body["model"] == "qwen3:8b"
+        await adapter.aclose()
+
+
+@pytest.mark.parametrize(
+    ("model", "url", "priced"),
+    [
+        ("gpt-5", OPENAI.url, True),
+        ("gpt-unheard-of", OPENAI.url, False),
+        ("deepseek-chat", "https://api.deepseek.com", True),
+        ("anthropic/claude-haiku-4-5", "https://gateway.example", True),
+        ("deepseek-chat", "https://gpu.example", False),
+        ("gpt-oss-20b", "http://localhost:11434/v1", False),
+    ],
+)
+def test_a_price_is_known_only_where_it_applies(model, url, priced):
+    assert (look_up(model, Endpoint(OPENAI, url, "")).price is not None) == priced
+
+
+def test_only_the_sdk_in_use_is_imported():
+    code = """
+import sys, threading
+from harness.llm import open_adapter
+heavy = {"anthropic", "openai", "genai_prices"}
+assert not heavy & set(sys.modules)
+open_adapter("openai-chat:local", base_url="http://127.0.0.1:1")
+for thread in set(threading.enumerate()) - {threading.current_thread()}:
+    thread.join()
+assert heavy & set(sys.modules) == {"openai"}
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
