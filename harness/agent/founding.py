@@ -12,7 +12,7 @@ from harness.errors import UsageError
 from harness.home import workspaces_folder
 from harness.sandbox import Sandbox, SandboxSpec
 from harness.sandbox.spec import DEFAULT_WORKDIR
-from harness.skills import find_skills, read_instructions
+from harness.skills import Instructions, find_skills, read_instructions
 from harness.workspace import WorkspaceSpec
 
 WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | None
@@ -49,7 +49,8 @@ def found(
         workspace = placed(workspace, spec.engine, folder_name)
 
     project = Path(workspace.source) if workspace and workspace.source else None
-    skills, instructions = find_skills(project), read_instructions(project)
+    skills = find_skills(project)
+    instructions = read_instructions(project) if project else Instructions("", ())
     for warning in (*skills.warnings, *instructions.warnings):
         events.notice(warning, "warning")
     return Settings(
@@ -66,7 +67,9 @@ def placed(workspace: WorkspaceSpec, engine: str, folder_name: str) -> Workspace
     if engine != "host" or workspace.mode == "no-copy":
         return workspace
     if workspace.mode == "mount":
-        raise UsageError("The host engine mounts nothing. To work in the folder itself, use --no-copy --workdir.")
+        raise UsageError(
+            "The host engine mounts nothing. To work in the folder itself, use --no-copy --workdir."
+        )
     return dataclasses.replace(workspace, workdir=str(host_workdir(folder_name)))
 
 
