@@ -1,5 +1,6 @@
 """Finds the skills of a project and of its user."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from harness.skills.files import UnusableError, confined, read_text, real, warning_about
 from harness.skills.front_matter import MAX_BYTES, front_matter
-from harness.skills.skill import SANDBOX_FOLDER, SKILL_FILE, FileWarning, Skill
+from harness.skills.skill import SKILL_FILE, FileWarning, Skill
 from harness.text import one_line, valid_unicode
 
 PLACES = (".agents/skills", ".claude/skills", ".harness/skills")
@@ -24,10 +25,14 @@ class FoundSkills:
     warnings: tuple[FileWarning, ...]
 
 
-def find_skills(project: Path | None, home: Path | None = None) -> FoundSkills:
-    """Of two skills with one name, the project's wins, and then the one in the earlier place."""
+def find_skills(project: Path | None, home: Path | None = None, *, into: str | None = None) -> FoundSkills:
+    """Of two skills with one name, the project's wins, and then the one in the earlier place.
+
+    `into` is the folder of the sandbox that is to hold them.
+    """
     home = Path(os.path.realpath(home or os.path.expanduser("~")))
     project = Path(os.path.realpath(project)) if project else home
+    into = into or _sandbox_folder(project)
     skills: dict[str, Skill] = {}
     warnings: list[FileWarning] = []
     for base in dict.fromkeys((project, home)):
@@ -40,11 +45,17 @@ def find_skills(project: Path | None, home: Path | None = None) -> FoundSkills:
             with warning_about(folder, warnings):
                 if file := _skill_file(folder):
                     with warning_about(file, warnings):
-                        skill = _load(
-                            file, _users_roots(file) if base == home else _projects_roots(file, base)
-                        )
-                        _add(skill, skills)
+                        roots = _users_roots(file) if base == home else _projects_roots(file, base)
+                        _add(_load(file, roots, into), skills)
     return FoundSkills(tuple(sorted(skills.values(), key=lambda skill: skill.name)), tuple(warnings))
+
+
+def _sandbox_folder(project: Path) -> str:
+    """In no workspace, so in no diff; writable even with a read-only root; and spared by `rm -r /tmp/*`.
+
+    Each project has its own, since two sessions may share a sandbox and a skill's name.
+    """
+    return f"/tmp/.farhand-skills-{hashlib.sha256(os.fsencode(project)).hexdigest()[:6]}"
 
 
 def _candidates(base: Path, warnings: list[FileWarning]) -> Iterator[Path]:
@@ -80,7 +91,7 @@ def _projects_roots(file: Path, project: Path) -> list[Path]:
     return [project]
 
 
-def _load(file: Path, roots: list[Path]) -> Skill:
+def _load(file: Path, roots: list[Path], into: str) -> Skill:
     source = confined(file.parent, roots)
     if any(valid_unicode(str(path)) != str(path) for path in (source, *roots)):
         raise UnusableError("its path is not UTF-8")
@@ -92,7 +103,7 @@ def _load(file: Path, roots: list[Path]) -> Skill:
         name=name,
         description=one_line(description, MAX_DESCRIPTION),
         source=str(source),
-        path=f"{SANDBOX_FOLDER}/{folder}",
+        path=f"{into}/{folder}",
         roots=tuple(map(str, dict.fromkeys(roots))),
     )
 

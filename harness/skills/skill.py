@@ -6,8 +6,6 @@ from harness.llm.types import Frozen
 from harness.text import one_line
 
 SKILL_FILE = "SKILL.md"
-SANDBOX_FOLDER = "/tmp/.farhand-skills"
-"""In no workspace, so in no diff; writable even with a read-only root; and spared by `rm -r /tmp/*`."""
 
 
 class Skill(Frozen):

@@ -83,7 +83,13 @@ def test_the_project_wins_and_a_copied_skill_that_kept_its_name_is_reported(proj
 
 def test_a_name_cannot_choose_a_path(project, home):
     write_skill(project / ".agents/skills/a", "---\nname: ../../workspace\ndescription: d\n---\n")
-    assert find_skills(project, home).skills[0].path == "/tmp/.farhand-skills/------workspace"
+    assert find_skills(project, home, into="/skills").skills[0].path == "/skills/------workspace"
+
+
+def test_two_projects_do_not_share_a_folder_in_the_sandbox(project, home):
+    write_skill(home / ".agents/skills/a")
+    first, again, other = (find_skills(base, home).skills[0].path for base in (project, project, None))
+    assert first == again != other
 
 
 def test_links_load_if_they_are_the_users_or_stay_in_the_project(project, home, tmp_path):
