@@ -31,6 +31,7 @@ PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA journal_size_limit = 16777216;
 PRAGMA temp_store = MEMORY;
+PRAGMA secure_delete = FAST;
 PRAGMA cell_size_check = ON;
 """
 
