@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import AsyncGenerator, Collection, Iterable
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
 from anyio import to_thread
@@ -33,8 +33,7 @@ async def has_our_history(box: Sandbox, layout: Layout, manifest: Manifest) -> b
 async def send_surroundings(box: Sandbox, layout: Layout, manifest: Manifest) -> None:
     """Sends what no checkpoint holds: history, empty folders and included dependencies."""
     source, workdir = manifest.spec.source or "", manifest.spec.workdir
-    if manifest.git_folders:
-        await remove(box, workdir, map(os.fsencode, manifest.git_folders))
+    await remove(box, workdir, manifest.git_folders)
     if layout.overlay.is_dir() and os.listdir(layout.overlay):
         await transfer.upload(box, layout.overlay, workdir)
     for folder in manifest.dependencies:
@@ -47,11 +46,12 @@ async def send_files(
 ) -> None:
     dated = await to_thread.run_sync(repository.for_archive, commit, only)
     async with aclosing(_archive(repository, dated)) as chunks:
-        await transfer.send_archive(box, chunks, workdir)
+        await transfer.send_archive(box, chunks, workdir, replace=True)
 
 
-async def remove(box: Sandbox, workdir: str, paths: Iterable[bytes]) -> None:
-    await transfer.remove(box, workdir, paths)
+async def remove(box: Sandbox, workdir: str, paths: Collection[str | bytes]) -> None:
+    if paths:
+        await transfer.send_archive(box, None, workdir, remove=paths)
 
 
 async def run_setup(box: Sandbox, workdir: str, command: str | None) -> None:

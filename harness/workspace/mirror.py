@@ -170,5 +170,7 @@ class Mirror:
             try:
                 yield
             except OSError as error:
-                workdir = self._spec.workdir
-                raise WorkspaceError(f"Could not {action} the sandbox's {workdir}: {error}") from error
+                problem = f"Could not {action} the sandbox's {self._spec.workdir}: {error}."
+                if isinstance(error, PermissionError):
+                    problem += " The image's user must own that folder: choose another --workdir, or user."
+                raise WorkspaceError(problem) from error

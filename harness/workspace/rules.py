@@ -10,6 +10,7 @@ MAX_FILES = 500_000
 MAX_FILE_BYTES = 1 << 30
 MAX_TOTAL_BYTES = 8 << 30
 MAX_PATH_BYTES = 2048
+MAX_DEPTH = 200
 
 DEPENDENCY_NAMES = frozenset({b"node_modules", b".venv", b"bower_components", b"__pypackages__"})
 CACHE_NAMES = frozenset(
@@ -44,7 +45,11 @@ def looks_secret(name: bytes) -> bool:
 def is_storable(path: bytes, *, link: bool = False) -> bool:
     """Whether a path stays inside its folder, and is outside `.git` on every file system."""
     parts = path.split(b"/")
-    if len(path) > MAX_PATH_BYTES or any(part in (b"", b".", b"..") or len(part) > 255 for part in parts):
+    if len(path) > 255 and (
+        len(path) > MAX_PATH_BYTES or len(parts) > MAX_DEPTH or max(map(len, parts)) > 255
+    ):
+        return False
+    if b"" in parts or b"." in parts or b".." in parts:
         return False
     plain = (path if path.isascii() else re.sub(_INVISIBLE, b"", path)).lower()
     if b"gi" not in plain:

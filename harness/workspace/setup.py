@@ -15,7 +15,7 @@ from anyio import to_thread
 
 from harness.home import state_folder
 from harness.sandbox import Hooks, Mount, Sandbox, SandboxSpec, transfer
-from harness.sandbox.engine import find_engine
+from harness.sandbox.snapshots import snapshots_for
 from harness.workspace import delivery, rules
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.survey import Survey, survey
@@ -45,21 +45,17 @@ async def prepare(
     if workspace.mode == "mount":
         mounts = _mounts(await to_thread.run_sync(survey, workspace))
         return Prepared(SandboxSpec.of(sandbox, mounts=[*sandbox.mounts, *mounts]), command)
-    if not command:
-        return Prepared(sandbox, None)
-    engine = find_engine(sandbox.engine, sandbox.engine_options)
-    # A snapshot holds nothing of a read-only sandbox, whose workdir is a mount.
-    if not engine.can_snapshot or sandbox.read_only:
+    if not command or (snapshots := snapshots_for(sandbox)) is None:
         return Prepared(sandbox, command)
     found = await to_thread.run_sync(survey, workspace)
     recipe = await to_thread.run_sync(_recipe, sandbox, found, command)
 
     async def cached_name() -> str:
         # Asked for again after the sandbox has started, since that is when a missing image is pulled.
-        return delivery.SETUP_IMAGE + _digest(recipe, await engine.image_id(sandbox.image))
+        return delivery.SETUP_IMAGE + _digest(recipe, await snapshots.image_id(sandbox.image))
 
     async with _taking_turns(_digest(recipe, sandbox.image)):
-        if not await engine.image_id(image := await cached_name()):
+        if not await snapshots.image_id(image := await cached_name()):
             async with Sandbox.open(SandboxSpec.of(sandbox, keep=False), hooks=hooks) as box:
                 await _set_up(box, found, command)
                 image = await box.snapshot(await cached_name())
@@ -100,7 +96,7 @@ async def _set_up(box: Sandbox, found: Survey, command: str) -> None:
         workspace = await to_thread.run_sync(Workspace.create, Path(scratch, "workspace"), found)
         await workspace.copy_in(box)
     await delivery.run_setup(box, workdir, command)
-    await delivery.remove(box, workdir, [*found.files, *map(os.fsencode, found.git_folders)])
+    await delivery.remove(box, workdir, [*found.files, *found.git_folders])
     in_use = rules.folders_of(await transfer.list_files(box, workdir))
     return await delivery.remove(box, workdir, rules.folders_of(found.files) - in_use)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.sandbox import Sandbox
-
 from harness.workspace import Workspace
 
 LINES = "".join(f"line {number}\n" for number in range(30))

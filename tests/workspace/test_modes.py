@@ -1,0 +1,84 @@
+import os
+
+import pytest
+
+from harness.errors import HarnessError
+from harness.sandbox import SandboxSpec
+from harness.workspace import Workspace, WorkspaceSpec, survey
+from harness.workspace.setup import prepare
+from tests import foreign_images
+from tests.workspace.projects import Session, commit, write
+
+IMAGE_PROJECT = (
+    "mkdir -p {0}; cd {0}; git init -q; echo image >a; echo image >b; echo 1 >tracked.o; git add .; "
+    "git -c user.name=A -c user.email=a@example.invalid commit -qm Image; echo '*.o' >.gitignore; touch built.o"
+)
+
+
+async def test_an_image_with_no_shell_and_no_git_is_enough(project, create, new_box):
+    workspace = create(commit(project, {"a": "1\n"}), workdir="/workspace")
+    box = await new_box(foreign_images.no_shell())
+    await workspace.copy_in(box)
+    await box.write_file("/workspace/a", b"2\n")
+    await workspace.checkpoint(box)
+    assert workspace.apply() == ["a"]
+
+
+async def test_the_images_user_owns_the_copy_and_cannot_hide_work(project, create, new_box):
+    workspace = create(commit(project, {"d/a": "1\n"}), workdir="/srv/app")
+    ready = await prepare(SandboxSpec(image=foreign_images.non_root()), workspace.spec)
+    session = Session(await new_box(ready.sandbox), workspace)
+    await workspace.copy_in(session.box)
+    assert await session.run("find . ! -user 4321") == ""
+    await session.turn("echo 2 >d/a; chmod 0 d/a d")
+    assert session.changed() == {"d/a": "modified"}
+
+
+async def test_the_copy_is_laid_over_the_images_own_folder(project, create, box):
+    session = Session(box, create(commit(project, {"a": "mine\n", "c": ""})))
+    await box.run(IMAGE_PROJECT.format(session.workspace.spec.workdir))
+    await session.workspace.copy_in(box)
+    assert await session.run("cat a b; git log --all --format=%s") == "mine\nimage\nFirst\n"
+    await session.turn("echo 2 >a")
+    assert session.changed() == {"a": "modified"}
+
+
+async def test_no_copy_takes_the_folder_as_it_stands_and_restores_only_what_changed(create, box):
+    session = Session(box, create(None))
+    workdir = session.workspace.spec.workdir
+    await box.run(IMAGE_PROJECT.format(workdir))
+    await session.workspace.copy_in(box)
+    last = await session.turn("rm a; echo 2 >tracked.o; echo 2 >built.o; touch new")
+    assert session.changed() == {"a": "deleted", "tracked.o": "modified", "new": "added"}
+
+    await box.run(f"rm -r {workdir}; {IMAGE_PROJECT.format(workdir)}; touch -d @1000 b")
+    resumed = Session(box, Workspace(session.workspace.folder))
+    await resumed.workspace.restore(box)
+    assert await resumed.run("ls; cat tracked.o; stat -c %Y b") == "b\nbuilt.o\nnew\ntracked.o\n2\n1000\n"
+    assert await resumed.turn("true") == last
+
+
+async def test_a_mount_is_live_but_for_git_and_its_fork_is_a_copy(project, new_box, box, tmp_path):
+    write(commit(project, {"a": "1\n"}), {".env": "SECRET"}).chmod(0o700)
+    found = survey(WorkspaceSpec(project, workdir=f"/work/{tmp_path.name}", mode="mount"))
+    assert found.notices == ["The sandbox can read what look like secrets: .env."]
+    workspace = Workspace.create(tmp_path / "parent", found)
+    session = Session(await new_box((await prepare(SandboxSpec(), found.spec)).sandbox), workspace)
+    await workspace.copy_in(session.box)
+    await session.turn("echo 2 >a && touch new && ! touch .git/hooks/pre-commit && ! mv .git x")
+    assert (project / "new").stat().st_uid == os.getuid()
+    assert session.changed() == {"a": "modified", "new": "added"}
+    assert (workspace.has_unapplied(), workspace.apply()) == (False, [])
+
+    fork = Session(box, workspace.fork(tmp_path / "fork"))
+    assert (await prepare(SandboxSpec(), fork.workspace.spec)).sandbox.mounts == ()
+    await fork.workspace.restore(box)
+    await fork.turn("test ! -e .env && echo 3 >a")
+    assert (project / "a").read_text() == "2\n"
+    assert fork.workspace.apply() == ["a"]
+
+
+@pytest.mark.parametrize("checkpoint", ["--output=x", "HEAD", "0" * 40])
+def test_a_wrong_checkpoint_is_an_error(project, create, checkpoint):
+    with pytest.raises(HarnessError):
+        create(project).diff(checkpoint)
