@@ -44,6 +44,9 @@ async def send_surroundings(box: Sandbox, layout: Layout, manifest: Manifest) ->
 async def send_files(
     box: Sandbox, workdir: str, repository: Repository, commit: str, only: Collection[bytes] | None = None
 ) -> None:
+    if only is not None and not only:
+        await transfer.send_archive(box, None, workdir)  # Only makes the folder.
+        return
     dated = await to_thread.run_sync(repository.for_archive, commit, only)
     async with aclosing(_archive(repository, dated)) as chunks:
         await transfer.send_archive(box, chunks, workdir, replace=True)

@@ -58,13 +58,13 @@ class Mirror:
     async def _copy(self, box: Sandbox, commit: str, setup: str | None) -> str:
         """Writes every file, over whatever the image has there."""
         workdir, is_first = self._spec.workdir, not self._layout.latest.exists()
-        await delivery.send_surroundings(box, self._layout, self._manifest)
-        await delivery.send_files(box, workdir, self._repository, commit)
-        if setup:
-            await delivery.run_setup(box, workdir, setup)
-            await delivery.send_files(box, workdir, self._repository, commit)
         watcher = await to_thread.run_sync(self._watcher)
         paths = watcher.tracked if commit == self._manifest.baseline else await self._paths(commit)
+        await delivery.send_surroundings(box, self._layout, self._manifest)
+        await delivery.send_files(box, workdir, self._repository, commit, None if paths else ())
+        if setup:
+            await delivery.run_setup(box, workdir, setup)
+            await delivery.send_files(box, workdir, self._repository, commit, None if paths else ())
         if is_first or setup or (box.spec.image or "").startswith(delivery.SETUP_IMAGE):
             listing = await watcher.list_all(box)
             watcher.foreign = listing.keys() - paths - watcher.tracked
@@ -79,8 +79,8 @@ class Mirror:
         found = await self._capture(box, watcher, None)
         changes = await to_thread.run_sync(self._repository.changes, found.commit, commit)
         await delivery.remove(box, self._spec.workdir, [change.path for change in changes if not change.new])
-        if written := [change.path for change in changes if change.new]:
-            await delivery.send_files(box, self._spec.workdir, self._repository, commit, written)
+        written = [change.path for change in changes if change.new]
+        await delivery.send_files(box, self._spec.workdir, self._repository, commit, written)
         ledger = self._ledger(commit, await self._paths(commit), await watcher.list_all(box))
         return await self._keep(watcher, ledger)
 

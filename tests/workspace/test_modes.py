@@ -11,7 +11,7 @@ from tests.workspace.projects import Session, commit, write
 
 IMAGE_PROJECT = (
     "mkdir -p {0}; cd {0}; git init -q; echo image >a; echo image >b; echo 1 >tracked.o; git add .; "
-    "git -c user.name=A -c user.email=a@example.invalid commit -qm Image; echo '*.o' >.gitignore; touch built.o"
+    "git -c user.name=A -c user.email=a commit -qm Image; echo '*.o' >.gitignore; touch built.o"
 )
 
 

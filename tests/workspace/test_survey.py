@@ -36,7 +36,7 @@ def test_the_home_folder_and_all_above_it_are_refused(user_home, tmp_path, monke
 
 @pytest.mark.parametrize("with_git", [True, False])
 def test_what_stays_behind_is_named_with_a_way_to_get_it_in(project, with_git):
-    files = {"a.py": "", ".gitignore": "*.log\n", ".env.example": ""}
+    files = {"a.py": "", ".gitignore": "*.log\n", ".env.example": "", "web/package.json": ""}
     (commit if with_git else write)(project, files)
     write(
         project, dict.fromkeys([".env", "k/id_rsa", "x.log", "web/node_modules/m.js", "env/pyvenv.cfg"], "")
