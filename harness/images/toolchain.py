@@ -25,8 +25,8 @@ def install_wheels(target: Path, architecture: Architecture, progress: OnProgres
     pip = _toolchain(progress) / f"lib/python{definition.python_series}/site-packages/pip"
     newest = int(definition.glibc.partition(".")[2])
     tags = [f"manylinux_2_{minor}" for minor in range(newest, _OLDEST_MANYLINUX - 1, -1)] + ["manylinux2014"]
-    # These two would clash with --target, and users do set them.
-    env = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0"}
+    # Settings meant for the user's own environments, which would clash with --target or with the pins.
+    env = {**os.environ, "PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0", "PIP_CONSTRAINT": os.devnull}
     if index := env.get("UV_DEFAULT_INDEX") or env.get("UV_INDEX_URL"):
         env.setdefault("PIP_INDEX_URL", index)
     progress(Progress("Fetching wheels"))

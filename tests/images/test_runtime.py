@@ -7,6 +7,7 @@ import tarfile
 import pytest
 
 from harness import images
+from harness.images import toolchain
 from harness.images.catalog import engine_architecture
 from harness.images.definition import architecture_named
 from harness.images.progress import silent
@@ -84,6 +85,20 @@ print(len(calls), "rattler" in sys.modules)
 def test_an_architecture_with_no_runtime_is_named(api):
     with pytest.raises(images.ImageError, match=r"no runtime for the architecture 's390x'.*amd64 or arm64"):
         images.runtime_volumes(api, "s390x")
+
+
+@pytest.mark.parametrize("variable", ["PIP_INDEX_URL", "UV_DEFAULT_INDEX"])
+def test_wheels_come_from_the_users_index(variable, monkeypatch, tmp_path):
+    page = tmp_path / "index/grpcio/index.html"
+    page.parent.mkdir(parents=True)
+    page.write_text('<!DOCTYPE html><a href="grpcio-0.0.7-py3-none-any.whl">wheel</a>')
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_REQUIRE_VIRTUALENV", "1")
+    monkeypatch.setenv(variable, (tmp_path / "index").as_uri())
+    with pytest.raises(images.ImageError, match=r"(?s)PIP_INDEX_URL.*from versions: 0\.0\.7\)"):
+        toolchain.install_wheels(tmp_path / "wheels", architecture_named("amd64"), silent)
 
 
 @pytest.mark.slow
