@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable
 
 from sandbox_agent.local import LocalManager
-from sandbox_agent.manager import PROTOCOL_VERSION, Detach
+from sandbox_agent.manager import PROTOCOL_VERSION, Detach, Listener
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _RESPONSE_BYTES = 1 << 20
@@ -41,7 +41,7 @@ class ControlStream:
         self._environment = environment
         self._set_lease = set_lease
         self._wake = wake
-        self._attached: dict[_Key, Detach] = {}
+        self._attached: dict[Listener, Detach] = {}
         self._unsent: dict[_Key, deque[wire.Update]] = {}
 
     def greet(self, request: wire.OperateRequest) -> wire.OperateResponse:
@@ -101,16 +101,13 @@ class ControlStream:
 
     def _submit(self, submit: wire.Submit) -> None:
         key = (submit.operation.id, submit.tag)
-        if earlier := self._attached.pop(key, None):
-            earlier()
-        self._unsent.pop(key, None)
         has_ended = False
 
         def listen(update: wire.Update) -> None:
             nonlocal has_ended
             self._unsent.setdefault(key, deque()).append(update)
             if has_ended := update.HasField("result"):
-                self._attached.pop(key, None)
+                self._attached.pop(listen, None)
             self._wake()
 
         # A part of the request would keep all of the request in memory for as long as the result.
@@ -118,4 +115,4 @@ class ControlStream:
         operation.CopyFrom(submit.operation)
         detach = self._manager.submit(operation, listen, submit.offsets, lambda: key in self._unsent)
         if not has_ended:
-            self._attached[key] = detach
+            self._attached[listen] = detach

@@ -23,7 +23,7 @@ class _Collector:
 def health(services: Iterable[str]) -> Methods:
     from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-    servicer: Any = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    servicer: Any = health.aio.HealthServicer()
     # Its own setter is a coroutine, and a handler is looked up in a plain call.
     servicer._server_status.update(dict.fromkeys(services, health_pb2.HealthCheckResponse.SERVING))
     collector: Any = _Collector()
@@ -32,10 +32,12 @@ def health(services: Iterable[str]) -> Methods:
 
 
 def reflection(services: Iterable[str]) -> Methods:
-    from grpc_reflection.v1alpha import reflection
+    from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
     # Reflection can describe only what has been imported.
     import_module("grpc_health.v1.health_pb2")
     collector: Any = _Collector()
-    reflection.add_ServerReflectionServicer_to_server(reflection.aio.ReflectionServicer(services), collector)
+    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
+        reflection.aio.ReflectionServicer(services), collector
+    )
     return dict(collector.methods)

@@ -4,16 +4,12 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
-from urllib.parse import quote as quote_url
+from typing import Any, TypeVar
 
 from harness.proxy.checks import quote
 from harness.proxy.errors import AuthenticationError, ProtocolError
-from sandbox_agent.grpc_library import CHANNEL_OPTIONS, grpc
+from sandbox_agent.grpc_library import close_channel, grpc, open_channel
 from sandbox_agent.token import token_metadata
-
-if TYPE_CHECKING:
-    from grpc.aio import Channel
 
 Address = str | os.PathLike[str] | Callable[[], Awaitable[str]]
 """A Unix socket's path, or a function that is asked for it before each dial, and may raise OSError."""
@@ -24,7 +20,7 @@ _Message = TypeVar("_Message")
 class CallError(Exception):
     """A call ended early, and may go better another time."""
 
-    def __init__(self, code: "grpc.StatusCode", details: str) -> None:
+    def __init__(self, code: grpc.StatusCode, details: str) -> None:
         super().__init__(details)
         self.code = code
 
@@ -33,12 +29,13 @@ class Line:
     def __init__(self, address: Address, token: str) -> None:
         self._address = address
         self._metadata = token_metadata(token)
-        self._channel: Channel | None = None
+        self._channel: grpc.aio.Channel | None = None
+        self._calls: set[Any] = set()
         self._dialling = asyncio.Lock()
         self._is_closed = False
 
     @contextlib.asynccontextmanager
-    async def call(self, method: Callable[["Channel"], Any], *request: object) -> AsyncIterator[Any]:
+    async def call(self, method: Callable[[grpc.aio.Channel], Any], *request: object) -> AsyncIterator[Any]:
         """Make a call, which ends with the block. A failure of gRPC in the block leaves it as
         AuthenticationError or ProtocolError if no other call would do better, else as CallError.
         """
@@ -47,6 +44,7 @@ class Line:
         try:
             with _own_errors():
                 call = method(channel)(*request, metadata=self._metadata)
+                self._calls.add(call)
                 yield call
         except CallError:
             # gRPC would dial again by itself, but slowly, and at an address that may be stale.
@@ -55,18 +53,21 @@ class Line:
             raise
         finally:
             if call:
+                self._calls.discard(call)
                 call.cancel()
 
     async def hang_up(self) -> None:
         channel, self._channel = self._channel, None
         if channel:
-            await channel.close(None)
+            for call in self._calls:
+                call.cancel()
+            await close_channel(channel)
 
     async def close(self) -> None:
         self._is_closed = True
         await self.hang_up()
 
-    async def _open(self) -> "Channel":
+    async def _open(self) -> grpc.aio.Channel:
         async with self._dialling:
             if not self._channel and not self._is_closed:
                 try:
@@ -74,7 +75,7 @@ class Line:
                 except OSError as error:
                     raise CallError(grpc.StatusCode.UNAVAILABLE, str(error)) from error
                 if not self._is_closed:
-                    self._channel = grpc.aio.insecure_channel(f"unix:{quote_url(path)}", CHANNEL_OPTIONS)
+                    self._channel = open_channel(path)
             if not self._channel:
                 raise CallError(grpc.StatusCode.CANCELLED, "The connection is closed.")
             return self._channel
@@ -123,7 +124,7 @@ def _own_errors() -> Iterator[None]:
     except (asyncio.InvalidStateError, grpc.aio.BaseError) as error:
         raise CallError(grpc.StatusCode.UNAVAILABLE, quote(str(error))) from None
     except asyncio.CancelledError:
-        # gRPC raises this in whoever waits on a call whose channel another task has closed.
+        # gRPC raises this in whoever waits on a call that another task has cancelled.
         task = asyncio.current_task()
         if task and task.cancelling():
             raise

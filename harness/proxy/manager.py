@@ -13,7 +13,7 @@ from harness.proxy.errors import ProtocolError, ProxyClosedError, ProxyError, Sa
 from harness.proxy.ledger import Ledger
 from harness.proxy.line import Address, CallError, Line, messages, pauses
 from sandbox_agent.manager import Detach, Listener
-from sandbox_agent.tasks import race, stop
+from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 
@@ -42,6 +42,7 @@ class ProxyManager:
         self._fetching: list[str] = []
         self._held_back: set[str] = set()
         self._answered = asyncio.Event()
+        self._must_stop = asyncio.Event()
         self._connections = 0
         self._is_closing = False
         self._task = asyncio.create_task(self._run(), name="farhand-proxy")
@@ -170,12 +171,12 @@ class ProxyManager:
 
     async def _shut_down(self) -> None:
         self._ledger.fail(ProxyClosedError("The connection to the sandbox was closed by this host."))
-        # A task of its own, so that the channels close even if the caller is being cancelled.
-        await asyncio.shield(asyncio.create_task(stop([self._task])))
+        self._must_stop.set()
+        await asyncio.wait([self._task])
 
     async def _run(self) -> None:
         try:
-            await self._stay_connected()
+            await race(self._stay_connected(), self._must_stop.wait())
         except HarnessError as error:
             self._ledger.fail(error)
         except Exception as error:
@@ -183,7 +184,8 @@ class ProxyManager:
             self._ledger.fail(ProxyError(f"The connection to the sandbox failed: {error!r}"))
         finally:
             self._answered.set()
-            await asyncio.shield(asyncio.gather(self._control.close(), self.bulk_line.close()))
+            await self._control.close()
+            await self.bulk_line.close()
 
     async def _stay_connected(self) -> None:
         clock = asyncio.get_running_loop().time

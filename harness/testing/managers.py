@@ -28,7 +28,11 @@ PATIENCE_SECONDS = 60
 
 
 def operation(manager: OperationManager, **fields: Any) -> wire.Operation:
-    defaults = {"version": OPERATION_VERSION, "id": secrets.token_hex(8), "boot_id": manager.boot_id}
+    defaults: dict[str, Any] = {
+        "version": OPERATION_VERSION,
+        "id": secrets.token_hex(8),
+        "boot_id": manager.boot_id,
+    }
     return wire.Operation(**defaults | fields)
 
 
