@@ -14,9 +14,9 @@ def state_folder() -> Path:
     return folder
 
 
-def workspaces_folder() -> Path:
-    """Holds a folder of checkpoints for each session."""
-    return state_folder() / "workspaces"
+def session_folder(name: str) -> Path:
+    """Holds what a session keeps outside its store. It is not made here."""
+    return state_folder() / "workspaces" / name
 
 
 def cache_folder() -> Path:

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.agent.broadcast import Broadcast
 from harness.agent.settings import Settings
 from harness.errors import UsageError
-from harness.home import workspaces_folder
+from harness.home import session_folder
 from harness.sandbox import Sandbox, SandboxSpec
 from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.skills import Instructions, find_skills, read_instructions
@@ -49,7 +49,8 @@ def found(
         workspace = placed(workspace, spec.engine, folder_name)
 
     project = Path(workspace.source) if workspace and workspace.source else None
-    skills = find_skills(project)
+    private = str(session_folder(folder_name) / "skills") if spec.engine == "host" else None
+    skills = find_skills(project, into=private)
     instructions = read_instructions(project) if project else Instructions("", ())
     for warning in (*skills.warnings, *instructions.warnings):
         events.notice(warning, "warning")
@@ -70,11 +71,7 @@ def placed(workspace: WorkspaceSpec, engine: str, folder_name: str) -> Workspace
         raise UsageError(
             "The host engine mounts nothing. To work in the folder itself, use --no-copy --workdir."
         )
-    return dataclasses.replace(workspace, workdir=str(host_workdir(folder_name)))
-
-
-def host_workdir(folder_name: str) -> Path:
-    return workspaces_folder() / f"{folder_name}.files"
+    return dataclasses.replace(workspace, workdir=str(session_folder(folder_name) / "files"))
 
 
 def _workspace(choice: WorkspaceChoice, workdir: str) -> WorkspaceSpec | None:

@@ -131,7 +131,7 @@ class Provision:
         return found
 
     def _open_workspace(self, found: Survey | None = None) -> None:
-        folder = self._settings.folder
+        folder = self._settings.checkpoints_folder
         if found is not None:
             shutil.rmtree(folder, ignore_errors=True)  # What a start that was cut short left.
             self.workspace = Workspace.create(folder, found)

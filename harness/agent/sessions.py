@@ -7,11 +7,12 @@ import time
 from collections.abc import Sequence
 from typing import Self
 
-from harness.agent.founding import host_workdir, new_folder_name, new_session_id, placed
+from harness.agent.founding import new_folder_name, new_session_id, placed
 from harness.agent.settings import Settings
 from harness.coordinator.fork import plan_fork
 from harness.coordinator.state import State
 from harness.errors import HarnessError
+from harness.home import session_folder
 from harness.sandbox import (
     SandboxInfo,
     prune_sandboxes,
@@ -66,7 +67,7 @@ class Sessions:
         settings = _fork_settings(Settings.of(parent.settings), new_folder_name(new_id))
         try:
             if plan.forked.checkpoint is not None and (workspace := _workspace(parent)):
-                await asyncio.to_thread(workspace.fork, settings.folder, plan.forked.checkpoint)
+                await asyncio.to_thread(workspace.fork, settings.checkpoints_folder, plan.forked.checkpoint)
             if plan.latest and parent.sandbox and parent.sandbox.ticket:
                 settings = settings.changed(snapshot=await snapshot_sandbox(parent.sandbox.ticket))
             await self.store.create(
@@ -105,7 +106,7 @@ class Sessions:
 
 
 def _workspace(state: State) -> Workspace | None:
-    return None if state.checkpoint is None else Workspace(Settings.of(state.settings).folder)
+    return None if state.checkpoint is None else Workspace(Settings.of(state.settings).checkpoints_folder)
 
 
 def _holds_work(state: State) -> bool:
@@ -140,6 +141,5 @@ async def _discard(settings: Settings, sandboxes: Sequence[str]) -> None:
         await remove_sandbox(sandbox_id, engine, engine_options=options)
     if settings.snapshot is not None:
         await remove_snapshot(settings.snapshot, engine, engine_options=options)
-    for folder in (settings.folder, host_workdir(settings.folder_name)):
-        if folder.exists():
-            await asyncio.to_thread(shutil.rmtree, folder)
+    if (folder := session_folder(settings.folder_name)).exists():
+        await asyncio.to_thread(shutil.rmtree, folder)

@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, ValidationErr
 
 from harness.coordinator.decision import Budget
 from harness.errors import UsageError
-from harness.home import workspaces_folder
+from harness.home import session_folder
 from harness.llm.types import Frozen
 from harness.sandbox.spec import SandboxSpec
 from harness.skills.skill import Skill
@@ -84,8 +84,8 @@ class Settings(Frozen):
         return Budget(self.max_turns, self.max_cost, self.max_time)
 
     @property
-    def folder(self) -> Path:
-        return workspaces_folder() / self.folder_name
+    def checkpoints_folder(self) -> Path:
+        return session_folder(self.folder_name) / "checkpoints"
 
     def sandbox_with_variables(self) -> SandboxSpec:
         passed = {name: os.environ[name] for name in self.pass_env if name in os.environ}

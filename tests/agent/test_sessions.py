@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 
 import docker
 import pytest
@@ -101,9 +102,11 @@ async def test_a_run_that_fails_before_any_call_leaves_no_container(sessions, pr
 
 
 async def test_a_session_that_cannot_start_leaves_nothing(sessions, project, farhand_home):
-    agent = Agent(ScriptedModel([]), workspace=project, sandbox="127.0.0.1:1/missing:1", session="named")
-    with pytest.raises(ImageError):
-        await agent.run("Go.")
+    with socket.socket() as registry:  # It holds a port, and answers nobody.
+        registry.bind(("127.0.0.1", 0))
+        image = f"127.0.0.1:{registry.getsockname()[1]}/missing:1"
+        with pytest.raises(ImageError):
+            await Agent(ScriptedModel([]), workspace=project, sandbox=image).run("Go.")
 
     assert await sessions.store.sessions() == []
     assert list(farhand_home.glob("workspaces/*")) == []
