@@ -183,7 +183,7 @@ class Agent:
             builder=self._builder,
             events=self._events,
         )
-        self._events(SessionOpened(at=time.time(), session=self.session, model=model.info.name))
+        self._events(SessionOpened(at=time.time(), session=self.session, model=settings.model))
         await live.intake.catch_up(time.time())
         return live
 

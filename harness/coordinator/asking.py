@@ -8,7 +8,13 @@ from harness.coordinator.calls import label
 from harness.coordinator.journal import Observer
 from harness.coordinator.state import State
 from harness.llm.adapter import Delta, ModelAdapter, ModelInfo, Retry
-from harness.llm.errors import ContextOverflowError, HistoryRefusedError, PicturesRefusedError
+from harness.llm.errors import (
+    ContextOverflowError,
+    HistoryRefusedError,
+    ModelAccessError,
+    ModelError,
+    PicturesRefusedError,
+)
 from harness.llm.types import Request, Response
 from harness.session.events import Retrying, Streamed
 from harness.session.items import ContextReset, ResetCause
@@ -65,7 +71,7 @@ class Asker:
         draft = self.builder.draft(state.context, info, cause, state.resets.count(cause))
         if draft is None:
             return None
-        summary = await self._summarise(draft.summary_request) if draft.summary_request else None
+        summary = await self._summarise(state, draft.summary_request) if draft.summary_request else None
         running = [label(call) for call in state.running.values()]
         messages = draft.finish(summary.message.text if summary else None, running)
         reset = ContextReset(
@@ -73,10 +79,15 @@ class Asker:
         )
         return reset.model_copy(update={"usage": summary.usage, "cost": summary.cost}) if summary else reset
 
-    async def _summarise(self, request: Request) -> Response | None:
+    async def _summarise(self, state: State, request: Request) -> Response | None:
         try:
             return await self.model.complete(request, lambda _: None)
         except _REFUSALS:
+            return None
+        except ModelError as error:
+            # A summary is worth one resume. After that it may be the very thing that cannot be had.
+            if isinstance(error, ModelAccessError) or not state.failed_before:
+                raise
             return None
 
     def _progress(self, progress: Delta | Retry) -> None:

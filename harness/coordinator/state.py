@@ -83,6 +83,8 @@ class State:
         self.last_response: Response | None = None
         self.unfinished_replies = 0
         """How many responses in a row were empty, or cut off with no call."""
+        self.failed_before = False
+        """A run has failed since the last response."""
         self.running: dict[str, RunningCall] = {}
         self.unanswered: dict[str, Answer | None] = {}
         self.news: list[Content] = []
@@ -152,6 +154,7 @@ class State:
             case items.RunEnded():
                 self.summary = replace(self.summary, status=item.status)
                 self.unfinished_replies = min(1, self.unfinished_replies)
+                self.failed_before |= item.status == "failed"
                 self._close_accounts()
             case items.Forked():
                 self.summary = replace(self.summary, status="new")
@@ -168,6 +171,9 @@ class State:
         match arrival:
             case Say(text=text):
                 self.news.append(Text(text=text))
+                if self.failed_before and not self.user_spoke:
+                    # An earlier message may be what no request has room for.
+                    self.context.unread = []
                 self.user_spoke = True
                 self.context.unread.append(text)
                 if not self.context.task:
@@ -204,6 +210,7 @@ class State:
         self.context.measured(response.usage)
         self.context.unread = []
         self.awaiting_response = False
+        self.failed_before = False
         self.responded_turn = item.turn
         self.unsaved |= bool(item.statuses)
         self.last_response = response

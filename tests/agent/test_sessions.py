@@ -49,9 +49,16 @@ async def test_a_session_changes_a_copy_and_resumes_in_its_stopped_sandbox(sessi
     assert await sessions.store.sessions() == []
 
 
-async def test_a_sandbox_removed_under_a_command_is_replaced_from_the_last_checkpoint(sessions, project, events):
+async def test_a_sandbox_removed_under_a_command_is_replaced_from_the_last_checkpoint(
+    sessions, project, events
+):
     model = ScriptedModel(
-        [bash("echo two >>notes.txt"), bash("echo begun; sleep 600", wait=600), bash("cat notes.txt"), "Done."]
+        [
+            bash("echo two >>notes.txt"),
+            bash("echo begun; sleep 600", wait=600),
+            bash("cat notes.txt"),
+            "Done.",
+        ]
     )
     agent = Agent(model, workspace=project, on_event=events)
     running = asyncio.create_task(agent.run("Go."))
@@ -112,7 +119,9 @@ async def test_a_session_that_cannot_start_leaves_nothing(sessions, project, far
     assert list(farhand_home.glob("workspaces/*")) == []
 
 
-async def test_variables_that_hold_secrets_reach_the_sandbox_but_not_the_store(sessions, farhand_home, monkeypatch):
+async def test_variables_that_hold_secrets_reach_the_sandbox_but_not_the_store(
+    sessions, farhand_home, monkeypatch
+):
     monkeypatch.setenv("PASSED", "first-" + "secret")
     spec = SandboxSpec(env={"API_TOKEN": "second-" + "secret", "COLOUR": "blue"})
     model = ScriptedModel([bash('echo "${#PASSED} ${#API_TOKEN} $COLOUR"'), "Done."])
@@ -140,7 +149,9 @@ async def test_a_checks_files_arrive_after_the_agent_and_stay_out_of_the_patch(s
 
 async def test_the_host_engine_works_on_a_private_copy(sessions, project):
     model = ScriptedModel([bash("pwd; echo two >>notes.txt"), "Done."])
-    outcome = await Agent(model, sandbox=SandboxSpec(engine="host"), workspace=WorkspaceSpec(str(project))).run("Go.")
+    outcome = await Agent(
+        model, sandbox=SandboxSpec(engine="host"), workspace=WorkspaceSpec(str(project))
+    ).run("Go.")
 
     assert os.environ["FARHAND_HOME"] in newest(model.requests[1])
     assert "+two" in outcome.patch
