@@ -13,6 +13,8 @@ from harness.images.definition import content_hash
 from harness.images.errors import ImageError
 from harness.images.progress import OnProgress, Progress
 
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EEXIST)
+
 
 def folder(name: str) -> Path:
     path = cache_folder() / "images" / name
@@ -37,10 +39,11 @@ def _disk_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.EEXIST):
+        # platformdirs refuses a folder that others can write with a PermissionError that has no errno.
+        if not isinstance(error, PermissionError) and error.errno not in _DISK_ERRORS:
             raise
         raise ImageError(
-            f"Cannot write to Farhand's cache folder: {error}. Make room, or move it with XDG_CACHE_HOME."
+            f"Cannot write to Farhand's cache folder: {error}. Mend that, or move it with XDG_CACHE_HOME."
         ) from error
 
 
