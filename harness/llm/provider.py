@@ -15,10 +15,10 @@ from harness.llm.connection import Connection
 from harness.llm.errors import ContextOverflowError, ModelError
 from harness.llm.failures import AttemptError, verdict
 from harness.llm.gate import RateGate
-from harness.llm.repair import valid_unicode
 from harness.llm.transcript import Transcripts
 from harness.llm.types import Answer, Message, Picture, Request, Response
 from harness.llm.wires.wire import Draft, Wire
+from harness.text import valid_unicode
 
 _LONGEST_WAIT = 300
 _LEAST_OUTPUT_LIMIT = 1024

@@ -21,15 +21,11 @@ from pydantic_core import from_json
 
 from harness.llm.adapter import ModelInfo
 from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture, Text, Thinking, UserMessage
+from harness.text import valid_unicode
 
 _MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PICTURE_BYTES = 3_750_000
 _PICTURE_SIDE = 2000
-
-
-def valid_unicode(text: str) -> str:
-    """Join the halves of a character that a stream split, and replace a half that has no other."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 class Repair:

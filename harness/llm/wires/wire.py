@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Literal
 from harness.llm.adapter import Delta
 from harness.llm.endpoint import Endpoint, Vendor
 from harness.llm.failures import AttemptError
-from harness.llm.repair import valid_unicode
 from harness.llm.transcript import Transcript
 from harness.llm.types import (
     AssistantMessage,
@@ -23,6 +22,7 @@ from harness.llm.types import (
     Thinking,
     Usage,
 )
+from harness.text import valid_unicode
 
 Json = dict[str, Any]
 Stop = Literal["finished", "length", "refusal"]
