@@ -76,7 +76,7 @@ def _once(folder, fill):
 
 def _install(folder):
     conda.install(
-        [f"llama.cpp={BUILD}=cpu*"],
+        [f"llama.cpp =={BUILD} cpu*"],
         folder,
         subdir=conda.host_subdir(),
         glibc=platform.libc_ver()[1] or "2.28",
