@@ -1,6 +1,6 @@
 """Blocking work on files and archives, and the threads that run it. The host uses these too."""
 
-CHUNK_BYTES = 256 * 1024
+CHUNK_BYTES = 1 << 20
 """The size in which bulk data is read and handed on."""
 
 

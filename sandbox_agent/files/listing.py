@@ -4,12 +4,12 @@ import os
 import stat
 from collections.abc import Container, Generator, Iterable, Iterator
 
-from sandbox_agent.files import CHUNK_BYTES, ContentError
+from sandbox_agent.files import ContentError
 
 VANISHED = (FileNotFoundError, NotADirectoryError)
 """Commands run during a walk, so any entry may be gone by the time that it is looked at."""
 
-_RECORDS_CHUNK_BYTES = 32 * 1024
+_RECORDS_CHUNK_BYTES = 32 << 10
 
 
 def walk(
@@ -82,7 +82,7 @@ def list_files(
     return gather(records, _RECORDS_CHUNK_BYTES)
 
 
-def gather(pieces: Iterable[bytes], size: int = CHUNK_BYTES) -> Generator[bytes, None, None]:
+def gather(pieces: Iterable[bytes], size: int) -> Generator[bytes, None, None]:
     """Join small pieces into chunks of about `size`. A piece that large passes with no copy."""
     held: list[bytes] = []
     total = 0

@@ -13,19 +13,21 @@ from sandbox_agent.files import CHUNK_BYTES
 from sandbox_agent.files.listing import VANISHED, gather, look_up, walk
 from sandbox_agent.files.reading import READ_FLAGS, require_regular
 
+_GATHER_BYTES = 256 << 10
+"""Small files go in smaller chunks, so that the other end starts on them soon."""
 _UNSIZED_BYTES = 4 << 20
 _END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 def pack(path: str) -> Generator[bytes, None, None]:
     """A folder's content after an entry named ".", or else one file under its base name."""
-    return gather(_whole(path))
+    return gather(_whole(path), _GATHER_BYTES)
 
 
 def pack_members(root: str, members: Iterable[bytes]) -> Generator[bytes, None, None]:
     """Only these entries of a folder, without their children. Missing ones are skipped."""
     folder = os.fsencode(root)
-    return gather(_entries(folder, look_up(folder, members)))
+    return gather(_entries(folder, look_up(folder, members)), _GATHER_BYTES)
 
 
 def _whole(path: str) -> Iterator[bytes]:
@@ -70,8 +72,8 @@ def _file(descriptor: int, name: bytes, status: os.stat_result, attempts: int = 
 
 def _content(descriptor: int, name: bytes, status: os.stat_result) -> Generator[bytes, None, int]:
     """Returns how many bytes the entry still lacks."""
-    data = os.read(descriptor, CHUNK_BYTES)
     size = status.st_size
+    data = os.read(descriptor, min(size + 1, CHUNK_BYTES))
     if len(data) != min(size, CHUNK_BYTES):
         # It has changed, or its stated size is not its length, as under /proc: go by what it holds.
         while len(data) < _UNSIZED_BYTES and (more := os.read(descriptor, CHUNK_BYTES)):

@@ -16,7 +16,7 @@ T = TypeVar("T")
 Setting = Callable[[], contextlib.AbstractContextManager[object]]
 """What the thread works within, such as a user's identity."""
 
-_CHUNKS_AHEAD = 8
+_CHUNKS_AHEAD = 4
 _TIDY_SECONDS = 5
 
 

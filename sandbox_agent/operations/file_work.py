@@ -1,16 +1,20 @@
 """What the operations on files share: each works on a thread that has become the operation's user."""
 
 import os
+import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 
 from sandbox_agent.failure import OperationError
 from sandbox_agent.files import ContentError, worker
 from sandbox_agent.job import Job
 from sandbox_agent.site import Site
-from sandbox_agent.users import User
+from sandbox_agent.users import User, libc
 from sandbox_agent.wire import sandbox_pb2 as wire
+
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 async def stream_in(
@@ -18,6 +22,7 @@ async def stream_in(
 ) -> wire.Result:
     async with worker.Consumer(reader, partial(_working, site.user(job.operation), path)) as consumer:
         if fed := job.fed:
+            _keep_buffers()
             # A reader that has failed, or has seen an archive's end, does not wait for a silent host.
             consumer.finished.add_done_callback(lambda _: fed.end())
         async for chunk in job.input():
@@ -29,10 +34,19 @@ async def stream_in(
 async def stream_out(job: Job, site: Site, path: str, source: Generator[bytes, None, None]) -> wire.Result:
     if not job.operation.streamed_output:
         raise OperationError(wire.FAILURE_KIND_INVALID, "This operation needs streamed_output.")
+    _keep_buffers()
     async with worker.producing(source, partial(_working, site.user(job.operation), path)) as chunks:
         async for chunk in chunks:
             await job.write(chunk)
     return wire.Result(done=wire.Done())
+
+
+@cache
+def _keep_buffers() -> None:
+    """glibc would give each chunk's memory back and fault it in again, at more cost than the copying."""
+    if sys.platform == "linux" and hasattr(libc(), "mallopt"):
+        libc().mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        libc().mallopt(_M_TRIM_THRESHOLD, 16 << 20)
 
 
 @contextmanager
