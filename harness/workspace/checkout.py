@@ -37,6 +37,10 @@ class Checkout:
     def git(self) -> Git:
         return Git.of_user(self.folder)
 
+    @property
+    def objects(self) -> Path:
+        return self.common_dir / "objects"
+
     def settings(self) -> dict[str, str]:
         entries = os.fsdecode(self.git("config", "--list", "-z")).split("\0")[:-1]
         return {key: value if given else "true" for key, given, value in (e.partition("\n") for e in entries)}

@@ -105,6 +105,10 @@ def initialise(git_dir: Path, config: str, head: bytes = b"ref: refs/heads/main"
     (git_dir / "config").write_bytes(os.fsencode(config))
 
 
+def quote(path: bytes) -> bytes:
+    return b'"%s"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % match[0][0], path)
+
+
 def records(output: bytes) -> list[bytes]:
     """Splits the output of a `-z` command."""
     return output.split(b"\0")[:-1]

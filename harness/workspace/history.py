@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.workspace.checkout import Checkout
-from harness.workspace.git import Git, initialise
+from harness.workspace.git import Git, initialise, quote
 from harness.workspace.layout import read_file
 from harness.workspace.repository import link
 
@@ -82,14 +82,25 @@ def _export_whole(checkout: Checkout, head: bytes, git_dir: Path, earlier: Path 
         known = _inherit(checkout, tips, shallow, earlier, packs) if earlier else set()
         if tips != known:
             boundary = [b"--shallow " + commit for commit in shallow.split()]
-            _pack(checkout.git, [*boundary, *tips, *(b"^" + tip for tip in known)], packs / "history")
+            _pack(
+                checkout.git,
+                checkout.objects,
+                [*boundary, *tips, *(b"^" + tip for tip in known)],
+                packs / "history",
+            )
         (git_dir / "info/tips").write_bytes(b"\n".join(tips))
     # Staged files are packed apart, so that they are not handed on once they are unstaged.
-    _pack(checkout.git, [b"^%s^{tree}" % head] if head else [], packs / "staged", "--indexed-objects")
+    _pack(
+        checkout.git,
+        checkout.objects,
+        [b"^%s^{tree}" % head] if head else [],
+        packs / "staged",
+        "--indexed-objects",
+    )
 
 
 def _stored_bytes(checkout: Checkout) -> int:
-    return sum(pack.stat().st_size for pack in (checkout.common_dir / "objects/pack").glob("*.pack"))
+    return sum(pack.stat().st_size for pack in (checkout.objects / "pack").glob("*.pack"))
 
 
 def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path, packs: Path) -> set[bytes]:
@@ -133,30 +144,29 @@ def _export_subfolder(checkout: Checkout, settings: Mapping[str, str], branch: b
         return
     with tempfile.TemporaryDirectory() as scratch:
         initialise(Path(scratch), _config(settings))
-        Path(scratch, "objects/info/alternates").write_bytes(os.fsencode(checkout.common_dir / "objects"))
+        Path(scratch, "objects/info/alternates").write_bytes(os.fsencode(checkout.objects))
         git = Git.sealed(Path(scratch))
         git("fast-import", "--quiet", stdin=script)
         head = git("rev-parse", "HEAD").strip()
-        _pack(git, [head], git_dir / "objects/pack/subfolder")
+        _pack(git, Path(scratch, "objects"), [head], git_dir / "objects/pack/subfolder")
     (git_dir / "packed-refs").write_bytes(b"%s %s\n" % (head, branch))
     Git.sealed(git_dir)("read-tree", "HEAD")
 
 
-def _pack(git: Git, revisions: list[bytes], base: Path, *options: str) -> None:
-    """Git drafts a pack inside the repository that it reads, so this one is indexed elsewhere."""
-    pack = base.with_name("tmp_pack.pack")
-    # A partial clone lacks old objects, and must not go and fetch them.
-    quick = ("--revs", "--stdout", "--quiet", "--delta-base-offset", "--window=0", "--missing=allow-any")
-    with pack.open("wb") as output, git.feeding("pack-objects", *quick, *options, output=output) as stdin:
-        stdin.write(_lines(revisions))
-    with pack.open("rb") as written:
-        is_empty = written.read(12).endswith(bytes(4))
-    if is_empty:
-        pack.unlink()
-        return
-    name = Git.sealed(base.parents[2])("index-pack", str(pack)).decode().strip()
-    for part in base.parent.glob("tmp_pack.*"):
-        part.rename(f"{base}-{name}{part.suffix}")
+def _pack(git: Git, objects: Path, revisions: list[bytes], base: Path, *options: str) -> None:
+    """Packs from `objects` into the files `base-*`.
+
+    Git drafts a pack in its main object folder, so the export's is named as that, and the user's
+    is only borrowed from.
+    """
+    folders = {
+        "GIT_OBJECT_DIRECTORY": str(base.parents[1]),
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES": os.fsdecode(quote(os.fsencode(objects))),
+    }
+    # Existing deltas are kept, and no new ones are looked for. A partial clone lacks old objects.
+    quick = ("--delta-base-offset", "--window=0", "--compression=1", "--missing=allow-any")
+    arguments = ("pack-objects", "--revs", "--quiet", "--non-empty", *quick, *options, str(base))
+    Git(git.options, {**git.env, **folders})(*arguments, stdin=_lines(revisions))
 
 
 def _lines(items: list[bytes]) -> bytes:

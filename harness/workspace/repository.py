@@ -2,7 +2,6 @@
 
 import errno
 import os
-import re
 import shutil
 import stat
 import subprocess
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.git import Git, initialise, records
+from harness.workspace.git import Git, initialise, quote, records
 
 FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
 
@@ -80,7 +79,7 @@ class Repository:
         """Stores `files`, each read from where it maps to. Returns the parent if nothing differs."""
         with self._importing(parent, packed=packed) as (stream, answers):
             for path in deleted:
-                stream.write(b"D %s\n" % _quote(path))
+                stream.write(b"D %s\n" % quote(path))
             for path in sorted(files):
                 _write_file(stream, path, files[path])
             stream.write(b'\nget-mark :1\nls :1 ""\n')
@@ -130,7 +129,7 @@ class Repository:
         # right after the copy must fall in a later second.
         with self._importing(commit if only is None else None, age=5) as (stream, answers):
             for path in only or ():
-                stream.write(b"M %o %s %s\n" % (*entries[path], _quote(path)))
+                stream.write(b"M %o %s %s\n" % (*entries[path], quote(path)))
             stream.write(b"\nget-mark :1\n")
         return answers[0].decode()
 
@@ -200,28 +199,24 @@ def _write_file(stream: IO[bytes], path: bytes, location: bytes) -> None:
     try:
         descriptor = os.open(location, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except FileNotFoundError:
-        stream.write(b"D %s\n" % _quote(path))
+        stream.write(b"D %s\n" % quote(path))
         return
     except OSError as error:
         if error.errno != errno.ELOOP:
             raise
         target = os.readlink(location)
-        stream.write(b"M %o inline %s\ndata %d\n%s\n" % (LINK, _quote(path), len(target), target))
+        stream.write(b"M %o inline %s\ndata %d\n%s\n" % (LINK, quote(path), len(target), target))
         return
     try:
         status = os.fstat(descriptor)
         left = status.st_size
-        stream.write(b"M %o inline %s\ndata %d\n" % (mode_of(status.st_mode), _quote(path), left))
+        stream.write(b"M %o inline %s\ndata %d\n" % (mode_of(status.st_mode), quote(path), left))
         while left:
             if not (block := os.read(descriptor, min(left, 1 << 20))):
                 raise WorkspaceError(f"{os.fsdecode(path)!r} shrank while it was being copied. Try again.")
             left -= stream.write(block)
     finally:
         os.close(descriptor)
-
-
-def _quote(path: bytes) -> bytes:
-    return b'"%s"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % match[0][0], path)
 
 
 def _change(summary: bytes, path: bytes) -> Change:
