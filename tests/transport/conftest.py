@@ -4,7 +4,8 @@ from tests.transport.agents import Agent, Cable
 
 
 @pytest.fixture(scope="module")
-def agent():
+async def agent(anyio_backend):
+    """Async so that a module's tests share one event loop, which gRPC's late reports can count on."""
     with Agent() as agent:
         yield agent
 

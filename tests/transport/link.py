@@ -9,7 +9,7 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 
 class Link:
-    """`link.ledger` is an operation manager, less feed and fetch. Its agent is `link.manager`, a LocalManager.
+    """`link.ledger` is an operation manager, less feed and fetch, whose agent is a LocalManager.
 
     Each message is delayed. With the chance `drop` it is lost, and its connection with it, as on a real
     stream; what was already under way still arrives, perhaps after the next connection has begun. With the

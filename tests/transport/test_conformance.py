@@ -2,7 +2,6 @@ import pytest
 
 from harness.testing.managers import OperationManagerSuite
 from sandbox_agent.boot import boot
-from tests.transport.agents import Agent
 
 
 class TestLocalManager(OperationManagerSuite):
@@ -14,7 +13,12 @@ class TestLocalManager(OperationManagerSuite):
 
 class TestProxyToAChildProcess(OperationManagerSuite):
     @pytest.fixture(scope="class")
-    async def manager(self):
-        with Agent() as agent:
-            async with await agent.connect() as proxy:
-                yield proxy
+    async def manager(self, agent):
+        async with await agent.connect() as proxy:
+            yield proxy
+
+
+class TestProxyToAContainer(OperationManagerSuite):
+    @pytest.fixture
+    def manager(self, routed_box):
+        return routed_box.operations
