@@ -145,3 +145,7 @@ class Job:
                 update.result.CopyFrom(self.result)
             if self.result or update.output or update.HasField("started"):
                 watcher.listener(update)
+            if room == 0 and self.result is None:
+                # The rest of a flood will be out of date by the time that it could be sent.
+                self._report_soon()
+                return
