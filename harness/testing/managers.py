@@ -1,8 +1,8 @@
 """A conformance suite for operation managers.
 
-Subclass `OperationManagerSuite` under a name that pytest collects, and give it a `manager` fixture:
+Subclass `ManagerConformance` under a name that pytest collects, and give it a `manager` fixture:
 
-    class TestMyManager(OperationManagerSuite):
+    class TestMyManager(ManagerConformance):
         @pytest.fixture
         async def manager(self):
             async with MyManager() as manager:
@@ -123,7 +123,7 @@ class _Counted:
         return int(await Watch(self._manager, script(self._manager, count)).succeeded())
 
 
-class OperationManagerSuite:
+class ManagerConformance:
     async def test_a_ping_is_done(self, manager: OperationManager) -> None:
         assert (await Watch(manager, operation(manager, ping=wire.Ping())).result()).HasField("done")
 

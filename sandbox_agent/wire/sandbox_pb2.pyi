@@ -280,8 +280,8 @@ class Submit(google.protobuf.message.Message):
     OFFSETS_FIELD_NUMBER: builtins.int
     TAG_FIELD_NUMBER: builtins.int
     tag: builtins.int
-    """Comes back in each update that answers this Submit. Submits of one id under different tags are
-    answered separately, each from its own offsets; the same id and tag replace the earlier Submit.
+    """Comes back in each update that answers this Submit. Each Submit is answered in full, from its own
+    offsets, so a host that submits one id twice needs tags to tell the answers apart.
     """
     @property
     def operation(self) -> global___Operation: ...
@@ -389,6 +389,7 @@ class Operation(google.protobuf.message.Message):
     STREAMED_INPUT_FIELD_NUMBER: builtins.int
     STREAMED_OUTPUT_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
+    INPUT_DIGEST_FIELD_NUMBER: builtins.int
     PING_FIELD_NUMBER: builtins.int
     COMMAND_FIELD_NUMBER: builtins.int
     VIEW_IMAGE_FIELD_NUMBER: builtins.int
@@ -417,6 +418,8 @@ class Operation(google.protobuf.message.Message):
     """Output is read through Fetch, whole, instead of arriving in updates or in the result."""
     user: builtins.str
     """Who does the work, as NAME, UID or either with ":GROUP". Empty: the sandbox's default user."""
+    input_digest: builtins.bytes
+    """Any digest of the streamed input. It is only compared, so that an id with other input is a conflict."""
     @property
     def ping(self) -> global___Ping: ...
     @property
@@ -444,6 +447,7 @@ class Operation(google.protobuf.message.Message):
         streamed_input: builtins.bool = ...,
         streamed_output: builtins.bool = ...,
         user: builtins.str = ...,
+        input_digest: builtins.bytes = ...,
         ping: global___Ping | None = ...,
         command: global___Command | None = ...,
         view_image: global___ViewImage | None = ...,
@@ -454,7 +458,7 @@ class Operation(google.protobuf.message.Message):
         list_files: global___ListFiles | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "command", b"command", "kind", b"kind", "list_files", b"list_files", "ping", b"ping", "read_file", b"read_file", "view_image", b"view_image", "write_file", b"write_file"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "command", b"command", "id", b"id", "input", b"input", "keep_result", b"keep_result", "kind", b"kind", "list_files", b"list_files", "ping", b"ping", "read_file", b"read_file", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "user", b"user", "version", b"version", "view_image", b"view_image", "write_file", b"write_file"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "command", b"command", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "list_files", b"list_files", "ping", b"ping", "read_file", b"read_file", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "user", b"user", "version", b"version", "view_image", b"view_image", "write_file", b"write_file"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files"] | None: ...
 
 global___Operation = Operation

@@ -86,7 +86,7 @@ async def test_curl_git_and_pip_work_unchanged(site, route):
             assert await output(box, f"curl -fsS --cacert /tmp/trusted.pem {url}/hello") == "hello\n"
             git = f"GIT_SSL_CAINFO=/tmp/trusted.pem git clone -q {url}/project; cat project/file"
             assert await output(box, git) == "from git\n"
-        pip = f"pip install -q --disable-pip-version-check --cert /tmp/trusted.pem -t . -i {site.urls[1]}/simple tiny"
+        pip = f"pip install -q --cert /tmp/trusted.pem -t . -i {site.urls[1]}/simple tiny"
         assert await output(box, f"{pip}; python -m tiny") == "from pip\n"
         assert "Farhand refused other.test" in await output(box, "curl -sS http://other.test/")
 
@@ -98,5 +98,5 @@ async def test_npm_works_unchanged(site):
         image = await asyncio.to_thread(build_workspace, client.api, ["nodejs", "python=3.12"])
     async with Sandbox.open(image.id, allow_hosts=site.hosts) as box:
         await box.write_file("/tmp/trusted.pem", site.pem)
-        npm = f"npm install -s --no-audit --no-update-notifier --cafile /tmp/trusted.pem --registry {site.urls[1]} tiny"
+        npm = f"npm install -s --cafile /tmp/trusted.pem --registry {site.urls[1]} tiny"
         assert await output(box, f"{npm}; node -e 'require(\"tiny\")'") == "from npm\n"
