@@ -1,6 +1,7 @@
 """Helpers for tests that drive an Agent and look at what its model was sent."""
 
 import asyncio
+import itertools
 
 from harness.context.size import leaves
 from harness.llm.types import Answer, Text
@@ -40,6 +41,6 @@ def answers(request):
 
 
 def assert_each_extends_the_last(requests):
-    for before, after in zip(requests, requests[1:], strict=False):
+    for before, after in itertools.pairwise(requests):
         assert (after.system, after.tools) == (before.system, before.tools)
         assert after.messages[: len(before.messages)] == before.messages
