@@ -1,11 +1,12 @@
 """What the operations on files share: each works on a thread that has become the operation's user."""
 
+import asyncio
 import os
-import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 
+from sandbox_agent.channel import WINDOW_BYTES, Channel
 from sandbox_agent.failure import OperationError
 from sandbox_agent.files import ContentError, worker
 from sandbox_agent.job import Job
@@ -22,11 +23,11 @@ async def stream_in(
 ) -> wire.Result:
     async with worker.Consumer(reader, partial(_working, site.user(job.operation), path)) as consumer:
         if fed := job.fed:
-            _keep_buffers()
             # A reader that has failed, or has seen an archive's end, does not wait for a silent host.
             consumer.finished.add_done_callback(lambda _: fed.end())
-        async for chunk in job.input():
-            await consumer.send(chunk)
+        with _reusing_memory(job.fed):
+            async for chunk in job.input():
+                await consumer.send(chunk)
         await consumer.finish()
     return wire.Result(done=wire.Done())
 
@@ -34,19 +35,27 @@ async def stream_in(
 async def stream_out(job: Job, site: Site, path: str, source: Generator[bytes, None, None]) -> wire.Result:
     if not job.operation.streamed_output:
         raise OperationError(wire.FAILURE_KIND_INVALID, "This operation needs streamed_output.")
-    _keep_buffers()
     async with worker.producing(source, partial(_working, site.user(job.operation), path)) as chunks:
-        async for chunk in chunks:
-            await job.write(chunk)
+        with _reusing_memory(job.streams[wire.STREAM_STDOUT]):
+            async for chunk in chunks:
+                await job.write(chunk)
     return wire.Result(done=wire.Done())
 
 
-@cache
-def _keep_buffers() -> None:
+@contextmanager
+def _reusing_memory(stream: Channel | None) -> Iterator[None]:
     """glibc would give each chunk's memory back and fault it in again, at more cost than the copying."""
-    if sys.platform == "linux" and hasattr(libc(), "mallopt"):
-        libc().mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-        libc().mallopt(_M_TRIM_THRESHOLD, 16 << 20)
+    if stream is None or not hasattr(libc(), "malloc_trim"):
+        yield
+        return
+    libc().mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+    libc().mallopt(_M_TRIM_THRESHOLD, 16 << 20)
+    try:
+        yield
+    finally:
+        if stream.size > WINDOW_BYTES:
+            # A little later, when the host has the last chunks.
+            asyncio.get_running_loop().call_later(1, libc().malloc_trim, 0)
 
 
 @contextmanager

@@ -3,7 +3,9 @@
 import asyncio
 import errno
 import os
+import re
 import secrets
+import tracemalloc
 
 import pytest
 from PIL import Image
@@ -44,8 +46,8 @@ async def test_everything_travels_on_each_route(routed_box, tmp_path):
     with pytest.raises(FileNotFoundError):
         await routed_box.download(f"{path}/absent", tmp_path / "absent")
     for kind in ("PNG", "JPEG", "WEBP", "AVIF", "TIFF"):
-        await routed_box.write_file(f"{path}/p", encoded(quarters((2400, 100)), kind))
-        assert_shows_quarters(await routed_box.view_image(f"{path}/p"))
+        await routed_box.write_file(f"{path}/é 图", encoded(quarters((2400, 100)), kind))
+        assert_shows_quarters(await routed_box.view_image(f"{path}/é 图"))
     await shell(routed_box, f"rm -r {path}")
 
 
@@ -121,3 +123,27 @@ async def test_decoder_that_is_killed_or_runs_out_of_memory_costs_only_its_call(
         await box.view_image("huge.png")
     assert_shows_quarters(await box.view_image("small.png"))
     assert b"_imaging" not in await box.read_file("/proc/1/maps")
+
+
+@pytest.mark.slow
+async def test_large_folder_travels_in_bounded_memory(new_box, tmp_path):
+    box = await new_box()
+
+    async def agent_peak():
+        return int(re.search(rb"VmHWM:\s*(\d+)", await box.read_file("/proc/1/status"))[1]) << 10
+
+    with open(tmp_path / "f", "wb") as file:
+        file.truncate(512 << 20)
+    before = await agent_peak()
+    tracemalloc.start()
+    try:
+        await box.upload(tmp_path, "in")
+        (tmp_path / "f").unlink()
+        await box.download("in", tmp_path)
+        host_peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (tmp_path / "f").stat().st_size == 512 << 20
+    (tmp_path / "f").unlink()
+    assert host_peak < 64 << 20
+    assert await agent_peak() - before < 64 << 20

@@ -43,7 +43,9 @@ async def test_picture_that_fits_is_passed_on_with_its_true_type(viewer, kind, o
     assert_quarters(image)
 
 
-@pytest.mark.parametrize("kind", ["BMP", "TIFF", "AVIF", "JPEG2000", "ICO", "PPM", "TGA", "QOI", "PCX"])
+@pytest.mark.parametrize(
+    "kind", ["BMP", "TIFF", "AVIF", "JPEG2000", "ICO", "PPM", "TGA", "QOI", "PCX", "DDS", "SGI", "ICNS"]
+)
 async def test_other_formats_are_converted(viewer, kind):
     assert_quarters((await view(viewer, encoded(quarters((64, 64)), kind), "no_extension"))[1])
 
