@@ -1,21 +1,17 @@
 """What the operations on files share: each works on a thread that has become the operation's user."""
 
-import asyncio
 import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from sandbox_agent.channel import WINDOW_BYTES, Channel
+from sandbox_agent.allocator import reusing_memory
 from sandbox_agent.failure import OperationError
 from sandbox_agent.files import ContentError, worker
 from sandbox_agent.job import Job
 from sandbox_agent.site import Site
-from sandbox_agent.users import User, libc
+from sandbox_agent.users import User
 from sandbox_agent.wire import sandbox_pb2 as wire
-
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
 
 
 async def stream_in(
@@ -25,7 +21,7 @@ async def stream_in(
         if fed := job.fed:
             # A reader that has failed, or has seen an archive's end, does not wait for a silent host.
             consumer.finished.add_done_callback(lambda _: fed.end())
-        with _reusing_memory(job.fed):
+        with reusing_memory(job.fed):
             async for chunk in job.input():
                 await consumer.send(chunk)
         await consumer.finish()
@@ -36,26 +32,10 @@ async def stream_out(job: Job, site: Site, path: str, source: Generator[bytes, N
     if not job.operation.streamed_output:
         raise OperationError(wire.FAILURE_KIND_INVALID, "This operation needs streamed_output.")
     async with worker.producing(source, partial(_working, site.user(job.operation), path)) as chunks:
-        with _reusing_memory(job.streams[wire.STREAM_STDOUT]):
+        with reusing_memory(job.streams[wire.STREAM_STDOUT]):
             async for chunk in chunks:
                 await job.write(chunk)
     return wire.Result(done=wire.Done())
-
-
-@contextmanager
-def _reusing_memory(stream: Channel | None) -> Iterator[None]:
-    """glibc would give each chunk's memory back and fault it in again, at more cost than the copying."""
-    if stream is None or not hasattr(libc(), "malloc_trim"):
-        yield
-        return
-    libc().mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-    libc().mallopt(_M_TRIM_THRESHOLD, 16 << 20)
-    try:
-        yield
-    finally:
-        if stream.size > WINDOW_BYTES:
-            # A little later, when the host has the last chunks.
-            asyncio.get_running_loop().call_later(1, libc().malloc_trim, 0)
 
 
 @contextmanager
