@@ -17,7 +17,7 @@ from harness.workspace.layout import (
 )
 from harness.workspace.repository import link
 from harness.workspace.survey import Survey
-from harness.workspace.ticks import UNSETTLED, tick
+from harness.workspace.ticks import UNSETTLED, differences, tick
 
 _MAX_SHARED_PACKS = 32
 
@@ -61,16 +61,11 @@ def _inherit(layout: Layout, seed: Layout | None) -> Ledger | None:
 
 
 def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | None) -> str:
-    signatures = known.signatures if known else {}
-    changed = {
-        path: source + b"/" + path
-        for path, signature in found.files.items()
-        if signatures.get(path) != signature
-    }
-    deleted = signatures.keys() - found.files.keys()
+    changed, deleted = differences(known.signatures if known else {}, found.files)
     commit = known.commit if known else None
     if commit is None or changed or deleted:
-        commit = layout.repository.commit(commit, changed, deleted, packed=True)
+        locations = {path: source + b"/" + path for path in changed}
+        commit = layout.repository.commit(commit, locations, deleted, packed=True)
     times = {path: found.files[path][3] for path in changed}
     unsettled = {path: UNSETTLED for path, time in times.items() if time + tick(time) > found.began_ns}
     Ledger(commit, found.files | unsettled).save(layout.source_ledger)

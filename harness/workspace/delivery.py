@@ -8,6 +8,7 @@ from contextlib import aclosing
 from anyio import to_thread
 
 from harness.sandbox import Sandbox, transfer
+from harness.text import clean, harmless
 from harness.workspace.errors import SetupError
 from harness.workspace.history import EXPORT_ID
 from harness.workspace.layout import Layout, Manifest
@@ -65,8 +66,8 @@ async def run_setup(box: Sandbox, workdir: str, command: str | None) -> None:
         ending = "timed out" if done.timed_out else f"failed with exit code {done.exit_code}"
         closed = box.spec.network == "none" and not box.spec.allow_hosts
         hint = "\nThe sandbox has no network. If setup needs one, use --allow-host HOST." if closed else ""
-        output = done.stdout[-_SHOWN_OUTPUT_BYTES:].decode(errors="replace").strip()
-        raise SetupError(f"The setup command {command!r} {ending}:\n{output}{hint}")
+        output = done.stdout[-_SHOWN_OUTPUT_BYTES:].decode(errors="replace")
+        raise SetupError(f"The setup command {command!r} {ending}:\n{harmless(clean(output)).strip()}{hint}")
 
 
 async def _archive(repository: Repository, commit: str) -> AsyncGenerator[bytes, None]:

@@ -106,6 +106,9 @@ def _stored_bytes(checkout: Checkout) -> int:
 def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path, packs: Path) -> set[bytes]:
     """Links the earlier packs if all in them is still history. Returns the tips that they cover."""
     known = set(read_file(earlier / "info/tips").split())
+    # A partial clone may have gained objects that the earlier packs lack.
+    if any((checkout.objects / "pack").glob("*.promisor")):
+        return set()
     if not known or read_file(earlier / "shallow") != shallow:
         return set()
     if known - tips:

@@ -3,12 +3,14 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from harness.workspace import rules
 from harness.workspace.git import Git, records
-from harness.workspace.layout import Layout, read_file
+from harness.workspace.layout import Layout, Manifest, read_file
+from harness.workspace.repository import share
 
 MAX_RULE_BYTES = 1 << 20
 
@@ -29,7 +31,7 @@ def rule_files(paths: Collection[bytes]) -> set[bytes]:
 
 def find_ignored(
     layout: Layout,
-    prefix: str,
+    manifest: Manifest,
     gitignores: Mapping[bytes, bytes],
     paths: Collection[bytes],
     tracked_folders: set[bytes],
@@ -38,37 +40,43 @@ def find_ignored(
 
     `gitignores` maps each of the sandbox's ignore files to a copy of it on the host.
     """
-    marked = {folder for folder, _, name in (p.rpartition(b"/") for p in paths) if name in rules.MARKERS}
-    marked -= tracked_folders | {b""}
-    start = b"./" + os.fsencode(prefix)  # The dot keeps a leading colon from being read as an option.
-    probes = [*paths, *(folder + b"/" for folder in rules.folders_of(paths))]
+    # A repository's rules stop at each submodule.
+    nested = [os.fsencode(name).removesuffix(b".git") for name in manifest.git_folders]
+    probes = defaultdict(list)
+    for probe in (*paths, *(folder + b"/" for folder in rules.folders_of(paths) - tracked_folders)):
+        base = max((base for base in nested if probe.startswith(base)), key=len, default=b"")
+        probes[base].append(probe)
     with tempfile.TemporaryDirectory() as scratch:
-        tree = Path(scratch, "tree")
-        if layout.ignores.exists():
-            shutil.copytree(layout.ignores, tree)
+        tree, general = Path(scratch, "tree"), Path(scratch, "general")
+        general.write_bytes(_BUILT_IN + read_file(layout.excludes))
+        share(layout.ignores, tree)
         for path, copy in gitignores.items():
             if not os.path.islink(copy):
-                target = tree / prefix / os.fsdecode(path)
+                target = tree / manifest.ignore_prefix / os.fsdecode(path)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(os.fsdecode(copy), target)
-        tree.mkdir(exist_ok=True)
-        general = Path(scratch, "general")
-        general.write_bytes(_BUILT_IN + read_file(layout.excludes))
-        git = Git.sealed(layout.repository.folder, tree).configured(f"core.excludesFile={general}")
-        answer = git(
-            *("check-ignore", "--no-index", "--verbose", "--stdin", "-z"),
-            stdin=b"".join(start + probe + b"\0" for probe in probes),
-            ok=(0, 1),
-        )
-    fields = records(answer)
-    files, folders = set(), set(marked)
-    for pattern, probe in zip(fields[2::4], fields[3::4], strict=True):
-        if pattern.startswith(b"!"):
-            continue
-        if not probe.endswith(b"/"):
-            files.add(probe.removeprefix(start))
-        elif not pattern.rstrip(b"/").endswith(b"*"):  # "build/*" matches "build/", yet allows exceptions.
-            folders.add(probe.removeprefix(start)[:-1])
+        ignored: set[bytes] = set()
+        for base, group in probes.items():
+            top = tree / manifest.ignore_prefix / os.fsdecode(base) if base else tree
+            top.mkdir(parents=True, exist_ok=True)
+            git = Git.sealed(layout.repository.folder, top).configured(f"core.excludesFile={general}")
+            start = b"" if base else os.fsencode(manifest.ignore_prefix)
+            asked = {b"./" + start + probe.removeprefix(base): probe for probe in group}
+            ignored.update(asked[name] for name in _check(git, asked))
+    marked = {folder for folder, _, name in (p.rpartition(b"/") for p in paths) if name in rules.MARKERS}
+    marked -= tracked_folders | {b""}
     if marked:
-        files.update(path for path in paths if not marked.isdisjoint(rules.parents(path)))
-    return files, folders - tracked_folders
+        ignored.update(path for path in paths if not marked.isdisjoint(rules.parents(path)))
+    return ignored.intersection(paths), marked | {name[:-1] for name in ignored if name.endswith(b"/")}
+
+
+def _check(git: Git, names: Collection[bytes]) -> Iterator[bytes]:
+    """Each name starts with "./", lest a colon be read as an option, and a folder's ends with a slash."""
+    question = b"".join(name + b"\0" for name in names)
+    fields = records(
+        git("check-ignore", "--no-index", "--verbose", "--stdin", "-z", stdin=question, ok=(0, 1))
+    )
+    for pattern, name in zip(fields[2::4], fields[3::4], strict=True):
+        # "build/*" matches "build/", yet allows exceptions inside it.
+        if not pattern.startswith(b"!") and not (name.endswith(b"/") and pattern.rstrip(b"/").endswith(b"*")):
+            yield name

@@ -21,6 +21,7 @@ class Edit(NamedTuple):
     path: bytes
     version: Version | None
     """None deletes the file."""
+    is_new: bool
 
 
 class _ClashError(Exception):
@@ -30,17 +31,20 @@ class _ClashError(Exception):
 def merge(repository: Repository, changes: list[Change], root: bytes) -> Iterator[Edit]:
     """Yields each edit, and after the last raises ConflictError if any file had a conflict."""
     deleted = {change.path for change in changes if change.new is None}
+    namesakes = {rules.folded(path): path for path in deleted}
     conflicts = {}
     with repository.reading() as blobs:
         for path, old, new in changes:
             try:
                 ours = _read(root, path, deleted, writing=new is not None)
+                if ours and not old and _is_same_file(root, path, namesakes.get(rules.folded(path))):
+                    ours = None  # Renamed in case alone, on a file system that ignores case.
                 merged = _merge(repository, _load(blobs, old), ours, _load(blobs, new))
             except _ClashError as clash:
                 conflicts[os.fsdecode(path)] = str(clash)
             else:
                 if merged != ours:
-                    yield Edit(path, merged)
+                    yield Edit(path, merged, is_new=ours is None)
     if conflicts:
         raise ConflictError(conflicts)
 
@@ -68,15 +72,21 @@ def _read(root: bytes, path: bytes, deleted: set[bytes], *, writing: bool) -> Ve
     if stat.S_ISREG(mode):
         with open(location, "rb") as file:
             return Version(mode_of(mode), file.read())
-    if stat.S_ISDIR(mode) and (not writing or all(inner in deleted for inner in _files_under(root, path))):
+    if stat.S_ISDIR(mode) and (not writing or all(inner in deleted for inner in files_under(root, path))):
         return None
     raise _ClashError("you have a folder or a special file of that name")
 
 
-def _files_under(root: bytes, folder: bytes) -> Iterator[bytes]:
+def _is_same_file(root: bytes, path: bytes, other: bytes | None) -> bool:
+    if other is None or not os.path.lexists(root + b"/" + other):
+        return False
+    return os.path.samestat(os.lstat(root + b"/" + path), os.lstat(root + b"/" + other))
+
+
+def files_under(root: bytes, folder: bytes) -> Iterator[bytes]:
     for entry in list(os.scandir(root + b"/" + folder)):
         if entry.is_dir(follow_symlinks=False):
-            yield from _files_under(root, folder + b"/" + entry.name)
+            yield from files_under(root, folder + b"/" + entry.name)
         else:
             yield folder + b"/" + entry.name
 

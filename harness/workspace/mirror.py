@@ -15,11 +15,11 @@ import anyio
 from anyio import to_thread
 
 from harness.sandbox import Sandbox
-from harness.workspace import delivery, rules
+from harness.workspace import delivery, rules, shared
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, records
 from harness.workspace.layout import Layout, Ledger, read_file, replace_file
-from harness.workspace.ticks import UNSETTLED, Listing, Ticks
+from harness.workspace.ticks import UNSETTLED, Listing, Ticks, differences
 from harness.workspace.watcher import Watcher
 
 
@@ -40,13 +40,17 @@ class Mirror:
     async def fill(self, box: Sandbox, commit: str | None, setup: str | None) -> str:
         async with self._working("fill"):
             if commit and self._spec.from_host and self._spec.mode == "copy":
+                paths = await self._paths(commit)
+                shared.check_private(box, self._spec, paths)
                 if setup or not await delivery.has_our_history(box, self._layout, self._manifest):
-                    return await self._copy(box, commit, setup)
+                    return await self._copy(box, commit, paths, setup)
                 return await self._catch_up(box, commit)
             await delivery.run_setup(box, self._spec.workdir, setup)
             if not commit:
                 return await self._take_baseline(box)
-            return await (self._watch_mount if self._spec.mode == "mount" else self._catch_up)(box, commit)
+            if self._spec.mode == "mount" or shared.is_live(box, self._spec):
+                return await self._watch_live(box, commit)
+            return await self._catch_up(box, commit)
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None) -> str:
         async with self._working("checkpoint"):
@@ -55,11 +59,12 @@ class Mirror:
             watcher, ledger = self._state
             return await self._keep(watcher, await self._capture(box, watcher, ledger, read))
 
-    async def _copy(self, box: Sandbox, commit: str, setup: str | None) -> str:
+    async def _copy(self, box: Sandbox, commit: str, paths: set[bytes], setup: str | None) -> str:
         """Writes every file, over whatever the image has there."""
         workdir, is_first = self._spec.workdir, not self._layout.latest.exists()
-        watcher = await to_thread.run_sync(self._watcher)
-        paths = watcher.tracked if commit == self._manifest.baseline else await self._paths(commit)
+        watcher = await to_thread.run_sync(
+            self._watcher, paths if commit == self._manifest.baseline else None
+        )
         await delivery.send_surroundings(box, self._layout, self._manifest)
         await delivery.send_files(box, workdir, self._repository, commit, None if paths else ())
         if setup:
@@ -84,9 +89,12 @@ class Mirror:
         ledger = self._ledger(commit, await self._paths(commit), await watcher.list_all(box))
         return await self._keep(watcher, ledger)
 
-    async def _watch_mount(self, box: Sandbox, commit: str) -> str:
-        if self._layout.latest.exists():
+    async def _watch_live(self, box: Sandbox, commit: str) -> str:
+        """Writes nothing: the files are the user's own, and may be newer than any checkpoint."""
+        if self._layout.sandbox_ledger.exists():
             return commit
+        if self._spec.mode != "mount":
+            raise WorkspaceError(f"A fork cannot work in {self._spec.workdir}, which its parent shares.")
         watcher = await to_thread.run_sync(self._watcher)
         watcher.foreign = (await watcher.list_all(box)).keys() - watcher.tracked
         stored = await to_thread.run_sync(Ledger.load, self._layout.source_ledger)
@@ -95,7 +103,7 @@ class Mirror:
     async def _take_baseline(self, box: Sandbox) -> str:
         async with self._watcher().fetching(box, [b".git/index", b".git/info/exclude"]) as copies:
             indexed = await to_thread.run_sync(self._read_git_folder, copies)
-        ledger = await self._capture(box, Watcher(self._layout, self._manifest, indexed, set()), None)
+        ledger = await self._capture(box, await to_thread.run_sync(self._watcher, indexed), None)
         self._manifest = dataclasses.replace(self._manifest, baseline=ledger.commit)
         await to_thread.run_sync(self._layout.write_manifest, self._manifest)
         return await self._keep(await to_thread.run_sync(self._watcher), ledger)
@@ -106,10 +114,10 @@ class Mirror:
         listing = await watcher.list_work(box)
         listed_at = time.monotonic_ns()
         known = ledger.signatures if ledger else {}
-        changed = {path for path, signature in listing.items() if known.get(path) != signature}
+        changed, deleted = await to_thread.run_sync(differences, known, listing)
         # A file that has outgrown the limit keeps its last stored version.
-        held = known.keys() & watcher.skipped
-        deleted = known.keys() - listing.keys() - held
+        held = deleted.intersection(watcher.skipped)
+        deleted -= held
         async with watcher.fetching(box, changed) as copies:
             if read:
                 read()
@@ -118,9 +126,8 @@ class Mirror:
             vanished = changed - copies.keys()
             parent = ledger.commit if ledger else None
             commit = await to_thread.run_sync(self._repository.commit, parent, copies, deleted | vanished)
-        return Ledger(
-            commit, self._ticks.settle(listing, listed_at) | dict.fromkeys(held | vanished, UNSETTLED)
-        )
+        settled = await to_thread.run_sync(self._ticks.settle, listing, listed_at)
+        return Ledger(commit, settled | dict.fromkeys(held | vanished, UNSETTLED))
 
     def _ledger(self, commit: str, paths: set[bytes], listing: Listing) -> Ledger:
         signatures = {path: listing.get(path, UNSETTLED) for path in paths}
@@ -147,8 +154,9 @@ class Mirror:
             ledger = self._ledger(latest, self._repository.paths(latest), {})
         return self._watcher(), ledger
 
-    def _watcher(self) -> Watcher:
-        tracked = self._repository.paths(self._manifest.baseline) if self._manifest.baseline else set()
+    def _watcher(self, tracked: set[bytes] | None = None) -> Watcher:
+        if tracked is None:
+            tracked = self._repository.paths(self._manifest.baseline) if self._manifest.baseline else set()
         return Watcher(self._layout, self._manifest, tracked, set(records(read_file(self._layout.foreign))))
 
     def _read_git_folder(self, copies: Mapping[bytes, bytes]) -> set[bytes]:

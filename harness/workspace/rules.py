@@ -1,6 +1,7 @@
 """Which files belong in a workspace, judged by their names, and how much of them."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
@@ -79,6 +80,11 @@ def may_match_below(pattern: bytes, folder: bytes) -> bool:
 
 def _anchored(pattern: bytes) -> bytes:
     return pattern.removeprefix(b"./").strip(b"/")
+
+
+def folded(path: bytes) -> str:
+    """The same for two paths that some file system takes for one."""
+    return unicodedata.normalize("NFD", path.decode(errors="surrogateescape").casefold())
 
 
 def parents(path: bytes) -> list[bytes]:

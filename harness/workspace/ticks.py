@@ -17,6 +17,12 @@ def tick(time_ns: int) -> int:
     return _SECOND // 50 if time_ns % _SECOND else 2 * _SECOND
 
 
+def differences(known: Listing, listing: Listing) -> tuple[set[bytes], set[bytes]]:
+    """The files that must be read, and those that have gone."""
+    changed = {path for path, signature in listing.items() if known.get(path) != signature}
+    return changed, {path for path in known if path not in listing}
+
+
 class Ticks:
     """Marks the files that could be written again and keep their signature. Callers pass the time.
 

@@ -5,6 +5,7 @@ has changed. They then move into place by renames, each with a step that undoes 
 killed among those, every file is whole, in its old or its new version, and applying again finishes.
 """
 
+import errno
 import os
 import shutil
 import stat
@@ -13,27 +14,28 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 
 from harness.workspace import rules
-from harness.workspace.merge import Edit, Version
+from harness.workspace.merge import Edit, Version, files_under
 from harness.workspace.repository import EXECUTABLE, LINK, mode_of
 
 
 def write_all(root: bytes, edits: Iterable[Edit]) -> list[bytes]:
     """Returns the paths that changed."""
     staging = tempfile.mkdtemp(prefix=b".farhand-apply-", dir=root)
-    drafts: dict[bytes, bytes] = {}
+    drafts: dict[bytes, tuple[bytes, bool]] = {}
     deletions: list[bytes] = []
     try:
-        for path, version in edits:
+        for path, version, is_new in edits:
             if version is None:
                 deletions.append(path)
             else:
-                drafts[path] = b"%s/new-%d" % (staging, len(drafts))
-                _draft(drafts[path], version, root + b"/" + path)
+                draft = b"%s/new-%d" % (staging, len(drafts))
+                _draft(draft, version, None if is_new else root + b"/" + path)
+                drafts[path] = (draft, is_new)
         with ExitStack() as undo:
             for number, path in enumerate(deletions):
                 _move(root + b"/" + path, b"%s/deleted-%d" % (staging, number), undo)
-            for path, draft in drafts.items():
-                _place(root, path, draft, undo)
+            for path, (draft, is_new) in drafts.items():
+                _place(root, path, draft, is_new, undo)
             undo.pop_all()
     finally:
         shutil.rmtree(staging)
@@ -44,18 +46,14 @@ def write_all(root: bytes, edits: Iterable[Edit]) -> list[bytes]:
     return sorted([*deletions, *drafts])
 
 
-def _draft(draft: bytes, version: Version, target: bytes) -> None:
+def _draft(draft: bytes, version: Version, target: bytes | None) -> None:
     if version.mode == LINK:
         os.symlink(version.content, draft)
         return
     permissions = 0o777 if version.mode == EXECUTABLE else 0o666
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file:
         file.write(version.content)
-    try:
-        old = os.lstat(target)
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    if stat.S_ISREG(old.st_mode):
+    if target and stat.S_ISREG((old := os.lstat(target)).st_mode):
         # Git knows only the run bit. A private file stays private, and its owner's.
         permissions = old.st_mode & 0o777
         if mode_of(old.st_mode) != version.mode:
@@ -66,7 +64,7 @@ def _draft(draft: bytes, version: Version, target: bytes) -> None:
             os.chown(draft, old.st_uid, old.st_gid)
 
 
-def _place(root: bytes, path: bytes, draft: bytes, undo: ExitStack) -> None:
+def _place(root: bytes, path: bytes, draft: bytes, is_new: bool, undo: ExitStack) -> None:
     for parent in rules.parents(path):
         folder = root + b"/" + parent
         # Where case is ignored, a link made a moment ago can turn out to be this parent: mkdir then fails.
@@ -74,17 +72,19 @@ def _place(root: bytes, path: bytes, draft: bytes, undo: ExitStack) -> None:
             os.mkdir(folder)
             undo.callback(os.rmdir, folder)
     target, backup = root + b"/" + path, draft + b"-old"
-    if os.path.isdir(target) and not os.path.islink(target):
-        _move(target, backup, undo)
-    if os.path.lexists(target):
+    if not is_new:
         try:
             os.link(target, backup, follow_symlinks=False)
         except OSError:
             shutil.copy2(os.fsdecode(target), os.fsdecode(backup), follow_symlinks=False)
         os.replace(draft, target)
         undo.callback(os.replace, backup, target)
-    else:
-        _move(draft, target, undo)
+        return
+    if os.path.isdir(target) and not os.path.islink(target) and not any(files_under(root, path)):
+        _move(target, backup, undo)
+    if os.path.lexists(target):  # Made meanwhile, or under a name that differs only in case.
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fsdecode(path))
+    _move(draft, target, undo)
 
 
 def _move(source: bytes, destination: bytes, undo: ExitStack) -> None:

@@ -15,6 +15,7 @@ from harness.sandbox import Sandbox, transfer
 from harness.workspace import rules
 from harness.workspace.ignores import MAX_RULE_BYTES, find_ignored, rule_files
 from harness.workspace.layout import Layout, Manifest
+from harness.workspace.shared import mounts_inside
 from harness.workspace.ticks import Listing
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class Watcher:
     def __init__(self, layout: Layout, manifest: Manifest, tracked: set[bytes], foreign: set[bytes]) -> None:
         self._layout = layout
         self._workdir = manifest.spec.workdir
-        self._prefix = manifest.ignore_prefix
+        self._manifest = manifest
         self.tracked = tracked
         self._tracked_folders = rules.folders_of(tracked)
         self.foreign = foreign
@@ -42,10 +43,14 @@ class Watcher:
 
     async def list_all(self, box: Sandbox) -> Listing:
         call = partial(transfer.list_files, box, self._workdir, skip_names=self._skip_names)
+        mounted = mounts_inside(box, self._workdir)
         try:
-            return await _as_anyone(partial(call, skip_paths=self._skip_folders))
+            listing = await _as_anyone(partial(call, skip_paths=self._skip_folders | mounted))
         except FileNotFoundError:
             return {}
+        for path in mounted:
+            listing.pop(path, None)
+        return listing
 
     async def list_work(self, box: Sandbox) -> Listing:
         listing = await self.list_all(box)
@@ -90,15 +95,17 @@ class Watcher:
         wanted = [p for p in rule_files(paths) if p in listing and listing[p][1] <= MAX_RULE_BYTES]
         async with self.fetching(box, wanted) as copies:
             files, folders = await to_thread.run_sync(
-                find_ignored, self._layout, self._prefix, copies, paths, self._tracked_folders
+                find_ignored, self._layout, self._manifest, copies, paths, self._tracked_folders
             )
         self._is_ignored |= {path: path in files for path in paths}
         self._skip_folders |= {folder for folder in folders if folders.isdisjoint(rules.parents(folder))}
 
     def _select(self, listing: Listing, new: set[bytes]) -> Listing:
         self._is_ignored = {path: self._is_ignored[path] for path in new & self._is_ignored.keys()}
-        work = {path: listing[path] for path in self.tracked & listing.keys()}
-        work |= {path: listing[path] for path in new if not self._is_ignored.get(path)}
+        unwanted = (self.foreign - self.tracked).union(path for path in new if self._is_ignored.get(path))
+        work = dict(listing)
+        for path in unwanted:
+            work.pop(path, None)
         self.skipped = sorted(
             path
             for path, (mode, size, _, _) in work.items()
@@ -121,11 +128,11 @@ async def _as_anyone(call: Callable[..., Awaitable[T]]) -> T:
 
 def _distinct_in_any_case(paths: Iterable[bytes]) -> list[list[bytes]]:
     """Keeps `README` and `readme` apart, which some hosts take for one file."""
-    seen: Counter[bytes] = Counter()
+    seen: Counter[str] = Counter()
     batches = defaultdict(list)
     for path in paths:
-        batches[seen[path.lower()]].append(path)
-        seen[path.lower()] += 1
+        batches[seen[rules.folded(path)]].append(path)
+        seen[rules.folded(path)] += 1
     return list(batches.values())
 
 

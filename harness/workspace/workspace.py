@@ -83,7 +83,9 @@ class Workspace:
         """Files that the last checkpoint could not hold: too large, or with a name that git refuses."""
         return self._mirror.skipped
 
-    def fork(self, folder: str | os.PathLike[str], checkpoint: str | None = None) -> "Workspace":
+    def fork(
+        self, folder: str | os.PathLike[str], checkpoint: str | None = None, *, workdir: str | None = None
+    ) -> "Workspace":
         """Makes a workspace that goes on from a checkpoint, and outlives this one.
 
         The fork of a mounted workspace is a copy, so that the parent's files never change.
@@ -99,9 +101,9 @@ class Workspace:
             if checkpoint:
                 child.latest.write_text(checkpoint)
                 child.applied.write_text(self._merge_base(checkpoint))
-            if self.spec.mode == "mount":
-                manifest = dataclasses.replace(manifest, spec=dataclasses.replace(self.spec, mode="copy"))
-            child.write_manifest(manifest)
+            mode = "copy" if self.spec.mode == "mount" else self.spec.mode
+            spec = dataclasses.replace(self.spec, mode=mode, workdir=workdir or self.spec.workdir)
+            child.write_manifest(dataclasses.replace(manifest, spec=spec))
         return Workspace(folder)
 
     def diff(self, checkpoint: str | None = None) -> bytes:

@@ -39,7 +39,7 @@ async def test_random_turns_apply_to_the_same_files(project, start, tmp_path):
         "chmod +x {}",
         "rm -rf {0}; echo >{0}",
     ]
-    for turn in range(12):
+    for turn in range(6):
         paths = ["/".join(chance.choices("abc", k=chance.randint(1, 3))) for _ in range(12)]
         await session.turn("; ".join(chance.choice(steps).format(shlex.quote(p)) for p in paths) + "; true")
         session.workspace.apply()

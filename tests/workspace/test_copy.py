@@ -78,15 +78,15 @@ async def test_every_kind_of_checkout_has_a_working_status(project, start, tmp_p
 
 async def test_submodules_work_inside_and_their_edits_come_back(project, start, tmp_path):
     library = commit(tmp_path / "library", {"lib.py": "1\n"}, "Library")
-    commit(project, {"a": ""})
+    commit(project, {".gitignore": "*.log\n"})
     for name in ("vendor/lib", "unused"):
         git(project, "submodule", "add", library, name)
     commit(project, {})
     git(project, "submodule", "deinit", "unused")
     session = await start(project)
     assert await session.run(f"{STATUS}; git -C vendor/lib log --format=%s") == "Library\n"
-    await session.turn("echo 2 >vendor/lib/lib.py")
-    assert session.workspace.apply() == ["vendor/lib/lib.py"]
+    await session.turn("echo 2 >vendor/lib/lib.py; touch top.log vendor/lib/own.log")
+    assert session.workspace.apply() == ["vendor/lib/lib.py", "vendor/lib/own.log"]
 
 
 async def test_a_subfolder_gets_its_own_history_and_nothing_else(project, start):

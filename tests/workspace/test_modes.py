@@ -2,12 +2,12 @@ import os
 
 import pytest
 
-from harness.errors import HarnessError
-from harness.sandbox import SandboxSpec
-from harness.workspace import Workspace, WorkspaceSpec, survey
+from harness.errors import HarnessError, UsageError
+from harness.sandbox import Mount, SandboxSpec
+from harness.workspace import Workspace, WorkspaceError, WorkspaceSpec, survey
 from harness.workspace.setup import prepare
 from tests import foreign_images
-from tests.workspace.projects import Session, commit, write
+from tests.workspace.projects import Session, commit, contents, git, write
 
 IMAGE_PROJECT = (
     "mkdir -p {0}; cd {0}; git init -q; echo image >a; echo image >b; echo 1 >tracked.o; git add .; "
@@ -82,3 +82,36 @@ async def test_a_mount_is_live_but_for_git_and_its_fork_is_a_copy(project, new_b
 def test_a_wrong_checkpoint_is_an_error(project, create, checkpoint):
     with pytest.raises(HarnessError):
         create(project).diff(checkpoint)
+
+
+async def test_the_hosts_files_are_never_overwritten_through_a_mount(project, create, new_box, tmp_path):
+    live = commit(tmp_path / "live", {"a": "live\n"})
+    box = await new_box(mounts=[Mount(live, "/work/live")])
+    write(project, {"a": "copy\n", "live/a": "copy\n"})
+    for workdir in ("/work/live", "/work"):
+        with pytest.raises(UsageError, match="would overwrite"):
+            await create(project, workdir=workdir).copy_in(box)
+
+    watching = create(None, workdir="/work/live")
+    around = create(write(tmp_path / "other", {"b": ""}), workdir="/work")
+    for workspace in (watching, around):
+        await workspace.copy_in(box)
+    write(live, {"a": "newer\n", "made": ""})
+    for workspace in (watching, around):
+        await workspace.restore(box)
+    assert git(live, "status", "--porcelain") == " M a\n?? made\n"
+    assert await around.checkpoint(box) == around.baseline
+    with pytest.raises(WorkspaceError, match="its parent shares"):
+        await watching.fork(tmp_path / "fork").restore(box)
+
+
+async def test_on_the_host_engine_a_copy_needs_a_folder_of_its_own(project, create, new_box, tmp_path):
+    box = await new_box(engine="host")
+    commit(project, {"a": "1\n"})
+    for workdir in (project, project / "inner", tmp_path, commit(tmp_path / "another", {"a": ""})):
+        with pytest.raises(UsageError, match="would overwrite"):
+            await create(project, workdir=str(workdir)).copy_in(box)
+    workspace = create(project, workdir=str(tmp_path / "copy"))
+    await workspace.copy_in(box)
+    await workspace.fork(tmp_path / "fork", workdir=str(tmp_path / "second")).restore(box)
+    assert contents(tmp_path / "copy") == contents(tmp_path / "second") == contents(project)

@@ -9,7 +9,9 @@ from harness.workspace.setup import prepare
 from tests import foreign_images
 from tests.workspace.projects import Session, commit, write
 
-INSTALL = "mkdir node_modules; cp package-lock.json node_modules/installed; touch generated; echo setup >>$PWD/a"
+INSTALL = (
+    "mkdir node_modules; cp package-lock.json node_modules/installed; touch generated; echo setup >>$PWD/a"
+)
 
 
 @pytest.fixture

@@ -1,0 +1,42 @@
+"""Finds where a sandbox's workdir is really the host's, and so must never be overwritten."""
+
+import os
+from pathlib import Path, PurePosixPath
+
+from harness.errors import UsageError
+from harness.home import state_folder
+from harness.sandbox import Sandbox
+from harness.workspace import rules
+from harness.workspace.history import EXPORT_ID
+from harness.workspace.spec import WorkspaceSpec
+
+
+def is_live(box: Sandbox, spec: WorkspaceSpec) -> bool:
+    """Whether the workdir is a folder of the user's, rather than one that goes with the sandbox."""
+    if any(PurePosixPath(spec.workdir).is_relative_to(mount.target) for mount in box.spec.mounts):
+        return True
+    if box.spec.engine != "host":
+        return False
+    if spec.source is None or not spec.from_host:
+        return True
+    workdir = Path(spec.workdir).resolve()
+    has_own_history = (workdir / ".git").exists() and not (workdir / ".git" / EXPORT_ID).exists()
+    # The state folder may lie in the source, and is the one part of it that is not the project's.
+    in_source = workdir.is_relative_to(spec.source) and not workdir.is_relative_to(state_folder().resolve())
+    return has_own_history or in_source or Path(spec.source).is_relative_to(workdir)
+
+
+def mounts_inside(box: Sandbox, workdir: str) -> set[bytes]:
+    start = workdir + "/"
+    targets = (mount.target for mount in box.spec.mounts)
+    return {os.fsencode(target.removeprefix(start)) for target in targets if target.startswith(start)}
+
+
+def check_private(box: Sandbox, spec: WorkspaceSpec, paths: set[bytes]) -> None:
+    """Refuses to copy `paths` in if any would land on the user's files."""
+    inside = mounts_inside(box, spec.workdir)
+    if is_live(box, spec) or (inside and inside & (paths | rules.folders_of(paths) | {b".git"})):
+        raise UsageError(
+            f"A copy at {spec.workdir} would overwrite files of the host. "
+            "Choose another --workdir, or work on those files with --no-copy."
+        )
