@@ -103,7 +103,7 @@ def command_operation(
             command.script = program
         else:
             command.argv.SetInParent()
-            command.argv.arguments.extend(map(os.fspath, program))
+            command.argv.arguments.extend(os.fspath(argument) for argument in program)
         if cwd:
             command.cwd = os.fspath(cwd)
         if env:
@@ -122,11 +122,18 @@ def command_operation(
     return operation
 
 
+def input_bytes(stdin: bytes | str) -> bytes:
+    try:
+        return stdin.encode() if isinstance(stdin, str) else b"".join([stdin])
+    except (TypeError, ValueError):
+        raise UsageError("A command's input is bytes, or text that UTF-8 can encode.") from None
+
+
 def set_input(operation: wire.Operation, stdin: bytes | str) -> AsyncIterator[bytes] | None:
     """Put a short input in the operation itself. A long one is returned in chunks, to be fed."""
-    data = stdin.encode() if isinstance(stdin, str) else stdin
+    data = input_bytes(stdin)
     if len(data) <= INLINE_INPUT:
-        operation.input = bytes(data)
+        operation.input = data
         return None
     operation.streamed_input = True
     return _chunks(data)
@@ -134,4 +141,4 @@ def set_input(operation: wire.Operation, stdin: bytes | str) -> AsyncIterator[by
 
 async def _chunks(data: bytes) -> AsyncIterator[bytes]:
     for start in range(0, len(data), INLINE_INPUT):
-        yield bytes(data[start : start + INLINE_INPUT])
+        yield data[start : start + INLINE_INPUT]

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from harness.errors import UsageError
 from harness.sandbox.calls import Caller
-from harness.sandbox.commands import Completed
+from harness.sandbox.commands import Completed, input_bytes
 from harness.sandbox.errors import OperationInterruptedError
 from harness.sandbox.lifetime import to_completion
 from sandbox_agent.output import OutputBuffer
@@ -98,10 +98,15 @@ class OutputStream:
 
 
 class Process:
-    """Made by `Sandbox.start`."""
+    """Made by `Sandbox.start`. It is in the set `running` until its output has ended."""
 
     def __init__(
-        self, caller: Caller, operation: wire.Operation, source: AsyncIterator[bytes] | None, open_stdin: bool
+        self,
+        caller: Caller,
+        operation: wire.Operation,
+        source: AsyncIterator[bytes] | None,
+        open_stdin: bool,
+        running: set["Process"],
     ) -> None:
         self.stdout = OutputStream(operation.command)
         self.stderr = OutputStream(operation.command)
@@ -115,6 +120,8 @@ class Process:
         self._call = caller.submit(operation)
         self._task = asyncio.create_task(self._run(source))
         self._task.add_done_callback(self._end)
+        self._running = running
+        running.add(self)
 
     @property
     def pid(self) -> int | None:
@@ -130,7 +137,7 @@ class Process:
         """Send to stdin, waiting while the command is behind. Once it has ended, the bytes go nowhere."""
         if not self._stdin_open:
             raise UsageError("This command's stdin is closed. Start it with open_stdin=True to write to it.")
-        await self._offer(data.encode() if isinstance(data, str) else bytes(data))
+        await self._offer(input_bytes(data))
 
     async def close_stdin(self) -> None:
         if self._stdin_open:
@@ -146,18 +153,20 @@ class Process:
         self.stdout._note_waiter()
         self.stderr._note_waiter()
         await asyncio.wait([self._task])
-        if error := self._error():
+        if (error := self._error()) and not (self._task.cancelled() and self.done):
             raise error
-        return Completed.of(self._task.result(), self.stdout._unread(), self.stderr._unread())
+        return Completed.of(
+            self._caller.command_result(self._call), self.stdout._unread(), self.stderr._unread()
+        )
 
     async def aclose(self) -> None:
         """Kill the command if it still runs, and stop fetching its output."""
         await to_completion(stop([self._task]))
 
-    async def _run(self, source: AsyncIterator[bytes] | None) -> wire.CommandResult:
+    async def _run(self, source: AsyncIterator[bytes] | None) -> None:
         sinks = {wire.STREAM_STDOUT: self.stdout._put, wire.STREAM_STDERR: self.stderr._put}
         await self._call.finish(source, sinks)
-        return self._caller.command_result(self._call)
+        self._caller.command_result(self._call)
 
     def _error(self) -> BaseException | None:
         if self._task.cancelled():
@@ -167,6 +176,7 @@ class Process:
     def _end(self, task: object) -> None:
         # A task that is cancelled before its first step never gets to cancel its call.
         self._call.release()
+        self._running.discard(self)
         self.stdout._end(self._error())
         self.stderr._end(self._error())
 

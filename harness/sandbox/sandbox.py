@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -51,7 +50,7 @@ class Sandbox:
         self._proxy = proxy
         self._caller = Caller(proxy, ticket.id, self._ticket.boot_id)
         self._egress: Egress | None = None
-        self._processes: weakref.WeakSet[Process] = weakref.WeakSet()
+        self._processes: set[Process] = set()
 
     # ---- Life ----
 
@@ -242,9 +241,7 @@ class Sandbox:
         async def begin() -> Process:
             operation = command_operation(command, **options)
             source = set_input(operation, stdin) if stdin else None
-            process = Process(self._caller, operation, source, open_stdin)
-            self._processes.add(process)
-            return process
+            return Process(self._caller, operation, source, open_stdin, self._processes)
 
         return Opening(begin, Process.aclose)
 

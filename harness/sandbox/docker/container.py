@@ -95,7 +95,13 @@ class Container:
         await self._routes.close()
 
     async def _open_relay(self) -> ProcessStream:
-        return await self._daemon.call(open_exec, self._name, RELAY)
+        opening = asyncio.ensure_future(self._daemon.call(open_exec, self._name, RELAY))
+        try:
+            return await to_completion(opening)
+        except asyncio.CancelledError:
+            if not opening.exception():
+                await opening.result().aclose()
+            raise
 
     async def _explain(self, error: StartError, image: images.Image) -> StartError:
         # A container that has removed itself has no logs, so its stderr was attached before it started.
@@ -133,7 +139,12 @@ class Container:
     def _start(
         self, api: docker.APIClient, token_hash: str, image: images.Image, volumes: Mapping[str, str]
     ) -> None:
-        spec = self._spec.model_copy(update={"user": self._spec.user or self._mount_owner()})
+        spec = self._spec
+        if not spec.user and (owner := self._mount_owner()):
+            # An image made for root has no home that another user can write.
+            homeless = owner.partition(":")[0] != "0" and not image.config.get("User")
+            env = {"HOME": "/tmp", **spec.env} if homeless else spec.env
+            spec = spec.model_copy(update={"user": owner, "env": env})
 
         def create(direct: bool) -> None:
             shared = self._folder.shared if direct else None
@@ -178,6 +189,6 @@ class Container:
 
     def _inspect(self, api: docker.APIClient) -> dict[str, Any] | None:
         try:
-            return api.inspect_container(self._name)
+            return dict(api.inspect_container(self._name))
         except docker.errors.NotFound:
             return None

@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from harness.errors import UsageError
+from harness.sandbox import Sandbox, SandboxLostError, StartError, list_sandboxes, prune_sandboxes
+from tests.sandbox.engine import until
+
+
+async def test_commands_get_no_key_from_the_host_or_its_start_up_files(new_box, monkeypatch, tmp_path):
+    (tmp_path / ".bashrc").write_text("export ANTHROPIC_API_KEY=canary")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("OPENAI_API_KEY", "canary")
+    box = await new_box(engine="host", env={"GIVEN": "on-purpose"})
+    seen = (await box.run("env")).stdout
+    assert b"GIVEN=on-purpose" in seen
+    assert b"canary" not in seen
+
+
+async def test_destroy_takes_its_own_folder_and_the_processes_of_commands(new_box, own_labels):
+    box = await new_box(engine="host")
+    pid = int((await box.run("sleep 99 & echo $!")).stdout)
+    assert os.path.isdir(box.environment.workdir)
+    await box.destroy()
+    assert not os.path.exists(box.environment.workdir)
+    await until(lambda: not Path(f"/proc/{pid}").exists())
+    assert await list_sandboxes("host", labels=own_labels) == []
+
+
+async def test_a_kept_one_restarts_and_the_user_s_workdir_survives_it(new_box, own_labels, tmp_path):
+    box = await new_box(engine="host", workdir=str(tmp_path), keep=True, env={"A": "kept"})
+    await box.stop()
+    with pytest.raises(SandboxLostError):
+        await Sandbox.attach(box.ticket)
+    again = await Sandbox.attach(box.ticket, restart=True)
+    await again.run("echo $A > note")
+    assert await prune_sandboxes("host", labels=own_labels) == []
+    await again.stop()
+    assert [info.id for info in await prune_sandboxes("host", labels=own_labels)] == [box.id]
+    assert (tmp_path / "note").read_text() == "kept\n"
+
+
+@pytest.mark.parametrize("options", [{"image": "debian"}, {"memory": "1g"}, {"allow_hosts": ["a.test"]}])
+async def test_what_it_cannot_enforce_is_refused(options):
+    with pytest.raises(UsageError, match=f"cannot give you {next(iter(options))}"):
+        await Sandbox.create(engine="host", **options)
+
+
+async def test_a_failed_start_says_why(own_labels):
+    with pytest.raises(StartError, match="no-such-user"):
+        await Sandbox.create(engine="host", user="no-such-user", labels=own_labels)
+    assert await list_sandboxes("host", labels=own_labels) == []

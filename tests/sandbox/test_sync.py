@@ -1,0 +1,77 @@
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.errors import UsageError
+from harness.sandbox import Sandbox, SyncSandbox
+from tests.sandbox.engine import containers
+
+
+@pytest.fixture(scope="module")
+def sync_box(busybox):
+    with SyncSandbox.open(busybox) as box:
+        yield box
+
+
+def test_it_has_all_that_the_async_one_has_but_for_raw_operations():
+    public = [{name for name in dir(kind) if not name.startswith("_")} for kind in (Sandbox, SyncSandbox)]
+    assert public[0] - public[1] == {"operations", "perform"}
+
+
+def test_many_threads_each_get_their_own_result(sync_box):
+    with ThreadPoolExecutor(16) as threads:
+        results = list(threads.map(lambda n: sync_box.run(f"echo {n}").stdout, range(200)))
+    assert results == [b"%d\n" % n for n in range(200)]
+
+
+def test_files_and_their_errors(sync_box, scratch):
+    sync_box.write_file(scratch, b"\0")
+    assert sync_box.read_file(scratch) == b"\0"
+    with pytest.raises(IsADirectoryError):
+        sync_box.read_file("/tmp")
+
+
+def test_a_started_command_streams(sync_box):
+    with sync_box.start("cat; exec sleep 99", open_stdin=True) as process:
+        process.write("hi")
+        assert next(iter(process.stdout)) == b"hi"
+        process.close_stdin()
+        process.cancel()
+        assert process.wait().cancelled
+        assert list(process.stderr) == []
+
+
+def test_ctrl_c_kills_the_command(sync_box, scratch):
+    def interrupt():
+        sync_box.run(f"until [ -s {scratch} ]; do sleep 0.01; done")
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        sync_box.run(f"echo $$ > {scratch}; exec sleep 99")
+    assert sync_box.run(f"while kill -0 $(cat {scratch}); do sleep 0.01; done", timeout=30).exit_code == 0
+
+
+def test_sandboxes_share_one_thread_and_may_be_ended_twice(sync_box, busybox, own_labels):
+    def portals():
+        return [thread for thread in threading.enumerate() if "portal" in thread.name]
+
+    box = SyncSandbox.create(busybox, labels=own_labels)
+    assert len(portals()) == 1
+    box.detach()
+    with pytest.raises(UsageError, match="detached"):
+        box.run("true")
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(lambda _: box.destroy(), range(2)))
+    assert not containers(own_labels)
+    assert sync_box.run("true").exit_code == 0
+
+
+async def test_it_works_beside_an_async_one_with_no_noise(box, sync_box, caplog):
+    with ThreadPoolExecutor(1) as thread:
+        theirs = thread.submit(lambda: [sync_box.run("echo a").stdout for _ in range(100)])
+        assert [(await box.run("echo b")).stdout for _ in range(100)] == [b"b\n"] * 100
+    assert theirs.result() == [b"a\n"] * 100
+    assert not caplog.records
