@@ -78,14 +78,16 @@ async def test_a_restart_never_makes_a_named_command_run_twice(new_box, busybox,
     running = asyncio.create_task(box.run(script, id="job"))
     await wait_for_file(box, "/count")
     await asyncio.to_thread(docker, "restart", container(box))
-    with pytest.raises(OperationInterruptedError) as raised:
+    # Which of the two depends on whether the host looks between the stop and the start.
+    with pytest.raises((OperationInterruptedError, SandboxLostError)) as raised:
         await running
     assert not raised.value.retry_safe
     async with Sandbox.attach(box.ticket) as other:
-        for handle in (box, other):
-            with pytest.raises(OperationInterruptedError, match="restart=True"):
-                await handle.run(script, id="job")
-    assert (await box.run("cat /count")).stdout == b"ran\n"
+        with pytest.raises(OperationInterruptedError, match="restart=True"):
+            await other.run(script, id="job")
+        assert (await other.run("cat /count")).stdout == b"ran\n"
+    async with Sandbox.attach(box.ticket, restart=True) as other:
+        assert (await other.run("true", id="next")).exit_code == 0
 
 
 async def test_a_container_removed_between_calls_is_a_distinct_error(new_box, busybox, route):

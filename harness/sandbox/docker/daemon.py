@@ -14,6 +14,8 @@ import docker
 import docker.errors
 import requests
 from anyio.lowlevel import RunVar
+from docker.context import ContextAPI
+from docker.utils import kwargs_from_env
 
 from harness.sandbox.errors import EngineError, EngineUnavailableError
 
@@ -24,6 +26,12 @@ WORKERS = 8
 TIMEOUT_SECONDS = 120
 _VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
 _long_calls: RunVar[anyio.CapacityLimiter] = RunVar("farhand-long-calls")
+
+
+class _Client(docker.APIClient):
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
+        # Left alone, requests would trust REQUESTS_CA_BUNDLE in place of the daemon's own authority.
+        return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
 
 
 class Daemon:
@@ -73,10 +81,11 @@ class Daemon:
 
     @cached_property
     def _api(self) -> docker.APIClient:
-        if self._context:
-            return docker.DockerClient.from_context(self._context, timeout=TIMEOUT_SECONDS).api
-        environment = {**os.environ, "DOCKER_HOST": self._host} if self._host else None
-        return docker.from_env(environment=environment, timeout=TIMEOUT_SECONDS).api
+        environment = {**os.environ, "DOCKER_HOST": self._host} if self._host else os.environ
+        settings = {} if self._context else kwargs_from_env(environment=environment)
+        if "base_url" not in settings:
+            settings |= ContextAPI.kwargs_from_context(self._context, environment=environment)
+        return _Client(timeout=TIMEOUT_SECONDS, **settings)
 
     # What follows blocks when first read, so read it inside `call` or `session`.
 

@@ -52,14 +52,9 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
     base = api.inspect_image(record["Image"])["Config"] or {}
     config = _restored(record["Config"], base, labels)
     image = _commit(api, container, config)
-    # Beside the image's settings, a commit records the container's, which hold the sandbox's variables.
-    # A second commit, of a container that never had them, is what gets named, saved and pushed.
     try:
-        clean = api.create_container_from_config({"Image": image, **_startable(config)})["Id"]
-        try:
-            image = _commit(api, clean, config)
-        finally:
-            api.remove_container(clean, v=True)
+        if set(record["Config"]["Env"] or ()) - set(base.get("Env") or ()):
+            image = _commit_again(api, image, config)
         if name:
             api.tag(image, *docker.utils.parse_repository_tag(name), force=True)
     except docker.errors.APIError:
@@ -87,9 +82,18 @@ def _restored(
     }
 
 
-def _startable(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Docker makes no container that has nothing to run, even one that is never started."""
-    return {"Entrypoint": config["Entrypoint"] or ["none"], "HostConfig": {"NetworkMode": "none"}}
+def _commit_again(api: docker.APIClient, image: str, config: Mapping[str, Any]) -> str:
+    """Beside an image's settings, a commit records the container's, with the sandbox's variables.
+
+    So what gets named, saved and pushed is a second commit, of a container that never had them.
+    """
+    # Docker makes no container that has nothing to run, even one that is never started.
+    blank = {"Image": image, "Entrypoint": ["none"], "HostConfig": {"NetworkMode": "none"}}
+    container = api.create_container_from_config(blank)["Id"]
+    try:
+        return _commit(api, container, config)
+    finally:
+        api.remove_container(container, v=True)
 
 
 def _commit(api: docker.APIClient, container: str, config: Mapping[str, Any]) -> str:

@@ -1,0 +1,93 @@
+"""The ways to run Docker, and what stands in for it, that docs/sandboxes.md says were tested."""
+
+import random
+
+import pytest
+
+from harness.errors import UsageError
+from harness.sandbox import Mount, Sandbox, SandboxLostError, list_sandboxes, remove_snapshot
+from tests.sandbox import daemons
+from tests.sandbox.engine import docker
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def second(busybox):
+    with daemons.second_docker(busybox) as addresses:
+        yield addresses
+
+
+async def exercise(image, route, **options):
+    """A sandbox's whole life. Returns what `uname -r` prints in it."""
+    data = random.Random(0).randbytes(8 << 20)
+    box = await Sandbox.create(image, keep=True, **options)
+    try:
+        assert box.route == route
+        await box.write_file("data", data)
+        assert (await box.run("cat data")).stdout == data
+        assert (await box.run("id -u", user="nobody")).stdout == b"65534\n"
+        assert (await box.run("setsid sleep 99 & sleep 99", timeout=0.3)).timed_out
+        assert (await box.run("ps | grep -c '[s]leep 99$'")).stdout == b"0\n"
+        assert b"eth" not in (await box.run("cat /proc/net/dev")).stdout
+        await box.stop()
+        async with Sandbox.attach(box.ticket, restart=True) as again:
+            assert await again.read_file("data") == data
+            kernel = (await again.run("uname -r")).stdout
+        listed = await list_sandboxes(engine_options=options.get("engine_options"))
+        assert [(info.id, info.state) for info in listed] == [(box.id, "running")]
+    finally:
+        await box.destroy()
+    with pytest.raises(SandboxLostError):
+        await Sandbox.attach(box.ticket)
+    return kernel
+
+
+async def test_a_daemon_that_cannot_see_this_process_s_files_gets_the_tunnel(second, busybox):
+    await exercise(busybox, "tunnel", engine_options={"host": second[0]})
+
+
+async def test_docker_host_over_tcp(second, busybox, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_HOST", second[1])
+    await exercise(busybox, "tunnel")
+    with pytest.raises(UsageError, match="remote Docker cannot mount"):
+        await Sandbox.create(busybox, mounts=[Mount(tmp_path, "/work")])
+
+
+async def test_the_current_context_and_a_named_one(second, busybox, monkeypatch, tmp_path):
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    docker("context", "create", "second", "--docker", f"host={second[1]}")
+    async with Sandbox.open(busybox, engine_options={"context": "second"}) as box:
+        docker("context", "use", "second")
+        assert [info.id for info in await list_sandboxes()] == [box.id]
+        assert box.id in docker("-H", second[0], "ps")
+
+
+async def test_gvisor(second, busybox):
+    kernel = await exercise(busybox, "tunnel", runtime="runsc", engine_options={"host": second[0]})
+    assert kernel == b"4.4.0\n"
+
+
+async def test_docker_host_over_tls(busybox, monkeypatch, tmp_path):
+    with daemons.second_docker(busybox, *daemons.certificates(tmp_path)) as (_, address):
+        for name, value in {"HOST": address, "TLS_VERIFY": "1", "CERT_PATH": str(tmp_path)}.items():
+            monkeypatch.setenv(f"DOCKER_{name}", value)
+        await exercise(busybox, "tunnel")
+
+
+async def test_rootless_docker(busybox):
+    with daemons.rootless_docker(busybox) as address:
+        await exercise(busybox, "tunnel", engine_options={"host": address})
+
+
+async def test_podman(busybox):
+    with daemons.podman(busybox) as address:
+        options = {"host": address}
+        await exercise(busybox, "direct", engine_options=options)
+        async with Sandbox.open(busybox, route="tunnel", engine_options=options, env={"KEY": "sk"}) as box:
+            await box.write_file("/note", "saved")
+            image = await box.snapshot()
+        async with Sandbox.open(image, engine_options=options) as fork:
+            assert (await fork.run("cat /note; echo ${KEY:-}")).stdout == b"saved\n"
+        assert await remove_snapshot(image, engine_options=options)
