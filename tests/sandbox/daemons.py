@@ -25,7 +25,9 @@ def _engine(script, image, **popen):
     script = f"D={folder}; cd $D; mount -t tmpfs none /run; echo {{}} > none.json; {script}"
     with open(folder / "log", "w") as log:
         # The shell stays, as the namespace's init.
-        process = subprocess.Popen([*isolated, "sh", "-ec", f"{script}\nexit"], stdout=log, stderr=log, **popen)
+        process = subprocess.Popen(
+            [*isolated, "sh", "-ec", f"{script}\nexit"], stdout=log, stderr=log, **popen
+        )
     try:
         deadline = time.monotonic() + 90
         while subprocess.run(["docker", "-H", address, "version"], capture_output=True).returncode:
@@ -67,17 +69,18 @@ def rootless_docker(image):
         echo nobody:200000:65536 > ids; mount --bind ids /etc/subuid; mount --bind ids /etc/subgid
         mkdir /run/net; mknod -m 666 /run/net/tun c 10 200; mount --bind /run/net /dev/net
         chown {NOBODY} .
-        HOME=$D XDG_RUNTIME_DIR=$D PATH=/usr/sbin:/usr/bin setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups \\
-            rootlesskit --state-dir $D/kit --net slirp4netns --copy-up /etc --copy-up /run --propagation rslave \\
-            {_DOCKERD} --rootless"""
+        HOME=$D XDG_RUNTIME_DIR=$D PATH=/usr/sbin:/usr/bin \\
+            setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups \\
+            rootlesskit --state-dir $D/kit --net slirp4netns --copy-up /etc --copy-up /run \\
+            --propagation rslave {_DOCKERD} --rootless"""
     return _engine(script, image)
 
 
 def podman(image):
     script = """
         mount -t tmpfs none /var/lib
-        podman --root $D/data --runroot $D/run --tmpdir $D/tmp --storage-driver vfs --cgroup-manager cgroupfs \\
-            --events-backend file system service --time 0 unix://$D/api.sock"""
+        podman --root $D/data --runroot $D/run --tmpdir $D/tmp --storage-driver vfs \\
+            --cgroup-manager cgroupfs --events-backend file system service --time 0 unix://$D/api.sock"""
     return _engine(script, image)
 
 
@@ -86,4 +89,9 @@ def certificates(folder):
     make = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*make.split(), "-keyout", "key.pem", "-out", "cert.pem"], cwd=folder, check=True)
     shutil.copy(folder / "cert.pem", folder / "ca.pem")
-    return "--tlsverify", f"--tlscacert={folder}/ca.pem", f"--tlscert={folder}/cert.pem", f"--tlskey={folder}/key.pem"
+    return (
+        "--tlsverify",
+        f"--tlscacert={folder}/ca.pem",
+        f"--tlscert={folder}/cert.pem",
+        f"--tlskey={folder}/key.pem",
+    )

@@ -12,7 +12,7 @@ from harness.errors import UsageError
 from harness.sandbox import Hooks, Mount, Sandbox
 from harness.sandbox.ticket import Ticket
 from tests import foreign_images
-from tests.sandbox.engine import container, docker, inspect
+from tests.sandbox.engine import container, inspect
 
 
 async def test_there_is_no_interface_but_loopback_and_no_route(routed_box):

@@ -57,6 +57,7 @@ async def test_docker_host_over_tcp(second, busybox, monkeypatch, tmp_path):
 async def test_the_current_context_and_a_named_one(second, busybox, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.delenv("DOCKER_HOST", raising=False)
+    (tmp_path / "config.json").write_text("{}")
     docker("context", "create", "second", "--docker", f"host={second[1]}")
     async with Sandbox.open(busybox, engine_options={"context": "second"}) as box:
         docker("context", "use", "second")

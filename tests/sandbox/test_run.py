@@ -16,7 +16,7 @@ from tests.sandbox.engine import wait_for_file
 async def test_a_failed_command_is_a_result_with_exact_bytes(routed_box, route):
     done = await routed_box.run(r"printf 'a\0\377'; echo oops >&2; exit 3")
     assert (done.exit_code, done.stdout, done.stderr) == (3, b"a\0\xff", b"oops\n")
-    assert not (done.timed_out or done.truncated or done.cancelled)
+    assert (done.timed_out, done.truncated, done.cancelled) == (False, False, False)
     assert routed_box.route == route
 
 

@@ -55,6 +55,7 @@ def test_memory_is_read_as_people_write_it(size):
         ({"engine": "dokcer"}, "no engine named 'dokcer'"),
         ({"engine": "nowhere:Engine"}, "cannot be loaded"),
         ({"engine_options": {"hots": "x"}}, "hots"),
+        ({"engine_options": {"context": "no-such-context"}}, "no context named"),
     ],
 )
 async def test_a_bad_option_is_named(options, words):
@@ -87,7 +88,8 @@ before = [signal.getsignal(number) for number in signal.valid_signals()]
 from harness.sandbox import Sandbox
 assert before == [signal.getsignal(number) for number in signal.valid_signals()]
 assert threading.active_count() == 1
-print(*sorted({"openai", "anthropic", "typer", "rich", "rattler", "PIL", "docker"} & set(sys.modules)), end="")
+heavy = {"openai", "anthropic", "typer", "rich", "rattler", "PIL", "docker"}
+print(*heavy & set(sys.modules), end="")
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

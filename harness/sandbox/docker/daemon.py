@@ -17,6 +17,7 @@ from anyio.lowlevel import RunVar
 from docker.context import ContextAPI
 from docker.utils import kwargs_from_env
 
+from harness.errors import UsageError
 from harness.sandbox.errors import EngineError, EngineUnavailableError
 
 P = ParamSpec("P")
@@ -84,7 +85,11 @@ class Daemon:
         environment = {**os.environ, "DOCKER_HOST": self._host} if self._host else os.environ
         settings = {} if self._context else kwargs_from_env(environment=environment)
         if "base_url" not in settings:
-            settings |= ContextAPI.kwargs_from_context(self._context, environment=environment)
+            # Given a name that it does not know, docker-py would quietly take the default daemon.
+            context = self._context or os.environ.get("DOCKER_CONTEXT")
+            if context and not ContextAPI.get_context(context):
+                raise UsageError(f"Docker has no context named {context!r}. `docker context ls` shows them.")
+            settings |= ContextAPI.kwargs_from_context(context)
         return _Client(timeout=TIMEOUT_SECONDS, **settings)
 
     # What follows blocks when first read, so read it inside `call` or `session`.
