@@ -32,7 +32,6 @@ def check_no_result_is_lost(world):
         u.id: u for u in (wire.Update.FromString(item.update) for item in stored(world, OperationEnded))
     }
     was_told_to_cancel = any(item.input.kind in ("stop", "cancel_call") for item in stored(world, Accepted))
-    has_failed = any(getattr(item, "status", "") == "failed" for item in world.history)
     for status in statuses:
         for operation in map(wire.Operation.FromString, status.operations):
             name = operation.command.script
@@ -42,7 +41,7 @@ def check_no_result_is_lost(world):
                 case wire.FAILURE_KIND_INTERRUPTED:
                     assert operation.boot_id in world.ended_boots, "interrupted, though its sandbox lived"
                 case wire.FAILURE_KIND_CANCELLED:
-                    assert was_told_to_cancel or has_failed, "cancelled for no reason"
+                    assert was_told_to_cancel or world.model_failed, "cancelled for no reason"
                 case kind:
                     raise AssertionError(f"a result was lost: {wire.FailureKind.Name(kind)}")
 

@@ -63,6 +63,7 @@ class World:
         self.uncommitted_runs = []
         self.requests = []
         """Each with the length that the history had when it was sent."""
+        self.model_failed = False
         self.said = []
         self.ended_boots = set()
         self.calls_left = self.random.randint(1, 5)
@@ -127,6 +128,7 @@ class World:
         await asyncio.sleep(self.random.choice([0, 0.01, 1]))
         self.boundary()
         if self.chance(self.mishap):
+            self.model_failed = True
             return self.random.choice([ModelError("Down."), ContextOverflowError("Too long."), reply("")])
         count = min(self.calls_left, self.random.randint(0 if self.runs else 1, 3))
         self.calls_left -= count
