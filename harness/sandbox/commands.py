@@ -1,6 +1,7 @@
 """A command as a caller gives it, and its result as the caller gets it."""
 
 import errno
+import hashlib
 import math
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -129,13 +130,15 @@ def input_bytes(stdin: bytes | str) -> bytes:
         raise UsageError("A command's input is bytes, or text that UTF-8 can encode.") from None
 
 
-def set_input(operation: wire.Operation, stdin: bytes | str) -> AsyncIterator[bytes] | None:
+def set_input(operation: wire.Operation, stdin: bytes | str, *, named: bool = False) -> AsyncIterator[bytes] | None:
     """Put a short input in the operation itself. A long one is returned in chunks, to be fed."""
     data = input_bytes(stdin)
     if len(data) <= INLINE_INPUT:
         operation.input = data
         return None
     operation.streamed_input = True
+    if named:
+        operation.input_digest = hashlib.sha256(data).digest()
     return _chunks(data)
 
 

@@ -223,7 +223,7 @@ class Sandbox:
         With an `id` it runs once, however often this is called, and each call gets its result.
         """
         operation = command_operation(command, **options)
-        source = set_input(operation, stdin) if stdin else None
+        source = set_input(operation, stdin, named=id is not None) if stdin else None
         call = self._caller.submit(operation, id)
         await call.finish(source)
         return Completed.of(self._caller.command_result(call), call.state.stdout, call.state.stderr)
