@@ -67,7 +67,10 @@ class Sessions:
         settings = _fork_settings(Settings.of(parent.settings), new_folder_name(new_id))
         try:
             if plan.forked.checkpoint is not None and (workspace := _workspace(parent)):
-                await asyncio.to_thread(workspace.fork, settings.checkpoints_folder, plan.forked.checkpoint)
+                workdir = (settings.workspace or workspace.spec).workdir
+                await asyncio.to_thread(
+                    workspace.fork, settings.checkpoints_folder, plan.forked.checkpoint, workdir=workdir
+                )
             if plan.latest and parent.sandbox and parent.sandbox.ticket:
                 settings = settings.changed(snapshot=await snapshot_sandbox(parent.sandbox.ticket))
             await self.store.create(

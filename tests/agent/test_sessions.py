@@ -154,5 +154,7 @@ async def test_the_host_engine_works_on_a_private_copy(sessions, project):
     ).run("Go.")
 
     assert os.environ["FARHAND_HOME"] in newest(model.requests[1])
+    assert "one\ntwo" in await look(await sessions.fork(outcome.session), "cat notes.txt; rm notes.txt")
+    assert "one\ntwo" in await look(outcome.session, "cat notes.txt")
     assert "+two" in outcome.patch
     assert (project / "notes.txt").read_text() == "one\n"
