@@ -91,14 +91,15 @@ async def _set_up(box: Sandbox, found: Survey, command: str) -> None:
     """Leaves in the sandbox what the command made, and nothing of the project that could go stale."""
     workdir = found.spec.workdir
     if not found.spec.from_host:
-        return await delivery.run_setup(box, workdir, command)
+        await delivery.run_setup(box, workdir, command)
+        return
     with tempfile.TemporaryDirectory(prefix="tmp_", dir=state_folder()) as scratch:
         workspace = await to_thread.run_sync(Workspace.create, Path(scratch, "workspace"), found)
         await workspace.copy_in(box)
     await delivery.run_setup(box, workdir, command)
     await delivery.remove(box, workdir, [*found.files, *found.git_folders])
     in_use = rules.folders_of(await transfer.list_files(box, workdir))
-    return await delivery.remove(box, workdir, rules.folders_of(found.files) - in_use)
+    await delivery.remove(box, workdir, rules.folders_of(found.files) - in_use)
 
 
 @asynccontextmanager

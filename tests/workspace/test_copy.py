@@ -60,7 +60,8 @@ async def test_status_branches_and_tags_are_the_users(project, start):
 )
 async def test_every_kind_of_checkout_has_a_working_status(project, start, tmp_path, kind):
     origin = commit(commit(tmp_path / "origin", {"a": "1"}), {"a": "2"}, "Second")
-    git(origin, "config", "uploadpack.allowFilter", "true")
+    for setting in ("uploadpack.allowFilter", "uploadpack.allowAnySHA1InWant"):
+        git(origin, "config", setting, "true")
     clone = {"shallow": ["--depth=1"], "partial": ["--filter=blob:none"], "borrowed": ["--reference", origin]}
     if kind == "unborn":
         git(project, "init")
