@@ -48,4 +48,5 @@ def _listing(model: str, url: str | None) -> Listing:
         counts = genai_prices.Usage(**usage.model_dump())
         return float(found.model.calc_price(counts, found.provider).total_price)
 
-    return Listing(found.model.context_window, price)
+    # The data lists some models with no price, which is not to say that they are free.
+    return Listing(found.model.context_window, price if found.total_price else None)

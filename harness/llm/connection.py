@@ -27,6 +27,7 @@ class Connection:
         self._client = client(
             api_key=endpoint.key or "none",
             base_url=endpoint.url,
+            default_query=endpoint.query,
             max_retries=0,
             http_client=sdk.DefaultAsyncHttpxClient(trust_env=False) if direct else None,
         )

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass, field
 from typing import Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from harness.errors import UsageError
 from harness.llm.errors import ModelAccessError
@@ -36,11 +36,14 @@ class Endpoint:
     url: str = field(repr=False)
     key: str = field(repr=False)
     """Empty for a server that needs none."""
+    query: dict[str, str] = field(default_factory=dict, repr=False)
+    """Taken off the URL, since the SDKs would add their paths after it."""
 
     @classmethod
     def find(cls, vendor: Vendor, url: str | None, key: str | None) -> Self:
         """Fill in what is not given from the environment, and check both."""
-        url = (url or os.environ.get(vendor.url_variable) or vendor.url).strip().rstrip("/")
+        url, _, query = (url or os.environ.get(vendor.url_variable) or vendor.url).strip().partition("?")
+        url = url.rstrip("/")
         if not _is_http(url):
             raise UsageError(
                 "The model's base URL must look like http://localhost:8000/v1 or https://HOST/PATH."
@@ -49,7 +52,7 @@ class Endpoint:
             # This SDK adds the version itself and the other does not, which nobody should have to know.
             url = url.removesuffix("/v1")
         key = (key or next(filter(None, map(os.environ.get, vendor.key_variables)), "")).strip()
-        endpoint = cls(vendor, url, key)
+        endpoint = cls(vendor, url, key, dict(parse_qsl(query)))
         if not re.fullmatch(r"[ -~]*", key):
             raise ModelAccessError(
                 f"The API key has a character that no key has. Check {endpoint.key_variable}."
@@ -85,9 +88,9 @@ class Endpoint:
     def quote(self, text: str) -> str:
         """Make a server's words fit to show and store: one short line, with no key or control code."""
         # A short key is a placeholder such as "ollama", and hiding that word would garble the message.
-        for secret in (self.key if len(self.key) >= 8 else None, urlsplit(self.url).password):
-            if secret:
-                text = text.replace(secret, "[key]")
+        keys = [key for key in (self.key, *self.query.values()) if len(key) >= 7]
+        for secret in filter(None, (*keys, urlsplit(self.url).password)):
+            text = text.replace(secret, "[key]")
         text = re.sub(r"\bsk-[\w*.-]{8,}", "[key]", text[:2000])
         line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return line if len(line) <= 600 else line[:600] + "…"

@@ -37,7 +37,7 @@ _OVERFLOW = (
 )
 _WINDOW = r"(?:maximum \w+ length is |context size \(|\d (?:tokens )?> )(\d+)"
 _QUOTA = r"insufficient_quota|credit balance|spend(ing)?[ _]limit|usage[ _]limits?\b|billing_hard_limit"
-_PICTURES = r"image|vision|multi-?modal"
+_PICTURES = r"image|\bvision|multi-?modal"
 _HISTORY = (
     r"\bmessages?\b|\binput\b|\bitem\b|signature|thinking.? block|encrypted|reasoning_content"
     r"|tool[ _](use|call|result)|function[ _]call|\broles?\b"

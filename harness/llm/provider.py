@@ -85,7 +85,7 @@ class ProviderAdapter:
         draft = Draft()
         await self._connection.result().stream(self._wire.path, body, self._reader(draft, progress))
         response = draft.response(self._given.name)
-        if price := self._listing.result().price:
+        if (price := self._listing.result().price) and response.usage.input_tokens:
             # An empty reply is paid for too.
             costs.append(price(response.usage))
         self._check(response)

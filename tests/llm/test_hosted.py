@@ -15,7 +15,9 @@ async def test_a_hosted_model_runs_a_command_and_sees_a_picture(box):
     await box.write_file(f"/tmp/{word}.png", png(200, 200).data)
     await box.write_file("/tmp/hosted-name", word.encode())
     agent = Agent(os.environ["FARHAND_TEST_MODEL"], sandbox=box, effort="low", max_turns=8)
-    outcome = await agent.run("/tmp/hosted-name holds a NAME. View /tmp/NAME.png. Say the name and its colour.")
+    outcome = await agent.run(
+        "/tmp/hosted-name holds a NAME. View /tmp/NAME.png. Say the name and its colour."
+    )
     assert outcome.status == "finished", outcome.reason
     assert word in outcome.text
     assert "red" in outcome.text.lower()

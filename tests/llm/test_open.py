@@ -8,7 +8,7 @@ from harness.llm import open_adapter
 from harness.llm.catalog import look_up
 from harness.llm.endpoint import OPENAI, Endpoint
 from harness.llm.errors import ModelAccessError
-from harness.testing.servers import SERVERS
+from harness.testing.servers import SERVERS, HttpFault
 from tests.llm.histories import ask
 
 
@@ -78,3 +78,20 @@ for thread in set(threading.enumerate()) - {threading.current_thread()}:
 assert heavy & set(sys.modules) == {"openai"}
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_a_query_in_the_base_url_is_sent_and_never_shown(wire):
+    class Gateway(SERVERS[wire]):
+        async def respond(self, path, headers, body):
+            assert path.endswith("?token=hunter2hunter2")
+            return await super().respond(path, headers, body)
+
+    async with Gateway(["Welcome.", HttpFault(401, "Bad token hunter2hunter2")]) as server:
+        adapter = open_adapter(
+            server.model, base_url=f"http://127.0.0.1:{server.port}/v1/?token=hunter2hunter2"
+        )
+        assert (await ask(adapter)).message.text == "Welcome."
+        with pytest.raises(ModelAccessError) as raised:
+            await ask(adapter)
+        assert "hunter2" not in str(raised.value)
+        await adapter.aclose()

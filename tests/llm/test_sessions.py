@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import random
 import secrets
+from io import BytesIO
 from itertools import pairwise
 
 import pytest
+from PIL import Image
 
 from harness import Agent, Sessions
 from harness.llm.errors import ContextOverflowError, ModelAccessError
@@ -201,7 +204,10 @@ async def test_a_model_that_refuses_pictures_goes_on_without_them(serve, wire, b
 @pytest.mark.slow
 async def test_wide_large_and_many_pictures_stay_within_the_limits(serve, wire, box):
     folder = f"/tmp/{secrets.token_hex(4)}"
-    await box.run(f"mkdir {folder}; (echo P6 1900 1900 255; head -c 10830000 /dev/urandom) >{folder}/noise")
+    noise = BytesIO()
+    Image.frombytes("RGB", (1000, 1000), random.Random(0).randbytes(3_000_000)).save(noise, "PNG")
+    await box.run(f"mkdir {folder}")
+    await box.write_file(f"{folder}/noise", noise.getvalue())
     await box.write_file(f"{folder}/wide", png(9000, 60).data)
     await box.write_file(f"{folder}/small", png().data)
 

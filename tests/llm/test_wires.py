@@ -105,6 +105,11 @@ async def test_cached_tokens_are_counted_once_and_at_their_own_price(serve, wire
     assert (await ask(adapter)).cost == pytest.approx(2 * dollars), "the empty reply was paid for too"
 
 
+async def test_a_reply_with_no_usage_has_an_unknown_cost_and_is_not_free(serve):
+    _, adapter = await serve("openai-chat", [reply("Hi.", usage=Usage())], {"name": "gpt-5"})
+    assert (await ask(adapter)).cost is None
+
+
 async def test_effort_and_the_output_limit_are_sent(serve, wire):
     server, adapter = await serve(wire, ["Hi."], effort="high", max_output_tokens=77)
     await ask(adapter)
