@@ -5,15 +5,11 @@ from collections.abc import AsyncIterator
 from sandbox_agent.channel import Channel
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-CHUNK_BYTES = 256 << 10
-"""Copying a chunk holds up the event loop, and with it every command; so chunks are small."""
-
 
 async def chunks(channel: Channel, offset: int) -> AsyncIterator[wire.Chunk]:
     """For one connection. Raises ValueError if the channel no longer has the offset, or never had."""
     while data := await channel.read(offset):
-        for start in range(0, len(data), CHUNK_BYTES):
-            yield wire.Chunk(offset=offset + start, data=data[start : start + CHUNK_BYTES])
+        yield wire.Chunk(offset=offset, data=data)
         # The receiver may be further on, if an earlier sender gave it the same bytes.
         offset = max(offset + len(data), channel.confirmed)
     yield wire.Chunk(offset=offset, end=True)

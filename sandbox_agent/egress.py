@@ -8,7 +8,7 @@ import struct
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from sandbox_agent.bulk import CHUNK_BYTES
+from sandbox_agent.channel import CHUNK_BYTES
 from sandbox_agent.grpc_library import grpc
 from sandbox_agent.router import Context, Methods, StatusError, first_request, stream_stream
 from sandbox_agent.tasks import together

@@ -51,4 +51,7 @@ class OperationManager(Protocol):
     def fetch(
         self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
     ) -> AsyncIterator[bytes]:
-        """Read an operation's streamed output. Only its result says whether the bytes are whole."""
+        """Read an operation's streamed output. Only its result says whether the bytes are whole.
+
+        Start reading before the result is acknowledged.
+        """

@@ -99,6 +99,7 @@ async def _listen(addresses: list[str], router: Router, lease: Lease) -> None:
     published = {path: sockets.publish(path) for path in paths}
     # What has been loaded stays, and a collection that walked it would stall some command.
     gc.freeze()
+    gc.enable()
     await server.start()
     try:
         keepers = [

@@ -37,6 +37,8 @@ class SandboxService:
         async def read() -> None:
             async for request in requests:
                 stream.receive(request)
+                # The operations start first: asking gRPC for the next message takes a while.
+                await asyncio.sleep(0)
 
         async def write() -> None:
             while True:

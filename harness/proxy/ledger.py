@@ -87,9 +87,6 @@ class Ledger:
         """Whether every order is known to have arrived."""
         return not (self._outbox or self._notices or self._pending)
 
-    def is_pending(self, operation_id: str) -> bool:
-        return any(pending.operation.id == operation_id for pending in self._pending.values())
-
     def submit(
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
     ) -> Detach:

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Any, Self
 
 from harness.errors import HarnessError, UsageError
-from harness.proxy import transfers
 from harness.proxy.errors import ProtocolError, ProxyClosedError, ProxyError, SandboxGoneError
 from harness.proxy.ledger import Ledger
 from harness.proxy.line import Address, CallError, Line, messages, pauses
+from harness.proxy.transfers import Transfers
 from sandbox_agent.manager import Detach, Listener
 from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -38,9 +38,7 @@ class ProxyManager:
         self._control = Line(address, token)
         self.bulk_line = Line(address, token)
         """For calls that carry much data, or that belong to another of the agent's services."""
-        self._outcomes: dict[str, transfers.Outcome] = {}
-        self._fetching: list[str] = []
-        self._held_back: set[str] = set()
+        self._transfers = Transfers(self._ledger, self.bulk_line)
         self._answered = asyncio.Event()
         self._must_stop = asyncio.Event()
         self._connections = 0
@@ -96,20 +94,14 @@ class ProxyManager:
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
     ) -> Detach:
         if operation.streamed_input or operation.streamed_output:
-            return self._submit_streamed(operation, listener, offsets)
+            return self._transfers.submit(operation, listener, offsets)
         return self._ledger.submit(operation, listener, offsets)
 
     def cancel(self, operation_id: str) -> None:
         self._ledger.cancel(operation_id)
 
     def acknowledge(self, operation_id: str) -> None:
-        if (outcome := self._outcomes.get(operation_id)) and outcome.done():
-            if operation_id in self._fetching:
-                # The agent would drop output that a reader needs again if its connection drops.
-                self._held_back.add(operation_id)
-                return
-            del self._outcomes[operation_id]
-        self._ledger.acknowledge(operation_id)
+        self._transfers.acknowledge(operation_id)
 
     def set_lease(self, seconds: float) -> None:
         """Set how long the sandbox lives on with no client and no running operation."""
@@ -117,28 +109,22 @@ class ProxyManager:
             raise UsageError(f"A lease is zero or more seconds, not {seconds}.")
         self._ledger.set_lease(seconds)
 
-    async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
-        if (outcome := self._outcomes.get(operation_id)) and not outcome.done():
-            await transfers.feed(self.bulk_line, operation_id, chunks, outcome)
+    async def catch_up(self) -> None:
+        """Wait until the agent has every order given so far, and listeners have heard of any refusal."""
+        await self._transfers.catch_up()
 
-    async def fetch(
+    async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
+        await self._transfers.feed(operation_id, chunks)
+
+    def fetch(
         self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
     ) -> AsyncIterator[bytes]:
-        outcome = self._outcomes.get(operation_id)
-        chunks = transfers.fetch(self.bulk_line, operation_id, stream, outcome, lambda: bool(self.failure))
-        self._fetching.append(operation_id)
-        try:
-            async with contextlib.aclosing(chunks):
-                async for data in chunks:
-                    yield data
-        finally:
-            self._fetching.remove(operation_id)
-            if operation_id in self._held_back:
-                self._held_back.remove(operation_id)
-                self.acknowledge(operation_id)
+        """Raises TransferError if the operation went well, and yet its output cannot all be had."""
+        return self._transfers.fetch(operation_id, stream)
 
     async def close(self) -> None:
         """Deliver the orders that wait, and hang up. Operations go on, but end here as interrupted."""
+        self._transfers.release()
         self._is_closing = True
         self._has_orders.set()
         try:
@@ -146,28 +132,6 @@ class ProxyManager:
                 await asyncio.wait([self._task], timeout=_FLUSH_SECONDS)
         finally:
             await self._shut_down()
-
-    def _submit_streamed(
-        self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None
-    ) -> Detach:
-        outcome = self._outcomes.setdefault(operation.id, asyncio.get_running_loop().create_future())
-        is_attached = True
-
-        def listen(update: wire.Update) -> None:
-            # A conflict is the end of this Submit only, and says nothing of the operation that has the id.
-            is_conflict = update.result.failure.kind == wire.FAILURE_KIND_CONFLICT
-            if update.HasField("result") and not outcome.done() and (is_first or not is_conflict):
-                outcome.set_result(update.result)
-            if is_attached:
-                listener(update)
-
-        def detach() -> None:
-            nonlocal is_attached
-            is_attached = False
-
-        is_first = not self._ledger.is_pending(operation.id)
-        self._ledger.submit(operation, listen, offsets)
-        return detach
 
     async def _shut_down(self) -> None:
         self._ledger.fail(ProxyClosedError("The connection to the sandbox was closed by this host."))
@@ -249,6 +213,8 @@ class ProxyManager:
     async def _read(self, responses: AsyncIterator[wire.OperateResponse]) -> None:
         async for response in responses:
             self._ledger.receive(response)
+            # Whoever waited for this goes first: asking gRPC for the next message takes a while.
+            await asyncio.sleep(0)
 
     async def _write(self, call: Any) -> None:
         # The status of a call that cannot be written to is the reader's to report.

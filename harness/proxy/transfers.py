@@ -4,53 +4,179 @@ behind them, and go on from where they were when it drops.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable
+import itertools
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from dataclasses import dataclass, field
 from typing import Any
 
 from harness.proxy.errors import ProtocolError, TransferError
+from harness.proxy.ledger import Ledger
 from harness.proxy.line import CallError, Line, messages, pauses
-from sandbox_agent.bulk import CHUNK_BYTES, chunks
-from sandbox_agent.channel import WINDOW_BYTES, Channel
+from sandbox_agent.bulk import chunks
+from sandbox_agent.channel import CHUNK_BYTES, WINDOW_BYTES, Channel
 from sandbox_agent.grpc_library import grpc
+from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
 from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 
 _CONFIRM_BYTES = WINDOW_BYTES // 4
 _REFUSALS = (wire.FAILURE_KIND_INTERRUPTED, wire.FAILURE_KIND_CONFLICT, wire.FAILURE_KIND_EXPIRED)
-"""After these, whatever output the agent has under the id is not this operation's."""
-
-Outcome = asyncio.Future[wire.Result]
-"""An operation's result, once the control stream has brought it."""
+"""After these, whatever the agent has under the id is not this operation's."""
 
 
-async def feed(line: Line, operation_id: str, source: AsyncIterable[bytes], outcome: Outcome) -> None:
-    unconfirmed = Channel()
+@dataclass(slots=True)
+class _Streamed:
+    """An operation with a stream, from its submission until it is acknowledged."""
 
-    async def fill() -> None:
-        async for data in source:
-            for start in range(0, len(data), CHUNK_BYTES):
-                await unconfirmed.write(bytes(data[start : start + CHUNK_BYTES]))
-        unconfirmed.end()
-        await asyncio.Future()
+    operation: wire.Operation
+    result: wire.Result | None = None
+    readers: int = 0
+    is_acknowledged: bool = False
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def ended() -> None:
-        await asyncio.shield(outcome)
+    @property
+    def was_refused(self) -> bool:
+        return self.result is not None and self.result.failure.kind in _REFUSALS
 
-    async def send() -> None:
-        for pause in pauses():
-            try:
-                await _feed_once(line, operation_id, unconfirmed)
+
+class Transfers:
+    def __init__(self, ledger: Ledger, line: Line) -> None:
+        self._ledger = ledger
+        self._line = line
+        self._streamed: dict[str, _Streamed] = {}
+        self._ping_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
+
+    def submit(self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None) -> Detach:
+        streamed = self._streamed.get(operation.id)
+        if streamed is None or streamed.was_refused:
+            streamed = self._streamed[operation.id] = _Streamed(operation)
+        elif streamed.operation != operation:
+            return self._ledger.submit(operation, listener, offsets)
+        is_attached = True
+
+        def listen(update: wire.Update) -> None:
+            if update.HasField("result") and streamed.result is None:
+                streamed.result = update.result
+                streamed.ended.set()
+            if is_attached:
+                listener(update)
+
+        def detach() -> None:
+            nonlocal is_attached
+            is_attached = False
+
+        self._ledger.submit(operation, listen, offsets)
+        return detach
+
+    def acknowledge(self, operation_id: str) -> None:
+        """It waits for any reader, which needs the agent to have the output still if its connection drops."""
+        if (streamed := self._streamed.get(operation_id)) and streamed.result:
+            streamed.is_acknowledged = True
+            if streamed.readers:
                 return
+            del self._streamed[operation_id]
+        self._ledger.acknowledge(operation_id)
+
+    def release(self) -> None:
+        """Stop waiting for readers."""
+        for operation_id, streamed in self._streamed.items():
+            if streamed.is_acknowledged:
+                self._ledger.acknowledge(operation_id)
+
+    async def catch_up(self) -> None:
+        """The agent answers in order, so once a ping is back, so is any earlier refusal."""
+        answered = asyncio.Event()
+
+        def listen(update: wire.Update) -> None:
+            self._ledger.acknowledge(update.id)
+            answered.set()
+
+        fields: dict[str, Any] = {"id": next(self._ping_ids), "boot_id": self._ledger.boot_id}
+        self._ledger.submit(wire.Operation(version=OPERATION_VERSION, ping=wire.Ping(), **fields), listen)
+        await answered.wait()
+
+    async def feed(self, operation_id: str, source: AsyncIterable[bytes]) -> None:
+        streamed = self._streamed.get(operation_id)
+        if streamed is None or not streamed.operation.streamed_input:
+            return
+        await self._make_sure_of(streamed)
+        if streamed.result is None:
+            unconfirmed = Channel()
+            await race(
+                _fill(unconfirmed, source),
+                _feed(self._line, operation_id, unconfirmed),
+                streamed.ended.wait(),
+            )
+
+    async def fetch(self, operation_id: str, stream: wire.Stream.ValueType) -> AsyncIterator[bytes]:
+        streamed = self._streamed.get(operation_id)
+        if streamed is None or not streamed.operation.streamed_output:
+            raise TransferError(f"{operation_id!r} has no streamed output, or it has been acknowledged.")
+        streamed.readers += 1
+        try:
+            await self._make_sure_of(streamed)
+            async with contextlib.aclosing(self._fetch(streamed, stream)) as pieces:
+                async for data in pieces:
+                    yield data
+        finally:
+            streamed.readers -= 1
+            if streamed.is_acknowledged and self._streamed.get(operation_id) is streamed:
+                self.acknowledge(operation_id)
+
+    async def _make_sure_of(self, streamed: _Streamed) -> None:
+        """Streams are found by id alone, and an id that others know may be another operation's."""
+        if streamed.operation.keep_result and streamed.result is None:
+            await self.catch_up()
+
+    async def _fetch(self, streamed: _Streamed, stream: wire.Stream.ValueType) -> AsyncGenerator[bytes, None]:
+        """Stops short of the end only if the result says that the operation failed; otherwise that raises."""
+        operation_id = streamed.operation.id
+        offset = confirmed = 0
+        waits = pauses()
+        while not streamed.was_refused:
+            try:
+                async with self._line.call(lambda channel: SandboxServiceStub(channel).Fetch) as call:
+                    await call.write(wire.FetchRequest(id=operation_id, stream=stream, offset=offset))
+                    response: wire.FetchResponse
+                    async for response in messages(call):
+                        if data := _new_bytes(response.chunk, offset):
+                            offset += len(data)
+                            yield data
+                        if response.chunk.end:
+                            return
+                        if offset - confirmed >= _CONFIRM_BYTES:
+                            confirmed, waits = offset, pauses()
+                            await call.write(wire.FetchRequest(offset=offset))
             except CallError as error:
                 if error.code is grpc.StatusCode.OUT_OF_RANGE:
-                    raise ProtocolError(f"The sandbox's agent lost input that it had. {error}") from None
-                await asyncio.sleep(pause)
+                    raise TransferError(f"The output of {operation_id!r} was read already. {error}") from None
+                if streamed.result and (error.code is grpc.StatusCode.NOT_FOUND or self._ledger.failure):
+                    if streamed.result.HasField("failure"):
+                        return
+                    message = (
+                        f"The output of {operation_id!r} was lost after {offset:,} bytes, with its sandbox."
+                    )
+                    raise TransferError(message) from self._ledger.failure
+            await asyncio.sleep(next(waits))
 
-    await race(fill(), send(), ended())
+
+def _new_bytes(chunk: wire.Chunk, offset: int) -> bytes:
+    if chunk.offset > offset:
+        raise ProtocolError(f"The sandbox's agent skipped output at offset {offset}.")
+    return chunk.data[offset - chunk.offset :]
 
 
-async def _feed_once(line: Line, operation_id: str, unconfirmed: Channel) -> None:
+async def _fill(unconfirmed: Channel, source: AsyncIterable[bytes]) -> None:
+    async for data in source:
+        for start in range(0, len(data), CHUNK_BYTES):
+            await unconfirmed.write(bytes(data[start : start + CHUNK_BYTES]))
+    unconfirmed.end()
+    await asyncio.Future()
+
+
+async def _feed(line: Line, operation_id: str, unconfirmed: Channel) -> None:
     async def write(call: Any) -> None:
         # The status of a call that cannot be written to is the reader's to report.
         with contextlib.suppress(asyncio.InvalidStateError):
@@ -59,54 +185,20 @@ async def _feed_once(line: Line, operation_id: str, unconfirmed: Channel) -> Non
         await asyncio.Future()
 
     async def read(responses: AsyncIterator[wire.FeedResponse]) -> None:
+        nonlocal waits
         async for response in responses:
-            unconfirmed.confirm(response.offset)
+            if response.offset > unconfirmed.confirmed:
+                unconfirmed.confirm(response.offset)
+                waits = pauses()
 
-    async with line.call(lambda channel: SandboxServiceStub(channel).Feed) as call:
-        await call.write(wire.FeedRequest(id=operation_id))
-        await race(read(messages(call)), write(call))
-
-
-async def fetch(
-    line: Line,
-    operation_id: str,
-    stream: wire.Stream.ValueType,
-    outcome: Outcome | None,
-    is_lost: Callable[[], bool],
-) -> AsyncGenerator[bytes, None]:
-    """Stops short of the end only if the result says that the operation failed; otherwise that raises."""
-    offset = confirmed = 0
-    for pause in pauses():
-        if outcome and _was_refused(outcome):
-            return
+    waits = pauses()
+    while True:
         try:
-            async with line.call(lambda channel: SandboxServiceStub(channel).Fetch) as call:
-                await call.write(wire.FetchRequest(id=operation_id, stream=stream, offset=offset))
-                response: wire.FetchResponse
-                async for response in messages(call):
-                    chunk = response.chunk
-                    if chunk.offset > offset:
-                        raise ProtocolError(f"The sandbox's agent skipped output at offset {offset}.")
-                    if data := chunk.data[offset - chunk.offset :]:
-                        offset += len(data)
-                        yield data
-                    if chunk.end:
-                        return
-                    if offset - confirmed >= _CONFIRM_BYTES:
-                        confirmed = offset
-                        await call.write(wire.FetchRequest(offset=offset))
+            async with line.call(lambda channel: SandboxServiceStub(channel).Feed) as call:
+                await call.write(wire.FeedRequest(id=operation_id))
+                await race(read(messages(call)), write(call))
+                return
         except CallError as error:
             if error.code is grpc.StatusCode.OUT_OF_RANGE:
-                raise TransferError(f"The output of {operation_id!r} was already read. {error}") from None
-            is_settled = outcome is None or outcome.done()
-            if is_settled and (error.code is grpc.StatusCode.NOT_FOUND or is_lost()):
-                break
-        await asyncio.sleep(pause)
-    if outcome is None or not outcome.result().HasField("failure"):
-        raise TransferError(
-            f"The sandbox no longer has the output of {operation_id!r}; {offset:,} bytes arrived."
-        )
-
-
-def _was_refused(outcome: Outcome) -> bool:
-    return outcome.done() and outcome.result().failure.kind in _REFUSALS
+                raise ProtocolError(f"The sandbox's agent lost input that it had. {error}") from None
+        await asyncio.sleep(next(waits))

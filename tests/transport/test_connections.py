@@ -87,6 +87,19 @@ async def test_an_acknowledgement_waits_for_a_reader_that_may_need_the_output_ag
     assert await Watch(proxy, zeros).failure() == wire.FAILURE_KIND_EXPIRED
 
 
+async def test_a_conflicting_operation_neither_feeds_nor_reads_the_one_that_has_its_id(agent, proxy):
+    streams = {"streamed_input": True, "streamed_output": True, "keep_result": True}
+    first = Watch(proxy, script(proxy, "cat", **streams))
+    await proxy.catch_up()
+    async with await agent.connect() as other:
+        second = Watch(other, script(other, "tac", id=first.id, **streams))
+        fed = other.feed(first.id, pieces(b"wrong"))
+        assert await asyncio.gather(fed, read_all(other.fetch(first.id))) == [None, b""]
+        assert await second.failure() == wire.FAILURE_KIND_CONFLICT
+    await proxy.feed(first.id, pieces(b"right"))
+    assert await read_all(proxy.fetch(first.id)) == b"right"
+
+
 async def test_output_lost_after_a_good_result_is_an_error_and_never_a_short_file():
     with Agent() as agent:
         async with await agent.connect() as proxy:

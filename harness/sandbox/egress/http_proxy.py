@@ -10,7 +10,7 @@ import h11
 
 from harness.sandbox.egress.allowlist import Host, parse_host, split_authority
 from harness.sandbox.egress.gate import BlockedError, Gate
-from sandbox_agent.bulk import CHUNK_BYTES
+from sandbox_agent.channel import CHUNK_BYTES
 from sandbox_agent.tasks import race, together
 
 _URL = re.compile(rb"http://(?P<authority>[^/?#@]+)(?P<rest>[/?][^#]*)?", re.IGNORECASE)
