@@ -37,7 +37,6 @@ def reflection(services: Iterable[str]) -> Methods:
     # Reflection can describe only what has been imported.
     import_module("grpc_health.v1.health_pb2")
     collector: Any = _Collector()
-    reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
-        reflection.aio.ReflectionServicer(services), collector
-    )
+    register: Any = reflection_pb2_grpc.add_ServerReflectionServicer_to_server
+    register(reflection.aio.ReflectionServicer(services), collector)
     return dict(collector.methods)

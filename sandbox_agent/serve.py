@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 from sandbox_agent import discovery, sockets
+from sandbox_agent.allocator import use_one_arena
 from sandbox_agent.boot import boot
 from sandbox_agent.failure import OperationError
 from sandbox_agent.grpc_library import SERVER_OPTIONS, grpc
@@ -24,6 +25,7 @@ _Services = dict[str, Callable[[], Methods]]
 
 
 def serve(arguments: list[str]) -> int:
+    use_one_arena()
     try:
         asyncio.run(_serve(_parser().parse_args(arguments)))
     except (OperationError, OSError) as error:

@@ -177,6 +177,8 @@ async def _fill(unconfirmed: Channel, source: AsyncIterable[bytes]) -> None:
 
 
 async def _feed(line: Line, operation_id: str, unconfirmed: Channel) -> None:
+    waits = pauses()
+
     async def write(call: Any) -> None:
         # The status of a call that cannot be written to is the reader's to report.
         with contextlib.suppress(asyncio.InvalidStateError):
@@ -191,7 +193,6 @@ async def _feed(line: Line, operation_id: str, unconfirmed: Channel) -> None:
                 unconfirmed.confirm(response.offset)
                 waits = pauses()
 
-    waits = pauses()
     while True:
         try:
             async with line.call(lambda channel: SandboxServiceStub(channel).Feed) as call:
