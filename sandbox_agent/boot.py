@@ -22,13 +22,17 @@ _PR_SET_DUMPABLE = 4
 
 @asynccontextmanager
 async def boot(
-    *, user: str = "", workdir: str = "", variables: Mapping[str, str] | None = None
+    *,
+    user: str = "",
+    workdir: str = "",
+    own_workdir: bool = False,
+    variables: Mapping[str, str] | None = None,
 ) -> AsyncIterator[tuple[LocalManager, wire.Environment]]:
     """Leaving the block ends every operation, and every process that one started. Main thread only."""
     boot_id = os.urandom(12).hex()
     async with AsyncExitStack() as stack:
         processes = await stack.enter_async_context(Processes())
-        site = Site(processes, os.path.abspath(workdir or "."), find_user(user))
+        site = Site(processes, os.path.abspath(workdir or "."), find_user(user), own_workdir)
         site.make_workdir()
         command_variables = Variables(site, starting_variables() if variables is None else variables)
         if processes.is_init:

@@ -65,9 +65,8 @@ class Job:
         self._report_soon()
 
     def started(self, pid: int, log_path: str = "") -> None:
+        """Listeners hear this once."""
         self._started = wire.Started(pid=pid, log_path=log_path)
-        for watcher in self._watchers:
-            watcher.knows_start = False
         self._report_soon()
 
     # ---- For the manager ----

@@ -16,6 +16,8 @@ class Site:
     processes: Processes
     workdir: str
     default_user: User
+    own_workdir: bool = False
+    """The workdir is no folder of the host's, so its owner may be changed."""
 
     def user(self, operation: wire.Operation) -> User:
         return find_user(operation.user) if operation.user else self.default_user
@@ -35,7 +37,7 @@ class Site:
                 and status.st_uid == 0
                 and not status.st_mode & stat.S_IWOTH
                 and not os.listdir(self.workdir)
-                and not _is_bound(self.workdir)
+                and (self.own_workdir or not _is_bound(self.workdir))
             ):
                 os.chown(self.workdir, self.default_user.uid, self.default_user.gid)
 

@@ -10,7 +10,7 @@ from sandbox_agent.processes import Child
 from sandbox_agent.users import User
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-LOG_AFTER_SECONDS = 0.2
+LOG_AFTER_SECONDS = 0.1
 
 
 class Recorder:
@@ -29,13 +29,15 @@ class Recorder:
             for stream, descriptor in ((wire.STREAM_STDOUT, child.stdout), (wire.STREAM_STDERR, child.stderr))
             if descriptor is not None
         ]
-        job.started(child.pid)
+        if not self._log_due:
+            job.started(child.pid)
 
     def finish(self, result: wire.CommandResult) -> None:
         for pump in self._pumps:
             pump.finish()
         if self._log_due:
             self._log_due.cancel()
+            self._job.started(self._pid)
         if self._log:
             self._log.close()
             result.log_path = self._log.path
@@ -65,5 +67,5 @@ class Recorder:
         self._log = self._open_log()
         if self._log:
             self._log.write(bytes(self._unlogged))
-            self._job.started(self._pid, self._log.path)
+        self._job.started(self._pid, self._log.path if self._log else "")
         self._unlogged.clear()
