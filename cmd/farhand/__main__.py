@@ -1,0 +1,3 @@
+from farhand.main import main
+
+main()

@@ -1,0 +1,74 @@
+"""Arguments that several commands take, and the sessions that their ids stand for."""
+
+import asyncio
+import os
+from collections.abc import Collection, Sequence
+from contextlib import aclosing, suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from harness.errors import HarnessError, UsageError
+from harness.session.errors import SessionNotFoundError
+from harness.session.sqlite import SqliteStore
+from harness.session.summary import SessionInfo
+
+_MOST_CHOICES = 8
+
+
+async def stored_sessions() -> Sequence[SessionInfo]:
+    async with aclosing(SqliteStore()) as store:
+        return await store.sessions()
+
+
+def complete_session(incomplete: str) -> list[str]:
+    with suppress(HarnessError, OSError):
+        return [info.id for info in asyncio.run(stored_sessions()) if info.id.startswith(incomplete)]
+    return []
+
+
+SessionId = Annotated[
+    str | None,
+    typer.Argument(
+        metavar="ID",
+        help="A session's id, or the start of it. Default: the latest in this folder.",
+        autocompletion=complete_session,
+    ),
+]
+NewSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", help="Names the new session.")]
+JsonEvents = Annotated[
+    bool, typer.Option("--json", help="One JSON event a line on stdout; all else on stderr.")
+]
+JsonLines = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
+
+
+async def find_session(prefix: str | None) -> SessionInfo:
+    """The session that a `SessionId` means."""
+    sessions = await stored_sessions()
+    if prefix is None:
+        return _latest_here(sessions)
+    by_id = {info.id: info for info in sessions}
+    if found := by_prefix(prefix, by_id, "session"):
+        return by_id[found]
+    raise SessionNotFoundError(f"There is no session {prefix!r}. `farhand sessions` lists them.")
+
+
+def by_prefix(prefix: str, ids: Collection[str], what: str) -> str | None:
+    """The one id that is, or else begins with, `prefix`."""
+    if not prefix:
+        raise UsageError(f"The {what}'s id is empty.")
+    matches = [prefix] if prefix in ids else [each for each in ids if each.startswith(prefix)]
+    if len(matches) > 1:
+        shown = ", ".join(matches[:_MOST_CHOICES]) + (", …" if len(matches) > _MOST_CHOICES else "")
+        raise UsageError(f"{prefix!r} could be more than one {what}: {shown}.")
+    return matches[0] if matches else None
+
+
+def _latest_here(sessions: Sequence[SessionInfo]) -> SessionInfo:
+    """A subfolder of a project counts as the project."""
+    here = Path(os.getcwd())
+    for folder in map(str, (here, *here.parents)):
+        if latest := next((info for info in sessions if info.folder == folder), None):
+            return latest
+    raise SessionNotFoundError("No session was started in this folder. Name one from `farhand sessions`.")

@@ -1,0 +1,65 @@
+"""Turns a plain function into a command.
+
+The function's parameters are typer's, except that one named `options`, whose type is a class of
+`farhand.options`, stands for all the flags of that class. It arrives holding only the flags that were
+given; `farhand.settings.with_settings` fills in the rest. The function may be async, and is then
+cancelled by the first Ctrl-C. It returns an exit status, or None for 0. A `HarnessError` or an `OSError`
+becomes a message. Its docstring is its help, and ends with a paragraph headed "Example:".
+"""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, get_type_hints
+
+import typer
+
+from farhand import status, terminal
+from harness.errors import HarnessError, UsageError
+
+
+def adapt(function: Callable[..., Any], failure: int | None) -> Callable[..., None]:
+    hints = get_type_hints(function, include_extras=True)
+    options = hints.get("options")
+    flags: list[inspect.Parameter] = options.flags() if options else []
+    own = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=hints[name])
+        for name, parameter in inspect.signature(function).parameters.items()
+        if name != "options"
+    ]
+
+    def command(**arguments: Any) -> None:
+        failing = None
+        try:
+            if options:
+                given = {flag.name: arguments.pop(flag.name) for flag in flags}
+                arguments["options"] = options.from_flags(given)
+            failing = failure
+            code = _call(function, arguments)
+        except BrokenPipeError:
+            code = status.BROKEN_PIPE
+        except (HarnessError, OSError) as error:
+            terminal.error(_message(error))
+            code = failing or (status.USAGE if isinstance(error, UsageError) else status.FAILED)
+        raise typer.Exit(code or status.FINISHED)
+
+    command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
+    command.__annotations__ = {}
+    # \b keeps the parser from wrapping the paragraph that follows it.
+    command.__doc__ = re.sub("^(?=Examples?:)", "\b\n", inspect.getdoc(function) or "", flags=re.MULTILINE)
+    return command
+
+
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> int | None:
+    if inspect.iscoroutinefunction(function):
+        from farhand.interrupts import run_until_interrupted
+
+        return run_until_interrupted(function(**arguments))
+    code: int | None = function(**arguments)
+    return code
+
+
+def _message(error: Exception) -> str:
+    if isinstance(error, OSError) and not isinstance(error, HarnessError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error)

@@ -1,0 +1,80 @@
+"""farhand exec."""
+
+import os
+import sys
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from farhand import status, terminal, tickets
+from farhand.display.foot import Foot
+from farhand.fields import Seconds, flag_name, option
+from farhand.options import WorkspaceOptions
+from harness.errors import UsageError
+
+if TYPE_CHECKING:
+    from harness import Completed
+
+_PER_COMMAND = {"workdir", "user", "env", "timeout"}
+
+
+class ExecOptions(WorkspaceOptions):
+    timeout: Seconds | None = option("TIME", "Kill the command after this long, and exit with 124.")
+
+
+async def execute(
+    options: ExecOptions,
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="A program and its arguments.")],
+    sandbox: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="One from `farhand sandbox up`.", autocompletion=tickets.complete),
+    ] = None,
+) -> int:
+    """Run one command in a new sandbox, or in one that is up.
+
+    Its output is streamed, and piped stdin is passed on. The exit status is the command's own, or 125 if
+    Farhand failed. Nothing is copied in unless you ask.
+
+    Example:
+      farhand exec -- python3 --version
+      farhand exec --image my-project:dev --workspace . -- sh -c 'make && make test'
+    """
+    from farhand.opening import create_sandbox
+    from farhand.piping import pipe
+    from harness import Sandbox
+
+    async with AsyncExitStack() as stack:
+        foot = stack.enter_context(Foot())
+        if sandbox is None:
+            box = await create_sandbox(options, foot.hooks())
+            stack.push_async_callback(box.destroy)
+        elif fixed := options.model_fields_set - _PER_COMMAND:
+            raise UsageError(f"{flag_name(min(fixed))} cannot change in a sandbox that is already up.")
+        else:
+            box = await stack.enter_async_context(Sandbox.attach(tickets.find(sandbox), hooks=foot.hooks()))
+        foot.clear()
+        with_stdin = sys.stdin is not None and not sys.stdin.isatty()
+        async with box.start(
+            command,
+            open_stdin=with_stdin,
+            timeout=options.timeout,
+            cwd=options.workdir,
+            user=options.user,
+            env=options.variables(),
+        ) as process:
+            return _explain(await pipe(process, with_stdin=with_stdin))
+
+
+def _explain(done: "Completed") -> int:
+    if done.spawn_errno is not None:
+        hint = " For a script, use: sh -c 'SCRIPT'" if " " in done.spawn_path else ""
+        terminal.error(f"Could not start {done.spawn_path}: {os.strerror(done.spawn_errno)}.{hint}")
+    if done.out_of_memory:
+        terminal.warn("The sandbox's memory limit killed a process. Raise it with --memory.")
+    if done.out_of_processes:
+        terminal.warn("The sandbox reached its limit on processes.")
+    if done.timed_out:
+        terminal.error("The command timed out.")
+        return status.TIMED_OUT
+    return done.exit_code

@@ -1,0 +1,78 @@
+"""farhand run, farhand resume."""
+
+import os
+from typing import Annotated, Any
+
+import typer
+
+from farhand import terminal
+from farhand.arguments import JsonEvents, NewSessionId, SessionId, find_session
+from farhand.interrupts import run_until_interrupted
+from farhand.options import ResumeOptions, RunOptions
+from farhand.settings import with_settings
+from harness.errors import UsageError
+
+
+def run(
+    options: RunOptions,
+    prompt: Annotated[
+        str | None, typer.Argument(metavar="PROMPT", help="The task. With none, or -, it is read from stdin.")
+    ] = None,
+    session: NewSessionId = None,
+    as_json: JsonEvents = False,
+) -> int | None:
+    """Give the agent a task. It works on a copy of this folder, in a sandbox with no network.
+
+    Your files stay as they are until `farhand apply`.
+
+    Example:
+      farhand run "Fix the failing test" --model anthropic:MODEL --check "pytest -q"
+      farhand run --model openai-chat:qwen3 --base-url http://localhost:8000/v1 < task.md
+    """
+    options = with_settings(options)
+    prompt = terminal.piped_text() if prompt in (None, "-") else prompt
+    if not prompt or not prompt.strip():
+        raise UsageError('Give the task as an argument, or on stdin: farhand run "Fix the failing test"')
+    arguments = options.agent_arguments() | {"session": session}
+    for name in options.passed_names():
+        if name not in os.environ:
+            terminal.warn(f"The variable {name} is not set here, so the sandbox does not get it.")
+    return run_until_interrupted(_run(arguments, prompt, options.apply, as_json))
+
+
+def resume(
+    options: ResumeOptions,
+    session: SessionId = None,
+    message: Annotated[
+        str | None, typer.Argument(metavar="MESSAGE", help="What to tell the model. With -, stdin.")
+    ] = None,
+    as_json: JsonEvents = False,
+) -> int | None:
+    """Go on with a session: after a reply, a stop, a spent budget or a crash.
+
+    The session remembers its settings. Only the flags given now change them.
+
+    Example:
+      farhand resume
+      farhand resume 3f2a "Now add a test for it" --max-cost 2
+    """
+    message = (terminal.piped_text() or "") if message == "-" else message
+
+    async def find_and_run() -> int:
+        arguments = options.agent_arguments() | {"session": (await find_session(session)).id, "resume": True}
+        return await _run(arguments, message, options.apply, as_json)
+
+    return run_until_interrupted(find_and_run())
+
+
+async def _run(arguments: dict[str, Any], prompt: str | None, apply: bool, as_json: bool) -> int:
+    from farhand.display.session import Display
+    from farhand.running import finish, run_agent
+    from harness import Agent, Sessions
+
+    display = Display(as_json=as_json)
+    agent = Agent(**arguments, on_event=display, hooks=display.hooks())
+    if arguments.get("resume") and not as_json:
+        async with Sessions() as sessions:
+            display.transcript.recall(await sessions.events(agent.session))
+    return finish(await run_agent(agent, display, prompt), apply=apply, as_json=as_json)

@@ -1,0 +1,82 @@
+"""How a run ends: what changed, what it cost, what to type next, and the exit status."""
+
+import time
+from collections.abc import Iterator
+
+from farhand import status
+from farhand.display import words
+from farhand.display.changes import diffstat
+from farhand.terminal import Line
+from harness.agent.outcome import Outcome
+from harness.coordinator.state import Spent
+
+_STATUSES = {
+    "finished": status.FINISHED,
+    "failed": status.FAILED,
+    "stopped": status.INTERRUPTED,
+    "out_of_budget": status.OUT_OF_BUDGET,
+}
+_MOST_FILES = 20
+_CHECK_LINES = 20
+
+
+def exit_status(outcome: Outcome) -> int:
+    if outcome.check is not None:
+        return status.FINISHED if outcome.check.passed else status.FAILED
+    return _STATUSES[outcome.status]
+
+
+def spending(spent: Spent) -> str:
+    cached = f" ({spent.cached_tokens:,} cached)" if spent.cached_tokens else ""
+    return (
+        f"{words.count(spent.turns, 'turn')}, {spent.input_tokens:,} tokens in{cached}, "
+        f"{spent.output_tokens:,} out, cost {words.dollars(spent.cost)}"
+    )
+
+
+def summary(outcome: Outcome) -> Iterator[Line]:
+    yield []
+    if (check := outcome.check) and check.passed:
+        yield [("green", "The check passed.")]
+    elif check:
+        yield [("red", f"The check failed, with exit code {check.exit_code}.")]
+        yield from ([("dim", f"  │ {line}")] for line in check.output.splitlines()[-_CHECK_LINES:])
+    yield from diffstat(outcome.changes, _MOST_FILES)
+    yield [("dim", spending(outcome.spent))]
+
+
+def next_step(outcome: Outcome) -> Line:
+    session = outcome.session
+    if outcome.status != "finished":
+        return ["Next: ", ("bold", f"farhand resume {session}")]
+    if outcome.workspace and outcome.workspace.has_unapplied():
+        return [
+            "Next: ",
+            ("bold", f"farhand diff {session}"),
+            ", then ",
+            ("bold", f"farhand apply {session}"),
+        ]
+    return ["Next: ", ("bold", f'farhand resume {session} "MESSAGE"')]
+
+
+def outcome_event(outcome: Outcome, exit_code: int, applied: list[str] | None) -> dict[str, object]:
+    """The last line of `--json`."""
+    spent, check = outcome.spent, outcome.check
+    return {
+        "version": 1,
+        "at": time.time(),
+        "type": "outcome",
+        "session": outcome.session,
+        "status": outcome.status,
+        "reason": outcome.reason,
+        "exit_status": exit_code,
+        "text": outcome.text,
+        "turns": spent.turns,
+        "input_tokens": spent.input_tokens,
+        "cached_tokens": spent.cached_tokens,
+        "output_tokens": spent.output_tokens,
+        "cost": spent.cost,
+        "changes": [change._asdict() for change in outcome.changes],
+        "check": check and {"exit_code": check.exit_code, "output": check.output},
+        "applied": applied,
+    }

@@ -1,0 +1,116 @@
+"""What a sandbox has to tell or ask the user: the progress of images, and hosts that commands want."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+from farhand import terminal
+from farhand.terminal import Line, Stream
+from harness.text import clean, one_line
+
+if TYPE_CHECKING:
+    from rich.live import Live
+
+    from harness import Hooks
+    from harness.images import Progress
+
+_BAR_WIDTH = 24
+_MOST_REFUSALS = 100
+
+
+class Foot:
+    """Owns the foot of the terminal for the length of a `with` block. Elsewhere it prints plain lines."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._live: Live | None = None
+        self._closed = False
+        self._progress: Progress | None = None
+        self._tasks: set[str] = set()
+        self._refused: set[tuple[str, int]] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._closed = True
+        self.clear()
+
+    def hooks(self, *, ask: bool = True) -> Hooks:
+        from harness import Hooks
+
+        can_ask = ask and os.isatty(0) and terminal.stderr.is_terminal and _in_foreground()
+        return Hooks(self.progress, self._ask_host if can_ask else None, self._host_refused)
+
+    def progress(self, progress: Progress) -> None:
+        """Any thread may call it."""
+        with self._lock:
+            self._progress = progress
+            if terminal.stderr.can_redraw:
+                self._draw_on(terminal.stderr)
+            elif progress.task not in self._tasks:
+                self._tasks.add(progress.task)
+                terminal.note(f"{progress.task}…")
+
+    def clear(self) -> None:
+        """Take the live lines away, until there is something new to draw."""
+        with self._lock:
+            live, self._live, self._progress = self._live, None, None
+            if live is not None:
+                live.stop()
+
+    def warn(self, text: str) -> None:
+        terminal.warn(text)
+
+    def _draw_on(self, stream: Stream) -> None:
+        with self._lock:
+            if self._live is None and not self._closed:
+                from farhand.display.live import live_lines
+
+                self._live = live_lines(stream, self._paragraph, self._lines)
+                self._live.start(refresh=True)
+
+    def _paragraph(self) -> str:
+        return ""
+
+    def _lines(self) -> Sequence[Line]:
+        if (progress := self._progress) is None:
+            return []
+        bar: Line = [("cyan", "… ")]
+        if progress.total:
+            part = min(progress.done / progress.total, 1)
+            filled = round(part * _BAR_WIDTH)
+            bar = [("cyan", "█" * filled), ("dim", "░" * (_BAR_WIDTH - filled)), f" {part:4.0%} "]
+        return [[*bar, one_line(progress.task), ("dim", f"  {one_line(clean(progress.detail))}")]]
+
+    def _host_refused(self, host: str, port: int) -> None:
+        if (host, port) not in self._refused and len(self._refused) < _MOST_REFUSALS:
+            self._refused.add((host, port))
+            self.warn(f"The sandbox was refused {host} (port {port}). To allow it: --allow-host {host}")
+
+    async def _ask_host(self, host: str, port: int) -> bool:
+        import termios
+
+        self.clear()
+        # What was typed before the question was shown is no answer to it.
+        termios.tcflush(0, termios.TCIFLUSH)
+        terminal.stderr.print(("yellow", f"A command wants to reach {host} (port {port}). Allow it? [y/N]"))
+        loop, typed = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(0, typed.set)
+        try:
+            await typed.wait()
+        finally:
+            loop.remove_reader(0)
+        return os.read(0, 1024).strip().lower() in (b"y", b"yes")
+
+
+def _in_foreground() -> bool:
+    """A background job that read the terminal would be suspended."""
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False

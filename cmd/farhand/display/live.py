@@ -1,0 +1,35 @@
+"""Lines at the foot of a terminal that are redrawn, while all that is printed scrolls above them."""
+
+from collections.abc import Callable, Sequence
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from farhand import terminal
+from farhand.terminal import Line, Stream
+
+
+def live_lines(stream: Stream, paragraph: Callable[[], str], lines: Callable[[], Sequence[Line]]) -> Live:
+    """The paragraph is wrapped, and each line below it is cut to fit. A thread calls both."""
+    console = Console(
+        stderr=stream is terminal.stderr, force_terminal=True, soft_wrap=True, markup=False, highlight=False
+    )
+
+    def draw() -> Group:
+        # What has scrolled off the screen could not be erased.
+        visible = paragraph()[-console.width * console.height // 4 :]
+        wrapped = [Text(terminal.render([visible], False), no_wrap=False, overflow="fold")] if visible else []
+        rendered = (terminal.render(line, stream.has_colour) for line in lines())
+        return Group(
+            *wrapped, *(Text.from_ansi(each, no_wrap=True, overflow="ellipsis") for each in rendered)
+        )
+
+    return Live(
+        console=console,
+        get_renderable=draw,
+        transient=True,
+        refresh_per_second=12,
+        redirect_stdout=terminal.stdout.is_terminal,
+        redirect_stderr=terminal.stderr.is_terminal,
+    )

@@ -1,0 +1,74 @@
+"""Shows a session's events as they happen: live at a terminal, plain when piped, or as JSON."""
+
+import signal
+import time
+from collections.abc import Sequence
+
+from farhand import terminal
+from farhand.display.foot import Foot
+from farhand.display.transcript import Transcript
+from farhand.terminal import Line
+from harness.session import events
+
+
+class Display(Foot):
+    """Give it to `Agent` as `on_event`, with its `hooks()`, inside a `with` block."""
+
+    def __init__(self, *, as_json: bool = False) -> None:
+        super().__init__()
+        self.as_json = as_json
+        self.transcript = Transcript()
+        self.has_begun = False
+        """Whether the session is far enough to be resumed."""
+        self._held: list[Line] | None = None
+
+    def __call__(self, event: events.Event) -> None:
+        try:
+            self._show(event)
+        except OSError:
+            # Nobody can read on, so no more should be spent.
+            signal.raise_signal(signal.SIGTERM)
+
+    def warn(self, text: str) -> None:
+        self(events.Notice(at=time.time(), level="warning", text=text))
+
+    def _show(self, event: events.Event) -> None:
+        if isinstance(event, events.Notice):
+            (terminal.warn if event.level == "warning" else terminal.note)(event.text)
+        elif isinstance(event, events.SessionOpened):
+            terminal.note(f"Session {event.session}, with {event.model}")
+        else:
+            self.has_begun = True
+            if self._progress is not None:
+                self.clear()
+        if self.as_json:
+            terminal.stdout.print_json(event.model_dump(mode="json"))
+        elif self._held is not None:
+            self._held += self.transcript.read(event)
+        else:
+            self._print(self.transcript.read(event))
+
+    def _print(self, lines: Sequence[Line]) -> None:
+        if lines and self._live is not None:
+            # Or else the redraw below the new lines would repeat what they say.
+            self._live.refresh()
+        terminal.stdout.print_lines(lines)
+        if self._live is None and terminal.stdout.can_redraw:
+            self._draw_on(terminal.stdout)
+
+    def _paragraph(self) -> str:
+        return self.transcript.unfinished_line
+
+    def _lines(self) -> Sequence[Line]:
+        starting: list[Line] = [] if self.has_begun else [[("dim", "Starting the sandbox…")]]
+        return super()._lines() or starting or self.transcript.activity(time.time())
+
+    async def _ask_host(self, host: str, port: int) -> bool:
+        """The transcript waits, so that the question stays in sight."""
+        self._held = []
+        try:
+            return await super()._ask_host(host, port)
+        finally:
+            held, self._held = self._held, None
+            if not self.as_json:
+                self._print(held)

@@ -1,0 +1,143 @@
+"""Turns events into lines: those that stay, and those that show what is going on now. It does no I/O."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from farhand.display import words
+from farhand.terminal import Line, Span
+from harness.llm.types import Content, Text
+from harness.session import events
+from harness.text import clean, one_line
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_MOST_LIVE_CALLS = 8
+
+
+@dataclass(slots=True)
+class RunningCall:
+    label: str
+    began: float
+    latest_output: str = ""
+
+
+class Transcript:
+    def __init__(self, *, result_lines: int | None = 6) -> None:
+        """Of each result, the last `result_lines` are shown; with None, all of it, and the whole call."""
+        self.running: dict[str, RunningCall] = {}
+        self.unfinished_line = ""
+        """Of the reply that is arriving."""
+        self._result_lines = result_lines
+        self._streamed = False
+        self._asking_since: float | None = None
+
+    def recall(self, history: Iterable[events.Event]) -> None:
+        """Learn which calls a stored session left running."""
+        for event in history:
+            if isinstance(event, events.CallBegan | events.CallFinished):
+                self.read(event)
+
+    def read(self, event: events.Event) -> list[Line]:
+        """The lines that an event adds for good. Notices are not part of the transcript."""
+        match event:
+            case events.Streamed(kind="text"):
+                return self._stream(event.text)
+            case events.TurnBegan():
+                self._asking_since = event.at
+                return self._end_reply()
+            case events.ModelReplied():
+                self._asking_since = None
+                return [*([] if self._streamed else self._stream(event.text)), *self._end_reply()]
+            case events.Retrying():
+                void = " The reply above is void." if self._streamed else ""
+                again = f"{event.reason}{void} Trying again in {words.duration(event.delay)}."
+                return [*self._end_reply(), [("yellow", again)]]
+            case events.RunFinished():
+                self._asking_since = None
+                return self._end_reply()
+            case events.CallBegan():
+                return self._begin(event)
+            case events.CallOutput() if call := self.running.get(event.call_id):
+                call.latest_output = one_line(clean(event.tail).rstrip().rpartition("\n")[2])
+            case events.CallFinished():
+                return list(self._finish(event))
+        return _remark(event)
+
+    def activity(self, now: float) -> list[Line]:
+        """One line for each running call, and one for a request in flight. Any thread may ask."""
+        spinner: Span = ("cyan", _SPINNER[int(now * 10) % len(_SPINNER)] + " ")
+        calls, since = list(self.running.values()), self._asking_since
+        lines: list[Line] = [
+            [
+                spinner,
+                ("dim", f"{words.duration(now - call.began):>6} "),
+                one_line(call.label, 48),
+                ("dim", f"  {call.latest_output}"),
+            ]
+            for call in calls[:_MOST_LIVE_CALLS]
+        ]
+        if len(calls) > _MOST_LIVE_CALLS:
+            lines.append([("dim", f"  and {len(calls) - _MOST_LIVE_CALLS} more")])
+        if since is not None:
+            lines.append([spinner, ("dim", f"{words.duration(now - since):>6} waiting for the model")])
+        return lines
+
+    def _stream(self, text: str) -> list[Line]:
+        if not self._streamed and not text.strip():
+            return []
+        gap: list[Line] = [] if self._streamed else [[]]
+        self._streamed = True
+        if "\n" not in text:
+            self.unfinished_line += text
+            return gap
+        *whole, self.unfinished_line = (self.unfinished_line + text).split("\n")
+        return [*gap, *([line.removesuffix("\r")] for line in whole)]
+
+    def _end_reply(self) -> list[Line]:
+        rest, self.unfinished_line, self._streamed = self.unfinished_line, "", False
+        return [[rest]] if rest else []
+
+    def _begin(self, event: events.CallBegan) -> list[Line]:
+        tool = one_line(event.tool, 40)
+        title = event.title.removeprefix(f"{event.tool} ")
+        self.running[event.call_id] = RunningCall(one_line(title or tool, 80), event.at)
+        shown = title.strip().replace("\n", "\n    ") if self._result_lines is None else one_line(title)
+        return [[("cyan", "▸ "), ("bold", tool), " ", shown]]
+
+    def _finish(self, event: events.CallFinished) -> Iterator[Line]:
+        call = self.running.pop(event.call_id, None) or RunningCall(one_line(event.call_id), event.at)
+        mark: Span = ("red", "✗ ") if event.is_error else ("green", "✓ ")
+        yield [mark, call.label, ("dim", f"  {words.duration(event.at - call.began)}")]
+        lines = "\n".join(map(_content, event.content)).strip("\n").split("\n")
+        if (most := self._result_lines) is not None:
+            if len(lines) > most + 1:
+                lines[:-most] = [f"… {words.count(len(lines) - most, 'line')} before"]
+            lines = [line if len(line) <= 200 else line[:199] + "…" for line in lines]
+        for line in lines:
+            yield [("dim", f"  │ {line}".rstrip())]
+
+
+def _content(content: Content) -> str:
+    if isinstance(content, Text):
+        return content.text
+    return f"[picture: {content.media_type}, {content.width} x {content.height}]"
+
+
+def _remark(event: events.Event) -> list[Line]:
+    match event:
+        case events.UserSaid():
+            return [[], *([("bold", f"> {line}")] for line in event.text.strip().splitlines())]
+        case events.Recovered():
+            return [[("yellow", event.text or f"Recovered after the {event.of} ended uncleanly.")]]
+        case events.SessionForked():
+            return [[("dim", f"Forked from {event.parent} at turn {event.turn}.")]]
+        case events.ContextChanged():
+            return [
+                [
+                    (
+                        "yellow",
+                        f"Context: {each.action} {each.what} ({each.count}; about {each.tokens:,} tokens).",
+                    )
+                ]
+                for each in event.report
+            ]
+    return []

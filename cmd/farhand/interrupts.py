@@ -1,0 +1,56 @@
+"""Ctrl-C, SIGTERM and a closed terminal: the first cancels the work, and the second leaves at once."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+from farhand import status, terminal
+
+_SHOW_CURSOR = b"\x1b[?25h"
+
+
+class _Warnings(logging.Handler):
+    """The library's log can quote a sandbox, so it too must reach the terminal as mere text."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        terminal.warn(self.format(record))
+
+
+def run_until_interrupted(work: Coroutine[Any, Any, int | None]) -> int | None:
+    logging.basicConfig(handlers=[_Warnings()], format="%(message)s")
+    try:
+        return asyncio.run(_listening(work))
+    except asyncio.CancelledError:
+        return status.INTERRUPTED
+
+
+async def _listening(work: Coroutine[Any, Any, int | None]) -> int | None:
+    task = asyncio.ensure_future(work)
+    loop = asyncio.get_running_loop()
+    interrupted = False
+
+    def interrupt() -> None:
+        nonlocal interrupted
+        if interrupted:
+            _leave()
+        interrupted = True
+        task.cancel()
+
+    loop.add_signal_handler(signal.SIGINT, interrupt)
+    loop.add_signal_handler(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        # A closing terminal sends it more than once, and nobody is in a hurry.
+        loop.add_signal_handler(signal.SIGHUP, lambda: interrupted or interrupt())
+    return await task
+
+
+def _leave() -> None:
+    try:
+        for descriptor in filter(os.isatty, (1, 2)):
+            os.write(descriptor, _SHOW_CURSOR)
+        os.write(2, b"\nLeft at once. A sandbox that is still up stops by itself when its lease ends.\n")
+    finally:
+        os._exit(status.INTERRUPTED)

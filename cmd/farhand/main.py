@@ -1,0 +1,78 @@
+"""The entry point."""
+
+import os
+import pkgutil
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import typer
+
+from farhand.table import COMMANDS, Command, Group
+
+_HELP = """Farhand runs an agent whose mind stays on this machine, and whose hands work in a sandbox.
+
+\b
+Example:
+  farhand demo
+  farhand run "Fix the failing test" --model anthropic:MODEL
+"""
+
+
+def main() -> None:
+    app = typer.Typer(
+        help=_HELP,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+    )
+    app.callback()(_root)
+    _add(app, COMMANDS, _words())
+    app(prog_name="farhand")
+
+
+def _words() -> list[str]:
+    """What follows `farhand`, also when a shell asks how to complete it."""
+    if "_FARHAND_COMPLETE" in os.environ:
+        return (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:]
+    return sys.argv[1:]
+
+
+def _add(app: typer.Typer, table: Mapping[str, Command | Group], words: Sequence[str]) -> None:
+    """Entries that the words do not choose get only a name and a summary."""
+    chosen = next((word for word in words if not word.startswith("-")), None)
+    for name, entry in table.items():
+        if name != chosen:
+            app.command(name, short_help=entry.summary)(_not_chosen)
+        elif isinstance(entry, Group):
+            group = typer.Typer(help=f"{entry.summary}\n\n\b\nExample:\n  {entry.example}")
+            _add(group, entry.commands, words[words.index(name) + 1 :])
+            app.add_typer(group, name=name, short_help=entry.summary, no_args_is_help=True)
+        else:
+            from farhand.calling import adapt
+
+            function = pkgutil.resolve_name(f"farhand.commands.{entry.function}")
+            settings = {"allow_interspersed_args": not entry.takes_command}
+            register = app.command(name, short_help=entry.summary, context_settings=settings)
+            register(adapt(function, entry.failure))
+
+
+def _not_chosen() -> None:
+    raise AssertionError("The parser chose another command than the one that was loaded.")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"farhand {version('farhand')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass

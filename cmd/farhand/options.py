@@ -1,0 +1,198 @@
+"""The options that commands share, and what they mean to the library. Classes combine by inheritance."""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, JsonValue, ValidationInfo, field_validator
+
+from farhand.fields import Options, Seconds, Several, option
+from harness.errors import UsageError
+
+if TYPE_CHECKING:
+    from harness import SandboxSpec, WorkspaceSpec
+
+
+def _pairs(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    return [f"{key}={each if isinstance(each, str) else json.dumps(each)}" for key, each in value.items()]
+
+
+class EngineOptions(Options):
+    engine: str = option("docker|kubernetes|host", "Where sandboxes run. host has no isolation.", "docker")
+    engine_option: Several = option(
+        "KEY=VALUE", "A setting of the engine. VALUE is text, or a JSON list or object.", ()
+    )
+    engine_options: dict[str, dict[str, JsonValue]] = {}  # noqa: RUF012 (pydantic copies it)
+    """For files only: a table for each engine, so that choosing another leaves it behind."""
+
+    @field_validator("engine_option")
+    @classmethod
+    def _keys_and_values(cls, pairs: tuple[str, ...]) -> tuple[str, ...]:
+        if any(pair.find("=") < 1 for pair in pairs):
+            raise ValueError("write it as KEY=VALUE")
+        return pairs
+
+    def for_engine(self) -> dict[str, JsonValue]:
+        pairs = (pair.split("=", 1) for pair in self.engine_option)
+        return self.engine_options.get(self.engine, {}) | {key: _json_or_text(text) for key, text in pairs}
+
+
+def _json_or_text(text: str) -> JsonValue:
+    try:
+        value: JsonValue = json.loads(text)
+    except ValueError:
+        return text
+    return value if isinstance(value, dict | list) else text
+
+
+class SandboxOptions(EngineOptions):
+    image: str | None = option("IMAGE", "Any Linux image. Default: Farhand's own.", min_length=1)
+    workdir: str | None = option("PATH", "The folder in the sandbox where commands start.")
+    user: str | None = option("USER[:GROUP]", "Who runs commands. Default: the image's user.")
+    env: Annotated[Several, BeforeValidator(_pairs)] = option(
+        "NAME[=VALUE]", "A variable for commands. With no value, this shell's.", ()
+    )
+    allow_host: Several = option(
+        "HOST", "A host that commands may reach, such as pypi.org or *.pypi.org.", ()
+    )
+    network: Literal["none", "open"] = option("none|open", "Default: none.", "none")
+    memory: str | None = option("SIZE", "Such as 512m. Default: 4g.")
+    cpus: float | None = option("NUMBER", "Default: no limit.")
+    runtime: str | None = option("NAME", "An OCI runtime that the engine knows, such as runsc.")
+    route: Literal["auto", "direct", "tunnel"] = option(
+        "auto|direct|tunnel", "How to reach the sandbox. Default: auto.", "auto"
+    )
+
+    @field_validator("workdir", "user", "memory", "cpus", "runtime", "allow_host")
+    @classmethod
+    def _fit_for_a_sandbox(cls, value: Any, info: ValidationInfo) -> Any:
+        """The library is the judge. Asking it here lets the message say where the value was written."""
+        from harness.sandbox.spec import SandboxSpec
+
+        SandboxSpec(**{"allow_hosts" if info.field_name == "allow_host" else str(info.field_name): value})
+        return value
+
+    @field_validator("env")
+    @classmethod
+    def _named(cls, variables: tuple[str, ...]) -> tuple[str, ...]:
+        if not all(variable.partition("=")[0] for variable in variables):
+            raise ValueError("write it as NAME or NAME=VALUE")
+        return variables
+
+    def over(self, lower: Options) -> Self:
+        """An open network and an allowlist exclude each other, so the upper choice of either stands."""
+        merged, given = super().over(lower), self.model_fields_set
+        if "network" in given and "allow_host" not in given:
+            return merged.model_copy(update={"allow_host": ()})
+        if self.allow_host and "network" not in given:
+            return merged.model_copy(update={"network": "none"})
+        return merged
+
+    def passed_names(self) -> list[str]:
+        return [variable for variable in self.env if "=" not in variable]
+
+    def variables(self, *, passed: bool = True) -> dict[str, str]:
+        taken = {name: os.environ[name] for name in self.passed_names() if passed and name in os.environ}
+        return taken | dict(variable.split("=", 1) for variable in self.env if "=" in variable)
+
+    def sandbox_spec(self, *, passed: bool = True) -> SandboxSpec:
+        """Without `passed`, it lacks the variables that are taken from the host."""
+        from harness.sandbox.spec import SandboxSpec
+
+        plain = ("image", "engine", "workdir", "user", "network", "memory", "cpus", "runtime", "route")
+        return SandboxSpec(
+            **{name: value for name in plain if (value := getattr(self, name)) is not None},
+            env=self.variables(passed=passed),
+            allow_hosts=self.allow_host,
+            engine_options=self.for_engine(),
+        )
+
+
+class ModelOptions(Options):
+    model: str | None = option("WIRE:NAME", "The wire is anthropic, openai or openai-chat.")
+    base_url: str | None = option("URL", "The model's server, if it is not the provider's own.")
+    effort: str | None = option("LEVEL", "How hard the model thinks, such as low or high.")
+    context_window: int | None = option("TOKENS", "The model's window, if Farhand cannot know it.", gt=0)
+
+    @field_validator("model")
+    @classmethod
+    def _with_wire(cls, model: str | None) -> str | None:
+        if model is not None and ":" not in model:
+            raise ValueError(f"write it as WIRE:NAME, such as openai-chat:{model or 'NAME'}")
+        return model
+
+    def over(self, lower: Options) -> Self:
+        """What was set beside another model stays behind, or a key could go to the wrong server."""
+        merged, below = super().over(lower), lower.given().get("model")
+        if not (self.model and below):
+            return merged
+        from harness.agent.agent import _left_behind
+
+        stale = _left_behind(below, self.model).keys() - self.model_fields_set
+        return merged.model_copy(update=dict.fromkeys(stale))
+
+
+class ResumeOptions(ModelOptions):
+    """All that may change between the runs of one session."""
+
+    tools: str | tuple[str, ...] | None = option("NAME,…", "Some of Bash, ViewImage and SkillUse.")
+    system_prompt: str | None = option("TEXT", "Goes before Farhand's own.")
+    max_turns: int | None = option("NUMBER", "Stop after this many requests.", gt=0)
+    max_cost: float | None = option("DOLLARS", "Stop after spending this much.", gt=0)
+    max_time: Seconds | None = option("TIME", "Stop after this long, such as 90 or 30m.")
+    check: str | None = option("COMMAND", "Runs after the agent, and decides the exit status.")
+    apply: bool = option("--no-apply", "If the run succeeds, write its changes to the folder.", False)
+
+    def agent_arguments(self) -> dict[str, Any]:
+        """For `Agent(**…)`: only those that were given, so that a session keeps the rest."""
+        names = ResumeOptions.model_fields.keys() - {"apply"}
+        arguments = {name: value for name, value in self.given().items() if name in names}
+        if isinstance(self.tools, str):
+            arguments["tools"] = self.tools.replace(",", " ").split()
+        return arguments
+
+
+class WorkspaceOptions(SandboxOptions):
+    workspace: str | None = option("DIR", "The project's folder. A session's default is the current one.")
+    include: Several = option("GLOB", "Copy these too, although git ignores them or they look secret.", ())
+    mount: bool = option("--no-mount", "Work in the folder itself, rather than in a copy.", False)
+    setup: str | None = option("COMMAND", "Installs the project's dependencies first. Its result is cached.")
+
+    def workspace_spec(self) -> WorkspaceSpec:
+        from harness.sandbox.spec import DEFAULT_WORKDIR
+        from harness.workspace.spec import WorkspaceSpec
+
+        workdir = self.workdir or DEFAULT_WORKDIR
+        return WorkspaceSpec(self.workspace or ".", workdir, self._mode(), self.include)
+
+    def _mode(self) -> Literal["copy", "no-copy", "mount"]:
+        return "mount" if self.mount else "copy"
+
+
+class RunOptions(WorkspaceOptions, ResumeOptions):
+    """Every option. A variable or `config.toml` may set any of them."""
+
+    no_copy: bool = option("--copy", "Copy nothing in: take the image's --workdir as it stands.", False)
+
+    def agent_arguments(self) -> dict[str, Any]:
+        """For `Agent(**…)`, to begin a session."""
+        if not self.model:
+            raise UsageError(
+                "Name a model with --model WIRE:NAME, with FARHAND_MODEL, or in config.toml. "
+                "The wires are anthropic, openai and openai-chat. `farhand demo` needs none."
+            )
+        return super().agent_arguments() | {
+            "sandbox": self.sandbox_spec(passed=False),
+            "pass_env": self.passed_names(),
+            "workspace": self.workspace_spec(),
+            "setup": self.setup,
+        }
+
+    def _mode(self) -> Literal["copy", "no-copy", "mount"]:
+        if self.no_copy and self.mount:
+            raise UsageError("--mount and --no-copy exclude each other.")
+        return "no-copy" if self.no_copy else super()._mode()

@@ -1,0 +1,53 @@
+"""Sees one run of an agent through, from its first event to the exit status."""
+
+import asyncio
+
+from farhand import status, terminal
+from farhand.display import ending, words
+from farhand.display.session import Display
+from harness import Agent, HarnessError, Outcome, Sessions
+
+
+async def run_agent(agent: Agent, display: Display, prompt: str | None) -> Outcome:
+    """A run that is interrupted once it has begun has an outcome too."""
+    with display:
+        running = asyncio.create_task(agent.run(prompt))
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            how = f" To go on later: farhand resume {agent.session}" if display.has_begun else ""
+            terminal.note(f"Stopping. Another Ctrl-C leaves at once.{how}")
+            running.cancel()
+        try:
+            return await running
+        except asyncio.CancelledError:
+            if not display.has_begun:
+                raise
+    async with Sessions() as sessions:
+        spent = (await sessions.state(agent.session)).spent
+        workspace = await sessions.workspace(agent.session)
+    return Outcome(agent.session, "stopped", "The run was interrupted.", "", spent, workspace=workspace)
+
+
+def finish(outcome: Outcome, *, apply: bool, as_json: bool) -> int:
+    """Report the outcome, apply it if that was asked for and it is a success, and give the exit status."""
+    out = terminal.stderr if as_json else terminal.stdout
+    code, applied = ending.exit_status(outcome), None
+    out.print_lines(ending.summary(outcome))
+    if outcome.reason:
+        (terminal.error if outcome.status == "failed" else terminal.warn)(outcome.reason)
+    if apply and outcome.workspace and outcome.workspace.has_unapplied():
+        if code != status.FINISHED:
+            terminal.warn("Nothing was applied, since the run did not succeed.")
+        else:
+            try:
+                applied = outcome.workspace.apply()
+            except HarnessError as error:
+                terminal.error(str(error))
+                code = status.FAILED
+            else:
+                out.print(f"Applied {words.count(len(applied), 'file')} to {outcome.workspace.spec.source}.")
+    out.print(*ending.next_step(outcome))
+    if as_json:
+        terminal.stdout.print_json(ending.outcome_event(outcome, code, applied))
+    return code

@@ -1,0 +1,42 @@
+"""The tickets of sandboxes from `farhand sandbox up`. Each is a secret, kept in a private file."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from farhand.arguments import by_prefix
+from harness.errors import HarnessError
+from harness.home import state_folder
+
+
+def _folder() -> Path:
+    folder = state_folder() / "tickets"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def save(sandbox_id: str, ticket: str) -> None:
+    path = _folder() / sandbox_id
+    path.touch(0o600)
+    path.write_text(ticket)
+
+
+def ids() -> list[str]:
+    return sorted(path.name for path in _folder().iterdir())
+
+
+def complete(incomplete: str) -> list[str]:
+    with suppress(OSError):
+        return [each for each in ids() if each.startswith(incomplete)]
+    return []
+
+
+def find(prefix: str) -> str:
+    if sandbox_id := by_prefix(prefix, ids(), "sandbox"):
+        return (_folder() / sandbox_id).read_text()
+    raise HarnessError(
+        f"There is no sandbox {prefix!r} from `farhand sandbox up`. See `farhand sandbox list`."
+    )
+
+
+def forget(sandbox_id: str) -> None:
+    (_folder() / sandbox_id).unlink(missing_ok=True)
