@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 import os
@@ -41,6 +42,20 @@ def pack(tree: Path, modes: Mapping[str, int] | None = None) -> Path:
     return layer
 
 
+def subtree(layer: Path, folder: str, work: Path) -> Path:
+    """Writes an archive, in `work`, of what one folder of a layer holds."""
+    prefix, result = folder.strip("/") + "/", work / "subtree.tar"
+    with tarfile.open(layer) as source, tarfile.open(result, "w") as archive:
+        for entry in source:
+            if entry.name.startswith(prefix):
+                moved = copy.copy(entry)
+                moved.name, moved.pax_headers = entry.name.removeprefix(prefix), {}
+                if entry.islnk():
+                    moved.linkname = entry.linkname.removeprefix(prefix)
+                archive.addfile(moved, source.extractfile(entry) if entry.isfile() else None)
+    return result
+
+
 def load(
     api: APIClient,
     name: str,
@@ -57,6 +72,8 @@ def load(
         "created": datetime.now(UTC).isoformat(),
         "config": config,
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}" for digest in digests]},
+        # Podman refuses to commit twice on top of layers that the history does not list.
+        "history": [{"created_by": "farhand"} for _ in digests],
     }
     manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": [f"{d}.tar" for d in digests]}]
 

@@ -73,7 +73,10 @@ def _fill(api: APIClient, part: Part, progress: OnProgress) -> str:
             EMPTY_IMAGE, ["none"], host_config=mounts, labels={layers.LABEL: HOLDER}
         )["Id"]
         try:
-            api.put_archive(holder, "/", layers.chunks(layer, "Installing the runtime", progress))
+            # Podman writes to the volume only if the destination itself lies in it.
+            with cache.scratch(part.name) as work:
+                content = layers.subtree(layer, part.path, work)
+                api.put_archive(holder, part.path, layers.chunks(content, "Installing the runtime", progress))
             api.create_volume(name + SEAL, labels=labels)
         finally:
             api.remove_container(holder)

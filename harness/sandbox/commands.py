@@ -130,7 +130,9 @@ def input_bytes(stdin: bytes | str) -> bytes:
         raise UsageError("A command's input is bytes, or text that UTF-8 can encode.") from None
 
 
-def set_input(operation: wire.Operation, stdin: bytes | str, *, named: bool = False) -> AsyncIterator[bytes] | None:
+def set_input(
+    operation: wire.Operation, stdin: bytes | str, *, named: bool = False
+) -> AsyncIterator[bytes] | None:
     """Put a short input in the operation itself. A long one is returned in chunks, to be fed."""
     data = input_bytes(stdin)
     if len(data) <= INLINE_INPUT:

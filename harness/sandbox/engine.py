@@ -33,6 +33,7 @@ _LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
 _ENGINES = {
     "docker": "harness.sandbox.docker.engine:DockerEngine",
     "host": "harness.sandbox.host:HostEngine",
+    "kubernetes": "harness.sandbox.kubernetes.engine:KubernetesEngine",
 }
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from harness.errors import UsageError
 from harness.sandbox import Mount, Sandbox, SandboxLostError, list_sandboxes, remove_snapshot
+from tests import foreign_images
 from tests.sandbox import daemons
 from tests.sandbox.engine import docker
 
@@ -82,13 +83,16 @@ async def test_rootless_docker(busybox):
         await exercise(busybox, "tunnel", engine_options={"host": address})
 
 
-async def test_podman(busybox):
-    with daemons.podman(busybox) as address:
+async def test_podman():
+    base = foreign_images.with_config(Env=[foreign_images.PATH, "KEY=from-the-image"])
+    with daemons.podman(base) as address:
         options = {"host": address}
-        await exercise(busybox, "direct", engine_options=options)
-        async with Sandbox.open(busybox, route="tunnel", engine_options=options, env={"KEY": "sk"}) as box:
+        await exercise(base, "direct", engine_options=options)
+        env = {"KEY": "sk-canary", "OTHER": "sk-canary"}
+        async with Sandbox.open(base, route="tunnel", engine_options=options, env=env) as box:
             await box.write_file("/note", "saved")
             image = await box.snapshot()
+        assert "sk-canary" not in docker("-H", address, "inspect", image)
         async with Sandbox.open(image, engine_options=options) as fork:
-            assert (await fork.run("cat /note; echo ${KEY:-}")).stdout == b"saved\n"
+            assert (await fork.run("cat /note; echo $KEY$OTHER")).stdout == b"savedfrom-the-image\n"
         assert await remove_snapshot(image, engine_options=options)

@@ -149,7 +149,8 @@ class Container:
         def create(direct: bool) -> None:
             shared = self._folder.shared if direct else None
             config = container_config(self._id, spec, token_hash, image, volumes, shared, self._overlay)
-            for warning in api.create_container_from_config(config, self._name).get("Warnings") or ():
+            made = api.create_container_from_config(config, self._name)  # type: ignore[no-untyped-call]
+            for warning in made.get("Warnings") or ():
                 logger.warning("Docker says of sandbox %s: %s", self._id, warning)
 
         if spec.route == "tunnel":

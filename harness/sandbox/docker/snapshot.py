@@ -1,7 +1,10 @@
 """Saves a container's files as an image that has its base image's settings, and none of the sandbox's."""
 
+import secrets
+import tempfile
 from collections.abc import Mapping
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 import docker
@@ -9,8 +12,11 @@ import docker.errors
 import docker.utils
 import requests
 
+from harness.home import cache_folder
+from harness.images import layers
 from harness.images.build import workspace_name
 from harness.images.catalog import engine_architecture, find
+from harness.images.progress import silent
 from harness.sandbox.docker.config import image_variables
 from harness.sandbox.docker.daemon import Daemon
 from harness.sandbox.engine import NAME_PREFIX
@@ -49,11 +55,17 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
         record = api.inspect_container(container)
     except docker.errors.NotFound:
         return None
-    base = api.inspect_image(record["Image"])["Config"] or {}
-    config = _restored(record["Config"], base, labels)
+    base = _inspect_image(api, record["Image"])
+    settings = base["Config"] or {}
+    config = _restored(record["Config"], settings, labels)
     image = _commit(api, container, config)
+    if _inspect_image(api, image)["Config"].get("Entrypoint") == record["Config"]["Entrypoint"]:
+        # Podman commits the container's own settings, whatever it is told.
+        api.remove_image(image)
+        settings = {**settings, "Labels": {**(settings.get("Labels") or {}), **labels}}
+        return _flatten(api, container, name, base["Architecture"], settings)
     try:
-        if set(record["Config"]["Env"] or ()) - set(base.get("Env") or ()):
+        if set(record["Config"]["Env"] or ()) - set(settings.get("Env") or ()):
             image = _commit_again(api, image, config)
         if name:
             api.tag(image, *docker.utils.parse_repository_tag(name), force=True)
@@ -61,6 +73,22 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
         api.remove_image(image)
         raise
     return name or image
+
+
+def _inspect_image(api: docker.APIClient, image: str) -> dict[str, Any]:
+    return dict(api.inspect_image(image))  # type: ignore[no-untyped-call]
+
+
+def _flatten(
+    api: docker.APIClient, container: str, name: str | None, architecture: str, settings: Mapping[str, Any]
+) -> str:
+    """A snapshot that shares no layer with its base."""
+    name = name or f"farhand-snapshot:{secrets.token_hex(8)}"
+    with tempfile.NamedTemporaryFile(dir=cache_folder()) as layer:
+        layer.writelines(api.export(container))
+        layer.flush()
+        layers.load(api, name, [Path(layer.name)], architecture, settings, silent)
+    return name
 
 
 def _restored(
@@ -89,7 +117,7 @@ def _commit_again(api: docker.APIClient, image: str, config: Mapping[str, Any]) 
     """
     # Docker makes no container that has nothing to run, even one that is never started.
     blank = {"Image": image, "Entrypoint": ["none"], "HostConfig": {"NetworkMode": "none"}}
-    container = api.create_container_from_config(blank)["Id"]
+    container = api.create_container_from_config(blank)["Id"]  # type: ignore[no-untyped-call]
     try:
         return _commit(api, container, config)
     finally:
