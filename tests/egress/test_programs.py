@@ -14,7 +14,7 @@ import docker
 import pytest
 
 from harness.images import build_workspace
-from harness.sandbox import Sandbox
+from harness.sandbox import Hooks, Sandbox
 from tests.egress.servers import web_server
 
 CERTIFICATE = (
@@ -79,7 +79,9 @@ async def output(box, command):
 
 @pytest.mark.parametrize("route", ["direct", pytest.param("tunnel", marks=pytest.mark.slow)])
 async def test_curl_git_and_pip_work_unchanged(site, route):
-    async with Sandbox.open(allow_hosts=site.hosts, route=route) as box:
+    refused = []
+    hooks = Hooks(host_refused=lambda *where: refused.append(where))
+    async with Sandbox.open(allow_hosts=site.hosts, route=route, hooks=hooks) as box:
         await box.write_file("/tmp/trusted.pem", site.pem)
         assert await output(box, "ls /sys/class/net") == "lo\n"
         for url in site.urls:
@@ -89,6 +91,7 @@ async def test_curl_git_and_pip_work_unchanged(site, route):
         pip = f"pip install -q --cert /tmp/trusted.pem -t . -i {site.urls[1]}/simple tiny"
         assert await output(box, f"{pip}; python -m tiny") == "from pip\n"
         assert "Farhand refused other.test" in await output(box, "curl -sS http://other.test/")
+        assert refused == [("other.test", 80)]
 
 
 @pytest.mark.slow

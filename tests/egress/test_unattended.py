@@ -1,0 +1,13 @@
+import asyncio
+import contextlib
+
+from sandbox_agent import egress
+
+
+async def test_a_connection_that_no_host_carries_is_told_so(monkeypatch):
+    monkeypatch.setattr(egress, "_PATIENCE_SECONDS", 0.05)
+    with contextlib.closing(await egress.EgressService().listen()) as server:
+        reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+        with contextlib.closing(writer):
+            writer.write(b"CONNECT site.test:443 HTTP/1.1\r\nHost: site.test\r\n\r\n")
+            assert (await reader.read()).startswith(b"HTTP/1.1 503 No Farhand host")
