@@ -82,6 +82,11 @@ class Call:
                 self._manager.acknowledge(self.id)
 
     async def _stream(self, source: AsyncIterable[bytes] | None, sinks: Sinks) -> None:
+        if self.state.operation.keep_result:
+            # Streams go by id alone. A call that is refused must not feed the one that has its name.
+            await self._manager.catch_up()
+            if self._ended.is_set():
+                return
         work: list[Coroutine[Any, Any, object]] = [self._drain(*pair) for pair in sinks.items()]
         if source is not None:
             work.append(self._manager.feed(self.id, source))

@@ -20,7 +20,7 @@ from harness.errors import UsageError
 from harness.sandbox.engine import AGENT, OnProgress, SandboxInfo, last_words, serve_arguments
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.folders import is_private, make_private, remove_private
-from harness.sandbox.lifetime import to_completion
+from harness.sandbox.lifetime import in_thread, to_completion
 from harness.sandbox.routes import DirectRoute
 from harness.sandbox.spec import SandboxSpec
 
@@ -116,7 +116,7 @@ class HostProcess:
             await to_completion(asyncio.to_thread(self._spawn, token_hash, record.env))
 
     async def stop(self) -> None:
-        await asyncio.to_thread(self._folder.stop)
+        await in_thread(self._folder.stop)
 
     async def close(self) -> None:
         self._direct.close()
@@ -175,7 +175,7 @@ class HostEngine:
         return found
 
     async def remove(self, sandbox_id: str, *, force: bool = True) -> bool:
-        return await asyncio.to_thread(_Folder(sandbox_id).remove, force)
+        return await in_thread(lambda: _Folder(sandbox_id).remove(force))
 
     async def sweep(self) -> None:
         """An ended sandbox's folder is all that it leaves, and that is listed as a stopped sandbox."""

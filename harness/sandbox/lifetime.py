@@ -1,7 +1,9 @@
 """Tools for things that must be cleaned up."""
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import Executor
 from typing import Any, Generic, TypeVar
 
 import anyio
@@ -25,6 +27,17 @@ async def to_completion(work: Awaitable[T]) -> T:
     if cancellation:
         raise cancellation from task.exception()
     return task.result()
+
+
+async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> T:
+    try:
+        result = asyncio.get_running_loop().run_in_executor(executor, work)
+    except RuntimeError:
+        if threading.main_thread().is_alive():
+            raise
+        # Executors close before `atexit` runs, which is where many programs destroy their sandboxes.
+        return work()
+    return await result
 
 
 class Opening(Generic[T]):

@@ -1,6 +1,7 @@
 """Sandboxes for code with no event loop. All of them share one loop, on one background thread."""
 
 import os
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -122,6 +123,8 @@ class SyncSandbox:
         self._end(self._box.destroy)
 
     def _end(self, ending: Callable[[], Awaitable[None]]) -> None:
+        if sys.is_finalizing():
+            return  # From a `__del__`, when the loop's thread can no longer run. The lease takes over.
         # A bridge of its own, since this may be a repeat, or race with another thread's.
         bridge = _Bridge()
         try:

@@ -1,6 +1,8 @@
 """The ways to run Docker, and what stands in for it, that docs/sandboxes.md says were tested."""
 
+import os
 import random
+from pathlib import Path
 
 import pytest
 
@@ -80,7 +82,14 @@ async def test_docker_host_over_tls(busybox, monkeypatch, tmp_path):
 
 async def test_rootless_docker(busybox):
     with daemons.rootless_docker(busybox) as address:
-        await exercise(busybox, "tunnel", engine_options={"host": address})
+        options = {"host": address}
+        await exercise(busybox, "tunnel", engine_options=options)
+        project = Path(address.removeprefix("unix://")).with_name("project")
+        project.mkdir(0o700)
+        os.chown(project, daemons.NOBODY, daemons.NOBODY)
+        async with Sandbox.open(busybox, engine_options=options, mounts=[Mount(project, "/workspace")]) as box:
+            await box.run("touch made")
+        assert (project / "made").stat().st_uid == daemons.NOBODY
 
 
 async def test_podman():

@@ -125,11 +125,11 @@ async def test_a_named_command_runs_once_for_every_caller(box, scratch):
 async def test_a_named_command_with_large_input_runs_once(box, scratch):
     data = bytes(3 << 20)
     script = f"wc -c >> {scratch}; cat {scratch}"
-    results = await asyncio.gather(*(box.run(script, stdin=data, id=scratch) for _ in range(2)))
-    results.append(await box.run(script, stdin=data, id=scratch))
+    calls = [box.run(script, stdin=each, id=scratch) for each in (data, data[: 2 << 20], data)]
+    first, conflict, second = await asyncio.gather(*calls, return_exceptions=True)
+    assert isinstance(conflict, ConflictError)
+    results = [first, second, await box.run(script, stdin=data, id=scratch)]
     assert [done.stdout for done in results] == [b"3145728\n"] * 3
-    with pytest.raises(ConflictError):
-        await box.run(script, stdin=data + b"more", id=scratch)
 
 
 async def test_an_evicted_result_is_expired_and_not_run_again(box, scratch):

@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +8,7 @@ import pytest
 
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, SyncSandbox
-from tests.sandbox.engine import containers
+from tests.sandbox.engine import containers, docker
 
 
 @pytest.fixture(scope="module")
@@ -75,3 +77,22 @@ async def test_it_works_beside_an_async_one_with_no_noise(box, sync_box, caplog)
         assert [(await box.run("echo b")).stdout for _ in range(100)] == [b"b\n"] * 100
     assert theirs.result() == [b"a\n"] * 100
     assert not caplog.records
+
+
+@pytest.mark.parametrize(
+    ("ending", "left"),
+    [
+        ("atexit.register(box.destroy)", 0),
+        pytest.param("pass", 1, marks=pytest.mark.slow),
+        pytest.param("owner = type('Owner', (), {'__del__': lambda _, box=box: box.destroy()})()", 1, marks=pytest.mark.slow),
+    ],
+    ids=["atexit", "forgotten", "del"],
+)
+def test_a_program_that_still_holds_a_sandbox_exits_quietly(busybox, own_labels, ending, left):
+    script = "import atexit; from harness.sandbox import SyncSandbox\n"
+    script += f"box = SyncSandbox.create({busybox!r}, labels={own_labels}, route='tunnel')\n{ending}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=30)
+    found = containers(own_labels)
+    for name in found:
+        docker("rm", "-f", name)
+    assert (done.returncode, done.stderr, len(found)) == (0, "", left)

@@ -68,6 +68,8 @@ class Container:
                 return None
             case "removing" | "dead":
                 return "its container was removed" + ("" if self._spec.keep else ", or its lease ended")
+            case "created":
+                return "its container was never started"
             case _ if state["ExitCode"] == 0:
                 return "its container stopped when its lease ended"
             case _:

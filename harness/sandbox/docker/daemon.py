@@ -1,6 +1,5 @@
 """The connection to a Docker daemon, which all of a process's sandboxes share."""
 
-import asyncio
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -19,6 +18,7 @@ from docker.utils import kwargs_from_env
 
 from harness.errors import UsageError
 from harness.sandbox.errors import EngineError, EngineUnavailableError
+from harness.sandbox.lifetime import in_thread
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,24 +51,21 @@ class Daemon:
     async def call(
         self, request: Callable[Concatenate[docker.APIClient, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        def work() -> T:
-            with self.session() as api:
-                return request(api, *args, **kwargs)
-
-        return await asyncio.wrap_future(self._workers.submit(work))
+        return await in_thread(lambda: self._perform(request, *args, **kwargs), self._workers)
 
     async def call_at_length(
         self, request: Callable[Concatenate[docker.APIClient, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """For pulls and builds. They hold up no other call, and neither a cancellation nor an exit waits."""
-
-        def work() -> T:
-            with self.session() as api:
-                return request(api, *args, **kwargs)
-
         if not (limiter := _long_calls.get(None)):
             _long_calls.set(limiter := anyio.CapacityLimiter(WORKERS))
-        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=limiter)
+        return await anyio.to_thread.run_sync(lambda: self._perform(request, *args, **kwargs), abandon_on_cancel=True, limiter=limiter)
+
+    def _perform(
+        self, request: Callable[Concatenate[docker.APIClient, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        with self.session() as api:
+            return request(api, *args, **kwargs)
 
     @contextmanager
     def session(self) -> Iterator[docker.APIClient]:
