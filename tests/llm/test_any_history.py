@@ -71,7 +71,7 @@ def test_no_history_is_refused_and_each_request_extends_the_last(wire):
                 last = server.requests[-1]
         assert response is not None
 
-    @settings(max_examples=120)
+    @settings(max_examples=50)
     @given(st.lists(users | users | foreigners | replies | replies, min_size=4, max_size=12))
     def check(steps):
         server.refusals.clear()

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import random
 import secrets
+import signal
+import sys
 from io import BytesIO
 from itertools import pairwise
 
@@ -76,6 +78,40 @@ async def test_interrupted_among_three_calls_each_has_one_result_and_none_runs_t
     assert outcome.text == "Resumed."
     assert [answer.call_id for answer in answers(server.requests[1])] == [call.id for call in calls]
     assert await tally.words() == ["quick", "slow"]
+
+
+KILLED_HOST = """
+import asyncio, os, signal, sys
+from harness import Agent, Sandbox
+
+async def main(model, url, ticket):
+    def die(event):
+        if event.type == "call_finished":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    box = await Sandbox.attach(ticket)
+    await Agent(model, base_url=url, sandbox=box, session="killed", on_event=die).run("Go")
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+@pytest.mark.slow
+async def test_killed_among_three_calls_each_has_one_result_and_none_runs_twice(serve, wire, box, tally):
+    held = f"until [ -e {tally.path}.go ]; do sleep 0.01; done"
+    calls = [bash(f"{tally.mark(word)}; {held}; echo said-{word}") for word in "ab"] + [bash(tally.mark("c"))]
+    server, _ = await serve(wire, lambda request: "Ok." if answers(request) else reply(THOUGHT, *calls))
+    host = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", KILLED_HOST, server.model, server.url, box.ticket
+    )
+    assert await host.wait() == -signal.SIGKILL
+    await box.run(f"touch {tally.path}.go")
+
+    assert (await Agent(sandbox=box, session="killed", resume=True).run()).text == "Ok."
+    last = server.requests[-1]
+    assert [answer.call_id for answer in answers(last)] == [call.id for call in calls]
+    assert [text_of(last).count(f"said-{word}\n") for word in "ab"] == [1, 1]
+    assert await tally.words() == ["a", "b", "c"]
 
 
 async def test_repeated_and_empty_ids_each_run_once(serve, wire, box, tally):

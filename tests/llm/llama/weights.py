@@ -1,4 +1,4 @@
-"""Turns a Llama-shaped model from Hugging Face into a GGUF file. llama.cpp's own script would need PyTorch."""
+"""Turns a Llama-shaped model from Hugging Face into a GGUF file, with no need for PyTorch."""
 
 import json
 
