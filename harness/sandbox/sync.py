@@ -1,5 +1,6 @@
 """Sandboxes for code with no event loop. All of them share one loop, on one background thread."""
 
+import atexit
 import os
 import sys
 import threading
@@ -75,6 +76,8 @@ class SyncSandbox:
         except BaseException:
             self._bridge.close()
             raise
+        # Left to the garbage collector, the loop would be asked to stop after its thread has been frozen.
+        atexit.register(self._detach_at_exit, os.getpid())
 
     @classmethod
     @contextmanager
@@ -122,9 +125,14 @@ class SyncSandbox:
     def destroy(self) -> None:
         self._end(self._box.destroy)
 
+    def _detach_at_exit(self, owner: int) -> None:
+        if os.getpid() == owner:
+            self.detach()
+
     def _end(self, ending: Callable[[], Awaitable[None]]) -> None:
         if sys.is_finalizing():
             return  # From a `__del__`, when the loop's thread can no longer run. The lease takes over.
+        atexit.unregister(self._detach_at_exit)
         # A bridge of its own, since this may be a repeat, or race with another thread's.
         bridge = _Bridge()
         try:

@@ -87,7 +87,9 @@ async def test_rootless_docker(busybox):
         project = Path(address.removeprefix("unix://")).with_name("project")
         project.mkdir(0o700)
         os.chown(project, daemons.NOBODY, daemons.NOBODY)
-        async with Sandbox.open(busybox, engine_options=options, mounts=[Mount(project, "/workspace")]) as box:
+        async with Sandbox.open(
+            busybox, engine_options=options, mounts=[Mount(project, "/workspace")]
+        ) as box:
             await box.run("touch made")
         assert (project / "made").stat().st_uid == daemons.NOBODY
 

@@ -84,13 +84,19 @@ async def test_it_works_beside_an_async_one_with_no_noise(box, sync_box, caplog)
     [
         ("atexit.register(box.destroy)", 0),
         pytest.param("pass", 1, marks=pytest.mark.slow),
-        pytest.param("owner = type('Owner', (), {'__del__': lambda _, box=box: box.destroy()})()", 1, marks=pytest.mark.slow),
+        pytest.param(
+            "owner = type('Owner', (), {'__del__': lambda _, box=box: box.destroy()})()",
+            1,
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["atexit", "forgotten", "del"],
 )
 def test_a_program_that_still_holds_a_sandbox_exits_quietly(busybox, own_labels, ending, left):
     script = "import atexit; from harness.sandbox import SyncSandbox\n"
-    script += f"box = SyncSandbox.create({busybox!r}, labels={own_labels}, route='tunnel')\n{ending}"
+    script += (
+        f"box = SyncSandbox.create({busybox!r}, labels={own_labels}, route='tunnel', lease=60)\n{ending}"
+    )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=30)
     found = containers(own_labels)
     for name in found:

@@ -59,7 +59,9 @@ class Daemon:
         """For pulls and builds. They hold up no other call, and neither a cancellation nor an exit waits."""
         if not (limiter := _long_calls.get(None)):
             _long_calls.set(limiter := anyio.CapacityLimiter(WORKERS))
-        return await anyio.to_thread.run_sync(lambda: self._perform(request, *args, **kwargs), abandon_on_cancel=True, limiter=limiter)
+        return await anyio.to_thread.run_sync(
+            lambda: self._perform(request, *args, **kwargs), abandon_on_cancel=True, limiter=limiter
+        )
 
     def _perform(
         self, request: Callable[Concatenate[docker.APIClient, P], T], *args: P.args, **kwargs: P.kwargs
