@@ -3,12 +3,11 @@
 import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from sandbox_agent.channel import WINDOW_BYTES, Channel
 from sandbox_agent.users import libc
 
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
 _M_ARENA_MAX = -8
 
 
@@ -18,18 +17,25 @@ def use_one_arena() -> None:
         libc().mallopt(_M_ARENA_MAX, 1)
 
 
+@cache
+def expect_bulk() -> None:
+    """Keep each chunk's memory from being given back and faulted in again, which costs more than the copying.
+
+    glibc keeps twice the largest block that it has seen freed. So this is safe in a host's process too: it
+    overrides no setting, and touches no page.
+    """
+    bytes(WINDOW_BYTES)
+
+
 @contextmanager
 def reusing_memory(stream: Channel | None) -> Iterator[None]:
-    """Each chunk's memory would be given back and faulted in again, at more cost than the copying."""
-    if stream is None or not _is_glibc():
-        yield
-        return
-    libc().mallopt(_M_MMAP_THRESHOLD, 8 << 20)
-    libc().mallopt(_M_TRIM_THRESHOLD, 16 << 20)
+    """As `expect_bulk`, and give the memory back afterwards."""
+    if stream is not None:
+        expect_bulk()
     try:
         yield
     finally:
-        if stream.size > WINDOW_BYTES:
+        if stream is not None and stream.size > WINDOW_BYTES and _is_glibc():
             # A little later, when the host has the last chunks.
             asyncio.get_running_loop().call_later(1, libc().malloc_trim, 0)
 

@@ -12,6 +12,7 @@ from harness.sandbox.transfer.performer import (
     require_within,
     sandbox_path,
 )
+from sandbox_agent.allocator import expect_bulk
 from sandbox_agent.files import CHUNK_BYTES
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -30,6 +31,7 @@ async def read_file(
     require_within(len(data), max_bytes, path)
     if not start.truncated:
         return data
+    expect_bulk()
     content = io.BytesIO()
 
     async def keep(chunk: bytes) -> None:
@@ -60,6 +62,8 @@ async def write_file(
         source = _slices(view)
     else:
         operation.input = bytes(view)
+    if source is not None:
+        expect_bulk()
     expect(await box.perform(operation, source=source), "done", path)
 
 

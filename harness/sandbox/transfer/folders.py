@@ -18,6 +18,7 @@ from harness.sandbox.transfer.performer import (
     expect,
     sandbox_path,
 )
+from sandbox_agent.allocator import expect_bulk
 from sandbox_agent.files import ContentError, packing, reading, worker
 from sandbox_agent.files.entries import Entry, read_entries
 from sandbox_agent.files.listing import is_plain_relative
@@ -79,6 +80,7 @@ async def send_archive(
     With `replace`, an entry takes the place of whatever is in its way, and no link is followed.
     """
     path = sandbox_path(destination)
+    expect_bulk()
     *earlier, last = list(_batches(_checked(remove))) or [[]]
     for batch, source in (*((batch, None) for batch in earlier), (last, chunks)):
         request = wire.ArchiveIn(path=path, remove=batch, replace=replace)
@@ -160,6 +162,7 @@ async def _fetch(
         if next(entries, None):
             raise TooLargeError(f"{request.path} holds more than {MAX_ENTRIES:,} files and folders.")
 
+    expect_bulk()
     operation = wire.Operation(archive_out=request, user=user or "")
     try:
         async with worker.Consumer(lambda chunks: store(counted(chunks))) as consumer:
