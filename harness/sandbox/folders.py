@@ -2,8 +2,21 @@
 
 import os
 import shutil
+import socket
 import stat
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+
+ABANDONED_SECONDS = 3600.0
+
+
+def temporary_folder() -> Path:
+    """One that leaves room in a socket's path, which ends at about 100 bytes."""
+    folder = tempfile.gettempdir()
+    return Path(folder if len(os.fsencode(folder)) <= 64 else "/tmp")
 
 
 def is_private(folder: Path) -> bool:
@@ -23,3 +36,14 @@ def make_private(folder: Path) -> None:
 def remove_private(folder: Path) -> None:
     if is_private(folder):
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_if_abandoned(folder: Path, address: Callable[[], str]) -> None:
+    """Remove a folder that is old, unless something listens on its socket."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        if is_private(folder) and time.time() - folder.lstat().st_mtime > ABANDONED_SECONDS:
+            probe.setblocking(False)
+            try:
+                probe.connect(address())
+            except (FileNotFoundError, ConnectionRefusedError):
+                remove_private(folder)

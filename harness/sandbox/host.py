@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -19,7 +18,7 @@ from pydantic import BaseModel, JsonValue
 from harness.errors import UsageError
 from harness.sandbox.engine import AGENT, OnProgress, SandboxInfo, last_words, serve_arguments
 from harness.sandbox.errors import EngineError, StartError
-from harness.sandbox.folders import is_private, make_private, remove_private
+from harness.sandbox.folders import is_private, make_private, remove_private, temporary_folder
 from harness.sandbox.lifetime import in_thread, to_completion
 from harness.sandbox.routes import DirectRoute
 from harness.sandbox.spec import SandboxSpec
@@ -43,7 +42,7 @@ class _Folder:
     """Holds a sandbox's socket, its record and its default workdir."""
 
     def __init__(self, sandbox_id: str) -> None:
-        self.path = Path(tempfile.gettempdir(), _PREFIX + sandbox_id)
+        self.path = temporary_folder() / (_PREFIX + sandbox_id)
         self.socket = self.path / "socket"
         self.log = self.path / "log"
 
@@ -167,7 +166,7 @@ class HostEngine:
 
     async def list(self) -> list[SandboxInfo]:
         found = []
-        for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        for path in temporary_folder().glob(f"{_PREFIX}*"):
             folder = _Folder(sandbox_id := path.name.removeprefix(_PREFIX))
             if record := folder.read():
                 state: Literal["running", "stopped"] = "running" if folder.agent() else "stopped"

@@ -14,6 +14,8 @@ from sandbox_agent.tasks import stop
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 READ_AHEAD = 16 << 20
+_CHUNK_OVERHEAD = 64
+"""Counted too, or a sandbox could fill the host's memory a byte at a time."""
 
 
 class OutputStream:
@@ -58,7 +60,7 @@ class OutputStream:
             if self._error:
                 raise self._error
             return b""
-        self._ahead -= len(self._chunks[0])
+        self._ahead -= len(self._chunks[0]) + _CHUNK_OVERHEAD
         self._changed.set()
         return self._chunks.popleft()
 
@@ -77,7 +79,7 @@ class OutputStream:
             self._overflow.append(data)
         elif data:
             self._chunks.append(data)
-            self._ahead += len(data)
+            self._ahead += len(data) + _CHUNK_OVERHEAD
         self._changed.set()
 
     def _unread(self) -> OutputBuffer:

@@ -7,16 +7,18 @@ import os
 import stat
 import tempfile
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from harness.errors import HarnessError
-from harness.sandbox.folders import remove_private
+from harness.sandbox.folders import remove_if_abandoned, remove_private, temporary_folder
 from sandbox_agent.tasks import race, stop
 
 logger = logging.getLogger(__name__)
 
 CHUNK_BYTES = 256 * 1024
+_TUNNEL_PREFIX = "farhand-tunnel-"
 
 
 class DirectRoute:
@@ -125,7 +127,9 @@ class TunnelRoute:
             # Cleaners of the temporary folder take sockets that have been there for days.
             if self._socket is None or not self._socket.exists():
                 self._stop_listening()
-                self._socket = Path(tempfile.mkdtemp(prefix="farhand-tunnel-", dir=_short_temp())) / "socket"
+                self._socket = (
+                    Path(tempfile.mkdtemp(prefix=_TUNNEL_PREFIX, dir=temporary_folder())) / "socket"
+                )
                 self._server = await asyncio.start_unix_server(
                     self._splicer.accept, self._socket, limit=CHUNK_BYTES
                 )
@@ -142,7 +146,7 @@ class TunnelRoute:
             remove_private(self._socket.parent)
 
 
-def _short_temp() -> str:
-    """A socket's path ends at about 100 bytes."""
-    folder = tempfile.gettempdir()
-    return folder if len(os.fsencode(folder)) <= 64 else "/tmp"
+def sweep_tunnels() -> None:
+    """Remove the sockets of hosts that were killed."""
+    for folder in temporary_folder().glob(f"{_TUNNEL_PREFIX}*"):
+        remove_if_abandoned(folder, partial(str, folder / "socket"))

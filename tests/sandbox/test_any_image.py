@@ -1,12 +1,15 @@
 """Images that nobody prepared for Farhand."""
 
-import io
-import tarfile
-from hashlib import sha256
+import os
+from contextlib import closing
+from pathlib import Path
 
+import docker as docker_py
 import pytest
 
 from harness.errors import UsageError
+from harness.images import layers
+from harness.images.progress import silent
 from harness.sandbox import ArchitectureError, Sandbox
 from tests import foreign_images
 from tests.sandbox.engine import container, containers, docker
@@ -92,21 +95,24 @@ async def test_the_image_s_health_check_is_not_run(new_box):
     assert docker("inspect", "--format={{json .State.Health}}", container(box)) == "null"
 
 
-async def test_an_image_for_a_processor_with_no_runtime(own_labels, tmp_path):
-    with tarfile.open(tmp_path / "tree.tar", "w") as archive:
-        archive.addfile(tarfile.TarInfo(own_labels["farhand.test"]), io.BytesIO())
-    config = b'{"architecture":"s390x","os":"linux","rootfs":{"type":"layers","diff_ids":["sha256:%s"]}}'
-    (tmp_path / "config.json").write_bytes(
-        config % sha256((tmp_path / "tree.tar").read_bytes()).hexdigest().encode()
-    )
-    (tmp_path / "manifest.json").write_text('[{"Config":"config.json","Layers":["tree.tar"]}]')
-    with tarfile.open(tmp_path / "image.tar", "w") as archive:
-        for name in ("tree.tar", "config.json", "manifest.json"):
-            archive.add(tmp_path / name, name)
-    image = docker("load", "-qi", tmp_path / "image.tar").split()[-1]
+FOREIGN = "amd64" if os.uname().machine == "aarch64" else "arm64"
+
+
+@pytest.mark.parametrize("architecture", ["s390x", pytest.param(FOREIGN, marks=pytest.mark.slow)])
+async def test_an_image_for_another_processor_is_emulated_or_plainly_refused(
+    own_labels, tmp_path, architecture
+):
+    image = f"farhand-test-foreign:{own_labels['farhand.test']}"
+    (tmp_path / "tree/tmp").mkdir(parents=True)
+    with closing(docker_py.from_env().api) as api:
+        layers.load(api, image, [layers.pack(tmp_path / "tree")], architecture, {}, silent)
     try:
-        with pytest.raises(ArchitectureError, match="is for s390x"):
-            await Sandbox.create(image, labels=own_labels)
-        assert not containers(own_labels)
+        if architecture == FOREIGN and any(Path("/proc/sys/fs/binfmt_misc").glob("qemu-*")):
+            async with Sandbox.open(image) as box:
+                assert box.environment.architecture != os.uname().machine
+        else:
+            with pytest.raises(ArchitectureError, match=f"is for {architecture}"):
+                await Sandbox.create(image, labels=own_labels)
+            assert not containers(own_labels)
     finally:
         docker("rmi", image)

@@ -1,8 +1,6 @@
 """The host's folders for the direct route, and the choice between that route and the tunnel."""
 
 import contextlib
-import socket
-import tempfile
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -10,13 +8,18 @@ from typing import Literal
 
 from harness.sandbox.docker.config import SOCKET_NAME
 from harness.sandbox.docker.daemon import Daemon
-from harness.sandbox.folders import is_private, make_private, remove_private
+from harness.sandbox.folders import (
+    is_private,
+    make_private,
+    remove_if_abandoned,
+    remove_private,
+    temporary_folder,
+)
 from harness.sandbox.routes import ByteStream, DirectRoute, TunnelRoute
 from harness.sandbox.spec import RouteName, SandboxSpec
 
 _PREFIX = "farhand-socket-"
 DIRECT_PATIENCE = 10.0
-SWEEP_PATIENCE = 3600.0
 
 
 def direct_obstacle(daemon: Daemon, spec: SandboxSpec) -> str | None:
@@ -53,25 +56,14 @@ class SocketFolder:
 def sweep_folders() -> None:
     """Remove old folders where no agent listens, whichever daemon it was on. A restart remakes its own."""
     for path in _root().glob(f"{_PREFIX}*"):
-        folder = SocketFolder(path.name.removeprefix(_PREFIX))
-        with contextlib.suppress(OSError):
-            if time.time() - path.lstat().st_mtime > SWEEP_PATIENCE and not _is_served(folder.socket):
-                folder.remove()
-
-
-def _is_served(path: Path) -> bool:
-    with contextlib.closing(DirectRoute(path)) as route, socket.socket(socket.AF_UNIX) as probe:
-        probe.setblocking(False)
-        try:
-            probe.connect(route.address())
-        except (FileNotFoundError, ConnectionRefusedError):
-            return False
-    return True
+        socket = SocketFolder(path.name.removeprefix(_PREFIX)).socket
+        with contextlib.closing(DirectRoute(socket)) as route:
+            remove_if_abandoned(path, route.address)
 
 
 def _root() -> Path:
     # In memory, what a sandbox writes beside its socket counts against its own limit, not the host's disk.
-    return Path("/dev/shm") if Path("/dev/shm").is_dir() else Path(tempfile.gettempdir())
+    return Path("/dev/shm") if Path("/dev/shm").is_dir() else temporary_folder()
 
 
 class Routes:
