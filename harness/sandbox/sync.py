@@ -1,10 +1,12 @@
 """Sandboxes for code with no event loop. All of them share one loop, on one background thread."""
 
+import asyncio
 import atexit
 import os
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
 from typing import Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack
@@ -39,11 +41,14 @@ class _Bridge:
             self._provider = _provider(os.getpid())
         self.portal: BlockingPortal | None = self._stack.enter_context(self._provider)
 
-    def call(self, work: Callable[[], Awaitable[T]]) -> T:
-        """If the calling thread is interrupted, as by Ctrl-C, the work is cancelled."""
+    def start(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
         if not (portal := self.portal):
             raise UsageError("This sandbox was detached or destroyed. Attach again, or open a new one.")
-        future = portal.start_task_soon(work)
+        return portal.start_task_soon(work)
+
+    def call(self, work: Callable[[], Awaitable[T]]) -> T:
+        """If the calling thread is interrupted, as by Ctrl-C, the work is cancelled."""
+        future = self.start(work)
         try:
             return future.result()
         except BaseException:
@@ -177,6 +182,19 @@ class SyncSandbox:
     ) -> "SyncProcess":
         opening = self._box.start(command, stdin=stdin, open_stdin=open_stdin, **options)
         return SyncProcess(self._bridge, self._bridge.call(lambda: opening))
+
+    async def arun(
+        self,
+        command: Command,
+        *,
+        stdin: bytes | str | None = None,
+        id: str | None = None,
+        **options: Unpack[CommandOptions],
+    ) -> Completed:
+        """`run`, for any event loop. Cancelling the task kills the command, as with `Sandbox`."""
+        return await asyncio.wrap_future(
+            self._bridge.start(lambda: self._box.run(command, stdin=stdin, id=id, **options))
+        )
 
     run = _blocking(Sandbox.run)
     read_file = _blocking(Sandbox.read_file)

@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import subprocess
 import sys
@@ -102,3 +103,11 @@ def test_a_program_that_still_holds_a_sandbox_exits_quietly(busybox, own_labels,
     for name in found:
         docker("rm", "-f", name)
     assert (done.returncode, done.stderr, len(found)) == (0, "", left)
+
+
+async def test_cancelling_arun_kills_the_command(sync_box, scratch):
+    task = asyncio.create_task(sync_box.arun(f"echo $$ > {scratch}; exec sleep 99"))
+    await sync_box.arun(f"until [ -s {scratch} ]; do sleep 0.01; done")
+    task.cancel()
+    done = await sync_box.arun(f"while kill -0 $(cat {scratch}); do sleep 0.01; done", timeout=30)
+    assert done.exit_code == 0
