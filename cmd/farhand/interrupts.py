@@ -43,7 +43,7 @@ async def _listening(work: Coroutine[Any, Any, int | None]) -> int | None:
     loop.add_signal_handler(signal.SIGTERM, interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         # A closing terminal sends it more than once, and nobody is in a hurry.
-        loop.add_signal_handler(signal.SIGHUP, lambda: interrupted or interrupt())
+        loop.add_signal_handler(signal.SIGHUP, lambda: None if interrupted else interrupt())
     return await task
 
 

@@ -195,4 +195,6 @@ class RunOptions(WorkspaceOptions, ResumeOptions):
     def _mode(self) -> Literal["copy", "no-copy", "mount"]:
         if self.no_copy and self.mount:
             raise UsageError("--mount and --no-copy exclude each other.")
+        if self.no_copy and self.image and not self.workdir:
+            raise UsageError("With --no-copy, name the project's folder in the image with --workdir.")
         return "no-copy" if self.no_copy else super()._mode()

@@ -8,14 +8,16 @@ from farhand.display.session import Display
 from harness import Agent, HarnessError, Outcome, Sessions
 
 
-async def run_agent(agent: Agent, display: Display, prompt: str | None) -> Outcome:
+async def run_agent(agent: Agent, display: Display, prompt: str | None, *, resumable: bool = True) -> Outcome:
     """A run that is interrupted once it has begun has an outcome too."""
     with display:
         running = asyncio.create_task(agent.run(prompt))
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
-            how = f" To go on later: farhand resume {agent.session}" if display.has_begun else ""
+            how = (
+                f" To go on later: farhand resume {agent.session}" if display.has_begun and resumable else ""
+            )
             terminal.note(f"Stopping. Another Ctrl-C leaves at once.{how}")
             running.cancel()
         try:
@@ -29,7 +31,7 @@ async def run_agent(agent: Agent, display: Display, prompt: str | None) -> Outco
     return Outcome(agent.session, "stopped", "The run was interrupted.", "", spent, workspace=workspace)
 
 
-def finish(outcome: Outcome, *, apply: bool, as_json: bool) -> int:
+def finish(outcome: Outcome, *, apply: bool, as_json: bool, then: str | None = None) -> int:
     """Report the outcome, apply it if that was asked for and it is a success, and give the exit status."""
     out = terminal.stderr if as_json else terminal.stdout
     code, applied = ending.exit_status(outcome), None
@@ -47,7 +49,7 @@ def finish(outcome: Outcome, *, apply: bool, as_json: bool) -> int:
                 code = status.FAILED
             else:
                 out.print(f"Applied {words.count(len(applied), 'file')} to {outcome.workspace.spec.source}.")
-    out.print(*ending.next_step(outcome))
+    out.print("Next: ", ("bold", then or ending.next_step(outcome)))
     if as_json:
         terminal.stdout.print_json(ending.outcome_event(outcome, code, applied))
     return code

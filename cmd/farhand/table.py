@@ -25,6 +25,35 @@ class Group(NamedTuple):
 
 COMMANDS: dict[str, Command | Group] = {
     "run": Command("run:run", "Give the agent a task, in a sandbox."),
-    "exec": Command("execute:execute", "Run one command in a sandbox.", failure=125, takes_command=True),
+    "demo": Command("demo:demo", "Watch a whole session, with a scripted model and no key."),
     "resume": Command("run:resume", "Go on with a session."),
+    "fork": Command("sessions:fork", "Branch a session, as of any turn."),
+    "send": Command("steer:send", "Send a message to a session."),
+    "stop": Command("steer:stop", "Stop a session, or cancel one of its calls."),
+    "diff": Command("changes:diff", "Show what a session changed."),
+    "apply": Command("changes:apply", "Write a session's changes to your folder."),
+    "sessions": Command("sessions:sessions", "List sessions."),
+    "show": Command("show:show", "Show a session's history."),
+    "rm": Command("sessions:remove", "Delete sessions."),
+    "exec": Command("execute:execute", "Run one command in a sandbox.", failure=125, takes_command=True),
+    "image": Group(
+        "Build, list and check images.",
+        "farhand image build --with nodejs --tag my-project:dev",
+        {
+            "build": Command("image:build", "Build an image."),
+            "list": Command("image:list_built", "List the images that Farhand has built."),
+            "check": Command("image:check", "Say what works in an image."),
+        },
+    ),
+    "sandbox": Group(
+        "Keep sandboxes of your own, and clean up.",
+        "farhand exec --sandbox $(farhand sandbox up) -- uname -a",
+        {
+            "up": Command("sandbox:up", "Start a sandbox, and print its id."),
+            "cp": Command("sandbox:copy", "Copy files into or out of a sandbox."),
+            "list": Command("inventory:list_all", "List sandboxes."),
+            "rm": Command("inventory:remove", "Remove sandboxes."),
+            "prune": Command("inventory:prune", "Remove stopped sandboxes and outdated builds."),
+        },
+    ),
 }

@@ -4,8 +4,10 @@ import asyncio
 import dataclasses
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
+
+from pydantic import JsonValue
 
 from harness.agent.founding import new_folder_name, new_session_id, placed
 from harness.agent.settings import Settings
@@ -98,14 +100,20 @@ class Sessions:
             await _discard(Settings.of(state.settings), _own_sandboxes(history))
         await self.store.remove(session_id)
 
-    async def prune(self, engine: str = "docker", *, force: bool = False) -> list[SandboxInfo]:
+    async def prune(
+        self,
+        engine: str = "docker",
+        *,
+        force: bool = False,
+        engine_options: Mapping[str, JsonValue] | None = None,
+    ) -> list[SandboxInfo]:
         """Remove stopped sandboxes. Those of sessions that are open or hold unapplied work need `force`."""
         spare = set()
         for info in await self.store.sessions():
             state = await self.state(info.id)
             if state.sandbox and (info.live or (not force and await asyncio.to_thread(_holds_work, state))):
                 spare.add(state.sandbox.sandbox_id)
-        return await prune_sandboxes(engine, spare=spare)
+        return await prune_sandboxes(engine, spare=spare, engine_options=engine_options)
 
 
 def _workspace(state: State) -> Workspace | None:

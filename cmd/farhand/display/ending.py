@@ -40,23 +40,19 @@ def summary(outcome: Outcome) -> Iterator[Line]:
         yield [("green", "The check passed.")]
     elif check:
         yield [("red", f"The check failed, with exit code {check.exit_code}.")]
-        yield from ([("dim", f"  │ {line}")] for line in check.output.splitlines()[-_CHECK_LINES:])
+        for line in check.output.splitlines()[-_CHECK_LINES:]:
+            yield [("dim", f"  │ {line}")]
     yield from diffstat(outcome.changes, _MOST_FILES)
     yield [("dim", spending(outcome.spent))]
 
 
-def next_step(outcome: Outcome) -> Line:
+def next_step(outcome: Outcome) -> str:
     session = outcome.session
     if outcome.status != "finished":
-        return ["Next: ", ("bold", f"farhand resume {session}")]
+        return f"farhand resume {session}"
     if outcome.workspace and outcome.workspace.has_unapplied():
-        return [
-            "Next: ",
-            ("bold", f"farhand diff {session}"),
-            ", then ",
-            ("bold", f"farhand apply {session}"),
-        ]
-    return ["Next: ", ("bold", f'farhand resume {session} "MESSAGE"')]
+        return f"farhand diff {session}, then farhand apply {session}"
+    return f'farhand resume {session} "MESSAGE"'
 
 
 def outcome_event(outcome: Outcome, exit_code: int, applied: list[str] | None) -> dict[str, object]:

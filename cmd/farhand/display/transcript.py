@@ -125,7 +125,7 @@ def _content(content: Content) -> str:
 def _remark(event: events.Event) -> list[Line]:
     match event:
         case events.UserSaid():
-            return [[], *([("bold", f"> {line}")] for line in event.text.strip().splitlines())]
+            return [[], [("bold", "> " + event.text.strip().replace("\n", "\n> "))]]
         case events.Recovered():
             return [[("yellow", event.text or f"Recovered after the {event.of} ended uncleanly.")]]
         case events.SessionForked():

@@ -1,0 +1,116 @@
+"""farhand sandbox list, rm and prune."""
+
+import time
+from typing import Annotated
+
+import typer
+
+from farhand import terminal, tickets
+from farhand.arguments import JsonLines, by_prefix
+from farhand.daemon import daemon
+from farhand.display import words
+from farhand.options import EngineOptions
+from farhand.settings import with_settings
+from harness import Sessions, images
+from harness.agent.provision import SESSION_LABEL
+from harness.errors import HarnessError
+from harness.sandbox import SandboxInfo, list_sandboxes, remove_sandbox
+from harness.sandbox.ticket import Ticket
+from harness.text import one_line
+
+
+async def list_all(options: EngineOptions, as_json: JsonLines = False) -> None:
+    """List the sandboxes on an engine, whoever started them, the oldest first.
+
+    Example:
+      farhand sandbox list --engine kubernetes --engine-option namespace=agents
+    """
+    found = await _on_engine(with_settings(options))
+    if as_json:
+        for info in found:
+            plain = {name: getattr(info, name) for name in ("id", "engine", "image", "state")}
+            created, labels = info.created.timestamp(), dict(info.labels)
+            terminal.stdout.print_json({"version": 1, **plain, "created": created, "labels": labels})
+    else:
+        terminal.stdout.print_table(("ID", "STATE", "STARTED", "SESSION", "IMAGE"), map(_row, found))
+
+
+def _row(info: SandboxInfo) -> tuple[str, ...]:
+    started = words.age(time.time() - info.created.timestamp())
+    return (info.id, info.state, started, one_line(info.labels.get(SESSION_LABEL, "")), one_line(info.image))
+
+
+async def _on_engine(options: EngineOptions) -> list[SandboxInfo]:
+    return await list_sandboxes(options.engine, engine_options=options.for_engine())
+
+
+async def remove(
+    options: EngineOptions,
+    prefixes: Annotated[
+        list[str],
+        typer.Argument(metavar="ID...", help="Ids, or their starts.", autocompletion=tickets.complete),
+    ],
+    force: Annotated[bool, typer.Option("--force", help="Also if a session owns them.")] = False,
+) -> None:
+    """Remove sandboxes, running or not, with all their files.
+
+    Example:
+      farhand sandbox rm 9c1e
+    """
+    options = with_settings(options)
+    chosen = {}
+    for prefix in prefixes:
+        if sandbox_id := by_prefix(prefix, tickets.ids(), "sandbox"):
+            spec = Ticket.decode(tickets.find(sandbox_id)).spec
+            chosen[sandbox_id] = (spec.engine, spec.engine_options)
+        else:
+            chosen[await _unticketed(prefix, options, force)] = (options.engine, options.for_engine())
+    for sandbox_id, (engine, engine_options) in chosen.items():
+        removed = await remove_sandbox(sandbox_id, engine, engine_options=engine_options)
+        tickets.forget(sandbox_id)
+        terminal.stdout.print(f"Removed {sandbox_id}." if removed else f"{sandbox_id} had already ended.")
+
+
+async def _unticketed(prefix: str, options: EngineOptions, force: bool) -> str:
+    found = {info.id: info for info in await _on_engine(options)}
+    if not (sandbox_id := by_prefix(prefix, found, "sandbox")):
+        raise HarnessError(f"There is no sandbox {prefix!r} on {options.engine}. See `farhand sandbox list`.")
+    if not force and (session := found[sandbox_id].labels.get(SESSION_LABEL)):
+        raise HarnessError(
+            f"Sandbox {sandbox_id} belongs to session {session}, and may hold its work. "
+            f"Remove both with `farhand rm {session}`, or the sandbox alone with --force."
+        )
+    return sandbox_id
+
+
+async def prune(
+    options: EngineOptions,
+    force: Annotated[bool, typer.Option("--force", help="Also those that hold unapplied changes.")] = False,
+) -> None:
+    """Remove stopped sandboxes, and the images and volumes of other versions of Farhand.
+
+    It spares what is running, and the sandboxes of sessions with unapplied changes.
+
+    Example:
+      farhand sandbox prune
+    """
+    options = with_settings(options)
+    async with Sessions() as sessions:
+        removed = await sessions.prune(options.engine, force=force, engine_options=options.for_engine())
+    await _forget_ended(options)
+    builds = await daemon(options).call_at_length(images.prune) if options.engine == "docker" else []
+    terminal.stdout.print_lines([f"Removed sandbox {info.id}."] for info in removed)
+    terminal.stdout.print_lines([f"Removed {each.kind} {each.name}."] for each in builds)
+    if not (removed or builds):
+        terminal.stdout.print("There is nothing to remove.")
+
+
+async def _forget_ended(options: EngineOptions) -> None:
+    specs = {each: Ticket.decode(tickets.find(each)).spec for each in tickets.ids()}
+    present = {info.id for info in await _on_engine(options)}
+    for sandbox_id in specs.keys() - present:
+        if (specs[sandbox_id].engine, specs[sandbox_id].engine_options) == (
+            options.engine,
+            options.for_engine(),
+        ):
+            tickets.forget(sandbox_id)

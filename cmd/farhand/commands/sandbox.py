@@ -1,0 +1,76 @@
+"""farhand sandbox up, farhand sandbox cp."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from farhand import terminal, tickets
+from farhand.display.foot import Foot
+from farhand.fields import Seconds, option
+from farhand.options import WorkspaceOptions
+from harness.errors import UsageError
+
+_IN_SANDBOX = re.compile(r"([0-9a-f]+):(.*)", re.DOTALL)
+
+
+class UpOptions(WorkspaceOptions):
+    lease: Seconds | None = option("TIME", "How long it lives on when nothing uses it. Default: 10m.")
+
+
+async def up(
+    options: UpOptions,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Also serve a gRPC endpoint; print it, and the file of its token.")
+    ] = False,
+    port: Annotated[int, typer.Option(metavar="NUMBER", help="The endpoint's port on loopback. 0: any.")] = 0,
+) -> None:
+    """Start a sandbox that outlives this command, and print its id.
+
+    Example:
+      box=$(farhand sandbox up --workspace . --lease 1h)
+      farhand exec --sandbox $box -- make test
+    """
+    from farhand import endpoint
+    from farhand.opening import create_sandbox
+
+    if port and not as_json:
+        raise UsageError("--port needs --json.")
+    with Foot() as foot:
+        box = await create_sandbox(options, foot.hooks(), lease=options.lease)
+    try:
+        await box.detach()
+        tickets.save(box.id, box.ticket)
+        if as_json:
+            served = await endpoint.start(box.ticket, port)
+            about = {"version": 1, "id": box.id, "engine": box.spec.engine, "route": box.route}
+            terminal.stdout.print_json(about | served)
+        else:
+            terminal.stdout.print(box.id)
+    except BaseException:
+        await box.destroy()
+        tickets.forget(box.id)
+        raise
+
+
+async def copy(
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help="PATH, or ID:PATH.")],
+    destination: Annotated[str, typer.Argument(metavar="DESTINATION", help="ID:PATH, or PATH.")],
+) -> None:
+    """Copy a file, or the content of a folder, into or out of a sandbox from `farhand sandbox up`.
+
+    Example:
+      farhand sandbox cp data/ 9c1e:/workspace/data
+      farhand sandbox cp 9c1e:report.html .
+    """
+    from harness import Sandbox
+
+    leaving, entering = _IN_SANDBOX.fullmatch(source), _IN_SANDBOX.fullmatch(destination)
+    inside = leaving or entering
+    if inside is None or (leaving and entering):
+        raise UsageError("Write exactly one side as ID:PATH. Begin a local name that has a colon with ./")
+    async with Sandbox.attach(tickets.find(inside[1])) as box:
+        if leaving:
+            await box.download(inside[2] or ".", destination)
+        else:
+            await box.upload(source, inside[2] or ".")
