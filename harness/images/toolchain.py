@@ -1,6 +1,6 @@
-"""The two tools that a build runs on the host: pip, and a Python that writes the runtime's bytecode.
+"""The tools that a build runs on the host: pip, a Python that writes the runtime's bytecode, and iconvconfig.
 
-Both come from conda-forge, since Farhand's own environment may have no pip and another version of Python.
+They come from conda-forge, since Farhand's own environment may have no pip and another version of Python.
 """
 
 import os
@@ -55,18 +55,34 @@ def compile_bytecode(
     Unless `strict`, files that do not compile are passed over: packages ship such files as test data.
     """
     toolchain = _toolchain(progress)
-    python = [str(toolchain / "bin/python")]
-    if sys.platform == "linux":
-        # Its own loader, for hosts that have no glibc in the usual place, such as Alpine and NixOS.
-        host = architecture_named(platform.machine())
-        glibc = toolchain / f"{host.machine}-conda-linux-gnu/sysroot/lib64"
-        python = [str(glibc / host.loader), "--library-path", str(glibc), *python]
+    python = _launcher(toolchain, toolchain / "bin/python")
     progress(Progress("Compiling bytecode"))
     _run(
         [*python, "-I", "-m", "compileall", "-q", "-f", f"--invalidation-mode={mode}"],
         ["-s", str(tree), "-p", "/", str(tree / folder)],
         env={},
         failure=f"Cannot compile /{folder}." if strict else None,
+    )
+
+
+def index_character_sets(tree: Path, folder: str, progress: OnProgress) -> None:
+    """Fills glibc's gconv-modules.cache, without which each program in a UTF-8 locale parses the whole list.
+
+    That is a third of the time that bash takes to start. The tool runs only on Linux.
+    """
+    if sys.platform != "linux":
+        return
+    toolchain = _toolchain(progress)
+    modules = tree / folder / "gconv-modules"
+    # This iconvconfig is older than gconv-modules.d.
+    parts = [modules, *sorted(modules.parent.glob("gconv-modules.d/*.conf"))]
+    modules.write_bytes(b"\n".join(part.read_bytes() for part in parts))
+    cache.remove(modules.with_suffix(".d"))
+    _run(
+        _launcher(toolchain, _sysroot(toolchain) / "usr/sbin/iconvconfig"),
+        ["--nostdlib", f"--prefix={tree}", f"--output={modules}.cache", f"/{folder}"],
+        env={},
+        failure=f"Cannot index /{folder}.",
     )
 
 
@@ -98,6 +114,19 @@ def _toolchain(progress: OnProgress) -> Path:
         return work / "tree"
 
     return cache.product(product_name(), make, progress)
+
+
+def _sysroot(toolchain: Path) -> Path:
+    return toolchain / f"{architecture_named(platform.machine()).machine}-conda-linux-gnu/sysroot"
+
+
+def _launcher(toolchain: Path, program: Path) -> list[str]:
+    if sys.platform != "linux":
+        return [str(program)]
+    # Its own loader, for hosts that have no glibc in the usual place, such as Alpine and NixOS.
+    glibc = _sysroot(toolchain) / "lib64"
+    loader = glibc / architecture_named(platform.machine()).loader
+    return [str(loader), "--library-path", str(glibc), str(program)]
 
 
 def _run(*words: Sequence[str], env: Mapping[str, str], failure: str | None) -> None:

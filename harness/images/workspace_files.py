@@ -27,6 +27,7 @@ def assemble(work: Path, architecture: Architecture, extras: Sequence[str], prog
         progress=progress,
     )
     _add_glibc(conda.install_glibc(definition.glibc, work / "glibc", architecture, progress), usr)
+    toolchain.index_character_sets(tree, "usr/lib/gconv", progress)
     cache.remove_matching(usr, definition.prune)
 
     # Otherwise each new sandbox would compile all it imports. Checked, since these files can be edited.
