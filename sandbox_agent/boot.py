@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import signal
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -18,6 +19,8 @@ from sandbox_agent.users import find_user, libc
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _PR_SET_DUMPABLE = 4
+_DESCRIPTORS = 8192
+"""Enough for as many commands as may run at once. Newer engines start a container with 1,024."""
 
 
 @asynccontextmanager
@@ -37,6 +40,7 @@ async def boot(
         command_variables = Variables(site, starting_variables() if variables is None else variables)
         if processes.is_init:
             _shield_from_commands()
+            _allow_descriptors()
             logs = Logs("/tmp/farhand-logs")
         else:
             logs = Logs(os.path.join(os.environ.get("TMPDIR") or "/tmp", f"farhand-logs-{boot_id}"))
@@ -68,6 +72,12 @@ def _shield_from_commands() -> None:
     # instead would pass that on to every command.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     libc().prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def _allow_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _DESCRIPTORS:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard), hard))
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

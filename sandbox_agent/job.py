@@ -40,7 +40,7 @@ class Job:
         self.streams = {stream: Channel() for stream in STREAMS} if operation.streamed_output else {}
         self.captured = {stream: OutputBuffer(command.head_bytes, command.tail_bytes) for stream in STREAMS}
         self.result: wire.Result | None = None
-        self._started: wire.Started | None = None
+        self._started: tuple[int, str] | None = None
         self._watchers: list[_Watcher] = []
         self._timer: asyncio.TimerHandle | None = None
         self._delay = QUIET_SECONDS
@@ -66,7 +66,7 @@ class Job:
 
     def started(self, pid: int, log_path: str = "") -> None:
         """Listeners hear this once."""
-        self._started = wire.Started(pid=pid, log_path=log_path)
+        self._started = (pid, log_path)
         self._report_soon()
 
     # ---- For the manager ----
@@ -131,7 +131,7 @@ class Job:
         while room == 0 and watcher in self._watchers:
             update = wire.Update(id=self.operation.id)
             if self._started and not watcher.knows_start:
-                update.started.CopyFrom(self._started)
+                update.started.pid, update.started.log_path = self._started
                 watcher.knows_start = True
             room = UPDATE_OUTPUT_BYTES
             for stream, buffer in self.captured.items():

@@ -28,6 +28,11 @@ class OutputBuffer:
         return bytes(self._tail)
 
     @property
+    def content(self) -> bytes:
+        """The head and then the tail, copied only once."""
+        return b"".join((self._head, self._tail))
+
+    @property
     def kept(self) -> int:
         return len(self._head) + len(self._tail)
 
@@ -38,9 +43,11 @@ class OutputBuffer:
 
     def append(self, data: bytes) -> None:
         room = self._head_limit - self.size if self.size == len(self._head) else 0
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[: max(0, len(self._tail) - self._tail_limit)]
+        if room:
+            self._head += data[:room]
+        if room < len(data):
+            self._tail += data[room:]
+            del self._tail[: max(0, len(self._tail) - self._tail_limit)]
         self.size += len(data)
 
     def place(self, offset: int, data: bytes) -> None:

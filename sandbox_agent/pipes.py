@@ -55,8 +55,14 @@ class Pump:
         self._sink: Callable[[bytes], None] | None = sink
         self._brake = brake
         self._held: asyncio.Task[None] | None = None
+        self._watching = False
         self._closed = False
-        self._loop.add_reader(descriptor, self._read)
+
+    def watch(self) -> None:
+        """Read as the bytes come. Until then they wait in the pipe, which costs less if they are few."""
+        if not self._watching and not self._closed:
+            self._watching = True
+            self._loop.add_reader(self._descriptor, self._read)
 
     def finish(self) -> None:
         """Hand over what has been written by now. What others write later is read and thrown away."""
@@ -68,8 +74,13 @@ class Pump:
         self._sink = self._brake = None
         if self._held:
             self._held.cancel()
-            self._loop.add_reader(self._descriptor, self._read)
         self._read()
+        self.watch()
+
+    def _unwatch(self) -> None:
+        if self._watching:
+            self._watching = False
+            self._loop.remove_reader(self._descriptor)
 
     def _read(self) -> None:
         try:
@@ -77,16 +88,15 @@ class Pump:
         except BlockingIOError:
             return
         if not data:
-            self._loop.remove_reader(self._descriptor)
+            self._unwatch()
             os.close(self._descriptor)
             self._closed = True
         elif self._sink:
             self._sink(data)
             if self._brake and self._brake.full:
-                self._loop.remove_reader(self._descriptor)
+                self._unwatch()
                 self._held = self._loop.create_task(self._resume(self._brake))
 
     async def _resume(self, brake: Channel) -> None:
         await brake.room()
-        self._held = None
-        self._loop.add_reader(self._descriptor, self._read)
+        self.watch()

@@ -93,3 +93,8 @@ async def test_start_up_file_that_hangs_is_given_up_on(new_box):
         async with asyncio.timeout(5):
             assert await output(box, ["echo", "ok"]) == "ok"
         assert await output(box, "pgrep -c sleep; echo ok") == "0\nok"
+
+
+async def test_default_image_has_its_character_sets_indexed_so_that_shells_start_quickly(box):
+    script = "test -s /usr/lib/gconv/gconv-modules.cache && iconv -f SJIS -t UTF-8"
+    assert await output(box, script, stdin="日本".encode("sjis")) == "日本"

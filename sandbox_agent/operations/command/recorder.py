@@ -11,6 +11,8 @@ from sandbox_agent.users import User
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 LOG_AFTER_SECONDS = 0.1
+_WATCH_AFTER_SECONDS = 0.002
+"""A command that has ended by then wakes the agent only once."""
 
 
 class Recorder:
@@ -21,23 +23,18 @@ class Recorder:
         self._open_log = partial(logs.open, user, command.log_bytes)
         self._log: Log | None = None
         self._unlogged = bytearray()
-        self._log_due: asyncio.TimerHandle | None = None
-        if command.log_bytes:
-            self._log_due = asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, self._start_log)
+        self._wants_log = bool(command.log_bytes)
         self._pumps = [
             Pump(descriptor, partial(self._take, stream), job.streams.get(stream))
             for stream, descriptor in ((wire.STREAM_STDOUT, child.stdout), (wire.STREAM_STDERR, child.stderr))
             if descriptor is not None
         ]
-        if not self._log_due:
-            job.started(child.pid)
+        self._timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
 
     def finish(self, result: wire.CommandResult) -> None:
         for pump in self._pumps:
             pump.finish()
-        if self._log_due:
-            self._log_due.cancel()
-            self._job.started(self._pid)
+        self._timer.cancel()
         if self._log:
             self._log.close()
             result.log_path = self._log.path
@@ -45,6 +42,14 @@ class Recorder:
         outputs = self._job.streams or self._job.captured
         result.stdout_bytes = outputs[wire.STREAM_STDOUT].size
         result.stderr_bytes = outputs[wire.STREAM_STDERR].size
+
+    def _watch(self) -> None:
+        for pump in self._pumps:
+            pump.watch()
+        if self._wants_log:
+            self._timer = asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, self._start_log)
+        else:
+            self._job.started(self._pid)
 
     def _take(self, stream: wire.Stream.ValueType, data: bytes) -> None:
         if self._job.streams:
@@ -55,15 +60,14 @@ class Recorder:
             return
         if self._log:
             self._log.write(data)
-        elif self._log_due:
+        elif self._wants_log:
             self._unlogged += data
             if len(self._unlogged) > self._job.operation.command.head_bytes:
                 self._start_log()
 
     def _start_log(self) -> None:
-        if self._log_due:
-            self._log_due.cancel()
-            self._log_due = None
+        self._timer.cancel()
+        self._wants_log = False
         self._log = self._open_log()
         if self._log:
             self._log.write(bytes(self._unlogged))

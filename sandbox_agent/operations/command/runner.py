@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import signal
 from contextlib import suppress
 
 from sandbox_agent.cgroup import Cgroup
@@ -134,8 +135,9 @@ class CommandRunner:
                 feeding.add_done_callback(lambda _: child.close_stdin())
             else:
                 child.close_stdin()
+        job.started(child.pid, result.log_path)
         if child.status is None or child.status < 0:
-            result.signal = -(child.status or -9)
+            result.signal = signal.SIGKILL if child.status is None else -child.status
         else:
             result.exit_code = child.status
         return True
