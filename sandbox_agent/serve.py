@@ -45,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--lease", type=float, default=600, help="seconds to live with no client and no running operation")
     add("--user", default="", help="who runs operations that name no user")
     add("--workdir", default="", help="where operations start")
+    add("--own-workdir", action="store_true", help="give an empty workdir to that user, even if mounted")
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="a variable for commands")
     add("--unset", action="append", default=[], metavar="NAME", help="a variable to keep from commands")
     add("--egress", action="store_true", help="give commands an HTTP proxy, which a host serves")
@@ -67,7 +68,12 @@ async def _serve(options: argparse.Namespace) -> None:
             variables.update(proxy_variables(listener, options.no_proxy))
             services["farhand.v1.EgressService"] = egress.methods
         manager, environment = await stack.enter_async_context(
-            boot(user=options.user, workdir=options.workdir, variables=variables)
+            boot(
+                user=options.user,
+                workdir=options.workdir,
+                own_workdir=options.own_workdir,
+                variables=variables,
+            )
         )
         manager.on_busy = lambda is_busy: lease.hold() if is_busy else lease.release()
         services["farhand.v1.SandboxService"] = SandboxService(manager, environment, lease).methods
