@@ -15,6 +15,7 @@ from sandbox_agent.operations.command.runner import CommandRunner
 from sandbox_agent.operations.command.variables import Variables
 from sandbox_agent.processes import Processes
 from sandbox_agent.site import Site, starting_variables
+from sandbox_agent.tasks import stop
 from sandbox_agent.users import find_user, libc
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -49,9 +50,8 @@ async def boot(
         stack.callback(cgroup.close)
         commands = CommandRunner(site, command_variables, cgroup, logs)
         stack.callback(commands.close)
-        stack.push_async_callback(_stop, asyncio.create_task(commands.prepare()))
-        if processes.is_init:
-            stack.push_async_callback(_stop, asyncio.create_task(cgroup.patrol()))
+        duties = [commands.prepare(), cgroup.patrol()] if processes.is_init else [commands.prepare()]
+        stack.push_async_callback(stop, [asyncio.create_task(duty) for duty in duties])
         manager = LocalManager(runners(site, commands.run), boot_id)
         stack.push_async_callback(manager.aclose)
         yield (
@@ -78,8 +78,3 @@ def _allow_descriptors() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _DESCRIPTORS:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard), hard))
-
-
-async def _stop(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])

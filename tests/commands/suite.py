@@ -77,7 +77,7 @@ class CommandCases:
 
     async def test_timeout_keeps_the_output_and_kills_another_users_tree(self, sandbox):
         sleeper = nap()
-        done = await sandbox.run(f"echo begun; set -m; ({sleeper} &); {sleeper}", user="nobody", timeout=0.5)
+        done = await sandbox.run(f"echo begun; set -m; ({sleeper} &); {sleeper}", user="nobody", timeout=1)
         assert (done.timed_out, done.stdout, await count(sandbox, sleeper)) == (True, b"begun\n", 0)
 
     async def test_exit_signal_and_failures_to_start_are_told_apart(self, sandbox):

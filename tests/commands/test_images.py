@@ -28,9 +28,14 @@ async def test_only_sh(new_box):
     assert await output(box, f"echo $#; cat <<'END'\n{text}END") == f"0\n{text}".strip()
     assert await output(box, "cat", stdin=b"hi") == "hi"
     assert (await box.run("-x")).exit_code == 127
-    script = "setsid sleep 600 & su -s /bin/sh nobody -c 'setsid env -i /bin/sleep 600 &'; ps; sleep 600"
-    done = await box.run(script, timeout=0.5)
-    assert (done.timed_out, b"nobody" in done.stdout) == (True, True)
+    script = """
+        setsid sleep 600 & su -s /bin/sh nobody -c 'setsid env -i /bin/sleep 600 &'
+        until ps | grep -q '^ *[0-9]* nobody.*sleep'; do :; done; echo begun; sleep 600
+    """
+    async with box.start(script) as process:
+        assert await process.stdout.receive() == b"begun\n"
+        process.cancel()
+        assert (await process.wait()).cancelled
     assert "sleep" not in await output(box, ["ps"])
 
 

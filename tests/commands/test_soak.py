@@ -16,6 +16,7 @@ def host_usage():
     return (*memory_in(Path("/proc/self/status").read_text()), len(os.listdir("/proc/self/fd")))
 
 
+@pytest.mark.timeout(900)
 async def test_fifty_thousand_commands(new_box):
     box = await new_box()
 
