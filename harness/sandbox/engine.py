@@ -27,6 +27,8 @@ ID_LABEL = "farhand.sandbox"
 TUNNEL_SOCKET = "@farhand"
 """Where the agent listens for relays. An abstract socket needs no folder, and cannot be deleted."""
 
+FIRST_LEASE = 10.0
+"""An agent waits at least this long for its first client, which then sets a shorter lease."""
 AGENT = ("-m", "sandbox_agent")
 _LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
 
@@ -121,7 +123,8 @@ def find_engine(name: str, options: Mapping[str, JsonValue] | None = None) -> En
 
 def serve_arguments(spec: SandboxSpec, token_hash: str, workdir: str, user: str | None) -> list[str]:
     """The agent's arguments that are the same on every engine. The engine adds a `--socket`."""
-    arguments = ["serve", f"--token-hash={token_hash}", f"--lease={spec.lease}", f"--workdir={workdir}"]
+    lease = max(spec.lease, FIRST_LEASE)
+    arguments = ["serve", f"--token-hash={token_hash}", f"--lease={lease}", f"--workdir={workdir}"]
     if user:
         arguments.append(f"--user={user}")
     if spec.allow_hosts:

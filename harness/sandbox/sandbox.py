@@ -14,7 +14,7 @@ from harness.sandbox import transfer
 from harness.sandbox.calls import Caller, Sink, lost
 from harness.sandbox.commands import Command, CommandOptions, Completed, command_operation, set_input
 from harness.sandbox.egress import Allowlist, Egress
-from harness.sandbox.engine import Engine, Instance, OnProgress, find_engine
+from harness.sandbox.engine import FIRST_LEASE, Engine, Instance, OnProgress, find_engine
 from harness.sandbox.errors import StartError
 from harness.sandbox.lifetime import Opening, to_completion
 from harness.sandbox.process import Process
@@ -128,6 +128,8 @@ class Sandbox:
     async def _connect(cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks) -> Self:
         proxy = await ProxyManager.connect(instance.address, ticket.token, ended=instance.ended)
         box = cls(ticket, engine, instance, proxy)
+        if not ticket.boot_id and ticket.spec.lease < FIRST_LEASE:
+            box.set_lease(ticket.spec.lease)
         if ticket.spec.allow_hosts:
             allowlist = Allowlist(ticket.spec.allow_hosts)
             box._egress = Egress(proxy, allowlist, on_refused=hooks.host_refused, ask=hooks.ask_host)

@@ -121,7 +121,7 @@ class SandboxSpec(Settings):
     workdir: SandboxPath | None = None
     """None: the image's, or /workspace if it names none. It is made if the image lacks it."""
     user: Name | None = None
-    """NAME or UID, with or without ":GROUP". None: the owner of a writable mount, else the image's user."""
+    """NAME or UID, with or without ":GROUP". None: the image's; with a writable mount, the host's."""
     env: dict[Annotated[str, Field(pattern="^[^=\0]+$")], Text] = Field(default={}, repr=False)
     mounts: tuple[Mount, ...] = ()
     memory: Annotated[int, BeforeValidator(_size), AfterValidator(_enough_memory)] | None = 4096 * MIB

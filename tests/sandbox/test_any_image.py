@@ -1,5 +1,6 @@
 """Images that nobody prepared for Farhand."""
 
+import asyncio
 import os
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 from harness.errors import UsageError
 from harness.images import layers
 from harness.images.progress import silent
-from harness.sandbox import ArchitectureError, Sandbox
+from harness.sandbox import ArchitectureError, Mount, Sandbox, SandboxLostError
 from tests import foreign_images
 from tests.sandbox.engine import container, containers, docker
 
@@ -30,7 +31,7 @@ def variables(text):
 
 
 @pytest.mark.parametrize("kind", IMAGES)
-@pytest.mark.parametrize("hard", [False, True], ids=["plain", "read-only, tunnel"])
+@pytest.mark.parametrize("hard", [False, True], ids=["plain", "read-only-tunnel"])
 async def test_commands_and_files_work_with_no_install(new_box, kind, hard):
     image = getattr(foreign_images, kind)()
     box = await new_box(image, read_only=hard, route="tunnel" if hard else "direct")
@@ -116,3 +117,20 @@ async def test_an_image_for_another_processor_is_emulated_or_plainly_refused(
             assert not containers(own_labels)
     finally:
         docker("rmi", image)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["debian", "musl", "non_root"])
+async def test_the_rest_of_a_sandbox_s_life_on_other_images(new_box, kind, tmp_path):
+    image, project = getattr(foreign_images, kind)(), tmp_path / "project"
+    project.mkdir(0o700)
+    env = {**HOSTILE, "LD_PRELOAD": ""}
+    box = await new_box(image, env=env, mounts=[Mount(project, "/project")], keep=True)
+    await box.run("mkdir /project/made")
+    assert (project / "made").stat().st_uid == os.geteuid()
+    await box.stop()
+    async with Sandbox.attach(box.ticket, restart=True) as again:
+        assert variables((await again.run(["env"])).stdout.decode()).items() >= env.items()
+        await asyncio.to_thread(docker, "rm", "-f", container(box))
+        with pytest.raises(SandboxLostError):
+            await again.run("true")

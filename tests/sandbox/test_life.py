@@ -1,6 +1,7 @@
 """From a sandbox's start to its end, whoever ends it."""
 
 import asyncio
+import itertools
 import signal
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from harness.sandbox import (
     remove_sandbox,
 )
 from harness.sandbox.docker.sockets import SocketFolder
+from harness.sandbox.engine import FIRST_LEASE
 from tests.sandbox.engine import container, containers, docker, inspect, until, wait_for_file
 
 
@@ -47,10 +49,9 @@ async def test_another_process_attaches_with_the_ticket(box, scratch):
 
 
 async def test_an_embedded_sandbox_is_removed_when_its_lease_ends(new_box, busybox, own_labels):
-    box = await new_box(busybox)
-    box.set_lease(0.1)
+    box = await new_box(busybox, lease=0.001, route="tunnel")
     await box.detach()
-    await until(lambda: not containers(own_labels))
+    await until(lambda: not containers(own_labels), seconds=FIRST_LEASE - 1)
     with pytest.raises(SandboxLostError, match="lease"):
         await Sandbox.attach(box.ticket, restart=True)
 
@@ -173,7 +174,7 @@ def start(*arguments, real=docker.APIClient.start):
     moment == "started" and die()
 
 async def main():
-    async with Sandbox.open(image, labels={"farhand.test": label}, lease=3 if moment != "open" else 2) as box:
+    async with Sandbox.open(image, labels={"farhand.test": label}, lease=1) as box:
         die()
         await box.run("sleep 1")
 
@@ -197,10 +198,9 @@ async def test_ctrl_c_removes_the_sandbox_at_once(busybox, own_labels, moment):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("moment", ["started", "open"])
-@pytest.mark.parametrize("signals", [[signal.SIGKILL], [signal.SIGTERM], [signal.SIGINT] * 2], ids=str)
-async def test_nothing_outlives_its_lease_when_the_host_dies(busybox, own_labels, moment, signals):
-    await killed_host(busybox, own_labels, moment, *signals)
+async def test_nothing_outlives_its_lease_when_the_host_dies(busybox, own_labels):
+    deaths = itertools.product(["started", "open"], [[signal.SIGKILL], [signal.SIGTERM], [signal.SIGINT] * 2])
+    await asyncio.gather(*(killed_host(busybox, own_labels, moment, *signals) for moment, signals in deaths))
     await until(lambda: not containers(own_labels))
 
 

@@ -180,13 +180,16 @@ class Container:
         return None
 
     def _mount_owner(self) -> str | None:
-        """Who commands must be for the files that they make in a live mount to be its owner's."""
+        """Who commands must be for the files that they make in a live mount to be the user's."""
         writable = next((mount for mount in self._spec.mounts if not mount.read_only), None)
         # Docker in a virtual machine maps owners by itself.
         if writable is None or not self._daemon.shares_kernel:
             return None
         if self._daemon.has_security_option("rootless"):
             return "0"
+        if os.geteuid() != 0:
+            return f"{os.geteuid()}:{os.getegid()}"
+        # Under sudo, the user is whoever owns the folder.
         owner = os.stat(writable.source)
         return f"{owner.st_uid}:{owner.st_gid}"
 
