@@ -68,8 +68,8 @@ class Completed:
                 exit_code = 127 if result.spawn_errno == errno.ENOENT else 126
         return cls(
             exit_code,
-            stdout.head + stdout.tail,
-            stderr.head + stderr.tail,
+            stdout.content,
+            stderr.content,
             result.timed_out,
             result.cancelled,
             result.signal if end == "signal" else None,
