@@ -1,0 +1,110 @@
+"""Finds the cluster and proves who is calling, as kubectl does."""
+
+import asyncio
+import os
+import ssl
+import threading
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from harness.sandbox.errors import EngineUnavailableError
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_FRESH_SECONDS = 300
+"""A token in a file is replaced well before it expires. A refused one is read again at once."""
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    server: str
+    namespace: str
+    headers: dict[str, str] = field(repr=False)
+    tls: ssl.SSLContext
+    tls_name: str | None
+    proxy: str | None
+    expires: float
+
+
+_loaded: dict[tuple[str, str | None], Credentials] = {}
+_loading = threading.Lock()
+
+
+class CredentialSource:
+    """A process reads each kubeconfig once, and runs its plug-in once, for all its sandboxes."""
+
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        named = kubeconfig or os.environ.get("KUBECONFIG")
+        self._may_be_inside = not named and not context
+        self._paths = named or "~/.kube/config"
+        self._context = context
+
+    async def get(self, refused: Credentials | None = None) -> Credentials:
+        return self._usable(refused) or await asyncio.to_thread(self._reload, refused)
+
+    def _usable(self, refused: Credentials | None) -> Credentials | None:
+        found = _loaded.get((self._paths, self._context))
+        return found if found and found is not refused and time.time() < found.expires else None
+
+    def _reload(self, refused: Credentials | None) -> Credentials:
+        with _loading:
+            if not (found := self._usable(refused)):
+                try:
+                    found = _loaded[self._paths, self._context] = asyncio.run(self._load())
+                except EngineUnavailableError:
+                    raise
+                except Exception as error:  # A bad file or plug-in raises errors of many kinds.
+                    raise EngineUnavailableError(
+                        f"Cannot use the kubeconfig {self._paths}: {_describe(error)}. "
+                        "Check that `kubectl get pods` works with it."
+                    ) from None
+            return found
+
+    async def _load(self) -> Credentials:
+        from kubernetes_asyncio import client, config
+
+        settings: Any = client.Configuration()
+        expires = time.time() + _FRESH_SECONDS
+        if any(Path(path).expanduser().is_file() for path in self._paths.split(os.pathsep)):
+            loader = await config.load_kube_config(self._paths, self._context, settings, persist_config=False)
+            namespace = (loader.current_context or {})["context"].get("namespace") or "default"
+            if expiry := getattr(loader, "exec_plugin_expiry", None):
+                expires = expiry.timestamp() - 10
+        elif self._may_be_inside and "KUBERNETES_SERVICE_HOST" in os.environ:
+            config.load_incluster_config(settings)
+            namespace = _OWN_NAMESPACE.read_text().strip()
+        else:
+            raise EngineUnavailableError(
+                f"There is no kubeconfig at {self._paths}. Set KUBECONFIG, or the engine option `kubeconfig`."
+            )
+        token = settings.api_key.get("BearerToken")
+        headers = {"Authorization": token.strip()} if token else {}
+        return Credentials(
+            settings.host,
+            namespace,
+            headers,
+            _tls(settings),
+            settings.tls_server_name,
+            settings.proxy,
+            expires,
+        )
+
+
+def _describe(error: Exception) -> str:
+    """A YAML error's own text quotes the file, and so perhaps a token."""
+    if mark := getattr(error, "problem_mark", None):
+        return f"line {mark.line + 1} is not valid YAML"
+    return str(error).rstrip(".")
+
+
+def _tls(settings: Any) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+    # Python 3.13 would refuse the authorities of many clusters, which kubectl accepts.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if settings.cert_file:
+        context.load_cert_chain(settings.cert_file, settings.key_file)
+    if not settings.verify_ssl:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context

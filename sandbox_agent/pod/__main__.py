@@ -1,0 +1,35 @@
+"""`python -I -m sandbox_agent.pod STEP ARGUMENT...`"""
+
+import sys
+
+from sandbox_agent.pod import EXIT_FAILED
+
+
+def main(arguments: list[str]) -> int:
+    match arguments:
+        case ["describe", *options]:
+            from sandbox_agent.pod.describe import describe
+
+            return describe(options)
+        case ["launch", patience, *options]:
+            from sandbox_agent.pod.launch import launch
+
+            return launch(float(patience), options)
+        case ["listen"]:
+            from sandbox_agent.pod.probe import listen
+
+            return listen()
+        case ["reach", address]:
+            from sandbox_agent.pod.probe import reach
+
+            return reach(address)
+    print("usage: python -m sandbox_agent.pod (describe | launch | listen | reach) ...", file=sys.stderr)
+    return 2
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except OSError as error:
+        print(error, file=sys.stderr)
+        sys.exit(EXIT_FAILED)

@@ -1,0 +1,56 @@
+"""Starts the agent with what `describe` found, and with variables that the pod's manifest must not show."""
+
+import json
+import os
+import re
+import socket
+
+from sandbox_agent.pod import DESCRIPTION, LOADER_VARIABLES, VARIABLES_SOCKET
+from sandbox_agent.serve import serve
+from sandbox_agent.users import find_user
+
+# The kubelet sets these in every container, even without service links.
+_OF_THE_CLUSTER = re.compile("KUBERNETES_(SERVICE_(HOST|PORT.*)|PORT(_.*)?)")
+
+
+def launch(patience: float, arguments: list[str]) -> int:
+    """With any `patience`, first wait that many seconds for a host to send variables."""
+    with open(DESCRIPTION) as file:
+        image = json.load(file)
+    variables = {**image["variables"], **(_receive_variables(patience) if patience else {})}
+    unset = [*LOADER_VARIABLES, *filter(_OF_THE_CLUSTER.fullmatch, os.environ)]
+    # Of two values for one option, the agent takes the later.
+    return serve(
+        [
+            f"--user={_user(image['uid'], image['gid'])}",
+            *(_with_workdir(argument, image["workdir"]) for argument in arguments),
+            *(f"--unset={name}" for name in unset),
+            *(f"--env={name}={value}" for name, value in variables.items()),
+        ]
+    )
+
+
+def _with_workdir(argument: str, own: str | None) -> str:
+    fallback = argument.removeprefix("--default-workdir=")
+    return argument if fallback == argument else f"--workdir={own or fallback}"
+
+
+def _user(uid: int, gid: int) -> str:
+    """Naming the group would drop the user's other groups."""
+    return str(uid) if find_user(str(uid)).gid == gid else f"{uid}:{gid}"
+
+
+def _receive_variables(patience: float) -> dict[str, str]:
+    """One line of JSON. A line that was cut short is sent again."""
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(patience)
+        listener.bind(VARIABLES_SOCKET.replace("@", "\0"))
+        listener.listen()
+        while True:
+            connection, _ = listener.accept()
+            connection.settimeout(patience)
+            with connection, connection.makefile("rb") as stream:
+                if (line := stream.readline()).endswith(b"\n"):
+                    connection.sendall(b"received")
+                    variables: dict[str, str] = json.loads(line)
+                    return variables

@@ -1,0 +1,28 @@
+"""Both ends of the connection that shows whether a cluster enforces its network policies."""
+
+import socket
+import time
+
+PORT = 7411
+LIFE_SECONDS = 600
+_PATIENCE_SECONDS = 2
+
+
+def listen() -> int:
+    """The kernel completes each connection, so there is nothing to do but stay."""
+    both = socket.has_dualstack_ipv6()
+    with socket.create_server(
+        ("", PORT), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
+    ):
+        time.sleep(LIFE_SECONDS)
+    return 0
+
+
+def reach(address: str) -> int:
+    try:
+        socket.create_connection((address, PORT), _PATIENCE_SECONDS).close()
+    except OSError:
+        print("blocked")
+    else:
+        print("reached")
+    return 0

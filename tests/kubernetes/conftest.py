@@ -1,0 +1,24 @@
+import pytest
+
+from tests.kubernetes.cluster import running_cluster
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with running_cluster() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def namespace(cluster):
+    """Shared, so that its network is tested once. A test that counts pods makes its own."""
+    shared = cluster.namespace()
+    yield shared
+    shared.kubectl("delete", "namespace", shared.name, "--wait=false")
+
+
+@pytest.fixture(scope="session")
+def busybox(cluster):
+    from tests import foreign_images
+
+    return cluster.push(foreign_images.busybox())
