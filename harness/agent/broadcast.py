@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 import weakref
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 from harness.coordinator.journal import Observer
@@ -16,20 +17,28 @@ logger = logging.getLogger(__name__)
 
 class Broadcast:
     def __init__(self, observer: Observer | None) -> None:
-        self._observer = observer
+        self._observers = [] if observer is None else [observer]
         self._queues: weakref.WeakSet[asyncio.Queue[Event | None]] = weakref.WeakSet()
 
     def __call__(self, event: Event) -> None:
         for queue in self._queues:
             queue.put_nowait(event)
-        if self._observer is not None:
+        for observer in self._observers:
             try:
-                self._observer(event)
+                observer(event)
             except Exception:
                 logger.exception("An event handler raised; the session goes on")
 
     def notice(self, text: object, level: Literal["info", "warning"] = "info") -> None:
         self(Notice(at=time.time(), level=level, text=valid_unicode(str(text))))
+
+    @contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        self._observers.append(observer)
+        try:
+            yield
+        finally:
+            self._observers.remove(observer)
 
     def subscribe(self) -> AsyncIterator[Event]:
         """The events from now until the next `end`."""

@@ -10,6 +10,7 @@ from harness.agent.checkpoints import Checkpoints
 from harness.agent.outcome import CheckResult, Outcome
 from harness.agent.provision import Provision
 from harness.agent.settings import Settings
+from harness.agent.spans import traced_run
 from harness.context.builder import ContextBuilder
 from harness.coordinator.asking import Asker
 from harness.coordinator.coordinator import Coordinator
@@ -63,6 +64,10 @@ class LiveSession:
         return box
 
     async def run(self) -> Outcome:
+        with traced_run(self._events, self._session_id, self._settings.model):
+            return await self._run()
+
+    async def _run(self) -> Outcome:
         box = await self.start()
         coordinator = Coordinator(
             journal=self.journal,
