@@ -40,15 +40,15 @@ class _Spans:
         match event:
             case events.TurnBegan():
                 self._end_turn()
-                request = {"gen_ai.request.model": self._model, "farhand.turn": event.turn}
-                self._turn = self._start("chat", self._model, request)
+                self._turn = self._start("chat", self._model, {"gen_ai.request.model": self._model})
+                self._turn.set_attribute("farhand.turn", event.turn)
             case events.ModelReplied(usage=usage) if self._turn is not None:
                 self._turn.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
                 self._turn.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
                 self._end_turn()
             case events.CallBegan():
                 call = {"gen_ai.tool.name": event.tool, "gen_ai.tool.call.id": event.call_id}
-                self._calls[event.call_id] = self._start("execute_tool", event.tool, dict(call))
+                self._calls[event.call_id] = self._start("execute_tool", event.tool, call)
             case events.CallFinished() if span := self._calls.pop(event.call_id, None):
                 span.set_attribute("farhand.call.is_error", event.is_error)
                 span.end()
@@ -60,7 +60,7 @@ class _Spans:
         while self._calls:
             self._calls.popitem()[1].end()
 
-    def _start(self, operation: str, subject: str, attributes: dict[str, str | int]) -> "Span":
+    def _start(self, operation: str, subject: str, attributes: dict[str, str]) -> "Span":
         from opentelemetry.trace import set_span_in_context
 
         return self._tracer.start_span(

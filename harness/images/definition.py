@@ -67,6 +67,7 @@ class WorkspaceDefinition:
     packages: list[str]
     prune: list[str]
     config: dict[str, Any]
+    programs: dict[str, list[str]]
     folders: dict[str, int]
     links: dict[str, str]
     files: dict[str, str]

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 from harness.images import cache, conda, layers, toolchain
@@ -26,6 +27,17 @@ def assemble(work: Path, architecture: Architecture, extras: Sequence[str], prog
         prefix="/usr",
         progress=progress,
     )
+    whole = work / "programs"
+    conda.install(
+        list(definition.programs),
+        whole,
+        subdir=architecture.subdir,
+        glibc=definition.glibc,
+        as_of=definition.as_of,
+        progress=progress,
+    )
+    for name in chain.from_iterable(definition.programs.values()):
+        shutil.copy(whole / "bin" / name, _vacate(usr / "bin" / name))
     _add_glibc(conda.install_glibc(definition.glibc, work / "glibc", architecture, progress), usr)
     toolchain.index_character_sets(tree, "usr/lib/gconv", progress)
     cache.remove_matching(usr, definition.prune)
