@@ -24,7 +24,8 @@ class Cgroup:
         self._processes = processes
         self._memory_events = _open(root, "memory.events", "memory/memory.oom_control")
         self._process_events = _open(root, "pids.events", "pids/pids.events")
-        self._process_limit = _open(root, "pids.max", "pids/pids.max")
+        # A pod's limit is set on a parent group, out of sight. After a refusal it shows as the peak.
+        self._process_limits = [_open(root, name, f"pids/{name}") for name in ("pids.max", "pids.peak")]
 
     def strikes(self) -> Strikes:
         return Strikes(_count(self._memory_events, b"oom_kill"), _count(self._process_events, b"max"))
@@ -34,11 +35,10 @@ class Cgroup:
 
         The kernel frees memory by killing, but leaves a full process table full: not even `kill` could start.
         """
-        if (
-            self._process_limit is not None
-            and (limit := os.pread(self._process_limit, 32, 0).strip()).isdigit()
-        ):
-            await self._processes.kill_largest_tree(at_least=int(limit) // 2)
+        for descriptor in self._process_limits:
+            if descriptor is not None and (limit := os.pread(descriptor, 32, 0).strip()).isdigit():
+                await self._processes.kill_largest_tree(at_least=int(limit) // 2)
+                return
 
     async def patrol(self) -> NoReturn:
         seen = 0
@@ -49,7 +49,7 @@ class Cgroup:
                 await self.relieve()
 
     def close(self) -> None:
-        for descriptor in (self._memory_events, self._process_events, self._process_limit):
+        for descriptor in (self._memory_events, self._process_events, *self._process_limits):
             if descriptor is not None:
                 os.close(descriptor)
 
