@@ -30,24 +30,12 @@ class Site:
     def make_workdir(self) -> None:
         """Make it if it is missing. If it is new, or the engine made it empty, it is the default user's."""
         with suppress(OSError):  # Each operation that needs the folder will report it.
+            is_ours = self.own_workdir or not os.path.exists(self.workdir)
             os.makedirs(self.workdir, exist_ok=True)
             status = os.stat(self.workdir)
-            if (
-                self.default_user.foreign
-                and status.st_uid == 0
-                and not status.st_mode & stat.S_IWOTH
-                and not os.listdir(self.workdir)
-                and (self.own_workdir or not _is_bound(self.workdir))
-            ):
+            is_roots_alone = status.st_uid == 0 and not status.st_mode & stat.S_IWOTH
+            if is_ours and is_roots_alone and self.default_user.foreign and not os.listdir(self.workdir):
                 os.chown(self.workdir, self.default_user.uid, self.default_user.gid)
-
-
-def _is_bound(folder: str) -> bool:
-    """Whether a folder is mounted from elsewhere, as a host's is: its mount shows part of a file system."""
-    with open("/proc/self/mountinfo", "rb") as file:
-        mounts = [line.split()[3:5] for line in file]
-    wanted = os.fsencode(folder).replace(b" ", b"\\040")
-    return any(place == wanted and part != b"/" for part, place in mounts)
 
 
 def starting_variables() -> dict[str, str]:

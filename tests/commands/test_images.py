@@ -103,3 +103,8 @@ async def test_start_up_file_that_hangs_is_given_up_on(new_box):
 async def test_default_image_has_its_character_sets_indexed_so_that_shells_start_quickly(box):
     script = "test -s /usr/lib/gconv/gconv-modules.cache && iconv -f SJIS -t UTF-8"
     assert await output(box, script, stdin="日本".encode("sjis")) == "日本"
+
+
+async def test_images_user_can_write_to_the_workdir_of_a_read_only_root(new_box):
+    box = await new_box(foreign_images.non_root(), read_only=True)
+    assert await output(box, "touch made; stat -c %u made") == "4321"
