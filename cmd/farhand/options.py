@@ -36,6 +36,13 @@ class EngineOptions(Options):
             raise ValueError("write it as KEY=VALUE")
         return pairs
 
+    @field_validator("engine_options", mode="before")
+    @classmethod
+    def _by_engine(cls, tables: object) -> object:
+        if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+            raise ValueError("name the engine in the table's header, as in [engine_options.kubernetes]")
+        return tables
+
     def for_engine(self) -> dict[str, JsonValue]:
         pairs = (pair.split("=", 1) for pair in self.engine_option)
         return self.engine_options.get(self.engine, {}) | {key: _json_or_text(text) for key, text in pairs}

@@ -1,0 +1,47 @@
+import re
+import sys
+
+import pytest
+
+from farhand.main import main
+from farhand.table import COMMANDS, Group
+
+PATHS = [(), *((name,) for name in COMMANDS)]
+PATHS += [
+    (name, each) for name, entry in COMMANDS.items() if isinstance(entry, Group) for each in entry.commands
+]
+
+
+@pytest.mark.parametrize("path", PATHS, ids=" ".join)
+def test_every_help_has_an_example_of_its_own_command(path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["farhand", *path, "--help"])
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    example = re.search(r"Examples?:\n(.+?)\n\n", capsys.readouterr().out, re.DOTALL)
+    assert " ".join(["farhand", *path]) in example[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "unused"),
+    [
+        (["--help"], {"harness", "pydantic", "rich", "asyncio", "farhand.commands"}),
+        (["sessions"], {"pydantic", "rich", "grpc", "docker", "harness.sandbox"}),
+        (
+            ["exec", "--", "true"],
+            {"rich", "openai", "anthropic", "sqlite3", "harness.llm", "harness.workspace"},
+        ),
+    ],
+)
+def test_a_command_imports_nothing_that_it_does_not_use(farhand, words, unused):
+    imported = set(re.findall(r"\| +(\S+)$", farhand(*words, PYTHONPROFILEIMPORTTIME="1").err, re.MULTILINE))
+    assert "typer" in imported
+    assert not imported & unused
+
+
+def test_version(farhand):
+    assert re.fullmatch(r"farhand \d+\.\d+\.\d+\n", farhand("--version").out)
+
+
+def test_a_mistyped_command_gets_a_suggestion(farhand):
+    assert "Did you mean 'sessions'" in farhand("sesions", status=2).err

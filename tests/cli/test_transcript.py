@@ -1,0 +1,39 @@
+from farhand.display.transcript import Transcript
+from farhand.terminal import render
+from harness.llm.types import Text, Usage
+from harness.session import events
+
+
+def shown(transcript, *happenings):
+    return [render(line, False) for event in happenings for line in transcript.read(event)]
+
+
+def streamed(text):
+    return events.Streamed(at=0, kind="text", text=text)
+
+
+def replied(text):
+    return events.ModelReplied(at=0, turn=1, text=text, thinking="", usage=Usage(), cost=None)
+
+
+def test_a_reply_reads_the_same_streamed_or_stored():
+    pieces = ["One\r", "\ntw", "o \x1b", "[1m\n\nthree"]
+    whole = replied("".join(pieces))
+    expected = ["", "One", "two ␛[1m", "", "three"]
+    assert shown(Transcript(), *map(streamed, pieces), whole) == shown(Transcript(), whole) == expected
+
+
+def test_a_reply_that_is_retried_is_marked_void():
+    retry = events.Retrying(at=0, reason="Cut off.", delay=1)
+    lines = shown(Transcript(), streamed("Wro"), retry, streamed("Right"), replied("Right"))
+    assert lines == ["", "Wro", "Cut off. The reply above is void. Trying again in 1.0s.", "", "Right"]
+
+
+def test_a_call_from_before_a_resume_ends_under_its_own_name():
+    transcript = Transcript(result_lines=1)
+    transcript.recall([events.CallBegan(at=10, call_id="c", tool="Bash", title="make\nall", arguments="")])
+    transcript.read(events.CallOutput(at=11, call_id="c", tail="a\n10%\r\x1b[32m20%\x1b[0m\n"))
+    assert render(transcript.activity(75)[0], False).endswith("1m05s make all  20%")
+    ended = events.CallFinished(at=80, call_id="c", content=(Text(text="1\n2\n3"),), is_error=True, late=True)
+    assert shown(transcript, ended) == ["✗ make all  1m10s", "  │ … 2 lines before", "  │ 3"]
+    assert transcript.activity(81) == []
