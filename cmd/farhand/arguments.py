@@ -2,19 +2,18 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from harness.errors import HarnessError, UsageError
+from farhand.prefixes import by_prefix
+from harness.errors import HarnessError
 from harness.session.errors import SessionNotFoundError
 from harness.session.sqlite import SqliteStore
 from harness.session.summary import SessionInfo
-
-_MOST_CHOICES = 8
 
 
 async def stored_sessions() -> Sequence[SessionInfo]:
@@ -40,7 +39,8 @@ NewSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", hel
 JsonEvents = Annotated[
     bool, typer.Option("--json", help="One JSON event a line on stdout; all else on stderr.")
 ]
-JsonLines = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
+JsonLines = Annotated[bool | None, typer.Option("--json", help="One JSON object a line.")]
+"""Default it to None: typer imports pydantic to check any other value, which doubles a listing's time."""
 
 
 async def find_session(prefix: str | None) -> SessionInfo:
@@ -52,17 +52,6 @@ async def find_session(prefix: str | None) -> SessionInfo:
     if found := by_prefix(prefix, by_id, "session"):
         return by_id[found]
     raise SessionNotFoundError(f"There is no session {prefix!r}. `farhand sessions` lists them.")
-
-
-def by_prefix(prefix: str, ids: Collection[str], what: str) -> str | None:
-    """The one id that is, or else begins with, `prefix`."""
-    if not prefix:
-        raise UsageError(f"The {what}'s id is empty.")
-    matches = [prefix] if prefix in ids else [each for each in ids if each.startswith(prefix)]
-    if len(matches) > 1:
-        shown = ", ".join(matches[:_MOST_CHOICES]) + (", …" if len(matches) > _MOST_CHOICES else "")
-        raise UsageError(f"{prefix!r} could be more than one {what}: {shown}.")
-    return matches[0] if matches else None
 
 
 def _latest_here(sessions: Sequence[SessionInfo]) -> SessionInfo:

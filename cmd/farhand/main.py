@@ -62,7 +62,7 @@ def _not_chosen() -> None:
     raise AssertionError("The parser chose another command than the one that was loaded.")
 
 
-def _show_version(asked: bool) -> None:
+def _show_version(asked: bool | None) -> None:
     if asked:
         from importlib.metadata import version
 
@@ -72,7 +72,8 @@ def _show_version(asked: bool) -> None:
 
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
+        bool | None,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = None,
 ) -> None:
-    pass
+    """The default is None, since typer would import pydantic to check a False."""

@@ -6,10 +6,11 @@ from typing import Annotated
 import typer
 
 from farhand import terminal, tickets
-from farhand.arguments import JsonLines, by_prefix
+from farhand.arguments import JsonLines
 from farhand.daemon import daemon
 from farhand.display import words
 from farhand.options import EngineOptions
+from farhand.prefixes import by_prefix
 from farhand.settings import with_settings
 from harness import Sessions, images
 from harness.agent.provision import SESSION_LABEL
@@ -19,7 +20,7 @@ from harness.sandbox.ticket import Ticket
 from harness.text import one_line
 
 
-async def list_all(options: EngineOptions, as_json: JsonLines = False) -> None:
+async def list_all(options: EngineOptions, as_json: JsonLines = None) -> None:
     """List the sandboxes on an engine, whoever started them, the oldest first.
 
     Example:

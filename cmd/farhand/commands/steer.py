@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from farhand import terminal
-from farhand.arguments import SessionId, by_prefix, find_session, stored_sessions
+from farhand.arguments import SessionId, find_session, stored_sessions
 from farhand.interrupts import run_until_interrupted
+from farhand.prefixes import by_prefix
 from harness.errors import HarnessError, UsageError
 from harness.session.inputs import CancelCall, Input, Say, Stop, say
 from harness.session.sqlite import SqliteStore
