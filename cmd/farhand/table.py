@@ -56,4 +56,5 @@ COMMANDS: dict[str, Command | Group] = {
             "prune": Command("inventory:prune", "Remove stopped sandboxes and outdated builds."),
         },
     ),
+    "mcp": Command("mcp:serve", "Serve a sandbox's tools to an MCP client."),
 }

@@ -1,0 +1,76 @@
+"""Times one command through an adapter and through Docker, in turns, and prints the samples as JSON.
+
+Run a host's benchmark as a module, since its file has the name of a package that it imports:
+
+    "$(scripts/host-env inspect)/bin/python" -m benchmarks.hosts.inspect --rounds 10
+"""
+
+import argparse
+import inspect
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import closing, contextmanager
+
+import docker
+
+from harness.images import resolve
+
+Side = Callable[[str], str | Awaitable[str]]
+"""Runs a shell command, and returns what it printed."""
+
+_COMMANDS_A_TURN = 10
+
+
+def default_image() -> str:
+    """Both sides run in this. It may have to be built, so call it before any event loop starts."""
+    with closing(docker.from_env()) as client:
+        return resolve(client.api, None).name
+
+
+@contextmanager
+def plain_container(image: str) -> Iterator[str]:
+    """The id of a container with nothing of Farhand's running in it."""
+    start = ["docker", "run", "--detach", "--rm", "--network=none", image, "sleep", "3600"]
+    container = subprocess.check_output(start, text=True).strip()
+    try:
+        yield container
+    finally:
+        subprocess.run(["docker", "rm", "--force", container], stdout=subprocess.DEVNULL, check=True)
+
+
+def docker_exec(container: str) -> Side:
+    """The baseline for a host that has no Docker backend."""
+    return lambda command: subprocess.check_output(
+        ["docker", "exec", container, "bash", "-c", command], text=True
+    )
+
+
+async def compare(host: str, baseline: str, *, farhand: Side, docker: Side) -> None:
+    """`baseline` says what the `docker` side is. The first round warms up, and is not reported."""
+    parser = argparse.ArgumentParser(description=f"Times a command through {host}: Farhand, and {baseline}.")
+    parser.add_argument("--rounds", type=int, default=10, help=f"each is {_COMMANDS_A_TURN} commands a side")
+    rounds = parser.parse_args().rounds
+    if rounds < 1:
+        parser.error("--rounds is at least 1")
+    sides = {"farhand": farhand, "docker": docker}
+    samples: dict[str, list[float]] = {name: [] for name in sides}
+    for number in range(rounds + 1):
+        for name in sorted(sides, reverse=number % 2 == 0):
+            turn = [await _time(sides[name], number * _COMMANDS_A_TURN + n) for n in range(_COMMANDS_A_TURN)]
+            samples[name] += turn if number else []
+    ratio = statistics.median(samples["docker"]) / statistics.median(samples["farhand"])
+    print(json.dumps({"host": host, "baseline": baseline, "unit": "s", "ratio": ratio, "samples": samples}))
+
+
+async def _time(side: Side, number: int) -> float:
+    began = time.perf_counter()
+    printed = side(f"echo $(({number} + 1))")
+    if inspect.isawaitable(printed):
+        printed = await printed
+    elapsed = time.perf_counter() - began
+    if printed != f"{number + 1}\n":
+        raise SystemExit(f"A command printed {printed!r}, not {number + 1}.")
+    return elapsed

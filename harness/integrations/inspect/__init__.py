@@ -1,0 +1,6 @@
+"""Inspect AI: `Task(..., sandbox="farhand")`. Inspect imports this package by its entry point."""
+
+from harness.integrations.inspect.config import FarhandConfig
+from harness.integrations.inspect.environment import FarhandEnvironment
+
+__all__ = ["FarhandConfig", "FarhandEnvironment"]

@@ -1,0 +1,194 @@
+"""Inspect's `SandboxEnvironment`, on one Farhand sandbox for each sample."""
+
+import asyncio
+import errno
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Literal, overload
+
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxConnection,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+    sandboxenv,
+)
+
+from harness.errors import UsageError
+from harness.integrations.inspect.config import FarhandConfig, resolve
+from harness.sandbox import (
+    Sandbox,
+    SandboxError,
+    SandboxSpec,
+    TooLargeError,
+    list_sandboxes,
+    remove_sandbox,
+)
+from harness.sandbox.commands import LARGEST_MAX_OUTPUT
+from harness.sandbox.engine import NAME_PREFIX
+
+_LABELS = {"farhand.host": "inspect"}
+_LEASE_WHEN_KEPT = 24 * 3600
+
+
+@sandboxenv(name="farhand")
+class FarhandEnvironment(SandboxEnvironment):
+    """`sandbox().as_type(FarhandEnvironment).box` is the sandbox itself."""
+
+    _specs: ClassVar[dict[str, SandboxSpec]] = {}
+    """By the text of each config, so that an image is built once for a task, not once for a sample."""
+    _open: ClassVar[set[Sandbox]] = set()
+
+    def __init__(self, box: Sandbox) -> None:
+        super().__init__()
+        self.box = box
+
+    # ---- Life ----
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml", "Dockerfile"]
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> FarhandConfig:
+        return FarhandConfig(**config)
+
+    @classmethod
+    def default_concurrency(cls) -> int:
+        return 2 * (os.cpu_count() or 1)
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        cls._specs[_key(config)] = await resolve(config)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        spec = cls._specs.get(_key(config)) or await resolve(config)
+        box = await Sandbox.create(spec, labels=spec.labels | _LABELS)
+        cls._open.add(box)
+        return {"default": cls(box)}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        for environment in environments.values():
+            box = environment.as_type(cls).box
+            await box.destroy()
+            cls._open.discard(box)
+
+    @classmethod
+    async def task_cleanup(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
+    ) -> None:
+        """Inspect calls this when the whole run has ended."""
+        left = list(cls._open)
+        cls._open.clear()
+        cls._specs.clear()
+        await asyncio.gather(*(box.destroy() if cleanup else _keep(box) for box in left))
+
+    @classmethod
+    async def cli_cleanup(cls, id: str | None) -> None:
+        found = [info.id for info in await list_sandboxes(labels=_LABELS)]
+        for each in [id] if id else found:
+            removed = each in found and await remove_sandbox(each)
+            print(f"Removed sandbox {each}." if removed else f"Inspect has no sandbox {each}.")
+
+    # ---- Commands and files ----
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        limit = min(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE, LARGEST_MAX_OUTPUT)
+        try:
+            done = await self.box.run(
+                cmd, stdin=input, cwd=cwd, env=env, user=user, timeout=timeout or None, max_output=limit
+            )
+        except UsageError as error:
+            # A model's NUL, or an unknown user, fails the command and not the sample.
+            return ExecResult(False, 126, "", str(error))
+        except SandboxError as error:
+            raise SandboxUnavailableError(str(error)) from error
+        stdout, stderr = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+        if done.timed_out:
+            message = f"The command was killed after {timeout} s."
+            raise SandboxTimeoutError(message, stdout + stderr or None, reason="command")
+        if done.truncated:
+            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR, stdout + stderr)
+        if done.spawn_errno == errno.EACCES:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), done.spawn_path)
+        if done.spawn_errno is not None:
+            stderr = f"{done.spawn_path}: {os.strerror(done.spawn_errno)}\n"
+        return ExecResult(done.exit_code == 0, done.exit_code, stdout, stderr)
+
+    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        with _file_errors(user):
+            await self.box.write_file(file, contents, user=user)
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+
+    @overload
+    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+
+    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        with _file_errors(user):
+            data = await self.box.read_file(file, user=user, max_bytes=limit)
+        return data.decode() if text else data
+
+    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+        if self.box.spec.engine != "docker":
+            raise NotImplementedError("Only a sandbox on Docker has a terminal to connect to.")
+        name, user = NAME_PREFIX + self.box.id, user or self.box.spec.user or str(self.box.environment.uid)
+        where = ["--user", user, "--workdir", self.box.environment.workdir]
+        command = shlex.join(["docker", "exec", "-it", *where, name, self.box.environment.shell, "-l"])
+        return SandboxConnection(type="farhand", command=command, container=name)
+
+    def default_polling_interval(self) -> float:
+        return 0.1
+
+
+def _key(config: SandboxEnvironmentConfigType | None) -> str:
+    return repr(config) if config is None or isinstance(config, str) else config.model_dump_json()
+
+
+async def _keep(box: Sandbox) -> None:
+    box.set_lease(_LEASE_WHEN_KEPT)
+    await box.detach()
+    print(f"Kept {NAME_PREFIX}{box.id} for a day. To remove it: inspect sandbox cleanup farhand {box.id}")
+
+
+@contextmanager
+def _file_errors(user: str | None) -> Iterator[None]:
+    try:
+        yield
+    except TooLargeError as error:
+        raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None) from error
+    except SandboxError as error:
+        raise SandboxUnavailableError(str(error)) from error
+    except UsageError as error:
+        if user is None:
+            raise
+        raise SandboxUserUnsupportedError(str(error)) from error

@@ -1,0 +1,137 @@
+"""A sandbox's Bash and ViewImage as an MCP server."""
+
+import asyncio
+import base64
+import json
+import os
+import sys
+import threading
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any
+
+import anyio
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from pydantic.json_schema import SkipJsonSchema
+
+from harness.llm.types import Call, Picture, Text
+from harness.sandbox import Sandbox
+from harness.sandbox.calls import Caller
+from harness.tools import Bash, Invalid, ToolOutput, ToolRegistry, ViewImage, text_output
+from harness.tools.bash import BashArguments
+
+_INSTRUCTIONS = (
+    "These tools work in a Linux sandbox, not on the user's machine. Files last from one command to the "
+    "next; `cd` and variables do not. Commands have no terminal and no stdin, and calls may run at once. "
+    "Start a server with `server >/tmp/server.log 2>&1 &`."
+)
+_GONE = (
+    "The sandbox is gone, and this call may have run in part. "
+    "No call will work until the user restarts this server."
+)
+_LONGEST_MESSAGE = 64 << 20
+
+
+class _Arguments(BashArguments):
+    wait: SkipJsonSchema[float] = 0
+
+
+class _Bash(Bash):
+    """An MCP call has one answer, so there is no `wait`: it returns when the command has ended."""
+
+    parameters = _Arguments
+
+
+class _Tools:
+    def __init__(self, box: Sandbox) -> None:
+        self._registry = _registry(_Bash(box.environment.shell))
+        self._manager = box.operations
+        self._caller = Caller(box.operations, box.id, box.operations.boot_id)
+
+    async def use(self, call: Call) -> ToolOutput:
+        plan = self._registry.translate(call)
+        if isinstance(plan, Invalid):
+            return text_output(plan.reason, is_error=True)
+        calls = [self._caller.submit(operation) for operation in plan.operations]
+        results = await asyncio.gather(*(each.finish() for each in calls))
+        if self._manager.failure and any(result.HasField("failure") for result in results):
+            return text_output(_GONE, is_error=True)
+        return self._registry.format(call, [each.state for each in calls])
+
+
+def mcp_server(box: Sandbox | asyncio.Future[Sandbox]) -> Server[Any]:
+    """A server for any of the SDK's transports. The caller opens and closes the sandbox.
+
+    Given a sandbox that is still starting, it answers the client at once, and only calls wait.
+    """
+    tools = None
+    listed = [
+        types.Tool(
+            name=schema.name,
+            description=schema.description,
+            input_schema=dict(schema.parameters),
+            annotations=types.ToolAnnotations(read_only_hint=schema.name == ViewImage.name),
+        )
+        for schema in _registry(_Bash()).schemas
+    ]
+
+    async def list_tools(
+        context: ServerRequestContext[Any], request: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=listed)
+
+    async def call_tool(
+        context: ServerRequestContext[Any], request: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        nonlocal tools
+        if tools is None:
+            tools = _Tools(box if isinstance(box, Sandbox) else await asyncio.shield(box))
+        output = await tools.use(
+            Call(id="", name=request.name, arguments=json.dumps(request.arguments or {}))
+        )
+        return types.CallToolResult(content=list(map(_content, output.content)), is_error=output.is_error)
+
+    return Server(
+        "farhand",
+        version=version("farhand"),
+        instructions=_INSTRUCTIONS,
+        on_list_tools=list_tools,
+        on_call_tool=call_tool,
+    )
+
+
+async def serve_stdio(server: Server[Any]) -> None:
+    """Returns when the client closes stdin."""
+    async with stdio_server(_Stdin()) as (received, sent):
+        await server.run(received, sent, server.create_initialization_options())
+
+
+def _registry(bash: Bash) -> ToolRegistry:
+    return ToolRegistry([bash, ViewImage()])
+
+
+def _content(part: Text | Picture) -> types.ContentBlock:
+    if isinstance(part, Text):
+        return types.TextContent(text=part.text)
+    return types.ImageContent(data=base64.b64encode(part.data).decode(), mime_type=part.media_type)
+
+
+class _Stdin(anyio.AsyncFile[str]):
+    """The SDK's own reader cannot be cancelled, so a signal would not end a server whose client is quiet."""
+
+    def __init__(self) -> None:
+        super().__init__(sys.stdin)
+        self._lines = asyncio.StreamReader(_LONGEST_MESSAGE)
+        threading.Thread(target=self._read, args=[asyncio.get_running_loop()], daemon=True).start()
+
+    async def readline(self) -> str:
+        return (await self._lines.readline()).decode(errors="replace")
+
+    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            with suppress(OSError):
+                while chunk := os.read(sys.stdin.fileno(), 1 << 16):
+                    loop.call_soon_threadsafe(self._lines.feed_data, chunk)
+            loop.call_soon_threadsafe(self._lines.feed_eof)

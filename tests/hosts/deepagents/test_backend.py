@@ -1,0 +1,56 @@
+import pytest
+from deepagents import create_deep_agent
+from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
+from langchain_tests.integration_tests import SandboxIntegrationTests
+
+from harness import SyncSandbox
+from harness.integrations.deepagents import FarhandSandbox
+
+
+@pytest.fixture(scope="module")
+def backend():
+    # Not root, whom no file permission would stop.
+    with SyncSandbox.open(user="nobody") as box:
+        yield FarhandSandbox(box)
+
+
+class TestLangChainsOwnSuite(SandboxIntegrationTests):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def sandbox(cls, backend):
+        return backend
+
+
+class ScriptedModel(GenericFakeChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+
+def calling(tool, **arguments):
+    return AIMessage("", tool_calls=[{"name": tool, "args": arguments, "id": tool}])
+
+
+def test_a_deep_agent_writes_a_program_and_runs_it(backend):
+    script = [
+        calling("write_file", file_path="/tmp/agent/sum.py", content="print(sum(range(10)))"),
+        calling("execute", command="python3 /tmp/agent/sum.py"),
+        AIMessage("Done."),
+    ]
+    agent = create_deep_agent(model=ScriptedModel(messages=iter(script)), backend=backend)
+    messages = agent.invoke({"messages": [{"role": "user", "content": "Add them up."}]})["messages"]
+    assert messages[-2].content.startswith("45\n")
+
+
+def test_a_timeout_keeps_the_output_so_far_and_zero_lifts_it(backend):
+    hasty = FarhandSandbox(backend.box, timeout=0.5)
+    response = hasty.execute("echo begun >&2; sleep 60")
+    assert (response.exit_code, response.output) == (124, "begun\n\n[Timed out, and was killed.]")
+    assert hasty.execute("sleep 0.6", timeout=0).exit_code == 0
+
+
+def test_a_models_bad_input_is_a_result(backend):
+    assert "NUL" in backend.execute("echo \0").output
+    responses = backend.upload_files([("/tmp/\0", b""), ("/etc/denied", b""), ("/tmp/fine", b"")])
+    assert "NUL" in responses[0].error
+    assert [response.error for response in responses[1:]] == ["permission_denied", None]

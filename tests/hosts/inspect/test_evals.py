@@ -1,0 +1,101 @@
+"""Whole evals, with a scripted model."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+from inspect_ai.log import read_eval_log
+from inspect_ai.model import ModelOutput, ModelUsage, get_model
+from inspect_ai.scorer import includes
+from inspect_ai.solver import generate, use_tools
+from inspect_ai.tool import bash
+from inspect_ai.util import SandboxEnvironmentSpec
+
+from harness.integrations.inspect import FarhandConfig
+from tests import foreign_images
+
+INSPECT = Path(sys.executable).with_name("inspect")
+
+TASK = """
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import includes
+from inspect_ai.solver import solver
+from inspect_ai.util import sandbox
+
+@solver
+def read_the_file():
+    async def solve(state, generate):
+        state.output.completion = (await sandbox().exec(["cat", "/built"])).stdout
+        return state
+    return solve
+
+@task
+def built():
+    samples = [Sample(input="?", target="from the Dockerfile")]
+    return Task(samples, solver=read_the_file(), scorer=includes(), sandbox="farhand")
+"""
+
+
+def relay(messages, tools, tool_choice, config):
+    """Runs the prompt as a command, and then answers with its output."""
+    last = messages[-1]
+    if last.role == "tool":
+        output = ModelOutput.from_content("mockllm", last.error.type if last.error else last.text)
+    else:
+        output = ModelOutput.for_tool_call("mockllm", "bash", {"command": last.text})
+    output.usage = ModelUsage()  # Or Inspect would download a tokenizer.
+    return output
+
+
+@pytest.fixture
+def evaluate(tmp_path, own_labels):
+    def evaluate(samples, **options):
+        sandbox = SandboxEnvironmentSpec("farhand", FarhandConfig(labels=own_labels, env={"WHO": "farhand"}))
+        task = Task(
+            samples, solver=[use_tools(bash(timeout=2)), generate()], scorer=includes(), sandbox=sandbox
+        )
+        model = get_model("mockllm/model", custom_outputs=relay, memoize=False)
+        (log,) = eval(task, model=model, log_dir=str(tmp_path), display="none", **options)
+        assert log.status == "success", log.error
+        return log
+
+    return evaluate
+
+
+def test_an_eval_gives_each_sample_a_sandbox_and_leaves_none(evaluate, own_containers, own_labels):
+    log = evaluate(
+        [
+            Sample(input="echo [$(ls)] $WHO $(cat a)", target="[a] farhand one", files={"a": "one"}),
+            Sample(input="echo [$(ls)]", target="[b]", setup="touch b"),
+            Sample(input="sleep 60", target="timeout"),
+        ]
+    )
+    assert [sample.scores["includes"].value for sample in log.samples] == ["C"] * 3
+    assert own_containers() == []
+    assert read_eval_log(log.location).eval.sandbox.config.labels == own_labels
+
+
+def test_a_sandbox_that_was_kept_is_removed_by_the_command_that_is_shown(evaluate, own_containers, capsys):
+    evaluate([Sample(input="echo kept > /note", target="")], sandbox_cleanup=False)
+    (container,) = own_containers()
+    assert container.exec_run("cat /note").output == b"kept\n"
+    arguments = capsys.readouterr().out.split("To remove it: inspect")[1].splitlines()[0].split()
+    subprocess.run([INSPECT, *arguments], check=True)
+    assert own_containers() == []
+
+
+def test_the_command_line_finds_the_provider_and_the_dockerfile_beside_the_task(tmp_path):
+    (tmp_path / "task.py").write_text(TASK)
+    (tmp_path / "Dockerfile").write_text(
+        f"FROM {foreign_images.busybox()}\nRUN echo from the Dockerfile > /built\n"
+    )
+    command = [INSPECT, "eval", "task.py", "--model=mockllm/model", "--display=none", "--log-dir=logs"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    (path,) = (tmp_path / "logs").glob("*.eval")
+    log = read_eval_log(path)
+    assert log.status == "success", log.error
+    assert log.samples[0].scores["includes"].value == "C"
