@@ -9,7 +9,7 @@ from harness.errors import UsageError
 from harness.sandbox import CommandOptions, Completed, SyncSandbox, TooLargeError
 from harness.sandbox.commands import DEFAULT_TIMEOUT
 
-_TIMED_OUT = 124
+_TIMED_OUT, _REFUSED = 124, 126
 _FILE_ERRORS = (OSError, UsageError, TooLargeError)
 _CODES: dict[int | None, str] = {
     errno.ENOENT: "file_not_found",
@@ -41,7 +41,14 @@ class FarhandSandbox(BaseSandbox):
         try:
             return _response(self.box.run(command, **self._options(timeout)))
         except UsageError as error:
-            return ExecuteResponse(str(error), 126)
+            return ExecuteResponse(str(error), _REFUSED)
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        """Unlike the inherited one, which waits in a thread, this kills the command when it is cancelled."""
+        try:
+            return _response(await self.box.arun(command, **self._options(timeout)))
+        except UsageError as error:
+            return ExecuteResponse(str(error), _REFUSED)
 
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return [self._upload(path, content) for path, content in files]

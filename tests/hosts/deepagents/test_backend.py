@@ -1,25 +1,10 @@
-import pytest
+import asyncio
+
 from deepagents import create_deep_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
-from langchain_tests.integration_tests import SandboxIntegrationTests
 
-from harness import SyncSandbox
 from harness.integrations.deepagents import FarhandSandbox
-
-
-@pytest.fixture(scope="module")
-def backend():
-    # Not root, whom no file permission would stop.
-    with SyncSandbox.open(user="nobody") as box:
-        yield FarhandSandbox(box)
-
-
-class TestLangChainsOwnSuite(SandboxIntegrationTests):
-    @pytest.fixture(scope="class")
-    @classmethod
-    def sandbox(cls, backend):
-        return backend
 
 
 class ScriptedModel(GenericFakeChatModel):
@@ -54,3 +39,22 @@ def test_a_models_bad_input_is_a_result(backend):
     responses = backend.upload_files([("/tmp/\0", b""), ("/etc/denied", b""), ("/tmp/fine", b"")])
     assert "NUL" in responses[0].error
     assert [response.error for response in responses[1:]] == ["permission_denied", None]
+
+
+def test_write_replaces_a_file_and_glob_gives_absolute_paths_of_files(backend):
+    """The contract of deepagents 0.7, where LangChain's suite still has that of 0.6."""
+    for content in ("first", "second"):
+        assert backend.write("/tmp/contract/folder/note", content).error is None
+    assert backend.box.read_file("/tmp/contract/folder/note") == b"second"
+    assert [match["path"] for match in backend.glob("*", "/tmp/contract").matches] == [
+        "/tmp/contract/folder/note"
+    ]
+
+
+async def test_a_cancelled_command_is_killed(backend):
+    backend.execute("mkfifo /tmp/held")
+    with backend.box.start("cat /tmp/held", timeout=60) as reader:
+        call = asyncio.create_task(backend.aexecute("exec > /tmp/held; echo begun; sleep 600"))
+        assert await asyncio.to_thread(next, iter(reader.stdout)) == b"begun\n"
+        call.cancel()
+        assert (await asyncio.to_thread(reader.wait)).exit_code == 0

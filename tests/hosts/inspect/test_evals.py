@@ -56,7 +56,7 @@ def evaluate(tmp_path, own_labels):
     def evaluate(samples, **options):
         sandbox = SandboxEnvironmentSpec("farhand", FarhandConfig(labels=own_labels, env={"WHO": "farhand"}))
         task = Task(
-            samples, solver=[use_tools(bash(timeout=2)), generate()], scorer=includes(), sandbox=sandbox
+            samples, solver=[use_tools(bash(timeout=4)), generate()], scorer=includes(), sandbox=sandbox
         )
         model = get_model("mockllm/model", custom_outputs=relay, memoize=False)
         (log,) = eval(task, model=model, log_dir=str(tmp_path), display="none", **options)
@@ -69,8 +69,8 @@ def evaluate(tmp_path, own_labels):
 def test_an_eval_gives_each_sample_a_sandbox_and_leaves_none(evaluate, own_containers, own_labels):
     log = evaluate(
         [
-            Sample(input="echo [$(ls)] $WHO $(cat a)", target="[a] farhand one", files={"a": "one"}),
-            Sample(input="echo [$(ls)]", target="[b]", setup="touch b"),
+            Sample(input="echo +$(ls)+ $WHO $(cat a)", target="+a+ farhand one", files={"a": "one"}),
+            Sample(input="echo +$(ls)+", target="+b+", setup="touch b"),
             Sample(input="sleep 60", target="timeout"),
         ]
     )

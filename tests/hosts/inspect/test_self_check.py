@@ -4,14 +4,20 @@ import pytest
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from harness.integrations.inspect import FarhandEnvironment
-from tests import foreign_images
+from harness.integrations.inspect import FarhandConfig, FarhandEnvironment
+
+# The checks make accounts with Debian's `adduser`, which the default image does not have.
+ADDUSER = """#!/bin/bash
+name=${!#} id=$((2000 + $(wc -l < /etc/passwd)))
+[ "$name" = --help ] || echo "$name:x:$id:$id::/:/bin/bash" >> /etc/passwd
+"""
 
 
 @pytest.fixture(scope="module")
 async def sandbox_env():
-    # The checks need `adduser`, and three need a user whom file permissions stop.
-    environments = await FarhandEnvironment.sample_init("checks", foreign_images.non_root(), {})
+    # Not root, whom no file permission would stop.
+    environments = await FarhandEnvironment.sample_init("checks", FarhandConfig(user="nobody"), {})
+    await environments["default"].box.write_file("/usr/local/bin/adduser", ADDUSER, mode=0o755, user="root")
     yield environments["default"]
     await FarhandEnvironment.sample_cleanup("checks", None, environments, False)
 
