@@ -39,8 +39,7 @@ NewSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", hel
 JsonEvents = Annotated[
     bool, typer.Option("--json", help="One JSON event a line on stdout; all else on stderr.")
 ]
-JsonLines = Annotated[bool | None, typer.Option("--json", help="One JSON object a line.")]
-"""Default it to None: typer imports pydantic to check any other value, which doubles a listing's time."""
+JsonLines = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
 
 
 async def find_session(prefix: str | None) -> SessionInfo:

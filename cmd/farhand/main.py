@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from farhand import status
 from farhand.table import COMMANDS, Command, Group
 
 _HELP = """Farhand runs an agent whose mind stays on this machine, and whose hands work in a sandbox.
@@ -20,7 +21,11 @@ Example:
 
 
 def main() -> None:
+    completing = "_FARHAND_COMPLETE" in os.environ
+    words = _words_to_complete() if completing else sys.argv[1:]
     app = typer.Typer(
+        # To parse the options that install completion, typer imports pydantic, which doubles a start.
+        add_completion=completing or _chosen(words) not in COMMANDS,
         help=_HELP,
         no_args_is_help=True,
         rich_markup_mode=None,
@@ -28,22 +33,25 @@ def main() -> None:
         context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
     )
     app.callback()(_root)
-    _add(app, COMMANDS, _words())
-    app(prog_name="farhand")
+    try:
+        _add(app, COMMANDS, words)
+        app(prog_name="farhand")
+    except KeyboardInterrupt:
+        sys.exit(status.INTERRUPTED)
 
 
-def _words() -> list[str]:
-    """What follows `farhand`, also when a shell asks how to complete it."""
-    if "_FARHAND_COMPLETE" in os.environ:
-        return (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:]
-    return sys.argv[1:]
+def _words_to_complete() -> list[str]:
+    return (os.environ.get("COMP_WORDS") or os.environ.get("_TYPER_COMPLETE_ARGS", "")).split()[1:]
+
+
+def _chosen(words: Sequence[str]) -> str | None:
+    return next((word for word in words if not word.startswith("-")), None)
 
 
 def _add(app: typer.Typer, table: Mapping[str, Command | Group], words: Sequence[str]) -> None:
     """Entries that the words do not choose get only a name and a summary."""
-    chosen = next((word for word in words if not word.startswith("-")), None)
     for name, entry in table.items():
-        if name != chosen:
+        if name != _chosen(words):
             app.command(name, short_help=entry.summary)(_not_chosen)
         elif isinstance(entry, Group):
             group = typer.Typer(help=f"{entry.summary}\n\n\b\nExample:\n  {entry.example}")
@@ -62,7 +70,7 @@ def _not_chosen() -> None:
     raise AssertionError("The parser chose another command than the one that was loaded.")
 
 
-def _show_version(asked: bool | None) -> None:
+def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
@@ -72,8 +80,8 @@ def _show_version(asked: bool | None) -> None:
 
 def _root(
     version: Annotated[
-        bool | None,
+        bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = None,
+    ] = False,
 ) -> None:
-    """The default is None, since typer would import pydantic to check a False."""
+    pass

@@ -1,12 +1,13 @@
 """All that the command line prints passes through here, where it is made harmless and then coloured."""
 
-import contextlib
 import json
 import os
+import select
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from harness.errors import UsageError
 from harness.text import harmless
 
 Style = Literal["bold", "dim", "red", "green", "yellow", "cyan"]
@@ -69,7 +70,10 @@ class Stream:
         """Exactly these bytes, so never at a terminal if they are untrusted."""
         rest = memoryview(data)
         while rest:
-            rest = rest[os.write(self.descriptor, rest) :]
+            try:
+                rest = rest[os.write(self.descriptor, rest) :]
+            except BlockingIOError:  # Some parents, such as Node, hand down a pipe that does not block.
+                select.select([], [self.descriptor], [])
 
     def _write(self, text: str) -> None:
         file = getattr(sys, self.name)
@@ -104,7 +108,9 @@ def error(text: str) -> None:
 
 def piped_text() -> str | None:
     """All of stdin, unless it is a terminal."""
-    with contextlib.suppress(AttributeError):
-        if not sys.stdin.isatty():
-            return sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    return None
+    if sys.stdin is None or sys.stdin.isatty():
+        return None
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError("The text on stdin is not UTF-8. Save it with that encoding.") from None

@@ -89,6 +89,15 @@ def test_a_reader_that_goes_away_stops_the_run(farhand, model):
     assert records(farhand("sessions", "--json").out)[0]["status"] == "stopped"
 
 
+def test_ctrl_c_in_a_pipeline_counts_once_although_it_ends_the_reader_too(farhand, model):
+    running = farhand.start("run", "Go", "--json", *through(model(bash(FOR_EVER))))
+    next_event(running, "call_output")
+    running.stdout.close()
+    running.send_signal(signal.SIGINT)
+    assert b"Left at once" not in running.stderr.read()
+    assert running.wait() == 130
+
+
 def test_send_cancel_and_stop_reach_a_live_run_and_say_when_there_is_none(farhand, model):
     server = model(reply(bash(FOR_EVER), bash(FOR_EVER)), "Noted.", "One left.", "Back.")
     running = farhand.start("run", "Go", "--json", "--session", "s1", *through(server))
@@ -105,6 +114,7 @@ def test_send_cancel_and_stop_reach_a_live_run_and_say_when_there_is_none(farhan
 
     assert "no coordinator is live" in farhand("stop").out
     assert "no coordinator is live" in farhand("send", "Later on").out
-    resumed = farhand("resume").out
+    resumed = farhand("resume", "And now").out
     assert "> Later on" in resumed
+    assert "> And now" in resumed
     assert "Back." in resumed

@@ -17,6 +17,7 @@ from harness.sandbox.ticket import Ticket
 from sandbox_agent.token import token_metadata
 from tests import foreign_images
 from tests.cli.driving import records
+from tests.images.registries import registry
 
 
 def test_exec_passes_bytes_and_the_exit_code_through(farhand):
@@ -87,7 +88,21 @@ def test_an_image_is_built_from_a_dockerfile_then_listed_and_checked(farhand, pr
     assert build.wait() == 0
     api = docker.from_env().api
     farhand.cleanup.callback(api.remove_image, api.inspect_image(name)["Id"], force=True)
-    assert "ENV WORD" in build.text or "Building" in build.text
+    assert "Building" in build.text
     assert f"WORD={word}" in api.inspect_image(name)["Config"]["Env"]
     assert name in farhand("image", "list").out
     assert "There is no bash" in farhand("image", "check", name).out
+
+
+@pytest.mark.slow
+def test_a_baked_image_is_pushed_with_the_runtime(farhand, tmp_path):
+    api = docker.from_env().api
+    with registry(tmp_path) as address:
+        options = ("--from", foreign_images.busybox(), "--bake", "--push", f"{address}/team")
+        names = farhand("image", "build", *options).out.split()
+        for name in names:
+            farhand.cleanup.callback(api.remove_image, name)
+        assert [name.rpartition(":")[0] for name in names] == [
+            f"{address}/team/farhand-{kind}" for kind in ("baked", "runtime")
+        ]
+        assert all(api.inspect_distribution(name)["Descriptor"]["digest"] for name in names)

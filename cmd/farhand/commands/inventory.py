@@ -20,7 +20,7 @@ from harness.sandbox.ticket import Ticket
 from harness.text import one_line
 
 
-async def list_all(options: EngineOptions, as_json: JsonLines = None) -> None:
+async def list_all(options: EngineOptions, as_json: JsonLines = False) -> None:
     """List the sandboxes on an engine, whoever started them, the oldest first.
 
     Example:

@@ -56,6 +56,8 @@ def resume(
       farhand resume
       farhand resume 3f2a "Now add a test for it" --max-cost 2
     """
+    if message is None and session and (" " in session or session == "-"):
+        session, message = None, session
     message = (terminal.piped_text() or "") if message == "-" else message
 
     async def find_and_run() -> int:

@@ -20,7 +20,7 @@ from harness.session.summary import SessionInfo
 from harness.text import one_line
 
 
-async def sessions(as_json: JsonLines = None) -> None:
+async def sessions(as_json: JsonLines = False) -> None:
     """List sessions, the latest first.
 
     Example:

@@ -1,8 +1,11 @@
 """Shows a session's events as they happen: live at a terminal, plain when piped, or as JSON."""
 
-import signal
+import asyncio
+import shutil
+import textwrap
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 from farhand import terminal
 from farhand.display.foot import Foot
@@ -21,13 +24,20 @@ class Display(Foot):
         self.has_begun = False
         """Whether the session is far enough to be resumed."""
         self._held: list[Line] | None = None
+        self._owner: asyncio.Task[Any] | None = None
+
+    def __enter__(self) -> Self:
+        """If the output can no longer be written, the task that entered is cancelled."""
+        self._owner = asyncio.current_task()
+        return self
 
     def __call__(self, event: events.Event) -> None:
         try:
             self._show(event)
         except OSError:
-            # Nobody can read on, so no more should be spent.
-            signal.raise_signal(signal.SIGTERM)
+            # Ctrl-C ends a pipeline's reader too, and must still count only once.
+            if self._owner is not None and not self._owner.cancelling():
+                self._owner.cancel()
 
     def warn(self, text: str) -> None:
         self(events.Notice(at=time.time(), level="warning", text=text))
@@ -52,7 +62,7 @@ class Display(Foot):
         if lines and self._live is not None:
             # Or else the redraw below the new lines would repeat what they say.
             self._live.refresh()
-        terminal.stdout.print_lines(lines)
+        terminal.stdout.print_lines(_wrapped(lines) if self._live else lines)
         if self._live is None and terminal.stdout.can_redraw:
             self._draw_on(terminal.stdout)
 
@@ -72,3 +82,14 @@ class Display(Foot):
             held, self._held = self._held, None
             if not self.as_json:
                 self._print(held)
+
+
+def _wrapped(lines: Sequence[Line]) -> Iterator[Line]:
+    """Breaks the lines of a reply between words, which a terminal would not."""
+    width = shutil.get_terminal_size().columns
+    for line in lines:
+        match line:
+            case [str(text)] if len(text) > width:
+                yield ["\n".join(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False))]
+            case _:
+                yield line

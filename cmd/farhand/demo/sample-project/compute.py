@@ -5,8 +5,8 @@ import math
 import sys
 from pathlib import Path
 
-WIDTH, HEIGHT, STEPS = 450, 300, 300
-CENTRE, SPAN = -0.7463 + 0.1102j, 0.012
+WIDTH, HEIGHT, STEPS = 360, 240, 200
+CENTRE, SPAN = -0.748 + 0.1j, 0.008
 
 
 def depth(point: complex) -> float:
