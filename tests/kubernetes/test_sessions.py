@@ -1,0 +1,104 @@
+"""Whole sessions on the cluster, from the command line."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness.testing import bash
+from harness.testing.servers import ChatServer
+from tests.agent.watching import newest, text_of
+from tests.commands.probes import output
+from tests.kubernetes.looking import staying, until
+
+pytestmark = pytest.mark.slow
+
+FARHAND = str(Path(sys.executable).with_name("farhand"))
+
+
+async def farhand(namespace, *arguments, cwd=None):
+    env = {**os.environ, "KUBECONFIG": namespace.options["kubeconfig"], "OPENAI_API_KEY": "none"}
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return await asyncio.create_subprocess_exec(FARHAND, *arguments, env=env, cwd=cwd, **pipes)
+
+
+async def printed(process):
+    stdout, stderr = await process.communicate()
+    assert process.returncode == 0, stderr.decode()
+    return stdout.decode()
+
+
+def on_cluster(namespace, server):
+    engine = ["--engine=kubernetes", f"--engine-option=registry={namespace.cluster.registry}"]
+    return [*engine, f"--model={server.model}", f"--base-url={server.url}"]
+
+
+def inside(namespace, script):
+    """Runs a script in the session's pod. Nothing is printed while there is none."""
+    for pod in staying(namespace, {"farhand.session": "survivor"}):
+        return namespace.kubectl("exec", pod["metadata"]["name"], "--", "sh", "-c", script, check=False)
+    return ""
+
+
+async def test_session_survives_a_killed_coordinator_cut_streams_and_a_deleted_pod(
+    cluster, namespace, tmp_path
+):
+    def held(name):
+        waiting = f"touch /tmp/{name}; until [ -e /tmp/{name}-go ]; do sleep 0.05; done"
+        return bash(f"echo {name} >>runs; {waiting}; echo {name} ended", wait=600)
+
+    def reached(name):
+        return until(lambda: inside(namespace, f"ls /tmp/{name}"))
+
+    (tmp_path / "runs").write_text("start\n")
+    pushed = await printed(await farhand(namespace, "image", "build", "--push", cluster.registry))
+    assert f"{cluster.registry}/farhand-runtime:" in pushed
+    steps = [held("killed"), held("cut"), held("deleted"), bash("cat runs; ls /tmp"), "Done."]
+    async with ChatServer(steps) as server:
+        options = on_cluster(namespace, server)
+        first = await farhand(namespace, "run", "Go.", "--session=survivor", *options, cwd=tmp_path)
+        await reached("killed")
+        first.kill()
+        await first.communicate()
+        inside(namespace, "touch /tmp/killed-go")
+
+        second = await farhand(namespace, "resume", "survivor")
+        await reached("cut")
+        cluster.cut_connections()
+        await until(lambda: inside(namespace, "touch /tmp/cut-go; echo done"))
+
+        await reached("deleted")
+        assert inside(namespace, "cat /workspace/runs").split() == ["start", "killed", "cut", "deleted"]
+        (pod,) = staying(namespace, {"farhand.session": "survivor"})
+        namespace.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")
+        await printed(second)
+
+    history = text_of(*server.requests[-1].messages)
+    assert "killed ended\n" in history + "\n"
+    assert "cut ended" in history
+    assert "interrupted" in history.lower()
+    assert "this is a new one" in history
+    last = newest(server.requests[-1])
+    assert "start\nkilled\ncut\n" in last
+    assert last.count("deleted") <= 1  # Its line, if a checkpoint caught it. A second run would leave a file.
+    assert "+cut" in await printed(await farhand(namespace, "diff", "survivor"))
+    assert staying(namespace, {"farhand.session": "survivor"}) == []
+
+
+async def test_cut_streams_lose_no_bytes_and_leave_no_relays(cluster, namespace):
+    data = os.urandom(1 << 20) * 24
+    async with namespace.open() as box:
+        await box.write_file("data", data)
+        async with box.start("echo once >>runs; cat data") as process:
+            received = bytearray(await process.stdout.receive())
+            cluster.cut_connections()
+            async for chunk in process.stdout:
+                received += chunk
+        assert received == data
+        for _ in range(3):
+            cluster.cut_connections()
+            assert await output(box, "sleep 0.1; cat runs") == "once"
+        await output(box, "until [ $(pgrep -cf 'sandbox_agent [r]elay') -le 2 ]; do sleep 0.1; done")
