@@ -18,19 +18,21 @@ Example:
   farhand demo
   farhand run "Fix the failing test" --model anthropic:MODEL
 """
+# For any value but a plain bool, even an absent --help, typer imports pydantic, which doubles a start.
+_SETTINGS = {"default_map": {"help": False}, "help_option_names": ["--help", "-h"], "max_content_width": 110}
 
 
 def main() -> None:
     completing = "_FARHAND_COMPLETE" in os.environ
     words = _words_to_complete() if completing else sys.argv[1:]
     app = typer.Typer(
-        # To parse the options that install completion, typer imports pydantic, which doubles a start.
+        # Its options would import pydantic too.
         add_completion=completing or _chosen(words) not in COMMANDS,
         help=_HELP,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
+        context_settings=_SETTINGS,
     )
     app.callback()(_root)
     try:
@@ -61,7 +63,7 @@ def _add(app: typer.Typer, table: Mapping[str, Command | Group], words: Sequence
             from farhand.calling import adapt
 
             function = pkgutil.resolve_name(f"farhand.commands.{entry.function}")
-            settings = {"allow_interspersed_args": not entry.takes_command}
+            settings = _SETTINGS | {"allow_interspersed_args": not entry.takes_command}
             register = app.command(name, short_help=entry.summary, context_settings=settings)
             register(adapt(function, entry.failure))
 
