@@ -11,7 +11,7 @@ from sandbox_agent.job import Job
 from sandbox_agent.lease import Lease
 from sandbox_agent.local import LocalManager
 from sandbox_agent.router import Context, Methods, StatusError, first_request, stream_stream
-from sandbox_agent.tasks import race
+from sandbox_agent.tasks import race, together
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _SUBMIT_PATIENCE_SECONDS = 0.5
@@ -81,7 +81,6 @@ class SandboxService:
         async def read() -> None:
             async for request in requests:
                 channel.confirm(request.offset)
-            await asyncio.Future()
 
         async def write() -> None:
             async for chunk in chunks(channel, first.offset):
@@ -92,7 +91,8 @@ class SandboxService:
             raise StatusError(grpc.StatusCode.OUT_OF_RANGE, message)
         channel.confirm(first.offset)
         try:
-            await race(write(), read())
+            # Closing first would fail a confirmation still on its way, and with it the host's unread chunks.
+            await together(write(), read())
         except ValueError as error:
             raise StatusError(grpc.StatusCode.OUT_OF_RANGE, str(error)) from None
 

@@ -75,6 +75,7 @@ class SandboxServiceServicer(object):
     def Fetch(self, request_iterator, context):
         """Reads the streamed output of an operation. Nothing is dropped: the operation is held up until the
         host confirms what it has. After a dropped stream, open another from the last offset received.
+        After the end, the stream stays open until the host closes its side or cancels.
         It may overtake the Submit, for which it then waits a short while.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -60,6 +60,7 @@ class SandboxServiceStub:
     ]
     """Reads the streamed output of an operation. Nothing is dropped: the operation is held up until the
     host confirms what it has. After a dropped stream, open another from the last offset received.
+    After the end, the stream stays open until the host closes its side or cancels.
     It may overtake the Submit, for which it then waits a short while.
     """
 
@@ -88,6 +89,7 @@ class SandboxServiceAsyncStub:
     ]
     """Reads the streamed output of an operation. Nothing is dropped: the operation is held up until the
     host confirms what it has. After a dropped stream, open another from the last offset received.
+    After the end, the stream stays open until the host closes its side or cancels.
     It may overtake the Submit, for which it then waits a short while.
     """
 
@@ -122,6 +124,7 @@ class SandboxServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[collections.abc.Iterator[sandbox_agent.wire.sandbox_pb2.FetchResponse], collections.abc.AsyncIterator[sandbox_agent.wire.sandbox_pb2.FetchResponse]]:
         """Reads the streamed output of an operation. Nothing is dropped: the operation is held up until the
         host confirms what it has. After a dropped stream, open another from the last offset received.
+        After the end, the stream stays open until the host closes its side or cancels.
         It may overtake the Submit, for which it then waits a short while.
         """
 

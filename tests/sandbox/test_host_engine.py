@@ -1,3 +1,4 @@
+import asyncio
 import os
 from pathlib import Path
 
@@ -51,3 +52,12 @@ async def test_a_failed_start_says_why(own_labels):
     with pytest.raises(StartError, match="no-such-user"):
         await Sandbox.create(engine="host", user="no-such-user", labels=own_labels)
     assert await list_sandboxes("host", labels=own_labels) == []
+
+
+async def test_streamed_reads_leave_no_task_behind(new_box):
+    box = await new_box(engine="host")
+    await box.write_file("large", bytes(4 << 20))
+    before = len(asyncio.all_tasks())
+    for _ in range(30):
+        await box.read_file("large")
+    assert len(asyncio.all_tasks()) - before < 5

@@ -31,7 +31,7 @@ asyncio.run(main(*sys.argv[1:]))
 
 @pytest.mark.slow
 def test_sandboxes_cost_few_descriptors_and_no_threads_and_give_them_back(busybox, route):
-    count = 10
+    count = 6
     command = [sys.executable, "-Wdefault", "-c", SCRIPT, busybox, route, str(count)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stderr == ""

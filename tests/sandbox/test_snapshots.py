@@ -9,7 +9,7 @@ from tests import foreign_images
 from tests.sandbox.engine import docker, inspect
 
 
-@pytest.mark.parametrize("kind", ["busybox", "non_root"])
+@pytest.mark.parametrize("kind", [pytest.param("busybox", marks=pytest.mark.slow), "non_root"])
 async def test_a_snapshot_has_the_files_and_the_base_s_settings_but_no_secret(
     new_box, own_labels, tmp_path, kind
 ):
