@@ -12,7 +12,6 @@ def describe(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("describe")
     parser.add_argument("--volume", help="where the sandbox will have a volume, which hides what is there")
     parser.add_argument("--or-own-workdir", action="store_true", help="the image's workdir, if any, is used")
-    parser.add_argument("--owner", default="", help="who commands will run as")
     parser.add_argument("--env", action="append", default=[], help="a variable that a shell has taken away")
     options = parser.parse_args(arguments)
 
@@ -22,7 +21,7 @@ def describe(arguments: list[str]) -> int:
         if is_elsewhere and not os.access(workdir, os.W_OK):
             print(workdir, file=sys.stderr)
             return EXIT_OTHER_WORKDIR
-        _fill(options.volume, options.owner)
+        _fill(options.volume)
     variables = {**os.environ, **dict(entry.partition("=")[::2] for entry in options.env)}
     found = {
         "uid": os.getuid(),
@@ -35,15 +34,10 @@ def describe(arguments: list[str]) -> int:
     return 0
 
 
-def _fill(source: str, owner: str) -> None:
+def _fill(source: str) -> None:
     target = f"{WORK_VOLUME}/{WORK_FOLDER}"
     os.mkdir(target)
     if os.path.isdir(source) and os.listdir(source):
         import shutil
 
         shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
-    elif owner and os.getuid() == 0:
-        from sandbox_agent.users import find_user
-
-        user = find_user(owner)
-        os.chown(target, user.uid, user.gid)

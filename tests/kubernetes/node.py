@@ -21,7 +21,7 @@ from tests.kubernetes import cgroups, policies
 NAME = "node"
 ADDRESS = "10.213.0.1"
 API_PORT = 6443
-POD_PROCESSES = 256
+POD_PROCESSES = 128
 CONTAINERD = "/run/containerd/containerd.sock"
 
 

@@ -4,8 +4,21 @@ import pytest
 
 from harness.testing.managers import ManagerConformance
 from tests.commands.suite import AccidentCases, CommandCases, LimitCases
+from tests.commands.probes import nap, output
 
 pytestmark = pytest.mark.slow
+
+# One after another, each smaller than the agent.
+CROWD = """
+import os, select, time
+ready, tell = os.pipe()
+for _ in range(90):
+    if not os.fork():
+        held = b"x" * (10 << 20)
+        os.write(tell, b".")
+        time.sleep(600)
+    select.select([ready], [], [], 0.5)[0] and os.read(ready, 1)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -16,8 +29,8 @@ async def sandbox(namespace, anyio_backend):
 
 @pytest.fixture(scope="module")
 async def cramped(namespace, anyio_backend):
-    """Its limit on processes is the node's."""
-    async with namespace.open(memory="128m") as box:
+    """Its process limit is the node's. It requests all it may use, so the kernel spares its agent."""
+    async with namespace.open(memory="128m", cpus=1, engine_options={"cpu_request": 1}) as box:
         yield box
 
 
@@ -39,3 +52,16 @@ class TestAccidents(AccidentCases):
 
 class TestLimits(LimitCases):
     pass
+
+
+async def test_agent_kills_a_memory_hog_before_the_kernel_can_choose(namespace):
+    kernel_kills = "grep -hs 'oom_kill ' /sys/fs/cgroup/{memory.events,memory/memory.oom_control}; true"
+    async with namespace.open(memory="768m") as box:
+        server = nap()
+        await output(box, f"{server} &")
+        done = await box.run("tail /dev/zero", timeout=60)
+        assert (done.exit_code, done.out_of_memory) == (137, True)
+        done = await box.run(f"python -c '{CROWD}'; kill -9 0", timeout=60)
+        assert (done.exit_code, done.out_of_memory) == (137, True)
+        assert await output(box, kernel_kills) == "oom_kill 0"
+        await output(box, ["pkill", "-fx", server])

@@ -6,7 +6,6 @@ import random
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from http import HTTPStatus
-from itertools import count
 from typing import Any, TypeVar
 
 import aiohttp
@@ -30,8 +29,12 @@ class RefusedError(EngineError):
     """The API server answered with an error."""
 
     def __init__(self, status: int, words: str, pause: str = "") -> None:
-        advice = " Apply deploy/farhand.yaml, and bind its role to this user." if " cannot " in words else ""
-        super().__init__(f"Kubernetes refused: {words.rstrip('.')}.{advice if status == 403 else ''}")
+        advice = ""
+        if status == HTTPStatus.UNAUTHORIZED:
+            advice = " Log in to the cluster again."
+        elif status == HTTPStatus.FORBIDDEN and " cannot " in words:
+            advice = " Apply deploy/farhand.yaml, and bind its role to this user."
+        super().__init__(f"Kubernetes refused: {words.rstrip('.')}.{advice}")
         self.status = status
         self.words = words
         self.pause = min(int(pause), 30) if pause.isdecimal() else 0
@@ -40,7 +43,7 @@ class RefusedError(EngineError):
 def _new_session() -> aiohttp.ClientSession:
     # Each tunnel holds a connection, so there is no limit on them. An event in a watch is one long line.
     connector = aiohttp.TCPConnector(limit=0)
-    return aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, trust_env=True, read_bufsize=1 << 21)
+    return aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, read_bufsize=1 << 21)
 
 
 class Api:
@@ -106,7 +109,8 @@ class Api:
                             raise await _refusal(plain) from None
                     raise RefusedError(error.status, f"an exec in {pod} got {error.status}") from None
 
-            socket = await self._persist(f"pods/{pod}/exec", connect)
+            # A container that has ended gives a 500, which the caller should hear of at once.
+            socket = await self._persist(f"pods/{pod}/exec", connect, passing=[HTTPStatus.TOO_MANY_REQUESTS])
             stack.push_async_callback(socket.close)
             return ExecStream(socket, stack.pop_all().aclose)
 
@@ -139,12 +143,16 @@ class Api:
             async with await self._persist(path, send) as response:
                 yield response
 
-    async def _persist(self, path: str, attempt: Callable[..., Awaitable[T]]) -> T:
+    async def _persist(
+        self, path: str, attempt: Callable[..., Awaitable[T]], passing: Sequence[int] = _PASSING
+    ) -> T:
         """Try again after a busy server, a dropped connection or an expired token."""
         credentials = await self._source.get()
         group = "apis/networking.k8s.io/v1" if path.startswith("networkpolicies") else "api/v1"
-        for tries in count(1):
-            server, namespace = await self.place()
+        server, namespace = await self.place()
+        tries = 0
+        while True:
+            tries += 1
             pause = random.uniform(0.05, 0.1) * 2**tries
             with _reaching(server):
                 try:
@@ -158,14 +166,13 @@ class Api:
                 except RefusedError as error:
                     if error.status == HTTPStatus.UNAUTHORIZED and tries == 1:
                         credentials = await self._source.get(refused=credentials)
-                    elif error.status not in _PASSING or tries == _TRIES:
+                    elif error.status not in passing or tries == _TRIES:
                         raise
                     pause += error.pause
                 except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
                     if isinstance(error, aiohttp.ClientConnectorError) or tries == _TRIES:
                         raise
             await asyncio.sleep(pause)
-        raise AssertionError
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> RefusedError:

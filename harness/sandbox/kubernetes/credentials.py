@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from harness.sandbox.errors import EngineUnavailableError
 
@@ -86,7 +87,7 @@ class CredentialSource:
             headers,
             _tls(settings),
             settings.tls_server_name,
-            settings.proxy,
+            settings.proxy or _proxy(settings.host),
             expires,
         )
 
@@ -96,6 +97,15 @@ def _describe(error: Exception) -> str:
     if mark := getattr(error, "problem_mark", None):
         return f"line {mark.line + 1} is not valid YAML"
     return str(error).rstrip(".")
+
+
+def _proxy(server: str) -> str | None:
+    """From HTTPS_PROXY and NO_PROXY. Like kubectl, never for this machine itself."""
+    from requests.utils import get_environ_proxies, select_proxy
+
+    if urlsplit(server).hostname in ("localhost", "127.0.0.1", "::1"):
+        return None
+    return select_proxy(server, get_environ_proxies(server))
 
 
 def _tls(settings: Any) -> ssl.SSLContext:

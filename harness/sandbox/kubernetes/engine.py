@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,7 @@ class KubernetesEngine:
     async def remove(self, sandbox_id: str, *, force: bool = True) -> bool:
         path = f"pods/{NAME_PREFIX}{sandbox_id}"
         pod = await self._api.get(path)
-        if not pod or not _is_sandbox(pod) or (not force and _info(pod).state == "running"):
+        if not pod or not _is_sandbox(pod) or (not force and self._may_be_wanted(_info(pod))):
             return False
         await self._api.delete(path)
         return True
@@ -51,6 +51,11 @@ class KubernetesEngine:
         for pod in await self._api.items("pods", labelSelector=PROBE_LABEL):
             if status.is_over(pod):
                 await self._api.delete(f"pods/{pod['metadata']['name']}")
+
+    def _may_be_wanted(self, info: SandboxInfo) -> bool:
+        """A host may wait a long time for a node or a pull."""
+        age = (datetime.now(UTC) - info.created).total_seconds()
+        return info.state == "running" or (info.state == "starting" and age < self._options.start_timeout)
 
 
 def _is_sandbox(pod: dict[str, Any]) -> bool:

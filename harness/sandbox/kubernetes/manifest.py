@@ -181,13 +181,13 @@ def _security(spec: SandboxSpec, shape: Shape) -> dict[str, Any]:
 def _describe(spec: SandboxSpec, shape: Shape, volume: str | None) -> list[str]:
     command = [*POD_STEP, "describe"]
     if volume:
-        command += [f"--volume={volume}", f"--owner={spec.user or ''}"]
-        command += [] if spec.workdir else ["--or-own-workdir"]
+        command += [f"--volume={volume}"] + ([] if spec.workdir else ["--or-own-workdir"])
     return _literal(["/bin/sh", "-c", _CLEAR_LOADER, "sh", *command] if shape.through_shell else command)
 
 
 def _launch(spec: SandboxSpec, token_hash: str) -> list[str]:
     _, *arguments = serve_arguments(spec, token_hash, spec.workdir or DEFAULT_WORKDIR, spec.user)
+    arguments.append("--own-workdir")
     if not spec.workdir:
         arguments.append(f"--default-workdir={DEFAULT_WORKDIR}")
     patience = spec.lease if spec.env else 0

@@ -100,21 +100,26 @@ class Isolation:
             await together(*map(start, manifests))
             # Under a policy for the whole namespace no pod may connect, which shows just as much.
             all_confined = policies.selecting(found, control["metadata"]["labels"])
-            if not await self._comes_to(True, listener if all_confined else control, listener):
-                raise NetworkNotIsolatedError(
-                    "Farhand cannot test the network policy, since its pods cannot reach each other even "
-                    f"without it. Mend the cluster's network, {_OR_OPEN}"
-                )
+            witness = listener if all_confined else control
+            await self._require_reach(witness, listener)
             if not await self._comes_to(False, confined, listener):
                 raise NetworkNotIsolatedError(
                     "This cluster does not enforce network policies: a pod under a deny-all policy reached "
                     f"another. Use a network plug-in that does, such as Calico or Cilium, {_OR_OPEN}"
                 )
+            await self._require_reach(witness, listener)  # A listener that had ended would prove nothing.
         finally:
             await to_completion(asyncio.gather(*map(self._discard, manifests)))
         with suppress(OSError):
             verdict.parent.mkdir(exist_ok=True)
             verdict.touch()
+
+    async def _require_reach(self, source: Object, target: Object) -> None:
+        if not await self._comes_to(True, source, target):
+            raise NetworkNotIsolatedError(
+                "Farhand cannot test the network policy, since its pods cannot reach each other even "
+                f"without it. Mend the cluster's network, {_OR_OPEN}"
+            )
 
     async def _comes_to(self, wanted: bool, source: Object, target: Object) -> bool:
         """Whether the source reaches the target, or fails to, as wanted. New rules take a moment to act."""
