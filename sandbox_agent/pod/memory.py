@@ -57,7 +57,7 @@ class MemoryGuard:
                 pause = 0.1
 
     def _free(self, excess: int) -> bool:
-        """Kill the largest processes, as the kernel would. False if the memory is not theirs but a tmpfs's."""
+        """Kill the largest processes, as the kernel would. False if a tmpfs holds the memory instead."""
         spared = {process.pid for process in self._dying}
         found = sorted((process for process in _commands() if process.pid not in spared), reverse=True)
         if sum(process.size for process in found) < self._margin:

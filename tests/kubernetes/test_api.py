@@ -16,7 +16,8 @@ import json, pathlib, sys
 runs = pathlib.Path(sys.argv[1])
 runs.write_text(runs.read_text() + "x")
 status = {"token": runs.read_text(), "expirationTimestamp": "2999-01-01T00:00:00Z"}
-print(json.dumps({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": status}))
+kind = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
+print(json.dumps({**kind, "status": status}))
 """
 NO_PODS = {"metadata": {}, "items": []}
 

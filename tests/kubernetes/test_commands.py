@@ -3,8 +3,8 @@
 import pytest
 
 from harness.testing.managers import ManagerConformance
-from tests.commands.suite import AccidentCases, CommandCases, LimitCases
 from tests.commands.probes import nap, output
+from tests.commands.suite import AccidentCases, CommandCases, LimitCases
 
 pytestmark = pytest.mark.slow
 
