@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from harness.sandbox import Mount as Mount
     from harness.sandbox import Sandbox as Sandbox
     from harness.sandbox import SandboxSpec as SandboxSpec
+    from harness.sandbox.pool import SandboxPool as SandboxPool
     from harness.sandbox.sync import SyncSandbox as SyncSandbox
     from harness.workspace import WorkspaceSpec as WorkspaceSpec
 
@@ -25,6 +26,7 @@ _MODULES = {
     "Mount": "sandbox",
     "Outcome": "agent.outcome",
     "Sandbox": "sandbox",
+    "SandboxPool": "sandbox.pool",
     "SandboxSpec": "sandbox",
     "Sessions": "agent.sessions",
     "SyncSandbox": "sandbox.sync",

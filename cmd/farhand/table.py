@@ -35,6 +35,7 @@ COMMANDS: dict[str, Command | Group] = {
     "sessions": Command("sessions:sessions", "List sessions."),
     "show": Command("show:show", "Show a session's history."),
     "rm": Command("sessions:remove", "Delete sessions."),
+    "batch": Command("batch:batch", "Run many tasks from a file, and score them."),
     "exec": Command("execute:execute", "Run one command in a sandbox.", failure=125, takes_command=True),
     "image": Group(
         "Build, list and check images.",

@@ -21,6 +21,8 @@ class WorkspaceSpec:
     """With "no-copy", the source is only where `apply` writes."""
     include: tuple[str, ...] = ()
     """Glob patterns for files to copy although they are ignored or look like secrets."""
+    exclude: tuple[str, ...] = ()
+    """Paths from the source that are never copied. If git tracks one, the history stays behind too."""
 
     def __post_init__(self) -> None:
         if self.mode not in get_args(Mode):
@@ -30,8 +32,11 @@ class WorkspaceSpec:
         workdir = posixpath.normpath(self.workdir)
         if not workdir.startswith("/") or not workdir.strip("/"):
             raise UsageError(f"The workdir must be an absolute path below /, not {self.workdir!r}.")
-        if isinstance(self.include, str):
-            raise UsageError("`include` takes a list of patterns, not one string.")
+        if isinstance(self.include, str) or isinstance(self.exclude, str):
+            raise UsageError("`include` and `exclude` take lists, not one string.")
+        if self.exclude and self.mode == "mount":
+            raise UsageError("A mount shows the whole folder, so nothing can be excluded from it.")
+        object.__setattr__(self, "exclude", tuple(map(posixpath.normpath, self.exclude)))
         object.__setattr__(self, "workdir", workdir)
         object.__setattr__(self, "include", tuple(self.include))
         if self.source is not None:

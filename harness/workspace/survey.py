@@ -18,7 +18,7 @@ from harness.workspace.git import Git, initialise, records
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.ticks import Signature
 
-Reason = Literal["dependencies", "secret", "ignored", "too large", "unreadable", "unsupported"]
+Reason = Literal["dependencies", "secret", "ignored", "too large", "unreadable", "unsupported", "history"]
 
 _ADVICE: dict[Reason, str] = {
     "dependencies": "Dependencies were left out: {paths}. Install them in the sandbox with --setup COMMAND "
@@ -27,6 +27,7 @@ _ADVICE: dict[Reason, str] = {
     "too large": f"Files over {rules.MAX_FILE_BYTES >> 30} GiB were left out: {{paths}}. --mount shows them.",
     "unreadable": "Files that you may not read were left out: {paths}.",
     "unsupported": "Files with names that git cannot store were left out: {paths}.",
+    "history": "The git history was left out, since it holds what the agent must not see: {paths}.",
 }
 
 
@@ -72,11 +73,10 @@ class Survey:
         ] + [f"--include {_quoted(pattern)} matched nothing." for pattern in self.unmatched]
 
 
-def survey(spec: WorkspaceSpec) -> Survey:
-    """Looks through the source. Blocks, and changes nothing."""
-    found = Survey(spec)
+def check_source(spec: WorkspaceSpec) -> None:
+    """Raises UsageError for a source that no sandbox can be given."""
     if spec.source is None or not spec.from_host:
-        return found
+        return
     if not os.path.isdir(spec.source):
         raise UsageError(f"The workspace {spec.source} is not a folder.")
     if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(spec.source):
@@ -84,6 +84,14 @@ def survey(spec: WorkspaceSpec) -> Survey:
             f"{spec.source} holds your whole home folder, which is not for a sandbox to see. "
             "Go to the project's folder, or name it with --workspace."
         )
+
+
+def survey(spec: WorkspaceSpec) -> Survey:
+    """Looks through the source. Blocks, and changes nothing."""
+    found = Survey(spec)
+    if spec.source is None or not spec.from_host:
+        return found
+    check_source(spec)
     try:
         _Walk(found, os.fsencode(spec.source)).enter_repository(b"", included=False)
     except OSError as error:
@@ -109,6 +117,7 @@ class _Walk:
         self._source = source
         self._state = os.fsencode(os.path.realpath(state_folder()))
         self._patterns = {os.fsencode(pattern): pattern for pattern in found.spec.include}
+        self._excluded = set(map(os.fsencode, found.spec.exclude))
         found.unmatched = list(self._patterns.values())
 
     def enter_repository(self, base: bytes, *, included: bool) -> None:
@@ -128,6 +137,9 @@ class _Walk:
         leaves = {start + line[2:].rstrip(b"/") for line in lines}
         tracked = {start + line[2:] for line in lines if line[:1] != b"?"}
         index = _Index(tracked | rules.folders_of(tracked), leaves | rules.folders_of(leaves), leaves)
+        for path in self._excluded & index.tracked:
+            self._found.checkouts.pop(base, None)
+            self._leave(path, "history")
         self._enter(base, index, included=included)
 
     def _enter(self, folder: bytes, index: _Index, *, included: bool, hidden: bool = False) -> None:
@@ -136,6 +148,8 @@ class _Walk:
         before = len(self._found.files)
         for entry in entries:
             path = folder + b"/" + entry.name if folder else entry.name
+            if path in self._excluded:
+                continue
             try:
                 self._visit(entry, path, index, included=included, hidden=hidden)
             except FileNotFoundError:

@@ -1,0 +1,80 @@
+"""What a line of a tasks file means."""
+
+import os
+import posixpath
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+from pydantic import field_validator
+
+from farhand.options import RunOptions
+from harness.agent.settings import AgentOptions
+from harness.batch import Task
+from harness.errors import UsageError
+
+
+class TaskLine(RunOptions):
+    id: str | None = None
+    prompt: str | None = None
+    session: str | None = None
+    check_files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    """The path on the host for each path in the sandbox."""
+    metadata: Any = None
+
+    @field_validator("check_files", mode="before")
+    @classmethod
+    def _by_target(cls, files: object) -> object:
+        """A path that is only listed keeps its name, and its folders if it lies below the file's."""
+        listed = [files] if isinstance(files, str) else files
+        if not (isinstance(listed, list) and all(isinstance(path, str) for path in listed)):
+            return files
+        targets = {_target(path): path for path in listed}
+        if len(targets) < len(set(listed)):
+            raise ValueError('two would arrive under one name. Write {"PATH IN SANDBOX": "PATH HERE"}')
+        return targets
+
+    @field_validator("check_files")
+    @classmethod
+    def _paths(cls, files: dict[str, str]) -> dict[str, str]:
+        if not all(path and path.isprintable() for path in (*files, *files.values())):
+            raise ValueError("a path is empty, or has a control character")
+        return files
+
+
+def _target(path: str) -> str:
+    path = posixpath.normpath(path)
+    return posixpath.basename(path) if path.startswith(("/", "~/", "../")) else path
+
+
+def task_of(fields: Mapping[str, Any], base: RunOptions, folder: Path) -> Task:
+    """The line's options lie over `base`, and its paths count from `folder`. A null sets nothing."""
+    own = TaskLine.parse({key: value for key, value in fields.items() if value is not None}, str)
+    if own.id is None or own.prompt is None:
+        raise UsageError(f"it has no {'id' if own.id is None else 'prompt'}.")
+    line = own.over(base)
+    if own.workspace:
+        line = line.model_copy(update={"workspace": _from(folder, own.workspace)})
+    arguments = line.agent_arguments()
+    arguments["check_files"] = {target: _from(folder, path) for target, path in own.check_files.items()}
+    workspace = arguments.pop("workspace")
+    return Task(
+        id=own.id,
+        prompt=own.prompt,
+        model=arguments.pop("model"),
+        sandbox=arguments.pop("sandbox"),
+        # The folder that the batch was started in has nothing to do with an image's own project.
+        workspace=replace(workspace, source=None) if line.no_copy and not line.workspace else workspace,
+        tools=arguments.pop("tools", None),
+        session=own.session,
+        options=cast(AgentOptions, arguments),
+        apply=line.apply,
+        metadata=own.metadata,
+    )
+
+
+def _from(folder: Path, path: str) -> str:
+    if not path.isprintable():
+        raise UsageError(f"{path!r} is not a path: it has a control character.")
+    return os.path.realpath(folder / os.path.expanduser(path))

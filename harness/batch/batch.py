@@ -1,0 +1,209 @@
+"""Runs many tasks at once, and goes on from whatever an earlier run left."""
+
+import asyncio
+import logging
+import os
+from collections import deque
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+from typing import Literal, Self
+
+from harness.agent.sessions import Sessions
+from harness.batch.engines import Pulls, sweep
+from harness.batch.hiding import Hidden
+from harness.batch.identity import Identity
+from harness.batch.models import Account, Models
+from harness.batch.results import Result, ResultsFile
+from harness.batch.runner import Job, Runner
+from harness.batch.task import Task, content_digest
+from harness.batch.watcher import Watcher
+from harness.errors import HarnessError, UsageError
+from harness.sandbox import Hooks
+from harness.sandbox.descriptors import make_room
+from harness.sandbox.lifetime import to_completion
+from harness.session.store import SessionStore
+
+logger = logging.getLogger(__name__)
+
+Ending = Literal["complete", "out_of_budget", "stopped"]
+"""Every task has a result; the total cost reached its cap; or somebody stopped a task's session."""
+
+_MOST_NAMED = 5
+
+
+class Batch:
+    """Inside `async with`, `add` each task and then `run`."""
+
+    def __init__(
+        self,
+        results: str | os.PathLike[str],
+        *,
+        parallel: int = 4,
+        pulls: int = 3,
+        retries: int = 2,
+        max_total_cost: float | None = None,
+        rerun_changed: bool = False,
+        hide: Iterable[str | Path] = (),
+        store: SessionStore | None = None,
+        hooks: Hooks | None = None,
+    ) -> None:
+        """
+        results: the file that results are appended to. What it holds already is not done again.
+        pulls: how many images may be fetched at once.
+        retries: how often a task is tried again after an error.
+        max_total_cost: in US dollars, over this run and the earlier ones.
+        rerun_changed: run a task again if it has changed since its result, rather than refuse to start.
+        hide: paths to keep out of every workspace, beside the results and the check files.
+        """
+        if parallel < 1 or pulls < 1 or retries < 0:
+            raise UsageError("parallel and pulls must be 1 or more, and retries 0 or more.")
+        if max_total_cost is not None and not max_total_cost > 0:
+            raise UsageError("The cap on the total cost must be above zero.")
+        self.tasks: dict[str, Task] = {}
+        self.results: dict[str, Result] = {}
+        """The brief form of each task's result, by id. The file has them in full."""
+        self._path = Path(os.path.realpath(results))
+        self._parallel = parallel
+        self._pulls = pulls
+        self._retries = retries
+        self._rerun_changed = rerun_changed
+        self._store = store
+        self._hooks = hooks or Hooks()
+        self._hidden = Hidden([self._path, *hide])
+        self._models = Models()
+        self._account = Account(max_total_cost)
+        self._fingerprints: dict[str, str] = {}
+        self._named_sessions: set[str] = set()
+        self._digest_of = cache(content_digest)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await to_completion(self._models.aclose())
+
+    @property
+    def cost(self) -> float:
+        """In US dollars, of all runs so far and of unfinished tasks too. Unpriced models add nothing."""
+        return self._account.spent
+
+    def add(self, task: Task) -> None:
+        """Raises UsageError if the task could not run here, and ModelAccessError if its key is missing."""
+        if task.id in self.tasks:
+            raise UsageError(f"id: an earlier task is also {task.id!r}.")
+        if task.session in self._named_sessions:
+            raise UsageError(f"session: an earlier task also names {task.session!r}.")
+        model = self._models.of(task)
+        if (self._account.cap or task.options.get("max_cost")) and not model.info.priced:
+            raise UsageError(f"The price of {task.model_name} is not known, so a cap on cost cannot be kept.")
+        self._hidden.add(task.check_files.values())
+        self._hidden.check(task.workspace)
+        self._fingerprints[task.id] = task.fingerprint(self._path.parent, self._digest_of)
+        self.tasks[task.id] = task
+        if task.session:
+            self._named_sessions.add(task.session)
+
+    async def run(self, watcher: Watcher | None = None) -> Ending:
+        """Cancelling it stops the sessions cleanly. So does a bad key or a full disk, which is raised."""
+        for task in self.tasks.values():
+            self._hidden.check(task.workspace)  # Against the check files of tasks that were added later.
+        make_room(min(self._parallel, len(self.tasks)))
+        with closing(ResultsFile(self._path)) as file:
+            self.results = self._still_valid(file.earlier)
+            async with Sessions(self._store) as sessions:
+                runner = Runner(
+                    identity=Identity.of(self._path, is_new=file.is_new),
+                    sessions=sessions,
+                    models=self._models,
+                    account=self._account,
+                    pulls=Pulls(self._pulls, self._hooks.progress),
+                    hidden=self._hidden,
+                    hooks=self._hooks,
+                    watcher=watcher or Watcher(),
+                    retries=self._retries,
+                )
+                await self._run(runner, file)
+        if len(self.results) == len(self.tasks):
+            return "complete"
+        return "out_of_budget" if self._account.used_up else "stopped"
+
+    def _still_valid(self, earlier: Iterable[Result]) -> dict[str, Result]:
+        latest = {result.id: result for result in earlier if result.id in self.tasks}
+        done = {task_id: result for task_id, result in latest.items() if result.status != "error"}
+        changed = [task_id for task_id in done if done[task_id].fingerprint != self._fingerprints[task_id]]
+        if changed and not self._rerun_changed:
+            more = f" and {len(changed) - _MOST_NAMED} more" if changed[_MOST_NAMED:] else ""
+            raise UsageError(
+                f"These tasks have changed since their results were written to {self._path.name}: "
+                f"{', '.join(changed[:_MOST_NAMED])}{more}. The prompt, model, budgets, image, workspace and "
+                "check all count, whether a line or a flag sets them. Run those tasks again with "
+                "--rerun-changed, or keep both sets of results with --results FILE."
+            )
+        return {task_id: done[task_id] for task_id in done.keys() - changed}
+
+    async def _run(self, runner: Runner, file: ResultsFile) -> None:
+        identity, sessions = runner.identity, runner.sessions
+        stored = {
+            info.id: info.summary.cost
+            for info in await sessions.store.sessions()
+            if identity.named(info.id) or info.id in self._named_sessions
+        }
+        # The results still say what a session cost after it has been removed.
+        costs = {result.session: result.cost for result in file.earlier} | stored
+        self._account.spent = sum(cost or 0 for cost in costs.values())
+
+        jobs = [
+            Job(task, fingerprint, identity.session_id(task, fingerprint))
+            for task_id, fingerprint in self._fingerprints.items()
+            if (task := self.tasks[task_id]).id not in self.results
+        ]
+        # Those that were begun go first, since their sandboxes may be waiting.
+        queue = deque(sorted(jobs, key=lambda job: job.session not in stored))
+        runner.watcher.planned(len(jobs), sum(job.session in stored for job in jobs))
+        await self._sweep(runner, queue, stored)
+        workers = [
+            asyncio.create_task(self._work(runner, queue, file))
+            for _ in range(min(self._parallel, len(jobs)))
+        ]
+        try:
+            await asyncio.gather(*map(asyncio.shield, workers))
+        finally:
+            await to_completion(self._wind_down(workers, runner, queue, stored))
+
+    async def _work(self, runner: Runner, queue: deque[Job], file: ResultsFile) -> None:
+        async def keep(result: Result) -> None:
+            await file.append(result)
+            self.results[result.id] = result.brief()
+            runner.watcher.ended(result.id, result)
+
+        while queue and not self._account.used_up:
+            job = queue.popleft()
+            runner.watcher.began(job.task.id)
+            try:
+                await runner.run(job, lambda result: to_completion(keep(result)))
+            finally:
+                if job.task.id not in self.results:
+                    runner.watcher.ended(job.task.id, None)
+
+    async def _wind_down(
+        self,
+        workers: list[asyncio.Task[None]],
+        runner: Runner,
+        queue: deque[Job],
+        stored: Mapping[str, object],
+    ) -> None:
+        for worker in workers:
+            worker.cancel()
+        await asyncio.gather(*workers, return_exceptions=True)
+        try:
+            await self._sweep(runner, queue, stored)
+        except HarnessError as error:
+            logger.warning("Some of the batch's sandboxes may be left. Its next run removes them. %s", error)
+
+    async def _sweep(self, runner: Runner, waiting: Iterable[Job], stored: Mapping[str, object]) -> None:
+        """Remove the batch's sandboxes, but for those in which a waiting task is to go on."""
+        states = [await runner.sessions.state(job.session) for job in waiting if job.session in stored]
+        spare = {state.sandbox.sandbox_id for state in states if state.sandbox}
+        await sweep(runner.identity.key, (task.sandbox for task in self.tasks.values()), spare)

@@ -1,0 +1,135 @@
+"""The results file: one JSON object a line, only ever appended to. A task's last line is its result."""
+
+import asyncio
+import fcntl
+import json
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from harness.errors import HarnessError, UsageError
+from harness.sandbox.lifetime import to_completion
+
+Status = Literal["passed", "failed", "finished", "out_of_budget", "error"]
+"""Only "error" is a failure of Farhand or of what it runs on, and only that is tried again."""
+
+
+class BatchBusyError(HarnessError):
+    """Another batch is writing the same results file."""
+
+    retry_safe = True
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    version: Literal[1] = 1
+    status: Status
+    score: float | None = None
+    """1 or 0 for a task with a check, unless there was an error."""
+    reason: str = ""
+    cost: float | None = 0
+    """In US dollars, over all attempts; None if the model's price is not known."""
+    session: str | None = None
+    """None if its sandbox never started."""
+    model: str
+    turns: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    seconds: float = 0
+    """Since the last run of the batch took the task up."""
+    attempts: int = 1
+    at: float = 0
+    fingerprint: str
+    metadata: Any = None
+    text: str = ""
+    """The model's last reply."""
+    check_exit_code: int | None = None
+    check_output: str | None = None
+    patch: str = ""
+
+    def brief(self) -> "Result":
+        """Without its long fields, which would add up over a large batch."""
+        return self.model_copy(update={"patch": "", "text": "", "check_output": None, "metadata": None})
+
+
+def read_results(path: str | os.PathLike[str]) -> Iterator[Result]:
+    """Every line's result, oldest first. It is safe while a batch runs."""
+    return (result for result, _ in _scan(Path(path)))
+
+
+def _scan(path: Path) -> Iterator[tuple[Result, int]]:
+    """Each result, and the offset of its end. A last line that a crash cut short is left out."""
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            if not line.strip():
+                continue
+            try:
+                yield Result.model_validate(json.loads(line)), file.tell()
+            except ValueError as error:
+                unended = not line.endswith(b"\n") and line.startswith((b"{", b"\0"))
+                if unended and not isinstance(error, ValidationError):
+                    return
+                raise UsageError(
+                    f"Line {number} of {path} is not a result that this version of Farhand wrote. "
+                    "Delete that line, or keep the results in another file."
+                ) from None
+
+
+class ResultsFile:
+    """Holds the file for one batch, until `close` or the end of the process."""
+
+    def __init__(self, path: Path) -> None:
+        self.is_new = not path.exists()
+        self._path = path
+        self._writing = threading.Lock()
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+        try:
+            self._lock()
+            self.earlier = self._recover()
+        except BaseException:
+            self.close()
+            raise
+
+    async def append(self, result: Result) -> None:
+        """Returns once the line is on the disk."""
+        line = json.dumps(dict(result)).encode() + b"\n"
+        await to_completion(asyncio.to_thread(self._write, line))
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def _lock(self) -> None:
+        try:
+            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BatchBusyError(f"Another batch is writing {self._path}. Wait for it, or stop it.") from None
+
+    def _recover(self) -> list[Result]:
+        """Read what is there, and leave the file so that the next line starts cleanly."""
+        scanned = [(result.brief(), end) for result, end in _scan(self._path)]
+        end = scanned[-1][1] if scanned else 0
+        if end < os.fstat(self._descriptor).st_size:
+            os.ftruncate(self._descriptor, end)
+        if end and os.pread(self._descriptor, 1, end - 1) != b"\n":
+            self._write(b"\n")
+        return [result for result, _ in scanned]
+
+    def _write(self, data: bytes) -> None:
+        with self._writing:
+            end, rest = os.fstat(self._descriptor).st_size, memoryview(data)
+            try:
+                while rest:
+                    rest = rest[os.write(self._descriptor, rest) :]
+                os.fsync(self._descriptor)
+            except OSError as error:
+                with suppress(OSError):  # Or the next line would be joined to this piece.
+                    os.ftruncate(self._descriptor, end)
+                raise OSError(error.errno, error.strerror, str(self._path)) from None

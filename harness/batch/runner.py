@@ -1,0 +1,191 @@
+"""Takes one task to its result: begins or resumes its session, and tries again after an error."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from harness.agent.agent import Agent
+from harness.agent.outcome import Outcome
+from harness.agent.sessions import Sessions
+from harness.agent.settings import AgentOptions, Settings
+from harness.batch.engines import BATCH_LABEL, Pulls
+from harness.batch.hiding import Hidden
+from harness.batch.identity import Identity
+from harness.batch.models import Account, Metered, Models
+from harness.batch.results import Result, Status
+from harness.batch.task import Task
+from harness.batch.verdict import budget_left, budget_reason, status_of
+from harness.batch.watcher import Watcher
+from harness.coordinator.state import Spent, State
+from harness.errors import HarnessError, UsageError
+from harness.llm.errors import ModelAccessError
+from harness.sandbox import Hooks, SandboxSpec
+from harness.session.errors import SessionNotFoundError, StoreError
+from harness.session.items import Item
+
+logger = logging.getLogger(__name__)
+
+Keep = Callable[[Result], Awaitable[None]]
+
+_TASK_LABEL = "farhand.task"
+_PROMPT_ID = "task"
+_FIRST_PAUSE = 1.0
+_LONGEST_PAUSE = 60.0
+_FATAL = (ModelAccessError, StoreError)
+"""Every other task would meet these too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    task: Task
+    fingerprint: str
+    session: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    """All that the tasks of one run share."""
+
+    identity: Identity
+    sessions: Sessions
+    models: Models
+    account: Account
+    pulls: Pulls
+    hidden: Hidden
+    hooks: Hooks
+    watcher: Watcher
+    retries: int
+
+    async def run(self, job: Job, keep: Keep) -> None:
+        """Gives `keep` the result, unless the session is stopped first. Raises what must end the batch."""
+        began = time.monotonic()
+        for attempt in range(1, self.retries + 2):
+
+            async def stamp_and_keep(result: Result, attempts: int = attempt) -> None:
+                seconds = round(time.monotonic() - began, 3)
+                await keep(result.model_copy(update={"attempts": attempts, "seconds": seconds}))
+
+            error = await self._attempt(job, stamp_and_keep)
+            if error is None:
+                return
+            if isinstance(error, _FATAL):
+                raise error
+            reason = str(error) if isinstance(error, HarnessError | OSError) else repr(error)
+            if attempt > self.retries or isinstance(error, UsageError):
+                await stamp_and_keep(await self._error_result(job, reason))
+                return
+            self.watcher.retrying(job.task.id, reason)
+            await asyncio.sleep(min(_FIRST_PAUSE * 4 ** (attempt - 1), _LONGEST_PAUSE))
+
+    async def _attempt(self, job: Job, keep: Keep) -> Exception | None:
+        """Returns the error that kept it from a verdict."""
+        result = None
+        kept = False
+        try:
+            await self.pulls.ensure(job.task.sandbox)
+            async with await self._agent(job) as agent:
+                outcome = await agent.run(job.task.prompt, id=_PROMPT_ID)
+                if outcome.status == "stopped":
+                    return None
+                if (status := status_of(outcome)) == "error":
+                    return outcome.error
+                result = await asyncio.to_thread(_conclude, job, outcome, status)
+                # Before the sandbox goes: after a kill in between, the check could not be run there again.
+                await keep(result)
+                kept = True
+        except Exception as error:
+            if result is None:
+                logger.debug("An attempt at task %s failed", job.task.id, exc_info=True)
+                return error
+            if not kept:
+                raise
+            logger.warning("Task %s has its result, but its sandbox was not removed: %s", job.task.id, error)
+        return None
+
+    async def _agent(self, job: Job) -> Agent:
+        task, mark = job.task, self.identity.mark(job.task, job.fingerprint)
+        history = await self._history(job)
+        state = State.of(history)
+        if history and Settings.of(state.settings).sandbox.labels.get(_TASK_LABEL) != mark:
+            raise UsageError(f"The session {job.session} exists, and is not this task's. Name another.")
+        if history and not state.spent.turns:
+            # Nothing is lost, and a new one takes the settings that the user may have put right.
+            await self.sessions.remove(job.session, force=True)
+        options: AgentOptions = {**task.options, "keep": False}
+        start: dict[str, Any]
+        if state.spent.turns:
+            options.pop("pass_env", None)
+            options |= budget_left(task.options, history)
+            start = {"resume": True}
+        else:
+            labels = {**task.sandbox.labels, BATCH_LABEL: self.identity.key, _TASK_LABEL: mark}
+            sandbox = SandboxSpec.of(task.sandbox, labels=labels)
+            start = {"sandbox": sandbox, "workspace": self.hidden.kept_from(task.workspace)}
+        agent: Agent = Agent(
+            Metered(self.models.of(task), self.account, lambda: agent.stop()),
+            session=job.session,
+            tools=task.tools,
+            store=self.sessions.store,
+            on_event=partial(self.watcher.event, task.id),
+            hooks=self.hooks,
+            **start,
+            **options,
+        )
+        return agent
+
+    async def _history(self, job: Job) -> Sequence[Item]:
+        with suppress(SessionNotFoundError):
+            return await self.sessions.store.read(job.session)
+        return []
+
+    async def _error_result(self, job: Job, reason: str) -> Result:
+        history = await self._history(job)
+        session = job.session if history else None
+        return _result(job, "error", State.of(history).spent, reason=reason, session=session)
+
+
+def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:
+    """Blocks, since git makes the patch."""
+    task, check = job.task, outcome.check
+    reason = (
+        budget_reason(task.options, outcome.spent) if outcome.status == "out_of_budget" else outcome.reason
+    )
+    if task.apply and outcome.workspace and status in ("passed", "finished"):
+        try:
+            outcome.workspace.apply()
+        except HarnessError as error:
+            reason = str(error)
+    return _result(
+        job,
+        status,
+        outcome.spent,
+        score=float(status == "passed") if task.options.get("check") else None,
+        reason=reason,
+        session=job.session,
+        text=outcome.text,
+        check_exit_code=check and check.exit_code,
+        check_output=check and check.output,
+        patch=outcome.patch,
+    )
+
+
+def _result(job: Job, status: Status, spent: Spent, **fields: Any) -> Result:
+    return Result(
+        id=job.task.id,
+        status=status,
+        cost=spent.cost,
+        model=job.task.model_name,
+        turns=spent.turns,
+        input_tokens=spent.input_tokens,
+        cached_tokens=spent.cached_tokens,
+        output_tokens=spent.output_tokens,
+        at=time.time(),
+        fingerprint=job.fingerprint,
+        metadata=job.task.metadata,
+        **fields,
+    )

@@ -1,0 +1,101 @@
+"""One piece of a batch's work."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import JsonValue
+
+from harness.agent.agent import Agent
+from harness.agent.settings import AgentOptions, Settings
+from harness.errors import UsageError
+from harness.images.registry import valid_name
+from harness.llm.adapter import ModelAdapter
+from harness.sandbox import SandboxSpec
+from harness.sandbox.engine import find_engine
+from harness.workspace import WorkspaceSpec
+from harness.workspace.survey import check_source
+
+_ID_LENGTH = 256
+# Where and with what means a task runs may change between runs. These say what the task is.
+_DEFINING_OPTIONS = ("effort", "system_prompt", "max_turns", "max_cost", "max_time", "setup", "check")
+_DEFINING_FIELDS = ("image", "workdir", "user", "env", "network", "allow_hosts")
+
+
+@dataclass(frozen=True)
+class Task:
+    """From `model` to `options`, the fields are `Agent`'s arguments. Raises UsageError for a bad one."""
+
+    id: str
+    prompt: str
+    model: str | ModelAdapter
+    sandbox: SandboxSpec = field(default_factory=SandboxSpec)
+    workspace: WorkspaceSpec | None = None
+    tools: Sequence[str] | None = None
+    session: str | None = None
+    options: AgentOptions = field(default_factory=AgentOptions)
+    apply: bool = False
+    """If it succeeds, write its changes to the workspace's folder."""
+    metadata: JsonValue = None
+    """Copied to the result. The model never sees it."""
+
+    def __post_init__(self) -> None:
+        if not (self.id.strip() and self.id.isprintable() and len(self.id) <= _ID_LENGTH):
+            raise UsageError(f"id: it should be 1 to {_ID_LENGTH} printable characters.")
+        if not self.prompt.strip():
+            raise UsageError("prompt: it is empty.")
+        # Each of these judges its own arguments, and starts nothing.
+        Agent(session=self.session, tools=self.tools, **self.options)
+        Settings.of({**self.options, "sandbox": self.sandbox, "folder_name": ""})
+        find_engine(self.sandbox.engine, self.sandbox.engine_options)
+        if self.sandbox.image:
+            valid_name(self.sandbox.image)
+        if self.workspace:
+            check_source(self.workspace)
+        if self.apply and not (self.workspace and self.workspace.source):
+            raise UsageError("apply: there is no folder to write to. Name one with workspace.")
+        if self.check_files and not self.options.get("check"):
+            raise UsageError("check_files: there is no check to use them.")
+        for source in self.check_files.values():
+            if not (os.path.isfile(source) or os.path.isdir(source)):
+                raise UsageError(f"check_files: there is no file or folder {source}.")
+
+    @property
+    def model_name(self) -> str:
+        return self.model if isinstance(self.model, str) else self.model.info.name
+
+    @property
+    def check_files(self) -> Mapping[str, str]:
+        return self.options.get("check_files", {})
+
+    def fingerprint(self, folder: Path, digest_of: Callable[[str], str]) -> str:
+        """Differs when a result would mean something else. Paths count from `folder`, so that it can move."""
+        workspace = self.workspace
+        source = workspace and workspace.source and os.path.relpath(workspace.source, folder)
+        parts = {
+            "prompt": self.prompt,
+            "model": self.model_name,
+            "tools": None if self.tools is None else sorted(self.tools),
+            "workspace": workspace and [source, workspace.workdir, workspace.mode, workspace.include],
+            "check_files": {target: digest_of(path) for target, path in self.check_files.items()},
+            **{name: self.options.get(name) for name in _DEFINING_OPTIONS},
+            **{name: getattr(self.sandbox, name) for name in _DEFINING_FIELDS},
+        }
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def content_digest(source: str) -> str:
+    """Of a file, or of the files in a folder with their names."""
+    root, digest = Path(source), hashlib.sha256()
+    for path in (root, *sorted(root.rglob("*"))):
+        name = path.relative_to(root)
+        if path.is_file() and "__pycache__" not in name.parts:
+            try:
+                with path.open("rb") as file:
+                    digest.update(bytes(name) + b"\0" + hashlib.file_digest(file, "sha256").digest())
+            except OSError as error:
+                raise UsageError(f"check_files: {path} cannot be read: {error.strerror}.") from None
+    return digest.hexdigest()

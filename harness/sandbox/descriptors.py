@@ -1,0 +1,24 @@
+"""Makes room for many sandboxes under the limit on open files, which is often 256 or 1,024."""
+
+import resource
+
+from harness.errors import UsageError
+
+_FOR_EACH = 16
+"""A session at rest holds less than half of this. The rest is for transfers and for git's pipes."""
+_FOR_THE_REST = 256
+
+
+def make_room(sandboxes: int) -> None:
+    """Raise this process's soft limit, if it is too low. It is never lowered."""
+    needed = _FOR_THE_REST + _FOR_EACH * sandboxes
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= needed:
+        return
+    try:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+    except (ValueError, OSError, OverflowError):
+        raise UsageError(
+            f"{sandboxes} sandboxes at once need room for {needed} open files, which is over this process's "
+            f"hard limit of {hard}. Run fewer at once, or raise `ulimit -Hn`."
+        ) from None

@@ -1,0 +1,213 @@
+"""Sandboxes that are started before they are needed."""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Self, Unpack
+
+from harness.errors import HarnessError, UsageError
+from harness.sandbox.descriptors import make_room
+from harness.sandbox.errors import StartError
+from harness.sandbox.lifetime import Opening, to_completion
+from harness.sandbox.sandbox import Hooks, Sandbox
+from harness.sandbox.spec import SandboxOptions, SandboxSpec
+
+logger = logging.getLogger(__name__)
+
+WAITING_LEASE = 5.0
+"""How long a sandbox that was never handed out outlives a process that was killed."""
+_ANSWER_SECONDS = 10.0
+_REFILL_DELAY = 0.02
+"""A start takes the processor that the taker's first command needs, so it gives that a moment's lead."""
+
+
+class SandboxPool:
+    """Use it with `async with`, which waits until it is full, and at the end destroys all that it made."""
+
+    def __init__(
+        self,
+        image: str | SandboxSpec | None = None,
+        *,
+        size: int = 4,
+        limit: int | None = None,
+        prepare: Callable[[Sandbox], Awaitable[object]] | None = None,
+        hooks: Hooks | None = None,
+        **options: Unpack[SandboxOptions],
+    ) -> None:
+        """
+        size: how many sandboxes wait ready, or are starting.
+        limit: how many may exist at once, with those handed out. At the limit, `take` waits for a release.
+        prepare: is given each new sandbox, before that counts as ready.
+        """
+        self.spec = SandboxSpec.of(image, **options)
+        if size < 1 or (limit is not None and limit < size):
+            raise UsageError(f"A pool needs a size of 1 or more, and no lower limit; got {size} and {limit}.")
+        if self.spec.keep:
+            raise UsageError("A pool's sandboxes cannot have keep=True, since they would outlast it.")
+        self._size = size
+        self._limit = limit
+        self._prepare = prepare
+        self._hooks = hooks
+        self._open = False
+        self._ready: deque[Sandbox] = deque()
+        self._taken: set[Sandbox] = set()
+        self._starts: set[asyncio.Task[None]] = set()
+        self._removals: set[asyncio.Task[None]] = set()
+        self._waiting = 0
+        self._failures: deque[BaseException] = deque()
+        """At most one for each taker that waits."""
+        self._failing = False
+        """The last start failed, so there are starts only for takers that wait."""
+        self._changed = asyncio.Event()
+
+    @property
+    def ready(self) -> int:
+        """How many sandboxes could be taken at once."""
+        return len(self._ready)
+
+    async def __aenter__(self) -> Self:
+        if self._open:
+            raise UsageError("This pool is already open.")
+        make_room(self._limit or self._size)
+        self._open = True
+        try:
+            await self.fill()
+        except BaseException:
+            await self.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    async def fill(self) -> None:
+        """Wait until no more sandboxes are to be started. Raises if a start fails."""
+        self._failing = False
+        await self._wait_until(lambda: not self._starts and not self._failing)
+
+    def take(self) -> Opening[Sandbox]:
+        """A sandbox that nobody has used. As a context manager, it is released at the end.
+
+        If none is ready and the next start fails, this raises that start's error.
+        """
+        return Opening(self._take, self.release)
+
+    async def release(self, box: Sandbox) -> None:
+        """Destroy a sandbox that was taken, unless it was detached, and free its place."""
+        if box in self._taken:
+            self._taken.remove(box)
+            await to_completion(self._remove(box))
+
+    async def aclose(self) -> None:
+        self._open = False
+        self._changed.set()
+        for start in self._starts:
+            start.cancel()
+        for box in (*self._ready, *self._taken):
+            self._remove(box)
+        self._ready.clear()
+        self._taken.clear()
+        await to_completion(asyncio.gather(*self._starts, *self._removals, return_exceptions=True))
+
+    async def _take(self) -> Sandbox:
+        # All that wait may have died together. If a new one is dead too, so would the next be.
+        for _ in range(self._size + 1):
+            if not (self._open and self._ready):
+                await self._wait_until(lambda: bool(self._ready))
+            box = self._ready.popleft()
+            self._taken.add(box)
+            alive = False
+            try:
+                alive = await self._answers(box)
+            finally:
+                if not alive and box in self._taken:
+                    self._taken.remove(box)
+                    self._remove(box)
+            if alive:
+                asyncio.get_running_loop().call_later(_REFILL_DELAY, self._update)
+                return box
+        raise StartError(
+            "The pool's sandboxes die while they wait. Try the image with `farhand image check`."
+        )
+
+    async def _answers(self, box: Sandbox) -> bool:
+        """One round trip, which also gives the sandbox its full lease."""
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                box.set_lease(self.spec.lease)
+                box._ticket = box._ticket.model_copy(update={"spec": self.spec})
+                await box.operations.catch_up()
+        except (HarnessError, TimeoutError):
+            return False
+        return box.operations.failure is None
+
+    async def _wait_until(self, condition: Callable[[], bool]) -> None:
+        self._waiting += 1
+        try:
+            while self._open:
+                self._refill()
+                if condition():
+                    return
+                if self._failures:
+                    raise self._failures.popleft()
+                self._changed.clear()
+                await self._changed.wait()
+        finally:
+            self._waiting -= 1
+            if len(self._failures) > self._waiting:
+                self._failures.pop()
+        raise UsageError("The pool is not open. Use it inside `async with`.")
+
+    def _update(self) -> None:
+        self._refill()
+        self._changed.set()
+
+    def _refill(self) -> None:
+        wanted = min(self._size, self._waiting - len(self._failures)) if self._failing else self._size
+        if self._limit is not None:
+            wanted = min(wanted, self._limit - len(self._taken) - len(self._removals))
+        while self._open and len(self._ready) + len(self._starts) < wanted:
+            self._spawn(self._start(), self._starts)
+
+    def _spawn(self, work: Coroutine[Any, Any, None], group: set[asyncio.Task[None]]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        group.add(task)
+        task.add_done_callback(group.discard)
+        task.add_done_callback(lambda _: self._update())
+        return task
+
+    async def _start(self) -> None:
+        try:
+            self._ready.append(await self._warm_sandbox())
+            self._failing = False
+        except Exception as error:
+            self._failing = True
+            if len(self._failures) < self._waiting:
+                self._failures.append(error)
+            elif not self._failures and self._open:
+                logger.warning(
+                    "A pool could not start a sandbox, and waits until one is asked for: %s", error
+                )
+
+    async def _warm_sandbox(self) -> Sandbox:
+        box = await Sandbox.create(self.spec, hooks=self._hooks, lease=min(self.spec.lease, WAITING_LEASE))
+        try:
+            if box.environment.shell:
+                await box.run(":")  # The first command pays for what the agent loads late.
+            if self._prepare:
+                await self._prepare(box)
+        except BaseException:
+            await box.destroy()
+            raise
+        return box
+
+    def _remove(self, box: Sandbox) -> asyncio.Task[None]:
+        async def destroy() -> None:
+            try:
+                if not box._caller.closed:
+                    await box.destroy()
+            except HarnessError as error:
+                logger.warning("Sandbox %s could not be removed, and ends with its lease: %s", box.id, error)
+
+        return self._spawn(destroy(), self._removals)
