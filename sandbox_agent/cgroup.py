@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from sandbox_agent.pod.memory import MemoryGuard
 from sandbox_agent.processes import Processes
 
 _PATROL_SECONDS = 0.5
@@ -23,12 +24,14 @@ class Cgroup:
     def __init__(self, processes: Processes, root: str | None) -> None:
         self._processes = processes
         self._memory_events = _open(root, "memory.events", "memory/memory.oom_control")
+        self._memory_guard = MemoryGuard(root)
         self._process_events = _open(root, "pids.events", "pids/pids.events")
         # A pod's limit is set on a parent group, out of sight. After a refusal it shows as the peak.
         self._process_limits = [_open(root, name, f"pids/{name}") for name in ("pids.max", "pids.peak")]
 
     def strikes(self) -> Strikes:
-        return Strikes(_count(self._memory_events, b"oom_kill"), _count(self._process_events, b"max"))
+        memory = _count(self._memory_events, b"oom_kill") + self._memory_guard.kills
+        return Strikes(memory, _count(self._process_events, b"max"))
 
     async def relieve(self) -> None:
         """After a refused fork: kill the tree that holds half of the processes allowed, if one does.
@@ -49,6 +52,7 @@ class Cgroup:
                 await self.relieve()
 
     def close(self) -> None:
+        self._memory_guard.close()
         for descriptor in (self._memory_events, self._process_events, *self._process_limits):
             if descriptor is not None:
                 os.close(descriptor)
