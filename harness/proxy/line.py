@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from harness.proxy.checks import quote
 from harness.proxy.errors import AuthenticationError, ProtocolError
 from sandbox_agent.grpc_library import close_channel, grpc, open_channel
+from sandbox_agent.tasks import race
 from sandbox_agent.token import token_metadata
 
 Address = str | os.PathLike[str] | Callable[[], Awaitable[str]]
@@ -30,7 +31,7 @@ class Line:
         self._address = address
         self._metadata = token_metadata(token)
         self._channel: grpc.aio.Channel | None = None
-        self._calls: set[Any] = set()
+        self._calls: dict[Any, asyncio.Event] = {}
         self._dialling = asyncio.Lock()
         self._is_closed = False
 
@@ -44,7 +45,9 @@ class Line:
         try:
             with _own_errors():
                 call = method(channel)(*request, metadata=self._metadata)
-                self._calls.add(call)
+                hung_up = self._calls[call] = asyncio.Event()
+                # A call that is cancelled while it connects never wakes whoever waits to write to it.
+                await race(call.wait_for_connection(), hung_up.wait())
                 yield call
         except CallError:
             # gRPC would dial again by itself, but slowly, and at an address that may be stale.
@@ -53,13 +56,14 @@ class Line:
             raise
         finally:
             if call:
-                self._calls.discard(call)
+                del self._calls[call]
                 call.cancel()
 
     async def hang_up(self) -> None:
         channel, self._channel = self._channel, None
         if channel:
-            for call in self._calls:
+            for call, hung_up in self._calls.items():
+                hung_up.set()
                 call.cancel()
             await close_channel(channel)
 
