@@ -31,6 +31,7 @@ class Checkpoints:
         self._saving: asyncio.Task[None] | None = None
         self._read = asyncio.Event()
         self._read.set()
+        self._held: list[Checkpointed] = []
 
     @property
     def info(self) -> ModelInfo:
@@ -89,8 +90,12 @@ class Checkpoints:
 
         checkpoint = await workspace.checkpoint(box, read=on_read)
         if last or checkpoint != state.checkpoint:
-            self._journal.record(Checkpointed(at=time.time(), checkpoint=checkpoint, turn=turn))
-            await self._journal.commit()
+            self._held.append(Checkpointed(at=time.time(), checkpoint=checkpoint, turn=turn))
+            # One that is stored after its run's end counts as the last. So a stale one waits for the last.
+            if last or state.summary.status == "running" or (idle and turn == state.responded_turn):
+                self._journal.record(*self._held)
+                self._held.clear()
+                await self._journal.commit()
         if idle and turn == state.responded_turn and (last or state.awaiting_response):
             self._set_lease(box.spec.lease)
 
