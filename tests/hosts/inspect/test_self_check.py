@@ -16,7 +16,8 @@ name=${!#} id=$((2000 + $(wc -l < /etc/passwd)))
 @pytest.fixture(scope="module")
 async def sandbox_env():
     # Not root, whom no file permission would stop.
-    environments = await FarhandEnvironment.sample_init("checks", FarhandConfig(user="nobody"), {})
+    config = FarhandConfig(user="nobody", workdir="/home/nobody")
+    environments = await FarhandEnvironment.sample_init("checks", config, {})
     await environments["default"].box.write_file("/usr/local/bin/adduser", ADDUSER, mode=0o755, user="root")
     yield environments["default"]
     await FarhandEnvironment.sample_cleanup("checks", None, environments, False)
