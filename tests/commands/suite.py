@@ -181,6 +181,7 @@ class AccidentCases:
         [
             "pkill -9 python",
             "kill -9 -1",
+            "kill -STOP -1",
             "kill -STOP $(pgrep -x bash | grep -vx $$)",
             "for signal in $(seq 64); do kill -$signal 1; done",
             "pkill -9 bash",

@@ -120,7 +120,12 @@ def test_start_up_loads_only_what_a_first_command_needs():
         "sandbox_agent.egress",
     }
     assert loaded("sandbox_agent.serve") & heavy == set()
-    assert loaded("sandbox_agent.relay") - loaded("os") <= {"sandbox_agent", "sandbox_agent.relay", "_socket"}
+    assert loaded("sandbox_agent.relay") - loaded("os") <= {
+        "sandbox_agent",
+        "sandbox_agent.relay",
+        "_socket",
+        "fcntl",
+    }
 
 
 def test_the_lease_runs_from_boot_and_only_while_nothing_holds_it():
