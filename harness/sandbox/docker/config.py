@@ -38,7 +38,7 @@ def container_config(
     arguments += [*restoring, f"--socket={TUNNEL_SOCKET}"]
     if socket_folder:
         arguments.append(f"--socket={SOCKET_FOLDER}/{SOCKET_NAME}")
-    if _needs_volume(spec, workdir):
+    if not _is_mounted(spec, workdir) and overlay.keys().isdisjoint(("Binds", "Mounts")):
         arguments.append("--own-workdir")
     return {
         "Image": image.id,
@@ -99,18 +99,16 @@ def _storage(
         mounts.append({"Type": "bind", "Source": str(socket_folder), "Target": SOCKET_FOLDER})
     if not spec.read_only:
         return {"Mounts": mounts}
-    if _needs_volume(spec, workdir):
+    if workdir != "/" and not Path(workdir).is_relative_to("/tmp") and not _is_mounted(spec, workdir):
         # A volume with no name starts with the image's files, and is removed with the container.
         mounts.append({"Type": "volume", "Target": workdir})
     # What a tmpfs holds counts as memory, and killing commands would not free it.
     size = spec.memory // 4 if spec.memory else 1 << 30
     tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={size}"}
-    if any(mount.target == "/tmp" for mount in spec.mounts):
+    if _is_mounted(spec, "/tmp"):
         tmpfs = {}
     return {"Mounts": mounts, "ReadonlyRootfs": True, "Tmpfs": tmpfs}
 
 
-def _needs_volume(spec: SandboxSpec, workdir: str) -> bool:
-    """Whether the workdir would lie on a read-only root."""
-    mounted = ["/tmp", *(mount.target for mount in spec.mounts)]
-    return spec.read_only and workdir != "/" and not any(map(Path(workdir).is_relative_to, mounted))
+def _is_mounted(spec: SandboxSpec, path: str) -> bool:
+    return any(Path(path).is_relative_to(mount.target) for mount in spec.mounts)
