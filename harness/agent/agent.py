@@ -11,9 +11,11 @@ from harness.agent.founding import WorkspaceChoice, found, new_session_id
 from harness.agent.live import LiveSession, choose_tools
 from harness.agent.outcome import Outcome
 from harness.agent.provision import Provision
+from harness.agent.refusals import telling_the_model
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
 from harness.context.builder import ContextBuilder, StandardBuilder
+from harness.coordinator.intake import Intake
 from harness.coordinator.journal import Journal, Observer
 from harness.errors import UsageError
 from harness.llm.adapter import ModelAdapter
@@ -171,12 +173,15 @@ class Agent:
             journal = await self._create(sessions, settings)
 
         lent = self._sandbox if isinstance(self._sandbox, Sandbox) else None
-        provision = Provision(self.session, settings, journal, self._events, self._hooks, lent)
+        intake = Intake(journal)
+        hooks = telling_the_model(self._hooks, intake, journal.state)
+        provision = Provision(self.session, settings, journal, self._events, hooks, lent)
         stack.push_async_callback(provision.release)
         live = LiveSession(
             session_id=self.session,
             settings=settings,
             journal=journal,
+            intake=intake,
             provision=provision,
             model=model,
             own_tools=self._own_tools,
@@ -184,7 +189,7 @@ class Agent:
             events=self._events,
         )
         self._events(SessionOpened(at=time.time(), session=self.session, model=settings.model))
-        await live.intake.catch_up(time.time())
+        await intake.catch_up(time.time())
         return live
 
     async def _create(self, sessions: Sessions, settings: Settings) -> Journal:

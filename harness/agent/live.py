@@ -37,6 +37,7 @@ class LiveSession:
         session_id: str,
         settings: Settings,
         journal: Journal,
+        intake: Intake,
         provision: Provision,
         model: ModelAdapter,
         own_tools: Sequence[Translator],
@@ -44,7 +45,7 @@ class LiveSession:
         events: Broadcast,
     ) -> None:
         self.journal = journal
-        self.intake = Intake(journal)
+        self.intake = intake
         self.provision = provision
         self._session_id = session_id
         self._settings = settings

@@ -15,7 +15,7 @@ from pydantic import JsonValue
 from harness.context.context import Context
 from harness.llm.types import Answer, Call, Content, Response, Text, Usage, UserMessage
 from harness.session import items
-from harness.session.inputs import CancelCall, Crash, Input, Say, Stop
+from harness.session.inputs import CancelCall, Crash, Input, Note, Say, Stop
 from harness.session.summary import Summary
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -185,7 +185,7 @@ class State:
                     call.cancelled |= when == "now"
             case CancelCall(call_id=call_id) if call_id in self.running:
                 self.running[call_id].cancelled = True
-            case Crash(text=text) if text:
+            case Crash(text=text) | Note(text=text) if text:
                 self.news.append(Text(text=text))
 
     def _turn_started(self, item: items.TurnStarted) -> None:

@@ -11,7 +11,9 @@ from harness.errors import HarnessError, UsageError
 from harness.proxy.errors import ProtocolError, ProxyClosedError, ProxyError, SandboxGoneError
 from harness.proxy.ledger import Ledger
 from harness.proxy.line import Address, CallError, Line, messages, pauses
+from harness.proxy.spans import traced
 from harness.proxy.transfers import Transfers
+from harness.tracing import active_tracer
 from sandbox_agent.manager import Detach, Listener
 from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -93,9 +95,11 @@ class ProxyManager:
     def submit(
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
     ) -> Detach:
-        if operation.streamed_input or operation.streamed_output:
-            return self._transfers.submit(operation, listener, offsets)
-        return self._ledger.submit(operation, listener, offsets)
+        streamed = operation.streamed_input or operation.streamed_output
+        submit = self._transfers.submit if streamed else self._ledger.submit
+        if tracer := active_tracer():
+            return traced(tracer, operation, listener, lambda listen: submit(operation, listen, offsets))
+        return submit(operation, listener, offsets)
 
     def cancel(self, operation_id: str) -> None:
         self._ledger.cancel(operation_id)

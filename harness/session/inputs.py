@@ -23,6 +23,13 @@ class Say(_Input):
     text: str
 
 
+class Note(_Input):
+    """A word from the host that the model reads at its next turn. It starts no turn itself."""
+
+    kind: Literal["note"] = "note"
+    text: str
+
+
 class Stop(_Input):
     """Ends the run: now, cancelling what is running, or once that has ended. No new turn starts."""
 
@@ -44,7 +51,7 @@ class Crash(_Input):
     """For the model, at its next turn. Empty if nothing changed for it."""
 
 
-Input = Annotated[Say | Stop | CancelCall | Crash, Field(discriminator="kind")]
+Input = Annotated[Say | Note | Stop | CancelCall | Crash, Field(discriminator="kind")]
 
 
 def say(text: str, input_id: str | None = None) -> Say:

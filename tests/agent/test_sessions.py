@@ -7,7 +7,7 @@ import socket
 import docker
 import pytest
 
-from harness import Agent, SandboxSpec, UsageError, WorkspaceSpec
+from harness import Agent, Hooks, SandboxSpec, UsageError, WorkspaceSpec
 from harness.agent.sessions import UnappliedWorkError
 from harness.images import ImageError
 from harness.llm.errors import ModelError
@@ -158,3 +158,16 @@ async def test_the_host_engine_works_on_a_private_copy(sessions, project):
     assert "one\ntwo" in await look(outcome.session, "cat notes.txt")
     assert "+two" in outcome.patch
     assert (project / "notes.txt").read_text() == "one\n"
+
+
+async def test_the_model_and_the_host_both_learn_which_name_was_refused(sessions):
+    refused = []
+    model = ScriptedModel(
+        [bash("curl -s https://refused.invalid/; curl -s https://refused.invalid/"), "Done."]
+    )
+    hooks = Hooks(host_refused=lambda host, port: refused.append(host))
+
+    await Agent(model, sandbox=SandboxSpec(allow_hosts=["allowed.invalid"]), hooks=hooks).run("Go.")
+
+    assert newest(model.requests[1]).count("Farhand refused refused.invalid (port 443)") == 1
+    assert refused == ["refused.invalid"] * 2

@@ -1,0 +1,39 @@
+"""A span for each operation, from its submission to its result."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from sandbox_agent.manager import Detach, Listener
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Tracer
+
+
+def traced(
+    tracer: "Tracer", operation: wire.Operation, listener: Listener, submit: Callable[[Listener], Detach]
+) -> Detach:
+    """The span holds no command, path or output."""
+    from opentelemetry.trace import StatusCode
+
+    name = f"operation {operation.WhichOneof('kind')}"
+    span = tracer.start_span(name, attributes={"farhand.operation.id": operation.id})
+
+    def listen(update: wire.Update) -> None:
+        if update.HasField("result"):
+            result = update.result
+            if result.HasField("failure"):
+                span.set_status(StatusCode.ERROR, wire.FailureKind.Name(result.failure.kind))
+            elif result.command.HasField("exit_code"):
+                span.set_attribute("process.exit.code", result.command.exit_code)
+            span.end()
+        listener(update)
+
+    detach = submit(listen)
+
+    def end_and_detach() -> None:
+        if span.is_recording():
+            span.end()
+        detach()
+
+    return end_and_detach
