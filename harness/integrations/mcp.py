@@ -4,8 +4,8 @@ import asyncio
 import base64
 import json
 import os
+import select
 import sys
-import threading
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -31,7 +31,7 @@ _GONE = (
     "The sandbox is gone, and this call may have run in part. "
     "No call will work until the user restarts this server."
 )
-_LONGEST_MESSAGE = 64 << 20
+_STDIN, _STDOUT = 0, 1
 
 
 class _Arguments(BashArguments):
@@ -54,11 +54,11 @@ class _Tools:
         plan = self._registry.translate(call)
         if isinstance(plan, Invalid):
             return text_output(plan.reason, is_error=True)
-        calls = [self._caller.submit(operation) for operation in plan.operations]
-        results = await asyncio.gather(*(each.finish() for each in calls))
-        if self._manager.failure and any(result.HasField("failure") for result in results):
+        (operation,) = plan.operations
+        submitted = self._caller.submit(operation)
+        if (await submitted.finish()).HasField("failure") and self._manager.failure:
             return text_output(_GONE, is_error=True)
-        return self._registry.format(call, [each.state for each in calls])
+        return self._registry.format(call, [submitted.state])
 
 
 def mcp_server(box: Sandbox | asyncio.Future[Sandbox]) -> Server[Any]:
@@ -104,7 +104,8 @@ def mcp_server(box: Sandbox | asyncio.Future[Sandbox]) -> Server[Any]:
 
 async def serve_stdio(server: Server[Any]) -> None:
     """Returns when the client closes stdin."""
-    async with stdio_server(_Stdin()) as (received, sent):
+    stdio = _Stdio()
+    async with stdio_server(stdio, stdio) as (received, sent):
         await server.run(received, sent, server.create_initialization_options())
 
 
@@ -118,20 +119,39 @@ def _content(part: Text | Picture) -> types.ContentBlock:
     return types.ImageContent(data=base64.b64encode(part.data).decode(), mime_type=part.media_type)
 
 
-class _Stdin(anyio.AsyncFile[str]):
-    """The SDK's own reader cannot be cancelled, so a signal would not end a server whose client is quiet."""
+class _Stdio(anyio.AsyncFile[str]):
+    """Standard input and output on the event loop.
+
+    The SDK's own block in threads. That is slower, and no signal would end a server whose client is quiet.
+    Both descriptors stay blocking, as other processes may share them, so each is asked first if it is ready.
+    """
 
     def __init__(self) -> None:
         super().__init__(sys.stdin)
-        self._lines = asyncio.StreamReader(_LONGEST_MESSAGE)
-        threading.Thread(target=self._read, args=[asyncio.get_running_loop()], daemon=True).start()
+        self._received = bytearray()
 
     async def readline(self) -> str:
-        return (await self._lines.readline()).decode(errors="replace")
+        searched = 0
+        while not (end := self._received.find(b"\n", searched) + 1):
+            searched = len(self._received)
+            while not select.select([_STDIN], [], [], 0)[0]:
+                await anyio.wait_readable(_STDIN)
+            if not (chunk := os.read(_STDIN, 1 << 16)):
+                end = searched
+                break
+            self._received += chunk
+        line = self._received[:end]
+        del self._received[:end]
+        return line.decode(errors="replace")
 
-    def _read(self, loop: asyncio.AbstractEventLoop) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            with suppress(OSError):
-                while chunk := os.read(sys.stdin.fileno(), 1 << 16):
-                    loop.call_soon_threadsafe(self._lines.feed_data, chunk)
-            loop.call_soon_threadsafe(self._lines.feed_eof)
+    async def write(self, text: str) -> int:
+        unsent = memoryview(text.encode())
+        with suppress(BrokenPipeError):  # The client has gone, and the end of stdin will say so.
+            while unsent:
+                while not select.select([], [_STDOUT], [], 0)[1]:
+                    await anyio.wait_writable(_STDOUT)
+                unsent = unsent[os.write(_STDOUT, unsent[: select.PIPE_BUF]) :]
+        return len(text)
+
+    async def flush(self) -> None:
+        """Nothing is held back."""

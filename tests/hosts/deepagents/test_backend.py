@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from deepagents import create_deep_agent
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
@@ -16,15 +17,17 @@ def calling(tool, **arguments):
     return AIMessage("", tool_calls=[{"name": tool, "args": arguments, "id": tool}])
 
 
-def test_a_deep_agent_writes_a_program_and_runs_it(backend):
+@pytest.mark.parametrize("blocking", [True, False])
+async def test_a_deep_agent_writes_a_program_and_runs_it(backend, blocking):
     script = [
         calling("write_file", file_path="/tmp/agent/sum.py", content="print(sum(range(10)))"),
         calling("execute", command="python3 /tmp/agent/sum.py"),
         AIMessage("Done."),
     ]
     agent = create_deep_agent(model=ScriptedModel(messages=iter(script)), backend=backend)
-    messages = agent.invoke({"messages": [{"role": "user", "content": "Add them up."}]})["messages"]
-    assert messages[-2].content.startswith("45\n")
+    task = {"messages": [{"role": "user", "content": "Add them up."}]}
+    state = agent.invoke(task) if blocking else await agent.ainvoke(task)
+    assert state["messages"][-2].content.startswith("45\n")
 
 
 def test_a_timeout_keeps_the_output_so_far_and_zero_lifts_it(backend):

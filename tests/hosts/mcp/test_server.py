@@ -5,6 +5,7 @@ import base64
 import io
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from PIL import Image
 
+from farhand import tickets
 from harness.integrations.mcp import mcp_server
 from harness.sandbox import remove_sandbox
 from harness.sandbox.engine import NAME_PREFIX
@@ -61,12 +63,15 @@ async def test_the_client_lists_and_calls_both_tools_and_no_container_is_left(en
     assert (tmp_path / "note").read_text() == "farhand é\n"
 
 
-async def test_a_sandbox_that_was_already_up_outlives_the_server(box):
-    from farhand import tickets
-
+async def test_a_large_answer_arrives_whole_from_a_sandbox_that_outlives_the_server(box):
+    noise, file = Image.frombytes("RGB", (700, 700), random.Random(0).randbytes(3 * 700 * 700)), io.BytesIO()
+    noise.save(file, "PNG")
+    await box.write_file("/tmp/noise.png", file.getvalue())
     tickets.save(box.id, box.ticket)
     async with over_stdio("--sandbox", box.id) as client:
         await bash(client, "echo served > /tmp/served")
+        _, picture = (await client.call_tool("ViewImage", {"path": "/tmp/noise.png"})).content
+    assert Image.open(io.BytesIO(base64.b64decode(picture.data))).tobytes() == noise.tobytes()
     assert await box.read_file("/tmp/served") == b"served\n"
 
 
