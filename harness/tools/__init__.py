@@ -1,5 +1,6 @@
 """The tools that a model can call, as pure translators."""
 
+from harness.tools.as_user import AsUser
 from harness.tools.base import Parameters, Tool
 from harness.tools.bash import Bash
 from harness.tools.output import command_output, text_output, unfinished_output
@@ -10,6 +11,7 @@ from harness.tools.translator import Invalid, Plan, ToolOutput, Translator
 from harness.tools.view_image import ViewImage
 
 __all__ = [
+    "AsUser",
     "Bash",
     "Invalid",
     "Parameters",

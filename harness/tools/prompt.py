@@ -33,9 +33,11 @@ def system_prompt(
     *,
     network: str = "none",
     allowed_hosts: Sequence[str] = (),
+    user: str | None = None,
 ) -> str:
     """`instructions` is the text of AGENTS.md. `network` is "open", or else only `allowed_hosts` are."""
-    place = f"Commands start in {one_line(environment.workdir)}, as uid {environment.uid}."
+    who = f"user {one_line(user)}" if user else f"uid {environment.uid}"
+    place = f"Commands start in {one_line(environment.workdir)}, as {who}."
     facts = (place, _shell(environment.shell), _network(network, allowed_hosts))
     sections = [_WAY_OF_WORKING, " ".join(filter(None, facts))]
     if skills:
