@@ -50,7 +50,11 @@ def _target(path: str) -> str:
 
 def task_of(fields: Mapping[str, Any], base: RunOptions, folder: Path) -> Task:
     """The line's options lie over `base`, and its paths count from `folder`. A null sets nothing."""
-    own = TaskLine.parse({key: value for key, value in fields.items() if value is not None}, str)
+    try:
+        own = TaskLine.parse({key: value for key, value in fields.items() if value is not None}, str)
+    except UsageError as error:
+        hint = " Data of your own goes in metadata." if str(error).endswith("no such setting.") else ""
+        raise UsageError(f"{error}{hint}") from None
     if own.id is None or own.prompt is None:
         raise UsageError(f"it has no {'id' if own.id is None else 'prompt'}.")
     line = own.over(base)

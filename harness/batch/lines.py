@@ -24,6 +24,8 @@ def read_lines(path: Path, accept: Callable[[dict[str, Any]], object]) -> None:
     lines = [line.removeprefix(codecs.BOM_UTF8) for line in data.splitlines()]
     if not any(map(bytes.strip, lines)):
         raise UsageError(f'{path} has no tasks. A line looks like {{"id": "one", "prompt": "Fix the test"}}.')
+    if b"".join(lines).lstrip().startswith(b"[") and data.rstrip().endswith(b"]"):
+        raise UsageError(f"{path} is a JSON list. Write one object a line, as `jq -c '.[]'` does.")
     problems: dict[str, list[int]] = {}
     for number, line in enumerate(lines, 1):
         try:

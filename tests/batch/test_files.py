@@ -31,6 +31,7 @@ async def test_every_bad_line_is_reported_by_its_number(tmp_path):
         '{"id": "c"}': "no prompt",
         '{"id": "d", "prompt": " "}': "prompt: it is empty",
         '{"id": "e", "prompt": "p", "imag": "x"}': "Did you mean image?",
+        '{"id": "e", "prompt": "p", "difficulty": 1}': "goes in metadata",
         '{"id": "f", "prompt": "p", "prompt": "q"}': "prompt is set twice",
         '{"id": "g", "prompt": "p", "max_turns": 0}': "max_turns: it should be greater than 0",
         '{"id": "h", "prompt": "p", "workspace": "gone"}': "gone is not a folder",
@@ -67,6 +68,9 @@ async def test_a_file_from_windows_or_a_dataframe_reads_like_a_clean_one(tmp_pat
     assert (task.id, task.prompt, task.sandbox.image, task.options["max_turns"]) == ("7", "é\u2028x", None, 3)
     path.write_text(text[1:], encoding="utf-16")
     with pytest.raises(UsageError, match="is UTF-16"):
+        await tasks_in(path)
+    path.write_text(json.dumps([{"id": "a", "prompt": "p"}], indent=2))
+    with pytest.raises(UsageError, match="is a JSON list"):
         await tasks_in(path)
 
 
