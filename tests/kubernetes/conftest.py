@@ -1,5 +1,6 @@
 import pytest
 
+from tests import foreign_images
 from tests.kubernetes.cluster import running_cluster
 
 
@@ -19,6 +20,4 @@ def namespace(cluster):
 
 @pytest.fixture(scope="session")
 def busybox(cluster):
-    from tests import foreign_images
-
     return cluster.push(foreign_images.busybox())

@@ -1,6 +1,7 @@
 """Whole sessions on the cluster, from the command line."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -48,7 +49,7 @@ async def test_session_survives_a_killed_coordinator_cut_streams_and_a_deleted_p
 ):
     def held(name):
         waiting = f"touch /tmp/{name}; until [ -e /tmp/{name}-go ]; do sleep 0.05; done"
-        return bash(f"echo {name} >>runs; {waiting}; echo {name} ended", wait=600)
+        return bash(f"echo {name} >>runs; {waiting}; echo {name} 'ended'", wait=600)
 
     def reached(name):
         return until(lambda: inside(namespace, f"ls /tmp/{name}"))
@@ -56,7 +57,7 @@ async def test_session_survives_a_killed_coordinator_cut_streams_and_a_deleted_p
     (tmp_path / "runs").write_text("start\n")
     pushed = await printed(await farhand(namespace, "image", "build", "--push", cluster.registry))
     assert f"{cluster.registry}/farhand-runtime:" in pushed
-    steps = [held("killed"), held("cut"), held("deleted"), bash("cat runs; ls /tmp"), "Done."]
+    steps = [held("killed"), held("cut"), held("deleted"), bash("cat runs; find /tmp"), "Done."]
     async with ChatServer(steps) as server:
         options = on_cluster(namespace, server)
         first = await farhand(namespace, "run", "Go.", "--session=survivor", *options, cwd=tmp_path)
@@ -77,13 +78,13 @@ async def test_session_survives_a_killed_coordinator_cut_streams_and_a_deleted_p
         await printed(second)
 
     history = text_of(*server.requests[-1].messages)
-    assert "killed ended\n" in history + "\n"
+    assert "killed ended" in history
     assert "cut ended" in history
     assert "interrupted" in history.lower()
     assert "this is a new one" in history
     last = newest(server.requests[-1])
     assert "start\nkilled\ncut\n" in last
-    assert last.count("deleted") <= 1  # Its line, if a checkpoint caught it. A second run would leave a file.
+    assert "/tmp/deleted" not in last  # A second run would have made it in the new pod.
     assert "+cut" in await printed(await farhand(namespace, "diff", "survivor"))
     assert staying(namespace, {"farhand.session": "survivor"}) == []
 
@@ -102,3 +103,25 @@ async def test_cut_streams_lose_no_bytes_and_leave_no_relays(cluster, namespace)
             cluster.cut_connections()
             assert await output(box, "sleep 0.1; cat runs") == "once"
         await output(box, "until [ $(pgrep -cf 'sandbox_agent [r]elay') -le 2 ]; do sleep 0.1; done")
+
+
+async def test_batch_scores_each_task_and_leaves_no_pod(namespace, busybox, tmp_path):
+    def model(request):
+        return bash("echo right >answer") if len(request.messages) == 1 else "Done."
+
+    checks = {"good": "grep right answer", "bad": "grep wrong answer"}
+    lines = [
+        {"id": name, "prompt": "Go.", "image": busybox, "check": check} for name, check in checks.items()
+    ]
+    (tmp_path / "tasks.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    before = {pod["metadata"]["name"] for pod in staying(namespace)}
+    async with ChatServer(model) as server:
+        arguments = ["batch", "tasks.jsonl", "--parallel=2", *on_cluster(namespace, server)]
+        _, stderr = await (await farhand(namespace, *arguments, cwd=tmp_path)).communicate()
+
+    results = [json.loads(line) for line in (tmp_path / "tasks.results.jsonl").read_text().splitlines()]
+    assert {result["id"]: result["status"] for result in results} == {"good": "passed", "bad": "failed"}, (
+        stderr
+    )
+    assert all("+right" in result["patch"] for result in results)
+    assert {pod["metadata"]["name"] for pod in staying(namespace)} <= before

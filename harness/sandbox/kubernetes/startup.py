@@ -1,6 +1,7 @@
 """Makes a pod and waits for it to run, or for the first sign that it will not."""
 
 import asyncio
+import math
 import time
 from contextlib import aclosing
 from http import HTTPStatus
@@ -12,7 +13,8 @@ from harness.sandbox.kubernetes.api import Api, Object, RefusedError
 from harness.sandbox.kubernetes.options import KubernetesOptions
 from harness.sandbox.lifetime import to_completion
 
-_WATCH_SECONDS = 5
+_FIRST_WATCH_SECONDS = 8
+_LONGEST_WATCH_SECONDS = 45
 _MORE_PATIENCE = "Ask for less, or raise the engine option schedule_timeout to wait for room."
 
 
@@ -62,22 +64,23 @@ class Startup:
 
     async def _wait(self) -> Object:
         self._bear(None)
-        seconds = max(1, min(_WATCH_SECONDS, int(self._options.schedule_timeout)))
+        seconds = min(_FIRST_WATCH_SECONDS, self._options.schedule_timeout)
         while True:
-            async with aclosing(self._api.watch_pod(self._name, seconds)) as changes:
+            async with aclosing(self._api.watch_pod(self._name, math.ceil(seconds))) as changes:
                 async for pod in changes:
                     if self._is_ready(pod):
                         return pod
-            # Nothing more is reported of a pod that is gone, and only events tell of a node's troubles.
-            told = await events(self._api, self._name)
             if not (found := await self._api.get(f"pods/{self._name}")):
-                raise PodEndedError(status.vanishing(told))
+                raise PodEndedError(status.vanishing(await events(self._api, self._name)))
             if self._is_ready(found):
                 return found
             if found["spec"].get("nodeName"):
-                warning = status.last_warning(told)
-                is_stuck = warning and warning.startswith(("FailedCreatePodSandBox", "FailedMount"))
-                self._bear(warning if is_stuck else None, "Check the runtime class and the pod overlay.")
+                # Only events tell why a node cannot set a pod up. They are dear to search.
+                told = await events(self._api, self._name) if status.awaits_set_up(found) else ()
+                self._bear(status.set_up_failure(told), "Check the runtime class and the pod overlay.")
+            # A cluster that is slow to start pods is not helped by being asked often.
+            left = self._obstructed_since + self._options.schedule_timeout - time.monotonic()
+            seconds = min(seconds * 2, _LONGEST_WATCH_SECONDS, max(left, 1) if self._obstacle else math.inf)
 
     def _is_ready(self, pod: Object) -> bool:
         if reason := status.ending(pod, self._main):

@@ -8,7 +8,8 @@ Pod = dict[str, Any]
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _CREATE_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
-_REMOVALS = ("Evicted", "Preempted", "TaintManagerEviction", "OOMKilling")
+_SET_UP_FAILURES = ("FailedCreatePodSandBox", "FailedMount")
+_REMOVALS = ("Evicted", "Preempted", "TaintManagerEviction")
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +87,19 @@ def vanishing(events: Sequence[dict[str, Any]]) -> str:
     return f"its pod was evicted ({told[-1]})" if told else "its pod was deleted"
 
 
-def last_warning(events: Sequence[dict[str, Any]]) -> str | None:
-    """The newest event, if it is a warning. Any later one shows that the trouble has passed."""
-    newest: dict[str, Any] = max(
-        reversed(events), key=lambda e: e.get("lastTimestamp") or e.get("eventTime") or "", default={}
-    )
-    return _words(newest) if newest.get("type") == "Warning" else None
+def awaits_set_up(pod: Pod) -> bool:
+    return _condition(pod, "PodReadyToStartContainers", "True") is None
+
+
+def set_up_failure(events: Sequence[dict[str, Any]]) -> str | None:
+    """Only the newest event counts: any later one shows that the trouble has passed."""
+    in_order = sorted(events, key=_time)
+    return _words(in_order[-1]) if in_order and in_order[-1].get("reason") in _SET_UP_FAILURES else None
+
+
+def _time(event: dict[str, Any]) -> str:
+    """To the second, since that is all that some have."""
+    return str(event.get("lastTimestamp") or event.get("eventTime"))[:19]
 
 
 def pull_failure(pod: Pod) -> tuple[str, str] | None:
