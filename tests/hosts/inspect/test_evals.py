@@ -10,9 +10,9 @@ from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import includes
-from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import bash
-from inspect_ai.util import SandboxEnvironmentSpec
+from inspect_ai.solver import generate, solver, use_tools
+from inspect_ai.tool import bash, text_editor
+from inspect_ai.util import SandboxEnvironmentSpec, sandbox
 
 from harness.integrations.inspect import FarhandConfig
 from tests import foreign_images
@@ -53,11 +53,10 @@ def relay(messages, tools, tool_choice, config):
 
 @pytest.fixture
 def evaluate(tmp_path, own_labels):
-    def evaluate(samples, **options):
-        sandbox = SandboxEnvironmentSpec("farhand", FarhandConfig(labels=own_labels, env={"WHO": "farhand"}))
-        task = Task(
-            samples, solver=[use_tools(bash(timeout=4)), generate()], scorer=includes(), sandbox=sandbox
-        )
+    def evaluate(samples, steps=None, **options):
+        spec = SandboxEnvironmentSpec("farhand", FarhandConfig(labels=own_labels, env={"WHO": "farhand"}))
+        steps = steps or [use_tools(bash(timeout=4)), generate()]
+        task = Task(samples, solver=steps, scorer=includes(), sandbox=spec)
         model = get_model("mockllm/model", custom_outputs=relay, memoize=False)
         (log,) = eval(task, model=model, log_dir=str(tmp_path), display="none", **options)
         assert log.status == "success", log.error
@@ -77,6 +76,20 @@ def test_an_eval_gives_each_sample_a_sandbox_and_leaves_none(evaluate, own_conta
     assert [sample.scores["includes"].value for sample in log.samples] == ["C"] * 3
     assert own_containers() == []
     assert read_eval_log(log.location).eval.sandbox.config.labels == own_labels
+
+
+def test_the_tools_that_inspect_installs_in_a_sandbox_work(evaluate):
+    @solver
+    def edit_and_read():
+        async def solve(state, generate):
+            await text_editor()(command="create", path="/tmp/note", file_text="edited")
+            state.output.completion = (await sandbox().exec_remote(["cat", "/tmp/note"], stream=False)).stdout
+            return state
+
+        return solve
+
+    log = evaluate([Sample(input="?", target="edited")], edit_and_read())
+    assert log.samples[0].scores["includes"].value == "C"
 
 
 def test_a_sandbox_that_was_kept_is_removed_by_the_command_that_is_shown(evaluate, own_containers, capsys):
