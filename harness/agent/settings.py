@@ -34,6 +34,7 @@ class AgentOptions(TypedDict, total=False):
     check: str | None
     check_files: Mapping[str, str]
     pass_env: Sequence[str]
+    unstored_env: Mapping[str, str]
     keep: bool
 
 
@@ -55,6 +56,8 @@ class Settings(Frozen):
     sandbox: SandboxSpec
     pass_env: tuple[str, ...] = ()
     """Variables that each new sandbox takes from the host. Their values are never stored."""
+    unstored_env: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
+    """Variables for new sandboxes that are given again on each resume."""
     keep: bool = True
     """Keep the sandbox, stopped, for a resume."""
     snapshot: str | None = None
@@ -89,7 +92,7 @@ class Settings(Frozen):
 
     def sandbox_with_variables(self) -> SandboxSpec:
         passed = {name: os.environ[name] for name in self.pass_env if name in os.environ}
-        return SandboxSpec.of(self.sandbox, env={**passed, **self.sandbox.env})
+        return SandboxSpec.of(self.sandbox, env={**passed, **self.unstored_env, **self.sandbox.env})
 
     def stored(self) -> dict[str, JsonValue]:
         """With no secret. A variable that is named like one is taken from the host on resume."""

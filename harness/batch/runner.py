@@ -34,6 +34,7 @@ Keep = Callable[[Result], Awaitable[None]]
 
 _TASK_LABEL = "farhand.task"
 _PROMPT_ID = "task"
+_LOOK_AGAIN = "[Your last changes may have been lost. Look at the workspace, and redo any that are missing.]"
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
 _FATAL = (ModelAccessError, StoreError)
@@ -88,7 +89,13 @@ class Runner:
         kept = False
         try:
             await self.pulls.ensure(job.task.sandbox)
-            async with await self._agent(job) as agent:
+            history = await self._history(job)
+            before = State.of(history)
+            async with await self._agent(job, history, before) as agent:
+                if _left_work_unsaved(before) and before.sandbox:
+                    box = await agent.start()
+                    if box.id != before.sandbox.sandbox_id:
+                        await agent.send(_LOOK_AGAIN)
                 outcome = await agent.run(job.task.prompt, id=_PROMPT_ID)
                 if outcome.status == "stopped":
                     return None
@@ -107,10 +114,8 @@ class Runner:
             logger.warning("Task %s has its result, but its sandbox was not removed: %s", job.task.id, error)
         return None
 
-    async def _agent(self, job: Job) -> Agent:
+    async def _agent(self, job: Job, history: Sequence[Item], state: State) -> Agent:
         task, mark = job.task, self.identity.mark(job.task, job.fingerprint)
-        history = await self._history(job)
-        state = State.of(history)
         if history and Settings.of(state.settings).sandbox.labels.get(_TASK_LABEL) != mark:
             raise UsageError(f"The session {job.session} exists, and is not this task's. Name another.")
         if history and not state.spent.turns:
@@ -120,6 +125,7 @@ class Runner:
         start: dict[str, Any]
         if state.spent.turns:
             options.pop("pass_env", None)
+            options["unstored_env"] = task.sandbox.env  # A session does not store those that look secret.
             options |= budget_left(task.options, history)
             start = {"resume": True}
         else:
@@ -147,6 +153,11 @@ class Runner:
         history = await self._history(job)
         session = job.session if history else None
         return _result(job, "error", State.of(history).spent, reason=reason, session=session)
+
+
+def _left_work_unsaved(state: State) -> bool:
+    """The model had finished. Scoring an older checkpoint would blame it for what a sandbox lost."""
+    return state.summary.status == "finished" and state.unsaved and state.checkpoint is not None
 
 
 def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:

@@ -135,8 +135,7 @@ class SandboxPool:
         """One round trip, which also gives the sandbox its full lease."""
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                box.set_lease(self.spec.lease)
-                box._ticket = box._ticket.model_copy(update={"spec": self.spec})
+                box.adopt_lease(self.spec.lease)
                 await box.operations.catch_up()
         except (HarnessError, TimeoutError):
             return False
@@ -205,7 +204,7 @@ class SandboxPool:
     def _remove(self, box: Sandbox) -> asyncio.Task[None]:
         async def destroy() -> None:
             try:
-                if not box._caller.closed:
+                if not box.closed:
                     await box.destroy()
             except HarnessError as error:
                 logger.warning("Sandbox %s could not be removed, and ends with its lease: %s", box.id, error)

@@ -68,7 +68,7 @@ class Sandbox:
         try:
             yield box
         finally:
-            if not box._caller.closed:
+            if not box.closed:
                 await box.destroy()
 
     @classmethod
@@ -168,6 +168,12 @@ class Sandbox:
             raise UsageError(f"A lease is a number of seconds above zero; got {seconds!r}.")
         self._proxy.set_lease(seconds)
 
+    def adopt_lease(self, seconds: float) -> None:
+        """Like `set_lease`, and `spec` and `ticket` say so too."""
+        self.set_lease(seconds)
+        spec = self.spec.model_copy(update={"lease": seconds})
+        self._ticket = self._ticket.model_copy(update={"spec": spec})
+
     async def snapshot(self, name: str | None = None, *, labels: Mapping[str, str] | None = None) -> str:
         """Save the sandbox's files, less its mounts, as an image. Returns a name that `open` takes.
 
@@ -193,6 +199,11 @@ class Sandbox:
     @property
     def spec(self) -> SandboxSpec:
         return self._ticket.spec
+
+    @property
+    def closed(self) -> bool:
+        """Whether this handle was detached, stopped or destroyed."""
+        return bool(self._caller.closed)
 
     @property
     def route(self) -> Literal["direct", "tunnel"]:

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from harness import UsageError, WorkspaceSpec
+from harness import SandboxSpec, UsageError, WorkspaceSpec
 from harness.batch import Watcher, read_results, runner
 from harness.llm.errors import ModelAccessError, ModelError
-from harness.testing.model import ScriptedModel, reply
+from harness.testing.model import ScriptedModel, bash, reply
+from harness.workspace import Workspace
+from harness.workspace.errors import WorkspaceError
 from tests.batch.parts import containers, latest, obey, prompt_of, run, task
 
 
@@ -149,3 +151,20 @@ async def test_a_result_that_cannot_be_reported_ends_the_batch(results):
     with pytest.raises(BrokenPipeError):
         await asyncio.wait_for(run(results, [task(n, "x", model) for n in "ab"], Broken(), parallel=1), 60)
     assert (list(latest(results)), await containers(results)) == (["a"], [])
+
+
+async def test_work_that_a_sandbox_lost_is_asked_for_again_and_not_scored_as_wrong(results, monkeypatch):
+    model, checkpoint = ScriptedModel([bash("echo $A_KEY > a"), "Done."] * 2), Workspace.checkpoint
+
+    async def failing_at_first(*arguments, **options):
+        if len(model.requests) <= 2:
+            raise WorkspaceError("The disk is full.")
+        return await checkpoint(*arguments, **options)
+
+    monkeypatch.setattr(Workspace, "checkpoint", failing_at_first)
+    with_secret = replace(
+        task("a", "Write.", model, check="grep 42 a"), sandbox=SandboxSpec(env={"A_KEY": "42"})
+    )
+    await run(results, [with_secret])
+    assert [(result.status, result.attempts) for result in read_results(results)] == [("passed", 2)]
+    assert "redo any that are missing" in model.requests[2].messages[-1].parts[-1].text

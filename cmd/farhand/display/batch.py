@@ -9,7 +9,7 @@ from pathlib import Path
 
 from farhand import status, terminal
 from farhand.display import words
-from farhand.display.foot import Foot
+from farhand.display.foot import Foot, bar
 from farhand.terminal import Line, Style
 from harness.batch import Batch, Ending, Result, Status, Task, Watcher
 from harness.images import Progress
@@ -145,7 +145,7 @@ class BatchDisplay(Foot, Watcher):
         cost = words.dollars(self._batch.cost) if self._batch.cost else ""
         facts = [self._tally(), f"{len(running)} running", cost, words.duration(now - self._began)]
         lines: list[Line] = [
-            [("bold", f"{done / total:4.0%} {done}/{total}  "), ("dim", " · ".join(filter(None, facts)))]
+            [*bar(done / total), f"{done}/{total}  ", ("dim", " · ".join(filter(None, facts)))]
         ]
         lines += (
             [("dim", f"{words.duration(now - task.since):>8} "), task_id, ("dim", f"  {task.doing}")]

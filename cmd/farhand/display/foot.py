@@ -80,12 +80,8 @@ class Foot:
     def _lines(self) -> Sequence[Line]:
         if (progress := self._progress) is None:
             return []
-        bar: Line = [("cyan", "… ")]
-        if progress.total:
-            part = min(progress.done / progress.total, 1)
-            filled = round(part * _BAR_WIDTH)
-            bar = [("cyan", "█" * filled), ("dim", "░" * (_BAR_WIDTH - filled)), f" {part:4.0%} "]
-        return [[*bar, one_line(progress.task), ("dim", f"  {one_line(clean(progress.detail))}")]]
+        start: Line = bar(progress.done / progress.total) if progress.total else [("cyan", "… ")]
+        return [[*start, one_line(progress.task), ("dim", f"  {one_line(clean(progress.detail))}")]]
 
     def _host_refused(self, host: str, port: int) -> None:
         if (host, port) not in self._refused and len(self._refused) < _MOST_REFUSALS:
@@ -106,6 +102,12 @@ class Foot:
         finally:
             loop.remove_reader(0)
         return os.read(0, 1024).strip().lower() in (b"y", b"yes")
+
+
+def bar(part: float) -> Line:
+    part = min(part, 1)
+    filled = round(part * _BAR_WIDTH)
+    return [("cyan", "█" * filled), ("dim", "░" * (_BAR_WIDTH - filled)), f" {part:4.0%} "]
 
 
 def _in_foreground() -> bool:
