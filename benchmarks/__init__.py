@@ -1,0 +1,1 @@
+"""Farhand beside its peers. docs/performance.md gives the method."""

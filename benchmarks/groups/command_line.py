@@ -1,0 +1,73 @@
+"""The command line's start-up, beside Python's with two imports; and farhand exec."""
+
+import os
+import sys
+from contextlib import aclosing
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks.peers import docker
+from benchmarks.programs import FARHAND, bash_behind, output
+from benchmarks.rows import LINEAR, Row, Within
+from benchmarks.run import Run
+from harness.bench.probes import command
+from harness.bench.sampling import Probe, Stopwatch, expect
+from harness.session.items import RunStarted
+from harness.session.sqlite import SqliteStore
+from harness.session.summary import Summary
+
+_IMPORTS = "import pydantic, typer"
+
+
+async def measure(run: Run) -> None:
+    usual, many = run.pick(1000, 10), run.pick(10_000, 100)
+    listing, long_listing = (f"sessions, {count:,} stored" for count in (usual, many))
+    sides = {
+        _IMPORTS: _program([sys.executable, "-c", _IMPORTS]),
+        "--help": _program([FARHAND, "--help"], holding=b"Usage:", times=1),
+        listing: await _sessions(run.scratch / "usual", usual),
+        long_listing: await _sessions(run.scratch / "many", many),
+    }
+    got = await run.compare(sides, 20, of="Start-up")
+    run.report(
+        Row("farhand --help", got["--help"], got[_IMPORTS], Within(2)),
+        Row(f"farhand {listing}", got[listing], got[_IMPORTS], Within(2)),
+        Row(f"farhand {long_listing}", got[long_listing], got[listing], LINEAR),
+    )
+
+    box = output(FARHAND, "sandbox", "up", "--image", run.image).decode().strip()
+    try:
+        with docker.container(run.image) as plain:
+            shells = {
+                "exec --sandbox": bash_behind(FARHAND, "exec", "--sandbox", box, "--"),
+                "docker exec": docker.exec_by_cli(plain),
+                "exec --image": bash_behind(FARHAND, "exec", "--image", run.image, "--"),
+                "docker run --rm": bash_behind("docker", "run", "--rm", "--network=none", run.image),
+            }
+            got = await run.compare({name: command(shell) for name, shell in shells.items()}, 4, of="One command")
+    finally:
+        output(FARHAND, "sandbox", "rm", box)
+    run.report(
+        Row("farhand exec, in a sandbox that is up", got["exec --sandbox"], got["docker exec"]),
+        Row("farhand exec, in a new sandbox", got["exec --image"], got["docker run --rm"]),
+    )
+
+
+def _program(words: list[str | Path], holding: bytes = b"\n", times: int = 0, home: Path | None = None) -> Probe:
+    async def probe() -> float:
+        with Stopwatch() as watch:
+            printed = output(*words, env={"FARHAND_HOME": str(home)} if home else None)
+        expect(printed.count(holding), times, f"How often {holding!r} was printed")
+        return watch.seconds
+
+    return probe
+
+
+async def _sessions(home: Path, count: int) -> Probe:
+    """A list reads summaries and no history, so each session's history is one item."""
+    with patch.dict(os.environ, FARHAND_HOME=str(home)):
+        async with aclosing(SqliteStore()) as store:
+            for number in range(count):
+                summary = Summary(f"Fix failing test {number}", "openai:gpt-4o", "finished", 20, 0.25, number)
+                await store.create(f"{number:08x}", folder="/project", items=[RunStarted(at=0)], summary=summary)
+    return _program([FARHAND, "sessions"], holding=b"Fix failing test", times=count, home=home)

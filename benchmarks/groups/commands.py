@@ -1,0 +1,73 @@
+"""A command's round trip, on both routes, beside SWE-ReX, docker exec and the floors."""
+
+from contextlib import AsyncExitStack
+
+from benchmarks.peers import docker, swe_rex
+from benchmarks.peers.bare_grpc import bare_ping
+from benchmarks.programs import bash_behind
+from benchmarks.rows import Better, Row
+from benchmarks.run import Run
+from harness import Sandbox, SyncSandbox
+from harness.bench.probes import CROWD, PAUSE, Shell, command, crowd, in_sandbox, ping
+from harness.bench.sampling import Probe, expect, repeated
+
+
+async def measure(run: Run) -> None:
+    async with AsyncExitStack() as stack:
+        direct = await stack.enter_async_context(Sandbox.open(run.image))
+        expect(direct.route, "direct", "The default route on this machine")
+        tunnel = await stack.enter_async_context(Sandbox.open(run.image, route="tunnel"))
+        blocking = stack.enter_context(SyncSandbox.open(run.image))
+        rex = await stack.enter_async_context(swe_rex.server(run.image))
+        plain = stack.enter_context(docker.container(run.image))
+        floor = await stack.enter_async_context(bare_ping(run.scratch / "echo"))
+
+        async def in_blocking(script: str) -> bytes:
+            return blocking.run(script).stdout
+
+        servers = {"direct": in_sandbox(direct), "tunnel": in_sandbox(tunnel), "SWE-ReX": rex.shell}
+        quick = {**servers, "SyncSandbox": in_blocking, "bare spawn": bash_behind()}
+        slow = {"docker exec, CLI": docker.exec_by_cli(plain), "docker-py": docker.exec_by_library(plain)}
+        await _paused(run, quick, slow)
+        await _back_to_back(run, quick)
+        await _crowded(run, servers)
+        await _pings(run, {"direct": ping(direct), "tunnel": ping(tunnel), "bare gRPC": floor})
+
+
+async def _paused(run: Run, quick: dict[str, Shell], slow: dict[str, Shell]) -> None:
+    counts = dict.fromkeys(quick, run.pick(25, 3)) | dict.fromkeys(slow, run.pick(2, 1))
+    sides = {name: repeated(command(shell), counts[name], PAUSE) for name, shell in (quick | slow).items()}
+    got = await run.compare(sides, 16, of="Bash, 10 ms pauses")
+    direct, rex = got["direct"], got["SWE-ReX"]
+    run.report(
+        Row("Bash, direct, 10 ms pauses", direct, rex, Better(4), headline=True),
+        Row("Bash, direct, 10 ms pauses, p99", direct, rex, Better(3), "p99"),
+        Row("Bash, tunnel, 10 ms pauses", got["tunnel"], rex, Better(2), headline=True),
+        Row("Bash, direct, 10 ms pauses", direct, got["docker-py"], Better(25), headline=True),
+        Row("Bash, direct, 10 ms pauses", direct, got["docker exec, CLI"], Better(25)),
+        Row("Bash, direct, 10 ms pauses", direct, got["bare spawn"]),
+        Row("Bash, from code with no event loop", got["SyncSandbox"], direct),
+    )
+
+
+async def _back_to_back(run: Run, shells: dict[str, Shell]) -> None:
+    sides = {name: repeated(command(shell), run.pick(50, 3)) for name, shell in shells.items()}
+    got = await run.compare(sides, 8, of="Bash, back to back")
+    run.report(
+        Row("Bash, direct, back to back", got["direct"], got["SWE-ReX"], Better(3), headline=True),
+        Row("Bash, tunnel, back to back", got["tunnel"], got["SWE-ReX"], Better(2)),
+        Row("Bash, direct, back to back", got["direct"], got["bare spawn"]),
+    )
+
+
+async def _crowded(run: Run, shells: dict[str, Shell]) -> None:
+    title = f"Commands a second, {CROWD} at a time"
+    sides = {name: crowd(shell, run.pick(8, 1)) for name, shell in shells.items()}
+    got = await run.compare(sides, 5, of=title, unit="a second")
+    run.report(Row(title, got["direct"], got["SWE-ReX"], Better(3), headline=True))
+
+
+async def _pings(run: Run, pings: dict[str, Probe]) -> None:
+    sides = {name: repeated(probe, run.pick(100, 3)) for name, probe in pings.items()}
+    got = await run.compare(sides, 8, of="Ping, back to back")
+    run.report(*(Row(f"Ping, {route}", got[route], got["bare gRPC"]) for route in ("direct", "tunnel")))

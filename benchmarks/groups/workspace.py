@@ -1,0 +1,78 @@
+"""A repository of 20,000 files: copy-in, a checkpoint, apply, and what checkpoints add to a turn."""
+
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+
+from benchmarks.repository import EDITED, git, repository
+from benchmarks.rows import LINEAR, Row, Within
+from benchmarks.run import Run
+from benchmarks.scripted import NO_WORKSPACE, Driver, whole_turns
+from harness import Agent, Sandbox, WorkspaceSpec
+from harness.bench.sampling import Side, Stopwatch, expect
+from harness.workspace import Workspace, survey
+
+_EDIT = f"for file in {' '.join(EDITED)}; do echo more >>/workspace/$file; done; "
+_NOTHING = Within(1.01)
+
+
+async def measure(run: Run) -> None:
+    sizes = {f"{files:,} files": files for files in (run.pick(2000, 20), run.pick(20_000, 200))}
+    small, large = sizes
+    sides = {name: _life(run, files) for name, files in sizes.items()}
+    got = await run.compare(sides, 2, of="Workspace", warm_up=False)
+    for step in ("copy-in", "checkpoint", "apply"):
+        run.report(Row(f"{step.capitalize()}, {large}", got[f"{large}: {step}"], got[f"{small}: {step}"], LINEAR))
+    await _turns(run, repository(sizes[large]))
+
+
+def _life(run: Run, files: int) -> Side:
+    source = repository(files)
+
+    async def side() -> dict[str, float | list[float]]:
+        checkpoints, applies = [], []
+        async with Sandbox.open(run.image) as box:
+            with Stopwatch() as copying:
+                workspace = Workspace.create(run.scratch / box.id, survey(WorkspaceSpec(str(source))))
+                await workspace.copy_in(box)
+            counted = await box.run("find . -name .git -prune -o -type f -print | wc -l")
+            expect(int(counted.stdout), files, "The number of files in the sandbox")
+            for _ in range(run.pick(5, 1)):
+                await box.run(_EDIT)
+                with Stopwatch() as saving:
+                    await workspace.checkpoint(box)
+                with Stopwatch() as applying:
+                    written = workspace.apply()
+                expect(sorted(written), list(EDITED), "What was applied")
+                checkpoints.append(saving.seconds)
+                applies.append(applying.seconds)
+            expect((source / EDITED[0]).read_bytes(), await box.read_file(EDITED[0]), "An applied file")
+        workspace.remove()
+        git(source, "checkout", "--", *EDITED)
+        return {"copy-in": copying.seconds, "checkpoint": checkpoints, "apply": applies}
+
+    return side
+
+
+async def _turns(run: Run, source: Path) -> None:
+    """Each turn edits three files. Its calls wait for the checkpoint's reading, if the model is sooner."""
+    async with AsyncExitStack() as stack:
+        box = await stack.enter_async_context(Sandbox.open(run.image))
+        bare = await stack.enter_async_context(Sandbox.open(run.image, workdir=NO_WORKSPACE))
+        driver = Driver(_EDIT)
+        agents = {
+            "with checkpoints": await stack.enter_async_context(Agent(driver.model, sandbox=box, workspace=source)),
+            "without": await stack.enter_async_context(Agent(driver.model, sandbox=bare)),
+        }
+
+        async def turns(agent: Agent, count: int, think: float) -> list[float]:
+            return whole_turns(await driver.drive(agent, count + 1, think))
+
+        slow = 0.1 if run.quick else 1
+        for title, count, think, target in [
+            ("A turn, instant model", run.pick(10, 2), 0, None),
+            (f"A turn, {slow} s model", run.pick(3, 1), slow, _NOTHING),
+        ]:
+            sides = {name: partial(turns, agent, count, think) for name, agent in agents.items()}
+            got = await run.compare(sides, 1 if think else 3, of=title, warm_up=not think)
+            run.report(Row(f"{title}, with checkpoints", got["with checkpoints"], got["without"], target))

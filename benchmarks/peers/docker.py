@@ -1,0 +1,67 @@
+"""A plain container, with no network, as a sandbox has none."""
+
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import docker
+
+from benchmarks.programs import bash_behind, output
+from harness.bench import probes
+from harness.bench.sampling import Probe, Stopwatch, expect
+from harness.sandbox.docker.engine import DockerEngine
+
+
+@contextmanager
+def container(image: str, *command: str, flags: tuple[str, ...] = ("--network=none",)) -> Iterator[str]:
+    started = output("docker", "run", "--detach", *flags, image, *(command or ("sleep", "3600")))
+    try:
+        yield started.decode().strip()
+    finally:
+        output("docker", "rm", "--force", started.decode().strip())
+
+
+def exec_by_cli(name: str) -> probes.Shell:
+    return bash_behind("docker", "exec", name)
+
+
+def exec_by_library(name: str) -> probes.Shell:
+    return probes.docker_exec(DockerEngine({}), name)
+
+
+def run_then_exec(image: str) -> Probe:
+    async def probe() -> float:
+        began = time.perf_counter()
+        with container(image) as name:
+            await probes.command(exec_by_cli(name))()
+            return time.perf_counter() - began
+
+    return probe
+
+
+def run_once(image: str) -> Probe:
+    """`docker run`, until it prints. Its exit and the container's removal are not timed."""
+
+    async def probe() -> float:
+        script, answer = probes.question()
+        words = ["docker", "run", "--rm", "--network=none", image, "bash", "-c", script]
+        with Stopwatch() as watch:
+            process = subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+            assert process.stdout
+            printed = process.stdout.readline()
+        process.communicate()
+        expect(printed, answer, "The output of docker run")
+        return watch.seconds
+
+    return probe
+
+
+async def memory(name: str) -> dict[str, float]:
+    """What `docker stats` shows, and the part of it that no file backs."""
+    stats = await DockerEngine({}).daemon.call(docker.APIClient.stats, name, stream=False, one_shot=True)
+    assert isinstance(stats, dict)
+    usage, parts = stats["memory_stats"]["usage"], stats["memory_stats"]["stats"]
+    # The names are those of cgroup v1, then v2.
+    inactive = parts.get("total_inactive_file", parts.get("inactive_file"))
+    return {"docker stats": usage - inactive, "anonymous": parts.get("total_rss", parts.get("anon"))}

@@ -1,0 +1,75 @@
+"""SWE-ReX, through its own Docker deployment and client."""
+
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import docker
+from swerex.deployment.docker import DockerDeployment
+from swerex.runtime.abstract import Command
+
+from benchmarks.peers import loopback
+from harness.bench.probes import Shell
+from harness.sandbox.docker.engine import DockerEngine
+
+
+class Server(DockerDeployment):  # type: ignore[misc]
+    def __init__(self, image: str, *, eager: bool) -> None:
+        """`eager` replaces its look every 250 ms for a server that has started with one every 5 ms."""
+        self._port = loopback.free_port()
+        self._eager = eager
+        super().__init__(
+            image=image,
+            port=self._port,
+            pull="never",
+            docker_args=["--network=host"],
+            logger=logging.getLogger(__name__),
+        )
+
+    def _get_swerex_start_cmd(self, token: str) -> list[str]:
+        # The deployment never reads its container's output, so the access log would fill a pipe.
+        flags = f"--host {loopback.HOST} --port {self._port} --auth-token {token}"
+        return ["/bin/sh", "-c", f"exec python3 -m swerex.server {flags} >/dev/null"]
+
+    async def _wait_until_alive(self, timeout: float = 10.0) -> None:
+        if self._eager:
+            await loopback.listening(self._port, timeout)
+        else:
+            await super()._wait_until_alive(timeout)
+
+    @property
+    def shell(self) -> Shell:
+        """`execute` is its quickest way: a command in one of its sessions takes far longer."""
+
+        async def shell(script: str) -> bytes:
+            printed: str = (await self.runtime.execute(Command(command=["bash", "-c", script]))).stdout
+            return printed.encode()
+
+        return shell
+
+
+@asynccontextmanager
+async def server(image: str, *, eager: bool = True) -> AsyncIterator[Server]:
+    deployment = Server(image, eager=eager)
+    try:
+        await deployment.start()
+        yield deployment
+    finally:
+        name = deployment.container_name
+        try:
+            await deployment.stop()
+        finally:
+            await _gone(name)
+
+
+async def _gone(name: str | None) -> None:
+    """It leaves the removal to run on, which would slow whichever side is next."""
+
+    def remove(api: docker.APIClient, name: str) -> None:
+        with suppress(docker.errors.APIError):
+            api.kill(name)
+        with suppress(docker.errors.NotFound):
+            api.wait(name, condition="removed")
+
+    if name:
+        await DockerEngine({}).daemon.call(remove, name)

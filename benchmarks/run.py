@@ -1,0 +1,59 @@
+"""What a group is given to measure with, and what it leaves for the report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.bench.sampling import Side, interleave
+from harness.bench.series import Series, Unit
+
+from benchmarks.rows import Row
+
+PROJECT = Path(__file__).parents[1]
+CACHE = PROJECT / ".cache" / "benchmarks"
+
+
+@dataclass
+class Run:
+    group: str
+    description: str
+    image: str
+    """Farhand's default image with SWE-ReX's server in it. Every side runs in this."""
+    scratch: Path
+    quick: bool = False
+    """Small jobs, one round and no warm-up: enough to show that the rows work."""
+    rounds: int | None = None
+    """In place of each comparison's own number."""
+
+    series: list[tuple[str, Series]] = field(default_factory=list)
+    """Each with what it is a measure of."""
+    rows: list[Row] = field(default_factory=list)
+    failure: str = ""
+    seconds: float = 0
+    load: float = 0
+    """Of the machine, when the group began."""
+
+    def pick(self, full: int, quick: int) -> int:
+        return quick if self.quick else full
+
+    def rounds_for(self, usual: int) -> int:
+        return self.rounds or self.pick(usual, 1)
+
+    async def compare(
+        self,
+        sides: Mapping[str, Side],
+        rounds: int,
+        *,
+        of: str,
+        unit: Unit = "seconds",
+        units: Mapping[str, Unit] | None = None,
+        warm_up: bool = True,
+    ) -> dict[str, Series]:
+        found = await interleave(
+            sides, self.rounds_for(rounds), warm_up=warm_up and not self.quick, unit=unit, units=units
+        )
+        self.series += [(of, series) for series in found.values()]
+        return found
+
+    def report(self, *rows: Row) -> None:
+        self.rows += rows

@@ -1,0 +1,55 @@
+"""farhand bench."""
+
+from contextlib import aclosing
+from typing import Annotated
+
+import typer
+
+from farhand import terminal
+from farhand.arguments import JsonLines
+from farhand.display.foot import Foot
+from farhand.options import SandboxOptions
+from farhand.settings import with_settings
+
+
+async def bench(
+    options: SandboxOptions,
+    rounds: Annotated[int, typer.Option(min=1, metavar="N", help="More of them narrow the spread.")] = 5,
+    as_json: JsonLines = False,
+) -> None:
+    """Time your own image and engine: commands, pictures, files and a sandbox's start.
+
+    Each result is checked. In brackets is a 95% interval. On Docker, `docker exec` is timed too.
+
+    Example:
+      farhand bench --image my-project:dev
+      farhand bench --route tunnel --rounds 20 --json
+    """
+    from harness import Sandbox
+    from harness.bench import machine
+    from harness.bench.series import significant
+    from harness.bench.survey import COMMAND, DOCKER_EXEC, survey
+
+    spec, load = with_settings(options).sandbox_spec(), machine.load()
+    with Foot() as foot:
+        box = await Sandbox.create(spec, hooks=foot.hooks())
+    try:
+        setting = {"image": spec.image or "default", "engine": spec.engine, "route": box.route}
+        setting |= {**machine.describe(), "load": f"{load:.2f}"}
+        terminal.note("; ".join(f"{name}: {value}" for name, value in setting.items()))
+        async with aclosing(survey(box, rounds)) as measuring:
+            found = {series.name: series async for series in measuring}
+    finally:
+        await box.destroy()
+
+    if as_json:
+        for series in found.values():
+            terminal.stdout.print_json({**series.summary(), "setting": setting})
+        return
+    terminal.stdout.print_table(
+        ("MEASURE", "P50", "P99", "SAMPLES"),
+        ((name, s.show_spread("p50"), s.show_spread("p99"), str(s.count)) for name, s in found.items()),
+    )
+    if DOCKER_EXEC in found:
+        ratio = significant(found[DOCKER_EXEC].value() / found[COMMAND].value())
+        terminal.note(f"`docker exec` takes {ratio} times as long as a command.")

@@ -1,0 +1,1 @@
+"""Measures sandboxes. `farhand bench` and the project's comparison with its peers both use this."""

@@ -1,0 +1,94 @@
+"""Samples of one quantity, and what can be said of them."""
+
+import math
+import random
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import JsonValue
+
+Unit = Literal["seconds", "bytes", "a second", "count"]
+Statistic = Literal["p50", "p99"]
+
+FEWEST_FOR_P99 = 100
+_RESAMPLES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Series:
+    """Samples of one round share the machine's mood, so they are kept together."""
+
+    name: str
+    unit: Unit = "seconds"
+    rounds: list[list[float]] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return sum(map(len, self.rounds))
+
+    def value(self, statistic: Statistic = "p50") -> float:
+        return _of(self.rounds, statistic)
+
+    def spread(self, statistic: Statistic = "p50") -> tuple[float, float]:
+        """A 95% bootstrap interval, from whole rounds drawn with replacement."""
+        draw = random.Random(0).choices
+        values = sorted(_of(draw(self.rounds, k=len(self.rounds)), statistic) for _ in range(_RESAMPLES))
+        return _rank(values, 0.025), _rank(values, 0.975)
+
+    def show(self, statistic: Statistic = "p50") -> str:
+        return show(self.value(statistic), self.unit)
+
+    def show_spread(self, statistic: Statistic = "p50") -> str:
+        """With the spread, if there were rounds to compare. A dash for a p99 of too few samples."""
+        if statistic == "p99" and self.count < FEWEST_FOR_P99:
+            return "-"
+        if len(self.rounds) < 2:
+            return self.show(statistic)
+        scale, _ = _scale(self.value(statistic), self.unit)
+        low, high = (significant(end / scale) for end in self.spread(statistic))
+        return f"{self.show(statistic)} ({low} to {high})"
+
+    def summary(self) -> dict[str, JsonValue]:
+        return {
+            "name": self.name,
+            "unit": self.unit,
+            "count": self.count,
+            "p50": self.value("p50"),
+            "p50_spread": list(self.spread("p50")),
+            "p99": self.value("p99"),
+            "p99_spread": list(self.spread("p99")),
+        }
+
+
+def show(value: float, unit: Unit) -> str:
+    scale, suffix = _scale(value, unit)
+    return f"{value:.0f}" if unit == "count" else f"{significant(value / scale)}{suffix}"
+
+
+def significant(value: float) -> str:
+    """Three digits, and never an exponent."""
+    decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
+    return f"{value:,.{max(0, decimals)}f}"
+
+
+def _scale(value: float, unit: Unit) -> tuple[float, str]:
+    match unit:
+        case "seconds":
+            return (1, " s") if value >= 1 else (1e-3, " ms")
+        case "bytes":
+            return 1 << 20, " MiB"
+        case "a second":
+            return 1, "/s"
+        case "count":
+            return 1, ""
+
+
+def _of(rounds: Sequence[Sequence[float]], statistic: Statistic) -> float:
+    ordered = sorted(sample for samples in rounds for sample in samples)
+    return statistics.median(ordered) if statistic == "p50" else _rank(ordered, 0.99)
+
+
+def _rank(ordered: Sequence[float], share: float) -> float:
+    return ordered[math.ceil(share * len(ordered)) - 1]
