@@ -22,7 +22,7 @@ from benchmarks.run import CACHE, PROJECT, Run
 from harness.bench import machine
 
 QUICK = ("commands", "pictures", "start", "transfers", "parts", "sessions", "workspace", "command-line")
-USUAL = (*QUICK, "agents", "growth", "adapters", "kubernetes")
+USUAL = (*QUICK, "agents", "growth", "adapters", "density", "kubernetes")
 GROUPS = (*USUAL, "openhands")
 
 
@@ -66,7 +66,9 @@ def _measure(group: str, image: str, options: argparse.Namespace) -> Run:
     # /tmp may be in memory, where a commit costs nothing.
     with tempfile.TemporaryDirectory(prefix="farhand-bench-", dir="/var/tmp") as scratch:
         os.environ["FARHAND_HOME"] = f"{scratch}/home"
-        run = Run(group, description, image, Path(scratch), options.quick, options.rounds, load=machine.load())
+        run = Run(
+            group, description, image, Path(scratch), options.quick, options.rounds, load=machine.load()
+        )
         began = time.monotonic()
         try:
             with profile or nullcontext():

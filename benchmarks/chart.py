@@ -24,7 +24,10 @@ def draw(rows: Sequence[Row], caption: str, path: Path) -> None:
     write(_LEFT, -0.85, "Farhand beside its peers", 12, weight="bold")
     write(_RIGHT, -0.85, "Medians. Shorter is better, except in commands a second.", 8.5, _FAINT, ha="right")
     for y, row in enumerate(rows):
-        pair = [("Farhand", row.ours, _OURS, -1), (row.against.name.partition(":")[0], row.against, _THEIRS, 1)]
+        pair = [
+            ("Farhand", row.ours, _OURS, -1),
+            (row.against.name.partition(":")[0], row.against, _THEIRS, 1),
+        ]
         longest = max(series.value(row.statistic) for _, series, _, _ in pair)
         for name, series, colour, side in pair:
             width, middle = series.value(row.statistic) / longest, y + side * _BAR * 0.54
@@ -32,6 +35,14 @@ def draw(rows: Sequence[Row], caption: str, path: Path) -> None:
             write(width + 0.015, middle, f"{series.show(row.statistic)}  {name}", 8, _FAINT)
         write(_LEFT, y, row.title, 9.5)
         colour = _OURS if row.advantage >= 1 else _FAINT
-        write(_RIGHT, y, f"{significant(row.advantage)}\N{MULTIPLICATION SIGN}", 11, colour, ha="right", weight="bold")
+        write(
+            _RIGHT,
+            y,
+            f"{significant(row.advantage)}\N{MULTIPLICATION SIGN}",
+            11,
+            colour,
+            ha="right",
+            weight="bold",
+        )
     write(_LEFT, len(rows) - 0.1, caption, 7.5, _FAINT)
     figure.savefig(path, dpi=160, metadata={"Software": None})

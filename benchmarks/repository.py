@@ -25,13 +25,15 @@ def repository(files: int) -> Path:
         work = Path(tempfile.mkdtemp(dir=CACHE))
         for name in EDITED:
             (work / name).write_text("A line.\n")
-        for source, name in islice(_sources(), files - len(EDITED)):
-            (work / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, work / name)
+        for source, path in islice(_sources(), files - len(EDITED)):
+            (work / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, work / path)
         git(work, "init")
         git(work, "add", "--force", ".")
         expect(git(work, "ls-files", "-z").count(0), files, "The number of source files on this machine")
-        git(work, "-c", "user.name=Farhand", "-c", "user.email=", "-c", "gc.auto=0", "commit", "-m", "Sources")
+        git(
+            work, "-c", "user.name=Farhand", "-c", "user.email=", "-c", "gc.auto=0", "commit", "-m", "Sources"
+        )
         git(work, "gc")
         work.rename(folder)
     git(folder, "checkout", "--", *EDITED)

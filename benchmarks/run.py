@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmarks.rows import Row
 from harness.bench.sampling import Side, interleave
 from harness.bench.series import Series, Unit
-
-from benchmarks.rows import Row
 
 PROJECT = Path(__file__).parents[1]
 CACHE = PROJECT / ".cache" / "benchmarks"

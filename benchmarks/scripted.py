@@ -45,7 +45,8 @@ class Driver:
         self.model.requests.clear()
         if self._exchanges:
             answer = request.messages[-1].parts[0]
-            assert isinstance(answer, Answer) and isinstance(answer.content[0], Text)
+            assert isinstance(answer, Answer)
+            assert isinstance(answer.content[0], Text)
             expect(answer.content[0].text.splitlines()[0], self._awaited, "A call's first line")
         script, printed = question()
         self._awaited = printed.decode().strip()

@@ -50,7 +50,9 @@ async def measure(run: Run) -> None:
     count = run.pick(200, 3)
     await compare(f"{count} turns, whole process", [[0]] * count, 0, Better(4))
     slow, think = (0.1, 0.05) if run.quick else (_SLOW_SECONDS, 1)
-    await compare(f"Slow and quick commands, {think} s model", [[slow, 0] * 3] * run.pick(3, 1), think, Better(2))
+    await compare(
+        f"Slow and quick commands, {think} s model", [[slow, 0] * 3] * run.pick(3, 1), think, Better(2)
+    )
 
 
 def _session(words: Words, project: Path, turns: list[list[float]], think: float) -> Side:
@@ -91,7 +93,11 @@ class _Script:
         if (sleeps := next(self._turns, None)) is None:
             self.finished = True
             # mini-swe-agent ends only through this command.
-            return call(tool, command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT") if tool == "bash" else "Done."
+            return (
+                call(tool, command="echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")
+                if tool == "bash"
+                else "Done."
+            )
         calls = []
         for seconds in sleeps:
             script, answer = question()

@@ -44,7 +44,9 @@ async def measure(run: Run) -> None:
                 "exec --image": bash_behind(FARHAND, "exec", "--image", run.image, "--"),
                 "docker run --rm": bash_behind("docker", "run", "--rm", "--network=none", run.image),
             }
-            got = await run.compare({name: command(shell) for name, shell in shells.items()}, 4, of="One command")
+            got = await run.compare(
+                {name: command(shell) for name, shell in shells.items()}, 4, of="One command"
+            )
     finally:
         output(FARHAND, "sandbox", "rm", box)
     run.report(
@@ -53,7 +55,9 @@ async def measure(run: Run) -> None:
     )
 
 
-def _program(words: list[str | Path], holding: bytes = b"\n", times: int = 0, home: Path | None = None) -> Probe:
+def _program(
+    words: list[str | Path], holding: bytes = b"\n", times: int = 0, home: Path | None = None
+) -> Probe:
     async def probe() -> float:
         with Stopwatch() as watch:
             printed = output(*words, env={"FARHAND_HOME": str(home)} if home else None)
@@ -69,5 +73,7 @@ async def _sessions(home: Path, count: int) -> Probe:
         async with aclosing(SqliteStore()) as store:
             for number in range(count):
                 summary = Summary(f"Fix failing test {number}", "openai:gpt-4o", "finished", 20, 0.25, number)
-                await store.create(f"{number:08x}", folder="/project", items=[RunStarted(at=0)], summary=summary)
+                await store.create(
+                    f"{number:08x}", folder="/project", items=[RunStarted(at=0)], summary=summary
+                )
     return _program([FARHAND, "sessions"], holding=b"Fix failing test", times=count, home=home)

@@ -115,8 +115,12 @@ def _next_request(adapter: ModelAdapter, turns: int) -> Side:
 
     def add_turn() -> None:
         call = bash("cat notes.txt")
-        answer = Answer(call_id=call.id, content=(Text(text="A line of a file, as a model reads it.\n" * 10),))
-        messages.extend([AssistantMessage(parts=(call,), model=adapter.info.name), UserMessage(parts=(answer,))])
+        answer = Answer(
+            call_id=call.id, content=(Text(text="A line of a file, as a model reads it.\n" * 10),)
+        )
+        messages.extend(
+            [AssistantMessage(parts=(call,), model=adapter.info.name), UserMessage(parts=(answer,))]
+        )
 
     for _ in range(turns):
         add_turn()

@@ -19,7 +19,9 @@ async def measure(run: Run) -> None:
         async with namespace.open() as box:
             sides = {
                 "Farhand": repeated(command(in_sandbox(box)), run.pick(25, 3), PAUSE),
-                "kubectl exec": repeated(command(bash_behind(*namespace.exec_argv(box))), run.pick(3, 1), PAUSE),
+                "kubectl exec": repeated(
+                    command(bash_behind(*namespace.exec_argv(box))), run.pick(3, 1), PAUSE
+                ),
                 "ping": repeated(ping(box), run.pick(25, 3), PAUSE),
             }
             got = await run.compare(sides, 8, of="Bash on Kubernetes, 10 ms pauses")

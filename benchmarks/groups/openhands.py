@@ -59,7 +59,11 @@ async def _openhands(image: str) -> AsyncIterator[tuple[Shell, str]]:
     """Its REST call that waits for a command, on a connection that stays open. Its SDK polls instead."""
     port, key = loopback.free_port(), secrets.token_hex(16)
     variables = {**install.OFFLINE, **_LEAN, "OH_SESSION_API_KEYS_0": key}
-    flags = ("--network=host", "--log-driver=none", *(f"--env={name}={value}" for name, value in variables.items()))
+    flags = (
+        "--network=host",
+        "--log-driver=none",
+        *(f"--env={name}={value}" for name, value in variables.items()),
+    )
     program = ("python3", "-m", "openhands.agent_server", f"--host={loopback.HOST}", f"--port={port}")
     with docker.container(image, *program, flags=flags) as container:
         await loopback.listening(port)
@@ -67,7 +71,9 @@ async def _openhands(image: str) -> AsyncIterator[tuple[Shell, str]]:
         async with aiohttp.ClientSession(url, headers=headers, raise_for_status=True) as client:
 
             async def shell(script: str) -> bytes:
-                async with client.post("/api/bash/execute_bash_command", json={"command": script}) as response:
+                async with client.post(
+                    "/api/bash/execute_bash_command", json={"command": script}
+                ) as response:
                     return str((await response.json())["stdout"]).encode()
 
             yield shell, container

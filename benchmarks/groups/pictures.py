@@ -23,7 +23,14 @@ _PHOTO_SIZE = (4000, 3000)
 async def measure(run: Run) -> None:
     cases = [
         ("small PNG", "plot.png", probes.plot(), probes.PLOT_SIZE, run.pick(10, 1), Better(2)),
-        ("12-megapixel JPEG", "photo.jpg", _photo(), (MAX_SIDE, MAX_SIDE * 3 // 4), run.pick(2, 1), Better(1)),
+        (
+            "12-megapixel JPEG",
+            "photo.jpg",
+            _photo(),
+            (MAX_SIDE, MAX_SIDE * 3 // 4),
+            run.pick(2, 1),
+            Better(1),
+        ),
     ]
     async with Sandbox.open(run.image) as direct, Sandbox.open(run.image, route="tunnel") as tunnel:
         with docker.container(run.image) as plain, closing(from_env()) as client:

@@ -28,7 +28,9 @@ async def measure(run: Run) -> None:
         Row(title, got["Farhand"], got["SWE-ReX"], Better(2.5), headline=True),
         Row(title, got["Farhand"], got["SWE-ReX, polled every 5 ms"]),
         Row(title, got["Farhand"], got["docker run -d, exec"], Within(1.15)),
-        Row("First result from a warm pool", got["SandboxPool"], got["docker run"], Better(30), headline=True),
+        Row(
+            "First result from a warm pool", got["SandboxPool"], got["docker run"], Better(30), headline=True
+        ),
     )
     await _memory(run)
 

@@ -22,7 +22,9 @@ async def measure(run: Run) -> None:
     sides = {name: _life(run, files) for name, files in sizes.items()}
     got = await run.compare(sides, 2, of="Workspace", warm_up=False)
     for step in ("copy-in", "checkpoint", "apply"):
-        run.report(Row(f"{step.capitalize()}, {large}", got[f"{large}: {step}"], got[f"{small}: {step}"], LINEAR))
+        run.report(
+            Row(f"{step.capitalize()}, {large}", got[f"{large}: {step}"], got[f"{small}: {step}"], LINEAR)
+        )
     await _turns(run, repository(sizes[large]))
 
 
@@ -61,7 +63,9 @@ async def _turns(run: Run, source: Path) -> None:
         bare = await stack.enter_async_context(Sandbox.open(run.image, workdir=NO_WORKSPACE))
         driver = Driver(_EDIT)
         agents = {
-            "with checkpoints": await stack.enter_async_context(Agent(driver.model, sandbox=box, workspace=source)),
+            "with checkpoints": await stack.enter_async_context(
+                Agent(driver.model, sandbox=box, workspace=source)
+            ),
             "without": await stack.enter_async_context(Agent(driver.model, sandbox=bare)),
         }
 

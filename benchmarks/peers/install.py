@@ -15,7 +15,7 @@ from harness.images.definition import content_hash
 
 # SWE-ReX imports aiohttp without declaring it. Its client is in the dependency group `bench`.
 SWE_REX = ("swe-rex==1.4.0", "aiohttp")
-MINI_SWE_AGENT = ("mini-swe-agent==2.4.6",)
+MINI_SWE_AGENT = ("mini-swe-agent==2.4.6", "litellm==1.115.1")
 OPENHANDS = ("openhands-agent-server==1.58.2", "openhands-sdk==1.58.2", "openhands-tools==1.58.2")
 
 OFFLINE = {"DO_NOT_TRACK": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
@@ -48,11 +48,13 @@ def image_with(name: str, requirements: Sequence[str], module: str) -> str:
         dockerfile = _DOCKERFILE.format(base=images.resolve(client.api, None).name, module=module)
         tag = f"farhand-bench-{name}:{content_hash(dockerfile, list(requirements))}"
         with suppress(docker.errors.ImageNotFound):
-            client.api.inspect_image(tag)
+            client.images.get(tag)
             return tag
         print(f"Building an image with {name}", file=sys.stderr)
         with tempfile.TemporaryDirectory() as folder:
             target = ["--target", f"{folder}/packages", "--python-version", _IMAGE_PYTHON]
             output(_UV, "pip", "install", "--python", sys.executable, *target, *requirements)
             Path(folder, "Dockerfile").write_text(dockerfile)
-            return images.tag(client.api, images.build_dockerfile(client.api, folder, network=False).name, tag)
+            return images.tag(
+                client.api, images.build_dockerfile(client.api, folder, network=False).name, tag
+            )

@@ -58,4 +58,5 @@ COMMANDS: dict[str, Command | Group] = {
         },
     ),
     "mcp": Command("mcp:serve", "Serve a sandbox's tools to an MCP client."),
+    "bench": Command("bench:bench", "Time your own image and engine."),
 }

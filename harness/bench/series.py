@@ -64,7 +64,7 @@ class Series:
 
 def show(value: float, unit: Unit) -> str:
     scale, suffix = _scale(value, unit)
-    return f"{value:.0f}" if unit == "count" else f"{significant(value / scale)}{suffix}"
+    return f"{value:g}" if unit == "count" else f"{significant(value / scale)}{suffix}"
 
 
 def significant(value: float) -> str:

@@ -1,0 +1,66 @@
+import pytest
+
+from benchmarks.rows import Better, Row, Within
+from harness.bench.probes import command
+from harness.bench.sampling import WrongResultError, interleave, repeated
+from harness.bench.series import Series, show
+
+
+def test_percentiles_are_of_all_samples_and_the_spread_is_of_whole_rounds():
+    series = Series("a", rounds=[list(range(1, 101)), list(range(101, 201))])
+    assert (series.value("p50"), series.value("p99")) == (100.5, 198)
+    assert series.spread("p50") == (50.5, 150.5)
+
+
+def test_too_few_samples_show_no_p99_and_one_round_no_spread():
+    series = Series("a", rounds=[[0.001, 0.002, 0.003]])
+    assert (series.show_spread("p50"), series.show_spread("p99")) == ("2.00 ms", "-")
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "shown"),
+    [(0.0000123, "seconds", "0.0123 ms"), (12.34, "seconds", "12.3 s"), (1234.5, "a second", "1,234/s")],
+)
+def test_values_have_three_digits(value, unit, shown):
+    assert show(value, unit) == shown
+
+
+async def test_sides_take_turns_and_neither_the_warm_up_nor_a_turns_first_sample_counts():
+    taken = []
+
+    def counting(name):
+        async def probe():
+            taken.append(name)
+            return taken.count(name)
+
+        return repeated(probe, 1)
+
+    found = await interleave({name: counting(name) for name in "abc"}, rounds=3)
+    assert found["a"].rounds == [[4], [6], [8]]
+    orders = ["".join(taken[start : start + 6 : 2]) for start in range(0, 24, 6)]
+    assert all(sorted(order) == ["a", "b", "c"] for order in orders)
+    assert len(set(orders)) > 1
+
+
+async def test_a_command_that_was_not_run_gives_no_sample():
+    async def parrot(script):
+        return script.removeprefix("echo ").encode() + b"\n"
+
+    with pytest.raises(WrongResultError, match="output was"):
+        await command(parrot)()
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "unit", "target", "holds"),
+    [
+        (1, 4, "seconds", Better(4), True),
+        (1, 3.9, "seconds", Better(4), False),
+        (300, 100, "a second", Better(3), True),
+        (100, 300, "a second", Better(3), False),
+        (2, 1, "seconds", Within(2), True),
+        (2.1, 1, "seconds", Within(2), False),
+        (1, 1, "seconds", None, None),
+    ],
+)
+def test_a_target_holds_only_in_the_right_direction(ours, theirs, unit, target, holds):
+    assert Row("", Series("a", unit, [[ours]]), Series("b", unit, [[theirs]]), target).holds is holds
