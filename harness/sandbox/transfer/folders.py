@@ -12,6 +12,7 @@ from harness.sandbox.transfer.files import INLINE_BYTES, write_file
 from harness.sandbox.transfer.performer import (
     BadContentError,
     Performer,
+    Sink,
     StrPath,
     TooLargeError,
     capped,
@@ -149,6 +150,21 @@ async def fetch_members(
     return arrived
 
 
+async def fetch_archive(
+    box: Performer, path: StrPath, sink: Sink, *, user: str | None = None, max_bytes: int = MAX_DOWNLOAD_BYTES
+) -> None:
+    """Give `sink` a tar stream of a folder's content. Only its size is checked, so do not unpack it here."""
+    await _stream(box, wire.ArchiveOut(path=sandbox_path(path)), sink, user, max_bytes)
+
+
+async def _stream(
+    box: Performer, request: wire.ArchiveOut, sink: Sink, user: str | None, max_bytes: int
+) -> None:
+    expect_bulk()
+    operation = wire.Operation(archive_out=request, user=user or "")
+    expect(await box.perform(operation, sink=capped(sink, max_bytes, request.path)), "done", request.path)
+
+
 async def _fetch(
     box: Performer,
     request: wire.ArchiveOut,
@@ -162,12 +178,9 @@ async def _fetch(
         if next(entries, None):
             raise TooLargeError(f"{request.path} holds more than {MAX_ENTRIES:,} files and folders.")
 
-    expect_bulk()
-    operation = wire.Operation(archive_out=request, user=user or "")
     try:
         async with worker.Consumer(lambda chunks: store(counted(chunks))) as consumer:
-            result = await box.perform(operation, sink=capped(consumer.send, max_bytes, request.path))
-            expect(result, "done", request.path)
+            await _stream(box, request, consumer.send, user, max_bytes)
             await consumer.finish()
     except ContentError as error:
         raise BadContentError(f"What the sandbox sent for {request.path} was refused. {error}.") from None
