@@ -1,0 +1,98 @@
+"""The SDK's sandbox client: it makes, finds and removes sandboxes."""
+
+import uuid
+from typing import Unpack
+
+from agents.sandbox import Manifest
+from agents.sandbox.session import BaseSandboxClient, SandboxSession, SandboxSessionState
+from agents.sandbox.session.dependencies import Dependencies
+from agents.sandbox.session.manager import Instrumentation
+from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
+from agents.sandbox.workspace_paths import sandbox_path_grant_host_path
+
+from harness.errors import UsageError
+from harness.integrations.openai_agents.session import FarhandSandboxSession, FarhandSandboxSessionState
+from harness.sandbox import Mount, Sandbox, SandboxLostError, SandboxOptions, SandboxSpec
+from harness.sandbox.ticket import Ticket
+
+_ACCESS = ("engine", "engine_options", "mounts", "network", "allow_hosts")
+
+
+class FarhandSandboxClient(BaseSandboxClient[None]):
+    """Takes the arguments of `Sandbox.open`. A stored state never decides what a sandbox may reach."""
+
+    backend_id = "farhand"
+    supports_default_options = True
+
+    def __init__(
+        self,
+        image: str | SandboxSpec | None = None,
+        *,
+        instrumentation: Instrumentation | None = None,
+        dependencies: Dependencies | None = None,
+        **options: Unpack[SandboxOptions],
+    ) -> None:
+        self._spec = SandboxSpec.of(image, **options)
+        self._instrumentation = instrumentation
+        self._dependencies = dependencies
+
+    async def create(
+        self,
+        *,
+        snapshot: SnapshotSpec | SnapshotBase | None = None,
+        manifest: Manifest | None = None,
+        options: None = None,
+    ) -> SandboxSession:
+        if options is not None:
+            raise UsageError("Give the image and other options to FarhandSandboxClient, and none to the run.")
+        manifest = self._validate_manifest_for_create(manifest or Manifest())
+        session_id = uuid.uuid4()
+        snapshot = resolve_snapshot(snapshot, str(session_id))
+        box = await Sandbox.create(await self._spec_for(manifest))
+        state = FarhandSandboxSessionState(
+            session_id=session_id, manifest=manifest, snapshot=snapshot, ticket=box.ticket
+        )
+        return self._wrap_session(FarhandSandboxSession(box, state), instrumentation=self._instrumentation)
+
+    async def resume(self, state: SandboxSessionState) -> SandboxSession:
+        """The same sandbox if it is left; or else a new one, which the SDK fills from the snapshot."""
+        if not isinstance(state, FarhandSandboxSessionState):
+            raise TypeError(f"This client cannot resume a session of the {state.type} backend.")
+        state.assert_path_grants_rebound()
+        spec, before = await self._spec_for(state.manifest), Ticket.decode(state.ticket).spec
+        if changed := [name for name in _ACCESS if getattr(spec, name) != getattr(before, name)]:
+            raise UsageError(f"The session's sandbox was made with another `{changed[0]}`. Create a new one.")
+        try:
+            box, preserved = await Sandbox.attach(state.ticket, restart=True), True
+        except SandboxLostError:
+            box, preserved = await Sandbox.create(spec), False
+            state.workspace_root_ready = False
+        state.ticket = box.ticket
+        session = FarhandSandboxSession(box, state)
+        session._set_start_state_preserved(preserved)
+        return self._wrap_session(session, instrumentation=self._instrumentation)
+
+    async def delete(self, session: SandboxSession) -> SandboxSession:
+        if not isinstance(session._inner, FarhandSandboxSession):
+            raise TypeError(f"This client cannot delete a session of the {session.state.type} backend.")
+        await session._inner.box.destroy()
+        return session
+
+    def deserialize_session_state(self, payload: dict[str, object]) -> SandboxSessionState:
+        return self._deserialize_session_state_payload(payload, FarhandSandboxSessionState)
+
+    async def _spec_for(self, manifest: Manifest) -> SandboxSpec:
+        granted = [
+            Mount(sandbox_path_grant_host_path(grant), grant.path, grant.read_only)
+            for grant in manifest.extra_path_grants
+            if grant.host_path is not None
+        ]
+        return SandboxSpec.of(
+            self._spec,
+            workdir=manifest.root,
+            env={**self._spec.env, **await manifest.environment.resolve()},
+            mounts=[*self._spec.mounts, *granted],
+            labels={**self._spec.labels, "farhand.host": "openai-agents"},
+            # The SDK's `shutdown` leaves the files for a resume, and its `delete` removes them.
+            keep=self._spec.engine == "docker",
+        )
