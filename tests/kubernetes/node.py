@@ -72,6 +72,7 @@ def configure(state, pause_image):
         "authorization": {"mode": "AlwaysAllow"},
         "featureGates": {"KubeletInUserNamespace": True},
         "podPidsLimit": POD_PROCESSES,
+        "singleProcessOOMKill": True,
         "volumePluginDir": f"{state}/plugins",
         "volumeStatsAggPeriod": "2s",
         "resolvConf": "",

@@ -103,3 +103,11 @@ async def test_cluster_that_cannot_be_found_or_reached_is_a_plain_error(tmp_path
             await listing(path, context="absent")
         with pytest.raises(EngineUnavailableError, match=f"Cannot reach Kubernetes at {server}"):
             await listing(path)
+
+
+async def test_first_of_several_kubeconfigs_chooses_the_context(tmp_path):
+    async with api_server(tmp_path, lambda request: web.json_response(NO_PODS)):
+        (tmp_path / "empty").touch()
+        (tmp_path / "later").write_text("\ufeffcurrent-context: other\r\n")
+        paths = ":".join(str(tmp_path / name) for name in ("missing", "empty", "kubeconfig", "later"))
+        assert await listing(paths) == []

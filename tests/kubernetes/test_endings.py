@@ -119,7 +119,7 @@ async def test_pods_end_by_lease_and_deadline_with_no_host_and_prune_spares_the_
         )
 
     where = {"engine": "kubernetes", "engine_options": namespace.options}
-    leased, late, living = await asyncio.gather(create(600), create(600), create(600))
+    leased, late, living = await asyncio.gather(create(30), create(600), create(600))
     leased.set_lease(0.5)
     await asyncio.gather(*(box.detach() for box in (leased, late, living)))
     namespace.kubectl("patch", "pod", f"farhand-{late.id}", '--patch={"spec":{"activeDeadlineSeconds":1}}')

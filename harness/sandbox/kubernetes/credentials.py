@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import ssl
 import threading
 import time
@@ -9,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+
+import yaml
 
 from harness.sandbox.errors import EngineUnavailableError
 
@@ -67,8 +70,13 @@ class CredentialSource:
 
         settings: Any = client.Configuration()
         expires = time.time() + _FRESH_SECONDS
-        if any(Path(path).expanduser().is_file() for path in self._paths.split(os.pathsep)):
-            loader = await config.load_kube_config(self._paths, self._context, settings, persist_config=False)
+        if files := _read(self._paths):
+            # Of several files kubectl heeds the first that names a context, and the library the last.
+            contexts = (self._context, *(content.get("current-context") for content in files.values()))
+            context = next(filter(None, contexts), None)
+            loader = await config.load_kube_config(
+                os.pathsep.join(files), context, settings, persist_config=False
+            )
             namespace = (loader.current_context or {})["context"].get("namespace") or "default"
             if expiry := getattr(loader, "exec_plugin_expiry", None):
                 expires = expiry.timestamp() - 10
@@ -92,11 +100,18 @@ class CredentialSource:
         )
 
 
+def _read(paths: str) -> dict[str, Any]:
+    """Like kubectl, pass over files that are missing or empty."""
+    named = (Path(path).expanduser() for path in paths.split(os.pathsep))
+    found = {str(path): yaml.safe_load(path.read_bytes()) for path in named if path.is_file()}
+    return {path: content for path, content in found.items() if content}
+
+
 def _describe(error: Exception) -> str:
-    """A YAML error's own text quotes the file, and so perhaps a token."""
+    """These errors quote lines and entries of the file, and so perhaps a token."""
     if mark := getattr(error, "problem_mark", None):
         return f"line {mark.line + 1} is not valid YAML"
-    return str(error).rstrip(".")
+    return re.sub(r"/\{.*\}", "", str(error)).rstrip(".")
 
 
 def _proxy(server: str) -> str | None:

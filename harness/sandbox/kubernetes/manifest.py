@@ -27,6 +27,8 @@ LABELS_ANNOTATION = "farhand.labels"
 POD_STEP = (*images.PYTHON, "-m", "sandbox_agent.pod")
 
 _NOBODY = 65532
+_NEWS_SECONDS = 60
+"""The longest that a host should take to hear that its pod runs."""
 _CLEAR_LOADER = """set -- "$@" --env="LD_PRELOAD=$LD_PRELOAD" --env="LD_AUDIT=$LD_AUDIT"
 unset LD_PRELOAD LD_AUDIT; exec "$@"
 """
@@ -105,6 +107,11 @@ def probe_pod(
     placed = merge(_pod_spec(spec, options, life), options.overlay("spec"))
     alone = {"containers": [probe], "initContainers": [], "volumes": []}
     return _pod(merge(options.overlay("metadata"), own), placed | alone)
+
+
+def awaits_host(spec: SandboxSpec) -> bool:
+    """Whether the agent starts only once it is sent its variables. A short lease must not run sooner."""
+    return bool(spec.env) or spec.lease < _NEWS_SECONDS
 
 
 def _pod(metadata: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
@@ -190,7 +197,7 @@ def _launch(spec: SandboxSpec, token_hash: str) -> list[str]:
     arguments.append("--own-workdir")
     if not spec.workdir:
         arguments.append(f"--default-workdir={DEFAULT_WORKDIR}")
-    patience = spec.lease if spec.env else 0
+    patience = max(spec.lease, _NEWS_SECONDS) if awaits_host(spec) else 0
     return _literal([*POD_STEP, "launch", str(patience), *arguments, f"--socket={TUNNEL_SOCKET}"])
 
 

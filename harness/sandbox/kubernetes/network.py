@@ -7,17 +7,14 @@ under the policy must fail to reach a third, which the other does reach.
 import asyncio
 import json
 import secrets
-import time
 from contextlib import aclosing, suppress
 from http import HTTPStatus
-from pathlib import Path
 
 from harness.errors import HarnessError
-from harness.home import cache_folder
 from harness.images import OnProgress, Progress
 from harness.images.definition import content_hash
 from harness.sandbox.errors import EngineError, StartError
-from harness.sandbox.kubernetes import policies
+from harness.sandbox.kubernetes import policies, verdicts
 from harness.sandbox.kubernetes.api import Api, Object, RefusedError
 from harness.sandbox.kubernetes.manifest import POD_STEP, PROBE, probe_pod
 from harness.sandbox.kubernetes.options import KubernetesOptions
@@ -27,9 +24,6 @@ from harness.sandbox.lifetime import to_completion
 from harness.sandbox.spec import SandboxSpec
 from sandbox_agent.pod.probe import LIFE_SECONDS
 from sandbox_agent.tasks import stop, together
-
-TRUST_SECONDS = 3600
-"""How long a passed test stands. A failed one is not kept, so a mended cluster works at once."""
 
 _TRIES = 3
 _OR_OPEN = "or accept that sandboxes reach all that pods can, with `--network open`."
@@ -59,10 +53,9 @@ class Isolation:
             )
         versions = [(policy["metadata"]["uid"], policy["metadata"].get("generation")) for policy in applied]
         placement = json.dumps([self._spec.runtime, self._options.architecture, self._options.pod])
-        verdict = cache_folder() / "networks" / content_hash(await self._api.place(), versions, placement)
-        with suppress(OSError):
-            if 0 <= time.time() - verdict.stat().st_mtime < TRUST_SECONDS:
-                return
+        verdict = content_hash(await self._api.place(), versions, placement)
+        if verdicts.has_passed(verdict):
+            return
         progress(Progress("Testing the cluster's network policy"))
         name = (verdict, self._options.runtime())
         async with _tests.use(name, lambda: asyncio.create_task(self._test(found, verdict))) as test:
@@ -86,7 +79,7 @@ class Isolation:
             f"Apply deploy/farhand.yaml to it, {_OR_OPEN}"
         )
 
-    async def _test(self, found: list[Object], verdict: Path) -> None:
+    async def _test(self, found: list[Object], verdict: str) -> None:
         prefix = f"farhand-probe-{secrets.token_hex(4)}"
         listener, control, confined = manifests = [
             probe_pod(f"{prefix}-{role}", network, self._spec, self._options, LIFE_SECONDS)
@@ -110,9 +103,7 @@ class Isolation:
             await self._require_reach(witness, listener)  # A listener that had ended would prove nothing.
         finally:
             await to_completion(asyncio.gather(*map(self._discard, manifests)))
-        with suppress(OSError):
-            verdict.parent.mkdir(exist_ok=True)
-            verdict.touch()
+        verdicts.record_pass(verdict)
 
     async def _require_reach(self, source: Object, target: Object) -> None:
         if not await self._comes_to(True, source, target):

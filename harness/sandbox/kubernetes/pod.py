@@ -15,7 +15,7 @@ from harness.sandbox.engine import AGENT, NAME_PREFIX, TUNNEL_SOCKET, OnProgress
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.kubernetes import status
 from harness.sandbox.kubernetes.api import Api, RefusedError
-from harness.sandbox.kubernetes.manifest import DESCRIBE, SANDBOX, Shape, sandbox_pod
+from harness.sandbox.kubernetes.manifest import DESCRIBE, SANDBOX, Shape, awaits_host, sandbox_pod
 from harness.sandbox.kubernetes.network import Isolation
 from harness.sandbox.kubernetes.options import KubernetesOptions
 from harness.sandbox.kubernetes.startup import PodEndedError, Startup, events
@@ -52,7 +52,7 @@ class Pod:
             await Isolation(self._api, self._spec, self._options).require(manifest, report)
         report(images.Progress("Starting a pod"))
         await self._start(token_hash, shape)
-        if self._spec.env:
+        if awaits_host(self._spec):
             await self._send_variables()
         try:
             yield
