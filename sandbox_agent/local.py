@@ -14,7 +14,7 @@ from sandbox_agent.channel import Channel
 from sandbox_agent.failure import failure, failure_from
 from sandbox_agent.job import Job, Runner
 from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
-from sandbox_agent.spent import SpentIds
+from sandbox_agent.spent import SpentIds, is_counted
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_ID_CHARACTERS = 256
@@ -27,6 +27,8 @@ class Limits:
     """Once results that no host has stored hold this much, new operations are refused."""
     kept_bytes: int = 64 << 20
     """The budget for acknowledged results with keep_result. The oldest go first."""
+    spent_ids: int = 1_000_000
+    """Beyond this many, only ids that count up are taken, so that files can still be fetched."""
 
 
 class LocalManager:
@@ -164,6 +166,13 @@ class LocalManager:
             return failure(
                 wire.FAILURE_KIND_LIMIT,
                 f"Results hold over {self._limits.unacknowledged_bytes} bytes. Acknowledge some first.",
+            )
+        if len(self._spent) >= self._limits.spent_ids and (
+            operation.keep_result or not is_counted(operation.id)
+        ):
+            return failure(
+                wire.FAILURE_KIND_LIMIT,
+                f"This sandbox remembers {self._limits.spent_ids:,} ids, and takes no more. Open a new one.",
             )
         return None
 

@@ -1,30 +1,32 @@
 """Remembers the ids of operations whose results are gone, so that none runs again."""
 
 from bisect import bisect_right
+from hashlib import blake2b
 
 
 class SpentIds:
     """A set in which ids that count up, "PREFIX.N", take the room of one."""
 
     def __init__(self) -> None:
-        self._names: set[str] = set()
+        self._digests: set[int] = set()
         # For each prefix, the sorted bounds of half-open ranges: start, stop, start, stop...
         self._bounds: dict[str, list[int]] = {}
+        self._ranges = 0
 
     def __contains__(self, operation_id: str) -> bool:
         prefix, number = _split(operation_id)
         if number is None:
-            return operation_id in self._names
+            return _digest(operation_id) in self._digests
         return bisect_right(self._bounds.get(prefix, ()), number) % 2 == 1
 
     def __len__(self) -> int:
         """How many names and ranges are held."""
-        return len(self._names) + sum(map(len, self._bounds.values())) // 2
+        return len(self._digests) + self._ranges
 
     def add(self, operation_id: str) -> None:
         prefix, number = _split(operation_id)
         if number is None:
-            self._names.add(operation_id)
+            self._digests.add(_digest(operation_id))
             return
         bounds = self._bounds.setdefault(prefix, [])
         index = bisect_right(bounds, number)
@@ -34,6 +36,16 @@ class SpentIds:
         joins_after = index < len(bounds) and bounds[index] == number + 1
         new = ([] if joins_before else [number]) + ([] if joins_after else [number + 1])
         bounds[index - joins_before : index + joins_after] = new
+        self._ranges += 1 - joins_before - joins_after
+
+
+def is_counted(operation_id: str) -> bool:
+    return _split(operation_id)[1] is not None
+
+
+def _digest(operation_id: str) -> int:
+    """Takes the same small room however long the id."""
+    return int.from_bytes(blake2b(operation_id.encode(), digest_size=15).digest())
 
 
 def _split(operation_id: str) -> tuple[str, int | None]:

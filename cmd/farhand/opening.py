@@ -2,20 +2,19 @@
 
 import asyncio
 import tempfile
+from typing import Unpack
 
 from farhand import terminal
 from farhand.options import WorkspaceOptions
 from farhand.settings import with_settings
 from harness.errors import UsageError
-from harness.sandbox import Hooks, Sandbox, SandboxSpec
+from harness.sandbox import Hooks, Sandbox, SandboxOptions, SandboxSpec
 
 
-async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, *, lease: float | None = None) -> Sandbox:
+async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[SandboxOptions]) -> Sandbox:
     """It gets a folder only if the flags themselves ask for one. The caller destroys or detaches it."""
     options = with_settings(flags)
-    spec = options.sandbox_spec()
-    if lease is not None:
-        spec = SandboxSpec.of(spec, lease=lease)
+    spec = SandboxSpec.of(options.sandbox_spec(), **more)
     if not (flags.workspace or flags.mount or flags.include or flags.setup):
         return await Sandbox.create(spec, hooks=hooks)
     if spec.engine == "host":

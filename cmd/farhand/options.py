@@ -115,6 +115,8 @@ class SandboxOptions(EngineOptions):
             **{name: value for name in plain if (value := getattr(self, name)) is not None},
             env=self.variables(passed=passed),
             allow_hosts=self.allow_host,
+            # Whoever has chosen a network has answered already.
+            ask_hosts=False if "network" in self.model_fields_set else None,
             engine_options=self.for_engine(),
         )
 

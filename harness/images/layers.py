@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.images.errors import refusals
-from harness.images.progress import OnProgress, Progress, checked
+from harness.images.progress import OnProgress, Progress, checked, silent
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -65,30 +65,54 @@ def load(
     progress: OnProgress,
 ) -> None:
     """Gives the engine an image. It gets its name only once it is complete."""
-    digests = [_digest(layer) for layer in layers]
-    description = {
-        "architecture": architecture,
-        "os": "linux",
-        "created": datetime.now(UTC).isoformat(),
-        "config": config,
-        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}" for digest in digests]},
-        # Podman refuses to commit twice on top of layers that the history does not list.
-        "history": [{"created_by": "farhand"} for _ in digests],
-    }
-    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": [f"{d}.tar" for d in digests]}]
+    ids = [f"sha256:{_digest(layer)}" for layer in layers]
+    _load(api, name, dict(zip(ids, layers, strict=True)), architecture, config, progress, ids)
+
+
+def describe(api: APIClient, layers: Sequence[str], architecture: str, config: Mapping[str, Any]) -> str:
+    """Makes an image with no name and no parent from the ids of layers that the engine has. Gives its id."""
+    return _load(api, None, {}, architecture, config, silent, layers)
+
+
+def _load(
+    api: APIClient,
+    name: str | None,
+    files: Mapping[str, Path],
+    architecture: str,
+    config: Mapping[str, Any],
+    progress: OnProgress,
+    layers: Sequence[str],
+) -> str:
+    description = json.dumps(
+        {
+            "architecture": architecture,
+            "os": "linux",
+            "created": datetime.now(UTC).isoformat(),
+            "config": config,
+            "rootfs": {"type": "layers", "diff_ids": layers},
+            # Podman refuses to commit twice on top of layers that the history does not list.
+            "history": [{"created_by": "farhand"} for _ in layers],
+        }
+    ).encode()
+    members = [_member(layer) for layer in layers]
+    manifest = [{"Config": "config.json", "RepoTags": [name] if name else [], "Layers": members}]
 
     def archive() -> Iterator[bytes]:
-        for digest, layer in zip(digests, layers, strict=True):
-            yield _header(f"{digest}.tar", layer.stat().st_size)
-            yield from chunks(layer, f"Loading {name}", progress)  # A tar fills its last block.
-        for member, value in (("config.json", description), ("manifest.json", manifest)):
-            text = json.dumps(value).encode()
+        for layer, file in files.items():
+            yield _header(_member(layer), file.stat().st_size)
+            yield from chunks(file, f"Loading {name}", progress)  # A tar fills its last block.
+        for member, text in (("config.json", description), ("manifest.json", json.dumps(manifest).encode())):
             yield _header(member, len(text)) + text + bytes(-len(text) % tarfile.BLOCKSIZE)
         yield bytes(2 * tarfile.BLOCKSIZE)
 
-    with refusals(f"load the image {name}"):
+    with refusals(f"load the image {name or 'of a snapshot'}"):
         for _ in checked(api.load_image(archive())):  # type: ignore[no-untyped-call]
             pass
+    return f"sha256:{hashlib.sha256(description).hexdigest()}"
+
+
+def _member(layer: str) -> str:
+    return f"{layer.removeprefix('sha256:')}.tar"
 
 
 def chunks(layer: Path, task: str, progress: OnProgress) -> Iterator[bytes]:

@@ -36,7 +36,8 @@ class Leftover:
 def prune(api: APIClient, older_than: timedelta = GRACE) -> list[Leftover]:
     """Removes outdated builds that no container uses, and returns them.
 
-    Images made from a package list or a Dockerfile were asked for by name, and are kept.
+    Images made from a package list or a Dockerfile were asked for by name, and are kept. What a setup
+    command left is a cache, which the next session that wants it fills again.
     """
     return remove_leftovers(api, find_leftovers(api, older_than))
 
@@ -105,6 +106,8 @@ def _images(api: APIClient, limit: float) -> Iterator[Leftover]:
                     outdated = labels.get(RUNTIME_LABEL) not in runtimes
                 case "workspace":
                     outdated = not labels.get(PACKAGES_LABEL) and name not in defaults
+                case "setup":
+                    outdated = True
                 case _:
                     outdated = False
             if outdated and image["Created"] <= limit:

@@ -1,17 +1,16 @@
 """What the host accepts from a sandbox, which may be in the hands of whatever ran there."""
 
 from harness.proxy.errors import ProtocolError
+from sandbox_agent.failure import MAX_MESSAGE_CHARACTERS
 from sandbox_agent.manager import PROTOCOL_VERSION
+from sandbox_agent.pictures import MAX_BYTES, MAX_SIDE
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-_MESSAGE_CHARACTERS = 2000
 _PATH_CHARACTERS = 4096
 _WELCOME_BYTES = 32 << 10
 _ERRNOS = range(4096)
 _RESULT_KINDS = {"command": "command", "view_image": "picture", "read_file": "file"}
 _MEDIA_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
-_PICTURE_BYTES = 3_750_000
-_PICTURE_SIDE = 2000
 _FILE_BYTES = 3 << 20
 
 
@@ -47,7 +46,7 @@ def _vet_result(operation: wire.Operation, result: wire.Result) -> str | None:
     kind = result.WhichOneof("kind")
     if kind == "failure":
         failure = result.failure
-        failure.message = failure.message[:_MESSAGE_CHARACTERS]
+        failure.message = failure.message[:MAX_MESSAGE_CHARACTERS]
         known = failure.kind and failure.kind in wire.FailureKind.values() and failure.errno in _ERRNOS
         return None if known else "its failure is of no known kind"
     if kind != _RESULT_KINDS.get(operation.WhichOneof("kind") or "", "done"):
@@ -76,10 +75,10 @@ def _is_sound_command(result: wire.CommandResult) -> bool:
 
 
 def _is_sound_picture(asked: wire.ViewImage, picture: wire.Picture) -> bool:
-    side = asked.max_side or _PICTURE_SIDE
+    side = asked.max_side or MAX_SIDE
     return (
         picture.media_type in _MEDIA_TYPES
-        and 0 < len(picture.data) <= min(asked.max_bytes or _PICTURE_BYTES, _PICTURE_BYTES)
+        and 0 < len(picture.data) <= min(asked.max_bytes or MAX_BYTES, MAX_BYTES)
         and 0 < picture.width <= side
         and 0 < picture.height <= side
     )

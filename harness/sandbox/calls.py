@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import secrets
 import signal
-from collections.abc import AsyncIterable, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterable, Coroutine, Mapping
 from typing import Any
 
 from harness.errors import HarnessError, UsageError
@@ -18,12 +18,12 @@ from harness.sandbox.errors import (
     SandboxLostError,
 )
 from harness.sandbox.lifetime import to_completion
+from harness.sandbox.transfer.performer import Sink
 from sandbox_agent.manager import OPERATION_VERSION
 from sandbox_agent.state import OperationState
 from sandbox_agent.tasks import together
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-Sink = Callable[[bytes], Awaitable[None]]
 Sinks = Mapping[wire.Stream.ValueType, Sink]
 
 MAX_NAME = 250

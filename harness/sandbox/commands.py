@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Self, TypedDict
 
 from harness.errors import UsageError
+from harness.sandbox.transfer.performer import slices
 from sandbox_agent.output import OutputBuffer
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -141,9 +142,4 @@ def set_input(
     operation.streamed_input = True
     if named:
         operation.input_digest = hashlib.sha256(data).digest()
-    return _chunks(data)
-
-
-async def _chunks(data: bytes) -> AsyncIterator[bytes]:
-    for start in range(0, len(data), INLINE_INPUT):
-        yield data[start : start + INLINE_INPUT]
+    return slices(data)

@@ -40,8 +40,8 @@ async def serve_endpoint(
 ) -> AsyncIterator[Endpoint]:
     """Carry connections from a loopback port to a sandbox's agent, for the length of a block.
 
-    Only the clients hold off the lease, unless the sandbox has `allow_hosts`: this process then stays
-    attached to enforce them.
+    Only the clients hold off the lease, unless the sandbox has a proxy for allowed hosts: this process
+    then stays attached to serve it.
     """
     decoded = Ticket.decode(ticket)
     spec = decoded.spec
@@ -55,7 +55,7 @@ async def serve_endpoint(
         stack.push_async_callback(instance.close)
         if reason := await instance.ended():
             raise lost(decoded.id, SandboxGoneError(reason))
-        if spec.allow_hosts:
+        if spec.has_proxy:
             await stack.enter_async_context(Sandbox.attach(ticket, hooks=hooks))
         splicer = Splicer(dial)
         stack.push_async_callback(splicer.close)

@@ -127,7 +127,7 @@ def serve_arguments(spec: SandboxSpec, token_hash: str, workdir: str, user: str 
     arguments = ["serve", f"--token-hash={token_hash}", f"--lease={lease}", f"--workdir={workdir}"]
     if user:
         arguments.append(f"--user={user}")
-    if spec.allow_hosts:
+    if spec.has_proxy:
         arguments += Allowlist(spec.allow_hosts).agent_arguments()
     return arguments
 

@@ -156,6 +156,8 @@ class HostEngine:
             raise UsageError("The host engine needs Linux. Use Docker.")
         plain = SandboxSpec()
         asked = [name for name in _UNENFORCEABLE if getattr(spec, name) not in (None, getattr(plain, name))]
+        if spec.ask_hosts:
+            asked.append("ask_hosts")
         if spec.route == "tunnel":
             asked.append("the tunnel")
         if asked:

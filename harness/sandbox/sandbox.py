@@ -11,7 +11,7 @@ from typing import Literal, Self, Unpack
 from harness.errors import HarnessError, UsageError
 from harness.proxy import ProxyManager, SandboxGoneError
 from harness.sandbox import transfer
-from harness.sandbox.calls import Caller, Sink, lost
+from harness.sandbox.calls import Caller, lost
 from harness.sandbox.commands import Command, CommandOptions, Completed, command_operation, set_input
 from harness.sandbox.egress import Allowlist, Egress
 from harness.sandbox.engine import FIRST_LEASE, Engine, Instance, OnProgress, find_engine
@@ -21,6 +21,7 @@ from harness.sandbox.process import Process
 from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
+from harness.sandbox.transfer.performer import Sink
 from sandbox_agent.token import token_hash
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -81,7 +82,10 @@ class Sandbox:
     ) -> Self:
         """A new sandbox that lives until `destroy`, or until its lease ends after `detach`."""
         hooks = hooks or Hooks()
-        ticket = Ticket.issue(SandboxSpec.of(image, **options))
+        spec = SandboxSpec.of(image, **options)
+        if hooks.ask_host and spec.ask_hosts is None and spec.engine != "host":
+            spec = spec.model_copy(update={"ask_hosts": True})
+        ticket = Ticket.issue(spec)
         engine = find_engine(ticket.spec.engine, ticket.spec.engine_options)
         instance = engine.instance(ticket.id, ticket.spec)
         box = None
@@ -130,7 +134,7 @@ class Sandbox:
         box = cls(ticket, engine, instance, proxy)
         if not ticket.boot_id and ticket.spec.lease < FIRST_LEASE:
             box.set_lease(ticket.spec.lease)
-        if ticket.spec.allow_hosts:
+        if ticket.spec.has_proxy:
             allowlist = Allowlist(ticket.spec.allow_hosts)
             box._egress = Egress(proxy, allowlist, on_refused=hooks.host_refused, ask=hooks.ask_host)
             box._egress.start()

@@ -23,6 +23,7 @@ from harness.sandbox.egress import Allowlist
 
 MIB = 1 << 20
 DEFAULT_WORKDIR = "/workspace"
+DEFAULT_LEASE = 600.0
 
 RouteName = Literal["auto", "direct", "tunnel"]
 Network = Literal["none", "open"]
@@ -73,11 +74,14 @@ class Settings(BaseModel):
         try:
             super().__init__(**fields)
         except ValidationError as error:
-            problems = (
-                ": ".join((*map(str, problem["loc"][:2]), problem["msg"].removeprefix("Value error, ")))
-                for problem in error.errors()
-            )
-            raise UsageError("; ".join(problems)) from None
+            raise UsageError("; ".join(map(self._describe, error.errors()))) from None
+
+    @classmethod
+    def _describe(cls, problem: Mapping[str, Any]) -> str:
+        where = list(map(str, problem["loc"][:2]))
+        if problem["type"] == "extra_forbidden":
+            return f"There is no option {where[-1]!r}. Choose from: {', '.join(cls.model_fields)}."
+        return ": ".join((*where, problem["msg"].removeprefix("Value error, ")))
 
 
 class Mount(Settings):
@@ -105,6 +109,7 @@ class SandboxOptions(TypedDict, total=False):
     processes: int | None
     network: Network
     allow_hosts: Sequence[str]
+    ask_hosts: bool | None
     runtime: str | None
     read_only: bool
     labels: Mapping[str, str]
@@ -132,12 +137,14 @@ class SandboxSpec(Settings):
     network: Network = "none"
     allow_hosts: tuple[Name, ...] = ()
     """Names that commands may reach through the host's proxy, although the sandbox has no network."""
+    ask_hosts: bool | None = None
+    """Give commands that proxy even with no `allow_hosts`. None: if `Hooks.ask_host` is there to answer."""
     runtime: Name | None = None
     """An OCI runtime that the engine knows, such as "runsc"."""
     read_only: bool = False
     """Only /tmp, the workdir and mounts can be written."""
     labels: dict[Name, Text] = {}
-    lease: Annotated[float, Field(gt=0)] = 600
+    lease: Annotated[float, Field(gt=0)] = DEFAULT_LEASE
     """Seconds that the sandbox lives on with no client and no running operation."""
     keep: bool = False
     """When it stops, keep its files, so that it can be started again from its ticket."""
@@ -149,6 +156,10 @@ class SandboxSpec(Settings):
             raise ValueError("allow_hosts would restrict nothing with network='open'; give one or the other")
         Allowlist(self.allow_hosts)
         return self
+
+    @property
+    def has_proxy(self) -> bool:
+        return self.network == "none" and bool(self.allow_hosts or self.ask_hosts)
 
     @classmethod
     def of(cls, image: "str | SandboxSpec | None" = None, **options: Unpack[SandboxOptions]) -> "SandboxSpec":

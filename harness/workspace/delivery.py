@@ -1,20 +1,23 @@
 """Writes stored files into a sandbox, and runs the setup command on them."""
 
 import os
+import secrets
 import subprocess
 from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 
 from anyio import to_thread
 
+from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.text import clean, harmless
+from harness.workspace import shared
 from harness.workspace.errors import SetupError
 from harness.workspace.history import EXPORT_ID
 from harness.workspace.layout import Layout, Manifest
 from harness.workspace.repository import Repository
+from harness.workspace.spec import WorkspaceSpec
 
-SETUP_IMAGE = "farhand-setup:"
 SETUP_TIMEOUT = 3600
 _SHOWN_OUTPUT_BYTES = 8000
 
@@ -56,6 +59,31 @@ async def send_files(
 async def remove(box: Sandbox, workdir: str, paths: Collection[str | bytes]) -> None:
     if paths:
         await transfer.send_archive(box, None, workdir, remove=paths)
+
+
+async def hand_over(box: Sandbox, spec: WorkspaceSpec) -> bool:
+    """Gives the image's folder to the sandbox's user, as `COPY` before `USER` leaves it root's."""
+    if not shared.is_sandboxes_own(box, spec):
+        return False
+    owner = f"{box.environment.uid}:{box.environment.gid}"
+    try:
+        done = await box.run(["chown", "-Rh", owner, f"{spec.workdir}/"], cwd="/", user="0")
+    except UsageError:  # Not every engine has a root.
+        return False
+    return done.exit_code == 0
+
+
+async def take_as_it_stands(box: Sandbox, spec: WorkspaceSpec) -> None:
+    """Sees to it that the user can write in the image's folder."""
+    if box.environment.uid == 0 or not shared.is_sandboxes_own(box, spec):
+        return
+    probe = f".farhand-{secrets.token_hex(8)}"
+    try:
+        await transfer.write_file(box, f"{spec.workdir}/{probe}", b"")
+    except PermissionError:
+        await hand_over(box, spec)
+    else:
+        await remove(box, spec.workdir, [probe])
 
 
 async def run_setup(box: Sandbox, workdir: str, command: str | None) -> None:

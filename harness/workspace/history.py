@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness.workspace.checkout import Checkout
-from harness.workspace.git import Git, initialise, quote
+from harness.workspace.git import Git, initialise, quote, records
 from harness.workspace.layout import read_file
 from harness.workspace.repository import link
 
@@ -56,6 +56,21 @@ def export_history(
         _export_whole(checkout, head, git_dir, earlier)
     elif head:
         _export_subfolder(checkout, settings, branch, git_dir)
+    if any(key.startswith("filter.") for key in settings):
+        _shield_filtered(checkout, git_dir)
+
+
+def _shield_filtered(checkout: Checkout, git_dir: Path) -> None:
+    """The sandbox's git has no LFS or other filter. So it would call such files modified, and a
+    `git stash` or `git checkout .` would put their stored form, such as a pointer, in their place.
+    """
+    listing = ("ls-files", "-z", "--cached")
+    if filtered := set(records(checkout.git(*listing, "--", ".", ":(exclude,attr:!filter)"))):
+        git = Git.sealed(git_dir, git_dir.parent)
+        merged = filtered.intersection(records(git(*listing))) - {
+            line.partition(b"\t")[2] for line in records(git("ls-files", "-z", "--unmerged"))
+        }
+        git("update-index", "--skip-worktree", "-z", "--stdin", stdin=b"".join(p + b"\0" for p in merged))
 
 
 def _config(settings: Mapping[str, str]) -> str:

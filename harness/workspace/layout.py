@@ -69,7 +69,6 @@ class Layout:
         self.source_packs = folder / "source-packs"
         self.sandbox_ledger = folder / "sandbox-ledger"
         self.foreign = folder / "foreign"
-        """Paths that the image or the setup command put in the workdir. They are not the agent's work."""
         self.latest = folder / "latest"
         self.applied = folder / "applied"
 

@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -17,10 +18,14 @@ from anyio import to_thread
 from harness.sandbox import Sandbox
 from harness.workspace import delivery, rules, shared
 from harness.workspace.errors import WorkspaceError
+from harness.workspace.foreign import Foreign
 from harness.workspace.git import Git, records
 from harness.workspace.layout import Layout, Ledger, read_file, replace_file
+from harness.workspace.setup_cache import edited_by_setup
 from harness.workspace.ticks import UNSETTLED, Listing, Ticks, differences
 from harness.workspace.watcher import Watcher
+
+_MAX_GIT_FILE_BYTES = 256 << 20
 
 
 class Mirror:
@@ -39,18 +44,12 @@ class Mirror:
 
     async def fill(self, box: Sandbox, commit: str | None, setup: str | None) -> str:
         async with self._working("fill"):
-            if commit and self._spec.from_host and self._spec.mode == "copy":
-                paths = await self._paths(commit)
-                shared.check_private(box, self._spec, paths)
-                if setup or not await delivery.has_our_history(box, self._layout, self._manifest):
-                    return await self._copy(box, commit, paths, setup)
-                return await self._catch_up(box, commit)
-            await delivery.run_setup(box, self._spec.workdir, setup)
-            if not commit:
-                return await self._take_baseline(box)
-            if self._spec.mode == "mount" or shared.is_live(box, self._spec):
-                return await self._watch_live(box, commit)
-            return await self._catch_up(box, commit)
+            try:
+                return await self._fill(box, commit, setup)
+            except PermissionError:
+                if not await delivery.hand_over(box, self._spec):
+                    raise
+            return await self._fill(box, commit, setup)
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None) -> str:
         async with self._working("checkpoint"):
@@ -59,32 +58,58 @@ class Mirror:
             watcher, ledger = self._state
             return await self._keep(watcher, await self._capture(box, watcher, ledger, read))
 
+    async def _fill(self, box: Sandbox, commit: str | None, setup: str | None) -> str:
+        if commit and self._spec.from_host and self._spec.mode == "copy":
+            paths = await self._paths(commit)
+            shared.check_private(box, self._spec, paths)
+            if setup or not await delivery.has_our_history(box, self._layout, self._manifest):
+                return await self._copy(box, commit, paths, setup)
+            return await self._catch_up(box, commit)
+        await delivery.take_as_it_stands(box, self._spec)
+        await delivery.run_setup(box, self._spec.workdir, setup)
+        if not commit:
+            return await self._take_baseline(box)
+        if self._spec.mode == "mount" or shared.is_live(box, self._spec):
+            return await self._watch_live(box, commit)
+        return await self._catch_up(box, commit)
+
     async def _copy(self, box: Sandbox, commit: str, paths: set[bytes], setup: str | None) -> str:
-        """Writes every file, over whatever the image has there."""
-        workdir, is_first = self._spec.workdir, not self._layout.latest.exists()
+        """Writes the files over whatever the image has there, but for those that only setup has edited."""
+        send = partial(delivery.send_files, box, self._spec.workdir, self._repository, commit)
         watcher = await to_thread.run_sync(
             self._watcher, paths if commit == self._manifest.baseline else None
         )
+        work, edited = await self._work(commit), edited_by_setup(box.spec.image)
+        # Any other image may be a snapshot, with the agent's files from another turn.
+        is_fresh = bool(setup) or edited is not None or not self._layout.latest.exists()
+        if not is_fresh:
+            await watcher.carry_over(box, work)
+            edited = watcher.foreign.untouched
+        kept = (edited or set()) & paths - work
         await delivery.send_surroundings(box, self._layout, self._manifest)
-        await delivery.send_files(box, workdir, self._repository, commit, None if paths else ())
+        await send(paths - kept if kept or not paths else None)
         if setup:
-            await delivery.run_setup(box, workdir, setup)
-            await delivery.send_files(box, workdir, self._repository, commit, None if paths else ())
-        if is_first or setup or (box.spec.image or "").startswith(delivery.SETUP_IMAGE):
+            before = await watcher.list_all(box)
+            await delivery.run_setup(box, self._spec.workdir, setup)
+            after = await watcher.list_all(box)
+            kept |= {p for p in paths - work if before.get(p, UNSETTLED)[:3] != after.get(p, UNSETTLED)[:3]}
+            await send(paths & work)
+        if is_fresh:
             listing = await watcher.list_all(box)
-            watcher.foreign = listing.keys() - paths - watcher.tracked
-        else:  # The image may be a snapshot, with the agent's files from another turn.
+            watcher.foreign = Foreign.of(listing, listing.keys() - paths - watcher.tracked | kept)
+        else:
             listing = await watcher.list_work(box)
-        await delivery.remove(box, workdir, listing.keys() - paths - watcher.foreign)
+        await delivery.remove(box, self._spec.workdir, listing.keys() - paths - watcher.foreign.untouched)
         return await self._keep(watcher, self._ledger(commit, paths, listing))
 
     async def _catch_up(self, box: Sandbox, commit: str) -> str:
         """Writes only what differs, so that what has been built stays newer than its sources."""
         watcher = await to_thread.run_sync(self._watcher)
+        await watcher.carry_over(box, await self._work(commit))
         found = await self._capture(box, watcher, None)
         changes = await to_thread.run_sync(self._repository.changes, found.commit, commit)
         await delivery.remove(box, self._spec.workdir, [change.path for change in changes if not change.new])
-        written = [change.path for change in changes if change.new]
+        written = {change.path for change in changes if change.new} - watcher.foreign.untouched
         await delivery.send_files(box, self._spec.workdir, self._repository, commit, written)
         ledger = self._ledger(commit, await self._paths(commit), await watcher.list_all(box))
         return await self._keep(watcher, ledger)
@@ -96,12 +121,14 @@ class Mirror:
         if self._spec.mode != "mount":
             raise WorkspaceError(f"A fork cannot work in {self._spec.workdir}, which its parent shares.")
         watcher = await to_thread.run_sync(self._watcher)
-        watcher.foreign = (await watcher.list_all(box)).keys() - watcher.tracked
+        listing = await watcher.list_all(box)
+        watcher.foreign = Foreign.of(listing, listing.keys() - watcher.tracked)
         stored = await to_thread.run_sync(Ledger.load, self._layout.source_ledger)
         return await self._keep(watcher, stored or self._ledger(commit, watcher.tracked, {}))
 
     async def _take_baseline(self, box: Sandbox) -> str:
-        async with self._watcher().fetching(box, [b".git/index", b".git/info/exclude"]) as copies:
+        wanted = [b".git/index", b".git/info/exclude"]
+        async with self._watcher().fetching(box, wanted, _MAX_GIT_FILE_BYTES) as copies:
             indexed = await to_thread.run_sync(self._read_git_folder, copies)
         ledger = await self._capture(box, await to_thread.run_sync(self._watcher, indexed), None)
         self._manifest = dataclasses.replace(self._manifest, baseline=ledger.commit)
@@ -115,8 +142,7 @@ class Mirror:
         listed_at = time.monotonic_ns()
         known = ledger.signatures if ledger else {}
         changed, deleted = await to_thread.run_sync(differences, known, listing)
-        # A file that has outgrown the limit keeps its last stored version.
-        held = deleted.intersection(watcher.skipped)
+        held = watcher.held_back(deleted)
         deleted -= held
         async with watcher.fetching(box, changed) as copies:
             if read:
@@ -139,8 +165,7 @@ class Mirror:
         return ledger.commit
 
     def _save(self, watcher: Watcher, ledger: Ledger) -> None:
-        if not self._state or self._state[0] is not watcher:
-            replace_file(self._layout.foreign, b"".join(path + b"\0" for path in watcher.foreign))
+        watcher.foreign.save(self._layout.foreign)
         ledger.save(self._layout.sandbox_ledger)
         if not self._state or self._state[1].commit != ledger.commit:
             replace_file(self._layout.latest, ledger.commit.encode(), durable=True)
@@ -157,7 +182,7 @@ class Mirror:
     def _watcher(self, tracked: set[bytes] | None = None) -> Watcher:
         if tracked is None:
             tracked = self._repository.paths(self._manifest.baseline) if self._manifest.baseline else set()
-        return Watcher(self._layout, self._manifest, tracked, set(records(read_file(self._layout.foreign))))
+        return Watcher(self._layout, self._manifest, tracked, Foreign.load(self._layout.foreign))
 
     def _read_git_folder(self, copies: Mapping[bytes, bytes]) -> set[bytes]:
         """Learns what the image's own repository tracks and ignores, with no need of git in the image."""
@@ -168,6 +193,12 @@ class Mirror:
             git = Git.sealed(self._repository.folder, GIT_INDEX_FILE=index)
             return set(filter(rules.is_storable, records(git.attempt("ls-files", "-z")[1])))
         return set()
+
+    async def _work(self, commit: str) -> set[bytes]:
+        """The paths that the agent has changed by this checkpoint."""
+        if (baseline := self._manifest.baseline) is None or baseline == commit:
+            return set()
+        return {each.path for each in await to_thread.run_sync(self._repository.changes, baseline, commit)}
 
     async def _paths(self, commit: str) -> set[bytes]:
         return await to_thread.run_sync(self._repository.paths, commit)

@@ -10,6 +10,8 @@ from harness.workspace import rules
 from harness.workspace.history import EXPORT_ID
 from harness.workspace.spec import WorkspaceSpec
 
+_RAW_SETTINGS = ("host_config", "pod")
+
 
 def is_live(box: Sandbox, spec: WorkspaceSpec) -> bool:
     """Whether the workdir is a folder of the user's, rather than one that goes with the sandbox."""
@@ -24,6 +26,14 @@ def is_live(box: Sandbox, spec: WorkspaceSpec) -> bool:
     # The state folder may lie in the source, and is the one part of it that is not the project's.
     in_source = workdir.is_relative_to(spec.source) and not workdir.is_relative_to(state_folder().resolve())
     return has_own_history or in_source or Path(spec.source).is_relative_to(workdir)
+
+
+def is_sandboxes_own(box: Sandbox, spec: WorkspaceSpec) -> bool:
+    """Whether nothing in the workdir can be the host's. An engine's own settings may add mounts."""
+    has_settings = not box.spec.engine_options.keys().isdisjoint(_RAW_SETTINGS)
+    return not (
+        box.spec.engine == "host" or has_settings or is_live(box, spec) or mounts_inside(box, spec.workdir)
+    )
 
 
 def mounts_inside(box: Sandbox, workdir: str) -> set[bytes]:

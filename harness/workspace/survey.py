@@ -16,7 +16,7 @@ from harness.workspace.checkout import Checkout
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, records
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.ticks import Signature
+from harness.workspace.ticks import Signature, signature_of
 
 Reason = Literal["dependencies", "secret", "ignored", "too large", "unreadable", "unsupported", "history"]
 
@@ -189,7 +189,7 @@ class _Walk:
         elif stat.S_ISLNK(status.st_mode) or stat.S_ISREG(status.st_mode):
             if status.st_mode & 0o444 != 0o444 and not os.access(entry.path, os.R_OK):
                 raise PermissionError
-            self._found.files[path] = (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            self._found.files[path] = signature_of(status)
             self._found.size += status.st_size
 
     def _is_named(self, path: bytes) -> bool:

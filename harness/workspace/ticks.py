@@ -1,5 +1,6 @@
 """Decides when a file's signature can stand for its content."""
 
+import os
 from collections.abc import Mapping
 
 Signature = tuple[int, int, int, int]
@@ -10,6 +11,10 @@ UNSETTLED: Signature = (0, 0, 0, 0)
 """Matches no file, which is therefore read again."""
 
 _SECOND = 1_000_000_000
+
+
+def signature_of(status: os.stat_result) -> Signature:
+    return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def tick(time_ns: int) -> int:

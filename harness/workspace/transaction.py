@@ -15,15 +15,22 @@ from contextlib import ExitStack, suppress
 
 from harness.workspace import rules
 from harness.workspace.merge import Edit, Version, files_under
-from harness.workspace.repository import EXECUTABLE, LINK, mode_of
+from harness.workspace.repository import EXECUTABLE, FILE, LINK, mode_of
+
+_STAGING = b".farhand-apply-"
 
 
 def write_all(root: bytes, edits: Iterable[Edit]) -> list[bytes]:
-    """Returns the paths that changed."""
-    staging = tempfile.mkdtemp(prefix=b".farhand-apply-", dir=root)
+    """Returns the paths that changed. The caller holds the folder's lock."""
+    for name in os.listdir(root):
+        if name.startswith(_STAGING):
+            shutil.rmtree(root + b"/" + name, ignore_errors=True)
+    staging = tempfile.mkdtemp(prefix=_STAGING, dir=root)
     drafts: dict[bytes, tuple[bytes, bool]] = {}
     deletions: list[bytes] = []
     try:
+        # If a kill leaves the folder behind, neither git nor the next session takes it for the project's.
+        _draft(staging + b"/.gitignore", Version(FILE, b"*\n"), None)
         for path, version, is_new in edits:
             if version is None:
                 deletions.append(path)

@@ -11,12 +11,15 @@ from typing import TypeVar
 
 from anyio import CancelScope, to_thread
 
+from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
+from harness.sandbox.transfer.listing import UNREADABLE
 from harness.workspace import rules
+from harness.workspace.foreign import Foreign
 from harness.workspace.ignores import MAX_RULE_BYTES, find_ignored, rule_files
 from harness.workspace.layout import Layout, Manifest
 from harness.workspace.shared import mounts_inside
-from harness.workspace.ticks import Listing
+from harness.workspace.ticks import Listing, Signature
 
 T = TypeVar("T")
 
@@ -24,16 +27,15 @@ T = TypeVar("T")
 class Watcher:
     """As in git, a tracked file always counts, and any other counts unless it is ignored."""
 
-    def __init__(self, layout: Layout, manifest: Manifest, tracked: set[bytes], foreign: set[bytes]) -> None:
+    def __init__(self, layout: Layout, manifest: Manifest, tracked: set[bytes], foreign: Foreign) -> None:
         self._layout = layout
         self._workdir = manifest.spec.workdir
         self._manifest = manifest
         self.tracked = tracked
         self._tracked_folders = rules.folders_of(tracked)
         self.foreign = foreign
-        """Files that never count."""
         self.skipped: list[bytes] = []
-        """Files that would count, but cannot be stored."""
+        """Files that would count, but cannot be stored, and folders that cannot be read."""
         in_use = {path.rpartition(b"/")[2] for path in tracked | self._tracked_folders}
         self._skip_names = [b".git", *(rules.DEPENDENCY_NAMES | rules.CACHE_NAMES) - in_use]
         # These two hold for as long as the ignore files stay as they are.
@@ -42,15 +44,37 @@ class Watcher:
         self._gitignores: Listing = {}
 
     async def list_all(self, box: Sandbox) -> Listing:
-        call = partial(transfer.list_files, box, self._workdir, skip_names=self._skip_names)
         mounted = mounts_inside(box, self._workdir)
+        call = partial(
+            transfer.list_files,
+            box,
+            self._workdir,
+            skip_names=self._skip_names,
+            skip_paths=self._skip_folders | mounted,
+            mark_unreadable=True,
+        )
         try:
-            listing = await _as_anyone(partial(call, skip_paths=self._skip_folders | mounted))
+            listing = await _as_anyone(call)
         except FileNotFoundError:
             return {}
+        if UNREADABLE in listing.values():
+            with suppress(UsageError):
+                listing = await call(user="0")
         for path in mounted:
             listing.pop(path, None)
         return listing
+
+    async def carry_over(self, box: Sandbox, work: set[bytes]) -> None:
+        """Finds the foreign files again in another sandbox, where their signatures differ."""
+        if self.foreign:
+            self.foreign = self.foreign.carried_over(await self.list_all(box), self.tracked, work)
+
+    def held_back(self, missing: set[bytes]) -> set[bytes]:
+        """Of the paths that `list_work` left out, those that keep their last stored version."""
+        held = missing & self.foreign.untouched
+        if skipped := set(self.skipped):
+            held.update(path for path in missing if not skipped.isdisjoint((path, *rules.parents(path))))
+        return held
 
     async def list_work(self, box: Sandbox) -> Listing:
         listing = await self.list_all(box)
@@ -60,13 +84,18 @@ class Watcher:
             if self._skip_folders:
                 self._skip_folders = set()
                 listing = await self.list_all(box)
-        new = listing.keys() - self.tracked - self.foreign
+        # What a mount shows beside the project, such as `.env`, is the user's whoever changes it.
+        if self.foreign and self._manifest.spec.mode != "mount":
+            await to_thread.run_sync(self.foreign.notice, listing, self.tracked)
+        new = listing.keys() - self.tracked - self.foreign.untouched
         if unjudged := new - self._is_ignored.keys():
             await self._judge(box, await to_thread.run_sync(self._to_judge, listing, unjudged), listing)
         return await to_thread.run_sync(self._select, listing, new)
 
     @asynccontextmanager
-    async def fetching(self, box: Sandbox, paths: Collection[bytes]) -> AsyncIterator[dict[bytes, bytes]]:
+    async def fetching(
+        self, box: Sandbox, paths: Collection[bytes], max_bytes: int = rules.MAX_TOTAL_BYTES
+    ) -> AsyncIterator[dict[bytes, bytes]]:
         """Yields where the copy of each path is. Those that vanished meanwhile are missing."""
         if not paths:
             yield {}
@@ -78,7 +107,7 @@ class Watcher:
                 folder = f"{staging.name}/{number}"
                 call = partial(transfer.fetch_members, box, self._workdir, batch, folder)
                 with suppress(FileNotFoundError):  # The workdir itself has gone.
-                    arrived = await _as_anyone(partial(call, max_bytes=rules.MAX_TOTAL_BYTES))
+                    arrived = await _as_anyone(partial(call, max_bytes=max_bytes))
                     copies |= await to_thread.run_sync(_locate, os.fsencode(folder), arrived)
             yield copies
         finally:
@@ -88,11 +117,11 @@ class Watcher:
     def _to_judge(self, listing: Listing, paths: set[bytes]) -> set[bytes]:
         """A marker that has just appeared bears on the files that came before it."""
         if any(path.endswith(rules.MARKERS) for path in paths):
-            paths = listing.keys() - self.tracked - self.foreign
+            paths = listing.keys() - self.tracked - self.foreign.untouched
         return set(filter(rules.is_storable, paths))
 
     async def _judge(self, box: Sandbox, paths: set[bytes], listing: Listing) -> None:
-        wanted = [p for p in rule_files(paths) if p in listing and listing[p][1] <= MAX_RULE_BYTES]
+        wanted = [p for p in rule_files(paths) if p in listing and _is_rule_file(listing[p])]
         async with self.fetching(box, wanted) as copies:
             files, folders = await to_thread.run_sync(
                 find_ignored, self._layout, self._manifest, copies, paths, self._tracked_folders
@@ -102,7 +131,7 @@ class Watcher:
 
     def _select(self, listing: Listing, new: set[bytes]) -> Listing:
         self._is_ignored = {path: self._is_ignored[path] for path in new & self._is_ignored.keys()}
-        unwanted = (self.foreign - self.tracked).union(path for path in new if self._is_ignored.get(path))
+        unwanted = self.foreign.untouched.union(path for path in new if self._is_ignored.get(path))
         work = dict(listing)
         for path in unwanted:
             work.pop(path, None)
@@ -110,6 +139,7 @@ class Watcher:
             path
             for path, (mode, size, _, _) in work.items()
             if size > rules.MAX_FILE_BYTES
+            or mode == UNREADABLE.mode
             or ((stat.S_ISLNK(mode) or path in new) and not rules.is_storable(path, link=stat.S_ISLNK(mode)))
         )
         for path in self.skipped:
@@ -118,12 +148,18 @@ class Watcher:
         return work
 
 
+def _is_rule_file(signature: Signature) -> bool:
+    return stat.S_ISREG(signature[0]) and signature[1] <= MAX_RULE_BYTES
+
+
 async def _as_anyone(call: Callable[..., Awaitable[T]]) -> T:
     """Root steps in for files that the sandbox's user cannot read. Not every engine has a root."""
     try:
         return await call()
     except PermissionError:
-        return await call(user="0")
+        with suppress(UsageError):
+            return await call(user="0")
+        raise
 
 
 def _distinct_in_any_case(paths: Iterable[bytes]) -> list[list[bytes]]:

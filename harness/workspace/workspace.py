@@ -80,7 +80,7 @@ class Workspace:
 
     @property
     def skipped(self) -> list[str]:
-        """Files that the last checkpoint could not hold: too large, or with a name that git refuses."""
+        """Files that the last checkpoint could not hold: too large, unreadable, or oddly named."""
         return self._mirror.skipped
 
     def fork(

@@ -13,9 +13,15 @@ _RECORDS_CHUNK_BYTES = 32 << 10
 
 
 def walk(
-    root: bytes, skip_paths: Container[bytes] = (), skip_names: Container[bytes] = ()
+    root: bytes,
+    skip_paths: Container[bytes] = (),
+    skip_names: Container[bytes] = (),
+    unreadable: list[bytes] | None = None,
 ) -> Iterator[tuple[bytes, os.stat_result]]:
-    """Yield each entry's relative path and status, a folder before its content."""
+    """Yield each entry's relative path and status, a folder before its content.
+
+    Given a list, what may not be read goes there, and raises nothing.
+    """
     folders = [b""]
     while folders:
         prefix = folders.pop()
@@ -25,18 +31,35 @@ def walk(
             if not prefix:
                 raise
             continue
+        except PermissionError:
+            if not prefix or unreadable is None:
+                raise
+            unreadable.append(prefix[:-1])
+            continue
         with entries:
             for entry in entries:
                 if entry.name in skip_names:
                     continue
+                path = prefix + entry.name
                 try:
                     status = entry.stat(follow_symlinks=False)
+                    if unreadable is not None and status.st_mode & 0o444 != 0o444:
+                        _require_readable(entry.path, status)
                 except VANISHED:
                     continue
-                path = prefix + entry.name
+                except PermissionError:
+                    if unreadable is None:
+                        raise
+                    unreadable.append(path)
+                    continue
                 if stat.S_ISDIR(status.st_mode) and path not in skip_paths:
                     folders.append(path + b"/")
                 yield path, status
+
+
+def _require_readable(path: bytes, status: os.stat_result) -> None:
+    if stat.S_ISREG(status.st_mode) and not os.access(path, os.R_OK):
+        raise PermissionError
 
 
 def look_up(root: bytes, members: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
@@ -72,14 +95,23 @@ def is_plain_relative(path: bytes) -> bool:
 
 
 def list_files(
-    root: str, skip_paths: Container[bytes], skip_names: Container[bytes]
+    root: str, skip_paths: Container[bytes], skip_names: Container[bytes], mark_unreadable: bool
 ) -> Generator[bytes, None, None]:
-    records = (
-        b"%o %d %d %d %b\0" % (status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns, path)
-        for path, status in walk(os.fsencode(root), skip_paths, skip_names)
-        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-    )
-    return gather(records, _RECORDS_CHUNK_BYTES)
+    def records() -> Iterator[bytes]:
+        unreadable: list[bytes] | None = [] if mark_unreadable else None
+        for path, status in walk(os.fsencode(root), skip_paths, skip_names, unreadable):
+            if stat.S_ISREG(mode := status.st_mode) or stat.S_ISLNK(mode):
+                yield b"%o %d %d %d %b\0" % (
+                    mode,
+                    status.st_size,
+                    status.st_mtime_ns,
+                    status.st_ctime_ns,
+                    path,
+                )
+        for path in unreadable or ():
+            yield b"0 0 0 0 %b\0" % path
+
+    return gather(records(), _RECORDS_CHUNK_BYTES)
 
 
 def gather(pieces: Iterable[bytes], size: int) -> Generator[bytes, None, None]:

@@ -7,18 +7,11 @@ from sandbox_agent.job import Job, Runner
 from sandbox_agent.site import Site
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-MODULES = {
-    "view_image": "view_image",
-    "read_file": "read_file",
-    "write_file": "write_file",
-    "archive_in": "archive_in",
-    "archive_out": "archive_out",
-    "list_files": "list_files",
-}
+_KINDS = ("view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files")
 
 
 def runners(site: Site, command: Runner) -> dict[str, Runner]:
-    lazy: dict[str, Runner] = {kind: partial(_run, module, site) for kind, module in MODULES.items()}
+    lazy: dict[str, Runner] = {kind: partial(_run, kind, site) for kind in _KINDS}
     return {"ping": _ping, "command": command, **lazy}
 
 

@@ -10,4 +10,5 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 async def run(job: Job, site: Site) -> wire.Result:
     asked = job.operation.list_files
     path = site.path(asked.path)
-    return await stream_out(job, site, path, list_files(path, set(asked.skip_paths), set(asked.skip_names)))
+    records = list_files(path, set(asked.skip_paths), set(asked.skip_names), asked.mark_unreadable)
+    return await stream_out(job, site, path, records)

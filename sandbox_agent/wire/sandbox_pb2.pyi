@@ -402,7 +402,8 @@ class Operation(google.protobuf.message.Message):
     """The version of this message's meaning: 1. Any other fails with FAILURE_KIND_UNSUPPORTED."""
     id: builtins.str
     """Chosen by the host: 1 to 256 characters. Ids of the form "PREFIX.N", with N counting up in
-    decimal, cost the agent no memory once acknowledged.
+    decimal, cost the agent no memory once acknowledged. It remembers a million others, and then
+    refuses new ones, and any with keep_result, with FAILURE_KIND_LIMIT.
     """
     boot_id: builtins.str
     """The boot that this operation is meant for. Never change it after the first Submit."""
@@ -709,7 +710,10 @@ class ListFiles(google.protobuf.message.Message):
     PATH_FIELD_NUMBER: builtins.int
     SKIP_PATHS_FIELD_NUMBER: builtins.int
     SKIP_NAMES_FIELD_NUMBER: builtins.int
+    MARK_UNREADABLE_FIELD_NUMBER: builtins.int
     path: builtins.str
+    mark_unreadable: builtins.bool
+    """A file or folder that the user may not read gets a record of zeros, and does not fail the operation."""
     @property
     def skip_paths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """Folders that are not entered, by relative path."""
@@ -724,8 +728,9 @@ class ListFiles(google.protobuf.message.Message):
         path: builtins.str = ...,
         skip_paths: collections.abc.Iterable[builtins.bytes] | None = ...,
         skip_names: collections.abc.Iterable[builtins.bytes] | None = ...,
+        mark_unreadable: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["path", b"path", "skip_names", b"skip_names", "skip_paths", b"skip_paths"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["mark_unreadable", b"mark_unreadable", "path", b"path", "skip_names", b"skip_names", "skip_paths", b"skip_paths"]) -> None: ...
 
 global___ListFiles = ListFiles
 

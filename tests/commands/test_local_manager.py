@@ -140,6 +140,16 @@ async def test_limits_refuse_until_there_is_room():
     assert await steered.perform(operation("a.4")) == DONE
 
 
+async def test_ids_that_are_remembered_one_by_one_have_a_limit():
+    steered = Steered(spent_ids=2)
+    for name in ("first", "second"):
+        await steered.perform(operation(name))
+        steered.manager.acknowledge(name)
+    assert await Updates(steered.manager, operation("third")).failure() == wire.FAILURE_KIND_LIMIT
+    assert await Updates(steered.manager, operation("first")).failure() == wire.FAILURE_KIND_EXPIRED
+    assert await steered.perform(operation("a.1")) == DONE
+
+
 async def test_cancel_before_the_runner_starts_still_gives_a_result():
     steered = Steered()
     changes = []

@@ -129,5 +129,8 @@ async def test_the_user_is_asked_once_about_each_destination():
 
 
 def test_a_loopback_name_is_the_sandboxs_own_unless_it_is_listed():
-    assert Allowlist(["pypi.org"]).agent_arguments() == ["--egress", "--no-proxy=localhost,127.0.0.1,::1"]
-    assert Allowlist(["127.0.0.1:8000"]).agent_arguments() == ["--egress", "--no-proxy=localhost,::1"]
+    assert Allowlist(["pypi.org"]).agent_arguments() == [
+        "--egress",
+        "--no-proxy=localhost,127.0.0.1,::1,0.0.0.0",
+    ]
+    assert Allowlist(["127.0.0.1:8000"]).agent_arguments() == ["--egress", "--no-proxy=localhost,::1,0.0.0.0"]

@@ -118,17 +118,16 @@ async def test_modes_that_a_umask_would_trim_are_kept_on_the_way_in(local, insid
     assert [(inside / name).stat().st_mode & 0o7777 for name in ("d", "d/f")] == [0o1777, 0o666]
 
 
-async def test_chosen_members_travel_without_children_or_what_lies_behind_links(local, inside, tmp_path):
+async def test_chosen_members_travel_without_children_or_what_lies_behind_links(local, tmp_path):
     project = make_project(tmp_path / "project")
     chosen = ["run.sh", "src", "link", "link/er/crlf.txt", "absent", "run.sh/under", b"latin-\xe9"]
     expected = {b"run.sh", b"src", b"link", b"latin-\xe9"}
-    await transfer.send_members(local, project, chosen, ".")
     assert await transfer.fetch_members(local, project, chosen, tmp_path / "got") == expected
-    assert set(map(os.fsencode, snapshot(inside))) == expected
-    assert snapshot(inside) == snapshot(tmp_path / "got")
+    assert set(map(os.fsencode, snapshot(tmp_path / "got"))) == expected
+    assert snapshot(tmp_path / "got").items() <= snapshot(project).items()
     assert await transfer.fetch_members(local, project, [], tmp_path / "got") == set()
     with pytest.raises(UsageError):
-        await transfer.send_members(local, project, ["../project"], ".")
+        await transfer.fetch_members(local, project, ["../project"], tmp_path / "got")
 
 
 async def test_list_of_members_may_outgrow_one_message(local, inside, tmp_path):

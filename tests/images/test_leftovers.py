@@ -20,6 +20,7 @@ def test_only_outdated_images_with_farhands_own_names_are_pruned(api, own_images
         return name
 
     outdated = {image("farhand-baked", {RUNTIME_LABEL: "old"}), image("farhand-workspace", {})}
+    outdated.add(image("farhand-setup", {}))
     image("farhand-baked", {RUNTIME_LABEL: runtime_hash(architecture)})
     image("farhand-workspace", {PACKAGES_LABEL: "nodejs"})
     image("farhand-test-derived", {RUNTIME_LABEL: "old"})

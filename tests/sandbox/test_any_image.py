@@ -120,7 +120,7 @@ async def test_an_image_for_another_processor_is_emulated_or_plainly_refused(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["debian", "musl", "non_root"])
+@pytest.mark.parametrize("kind", ["debian", "busybox", "musl", "non_root"])
 async def test_the_rest_of_a_sandbox_s_life_on_other_images(new_box, kind, tmp_path):
     image, project = getattr(foreign_images, kind)(), tmp_path / "project"
     project.mkdir(0o700)

@@ -23,10 +23,12 @@ async def test_a_snapshot_has_the_files_and_the_base_s_settings_but_no_secret(
         assert tarfile.is_tarfile(tmp_path / "image.tar")
         assert b"sk-canary" not in saved
         assert b"token-hash" not in saved
+        for each in set(docker("history", "-q", name).split()) - {"<missing>"}:
+            assert "sk-canary" not in docker("inspect", each)
         ours, theirs = inspect(name)["Config"], inspect(base)["Config"]
         for setting in ("Entrypoint", "Cmd", "User", "WorkingDir"):
             assert (ours[setting] or None) == (theirs[setting] or None)
-        assert [key for key, value in ours["Labels"].items() if value] == ["purpose"]
+        assert list(ours["Labels"]) == ["purpose"]
         plain = ("run", "--rm", "--network=none", "--hostname=same", "--entrypoint=env")
         assert sorted(docker(*plain, name).splitlines()) == sorted(docker(*plain, base).splitlines())
         assert await snapshots_for(box.spec).image_id(name) == inspect(name)["Id"]

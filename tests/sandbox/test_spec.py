@@ -54,7 +54,7 @@ def test_memory_is_read_as_people_write_it(size):
         ({"netwrok": "open"}, "netwrok"),
         ({"engine": "dokcer"}, "no engine named 'dokcer'"),
         ({"engine": "nowhere:Engine"}, "cannot be loaded"),
-        ({"engine_options": {"hots": "x"}}, "hots"),
+        ({"engine_options": {"hots": "x"}}, "no option 'hots'. Choose from: host, context"),
         ({"engine_options": {"context": "no-such-context"}}, "no context named"),
     ],
 )

@@ -2,7 +2,10 @@ import os
 import random
 import shlex
 import shutil
+import signal
+import sys
 
+import anyio
 import pytest
 
 from harness.errors import UsageError
@@ -144,3 +147,29 @@ async def test_with_no_source_there_is_a_patch_but_nowhere_to_apply_it(start):
     assert b"+++ b/a\n" in session.workspace.diff()
     with pytest.raises(UsageError, match="farhand diff"):
         session.workspace.apply()
+
+
+KILLED_APPLY = """
+import os, signal, sys
+from harness.workspace import Workspace
+
+def dying(move, moves=iter(range(99))):
+    return lambda *paths: os.kill(os.getpid(), signal.SIGKILL) if next(moves) == 2 else move(*paths)
+
+os.rename, os.replace = dying(os.rename), dying(os.replace)
+Workspace(sys.argv[1]).apply()
+"""
+
+
+async def test_an_apply_that_is_killed_leaves_whole_files_and_the_next_one_finishes(project, start):
+    session = await start(commit(project, {"a": LINES, "b": "1\n", "gone": "1\n"}))
+    await session.turn("echo agent >>a; echo 2 >b; rm gone; echo 1 >new")
+    write(project, {"a": "mine\n" + LINES})
+    killed = await anyio.run_process(
+        [sys.executable, "-c", KILLED_APPLY, session.workspace.folder], check=False
+    )
+    assert killed.returncode == -signal.SIGKILL
+    assert git(project, "status", "--porcelain") == " M a\n D gone\n"
+    assert session.workspace.apply() == ["b", "new"]
+    assert sorted(os.listdir(project)) == [".git", "a", "b", "new"]
+    assert (project / "a").read_text() == f"mine\n{LINES}agent\n"

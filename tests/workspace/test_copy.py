@@ -157,3 +157,15 @@ async def test_a_commit_that_the_user_dropped_is_not_handed_on(project, create, 
     git(project, "reset", "--hard", "HEAD~")
     session = await start(project)
     assert "SECRET" not in await session.run(f"{EVERY_OBJECT} | tr -cd A-Z")
+
+
+@pytest.mark.parametrize("folder", ["", "sub"])
+async def test_git_inside_never_swaps_a_filtered_file_for_its_stored_form(project, start, user_home, folder):
+    (user_home / ".gitconfig").write_text('[filter "large"]\nclean = echo pointer\n')
+    commit(project, {".gitattributes": "*.bin filter=large\n", "sub/a.bin": "real\n", "sub/b": "1\n"})
+    session = await start(project / folder)
+    assert await session.run(f"touch $(find * -type f); {STATUS}") == ""
+    await session.turn("echo 2 >$(find . -name b); git stash -q; git checkout -q .; git reset -q --hard")
+    assert session.changed() == {}
+    await session.turn("echo 2 >$(find . -name a.bin)")
+    assert list(session.changed().values()) == ["modified"]

@@ -43,6 +43,46 @@ async def test_the_copy_is_laid_over_the_images_own_folder(project, create, box)
     assert session.changed() == {"a": "modified"}
 
 
+@pytest.mark.parametrize("make", [commit, write])
+async def test_a_file_that_only_the_image_has_is_work_once_the_agent_changes_it(project, create, box, make):
+    session = Session(box, create(make(project, {"a": "mine\n", ".gitignore": "*.o\n"})))
+    await box.run(IMAGE_PROJECT.format(session.workspace.spec.workdir) + "; touch untouched")
+    await session.workspace.copy_in(box)
+    last = await session.turn("echo agent >>b; echo agent >>built.o")
+    assert session.changed() == {"b": "added"}
+
+    await session.run("touch untouched")  # A snapshot does not keep times exactly.
+    session.workspace = Workspace(session.workspace.folder)
+    await session.workspace.restore(box)
+    assert await session.turn("test -e untouched") == last
+    assert session.workspace.apply() == ["b"]
+    assert (project / "b").read_text() == "image\nagent\n"
+
+
+@pytest.mark.parametrize("mode", ["copy", "no-copy"])
+async def test_the_images_user_gets_a_workdir_that_root_filled(project, create, new_box, mode):
+    box = await new_box(foreign_images.non_root())
+    await box.run("mkdir -p /app/d; echo image >/app/d/a", user="0")
+    session = Session(box, create(write(project, {"d/a": "mine\n"}), workdir="/app", mode=mode))
+    await session.workspace.copy_in(box)
+    await session.turn("echo agent >>d/a && touch new")
+    assert session.changed() == {"d/a": "modified", "new": "added"}
+
+
+async def test_with_no_root_what_cannot_be_read_is_named_and_the_rest_is_kept(project, create, new_box):
+    box = await new_box(
+        foreign_images.non_root(), engine_options={"host_config": {"CapAdd": ["SETUID", "SETGID", "CHOWN"]}}
+    )
+    session = Session(
+        box, create(write(project, dict.fromkeys(["d/a", "x/b", "c", "e"], "1")), workdir="/srv/app")
+    )
+    await session.workspace.copy_in(box)
+    await session.turn("echo 2 >d/a; echo 2 >e; chmod 0 d c; chmod 400 x")
+    assert (session.changed(), session.workspace.skipped) == ({"e": "modified"}, ["c", "d", "x"])
+    await session.turn("chmod 700 d x; chmod 600 c")
+    assert (session.changed(), session.workspace.skipped) == ({"d/a": "modified", "e": "modified"}, [])
+
+
 async def test_no_copy_takes_the_folder_as_it_stands_and_restores_only_what_changed(create, box):
     session = Session(box, create(None))
     workdir = session.workspace.spec.workdir

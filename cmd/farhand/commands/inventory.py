@@ -88,7 +88,7 @@ async def prune(
     options: EngineOptions,
     force: Annotated[bool, typer.Option("--force", help="Also those that hold unapplied changes.")] = False,
 ) -> None:
-    """Remove stopped sandboxes, and the images and volumes of other versions of Farhand.
+    """Remove stopped sandboxes, unused --setup images, and the builds of other versions of Farhand.
 
     It spares what is running, and the sandboxes of sessions with unapplied changes.
 

@@ -33,11 +33,15 @@ async def up(
     """
     from farhand import endpoint
     from farhand.opening import create_sandbox
+    from harness.sandbox.spec import DEFAULT_LEASE
 
     if port and not as_json:
         raise UsageError("--port needs --json.")
     with Foot() as foot:
-        box = await create_sandbox(options, foot.hooks(), lease=options.lease)
+        # Nobody stays to be asked about a host.
+        box = await create_sandbox(
+            options, foot.hooks(), lease=options.lease or DEFAULT_LEASE, ask_hosts=False
+        )
     try:
         await box.detach()
         tickets.save(box.id, box.ticket)

@@ -57,22 +57,30 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
         return None
     base = _inspect_image(api, record["Image"])
     settings = base["Config"] or {}
-    config = _restored(record["Config"], settings, labels)
-    image = _commit(api, container, config)
-    if _inspect_image(api, image)["Config"].get("Entrypoint") == record["Config"]["Entrypoint"]:
+    image = _commit(api, container, _restored(record["Config"], settings, labels))
+    committed = _inspect_image(api, image)
+    settings = {**settings, "Labels": {**(settings.get("Labels") or {}), **labels}}
+    if committed["Config"].get("Entrypoint") == record["Config"]["Entrypoint"]:
         # Podman commits the container's own settings, whatever it is told.
         api.remove_image(image)
-        settings = {**settings, "Labels": {**(settings.get("Labels") or {}), **labels}}
         return _flatten(api, container, name, base["Architecture"], settings)
+    # Beside an image's settings, Docker's own store records the container's, with the sandbox's variables.
+    if set(record["Config"]["Env"] or ()) - set(settings.get("Env") or ()) and not _uses_containerd(api):
+        try:
+            image = layers.describe(api, committed["RootFS"]["Layers"], base["Architecture"], settings)
+        finally:
+            api.remove_image(committed["Id"], noprune=True)
     try:
-        if set(record["Config"]["Env"] or ()) - set(settings.get("Env") or ()):
-            image = _commit_again(api, image, config)
         if name:
             api.tag(image, *docker.utils.parse_repository_tag(name), force=True)
     except docker.errors.APIError:
         api.remove_image(image)
         raise
     return name or image
+
+
+def _uses_containerd(api: docker.APIClient) -> bool:
+    return ["driver-type", "io.containerd.snapshotter.v1"] in (api.info().get("DriverStatus") or ())
 
 
 def _inspect_image(api: docker.APIClient, image: str) -> dict[str, Any]:
@@ -108,20 +116,6 @@ def _restored(
         "StopSignal": base.get("StopSignal") or "SIGTERM",
         "Healthcheck": base.get("Healthcheck"),
     }
-
-
-def _commit_again(api: docker.APIClient, image: str, config: Mapping[str, Any]) -> str:
-    """Beside an image's settings, a commit records the container's, with the sandbox's variables.
-
-    So what gets named, saved and pushed is a second commit, of a container that never had them.
-    """
-    # Docker makes no container that has nothing to run, even one that is never started.
-    blank = {"Image": image, "Entrypoint": ["none"], "HostConfig": {"NetworkMode": "none"}}
-    container = api.create_container_from_config(blank)["Id"]  # type: ignore[no-untyped-call]
-    try:
-        return _commit(api, container, config)
-    finally:
-        api.remove_container(container, v=True)
 
 
 def _commit(api: docker.APIClient, container: str, config: Mapping[str, Any]) -> str:

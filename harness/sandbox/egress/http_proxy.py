@@ -10,7 +10,7 @@ import h11
 
 from harness.sandbox.egress.allowlist import Host, parse_host, split_authority
 from harness.sandbox.egress.gate import BlockedError, Gate
-from sandbox_agent.channel import CHUNK_BYTES
+from harness.sandbox.routes import SocketStream
 from sandbox_agent.tasks import race, together
 
 _URL = re.compile(rb"http://(?P<authority>[^/?#@]+)(?P<rest>[/?][^#]*)?", re.IGNORECASE)
@@ -33,18 +33,7 @@ class Peer(Protocol):
         """Send no more."""
 
 
-class _Server:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
-
-    async def receive(self) -> bytes:
-        return await self._reader.read(CHUNK_BYTES)
-
-    async def send(self, data: bytes) -> None:
-        self._writer.write(data)
-        await self._writer.drain()
-
+class _Server(SocketStream):
     async def end(self) -> None:
         with contextlib.suppress(OSError):  # It may have closed already, having said all it had to.
             self._writer.write_eof()

@@ -1,7 +1,7 @@
 """Reads and writes one file: a small one in a single round trip, a large one as a stream."""
 
 import io
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable
 
 from harness.errors import UsageError
 from harness.sandbox.transfer.performer import (
@@ -11,9 +11,9 @@ from harness.sandbox.transfer.performer import (
     expect,
     require_within,
     sandbox_path,
+    slices,
 )
 from sandbox_agent.allocator import expect_bulk
-from sandbox_agent.files import CHUNK_BYTES
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 INLINE_BYTES = 512 << 10
@@ -59,14 +59,9 @@ async def write_file(
     if isinstance(data, AsyncIterable):
         source = data
     elif len(view := memoryview(data.encode() if isinstance(data, str) else data).cast("B")) > INLINE_BYTES:
-        source = _slices(view)
+        source = slices(view)
     else:
         operation.input = bytes(view)
     if source is not None:
         expect_bulk()
     expect(await box.perform(operation, source=source), "done", path)
-
-
-async def _slices(data: memoryview) -> AsyncIterator[bytes]:
-    for start in range(0, len(data), CHUNK_BYTES):
-        yield bytes(data[start : start + CHUNK_BYTES])

@@ -53,20 +53,6 @@ async def upload(box: Performer, source: StrPath, destination: StrPath, *, user:
         await write(posixpath.join(destination, os.path.basename(source)))
 
 
-async def send_members(
-    box: Performer,
-    root: StrPath,
-    members: Iterable[str | bytes],
-    destination: StrPath,
-    *,
-    replace: bool = False,
-    user: str | None = None,
-) -> None:
-    """Copy chosen entries of a host folder, without their children. Missing ones are skipped."""
-    async with worker.producing(packing.pack_members(os.fspath(root), _checked(members))) as chunks:
-        await send_archive(box, chunks, destination, replace=replace, user=user)
-
-
 async def send_archive(
     box: Performer,
     chunks: AsyncIterable[bytes] | None,

@@ -33,16 +33,20 @@ class FileStat(NamedTuple):
     ctime_ns: int
 
 
+UNREADABLE = FileStat(0, 0, 0, 0)
+
+
 async def list_files(
     box: Performer,
     path: StrPath,
     *,
     skip_paths: Iterable[str | bytes] = (),
     skip_names: Iterable[str | bytes] = (),
+    mark_unreadable: bool = False,
     user: str | None = None,
     max_bytes: int = MAX_LISTING_BYTES,
 ) -> dict[bytes, FileStat]:
-    """Each regular file and link, by its relative path."""
+    """Each regular file and link, by its relative path. A marked file or folder is UNREADABLE."""
     path = sandbox_path(path)
     malformed = BadContentError(f"The sandbox sent a malformed list of the files in {path}.")
     files: dict[bytes, FileStat] = {}
@@ -64,7 +68,10 @@ async def list_files(
             await asyncio.sleep(0)
 
     request = wire.ListFiles(
-        path=path, skip_paths=map(os.fsencode, skip_paths), skip_names=map(os.fsencode, skip_names)
+        path=path,
+        skip_paths=map(os.fsencode, skip_paths),
+        skip_names=map(os.fsencode, skip_names),
+        mark_unreadable=mark_unreadable,
     )
     operation = wire.Operation(list_files=request, user=user or "")
     expect(await box.perform(operation, sink=capped(parse, max_bytes, path)), "done", path)

@@ -2,16 +2,17 @@
 
 import errno
 import os
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Protocol
 
 from harness.errors import HarnessError, UsageError
+from sandbox_agent.failure import MAX_MESSAGE_CHARACTERS
+from sandbox_agent.files import CHUNK_BYTES
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 StrPath = str | os.PathLike[str]
 Sink = Callable[[bytes], Awaitable[None]]
 
-_MAX_MESSAGE_CHARACTERS = 2000
 # Linux's numbers up to 34 are those of every Unix, but for this first one.
 _LINUX_ERRNO = {
     11: errno.EAGAIN,
@@ -62,11 +63,16 @@ def expect(result: wire.Result, kind: str, path: str) -> wire.Result:
         return result
     failure = result.failure
     # The message may reach a terminal.
-    message = "".join(c if c.isprintable() else "\ufffd" for c in failure.message[:_MAX_MESSAGE_CHARACTERS])
+    message = "".join(c if c.isprintable() else "\ufffd" for c in failure.message[:MAX_MESSAGE_CHARACTERS])
     if failure.kind == wire.FAILURE_KIND_OS_ERROR:
         number = _LINUX_ERRNO.get(failure.errno, failure.errno if 0 < failure.errno <= 34 else errno.EIO)
         raise OSError(number, message or os.strerror(number), path)
     raise BadContentError(message or f"The sandbox gave the wrong kind of answer for {path}.")
+
+
+async def slices(data: bytes | memoryview) -> AsyncIterator[bytes]:
+    for start in range(0, len(data), CHUNK_BYTES):
+        yield bytes(data[start : start + CHUNK_BYTES])
 
 
 def capped(sink: Sink, max_bytes: int, path: str) -> Sink:
