@@ -1,18 +1,7 @@
 """Moves files, folders and pictures between the host and a sandbox, trusting nothing that comes out."""
 
 from harness.sandbox.transfer.files import read_file, write_file
-<<<<<<< Updated upstream
-from harness.sandbox.transfer.folders import (
-    download,
-    fetch_archive,
-    fetch_members,
-    send_archive,
-    send_members,
-    upload,
-)
-=======
-from harness.sandbox.transfer.folders import download, fetch_members, send_archive, upload
->>>>>>> Stashed changes
+from harness.sandbox.transfer.folders import download, fetch_archive, fetch_members, send_archive, upload
 from harness.sandbox.transfer.listing import FileStat, list_files
 from harness.sandbox.transfer.performer import BadContentError, Performer, TooLargeError
 from harness.sandbox.transfer.pictures import Picture, view_image
