@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-slow lint wire bench
+.PHONY: setup demo test test-slow test-hosts lint wire bench
 
 setup: .venv/installed
 
@@ -20,11 +20,15 @@ test-slow: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group llama
 	$(BIN)/pytest -m slow
 
+test-hosts: setup
+	scripts/test-hosts
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
+	scripts/check-wire
 
 bench: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench
