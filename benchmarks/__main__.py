@@ -6,6 +6,7 @@ import cProfile
 import gc
 import importlib
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -28,6 +29,7 @@ GROUPS = (*USUAL, "openhands")
 
 def main() -> int:
     options = _parse()
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # So that it cleans up.
     # Without bytecode, every Python program would be timed compiling itself.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False

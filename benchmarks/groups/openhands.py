@@ -1,4 +1,4 @@
-"""OpenHands' agent server: a command, a start and idle memory. Its image is large, so it runs only by name."""
+"""OpenHands' agent server: a command, a start and idle memory. Being large, it runs only by name."""
 
 import asyncio
 import secrets

@@ -6,6 +6,7 @@ login shell.
 
 import sys
 
+import litellm.cost_calculator  # noqa: F401 (mini-swe-agent uses it, and litellm does not load it)
 import yaml
 from minisweagent import package_dir
 from minisweagent.agents.default import DefaultAgent
