@@ -55,6 +55,7 @@ class Agent:
         model: WIRE:NAME, or an adapter of your own, which you close.
         sandbox: one to work in, which you close; or else the image or spec of one for the session to own.
         workspace: a folder to copy in. With none, the sandbox's workdir is the baseline of the patch.
+            With False, nothing is copied in, not even the user's skills, and there is no patch.
         session: its id. With `resume`, go on with that stored session, whose settings are the defaults.
         tools: names of standard tools, and translators of your own. With none, all the standard ones.
         """

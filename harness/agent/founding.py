@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 from pathlib import Path
+from typing import Literal
 
 from harness.agent.broadcast import Broadcast
 from harness.agent.settings import Settings
@@ -15,7 +16,7 @@ from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.skills import Instructions, find_skills, read_instructions
 from harness.workspace import WorkspaceSpec
 
-WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | None
+WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | Literal[False] | None
 
 
 def new_session_id(chosen: str | None) -> str:
@@ -44,6 +45,8 @@ def found(
     else:
         spec = SandboxSpec.of(sandbox)
         workdir = spec.workdir or DEFAULT_WORKDIR
+    if choice is False:
+        return Settings(sandbox=spec, folder_name=folder_name)
     workspace = _workspace(choice, workdir)
     if workspace is not None and not isinstance(sandbox, Sandbox):
         workspace = placed(workspace, spec.engine, folder_name)
@@ -74,7 +77,7 @@ def placed(workspace: WorkspaceSpec, engine: str, folder_name: str) -> Workspace
     return dataclasses.replace(workspace, workdir=str(session_folder(folder_name) / "files"))
 
 
-def _workspace(choice: WorkspaceChoice, workdir: str) -> WorkspaceSpec | None:
+def _workspace(choice: WorkspaceSpec | str | os.PathLike[str] | None, workdir: str) -> WorkspaceSpec | None:
     if isinstance(choice, WorkspaceSpec):
         return choice
     if choice is None and workdir == "/":

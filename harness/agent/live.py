@@ -24,7 +24,7 @@ from harness.sandbox.lifetime import to_completion
 from harness.session.inputs import Crash, Stop
 from harness.session.items import Framed
 from harness.text import clean
-from harness.tools import ToolRegistry, Translator, default_tools, system_prompt
+from harness.tools import AsUser, ToolRegistry, Translator, default_tools, system_prompt
 from sandbox_agent.manager import OperationManager
 
 _CHECK_OUTPUT_BYTES = 64 << 10
@@ -145,6 +145,7 @@ class LiveSession:
                 settings.instructions,
                 network=box.spec.network,
                 allowed_hosts=box.spec.allow_hosts,
+                user=settings.run_as,
             )
             self.journal.record(Framed(at=time.time(), model=info.name, system=system, tools=tools.schemas))
         return tools
@@ -164,4 +165,6 @@ def choose_tools(
     """The host's own tools, and the standard ones that it named and that are of use here."""
     standard = default_tools(skills=settings.skills, shell=shell, sees_images=sees_images)
     named = [tool for tool in standard if settings.tools is None or tool.schema.name in settings.tools]
-    return ToolRegistry([*named, *own])
+    return ToolRegistry(
+        [AsUser(tool, settings.run_as) if settings.run_as else tool for tool in (*named, *own)]
+    )

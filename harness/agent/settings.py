@@ -27,6 +27,7 @@ class AgentOptions(TypedDict, total=False):
     effort: str | None
     context_window: int | None
     system_prompt: str | None
+    run_as: str | None
     max_turns: int | None
     max_cost: float | None
     max_time: float | None
@@ -47,6 +48,8 @@ class Settings(Frozen):
     """Goes before Farhand's own, which tells the model how its tools and its sandbox behave."""
     tools: tuple[str, ...] | None = None
     """None: the standard ones."""
+    run_as: str | None = None
+    """The user that the model's calls run as. None: the sandbox's own."""
     skills: tuple[Skill, ...] = ()
     instructions: str = ""
     max_turns: PositiveInt | None = None
