@@ -1,0 +1,15 @@
+import os
+
+import pytest
+
+from tests.hosts.harbor.tasks import Tasks
+
+os.environ["HARBOR_TELEMETRY"] = "off"
+
+
+@pytest.fixture
+def tasks(tmp_path, engine, own_labels, own_containers, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_")):
+            monkeypatch.delenv(name)
+    return Tasks(tmp_path, engine, own_labels)
