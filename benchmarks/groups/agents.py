@@ -11,6 +11,7 @@ from benchmarks.peers import install
 from benchmarks.programs import FARHAND, output
 from benchmarks.rows import Better, Row
 from benchmarks.run import PROJECT, Run
+from harness import Sessions
 from harness.bench.probes import question
 from harness.bench.sampling import Side, Stopwatch, expect
 from harness.llm.types import Answer, Request, Text
@@ -37,6 +38,16 @@ async def measure(run: Run) -> None:
     project.mkdir()
     (project / "README.md").write_text("A project.\n")
 
+    try:
+        await _sessions(run, agents, project)
+    finally:
+        # A session keeps its container, stopped, for a resume.
+        async with Sessions() as sessions:
+            for info in await sessions.store.sessions():
+                await sessions.remove(info.id, force=True)
+
+
+async def _sessions(run: Run, agents: dict[str, Words], project: Path) -> None:
     async def compare(title: str, turns: list[list[float]], think: float, target: Better) -> None:
         sides = {name: _session(words, project, turns, think) for name, words in agents.items()}
         got = await run.compare(sides, 2, of=title, units={"requests": "count"}, warm_up=False)
