@@ -47,6 +47,11 @@ async def _listening(work: Coroutine[Any, Any, int | None]) -> int | None:
     return await task
 
 
+def leave_at_next_interrupt() -> None:
+    """For a command that is winding down because of keys that it read itself."""
+    asyncio.get_running_loop().add_signal_handler(signal.SIGINT, _leave)
+
+
 def _leave() -> None:
     try:
         for descriptor in filter(os.isatty, (1, 2)):

@@ -25,6 +25,7 @@ class Group(NamedTuple):
 
 COMMANDS: dict[str, Command | Group] = {
     "run": Command("run:run", "Give the agent a task, in a sandbox."),
+    "chat": Command("chat:chat", "Talk to the agent, and steer it while its tools run."),
     "demo": Command("demo:demo", "Watch a whole session, with a scripted model and no key."),
     "resume": Command("run:resume", "Go on with a session."),
     "fork": Command("sessions:fork", "Branch a session, as of any turn."),
@@ -59,4 +60,5 @@ COMMANDS: dict[str, Command | Group] = {
     ),
     "mcp": Command("mcp:serve", "Serve a sandbox's tools to an MCP client."),
     "bench": Command("bench:bench", "Time your own image and engine."),
+    "doctor": Command("doctor:doctor", "Check that this machine can run sessions."),
 }

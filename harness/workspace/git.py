@@ -87,10 +87,19 @@ class Git:
             raise GitError(f"git is not on the PATH. {_advice()}") from None
 
     def failure(self, command: str, complaint: bytes) -> GitError:
-        _, banner, _ = Git((), self.env).attempt("version")
-        if tuple(map(int, re.findall(rb"\d+", banner)[:2])) < MINIMUM_VERSION:
-            return GitError(f"{banner.decode().strip()} is too old. {_advice()}")
+        try:
+            installed_version()
+        except GitError as cause:
+            return cause
         return GitError(f"`git {command}` failed: {complaint.decode(errors='replace').strip()[-2000:]}")
+
+
+def installed_version() -> str:
+    """Such as "git version 2.47.1". Raises GitError if git is missing or too old."""
+    banner = Git((), os.environ).attempt("version")[1].decode(errors="replace").strip()
+    if tuple(map(int, re.findall(r"\d+", banner)[:2])) < MINIMUM_VERSION:
+        raise GitError(f"{banner or 'git'} is too old. {_advice()}")
+    return banner
 
 
 def _advice() -> str:

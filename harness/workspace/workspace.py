@@ -106,12 +106,13 @@ class Workspace:
             child.write_manifest(dataclasses.replace(manifest, spec=spec))
         return Workspace(folder)
 
-    def diff(self, checkpoint: str | None = None) -> bytes:
-        """All that changed since the baseline, as a patch for `git apply`."""
+    def diff(self, checkpoint: str | None = None, *, since: str | None = None) -> bytes:
+        """All that changed since the baseline, or since another checkpoint, as a patch for `git apply`."""
         manifest, checkpoint = self._layout.read_manifest(), self._resolve(checkpoint)
-        if not manifest.baseline or not checkpoint or checkpoint == manifest.baseline:
+        base = self._resolve(since) if since else manifest.baseline
+        if not base or not checkpoint or checkpoint == base:
             return b""
-        return self._repository.patch(manifest.baseline, checkpoint, manifest.patch_prefix)
+        return self._repository.patch(base, checkpoint, manifest.patch_prefix)
 
     def diffstat(self, checkpoint: str | None = None) -> list[FileChange]:
         baseline, checkpoint = self.baseline, self._resolve(checkpoint)

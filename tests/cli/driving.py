@@ -78,8 +78,8 @@ class Farhand:
 
 class Terminal:
     def __init__(self, descriptor, process):
-        self._descriptor = descriptor
-        self._process = process
+        self.descriptor = descriptor
+        self.process = process
         self.raw = b""
 
     @property
@@ -89,21 +89,25 @@ class Terminal:
 
     def expect(self, pattern):
         while not re.search(pattern, self.text):
-            assert self._read(), f"The command ended without showing {pattern!r}:\n{self.text}"
+            assert self.read(), f"The command ended without showing {pattern!r}:\n{self.text}"
 
     def type(self, keys):
-        os.write(self._descriptor, keys.encode())
+        os.write(self.descriptor, keys.encode())
+
+    def hang_up(self):
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), self.descriptor)
 
     def wait(self):
-        while self._read():
+        while self.read():
             pass
         assert "Traceback" not in self.text, self.text
-        return self._process.wait(PATIENCE)
+        return self.process.wait(PATIENCE)
 
-    def _read(self):
-        assert select.select([self._descriptor], [], [], PATIENCE)[0], self.text
+    def read(self):
+        assert select.select([self.descriptor], [], [], PATIENCE)[0], self.text
         try:
-            chunk = os.read(self._descriptor, 65536)
+            chunk = os.read(self.descriptor, 65536)
         except OSError:  # How Linux says that the other side has closed.
             chunk = b""
         self.raw += chunk

@@ -34,9 +34,7 @@ def run(
     if not prompt or not prompt.strip():
         raise UsageError('Give the task as an argument, or on stdin: farhand run "Fix the failing test"')
     arguments = options.agent_arguments() | {"session": session}
-    for name in options.passed_names():
-        if name not in os.environ:
-            terminal.warn(f"The variable {name} is not set here, so the sandbox does not get it.")
+    warn_of_unset_variables(options)
     return run_until_interrupted(_run(arguments, prompt, options.apply, as_json))
 
 
@@ -65,6 +63,12 @@ def resume(
         return await _run(arguments, message, options.apply, as_json)
 
     return run_until_interrupted(find_and_run())
+
+
+def warn_of_unset_variables(options: RunOptions) -> None:
+    for name in options.passed_names():
+        if name not in os.environ:
+            terminal.warn(f"The variable {name} is not set here, so the sandbox does not get it.")
 
 
 async def _run(arguments: dict[str, Any], prompt: str | None, apply: bool, as_json: bool) -> int:

@@ -1,7 +1,12 @@
 """farhand show."""
 
+import asyncio
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from farhand import terminal
 from farhand.arguments import JsonEvents, SessionId, find_session
@@ -9,21 +14,37 @@ from farhand.commands.sessions import status_of
 from farhand.display import words
 from farhand.display.transcript import Transcript
 from farhand.terminal import Line
+from harness.errors import UsageError
 from harness.session.events import Event, RunFinished, TurnBegan
 from harness.session.summary import SessionInfo
 from harness.text import one_line
 
 
-async def show(session: SessionId = None, as_json: JsonEvents = False) -> None:
+async def show(
+    session: SessionId = None,
+    as_json: JsonEvents = False,
+    html: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="Write one page, with pictures, diffs and a timeline. - is stdout."
+        ),
+    ] = None,
+) -> None:
     """Show a session's history, with each result as the model got it, and the calls still running.
 
     Example:
       farhand show 3f2a | less
+      farhand show 3f2a --html session.html
       farhand show --json | jq -r 'select(.type == "call_began").title'
     """
     from harness import Sessions
 
+    if as_json and html is not None:
+        raise UsageError("--json and --html exclude each other.")
     info = await find_session(session)
+    if html is not None:
+        await _write_page(info, html)
+        return
     async with Sessions() as sessions:
         history = await sessions.events(info.id)
     if as_json:
@@ -31,6 +52,28 @@ async def show(session: SessionId = None, as_json: JsonEvents = False) -> None:
             terminal.stdout.print_json(event.model_dump(mode="json"))
     else:
         terminal.stdout.print_lines(_lines(info, history))
+
+
+async def _write_page(info: SessionInfo, destination: str) -> None:
+    from farhand.page.diffs import Diffs, read_diffs
+    from farhand.page.render import render
+    from harness import Sessions
+    from harness.workspace import WorkspaceError
+
+    async with Sessions() as sessions:
+        history = await sessions.store.read(info.id)
+        try:
+            workspace = await sessions.workspace(info.id)
+            diffs = await asyncio.to_thread(read_diffs, workspace, history) if workspace else Diffs()
+        except WorkspaceError as error:
+            terminal.warn(f"The page has no diffs. {error}")
+            diffs = Diffs(problem=str(error))
+    page = render(info, status_of(info), history, diffs).encode()
+    if destination == "-":
+        terminal.stdout.write_bytes(page)
+    else:
+        Path(destination).write_bytes(page)
+        terminal.note(f"Wrote {destination}.")
 
 
 def _lines(info: SessionInfo, history: Sequence[Event]) -> Iterator[Line]:

@@ -41,8 +41,12 @@ def diffstat(changes: Sequence[FileChange], most: int | None = None) -> Iterator
 
 def diff(patch: bytes) -> Iterator[Line]:
     """For reading. Only the patch's own bytes suit `git apply`."""
+    for style, line in styled_diff(patch):
+        yield [(style, line) if style else line]
+
+
+def styled_diff(patch: bytes) -> Iterator[tuple[Style | None, str]]:
     in_header = False
     for line in patch.decode(errors="replace").split("\n")[:-1]:
         in_header = line.startswith("diff --git ") or (in_header and not line.startswith("@@"))
-        style = "bold" if in_header else _DIFF_STYLES.get(line[:1])
-        yield [(style, line) if style else line]
+        yield "bold" if in_header else _DIFF_STYLES.get(line[:1]), line

@@ -84,12 +84,18 @@ class Display(Foot):
                 self._print(held)
 
 
-def _wrapped(lines: Sequence[Line]) -> Iterator[Line]:
-    """Breaks the lines of a reply between words, which a terminal would not."""
+def wrap(text: str) -> str:
+    """Breaks a line of a reply between words, which a terminal would not."""
     width = shutil.get_terminal_size().columns
+    if len(text) <= width:
+        return text
+    return "\n".join(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False))
+
+
+def _wrapped(lines: Sequence[Line]) -> Iterator[Line]:
     for line in lines:
         match line:
-            case [str(text)] if len(text) > width:
-                yield ["\n".join(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False))]
+            case [str(text)]:
+                yield [wrap(text)]
             case _:
                 yield line

@@ -1,0 +1,1 @@
+"""`farhand chat`: a prompt that stays usable while the agent works."""

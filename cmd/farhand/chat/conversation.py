@@ -1,0 +1,90 @@
+"""Keeps an open session answering: one run after another, for as long as messages come."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NoReturn
+
+from farhand import terminal
+from harness import Agent, HarnessError, Outcome
+
+
+class Conversation:
+    def __init__(self, agent: Agent, finished: Callable[[Outcome], Awaitable[None]]) -> None:
+        self.agent = agent
+        self.started = False
+        """Whether the sandbox is up."""
+        self.has_run = False
+        self._finished = finished
+        self._run: asyncio.Task[Outcome] | None = None
+        self._urged = asyncio.Event()
+        self._paused = False
+        """A message that waits starts no run, until the user asks again."""
+
+    @property
+    def running(self) -> bool:
+        return self._run is not None
+
+    @property
+    def stopping(self) -> bool:
+        return self._run is not None and self._run.cancelling() > 0
+
+    async def carry_on(self) -> NoReturn:
+        """Until cancelled, which stops a run cleanly. Raises if the first sandbox does not start."""
+        await self.agent.start()
+        self.started = True
+        while True:
+            await self._wait_for_work()
+            await self._run_once()
+
+    async def say(self, text: str, message_id: str) -> None:
+        await self.agent.send(text, id=message_id)
+        if self._paused:
+            self.go_on()
+
+    def go_on(self) -> None:
+        """Run, although nothing new was said."""
+        self._urged.set()
+
+    def stop(self, *, pause: bool = False) -> None:
+        """`pause` if a message is still unread, or it would start the next run at once."""
+        self._urged.clear()
+        self._paused |= pause
+        if self._run is not None and not self.stopping:
+            self._run.cancel()
+
+    async def _wait_for_work(self) -> None:
+        waits: list[asyncio.Task[object]] = [asyncio.create_task(self._urged.wait())]
+        if not self._paused:
+            waits.append(asyncio.create_task(self.agent.wait_for_message()))
+        try:
+            done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for wait in waits:
+                wait.cancel()
+            await asyncio.wait(waits)
+        for wait in done:
+            wait.result()
+        self._urged.clear()
+        self._paused = False
+
+    async def _run_once(self) -> None:
+        self.has_run = True
+        self._run = run = asyncio.create_task(self.agent.run())
+        try:
+            await asyncio.wait([run])
+        except asyncio.CancelledError:
+            self.stop()
+            await asyncio.gather(run, return_exceptions=True)
+            raise
+        finally:
+            self._run = None
+        if run.cancelled():
+            terminal.note("Stopped. Say what to do instead, or /continue.")
+            return
+        try:
+            await self._finished(run.result())
+        except (HarnessError, OSError) as error:
+            # The message may still be unread, and would start the same failing run at once.
+            self._paused = True
+            terminal.error(str(error))
+            terminal.note("/continue tries again.")

@@ -1,0 +1,129 @@
+"""The commands of a chat, which begin with a slash."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple
+
+from farhand import terminal
+from farhand.chat.conversation import Conversation
+from farhand.commands import changes
+from farhand.display import ending
+from farhand.display.transcript import Transcript
+from farhand.terminal import Line
+from harness import Sessions
+from harness.errors import UsageError
+
+_KEYS = {
+    "Enter": "Send. The model gets it at once, while commands run on.",
+    "Alt-Enter": "A new line. So is \\ and then Enter. Pasted lines stay together.",
+    "Up, Ctrl-R": "Earlier messages.",
+    "Ctrl-C": "Stop the turn, and keep the session. Twice: leave.",
+    "Ctrl-D": "Leave.",
+}
+
+
+class Command(NamedTuple):
+    perform: Callable[[str], Awaitable[None]]
+    argument: str
+    summary: str
+
+
+def is_command(text: str) -> bool:
+    """A path such as /etc/hosts begins a message, and so does anything after a space."""
+    return re.fullmatch(r"/[a-z?]*( .*)?", text.rstrip()) is not None
+
+
+class Commands:
+    def __init__(self, conversation: Conversation, transcript: Transcript, leave: Callable[[], None]) -> None:
+        self._conversation = conversation
+        self._session = conversation.agent.session
+        self._transcript = transcript
+        self._leave = leave
+        self._listed: list[str] = []
+        """The calls that /cancel last numbered. One that ends must not hand its number to another."""
+        self.table = {
+            "/diff": Command(self._diff, "[stat]", "Show what the session changed."),
+            "/apply": Command(self._apply, "", "Write those changes to your folder."),
+            "/fork": Command(self._fork, "[TURN]", "Branch the session, as of now or of a turn."),
+            "/cancel": Command(self._cancel, "[N|all]", "Cancel a running call. The turn goes on."),
+            "/continue": Command(self._continue, "", "Go on after a stop, a failure or a spent budget."),
+            "/cost": Command(self._cost, "", "Show the turns, tokens and cost so far."),
+            "/help": Command(self._help, "", "Show the commands and keys."),
+            "/exit": Command(self._exit, "", "Leave. The session can be resumed."),
+        }
+
+    async def perform(self, text: str) -> None:
+        name, _, argument = text.strip().partition(" ")
+        name = {"/": "/help", "/?": "/help", "/quit": "/exit"}.get(name, name)
+        if (command := self.table.get(name)) is None:
+            raise UsageError(f"There is no {name}; see /help. To send it as a message, put a space first.")
+        if argument and not command.argument:
+            raise UsageError(f"{name} takes no argument.")
+        await command.perform(argument.strip())
+
+    def described(self, start: str = "/") -> Iterator[Line]:
+        for name, command in self.table.items():
+            if name.startswith(start):
+                yield _entry(f"{name} {command.argument}", command.summary)
+
+    async def _diff(self, argument: str) -> None:
+        if argument.lstrip("-") not in ("", "stat"):
+            raise UsageError("Write it as /diff, or /diff stat.")
+        self._check_saved()
+        await changes.diff(self._session, stat=bool(argument))
+
+    async def _apply(self, _: str) -> None:
+        self._check_saved()
+        await changes.apply(self._session)
+
+    async def _fork(self, turn: str) -> None:
+        if turn and not re.fullmatch(r"[0-9]{1,9}", turn):
+            raise UsageError("Write it as /fork, or with a turn's number: /fork 3")
+        self._check_saved()
+        async with Sessions() as sessions:
+            fork = await sessions.fork(self._session, at=int(turn) if turn else None)
+        terminal.stdout.print("Forked. To talk to the fork: ", ("bold", f"farhand chat --resume {fork}"))
+
+    async def _cancel(self, which: str) -> None:
+        running = self._transcript.running
+        numbered = {str(number): call_id for number, call_id in enumerate(self._listed, 1)}
+        if not running:
+            terminal.note("No call is running.")
+        elif which == "all" or (not which and len(running) == 1):
+            for call_id in list(running):
+                await self._conversation.agent.cancel(call_id)
+        elif (chosen := numbered.get(which)) in running:
+            await self._conversation.agent.cancel(chosen)
+        else:
+            self._listed = list(running)
+            terminal.stdout.print_lines(
+                [("bold", f"  /cancel {number}  "), call.label]
+                for number, call in enumerate(running.values(), 1)
+            )
+            terminal.stdout.print(("bold", "  /cancel all"))
+
+    async def _continue(self, _: str) -> None:
+        if self._conversation.running and not self._conversation.stopping:
+            terminal.note("The agent is working already.")
+        else:
+            self._conversation.go_on()
+
+    async def _cost(self, _: str) -> None:
+        async with Sessions() as sessions:
+            terminal.stdout.print(ending.spending((await sessions.state(self._session)).spent))
+
+    async def _help(self, _: str) -> None:
+        terminal.stdout.print_lines([*self.described(), [], *(_entry(*key) for key in _KEYS.items())])
+
+    async def _exit(self, _: str) -> None:
+        self._leave()
+
+    def _check_saved(self) -> None:
+        if not self._conversation.started:
+            raise UsageError("The sandbox is still starting.")
+        if self._conversation.running:
+            terminal.note("The agent is working, so this takes the files as they were last saved.")
+
+
+def _entry(name: str, summary: str) -> Line:
+    return [("cyan", f"  {name:<17}"), ("dim", summary)]

@@ -1,0 +1,118 @@
+"""farhand chat."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import Annotated, Any
+
+import typer
+
+from farhand import terminal
+from farhand.arguments import NewSessionId, complete_session, find_session, stored_sessions
+from farhand.commands.run import warn_of_unset_variables
+from farhand.fields import flag_name
+from farhand.interrupts import leave_at_next_interrupt
+from farhand.options import ResumeOptions, RunOptions
+from farhand.settings import with_settings
+from harness.errors import UsageError
+from harness.session.errors import SessionNotFoundError
+
+
+async def chat(
+    options: RunOptions,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[ID] [MESSAGE]",
+            help="A first message. With --resume, a session's id comes before it.",
+            autocompletion=complete_session,
+        ),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", "-r", help="Go on with a session. Default: the latest in this folder.")
+    ] = False,
+    new_id: NewSessionId = None,
+) -> None:
+    """Talk to the agent, and steer it while its tools run. /help lists the commands and keys.
+
+    It works on a copy of this folder. Your files stay as they are until /apply.
+
+    Example:
+      farhand chat --model anthropic:MODEL
+      farhand chat --resume 3f2a
+    """
+    if not (os.isatty(0) and terminal.stdout.can_redraw):
+        raise UsageError(
+            "A chat needs a terminal that can move its cursor, on stdin and on stdout. "
+            'Elsewhere, use `farhand run "TASK"`, and steer it with `farhand send`.'
+        )
+    words = list(words or ())
+    if resume:
+        prefix = words.pop(0) if words and " " not in words[0] else None
+        arguments = await _resuming(options, prefix, new_id)
+    else:
+        await _refuse_an_id(words)
+        options = with_settings(options)
+        arguments = options.agent_arguments() | {"session": new_id}
+        warn_of_unset_variables(options)
+    await _talk(arguments, " ".join(words), apply=options.apply)
+
+
+async def _resuming(flags: RunOptions, prefix: str | None, new_id: str | None) -> dict[str, Any]:
+    fixed = [*flags.model_fields_set - ResumeOptions.model_fields.keys(), *(["session"] if new_id else [])]
+    if fixed:
+        raise UsageError(f"{flag_name(min(fixed))} is for a new session. One that is resumed keeps its own.")
+    return ResumeOptions.agent_arguments(flags) | {"session": (await find_session(prefix)).id, "resume": True}
+
+
+async def _refuse_an_id(words: list[str]) -> None:
+    """Or else a forgotten --resume would send the id to a model, in a new session."""
+    if words and any(info.id == words[0] for info in await stored_sessions()):
+        raise UsageError(f"{words[0]} is a session. To go on with it: farhand chat --resume {words[0]}")
+
+
+async def _talk(arguments: dict[str, Any], message: str, *, apply: bool) -> None:
+    from farhand.chat.chat import Chat
+    from farhand.display import ending
+    from harness import Sessions
+
+    talk = Chat(arguments, apply=apply)
+    session, conversation, resumed = talk.agent.session, talk.conversation, "resume" in arguments
+
+    def is_worth_keeping() -> bool:
+        return resumed or (conversation.started and (talk.has_spoken or conversation.has_run))
+
+    async with Sessions() as sessions:
+        if resumed:
+            state = await sessions.state(session)
+            history = await sessions.events(session)
+            if state.summary.status == "running":
+                conversation.go_on()
+        async with talk.agent:
+            if resumed:
+                talk.view.recall(history, state.spent)
+            if message.strip():
+                talk.say(message)
+            answering = asyncio.create_task(conversation.carry_on())
+            try:
+                await talk.attend(answering)
+            finally:
+                answering.cancel()
+                leave_at_next_interrupt()
+                if is_worth_keeping():
+                    with suppress(OSError):  # The terminal may be what went away.
+                        terminal.stdout.print("\nTo go on: ", ("bold", f"farhand chat --resume {session}"))
+                await asyncio.gather(answering, return_exceptions=True)
+        if not is_worth_keeping():
+            with suppress(SessionNotFoundError):
+                await sessions.remove(session, force=True)
+            return
+        workspace = await sessions.workspace(session)
+        if workspace and workspace.has_unapplied():
+            terminal.stdout.print(
+                "Not yet applied: ",
+                ("bold", f"farhand diff {session}"),
+                ", then ",
+                ("bold", f"farhand apply {session}"),
+            )
+        terminal.note(ending.spending((await sessions.state(session)).spent))

@@ -1,0 +1,84 @@
+"""Fills the template."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+
+from farhand.display import ending, words
+from farhand.page.diffs import Diffs
+from farhand.page.story import Turn, arrange
+from farhand.page.timeline import strips
+from harness.coordinator.state import State
+from harness.llm.types import Picture
+from harness.session.events import events_of
+from harness.session.items import Item
+from harness.session.summary import SessionInfo
+from harness.text import harmless, one_line
+
+_PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def render(info: SessionInfo, status: str, history: Sequence[Item], diffs: Diffs) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "arguments": _arguments,
+        "count": words.count,
+        "dollars": words.dollars,
+        "duration": words.duration,
+        "moment": lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
+        "number": "{:,}".format,
+        "one_line": one_line,
+        "source": _source,
+    }
+    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    state = State.of(history)
+    story = arrange(event for item in history for event in events_of(item))
+    return environment.get_template("page.html.jinja").render(
+        info=info,
+        status=status,
+        spending=ending.spending(state.spent),
+        context=state.context,
+        story=story,
+        strips=list(strips(story.turns)),
+        sizes=_request_sizes(story.turns),
+        diffs=diffs,
+        style=Markup(style),
+        style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    )
+
+
+def _shown(value: object) -> object:
+    """Escaping stops markup. This also stops characters that hide text or turn it round."""
+    return harmless(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _source(picture: Picture) -> str | None:
+    if picture.media_type not in _PICTURE_TYPES:
+        return None
+    return f"data:{picture.media_type};base64,{base64.b64encode(picture.data).decode()}"
+
+
+def _arguments(written: str) -> list[tuple[str, str]]:
+    """By name, so that a script reads as a script. What is no JSON object is shown as it was written."""
+    try:
+        pairs = json.loads(written).items()
+        return [(name, value if isinstance(value, str) else json.dumps(value)) for name, value in pairs]
+    except (ValueError, AttributeError, RecursionError):
+        return [("as written", written)]
+
+
+def _request_sizes(turns: Sequence[Turn]) -> list[tuple[int, int]]:
+    return [(turn.number, turn.reply.usage.input_tokens) for turn in turns if turn.reply]

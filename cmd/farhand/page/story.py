@@ -1,0 +1,68 @@
+"""Arranges a session's events by turn, with each result beside its call. It does no I/O."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from harness.session import events
+
+Remark = (
+    events.UserSaid | events.Recovered | events.ContextChanged | events.SessionForked | events.RunFinished
+)
+
+
+@dataclass(slots=True)
+class Call:
+    number: int
+    """Names it in the page, since its id is the model's text."""
+    began: events.CallBegan
+    finished: events.CallFinished | None = None
+
+
+@dataclass(slots=True)
+class Turn:
+    began: events.TurnBegan
+    opens_run: bool
+    ended: float
+    """When its request was answered, or given up."""
+    reply: events.ModelReplied | None = None
+    calls: list[Call] = field(default_factory=list)
+    after: list[Remark] = field(default_factory=list)
+
+    @property
+    def number(self) -> int:
+        return self.began.turn
+
+
+@dataclass(slots=True)
+class Story:
+    opening: list[Remark] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    resets: list[tuple[int, events.ContextChanged]] = field(default_factory=list)
+    """Each with the turn that it came in."""
+
+
+def arrange(history: Iterable[events.Event]) -> Story:
+    story, calls = Story(), dict[str, Call]()
+    turn: Turn | None = None
+    asking = in_run = False
+    for event in history:
+        if turn and asking and not isinstance(event, events.Recovered | events.SessionForked):
+            turn.ended = event.at
+        match event:
+            case events.TurnBegan():
+                story.turns.append(turn := Turn(event, opens_run=not in_run, ended=event.at))
+                asking = in_run = True
+            case events.ModelReplied() if turn:
+                turn.reply, asking = event, False
+            case events.CallBegan() if turn:
+                calls[event.call_id] = call = Call(len(calls), event)
+                turn.calls.append(call)
+            case events.CallFinished() if event.call_id in calls:
+                calls[event.call_id].finished = event
+            case events.ContextChanged():
+                story.resets.append((turn.number if turn else 0, event))
+            case events.RunFinished() | events.SessionForked() | events.Recovered(of="coordinator"):
+                asking = in_run = False
+        if isinstance(event, Remark):
+            (turn.after if turn else story.opening).append(event)
+    return story

@@ -1,0 +1,212 @@
+"""Checks that this machine can run sessions, and says what to do where it cannot."""
+
+import asyncio
+import os
+import secrets
+import shutil
+import statistics
+import tempfile
+import time
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from harness import images
+from harness.agent.agent import Agent
+from harness.agent.sessions import Sessions
+from harness.errors import HarnessError
+from harness.home import cache_folder, state_folder
+from harness.llm.endpoint import ANTHROPIC, OPENAI
+from harness.llm.open import open_adapter
+from harness.llm.types import Text
+from harness.sandbox import Hooks, Sandbox, SandboxSpec
+from harness.sandbox.check import Status
+from harness.sandbox.docker.daemon import Daemon
+from harness.sandbox.docker.engine import DockerEngine
+from harness.sandbox.engine import Engine, find_engine
+from harness.session.errors import SessionNotFoundError
+from harness.session.events import CallFinished, Event
+from harness.session.memory import MemoryStore
+from harness.workspace.git import installed_version
+
+_LITTLE_SPACE = 2e9
+_NO_SPACE = 2e8
+_PROBE = "FARHAND_PROBE"
+_PROBE_SECONDS = 120
+_FREE_SPACE = "Free some space. `farhand sandbox prune` and `farhand rm` remove what Farhand keeps."
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    subject: str
+    status: Status | Literal["skipped"]
+    detail: str
+    """May quote a server or an image: untrusted text. An error's message has its own advice."""
+    remedy: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelChoice:
+    name: str
+    base_url: str | None = None
+    effort: str | None = None
+    context_window: int | None = None
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"base_url": self.base_url, "effort": self.effort, "context_window": self.context_window}
+
+
+async def examine(
+    spec: SandboxSpec,
+    model: ModelChoice | None = None,
+    *,
+    try_model: bool = False,
+    hooks: Hooks | None = None,
+) -> AsyncGenerator[Diagnosis, None]:
+    """Each diagnosis as it is made. It starts a sandbox; only with `try_model` does it call the model."""
+    yield (git := await _attempt("git", asyncio.to_thread(_git)))
+    yield (disk := await _attempt("disk", asyncio.to_thread(_disk), "Set FARHAND_HOME to a folder of yours."))
+    yield (keys := await _attempt("keys", _keys(model)))
+    yield (engine := await _attempt("engine", _engine(spec)))
+    remaining = ["images", "route", *(["model"] if try_model else [])]
+    if engine.status != "fails":
+        secret = secrets.token_hex(4)
+        try:
+            async with Sandbox.open(spec, env={**spec.env, _PROBE: secret}, hooks=hooks) as box:
+                yield await _attempt(remaining.pop(0), _images(box))
+                yield (route := await _attempt(remaining.pop(0), _route(box), "Try --route tunnel."))
+                if model and try_model and all(each.status != "fails" for each in (git, disk, keys, route)):
+                    yield await _attempt(remaining.pop(0), _tool_call(box, model, secret))
+        except (HarnessError, OSError) as error:
+            yield _no_sandbox(error, spec)
+            remaining = [subject for subject in remaining if subject == "model"]
+    for subject in remaining:
+        yield Diagnosis(subject, "skipped", "It needs what fails above.")
+
+
+async def _attempt(subject: str, check: Awaitable[Diagnosis], remedy: str = "") -> Diagnosis:
+    try:
+        return await check
+    except (HarnessError, OSError) as error:
+        return Diagnosis(subject, "fails", str(error), remedy)
+
+
+def _git() -> Diagnosis:
+    return Diagnosis("git", "works", installed_version())
+
+
+def _disk() -> Diagnosis:
+    folders = {"sessions": state_folder(), "builds": cache_folder()}
+    for folder in folders.values():
+        tempfile.TemporaryFile(dir=folder).close()
+    free = {name: shutil.disk_usage(folder).free for name, folder in folders.items()}
+    detail = "; ".join(f"{free[name] / 1e9:,.1f} GB free for {name}, in {folders[name]}" for name in folders)
+    if (least := min(free.values())) < _LITTLE_SPACE:
+        return Diagnosis("disk", "fails" if least < _NO_SPACE else "limited", detail, _FREE_SPACE)
+    return Diagnosis("disk", "works", detail)
+
+
+async def _keys(model: ModelChoice | None) -> Diagnosis:
+    known = [name for vendor in (ANTHROPIC, OPENAI) for name in vendor.key_variables]
+    present = [name for name in known if os.environ.get(name, "").strip()]
+    detail = f"Set: {', '.join(present)}." if present else "No provider's key is set."
+    if model is not None:
+        await open_adapter(model.name, **model.options).aclose()
+        return Diagnosis(
+            "keys", "works", detail if present else f"None is set, and {model.name} may need none."
+        )
+    if present:
+        return Diagnosis("keys", "works", detail)
+    remedy = "Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or give --base-url for a server of your own."
+    return Diagnosis("keys", "limited", detail, remedy)
+
+
+async def _engine(spec: SandboxSpec) -> Diagnosis:
+    engine: Engine = find_engine(spec.engine, spec.engine_options)
+    await engine.list()
+    if isinstance(engine, DockerEngine):
+        return await engine.daemon.call(lambda _: _docker(engine.daemon))
+    if spec.engine == "host":
+        return Diagnosis("engine", "limited", "The host engine isolates nothing.", "Use --engine docker.")
+    return Diagnosis("engine", "works", spec.engine)
+
+
+def _docker(daemon: Daemon) -> Diagnosis:
+    info = daemon.info
+    detail = f"Docker {info['ServerVersion']} on {daemon.architecture}"
+    if info["OSType"] != "linux":
+        return Diagnosis(
+            "engine", "fails", f"{detail} runs {info['OSType']} containers.", "Switch it to Linux."
+        )
+    if not (info.get("MemoryLimit") and info.get("PidsLimit")):
+        remedy = "Give the engine the memory and pids cgroup controllers."
+        return Diagnosis("engine", "limited", f"{detail} cannot limit memory or processes.", remedy)
+    root = Path(info["DockerRootDir"])
+    if (
+        daemon.shares_kernel
+        and os.path.isdir(root)
+        and (free := shutil.disk_usage(root).free) < _LITTLE_SPACE
+    ):
+        return Diagnosis(
+            "engine", "limited", f"{detail} has {free / 1e9:.1f} GB free in {root}.", _FREE_SPACE
+        )
+    return Diagnosis("engine", "works", detail)
+
+
+def _no_sandbox(error: Exception, spec: SandboxSpec) -> Diagnosis:
+    if isinstance(error, images.ImageError):
+        return Diagnosis("images", "fails", str(error))
+    remedy = "" if spec.route == "tunnel" else "If the image is sound, try --route tunnel."
+    return Diagnosis("route", "fails", str(error), remedy)
+
+
+async def _images(box: Sandbox) -> Diagnosis:
+    name = "This machine" if box.spec.engine == "host" else box.spec.image or "The default image"
+    if not (shell := box.environment.shell):
+        remedy = "Choose an image with bash or sh, or leave --image out."
+        return Diagnosis("images", "fails", f"{name} has no shell for the model's Bash tool.", remedy)
+    return Diagnosis("images", "works", f"{name} starts, with {shell}")
+
+
+async def _route(box: Sandbox) -> Diagnosis:
+    seconds = []
+    for _ in range(5):
+        began = time.perf_counter()
+        await (box.run(":", timeout=20) if box.environment.shell else box.read_file("/proc/version"))
+        seconds.append(time.perf_counter() - began)
+    return Diagnosis(
+        "route", "works", f"{box.route}; a round trip took {statistics.median(seconds) * 1e3:.1f} ms"
+    )
+
+
+async def _tool_call(box: Sandbox, model: ModelChoice, secret: str) -> Diagnosis:
+    """The model can learn the secret only by running a command, and repeat it only by reading the result."""
+    seen: list[Event] = []
+    store = MemoryStore()
+    limits: dict[str, Any] = {"max_turns": 4, "max_time": _PROBE_SECONDS}
+    agent = Agent(
+        model.name, sandbox=box, store=store, tools=["Bash"], on_event=seen.append, **limits, **model.options
+    )
+    try:
+        outcome = await agent.run(
+            f"Run `echo ${_PROBE}` with the Bash tool, then reply with what it printed."
+        )
+    finally:
+        with suppress(SessionNotFoundError):
+            await Sessions(store).remove(agent.session, force=True)
+    if outcome.status == "failed":
+        return Diagnosis("model", "fails", outcome.reason)
+    results = [part for event in seen if isinstance(event, CallFinished) for part in event.content]
+    if not any(isinstance(part, Text) and secret in part.text for part in results):
+        remedy = "Choose a model that calls tools. Your own server may need that turned on, as with --jinja."
+        said = outcome.reason or f"It said: {outcome.text[:200]!r}"
+        return Diagnosis(
+            "model", "fails", f"{model.name} did not run the command that it was given. {said}", remedy
+        )
+    if secret not in outcome.text:
+        detail = f"{model.name} ran a command, but did not repeat its output."
+        return Diagnosis("model", "limited", detail, "Choose a stronger model, or check its chat template.")
+    return Diagnosis("model", "works", f"{model.name} ran a command, and read its output")
