@@ -38,6 +38,16 @@ def remove_private(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def remove_tree(folder: Path) -> None:
+    """For a folder where this user's commands have worked, and may have left folders that are read-only."""
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            if not path.is_symlink():
+                with suppress(OSError):
+                    path.chmod(0o700)
+    shutil.rmtree(folder)
+
+
 def remove_if_abandoned(folder: Path, address: Callable[[], str]) -> None:
     """Remove a folder that is old, unless something listens on its socket."""
     with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:

@@ -18,7 +18,7 @@ from pydantic import BaseModel, JsonValue
 from harness.errors import UsageError
 from harness.sandbox.engine import AGENT, OnProgress, SandboxInfo, last_words, serve_arguments
 from harness.sandbox.errors import EngineError, StartError
-from harness.sandbox.folders import is_private, make_private, remove_private, temporary_folder
+from harness.sandbox.folders import is_private, make_private, remove_tree, temporary_folder
 from harness.sandbox.lifetime import in_thread, to_completion
 from harness.sandbox.routes import DirectRoute
 from harness.sandbox.spec import SandboxSpec
@@ -78,7 +78,9 @@ class _Folder:
         if self.agent() and not force:
             return False
         self.stop()
-        remove_private(self.path)
+        if is_private(self.path):
+            with contextlib.suppress(OSError):
+                remove_tree(self.path)
         return existed
 
 

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -61,3 +63,13 @@ async def test_streamed_reads_leave_no_task_behind(new_box):
     for _ in range(30):
         await box.read_file("large")
     assert len(asyncio.all_tasks()) - before < 5
+
+
+def test_read_only_folders_are_removed_by_a_user_with_no_power_to_override_them(tmp_path):
+    (tmp_path / "tree/locked/inner").mkdir(parents=True)
+    for name in ("locked/inner", "locked"):
+        (tmp_path / "tree" / name).chmod(0)
+    plain = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+    script = "import sys; from harness.sandbox.folders import remove_tree; remove_tree(sys.argv[1])"
+    subprocess.run([*plain, sys.executable, "-c", script, tmp_path / "tree"], check=True)
+    assert not (tmp_path / "tree").exists()
