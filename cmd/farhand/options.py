@@ -139,9 +139,9 @@ class ModelOptions(Options):
         merged, below = super().over(lower), lower.given().get("model")
         if not (self.model and below):
             return merged
-        from harness.agent.agent import _left_behind
+        from harness.agent.settings import left_behind
 
-        stale = _left_behind(below, self.model).keys() - self.model_fields_set
+        stale = left_behind(below, self.model) - self.model_fields_set
         return merged.model_copy(update=dict.fromkeys(stale))
 
 
@@ -185,7 +185,7 @@ class WorkspaceOptions(SandboxOptions):
 class RunOptions(WorkspaceOptions, ResumeOptions):
     """Every option. A variable or `config.toml` may set any of them."""
 
-    no_copy: bool = option("--copy", "Copy nothing in: take the image's --workdir as it stands.", False)
+    no_copy: bool = option("--copy", "Copy nothing in: take the image's workdir as it stands.", False)
 
     def agent_arguments(self) -> dict[str, Any]:
         """For `Agent(**…)`, to begin a session."""
@@ -204,6 +204,4 @@ class RunOptions(WorkspaceOptions, ResumeOptions):
     def _mode(self) -> Literal["copy", "no-copy", "mount"]:
         if self.no_copy and self.mount:
             raise UsageError("--mount and --no-copy exclude each other.")
-        if self.no_copy and self.image and not self.workdir:
-            raise UsageError("With --no-copy, name the project's folder in the image with --workdir.")
         return "no-copy" if self.no_copy else super()._mode()

@@ -1,9 +1,10 @@
-"""Works out a new session's id and settings from what its caller asked for."""
+"""Begins a session: its id, its first settings, and its place in the store."""
 
 import dataclasses
 import os
 import re
 import secrets
+import time
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,11 @@ from harness.errors import UsageError
 from harness.home import session_folder
 from harness.sandbox import Sandbox, SandboxSpec
 from harness.sandbox.spec import DEFAULT_WORKDIR
+from harness.session.items import Configured
+from harness.session.store import SessionStore
+from harness.session.summary import Summary
 from harness.skills import Instructions, find_skills, read_instructions
+from harness.text import valid_unicode
 from harness.workspace import WorkspaceSpec
 
 WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | Literal[False] | None
@@ -64,6 +69,13 @@ def found(
         skills=tuple(skills.skills),
         instructions=instructions.text,
     )
+
+
+async def store_new(store: SessionStore, session_id: str, settings: Settings) -> None:
+    first = Configured(at=time.time(), settings=settings.stored())
+    folder = valid_unicode(settings.workspace.source or "") if settings.workspace else ""
+    summary = Summary(model=settings.model, updated=first.at)
+    await store.create(session_id, folder=folder, items=[first], summary=summary)
 
 
 def placed(workspace: WorkspaceSpec, engine: str, folder_name: str) -> WorkspaceSpec:

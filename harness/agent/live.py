@@ -4,11 +4,14 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from harness.agent.broadcast import Broadcast
 from harness.agent.checkpoints import Checkpoints
+from harness.agent.framing import frame
 from harness.agent.outcome import CheckResult, Outcome
 from harness.agent.provision import Provision
+from harness.agent.refusals import telling_the_model
 from harness.agent.settings import Settings
 from harness.agent.spans import traced_run
 from harness.context.builder import ContextBuilder
@@ -19,12 +22,12 @@ from harness.coordinator.journal import Journal
 from harness.coordinator.state import sandbox_crash_id
 from harness.errors import HarnessError
 from harness.llm.adapter import ModelAdapter
-from harness.sandbox import Sandbox
+from harness.sandbox import Hooks, Sandbox
 from harness.sandbox.lifetime import to_completion
-from harness.session.inputs import Crash, Stop
-from harness.session.items import Framed
+from harness.session.inputs import Crash, Input, Say, Stop
+from harness.session.store import SessionStore
 from harness.text import clean
-from harness.tools import AsUser, ToolRegistry, Translator, default_tools, system_prompt
+from harness.tools import Translator
 from sandbox_agent.manager import OperationManager
 
 _CHECK_OUTPUT_BYTES = 64 << 10
@@ -35,73 +38,84 @@ class LiveSession:
         self,
         *,
         session_id: str,
+        store: SessionStore,
         settings: Settings,
         journal: Journal,
-        intake: Intake,
-        provision: Provision,
         model: ModelAdapter,
         own_tools: Sequence[Translator],
         builder: ContextBuilder,
         events: Broadcast,
+        hooks: Hooks,
+        lent: Sandbox | None,
     ) -> None:
-        self.journal = journal
-        self.intake = intake
-        self.provision = provision
         self._session_id = session_id
+        self._store = store
         self._settings = settings
+        self._journal = journal
+        self._state = journal.state
         self._own_tools = own_tools
         self._events = events
-        self._checkpoints = Checkpoints(model, provision, journal)
+        self._intake = Intake(journal)
+        hooks = telling_the_model(hooks, self._intake, journal.state)
+        self._provision = Provision(session_id, settings, journal, events, hooks, lent)
+        self._checkpoints = Checkpoints(model, self._provision, journal)
         self._asker = Asker(self._checkpoints, builder, settings.folder_name, events, time.time)
+
+    async def aclose(self) -> None:
+        await self._provision.release()
+
+    async def deliver(self, arrival: Input) -> None:
+        await self._store.post(self._session_id, arrival)
+        await self._intake.collect()
+
+    async def expect_run(self, message: Say | None) -> None:
+        """A stop that came before this is not for the run to come. One that comes after is."""
+        await self._intake.catch_up(time.time())
+        if message is not None:
+            await self.deliver(message)
 
     async def start(self) -> Sandbox:
         """Have a sandbox ready. It does nothing if there is one."""
-        before = self.journal.state.sandbox
-        box, told = await self.provision.ensure()
+        before = self._state.sandbox
+        box, told = await self._provision.ensure()
         if told:
             crash_id = sandbox_crash_id(before.boot_id if before else f"before-{self._session_id}")
-            self.intake.put_first(Crash(id=crash_id, of="sandbox", text=told), time.time())
-        await to_completion(self.journal.commit())
+            self._intake.put_first(Crash(id=crash_id, of="sandbox", text=told), time.time())
+        await to_completion(self._journal.commit())
         return box
 
     async def run(self) -> Outcome:
         with traced_run(self._events, self._session_id, self._settings.model):
-            return await self._run()
+            outcome = await self._work(await self.start())
+            if self._settings.check and outcome.status in ("finished", "out_of_budget"):
+                outcome = await self._check_unless_stopped(self._settings.check, outcome)
+            await self._mention_leftovers()
+            return outcome
 
-    async def _run(self) -> Outcome:
-        box = await self.start()
+    async def wait_for_message(self) -> None:
+        await self._intake.accept_until(lambda: self._state.user_spoke, time.time)
+
+    async def _work(self, box: Sandbox) -> Outcome:
+        reframe = partial(frame, self._journal, self._settings, self._own_tools, self._asker.model.info, box)
         coordinator = Coordinator(
-            journal=self.journal,
-            intake=self.intake,
+            journal=self._journal,
+            intake=self._intake,
             asker=self._asker,
-            tools=self._frame(box),
+            tools=reframe(),
+            reframe=reframe,
             operations=box.operations,
             recover=self._recover,
             budget=self._settings.budget,
         )
         running = asyncio.create_task(self._run_and_save(coordinator))
         try:
-            outcome = await asyncio.shield(running)
+            return await asyncio.shield(running)
         except asyncio.CancelledError:
-            self.intake.offer(Stop())
+            self._intake.offer(Stop())
             await to_completion(running)
             raise
-        if self._settings.check and outcome.status in ("finished", "out_of_budget"):
-            return replace(outcome, check=await self._check(self._settings.check))
-        return outcome
-
-    async def wait_for_message(self) -> None:
-        changed = asyncio.Event()
-        async with self.intake.listening(changed.set):
-            while True:
-                self.intake.accept(time.time())
-                if self.journal.state.user_spoke:
-                    return
-                await changed.wait()
-                changed.clear()
 
     async def _run_and_save(self, coordinator: Coordinator) -> Outcome:
-        state = self.journal.state
         try:
             end = await coordinator.run()
         finally:
@@ -111,11 +125,7 @@ class LiveSession:
         except HarnessError as error:
             reason = f"{end.reason} The last changes to the workspace could not be saved. {error}"
             end = replace(end, status="failed", reason=reason.strip(), error=end.error or error)
-        workspace = self.provision.workspace
-        if workspace and state.call_ids and workspace.skipped:
-            self._events.notice(
-                f"These files are in no checkpoint: {', '.join(workspace.skipped)}", "warning"
-            )
+        state = self._state
         return Outcome(
             session=self._session_id,
             status=end.status,
@@ -123,48 +133,53 @@ class LiveSession:
             text=state.last_response.message.text if state.last_response else "",
             spent=state.spent,
             error=end.error,
-            workspace=workspace,
+            workspace=self._provision.workspace,
             checkpoint=state.checkpoint,
         )
 
     async def _recover(self) -> tuple[OperationManager, str]:
         await self._checkpoints.aclose()
-        box, told = await self.provision.ensure()
+        box, told = await self._provision.ensure()
         return box.operations, told
 
-    def _frame(self, box: Sandbox) -> ToolRegistry:
-        """Choose the tools. What requests open with stays as first sent, unless a choice changed it."""
-        settings, context, info = self._settings, self.journal.state.context, self._asker.model.info
-        tools = choose_tools(settings, self._own_tools, box.environment.shell, info.sees_images)
-        names = [[schema.name for schema in schemas] for schemas in (tools.schemas, context.tools)]
-        preface = f"{settings.system_prompt}\n\n" if settings.system_prompt else ""
-        if info.name != context.model or names[0] != names[1] or not context.system.startswith(preface):
-            system = preface + system_prompt(
-                box.environment,
-                settings.skills if "SkillUse" in names[0] else (),
-                settings.instructions,
-                network=box.spec.network,
-                allowed_hosts=box.spec.allow_hosts,
-                user=settings.run_as,
-            )
-            self.journal.record(Framed(at=time.time(), model=info.name, system=system, tools=tools.schemas))
-        return tools
+    async def _check_unless_stopped(self, command: str, outcome: Outcome) -> Outcome:
+        checking = asyncio.create_task(self._check(command))
+        stop = asyncio.create_task(
+            self._intake.accept_until(lambda: self._state.stopping == "now", time.time)
+        )
+        try:
+            await asyncio.wait([checking, stop], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            checking.cancel()
+            stop.cancel()
+            await to_completion(asyncio.gather(checking, stop, return_exceptions=True))
+        if checking.cancelled():
+            stop.result()
+            return replace(outcome, status="stopped", reason="The session was stopped during its check.")
+        try:
+            return replace(outcome, check=checking.result())
+        except (HarnessError, OSError) as error:
+            return replace(outcome, status="failed", reason=f"The check could not run. {error}", error=error)
 
     async def _check(self, command: str) -> CheckResult:
-        box = await self.start()
-        for destination, source in self._settings.check_files.items():
-            await box.upload(source, destination)
-        self._events.notice(f"Checking: {command}")
-        done = await box.run(command, merge_output=True, max_output=_CHECK_OUTPUT_BYTES)
+        box, files = await self.start(), self._settings.check_files
+        try:
+            for destination, source in files.items():
+                await box.upload(source, destination)
+            self._events.notice(f"Checking: {command}")
+            done = await box.run(command, merge_output=True, max_output=_CHECK_OUTPUT_BYTES)
+        finally:
+            if files:
+                await to_completion(self._provision.undo_since_checkpoint(box))
         return CheckResult(done.exit_code, clean(done.stdout.decode(errors="replace")))
 
-
-def choose_tools(
-    settings: Settings, own: Sequence[Translator], shell: str = "/bin/bash", sees_images: bool = True
-) -> ToolRegistry:
-    """The host's own tools, and the standard ones that it named and that are of use here."""
-    standard = default_tools(skills=settings.skills, shell=shell, sees_images=sees_images)
-    named = [tool for tool in standard if settings.tools is None or tool.schema.name in settings.tools]
-    return ToolRegistry(
-        [AsUser(tool, settings.run_as) if settings.run_as else tool for tool in (*named, *own)]
-    )
+    async def _mention_leftovers(self) -> None:
+        workspace = self._provision.workspace
+        if workspace and self._state.call_ids and workspace.skipped:
+            names = ", ".join(workspace.skipped)
+            self._events.notice(f"These files are in no checkpoint: {names}", "warning")
+        # Whoever sent a message before the run's end was stored has been told only that it was delivered.
+        await self._intake.collect()
+        self._intake.accept(time.time())
+        if self._state.user_spoke:
+            self._events.notice("A message has not reached the model. The next run gives it.", "warning")

@@ -1,6 +1,7 @@
 """Gives a session a sandbox with its files in it: the one it had if that is left, or else a new one."""
 
 import asyncio
+import contextlib
 import logging
 import shutil
 import time
@@ -9,17 +10,22 @@ from typing import Literal
 from harness.agent.broadcast import Broadcast
 from harness.agent.settings import Settings
 from harness.coordinator.journal import Journal
+from harness.errors import HarnessError
 from harness.images import ImageError
 from harness.sandbox import Hooks, Sandbox, SandboxLostError, SandboxSpec
 from harness.sandbox.lifetime import to_completion
-from harness.session.items import Attached, Checkpointed
+from harness.sandbox.spec import DEFAULT_WORKDIR
+from harness.session.items import Attached, Checkpointed, Configured
 from harness.skills import install_skills
 from harness.workspace import Survey, Workspace, survey
+from harness.workspace.delivery import run_setup
 from harness.workspace.setup import prepare
 
 logger = logging.getLogger(__name__)
 
 SESSION_LABEL = "farhand.session"
+OWNER_LABEL = "farhand.session.folder"
+"""Unlike a session's id, the name of its folder is not shared with a session of another store."""
 
 _Found = Literal["as it was", "restarted", "replaced", "forked"]
 _TOLD: dict[_Found, str] = {
@@ -58,33 +64,43 @@ class Provision:
 
     async def ensure(self) -> tuple[Sandbox, str]:
         """A working sandbox, and what the model must be told of it."""
-        before = self._journal.state.sandbox
+        state = self._journal.state
+        before = state.sandbox
         box = self.box = await self._find(before)
-        if before is not None and box is not None and box.id == before.sandbox_id:
-            found: _Found = "as it was" if box.operations.boot_id == before.boot_id else "restarted"
-            self._open_workspace()
-        else:
-            found = "replaced" if before else "forked" if self._journal.state.turn else "as it was"
-            box = self.box = await self._furnish(box)
-        if before is None or found != "as it was":
-            for warning in await install_skills(box, self._settings.skills):
-                self._events.notice(warning, "warning")
-            ticket = box.ticket if self.owns_box else None
-            boot_id = box.operations.boot_id
-            self._journal.record(Attached(at=time.time(), sandbox_id=box.id, boot_id=boot_id, ticket=ticket))
+        found: _Found
+        try:
+            if before is not None and box is not None and box.id == before.sandbox_id:
+                found = "as it was" if box.operations.boot_id == before.boot_id else "restarted"
+                self._open_workspace()
+            else:
+                found = "replaced" if before else "forked" if state.turn else "as it was"
+                box = await self._furnish()
+            if before is None or found != "as it was":
+                await self._move_in(box)
+        except BaseException:
+            if self.box is not None and (before is None or self.box.id != before.sandbox_id):
+                await self._discard()
+            raise
         return box, _TOLD[found]
 
     async def release(self) -> None:
+        """A sandbox is left running for as long as it may hold a result or a change that is not stored."""
         box, self.box = self.box, None
         if box is None or not self.owns_box:
             return
         state = self._journal.state
-        if state.running:
+        unsaved = state.unsaved and self.workspace is not None
+        if state.running or unsaved or (state.call_ids and self._journal.ahead_of_store):
             await box.detach()
         elif self._settings.keep and state.call_ids:
             await box.stop()
         else:
             await box.destroy()
+
+    async def undo_since_checkpoint(self, box: Sandbox) -> None:
+        """Or a later run would see a check's files, and have them in its patch."""
+        if self.workspace is not None and (self._settings.keep or not self.owns_box):
+            await self.workspace.restore(box, self._journal.state.checkpoint)
 
     async def _find(self, before: Attached | None) -> Sandbox | None:
         if self._lent is not None:
@@ -103,23 +119,42 @@ class Provision:
             logger.info("Session %s needs a new sandbox: %s", self._session_id, error)
             return None
 
-    async def _furnish(self, box: Sandbox | None) -> Sandbox:
+    async def _furnish(self) -> Sandbox:
         """Fill the lent sandbox, or a new one. The workspace is stored while that starts."""
-        settings, made = self._settings, None
-        found = await self._survey()
-        storing = asyncio.create_task(asyncio.to_thread(self._open_workspace, found))
+        if self.box is None and self._journal.state.checkpoint is None and self._settings.leaves_workdir_open:
+            await self._take_images_workdir()
+        storing = asyncio.create_task(asyncio.to_thread(self._open_workspace, await self._survey()))
         try:
-            setup = settings.setup
-            if box is None:
-                made, setup = await self._create()
-                box = made
-            await asyncio.shield(storing)
-            await self._fill(box, setup)
+            box, setup = (self.box, self._settings.setup) if self.box else await self._create()
         except BaseException:
-            ending = [storing, made.destroy()] if made else [storing]
-            await to_completion(asyncio.gather(*ending, return_exceptions=True))
+            await to_completion(asyncio.gather(storing, return_exceptions=True))
             raise
+        await to_completion(storing)
+        await self._fill(box, setup)
         return box
+
+    async def _take_images_workdir(self) -> None:
+        """Only a started sandbox knows it, on every engine."""
+        box = await self._start(self._settings.sandbox_with_variables())
+        named = box.environment.workdir
+        self._settings = self._settings.working_in(DEFAULT_WORKDIR if named == "/" else named)
+        self._journal.record(Configured(at=time.time(), settings=self._settings.stored()))
+        if named == "/" or self._settings.setup:
+            # Commands must start elsewhere, or in the image that caches the setup.
+            await self._discard()
+
+    async def _move_in(self, box: Sandbox) -> None:
+        for warning in await install_skills(box, self._settings.skills):
+            self._events.notice(warning, "warning")
+        ticket = box.ticket if self.owns_box else None
+        boot_id = box.operations.boot_id
+        self._journal.record(Attached(at=time.time(), sandbox_id=box.id, boot_id=boot_id, ticket=ticket))
+
+    async def _discard(self) -> None:
+        box, self.box = self.box, None
+        if box is not None and self.owns_box:
+            with contextlib.suppress(HarnessError):
+                await box.destroy()
 
     async def _survey(self) -> Survey | None:
         """Look through the project, unless it is stored already."""
@@ -144,20 +179,23 @@ class Provision:
         spec, setup = settings.sandbox_with_variables(), settings.setup
         if settings.workspace is not None:
             spec, setup = await prepare(spec, settings.workspace, setup, hooks=self._hooks)
-        spec = SandboxSpec.of(spec, keep=True, labels={**spec.labels, SESSION_LABEL: self._session_id})
         if settings.snapshot is not None:
             try:
-                snapshot = spec.model_copy(update={"image": settings.snapshot})
-                return await Sandbox.create(snapshot, hooks=self._hooks), setup
+                return await self._start(spec.model_copy(update={"image": settings.snapshot})), setup
             except ImageError:
                 self._events.notice("The fork's snapshot is gone, so it starts from its image.", "warning")
-        return await Sandbox.create(spec, hooks=self._hooks), setup
+        return await self._start(spec), setup
+
+    async def _start(self, spec: SandboxSpec) -> Sandbox:
+        labels = {**spec.labels, SESSION_LABEL: self._session_id, OWNER_LABEL: self._settings.folder_name}
+        self.box = await Sandbox.create(spec, keep=True, labels=labels, hooks=self._hooks)
+        return self.box
 
     async def _fill(self, box: Sandbox, setup: str | None) -> None:
         checkpoint = self._journal.state.checkpoint
         if self.workspace is None:
-            return
-        if checkpoint is None:
+            await run_setup(box, box.environment.workdir, setup)
+        elif checkpoint is None:
             baseline = await self.workspace.copy_in(box, setup=setup)
             self._journal.record(Checkpointed(at=time.time(), checkpoint=baseline, turn=0))
         else:

@@ -1,7 +1,9 @@
 """What a session remembers, so that it can be resumed with no arguments."""
 
+import dataclasses
 import os
 import re
+import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
@@ -13,7 +15,8 @@ from harness.coordinator.decision import Budget
 from harness.errors import UsageError
 from harness.home import session_folder
 from harness.llm.types import Frozen
-from harness.sandbox.spec import SandboxSpec
+from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
+from harness.session.errors import UnknownFormatError
 from harness.skills.skill import Skill
 from harness.workspace.spec import WorkspaceSpec
 
@@ -82,6 +85,15 @@ class Settings(Frozen):
             problems = (f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
             raise UsageError("; ".join(problems)) from None
 
+    @classmethod
+    def recalled(cls, stored: Mapping[str, JsonValue]) -> Self:
+        try:
+            return cls.of(stored)
+        except UsageError as error:
+            raise UnknownFormatError(
+                f"The session has settings that this Farhand does not know ({error}). Upgrade Farhand."
+            ) from None
+
     def changed(self, **fields: Any) -> Self:
         return self.of({**dict(self), **fields})
 
@@ -92,6 +104,22 @@ class Settings(Frozen):
     @property
     def checkpoints_folder(self) -> Path:
         return session_folder(self.folder_name) / "checkpoints"
+
+    def remove_folder(self) -> None:
+        if (folder := session_folder(self.folder_name)).exists():
+            shutil.rmtree(folder)
+
+    @property
+    def leaves_workdir_open(self) -> bool:
+        """The project is in the image, and nobody has said where."""
+        sandbox, workspace = self.sandbox, self.workspace
+        if workspace is None or workspace.from_host or sandbox.image is None:
+            return False
+        return sandbox.workdir is None and workspace.workdir == DEFAULT_WORKDIR
+
+    def working_in(self, workdir: str) -> Self:
+        workspace = self.workspace and dataclasses.replace(self.workspace, workdir=workdir)
+        return self.changed(sandbox=SandboxSpec.of(self.sandbox, workdir=workdir), workspace=workspace)
 
     def sandbox_with_variables(self) -> SandboxSpec:
         passed = {name: os.environ[name] for name in self.pass_env if name in os.environ}
@@ -104,11 +132,19 @@ class Settings(Frozen):
         return self.changed(
             sandbox=SandboxSpec.of(self.sandbox, env=env),
             pass_env=tuple(dict.fromkeys([*self.pass_env, *secrets])),
-            base_url=self.base_url and _without_login(self.base_url),
+            base_url=self.base_url and without_login(self.base_url),
         ).model_dump(mode="json")
 
 
-def _without_login(url: str) -> str:
+def left_behind(old_model: str, new_model: str) -> set[str]:
+    """Settings that belonged to the old model. One provider's key must never go to another's endpoint."""
+    if old_model == new_model:
+        return set()
+    same_wire = old_model.partition(":")[0] == new_model.partition(":")[0]
+    return {"context_window"} if same_wire else {"context_window", "effort", "base_url"}
+
+
+def without_login(url: str) -> str:
     parts = urlsplit(url)
     query = "&".join(pair for pair in parts.query.split("&") if not _SECRET_NAME.search(pair.split("=")[0]))
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query).geturl()

@@ -63,7 +63,9 @@ class StandardBuilder:
         causes: list[ResetCause] = []
         if context.reframed:
             causes.append("frame")
-        if context.pictures > _MOST_PICTURES or context.picture_bytes > _MOST_PICTURE_BYTES:
+        if context.pictures and context.takes_pictures is False:
+            causes.append("pictures_refused")
+        elif context.pictures > _MOST_PICTURES or context.picture_bytes > _MOST_PICTURE_BYTES:
             causes.append("many_pictures")
         if model.context_window is not None and context.tokens > model.context_window * _FULL:
             causes.append("window")

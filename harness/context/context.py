@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from harness.context.size import frame_tokens, leaf_tokens, leaves
-from harness.llm.types import Message, Picture, ToolSchema, Usage
+from harness.llm.types import Message, Picture, Response, ToolSchema
 
 
 class Context:
@@ -20,6 +20,8 @@ class Context:
         """What the user has said since the last response. No edit may cut it."""
         self.window: int | None = None
         """The model's window, if its provider has named it."""
+        self.takes_pictures: bool | None = None
+        """What became of the first request with a picture. One refused later may just be a bad one."""
         self.reframed = False
         """The model, prompt or tools changed under these messages, so a reset is owed."""
         self.tokens = 0
@@ -28,10 +30,13 @@ class Context:
 
     def frame(self, model: str, system: str, tools: tuple[ToolSchema, ...]) -> None:
         if model != self.model:
-            self.window = None
+            self.forget_server()
         self.model, self.system, self.tools = model, system, tools
         self.replace(self.messages)
         self.reframed = bool(self.messages)
+
+    def forget_server(self) -> None:
+        self.window = self.takes_pictures = None
 
     def append(self, message: Message) -> None:
         self.messages.append(message)
@@ -49,7 +54,11 @@ class Context:
         for message in messages:
             self.append(message)
 
-    def measured(self, usage: Usage) -> None:
-        """Take the provider's count of everything so far in place of the estimate."""
-        if usage.input_tokens:
+    def answered(self, response: Response) -> None:
+        """Add the response. The provider's count of everything so far takes the estimate's place."""
+        self.append(response.message)
+        self.unread = []
+        if self.pictures:
+            self.takes_pictures = True
+        if (usage := response.usage).input_tokens:
             self.tokens = usage.input_tokens + usage.output_tokens

@@ -46,12 +46,15 @@ class Coordinator:
         recover: Recover,
         budget: Budget,
         clock: Callable[[], float] = time.time,
+        reframe: Callable[[], ToolRegistry] | None = None,
     ) -> None:
+        """`reframe` chooses the tools again after a context reset, which may have taught something."""
         self._journal = journal
         self._state = journal.state
         self._intake = intake
         self._asker = asker
         self._tools = tools
+        self._reframe = reframe or (lambda: tools)
         self._recover = recover
         self._budget = budget
         self._clock = clock
@@ -139,6 +142,7 @@ class Coordinator:
                     record(*response_items(state, response, self._tools, self._bind, now))
                 case reset:
                     record(reset)
+                    self._tools = self._reframe()
         self._to_act_on += self._intake.accept(now)
 
     def _record(self, *news: items.Item) -> None:

@@ -29,8 +29,10 @@ class Allowance:
     since: Spent
     deadline: float = math.inf
 
-    def used_up(self, spent: Spent) -> str | None:
-        budget = self.budget
+    def used_up(self, state: State) -> str | None:
+        budget, spent, last = self.budget, state.spent, state.last_response
+        if budget.cost is not None and spent.turns > self.since.turns and last and last.cost is None:
+            return "The model's server reported no usage, so the budget on cost cannot be kept."
         if budget.turns is not None and spent.turns - self.since.turns >= budget.turns:
             return f"The budget of {budget.turns} turns ran out."
         if budget.cost is not None and spent.priced_cost - self.since.priced_cost >= budget.cost:
@@ -76,7 +78,7 @@ def decide(state: State, allowance: Allowance, now: float, *, asking: bool) -> S
         return End("out_of_budget", f"The budget of {allowance.budget.seconds:g} seconds ran out.")
     if isinstance(step, Wait):
         return Wait(min(step.until, allowance.deadline))
-    if reason := allowance.used_up(state.spent):
+    if reason := allowance.used_up(state):
         return End("out_of_budget", reason)
     return step
 

@@ -7,7 +7,8 @@ from harness.coordinator.calls import call_end
 from harness.coordinator.state import State
 from harness.errors import UsageError
 from harness.llm.types import Text
-from harness.session.items import Checkpointed, Forked, Item, RunEnded, TurnStarted
+from harness.session.inputs import Note
+from harness.session.items import Accepted, Checkpointed, Forked, Item, RunEnded, TurnStarted
 from harness.session.summary import Summary
 from harness.tools.translator import ToolOutput
 
@@ -19,6 +20,7 @@ _LEFT_BEHIND = ToolOutput(
     ),
     is_error=True,
 )
+_BEHIND = "[The workspace is as it was last saved, so the last commands' changes may be missing.]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +32,8 @@ class ForkPlan:
     summary: Summary
     latest: bool
     """The parent has begun no later turn."""
+    behind: bool
+    """The checkpoint may lack what the last calls changed."""
 
 
 def plan_fork(parent: str, history: Sequence[Item], turn: int | None, now: float) -> ForkPlan:
@@ -47,15 +51,16 @@ def plan_fork(parent: str, history: Sequence[Item], turn: int | None, now: float
         raise UsageError(f"Session {parent} has turns 0 to {last}, so it cannot be forked at {turn}.")
 
     # A turn's checkpoint is taken during the next request, so it is stored after the shared part.
-    checkpoints = [
-        item.checkpoint for item in history if isinstance(item, Checkpointed | Forked) and item.turn <= turn
-    ]
+    saves = [item for item in history if isinstance(item, Checkpointed | Forked)]
+    checkpoint = next((save.checkpoint for save in reversed(saves) if save.turn <= turn), None)
     state = State.of(history[:shared])
-    forked = Forked(at=now, parent=parent, turn=turn, checkpoint=checkpoints[-1] if checkpoints else None)
+    behind = checkpoint is not None and state.unsaved and saves[-1].turn < state.responded_turn
+    forked = Forked(at=now, parent=parent, turn=turn, checkpoint=checkpoint)
     own: tuple[Item, ...] = (
         *(call_end(state, call, _LEFT_BEHIND, now) for call in state.running.values()),
         forked,
+        *([Accepted(at=now, input=Note(text=_BEHIND))] if behind else []),
     )
     for item in own:
         state.apply(item)
-    return ForkPlan(shared, forked, own, state.summarise(now), latest=turn == last)
+    return ForkPlan(shared, forked, own, state.summarise(now), latest=turn == last, behind=behind)

@@ -21,7 +21,7 @@ class Intake:
     async def catch_up(self, now: float) -> None:
         """Record what happened while the session had no coordinator. A stop among it stops no new run."""
         if self._journal.state.summary.status == "running":
-            self.offer(Crash(of="coordinator"))
+            self.offer(Crash(id=f"run-cut-short:{self._journal.state.runs}", of="coordinator"))
         await self.collect()
         self.accept(now)
 
@@ -50,6 +50,17 @@ class Intake:
         accepted = [Accepted(at=now, input=arrival) for arrival in self._inbox.take()]
         self._journal.record(*accepted)
         return accepted
+
+    async def accept_until(self, condition: Callable[[], object], clock: Callable[[], float]) -> None:
+        """Between runs, record inputs as they come, until the condition holds."""
+        changed = asyncio.Event()
+        async with self.listening(changed.set):
+            while True:
+                self.accept(clock())
+                if condition():
+                    return
+                await changed.wait()
+                changed.clear()
 
     @contextlib.asynccontextmanager
     async def listening(self, on_input: Callable[[], None]) -> AsyncIterator[None]:

@@ -22,7 +22,12 @@ class Journal:
         self.observer = observer
         self._pending: list[Item] = []
         self._committing = asyncio.Lock()
-        self._broken = False
+        self._failure: str | None = None
+
+    @property
+    def ahead_of_store(self) -> bool:
+        """A write failed or is under way, so the state holds things that a resume would not find."""
+        return self._failure is not None
 
     def record(self, *items: Item) -> None:
         for item in items:
@@ -32,14 +37,18 @@ class Journal:
     async def commit(self) -> None:
         """Store all that was recorded in one transaction, and then tell the observer."""
         async with self._committing:
-            if self._broken:
-                raise StoreError("A write to this session failed. What it had stored is safe: resume it.")
+            if self._failure is not None:
+                raise StoreError(self._failure)
             batch, self._pending = self._pending, []
             if batch:
                 # If the append fails, the state is ahead of the store, and only a fresh fold can be trusted.
-                self._broken = True
-                await self.writer.append(batch, self.state.summarise(batch[-1].at))
-                self._broken = False
+                self._failure = "A write to this session failed. What it had stored is safe: resume it."
+                try:
+                    await self.writer.append(batch, self.state.summarise(batch[-1].at))
+                except StoreError as error:
+                    self._failure = str(error)
+                    raise
+                self._failure = None
         for item in batch:
             for event in events_of(item):
                 self.observer(event)

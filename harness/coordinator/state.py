@@ -68,6 +68,7 @@ class State:
         self.context = Context()
         self.summary = Summary()
         self.settings: dict[str, JsonValue] = {}
+        self.frame: items.Framed | None = None
         self.sandbox: items.Attached | None = None
         self.checkpoint: str | None = None
         self.unsaved = False
@@ -75,6 +76,7 @@ class State:
         self.input_ids: set[str] = set()
         self.call_ids: set[str] = set()
 
+        self.runs = 0
         self.turn = 0
         self.responded_turn = 0
         self.awaiting_response = False
@@ -136,35 +138,56 @@ class State:
             case items.Accepted():
                 self._accepted(item.input)
             case items.ContextReset():
-                self.context.replace(item.messages)
-                self.context.window = item.window or self.context.window
-                self.resets.append(item.cause)
-                self.spent = self.spent.plus(item.usage, item.cost, turns=0)
+                self._context_reset(item)
             case items.Configured():
                 self.settings = item.settings
+                self.context.forget_server()
             case items.Attached():
                 self.sandbox = item
             case items.Framed():
+                self.frame = item
                 self.context.frame(item.model, item.system, item.tools)
             case items.RunStarted():
-                self.summary = replace(self.summary, status="running")
-                self.stopping = None
-                self.resets = []
-                self._last_worked = item.at
+                self._run_started(item)
             case items.RunEnded():
-                self.summary = replace(self.summary, status=item.status)
-                self.unfinished_replies = min(1, self.unfinished_replies)
-                self.failed_before |= item.status == "failed"
-                self._close_accounts()
+                self._run_ended(item)
             case items.Forked():
-                self.summary = replace(self.summary, status="new")
-                self.checkpoint = item.checkpoint
-                self.sandbox = None
-                self.unsaved = False
-                self.interrupted_boots.clear()
-                self.unacknowledged.clear()
-                self.spent = Spent()
-                self._close_accounts()
+                self._forked(item)
+
+    def _run_started(self, item: items.RunStarted) -> None:
+        self.summary = replace(self.summary, status="running")
+        self.runs += 1
+        self.stopping = None
+        self.resets = []
+        self._last_worked = item.at
+
+    def _run_ended(self, item: items.RunEnded) -> None:
+        self.summary = replace(self.summary, status=item.status)
+        self.unfinished_replies = min(1, self.unfinished_replies)
+        if item.status == "failed":
+            self.failed_before = True
+            # The remedy may be to start the server again with a larger one.
+            self.context.window = None
+        self._close_accounts()
+
+    def _forked(self, item: items.Forked) -> None:
+        self.summary = replace(self.summary, status="new")
+        self.checkpoint = item.checkpoint
+        self.sandbox = None
+        self.unsaved = False
+        self.interrupted_boots.clear()
+        self.unacknowledged.clear()
+        self.spent = Spent()
+        self._close_accounts()
+
+    def _context_reset(self, item: items.ContextReset) -> None:
+        context = self.context
+        context.replace(item.messages)
+        context.window = item.window or context.window
+        if item.cause == "pictures_refused" and context.takes_pictures is None:
+            context.takes_pictures = False
+        self.resets.append(item.cause)
+        self.spent = self.spent.plus(item.usage, item.cost, turns=0)
 
     def _accepted(self, arrival: Input) -> None:
         self.input_ids.add(arrival.id)
@@ -206,9 +229,7 @@ class State:
 
     def _responded(self, item: items.Responded) -> None:
         response = item.response
-        self.context.append(response.message)
-        self.context.measured(response.usage)
-        self.context.unread = []
+        self.context.answered(response)
         self.awaiting_response = False
         self.failed_before = False
         self.responded_turn = item.turn

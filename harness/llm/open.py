@@ -1,5 +1,7 @@
 """From a model's name to an adapter."""
 
+import os
+
 from harness.errors import UsageError
 from harness.llm.adapter import ModelAdapter, ModelInfo
 from harness.llm.catalog import reads_only_text
@@ -12,6 +14,12 @@ from harness.llm.wires.responses import ResponsesWire
 from harness.llm.wires.wire import Options, Wire
 
 WIRES: dict[str, type[Wire]] = {"anthropic": MessagesWire, "openai": ResponsesWire, "openai-chat": ChatWire}
+
+
+def url_in_environment(spec: str) -> str | None:
+    """The endpoint that the SDK's own variable names for this model, if any."""
+    wire = WIRES.get(spec.strip().partition(":")[0])
+    return (os.environ.get(wire.vendor.url_variable) or None) if wire else None
 
 
 def open_adapter(

@@ -44,6 +44,8 @@ class Framed(_Item):
     model: str
     system: str
     tools: tuple[ToolSchema, ...]
+    preface: str = ""
+    """The host's own prompt, which `system` begins with."""
 
 
 class RunStarted(_Item):

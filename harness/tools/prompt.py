@@ -33,12 +33,13 @@ def system_prompt(
     *,
     network: str = "none",
     allowed_hosts: Sequence[str] = (),
+    ask_hosts: bool = False,
     user: str | None = None,
 ) -> str:
     """`instructions` is the text of AGENTS.md. `network` is "open", or else only `allowed_hosts` are."""
     who = f"user {one_line(user)}" if user else f"uid {environment.uid}"
     place = f"Commands start in {one_line(environment.workdir)}, as {who}."
-    facts = (place, _shell(environment.shell), _network(network, allowed_hosts))
+    facts = (place, _shell(environment.shell), _network(network, allowed_hosts, ask_hosts))
     sections = [_WAY_OF_WORKING, " ".join(filter(None, facts))]
     if skills:
         listed = "\n".join(f"- {skill.name}: {skill.description}" for skill in skills)
@@ -56,10 +57,13 @@ def _shell(path: str) -> str:
     return ""
 
 
-def _network(network: str, allowed_hosts: Sequence[str]) -> str:
+def _network(network: str, allowed_hosts: Sequence[str], ask_hosts: bool) -> str:
     if network == "open":
         return "The network is open."
-    if allowed_hosts:
-        hosts = ", ".join(allowed_hosts)
+    hosts = ", ".join(allowed_hosts)
+    if ask_hosts:
+        but = f" but {hosts}" if hosts else ""
+        return f"An HTTP proxy is set. The user is asked before it reaches any host{but}: use it sparingly."
+    if hosts:
         return f"The network reaches only these hosts, through an HTTP proxy that is already set: {hosts}."
     return "There is no network: use what is installed, and tell the user if something is missing."

@@ -39,13 +39,6 @@ class ToolRegistry:
     def schemas(self) -> tuple[ToolSchema, ...]:
         return tuple(translator.schema for translator in self._translators.values())
 
-    def select(self, names: Iterable[str]) -> "ToolRegistry":
-        """A registry of only these tools."""
-        wanted = set(names)
-        if unknown := wanted - self._translators.keys():
-            raise UsageError(self._no_such_tool(min(unknown)))
-        return ToolRegistry(translator for name, translator in self._translators.items() if name in wanted)
-
     def translate(self, call: Call) -> Plan | Invalid:
         if call.cut_off:
             return Invalid(

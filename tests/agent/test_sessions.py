@@ -13,6 +13,7 @@ from harness.images import ImageError
 from harness.llm.errors import ModelError
 from harness.session.errors import SessionBusyError
 from harness.testing import ScriptedModel, bash
+from tests import foreign_images
 from tests.agent.watching import assert_each_extends_the_last, newest, text_of
 
 
@@ -145,6 +146,7 @@ async def test_a_checks_files_arrive_after_the_agent_and_stay_out_of_the_patch(s
 
     assert (outcome.check.passed, outcome.check.output.strip()) == (True, "two")
     assert "check.sh" not in newest(model.requests[1]) + outcome.patch + (await agent.run()).patch
+    assert "check.sh" not in await look(outcome.session, "ls")
 
 
 async def test_the_host_engine_works_on_a_private_copy(sessions, project):
@@ -171,3 +173,22 @@ async def test_the_model_and_the_host_both_learn_which_name_was_refused(sessions
 
     assert newest(model.requests[1]).count("Farhand refused refused.invalid (port 443)") == 1
     assert refused == ["refused.invalid"] * 2
+
+
+async def test_a_project_in_the_image_is_found_at_its_workdir(sessions):
+    image = await asyncio.to_thread(foreign_images.non_root)
+    model = ScriptedModel([bash("pwd; echo new >made"), "Done."])
+
+    outcome = await Agent(model, sandbox=image, workspace=WorkspaceSpec(mode="no-copy"), keep=False).run(
+        "Go."
+    )
+
+    assert newest(model.requests[1]).startswith("/srv/app\n")
+    assert "+new" in outcome.patch
+    assert "new" in await look(outcome.session, "cat /srv/app/made")
+
+
+async def test_setup_runs_with_no_workspace(sessions):
+    model = ScriptedModel([bash("cat /tmp/ready"), "Done."])
+    await Agent(model, sandbox=SandboxSpec(workdir="/"), setup="echo yes >/tmp/ready").run("Go.")
+    assert newest(model.requests[1]).startswith("yes\n")

@@ -5,7 +5,17 @@ from harness.context.builder import StandardBuilder
 from harness.context.context import Context
 from harness.context.size import leaves, message_tokens
 from harness.llm.adapter import ModelInfo
-from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, Usage, UserMessage
+from harness.llm.types import (
+    Answer,
+    AssistantMessage,
+    Call,
+    Picture,
+    Response,
+    Text,
+    Thinking,
+    Usage,
+    UserMessage,
+)
 
 BUILDER = StandardBuilder()
 SMALL = ModelInfo("test:small", context_window=8000)
@@ -72,7 +82,7 @@ def test_what_the_user_just_said_is_never_cut_but_later_it_may_be():
 def test_the_providers_count_overrules_the_estimate():
     context = context_of([(Text(text="short"),)])
     assert BUILDER.review(context, SMALL) == []
-    context.measured(Usage(input_tokens=7000))
+    context.answered(Response(message=AssistantMessage(parts=(), model="m"), usage=Usage(input_tokens=7000)))
     assert BUILDER.review(context, SMALL) == ["window"]
 
 

@@ -233,8 +233,9 @@ async def test_a_history_that_the_provider_refuses_is_sent_plainer(serve, wire, 
 
 async def test_a_model_that_refuses_pictures_goes_on_without_them(serve, wire, box):
     await box.write_file(path := f"/tmp/{secrets.token_hex(4)}.png", png().data)
-    _, model = await serve(wire, [call("ViewImage", path=path), "Done."], {"sees_images": False})
+    server, model = await serve(wire, [call("ViewImage", path=path), "Done."], {"sees_images": False})
     assert (await Agent(model, sandbox=box).run("Look")).text == "Done."
+    assert [tool.name for tool in server.requests[-1].tools] == ["Bash"]
 
 
 @pytest.mark.slow

@@ -29,6 +29,7 @@ def test_the_model_is_told_what_the_network_allows():
     assert "no network" in prompt()
     assert "network is open" in prompt(network="open")
     assert "a.example, *.b.example" in prompt(allowed_hosts=["a.example", "*.b.example"])
+    assert "asked before it reaches any host:" in prompt(ask_hosts=True)
 
 
 def test_skills_are_listed_with_no_host_path_and_instructions_come_last():

@@ -118,9 +118,6 @@ def test_a_call_outlives_its_tool():
 
 
 def test_the_host_picks_the_tools():
-    assert [schema.name for schema in REGISTRY.select(["SkillUse", "Bash"]).schemas] == ["Bash", "SkillUse"]
     assert [tool.schema.name for tool in default_tools(sees_images=False)] == ["Bash"]
-    with pytest.raises(UsageError, match="no tool `Edit`"):
-        REGISTRY.select(["Edit"])
     with pytest.raises(UsageError, match="Two tools"):
         ToolRegistry([Bash(), Bash()])

@@ -12,6 +12,7 @@ from farhand.prefixes import by_prefix
 from harness.errors import HarnessError, UsageError
 from harness.session.inputs import CancelCall, Input, Say, Stop, say
 from harness.session.sqlite import SqliteStore
+from harness.session.summary import SessionInfo
 
 
 def send(
@@ -40,8 +41,14 @@ async def _send(prefix: str | None, message: Say) -> None:
     if prefix is None and any(info.id.startswith(message.text) for info in await stored_sessions()):
         raise UsageError(f'{message.text!r} looks like an id. Give both: farhand send ID "MESSAGE"')
     session = (await find_session(prefix)).id
-    if await _post(session, message):
+    info = await _post(session, message)
+    if info.live and info.summary.status in ("new", "running"):
         terminal.stdout.print(f"Sent to {session}.")
+    elif info.live:
+        terminal.stdout.print(
+            f"Sent to {session}, which is between runs. The model gets it in the next; "
+            f"if none begins, use `farhand resume {session}`."
+        )
     else:
         terminal.stdout.print(
             f"Session {session} is not running: no coordinator is live. "
@@ -92,8 +99,8 @@ async def _running_call(session: str, prefix: str) -> str:
     raise HarnessError(f"No call {prefix!r} is running. Running now: {', '.join(running) or 'none'}.")
 
 
-async def _post(session: str, arrival: Input) -> bool:
-    """Returns whether a coordinator was there once the input had been stored."""
+async def _post(session: str, arrival: Input) -> SessionInfo:
+    """Returns the session as it was once the input had been stored."""
     async with aclosing(SqliteStore()) as store:
         await store.post(session, arrival)
-        return (await store.info(session)).live
+        return await store.info(session)
