@@ -29,10 +29,8 @@ class Allowance:
     since: Spent
     deadline: float = math.inf
 
-    def used_up(self, state: State) -> str | None:
-        budget, spent, last = self.budget, state.spent, state.last_response
-        if budget.cost is not None and spent.turns > self.since.turns and last and last.cost is None:
-            return "The model's server reported no usage, so the budget on cost cannot be kept."
+    def used_up(self, spent: Spent) -> str | None:
+        budget = self.budget
         if budget.turns is not None and spent.turns - self.since.turns >= budget.turns:
             return f"The budget of {budget.turns} turns ran out."
         if budget.cost is not None and spent.priced_cost - self.since.priced_cost >= budget.cost:
@@ -78,8 +76,13 @@ def decide(state: State, allowance: Allowance, now: float, *, asking: bool) -> S
         return End("out_of_budget", f"The budget of {allowance.budget.seconds:g} seconds ran out.")
     if isinstance(step, Wait):
         return Wait(min(step.until, allowance.deadline))
-    if reason := allowance.used_up(state):
+    if reason := allowance.used_up(state.spent):
         return End("out_of_budget", reason)
+    last = state.last_response if state.spent.turns > allowance.since.turns else None
+    if allowance.budget.cost is not None and last is not None and last.cost is None:
+        return End(
+            "out_of_budget", "The model's server reported no usage, so a budget on cost cannot be kept."
+        )
     return step
 
 
