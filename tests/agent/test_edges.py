@@ -115,8 +115,8 @@ async def test_only_a_model_that_never_took_a_picture_loses_the_tool(box, took_o
 
 
 async def test_a_window_that_the_server_once_named_does_not_bind_the_session_for_good(box):
-    steps = [bash("seq 3000"), ContextOverflowError("Too long.", 2000), "Done.", "Read."]
-    agent = Agent(ScriptedModel(steps), sandbox=box)
+    steps = iter([bash("seq 3000"), ContextOverflowError("Too long.", 2000), "Done.", "Read."])
+    agent = Agent(ScriptedModel(lambda request: next(steps) if request.tools else "A summary."), sandbox=box)
     assert (await agent.run("Go.")).text == "Done."
     assert (await agent.run("word " * 4000)).status == "failed"
 
