@@ -48,11 +48,12 @@ class Container:
     async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
         image, volumes = await self._daemon.call_at_length(self._prepare, progress)
         try:
-            await to_completion(self._daemon.call(self._start, token_hash, image, volumes))
-            try:
-                yield
-            except StartError as error:
-                raise await self._explain(error, image) from error
+            async with self._daemon.start_places():
+                await to_completion(self._daemon.call(self._start, token_hash, image, volumes))
+                try:
+                    yield
+                except StartError as error:
+                    raise await self._explain(error, image) from error
         finally:
             if self._stderr:
                 await self._stderr.aclose()
@@ -61,7 +62,7 @@ class Container:
         return await self._routes.address()
 
     async def ended(self) -> str | None:
-        record = await self._daemon.call(self._inspect)
+        record = await self._daemon.ask(self._inspect)
         state = record["State"] if record else {"Status": "removing"}
         match state["Status"]:
             case status if status in LIVE_STATES:

@@ -27,6 +27,7 @@ WORKERS = 8
 TIMEOUT_SECONDS = 120
 _VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
 _long_calls: RunVar[anyio.CapacityLimiter] = RunVar("farhand-long-calls")
+_starts: RunVar[anyio.Semaphore] = RunVar("farhand-starts")
 
 
 class _Client(docker.APIClient):
@@ -42,6 +43,7 @@ class Daemon:
         self._host = host
         self._context = context
         self._workers = ThreadPoolExecutor(WORKERS, thread_name_prefix="farhand-docker")
+        self._askers = ThreadPoolExecutor(2, thread_name_prefix="farhand-docker-ask")
 
     @staticmethod
     def find(host: str | None = None, context: str | None = None) -> "Daemon":
@@ -52,6 +54,16 @@ class Daemon:
         self, request: Callable[Concatenate[docker.APIClient, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return await in_thread(lambda: self._perform(request, *args, **kwargs), self._workers)
+
+    async def ask(self, request: Callable[[docker.APIClient], T]) -> T:
+        """For a quick question, which must not queue behind a hundred starts or removals."""
+        return await in_thread(lambda: self._perform(request), self._askers)
+
+    def start_places(self) -> anyio.Semaphore:
+        """Agents that all boot at once starve each other, and each has only so long to answer."""
+        if not (places := _starts.get(None)):
+            _starts.set(places := anyio.Semaphore(WORKERS))
+        return places
 
     async def call_at_length(
         self, request: Callable[Concatenate[docker.APIClient, P], T], *args: P.args, **kwargs: P.kwargs
