@@ -57,6 +57,7 @@ async def test_session_survives_a_killed_coordinator_cut_streams_and_a_deleted_p
     (tmp_path / "runs").write_text("start\n")
     pushed = await printed(await farhand(namespace, "image", "build", "--push", cluster.registry))
     assert f"{cluster.registry}/farhand-runtime:" in pushed
+    await asyncio.to_thread(cluster.push_defaults)  # It also removes the names that a push leaves in Docker.
     steps = [held("killed"), held("cut"), held("deleted"), bash("cat runs; find /tmp"), "Done."]
     async with ChatServer(steps) as server:
         options = on_cluster(namespace, server)
