@@ -63,7 +63,8 @@ class Chat:
 
     def above(self) -> Sequence[Line]:
         lines = self.view.live_lines(working=self._working)
-        lines += ([("dim", f"queued: {one_line(text)}")] for text in self.view.queued.values())
+        waiting = "held until /continue" if self.conversation.paused else "queued"
+        lines += ([("dim", f"{waiting}: {one_line(text)}")] for text in self.view.queued.values())
         if question := self.view.question:
             lines.append([("yellow", question.text), ("bold", " y"), " or ", ("bold", "n"), ", then Enter"])
         return lines

@@ -17,7 +17,7 @@ class Conversation:
         self._finished = finished
         self._run: asyncio.Task[Outcome] | None = None
         self._urged = asyncio.Event()
-        self._paused = False
+        self.paused = False
         """A message that waits starts no run, until the user asks again."""
 
     @property
@@ -38,7 +38,7 @@ class Conversation:
 
     async def say(self, text: str, message_id: str) -> None:
         await self.agent.send(text, id=message_id)
-        if self._paused:
+        if self.paused:
             self.go_on()
 
     def go_on(self) -> None:
@@ -48,13 +48,13 @@ class Conversation:
     def stop(self, *, pause: bool = False) -> None:
         """`pause` if a message is still unread, or it would start the next run at once."""
         self._urged.clear()
-        self._paused |= pause
+        self.paused |= pause
         if self._run is not None and not self.stopping:
             self._run.cancel()
 
     async def _wait_for_work(self) -> None:
         waits: list[asyncio.Task[object]] = [asyncio.create_task(self._urged.wait())]
-        if not self._paused:
+        if not self.paused:
             waits.append(asyncio.create_task(self.agent.wait_for_message()))
         try:
             done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
@@ -65,7 +65,7 @@ class Conversation:
         for wait in done:
             wait.result()
         self._urged.clear()
-        self._paused = False
+        self.paused = False
 
     async def _run_once(self) -> None:
         self.has_run = True
@@ -85,6 +85,6 @@ class Conversation:
             await self._finished(run.result())
         except (HarnessError, OSError) as error:
             # The message may still be unread, and would start the same failing run at once.
-            self._paused = True
+            self.paused = True
             terminal.error(str(error))
             terminal.note("/continue tries again.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from farhand.display.session import wrap
 from farhand.terminal import Line, Span
 
-_FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
+_FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
 _HEADING = re.compile(r"#{1,6} ")
 _INLINE = re.compile(r"(`[^`]+`|(?<![\w*])\*\*\w[^*`]*(?<=\S)\*\*(?![\w*]))")
 

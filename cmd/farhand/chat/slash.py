@@ -15,7 +15,7 @@ from harness.errors import UsageError
 
 _KEYS = {
     "Enter": "Send. The model gets it at once, while commands run on.",
-    "Alt-Enter": "A new line. So is \\ and then Enter. Pasted lines stay together.",
+    "Alt-Enter": "A new line, as is \\ then Enter. Pasting works too.",
     "Up, Ctrl-R": "Earlier messages.",
     "Ctrl-C": "Stop the turn, and keep the session. Twice: leave.",
     "Ctrl-D": "Leave.",

@@ -1,8 +1,8 @@
 """Shows a session's events as they happen: live at a terminal, plain when piped, or as JSON."""
 
 import asyncio
+import re
 import shutil
-import textwrap
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -86,10 +86,16 @@ class Display(Foot):
 
 def wrap(text: str) -> str:
     """Breaks a line of a reply between words, which a terminal would not."""
-    width = shutil.get_terminal_size().columns
-    if len(text) <= width:
-        return text
-    return "\n".join(textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False))
+    from rich.cells import cell_len
+
+    # textwrap counts characters, but many take two columns.
+    width, rows = shutil.get_terminal_size().columns, [""]
+    for word in re.findall(r" *[^ ]+", text.rstrip(" ").expandtabs()):
+        if rows[-1] and cell_len(rows[-1] + word) > width:
+            rows.append(word.lstrip(" "))
+        else:
+            rows[-1] += word
+    return "\n".join(rows)
 
 
 def _wrapped(lines: Sequence[Line]) -> Iterator[Line]:

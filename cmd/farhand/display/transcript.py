@@ -44,6 +44,8 @@ class Transcript:
             case events.TurnBegan():
                 self._asking_since = event.at
                 return self._end_reply()
+            case events.UserSaid():
+                return [*self._end_reply(), *_remark(event)]
             case events.ModelReplied():
                 self._asking_since = None
                 return [*([] if self._streamed else self._stream(event.text)), *self._end_reply()]
@@ -78,7 +80,8 @@ class Transcript:
         if len(calls) > _MOST_LIVE_CALLS:
             lines.append([("dim", f"  and {len(calls) - _MOST_LIVE_CALLS} more")])
         if since is not None:
-            lines.append([spinner, ("dim", f"{words.duration(now - since):>6} waiting for the model")])
+            doing = "the model is replying" if self._streamed else "waiting for the model"
+            lines.append([spinner, ("dim", f"{words.duration(now - since):>6} {doing}")])
         return lines
 
     def _stream(self, text: str) -> list[Line]:
