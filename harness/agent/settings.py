@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
@@ -15,6 +14,7 @@ from harness.coordinator.decision import Budget
 from harness.errors import UsageError
 from harness.home import session_folder
 from harness.llm.types import Frozen
+from harness.sandbox.folders import remove_tree
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 from harness.session.errors import UnknownFormatError
 from harness.skills.skill import Skill
@@ -107,7 +107,7 @@ class Settings(Frozen):
 
     def remove_folder(self) -> None:
         if (folder := session_folder(self.folder_name)).exists():
-            shutil.rmtree(folder)
+            remove_tree(folder)
 
     @property
     def leaves_workdir_open(self) -> bool:

@@ -2,6 +2,7 @@ import signal
 import subprocess
 
 from harness.testing import bash, reply
+from tests import foreign_images
 from tests.cli.driving import next_event, records, through
 
 FOR_EVER = "echo begun; sleep 600"
@@ -118,3 +119,18 @@ def test_send_cancel_and_stop_reach_a_live_run_and_say_when_there_is_none(farhan
     assert "> Later on" in resumed
     assert "> And now" in resumed
     assert "Back." in resumed
+
+
+def test_no_copy_works_in_the_images_own_folder_and_a_late_message_is_not_called_heard(farhand, model):
+    server = model(bash("pwd >where"), "Done.")
+    image = ("--no-copy", "--image", foreign_images.non_root())
+    running = farhand.start("run", "Go", "--json", *image, "--check", "sleep 600", *through(server))
+    while "Checking" not in next_event(running, "notice")["text"]:
+        pass
+
+    assert "between runs" in farhand("send", "One more thing").out
+    farhand("stop")
+
+    assert "has not reached the model" in next_event(running, "notice")["text"]
+    assert running.wait() == 130
+    assert "+/srv/app" in farhand("diff").out

@@ -1,0 +1,86 @@
+"""Every release opens what the first one stored. See format-1/README.md before changing this."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+from pydantic import TypeAdapter
+
+from harness import Agent, Sessions
+from harness.context.builder import StandardBuilder
+from harness.llm.types import Request
+from harness.testing import ScriptedModel, bash
+from tests.agent.watching import assert_each_extends_the_last, newest
+
+
+@pytest.fixture
+def expected(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("format-1") / "home.tar.xz") as sample:
+        sample.extraction_filter = getattr(tarfile, "data_filter", None)
+        sample.extractall(tmp_path)
+    monkeypatch.setenv("FARHAND_HOME", str(tmp_path / "home"))
+    return json.loads((tmp_path / "expected.json").read_text())
+
+
+@pytest.fixture
+async def sessions(expected):
+    async with Sessions() as sessions:
+        yield sessions
+
+
+def request_of(session):
+    return TypeAdapter(Request).validate_json(json.dumps(session["request"]))
+
+
+def within(old, new):
+    """A later release may add fields."""
+    if isinstance(old, dict):
+        return all(key in new and within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(within, old, new))
+    return old == new
+
+
+async def test_its_sessions_list_show_and_diff_as_they_did(sessions, expected):
+    infos = await sessions.store.sessions()
+
+    assert [info.id for info in infos] == ["unfinished", "fork", "parent"]
+    for info in infos:
+        old, summary = expected[info.id], info.summary
+        assert (info.parent, summary.status, summary.turns) == (old["parent"], old["status"], old["turns"])
+        state = await sessions.state(info.id)
+        assert summary.cost == state.spent.cost == old["cost"]
+        assert within(
+            old["events"], [event.model_dump(mode="json") for event in await sessions.events(info.id)]
+        )
+        assert (await sessions.workspace(info.id)).diff().decode() == old["patch"]
+        assert StandardBuilder().build(state.context, "") == request_of(old)
+
+
+async def test_its_changes_apply(sessions, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "notes.txt").write_text("one\n")
+
+    (await sessions.workspace("parent")).apply(into=project)
+
+    assert (project / "notes.txt").read_text() == "one\ntwo\nthree\n"
+    assert (project / "blob.bin").read_bytes() == b"\0\xff"
+
+
+async def test_its_sessions_resume_and_fork(sessions, expected):
+    async def resume(session):
+        """They were made with `keep=False`, so no sandbox is left."""
+        model = ScriptedModel([bash("cat notes.txt; git log --format=%s"), "Done."])
+        assert (await Agent(model, session=session, resume=True).run()).status == "finished"
+        return model.requests
+
+    early = await sessions.fork("parent", at=1)
+    parent, unfinished, forked = [await resume(session) for session in ("parent", "unfinished", early)]
+
+    assert_each_extends_the_last([request_of(expected["parent"]), *parent])
+    assert newest(parent[1]).startswith("one\ntwo\nthree\nBegin\n")
+    assert_each_extends_the_last([request_of(expected["unfinished"]), *unfinished])
+    assert "Interrupted, outcome unknown" in newest(unfinished[0])
+    assert "Is it done?" in newest(unfinished[0])
+    assert newest(forked[1]).startswith("one\ntwo\nBegin\n")
