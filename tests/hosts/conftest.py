@@ -8,6 +8,7 @@ _settings = tempfile.TemporaryDirectory()
 
 # The hosts read these on import. With them, none calls home or touches the user's own folders.
 os.environ |= {
+    "HARBOR_TELEMETRY": "off",
     "HF_DATASETS_OFFLINE": "1",
     "HF_HUB_OFFLINE": "1",
     "HF_HOME": _settings.name,

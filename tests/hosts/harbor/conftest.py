@@ -4,8 +4,6 @@ import pytest
 
 from tests.hosts.harbor.tasks import Tasks
 
-os.environ["HARBOR_TELEMETRY"] = "off"
-
 
 @pytest.fixture
 def tasks(tmp_path, engine, own_labels, own_containers, monkeypatch):
