@@ -5,7 +5,44 @@ names. The host places each piece at the offset that it came with, where a jump 
 dropped bytes. Once the stream ends, the two hold the same head and the same tail.
 """
 
+from collections import deque
 from collections.abc import Iterator
+
+_SMALL_BLOCK_BYTES = 16 << 10
+
+
+class _Blocks:
+    """Bytes in the pieces that they came in. One array that grew and slid would take twice the memory."""
+
+    __slots__ = ("blocks", "size")
+
+    def __init__(self) -> None:
+        self.blocks: deque[bytes] = deque()
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.blocks and len(self.blocks[-1]) + len(data) <= _SMALL_BLOCK_BYTES:
+            data = self.blocks.pop() + data
+        self.blocks.append(data)
+
+    def keep_last(self, count: int) -> None:
+        while self.size > count:
+            self.size -= len(first := self.blocks.popleft())
+            if self.size < count:
+                self.blocks.appendleft(first[self.size - count :])
+                self.size = count
+
+    def read(self, skip: int, count: int) -> bytes:
+        parts = []
+        for block in self.blocks:
+            if count <= 0:
+                break
+            if skip < len(block):
+                parts.append(block[skip : skip + count])
+                count -= len(parts[-1])
+            skip = max(0, skip - len(block))
+        return b"".join(parts)
 
 
 class OutputBuffer:
@@ -14,27 +51,27 @@ class OutputBuffer:
     def __init__(self, head_limit: int, tail_limit: int) -> None:
         self._head_limit = head_limit
         self._tail_limit = tail_limit
-        self._head = bytearray()
-        self._tail = bytearray()
+        self._head = _Blocks()
+        self._tail = _Blocks()
         self.size = 0
         """The offset of the next byte: all that was written, kept or not."""
 
     @property
     def head(self) -> bytes:
-        return bytes(self._head)
+        return b"".join(self._head.blocks)
 
     @property
     def tail(self) -> bytes:
-        return bytes(self._tail)
+        return b"".join(self._tail.blocks)
 
     @property
     def content(self) -> bytes:
         """The head and then the tail, copied only once."""
-        return b"".join((self._head, self._tail))
+        return b"".join((*self._head.blocks, *self._tail.blocks))
 
     @property
     def kept(self) -> int:
-        return len(self._head) + len(self._tail)
+        return self._head.size + self._tail.size
 
     @property
     def dropped(self) -> int:
@@ -42,26 +79,26 @@ class OutputBuffer:
         return self.size - self.kept
 
     def append(self, data: bytes) -> None:
-        room = self._head_limit - self.size if self.size == len(self._head) else 0
+        room = self._head_limit - self.size if self.size == self._head.size else 0
         if room:
-            self._head += data[:room]
+            self._head.add(data[:room])
         if room < len(data):
-            self._tail += data[room:]
-            del self._tail[: max(0, len(self._tail) - self._tail_limit)]
+            self._tail.add(data[room:])
+            self._tail.keep_last(self._tail_limit)
         self.size += len(data)
 
     def place(self, offset: int, data: bytes) -> None:
         """Take bytes that start at an offset, less any that were taken before."""
         if offset > self.size:
-            self._tail.clear()
+            self._tail.keep_last(0)
             self.size = offset
         self.append(data[self.size - offset :])
 
     def pieces(self, offset: int = 0, limit: int | None = None) -> Iterator[tuple[int, bytes]]:
         """What is kept from an offset on, up to a count of bytes, as at most two (offset, data) pairs."""
         left = self.kept if limit is None else limit
-        for start, part in ((0, self._head), (self.size - len(self._tail), self._tail)):
+        for start, part in ((0, self._head), (self.size - self._tail.size, self._tail)):
             skip = max(0, offset - start)
-            if data := bytes(part[skip : skip + left]):
+            if data := part.read(skip, left):
                 left -= len(data)
                 yield start + skip, data

@@ -142,6 +142,11 @@ def agent_variables(image: Mapping[str, str], env: Mapping[str, str]) -> tuple[d
     return {**env, **dict.fromkeys(harmful, "")}, [f"--env={name}={wanted[name]}" for name in harmful]
 
 
+def hides_files(runtime: str | None) -> bool:
+    """By default gVisor keeps what is written to itself, so a restart or a snapshot would lose it all."""
+    return any(name in (runtime or "") for name in ("runsc", "gvisor"))
+
+
 def last_words(error: StartError, stderr: bytes) -> StartError:
     """The error, with the last line that the agent printed."""
     lines = stderr[-2000:].decode(errors="replace").strip().splitlines()

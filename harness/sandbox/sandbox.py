@@ -184,9 +184,9 @@ class Sandbox:
         The image has the settings of the one that the sandbox started from, and none of its `env`.
         """
         if not (snapshots := snapshots_for(self.spec)):
-            raise UsageError("Snapshots need the Docker engine, and a root that is not read-only.")
+            raise UsageError("Snapshots need the Docker engine, a root that is not read-only, and no gVisor.")
         if not (image := await snapshots.take(self.id, name, labels or {})):
-            raise lost(self.id, SandboxGoneError("its container was removed"))
+            raise lost(self.id, SandboxGoneError("its container was removed, or runs under gVisor"))
         return image
 
     # ---- What it is ----

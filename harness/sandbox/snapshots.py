@@ -4,14 +4,16 @@ from collections.abc import Mapping
 
 from pydantic import JsonValue
 
-from harness.sandbox.engine import Snapshots, find_engine
+from harness.sandbox.engine import Snapshots, find_engine, hides_files
 from harness.sandbox.spec import SandboxSpec
 from harness.sandbox.ticket import Ticket
 
 
 def snapshots_for(spec: SandboxSpec) -> Snapshots | None:
-    """None if the engine takes no snapshots, or if all that such a sandbox can write lies in mounts."""
-    return None if spec.read_only else find_engine(spec.engine, spec.engine_options).snapshots
+    """None if the engine takes no snapshots, or if one would miss what such a sandbox writes."""
+    if spec.read_only or hides_files(spec.runtime):
+        return None
+    return find_engine(spec.engine, spec.engine_options).snapshots
 
 
 async def snapshot_sandbox(

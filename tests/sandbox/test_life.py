@@ -229,3 +229,10 @@ async def test_prune_takes_only_the_dead_that_are_not_spared(new_box, busybox, o
 async def test_remove_takes_only_a_sandbox_id():
     with pytest.raises(UsageError, match="16 hexadecimal"):
         await remove_sandbox("../etc")
+
+
+async def test_a_sandbox_whose_workdir_was_in_memory_is_not_started_again_empty(new_box, busybox):
+    box = await new_box(busybox, read_only=True, workdir="/tmp/work", keep=True)
+    await box.stop()
+    with pytest.raises(SandboxLostError):
+        await Sandbox.attach(box.ticket, restart=True)

@@ -7,7 +7,14 @@ from pathlib import Path
 import pytest
 
 from harness.errors import UsageError
-from harness.sandbox import Mount, Sandbox, SandboxLostError, list_sandboxes, remove_snapshot
+from harness.sandbox import (
+    Mount,
+    Sandbox,
+    SandboxLostError,
+    list_sandboxes,
+    remove_snapshot,
+    snapshot_sandbox,
+)
 from tests import foreign_images
 from tests.sandbox import daemons
 from tests.sandbox.engine import docker
@@ -33,12 +40,17 @@ async def exercise(image, route, **options):
         assert (await box.run("setsid sleep 99 & sleep 99", timeout=0.3)).timed_out
         assert (await box.run("ps | grep -c '[s]leep 99$'")).stdout == b"0\n"
         assert b"eth" not in (await box.run("cat /proc/net/dev")).stdout
-        await box.stop()
-        async with Sandbox.attach(box.ticket, restart=True) as again:
-            assert await again.read_file("data") == data
-            kernel = (await again.run("uname -r")).stdout
+        kernel = (await box.run("uname -r")).stdout
         listed = await list_sandboxes(engine_options=options.get("engine_options"))
         assert [(info.id, info.state) for info in listed] == [(box.id, "running")]
+        await box.stop()
+        if options.get("runtime") == "runsc":
+            assert await snapshot_sandbox(box.ticket) is None
+            with pytest.raises(SandboxLostError):
+                await Sandbox.attach(box.ticket, restart=True)
+        else:
+            async with Sandbox.attach(box.ticket, restart=True) as again:
+                assert await again.read_file("data") == data
     finally:
         await box.destroy()
     with pytest.raises(SandboxLostError):

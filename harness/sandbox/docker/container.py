@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
+from pathlib import PurePosixPath
 from typing import Any, Literal
 
 import docker
@@ -17,7 +18,7 @@ from harness.sandbox.docker.config import RELAY, SOCKET_FOLDER, container_config
 from harness.sandbox.docker.daemon import Daemon
 from harness.sandbox.docker.sockets import Routes, SocketFolder, direct_obstacle
 from harness.sandbox.docker.stream import ProcessStream, open_exec, open_stderr
-from harness.sandbox.engine import NAME_PREFIX, OnProgress, last_words
+from harness.sandbox.engine import NAME_PREFIX, OnProgress, hides_files, last_words
 from harness.sandbox.errors import ArchitectureError, StartError
 from harness.sandbox.lifetime import to_completion
 from harness.sandbox.spec import SandboxSpec
@@ -80,7 +81,7 @@ class Container:
     async def restart(self, token_hash: str) -> None:
         def start_again(api: docker.APIClient) -> None:
             record = self._inspect(api)
-            if record and record["State"]["Status"] == "exited" and self._spec.keep:
+            if record and record["State"]["Status"] == "exited" and self._has_kept_files(record):
                 if any(mount["Destination"] == SOCKET_FOLDER for mount in record["Mounts"]):
                     self._folder.make()
                 api.start(self._name)
@@ -193,6 +194,12 @@ class Container:
         # Under sudo, the user is whoever owns the folder.
         owner = os.stat(writable.source)
         return f"{owner.st_uid}:{owner.st_gid}"
+
+    def _has_kept_files(self, record: Mapping[str, Any]) -> bool:
+        """Started with an empty workdir, it would look as if the agent had deleted the project."""
+        settings, workdir = record["HostConfig"], PurePosixPath(self._spec.workdir or "/")
+        is_in_memory = any(map(workdir.is_relative_to, settings.get("Tmpfs") or ()))
+        return self._spec.keep and not is_in_memory and not hides_files(settings.get("Runtime"))
 
     def _inspect(self, api: docker.APIClient) -> dict[str, Any] | None:
         try:

@@ -19,7 +19,7 @@ from harness.images.catalog import engine_architecture, find
 from harness.images.progress import silent
 from harness.sandbox.docker.config import image_variables
 from harness.sandbox.docker.daemon import Daemon
-from harness.sandbox.engine import NAME_PREFIX
+from harness.sandbox.engine import NAME_PREFIX, hides_files
 
 
 class DockerSnapshots:
@@ -54,6 +54,8 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
     try:
         record = api.inspect_container(container)
     except docker.errors.NotFound:
+        return None
+    if hides_files(record["HostConfig"].get("Runtime")):
         return None
     base = _inspect_image(api, record["Image"])
     settings = base["Config"] or {}
