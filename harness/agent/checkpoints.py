@@ -40,7 +40,8 @@ class Checkpoints:
     async def complete(self, request: Request, progress: Progress) -> Response:
         if self._journal.state.unsaved and self._read.is_set():
             self._read = asyncio.Event()
-            self._saving = asyncio.create_task(self._save_after(self._saving, self._read))
+            turn = self._journal.state.responded_turn
+            self._saving = asyncio.create_task(self._save_after(self._saving, turn, self._read))
         response = await self._model.complete(request, progress)
         if response.message.calls:
             if not self._read.is_set():
@@ -52,7 +53,7 @@ class Checkpoints:
         """Take a run's last checkpoint. Raises if that cannot be done."""
         await self.aclose()
         if self._journal.state.unsaved:
-            await self._save(asyncio.Event(), last=True)
+            await self._save(self._journal.state.responded_turn, asyncio.Event(), last=True)
             await self._journal.commit()
 
     async def aclose(self) -> None:
@@ -66,37 +67,40 @@ class Checkpoints:
         except TimeoutError:
             logger.info("A slow checkpoint will count as a later turn's")
 
-    async def _save_after(self, earlier: asyncio.Task[None] | None, read: asyncio.Event) -> None:
+    async def _save_after(self, earlier: asyncio.Task[None] | None, turn: int, read: asyncio.Event) -> None:
         try:
             if earlier is not None:
                 await earlier
-            await self._save(read, last=False)
+            await self._save(turn, read, last=False)
         except HarnessError as error:
             logger.info("A checkpoint failed, and the next turn tries again: %s", error)
         finally:
             read.set()
 
-    async def _save(self, read: asyncio.Event, *, last: bool) -> None:
+    async def _save(self, turn: int, read: asyncio.Event, *, last: bool) -> None:
         box, workspace, state = self._provision.box, self._provision.workspace, self._journal.state
         if box is None or workspace is None:
             return
-        turn, idle = state.responded_turn, not state.running
+        idle = not state.running
 
         def on_read() -> None:
             nonlocal turn, idle
-            idle = idle and turn == state.responded_turn
-            turn = state.responded_turn
+            if state.called_turn > turn:
+                turn, idle = state.responded_turn, False
             read.set()
+
+        def holds_everything() -> bool:
+            return idle and state.called_turn <= turn
 
         checkpoint = await workspace.checkpoint(box, read=on_read)
         if last or checkpoint != state.checkpoint:
             self._held.append(Checkpointed(at=time.time(), checkpoint=checkpoint, turn=turn))
             # One that is stored after its run's end counts as the last. So a stale one waits for the last.
-            if last or state.summary.status == "running" or (idle and turn == state.responded_turn):
+            if last or state.summary.status == "running" or holds_everything():
                 self._journal.record(*self._held)
                 self._held.clear()
                 await self._journal.commit()
-        if idle and turn == state.responded_turn and (last or state.awaiting_response):
+        if holds_everything() and (last or state.awaiting_response):
             self._set_lease(box.spec.lease)
 
     def _set_lease(self, seconds: float) -> None:

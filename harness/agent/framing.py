@@ -31,7 +31,7 @@ def frame(
         settings.instructions,
         network=box.spec.network,
         allowed_hosts=box.spec.allow_hosts,
-        ask_hosts=box.spec.ask_hosts,
+        ask_hosts=bool(box.spec.ask_hosts),
         user=settings.run_as,
     )
     system = f"{preface}\n\n{standard}" if preface else standard

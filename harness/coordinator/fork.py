@@ -54,7 +54,7 @@ def plan_fork(parent: str, history: Sequence[Item], turn: int | None, now: float
     saves = [item for item in history if isinstance(item, Checkpointed | Forked)]
     checkpoint = next((save.checkpoint for save in reversed(saves) if save.turn <= turn), None)
     state = State.of(history[:shared])
-    behind = checkpoint is not None and state.unsaved and saves[-1].turn < state.responded_turn
+    behind = checkpoint is not None and state.unsaved and saves[-1].turn < state.called_turn
     forked = Forked(at=now, parent=parent, turn=turn, checkpoint=checkpoint)
     own: tuple[Item, ...] = (
         *(call_end(state, call, _LEFT_BEHIND, now) for call in state.running.values()),

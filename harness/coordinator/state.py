@@ -79,6 +79,8 @@ class State:
         self.runs = 0
         self.turn = 0
         self.responded_turn = 0
+        self.called_turn = 0
+        """The last whose response had calls."""
         self.awaiting_response = False
         self.resets: list[items.ResetCause] = []
         """Those since the turn began, or the run if that is later."""
@@ -233,7 +235,9 @@ class State:
         self.awaiting_response = False
         self.failed_before = False
         self.responded_turn = item.turn
-        self.unsaved |= bool(item.statuses)
+        if item.statuses:
+            self.called_turn = item.turn
+            self.unsaved = True
         self.last_response = response
         whole = item.statuses or (response.stop != "length" and response.message.text.strip())
         self.unfinished_replies = 0 if whole or response.stop == "refusal" else self.unfinished_replies + 1
