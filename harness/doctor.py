@@ -25,7 +25,7 @@ from harness.sandbox import Hooks, Sandbox, SandboxSpec
 from harness.sandbox.check import Status
 from harness.sandbox.docker.daemon import Daemon
 from harness.sandbox.docker.engine import DockerEngine
-from harness.sandbox.engine import Engine, find_engine
+from harness.sandbox.engine import find_engine
 from harness.session.errors import SessionNotFoundError
 from harness.session.events import CallFinished, Event
 from harness.session.memory import MemoryStore
@@ -81,8 +81,8 @@ async def examine(
                 if model and try_model and all(each.status != "fails" for each in (git, disk, keys, route)):
                     yield await _attempt(remaining.pop(0), _tool_call(box, model, secret))
         except (HarnessError, OSError) as error:
-            yield _no_sandbox(error, spec)
-            remaining = [subject for subject in remaining if subject == "model"]
+            yield (cause := _no_sandbox(error, spec))
+            remaining = [subject for subject in remaining if subject != cause.subject]
     for subject in remaining:
         yield Diagnosis(subject, "skipped", "It needs what fails above.")
 
@@ -125,7 +125,7 @@ async def _keys(model: ModelChoice | None) -> Diagnosis:
 
 
 async def _engine(spec: SandboxSpec) -> Diagnosis:
-    engine: Engine = find_engine(spec.engine, spec.engine_options)
+    engine = find_engine(spec.engine, spec.engine_options)
     await engine.list()
     if isinstance(engine, DockerEngine):
         return await engine.daemon.call(lambda _: _docker(engine.daemon))

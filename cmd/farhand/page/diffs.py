@@ -1,5 +1,6 @@
 """Reads what a session changed, turn by turn and in all, and cuts it to what a browser can hold."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 
 from farhand.display.changes import styled_diff
-from harness.session.items import Checkpointed, Forked, Item
+from harness.session.items import Checkpointed, Forked, Item, Responded
 from harness.workspace import FileChange, Workspace
 
 _MOST_BYTES_IN_ALL = 4 << 20
@@ -33,10 +34,12 @@ class Diffs:
 
 def read_diffs(workspace: Workspace, history: Sequence[Item]) -> Diffs:
     """It blocks."""
+    calling = [0, *(item.turn for item in history if isinstance(item, Responded) and item.statuses)]
     saved = {0: workspace.baseline}
     for item in history:
         if isinstance(item, Checkpointed | Forked) and item.checkpoint:
-            saved[item.turn] = item.checkpoint
+            # A turn that only talked changed nothing, whenever its checkpoint was taken.
+            saved[calling[bisect_right(calling, item.turn) - 1]] = item.checkpoint
     steps = [(turn, old, new) for (_, old), (turn, new) in pairwise(sorted(saved.items())) if old != new]
     share = min(_MOST_BYTES_OF_A_TURN, _MOST_BYTES_OF_TURNS // max(len(steps), 1))
     with ThreadPoolExecutor() as threads:
