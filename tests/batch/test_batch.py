@@ -7,6 +7,7 @@ import pytest
 from harness import SandboxSpec, UsageError, WorkspaceSpec
 from harness.batch import Watcher, read_results, runner
 from harness.llm.errors import ModelAccessError, ModelError
+from harness.sandbox import remove_sandbox
 from harness.testing.model import ScriptedModel, bash, reply
 from harness.workspace import Workspace
 from harness.workspace.errors import WorkspaceError
@@ -156,10 +157,11 @@ async def test_a_result_that_cannot_be_reported_ends_the_batch(results):
 async def test_work_that_a_sandbox_lost_is_asked_for_again_and_not_scored_as_wrong(results, monkeypatch):
     model, checkpoint = ScriptedModel([bash("echo $A_KEY > a"), "Done."] * 2), Workspace.checkpoint
 
-    async def failing_at_first(*arguments, **options):
+    async def failing_at_first(workspace, box, **options):
         if len(model.requests) <= 2:
-            raise WorkspaceError("The disk is full.")
-        return await checkpoint(*arguments, **options)
+            await remove_sandbox(box.id)
+            raise WorkspaceError("The sandbox has gone.")
+        return await checkpoint(workspace, box, **options)
 
     monkeypatch.setattr(Workspace, "checkpoint", failing_at_first)
     with_secret = replace(
