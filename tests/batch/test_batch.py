@@ -156,9 +156,11 @@ async def test_a_result_that_cannot_be_reported_ends_the_batch(results):
 
 async def test_work_that_a_sandbox_lost_is_asked_for_again_and_not_scored_as_wrong(results, monkeypatch):
     model, checkpoint = ScriptedModel([bash("echo $A_KEY > a"), "Done."] * 2), Workspace.checkpoint
+    boxes = []
 
     async def failing_at_first(workspace, box, **options):
-        if len(model.requests) <= 2:
+        boxes.append(box.id)
+        if box.id == boxes[0]:
             await remove_sandbox(box.id)
             raise WorkspaceError("The sandbox has gone.")
         return await checkpoint(workspace, box, **options)
