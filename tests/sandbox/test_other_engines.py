@@ -81,7 +81,9 @@ async def test_the_current_context_and_a_named_one(second, busybox, monkeypatch,
 
 
 async def test_gvisor(second, busybox):
-    kernel = await exercise(busybox, "tunnel", runtime="runsc", engine_options={"host": second[0]})
+    # It traps each system call, and so crawls on a busy machine unless it goes first.
+    options = {"host": second[0], "host_config": {"CpuShares": 8192}}
+    kernel = await exercise(busybox, "tunnel", runtime="runsc", engine_options=options)
     assert kernel == b"4.4.0\n"
 
 
