@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import docker
+from aiohttp import ClientConnectionError
 from swerex.deployment.docker import DockerDeployment
 from swerex.runtime.abstract import Command
 
@@ -57,7 +58,8 @@ async def server(image: str, *, eager: bool = True) -> AsyncIterator[Server]:
     finally:
         name = deployment.container_name
         try:
-            await deployment.stop()
+            with suppress(ClientConnectionError):  # Ctrl-C reaches its `docker run`, and ends the server.
+                await deployment.stop()
         finally:
             await _gone(name)
 
