@@ -1,4 +1,4 @@
-"""The tools that a build runs on the host: pip, a Python that writes the runtime's bytecode, and iconvconfig.
+"""The tools that a build runs on the host: pip, a Python that writes the runtime's bytecode, and glibc's.
 
 They come from conda-forge, since Farhand's own environment may have no pip and another version of Python.
 """
@@ -83,6 +83,19 @@ def index_character_sets(tree: Path, folder: str, progress: OnProgress) -> None:
         ["--nostdlib", f"--prefix={tree}", f"--output={modules}.cache", f"/{folder}"],
         env={},
         failure=f"Cannot index /{folder}.",
+    )
+
+
+def archive_locale(tree: Path, folder: str, progress: OnProgress) -> None:
+    """Packs a locale into glibc's locale-archive, so that a program opens one file for it and not twelve."""
+    if sys.platform != "linux":
+        return
+    toolchain = _toolchain(progress)
+    _run(
+        _launcher(toolchain, _sysroot(toolchain) / "usr/bin/localedef"),
+        [f"--prefix={tree}", "--add-to-archive", str(tree / folder)],
+        env={},
+        failure=f"Cannot archive /{folder}.",
     )
 
 

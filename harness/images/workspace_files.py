@@ -40,6 +40,7 @@ def assemble(work: Path, architecture: Architecture, extras: Sequence[str], prog
         shutil.copy(whole / "bin" / name, _vacate(usr / "bin" / name))
     _add_glibc(conda.install_glibc(definition.glibc, work / "glibc", architecture, progress), usr)
     toolchain.index_character_sets(tree, "usr/lib/gconv", progress)
+    toolchain.archive_locale(tree, "usr/lib/locale/C.utf8", progress)
     cache.remove_matching(usr, definition.prune)
 
     # Otherwise each new sandbox would compile all it imports. Checked, since these files can be edited.
