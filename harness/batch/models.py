@@ -22,8 +22,10 @@ class Models:
     def of(self, task: Task) -> ModelAdapter:
         if not isinstance(task.model, str):
             return task.model
-        get = task.options.get
-        key = _, base_url, effort, window = task.model, get("base_url"), get("effort"), get("context_window")
+        options = task.options
+        base_url, effort = options.get("base_url"), options.get("effort")
+        window = options.get("context_window")
+        key = task.model, base_url, effort, window
         if key not in self._opened:
             self._opened[key] = open_adapter(
                 task.model, base_url=base_url, effort=effort, context_window=window, gate=self._gate

@@ -130,7 +130,7 @@ class BatchDisplay(Foot, Watcher):
             )
         if self._as_json:
             summary = {"version": 1, "at": time.time(), "type": "summary", "status": ending}
-            counts = {**dict.fromkeys(_STYLES, 0), **self._counts, "unfinished": left}
+            counts = {str(status): self._counts[status] for status in _STYLES} | {"unfinished": left}
             cost = batch.cost if priced else None
             terminal.stdout.print_json({**summary, "exit_status": code, "tasks": counts, "cost": cost})
         return code

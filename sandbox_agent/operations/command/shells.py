@@ -18,7 +18,8 @@ from sandbox_agent.users import User
 WAITING_PER_LAUNCH = 2
 """One is still starting when commands come back to back."""
 LAUNCHES_REMEMBERED = 3
-_REFILL_SECONDS = 0.001
+_PASSES_TO_ANSWER = 3
+"""Of the event loop, from a command's end until gRPC has its result."""
 _COUNT_DIGITS = 8
 _ARGUMENT_CHARACTERS = 30_000
 """Linux takes 128 KiB in one argument, and a character may be four bytes."""
@@ -72,7 +73,7 @@ class Shells:
         self._reads_script = os.path.basename(shell) == "bash" and sys.platform == "linux"
         self._waiting: dict[Launch, deque[_Waiting]] = {}
         self._last_new: Launch | None = None
-        self._refill: asyncio.TimerHandle | None = None
+        self._refill: asyncio.Handle | None = None
 
     def start(self, script: str, launch: Launch, *, fresh: bool = False) -> Start:
         if not self._reads_script:
@@ -96,7 +97,7 @@ class Shells:
             for shell in self._waiting.pop(next(iter(self._waiting))):
                 shell.child.close()
         if self._refill is None:
-            self._refill = asyncio.get_running_loop().call_later(_REFILL_SECONDS, self._fill)
+            self._fill_after(_PASSES_TO_ANSWER)
 
     def close(self) -> None:
         """A waiting shell exits when its pipe closes."""
@@ -117,6 +118,11 @@ class Shells:
                     return child
             child.close()
         return None
+
+    def _fill_after(self, passes: int) -> None:
+        # A spawn blocks the loop. A timer's millisecond would put it in the middle of the next command.
+        soon = asyncio.get_running_loop().call_soon
+        self._refill = soon(self._fill_after, passes - 1) if passes > 1 else soon(self._fill)
 
     def _fill(self) -> None:
         self._refill = None
