@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/farhand demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 test-slow: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group llama

@@ -17,21 +17,32 @@ async def measure(run: Run) -> None:
         direct = await stack.enter_async_context(Sandbox.open(run.image))
         expect(direct.route, "direct", "The default route on this machine")
         tunnel = await stack.enter_async_context(Sandbox.open(run.image, route="tunnel"))
-        blocking = stack.enter_context(SyncSandbox.open(run.image))
         rex = await stack.enter_async_context(swe_rex.server(run.image))
+        shipped = await stack.enter_async_context(swe_rex.published_server(run.image))
         plain = stack.enter_context(docker.container(run.image))
         floor = await stack.enter_async_context(bare_ping(run.scratch / "echo"))
 
-        async def in_blocking(script: str) -> bytes:
-            return blocking.run(script).stdout
-
         servers = {"direct": in_sandbox(direct), "tunnel": in_sandbox(tunnel), "SWE-ReX": rex.shell}
-        quick = {**servers, "SyncSandbox": in_blocking, "bare spawn": bash_behind()}
+        quick = {**servers, "bare spawn": bash_behind()}
         slow = {"docker exec, CLI": docker.exec_by_cli(plain), "docker-py": docker.exec_by_library(plain)}
-        await _paused(run, quick, slow)
+        await _paused(run, {**quick, "SWE-ReX, published port": shipped.shell}, slow)
         await _back_to_back(run, quick)
         await _crowded(run, servers)
         await _pings(run, {"direct": ping(direct), "tunnel": ping(tunnel), "bare gRPC": floor})
+        await _blocking(run, servers["direct"])
+
+
+async def _blocking(run: Run, direct: Shell) -> None:
+    """Last, since gRPC wakes every event loop that has used it for each message, which slows them all."""
+    with SyncSandbox.open(run.image) as box:
+
+        async def blocking(script: str) -> bytes:
+            return box.run(script).stdout
+
+        shells = {"SyncSandbox": blocking, "direct": direct}
+        sides = {name: repeated(command(shell), run.pick(25, 3), PAUSE) for name, shell in shells.items()}
+        got = await run.compare(sides, 8, of="Bash, 10 ms pauses, two event loops")
+    run.report(Row("Bash, from code with no event loop", got["SyncSandbox"], got["direct"]))
 
 
 async def _paused(run: Run, quick: dict[str, Shell], slow: dict[str, Shell]) -> None:
@@ -45,8 +56,8 @@ async def _paused(run: Run, quick: dict[str, Shell], slow: dict[str, Shell]) -> 
         Row("Bash, tunnel, 10 ms pauses", got["tunnel"], rex, Better(2), headline=True),
         Row("Bash, direct, 10 ms pauses", direct, got["docker-py"], Better(25), headline=True),
         Row("Bash, direct, 10 ms pauses", direct, got["docker exec, CLI"], Better(25)),
+        Row("Bash, direct, 10 ms pauses", direct, got["SWE-ReX, published port"]),
         Row("Bash, direct, 10 ms pauses", direct, got["bare spawn"]),
-        Row("Bash, from code with no event loop", got["SyncSandbox"], direct),
     )
 
 

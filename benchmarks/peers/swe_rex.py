@@ -1,6 +1,7 @@
 """SWE-ReX, through its own Docker deployment and client."""
 
 import logging
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -15,21 +16,23 @@ from harness.sandbox.docker.engine import DockerEngine
 
 
 class Server(DockerDeployment):  # type: ignore[misc]
-    def __init__(self, image: str, *, eager: bool) -> None:
+    def __init__(self, image: str, *, eager: bool, network: str) -> None:
         """`eager` replaces its look every 250 ms for a server that has started with one every 5 ms."""
+        self._network = network
         self._port = loopback.free_port()
         self._eager = eager
         super().__init__(
             image=image,
             port=self._port,
             pull="never",
-            docker_args=["--network=host"],
+            docker_args=[f"--network={network}"],
             logger=logging.getLogger(__name__),
         )
 
     def _get_swerex_start_cmd(self, token: str) -> list[str]:
         # The deployment never reads its container's output, so the access log would fill a pipe.
-        flags = f"--host {loopback.HOST} --port {self._port} --auth-token {token}"
+        address = f"--host {loopback.HOST} --port {self._port}" if self._network == "host" else "--port 8000"
+        flags = f"{address} --auth-token {token}"
         return ["/bin/sh", "-c", f"exec python3 -m swerex.server {flags} >/dev/null"]
 
     async def _wait_until_alive(self, timeout: float = 10.0) -> None:
@@ -50,8 +53,23 @@ class Server(DockerDeployment):  # type: ignore[misc]
 
 
 @asynccontextmanager
-async def server(image: str, *, eager: bool = True) -> AsyncIterator[Server]:
-    deployment = Server(image, eager=eager)
+async def published_server(image: str) -> AsyncIterator[Server]:
+    """As it ships: behind a published port, which a bridge of our own keeps to the host's loopback."""
+    call = DockerEngine({}).daemon.call
+    name = f"farhand-bench-{secrets.token_hex(4)}"
+    options = {"com.docker.network.bridge.host_binding_ipv4": loopback.HOST}
+    await call(lambda api: api.create_network(name, options=options))
+    try:
+        async with server(image, eager=False, network=name) as deployment:
+            yield deployment
+    finally:
+        await call(lambda api: api.remove_network(name))
+
+
+@asynccontextmanager
+async def server(image: str, *, eager: bool = True, network: str = "host") -> AsyncIterator[Server]:
+    """At its best, unless told otherwise: the host's network spares it Docker's port forwarding."""
+    deployment = Server(image, eager=eager, network=network)
     try:
         await deployment.start()
         yield deployment

@@ -165,6 +165,10 @@ class SyncSandbox:
         return self._box.spec
 
     @property
+    def closed(self) -> bool:
+        return self._box.closed
+
+    @property
     def route(self) -> Literal["direct", "tunnel"]:
         return self._box.route
 

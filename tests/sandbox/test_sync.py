@@ -20,7 +20,7 @@ def sync_box(busybox):
 
 def test_it_has_all_that_the_async_one_has_but_for_raw_operations():
     public = [{name for name in dir(kind) if not name.startswith("_")} for kind in (Sandbox, SyncSandbox)]
-    assert public[0] - public[1] == {"operations", "perform"}
+    assert public[0] - public[1] == {"operations", "perform", "adopt_lease"}
 
 
 def test_many_threads_each_get_their_own_result(sync_box):
