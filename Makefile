@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
+
+# Most tests start Python afresh, which is slow if it may not keep its bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test test-slow test-hosts lint wire bench
 
@@ -14,11 +18,11 @@ demo: setup
 	$(BIN)/farhand demo
 
 test: setup
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(PYTEST)
 
 test-slow: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group llama
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow --durations 25
 
 test-hosts: setup
 	scripts/test-hosts

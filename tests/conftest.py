@@ -18,3 +18,13 @@ def farhand_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("FARHAND_HOME", str(home))
     return home
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One worker takes a whole file, whose tests share fixtures, and all the tests that share the cluster."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            folder = item.path.parent.name
+            group = folder if folder == "kubernetes" else f"{folder}.{item.path.stem}"
+            item.add_marker(pytest.mark.xdist_group(group))
