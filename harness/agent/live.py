@@ -22,6 +22,7 @@ from harness.coordinator.journal import Journal
 from harness.coordinator.state import sandbox_crash_id
 from harness.errors import HarnessError
 from harness.llm.adapter import ModelAdapter
+from harness.llm.errors import ContextOverflowError
 from harness.sandbox import Hooks, Sandbox
 from harness.sandbox.lifetime import to_completion
 from harness.session.inputs import Crash, Input, Say, Stop
@@ -87,7 +88,8 @@ class LiveSession:
     async def run(self) -> Outcome:
         with traced_run(self._events, self._session_id, self._settings.model):
             outcome = await self._work(await self.start())
-            if self._settings.check and outcome.status in ("finished", "out_of_budget"):
+            overflowed = isinstance(outcome.error, ContextOverflowError)
+            if self._settings.check and (overflowed or outcome.status in ("finished", "out_of_budget")):
                 outcome = await self._check_unless_stopped(self._settings.check, outcome)
             await self._mention_leftovers()
             return outcome
@@ -124,7 +126,9 @@ class LiveSession:
             await self._checkpoints.finish()
         except HarnessError as error:
             reason = f"{end.reason} The last changes to the workspace could not be saved. {error}"
-            end = replace(end, status="failed", reason=reason.strip(), error=end.error or error)
+            # An overflow would have the check run, and the task scored, on work that is not saved.
+            earlier = None if isinstance(end.error, ContextOverflowError) else end.error
+            end = replace(end, status="failed", reason=reason.strip(), error=earlier or error)
         state = self._state
         return Outcome(
             session=self._session_id,

@@ -6,7 +6,7 @@ import pytest
 
 from harness import SandboxSpec, UsageError, WorkspaceSpec
 from harness.batch import Watcher, read_results, runner
-from harness.llm.errors import ModelAccessError, ModelError
+from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
 from harness.sandbox import remove_sandbox
 from harness.testing.model import ScriptedModel, bash, reply
 from harness.workspace import Workspace
@@ -77,6 +77,18 @@ async def test_no_agent_can_find_a_check_file_or_a_file_of_the_batch(tmp_path, r
         assert result.status == "passed"
         added = [line for line in result.patch.splitlines() if line.startswith("+")]
         assert added == ["+++ b/seen", *([] if committed else ["+.git"]), "+code.py"]
+
+
+async def test_work_done_before_the_context_overflows_is_checked(results):
+    def overflowing():
+        steps = iter([bash("echo 1 > a")])
+        return ScriptedModel(lambda _: next(steps, ContextOverflowError("Too long.")))
+
+    await run(results, [task(digit, "Write.", overflowing(), check=f"grep {digit} a") for digit in "12"])
+    assert {id: (r.status, r.score, r.check_exit_code) for id, r in latest(results).items()} == {
+        "1": ("passed", 1, 0),
+        "2": ("out_of_budget", 0, 1),
+    }
 
 
 async def test_a_bad_key_stops_the_batch_and_marks_no_task(results):
@@ -172,3 +184,16 @@ async def test_work_that_a_sandbox_lost_is_asked_for_again_and_not_scored_as_wro
     await run(results, [with_secret])
     assert [(result.status, result.attempts) for result in read_results(results)] == [("passed", 2)]
     assert "redo any that are missing" in model.requests[2].messages[-1].parts[-1].text
+
+
+async def test_an_overflow_is_not_scored_on_work_that_could_not_be_saved(results, monkeypatch):
+    async def failing(workspace, box, **options):
+        raise WorkspaceError("The disk is full.")
+
+    monkeypatch.setattr(Workspace, "checkpoint", failing)
+    steps = iter([bash("echo 1 > a")])
+    model = ScriptedModel(lambda _: next(steps, ContextOverflowError("Too long.")))
+    await run(results, [task("a", "Write.", model, check="grep 1 a")], retries=0)
+    [result] = read_results(results)
+    assert (result.status, result.score, result.reason) == ("error", None, "The disk is full.")
+    assert await containers(results) == []
