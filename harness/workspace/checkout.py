@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from harness.workspace.git import Git
+from harness.workspace.git import Git, records
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,18 @@ class Checkout:
         config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
         personal = os.path.expanduser(settings.get("core.excludesfile", f"{config_home}/git/ignore"))
         return _read_rules(Path(self.folder, personal)) + _read_rules(self.common_dir / "info/exclude")
+
+    def once_committed(self, paths: list[bytes]) -> list[bytes]:
+        """Some of these paths if any commit holds one, and all of them if the history cannot be read."""
+        if not paths:
+            return []
+        named = ["--", *(f":(literal){os.fsdecode(path)}" for path in paths)]
+        search = ("rev-list", "-n1", "--full-history", "--exclude=refs/stash", "--all")
+        status, commit, _ = self.git.attempt(*search, *named)
+        if status or not commit:
+            return paths if status else []
+        listing = ("diff-tree", "-r", "-m", "-z", "--root", "--relative", "--name-only", "--no-commit-id")
+        return records(self.git(*listing, commit.decode().strip(), *named)) or paths
 
     def gitignores_above(self) -> dict[str, bytes]:
         """The `.gitignore` of each folder above this one, by its path from the top."""

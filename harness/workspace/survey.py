@@ -137,7 +137,11 @@ class _Walk:
         leaves = {start + line[2:].rstrip(b"/") for line in lines}
         tracked = {start + line[2:] for line in lines if line[:1] != b"?"}
         index = _Index(tracked | rules.folders_of(tracked), leaves | rules.folders_of(leaves), leaves)
-        for path in self._excluded & index.tracked:
+        exposed = self._excluded & index.tracked
+        if not exposed and (checkout := self._found.checkouts.get(base)):
+            inside = [path.removeprefix(start) for path in self._excluded if path.startswith(start)]
+            exposed = {start + path for path in checkout.once_committed(inside)}
+        for path in exposed:
             self._found.checkouts.pop(base, None)
             self._leave(path, "history")
         self._enter(base, index, included=included)
