@@ -7,6 +7,7 @@ backend inherits. So seven tests cannot pass there, and the whole suite is run o
 import os
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import deepagents
 import pytest
@@ -41,9 +42,11 @@ class TestStandard(SandboxIntegrationTests):
 def test_every_one_passes_on_the_deepagents_it_was_written_for(tmp_path):
     install = ["uv", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path, f"deepagents=={OLDER}"]
     subprocess.run([sys.executable, "-m", *install], check=True)
-    suite = [sys.executable, "-m", "pytest", "--quiet", f"{__file__}::TestStandard"]
-    done = subprocess.run(
-        suite, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True
-    )
+    report = tmp_path / "report.xml"
+    suite = [sys.executable, "-m", "pytest", "--quiet", f"--junitxml={report}", f"{__file__}::TestStandard"]
+    variables = os.environ | {"PYTHONPATH": str(tmp_path), "PYTEST_ADDOPTS": ""}
+    done = subprocess.run(suite, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    totals = ElementTree.parse(report).find("testsuite").attrib
     count = sum(name.startswith("test_") for name in dir(TestStandard))
-    assert done.stdout.splitlines()[-1].startswith(f"{count} passed in"), done.stdout
+    assert (totals["tests"], totals["skipped"]) == (str(count), "0"), done.stdout
