@@ -1,7 +1,8 @@
 """Farhand's host library. Each name is imported when it is first used."""
 
-import importlib
 from typing import TYPE_CHECKING
+
+from harness.lazy import exporter
 
 if TYPE_CHECKING:
     from harness.agent.agent import Agent as Agent
@@ -37,8 +38,4 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        if name not in _MODULES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    __getattr__ = exporter(__name__, _MODULES)

@@ -64,7 +64,7 @@ class SandboxOptions(EngineOptions):
         "NAME[=VALUE]", "A variable for commands. With no value, this shell's.", ()
     )
     allow_host: Several = option(
-        "HOST", "A host that commands may reach, such as pypi.org or *.pypi.org.", ()
+        "HOST", "A host that commands may reach, such as example.com or *.example.com.", ()
     )
     network: Literal["none", "open"] = option("none|open", "Default: none.", "none")
     memory: str | None = option("SIZE", "Such as 512m. Default: 4g.")

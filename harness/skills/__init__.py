@@ -1,8 +1,8 @@
 """What a project and its user have written for the model: skills and AGENTS.md."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from harness.lazy import exporter
 from harness.skills.skill import FileWarning, Skill
 
 if TYPE_CHECKING:
@@ -29,8 +29,5 @@ _MODULES = {
     "read_instructions": "instructions",
 }
 
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+if not TYPE_CHECKING:
+    __getattr__ = exporter(__name__, _MODULES)

@@ -1,7 +1,8 @@
 """Stand-ins for a model, and the suites that a replacement store or operation manager must pass."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from harness.lazy import exporter
 
 if TYPE_CHECKING:
     from harness.testing.managers import ManagerConformance
@@ -20,10 +21,7 @@ __all__ = [
 ]
 
 # The suites import pytest, which a user of the scripted model need not have.
-_SUITES = {"ManagerConformance": "managers", "StoreConformance": "stores"}
+_MODULES = dict.fromkeys(__all__, "model") | {"ManagerConformance": "managers", "StoreConformance": "stores"}
 
-
-def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_SUITES.get(name, 'model')}"), name)
+if not TYPE_CHECKING:
+    __getattr__ = exporter(__name__, _MODULES)

@@ -42,7 +42,7 @@ def test_a_piped_run_then_diff_apply_fork_show_and_rm(farhand, model, project):
         for each in records(farhand("show", "fi", "--json").out)
         if each["type"] == "model_replied"
     ] == ["Adding.", "All done."]
-    farhand("apply", "fi")
+    assert not farhand("apply", "fi").err
     assert (project / "notes.txt").read_text() == "one\ntwo\n"
     farhand("rm", "--force", "first", "second")
     assert farhand.containers() == []
@@ -134,3 +134,16 @@ def test_no_copy_works_in_the_images_own_folder_and_a_late_message_is_not_called
     assert "has not reached the model" in next_event(running, "notice")["text"]
     assert running.wait() == 130
     assert "+/srv/app" in farhand("diff").out
+
+
+def test_diff_and_apply_say_when_the_last_changes_are_only_in_the_sandbox(farhand, model, project):
+    server = model(bash(f"echo two >> notes.txt; {FOR_EVER}", timeout=600), "Done.")
+    process = farhand.start("run", "Go", "--session", "cut", "--json", *through(server))
+    next_event(process, "call_output")
+    assert "still running" in farhand("diff").err
+
+    process.kill()
+    process.wait()
+    for command in ("diff", "apply"):
+        assert "farhand resume cut" in farhand(command).err
+    assert (project / "notes.txt").read_text() == "one\n"

@@ -58,8 +58,8 @@ def test_an_entry_covers_what_it_names(entry, allowed, refused):
     "entry",
     [
         "",
-        "https://pypi.org",
-        "pypi.org/simple",
+        "https://packages.example.com",
+        "packages.example.com/simple",
         "a.com,b.com",
         "a b",
         "a*.com",
@@ -129,7 +129,7 @@ async def test_the_user_is_asked_once_about_each_destination():
 
 
 def test_a_loopback_name_is_the_sandboxs_own_unless_it_is_listed():
-    assert Allowlist(["pypi.org"]).agent_arguments() == [
+    assert Allowlist(["packages.example.com"]).agent_arguments() == [
         "--egress",
         "--no-proxy=localhost,127.0.0.1,::1,0.0.0.0",
     ]

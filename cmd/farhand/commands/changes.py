@@ -59,8 +59,16 @@ async def apply(
 async def _workspace(prefix: str | None) -> "Workspace":
     from harness import Sessions
 
-    session = (await find_session(prefix)).id
+    info = await find_session(prefix)
     async with Sessions() as sessions:
-        if workspace := await sessions.workspace(session):
-            return workspace
-    raise HarnessError(f"Session {session} has saved no files.")
+        workspace = await sessions.workspace(info.id)
+        if workspace is None:
+            raise HarnessError(f"Session {info.id} has saved no files.")
+        if (await sessions.state(info.id)).unsaved:
+            remedy = (
+                "It is still running; try again when it has finished."
+                if info.live
+                else f"Save them with `farhand resume {info.id}`, then try again."
+            )
+            terminal.warn(f"This may lack the last changes of session {info.id}. {remedy}")
+    return workspace

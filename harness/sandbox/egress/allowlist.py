@@ -109,6 +109,6 @@ def _parse_rule(entry: str) -> _Rule:
         return _Rule(ipaddress.ip_network(host if target[0] != "*" else target), port)
     except ValueError:
         raise UsageError(
-            f"{entry!r} cannot be allowed. Give one host with no scheme or path, such as pypi.org, "
-            "*.github.com, example.com:8443 or 10.1.0.0/16."
+            f"{entry!r} cannot be allowed. Give one host with no scheme or path, such as example.com, "
+            "*.example.com, example.com:8443 or 10.1.0.0/16."
         ) from None
