@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from harness.home import state_folder
+from harness.locks import locked
 from harness.workspace.history import export_history
 from harness.workspace.layout import (
     Layout,
     Ledger,
     Manifest,
-    locked,
     read_file,
     replace_file,
 )

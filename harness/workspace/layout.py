@@ -1,13 +1,10 @@
 """What a workspace keeps in its folder on the host."""
 
 import dataclasses
-import fcntl
 import json
 import marshal
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -102,14 +99,3 @@ def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
             file.flush()
             os.fsync(descriptor)
     os.replace(draft, path)
-
-
-@contextmanager
-def locked(folder: str | Path) -> Iterator[None]:
-    """Takes turns with other threads and processes."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

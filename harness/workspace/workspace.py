@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from harness.errors import UsageError
+from harness.locks import locked
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.layout import Layout, Manifest, locked, read_file, replace_file
+from harness.workspace.layout import Layout, Manifest, read_file, replace_file
 from harness.workspace.merge import merge
 from harness.workspace.repository import FileChange, share
 from harness.workspace.spec import WorkspaceSpec

@@ -69,17 +69,17 @@ class Commands:
     async def _diff(self, argument: str) -> None:
         if argument.lstrip("-") not in ("", "stat"):
             raise UsageError("Write it as /diff, or /diff stat.")
-        self._check_saved()
+        self._check_started()
         await changes.diff(self._session, stat=bool(argument))
 
     async def _apply(self, _: str) -> None:
-        self._check_saved()
+        self._check_started()
         await changes.apply(self._session)
 
     async def _fork(self, turn: str) -> None:
         if turn and not re.fullmatch(r"[0-9]{1,9}", turn):
             raise UsageError("Write it as /fork, or with a turn's number: /fork 3")
-        self._check_saved()
+        self._check_started()
         async with Sessions() as sessions:
             fork = await sessions.fork(self._session, at=int(turn) if turn else None)
         terminal.stdout.print("Forked. To talk to the fork: ", ("bold", f"farhand chat --resume {fork}"))
@@ -118,11 +118,9 @@ class Commands:
     async def _exit(self, _: str) -> None:
         self._leave()
 
-    def _check_saved(self) -> None:
+    def _check_started(self) -> None:
         if not self._conversation.started:
             raise UsageError("The sandbox is still starting.")
-        if self._conversation.running:
-            terminal.note("The agent is working, so this takes the files as they were last saved.")
 
 
 def _entry(name: str, summary: str) -> Line:

@@ -6,8 +6,6 @@ and with a write-ahead log they neither wait for the writer nor hold it up.
 """
 
 import asyncio
-import fcntl
-import os
 import sqlite3
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +15,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.errors import UsageError
+from harness.locks import locked
 from harness.session.errors import StoreError
 from harness.session.sqlite import schema
 
@@ -157,13 +156,7 @@ def _private_and_locked(folder: Path) -> Iterator[None]:
     """SQLite does not wait for another process while it turns its log on, so openers take turns."""
     for level in (folder.parent, folder):
         level.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        if os.fstat(descriptor).st_mode & 0o077:
-            os.fchmod(descriptor, 0o700)
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    if folder.stat().st_mode & 0o077:
+        folder.chmod(0o700)
+    with locked(folder):
         yield
-    finally:
-        # Closing is not enough: a child process that was just forked shares the lock.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
