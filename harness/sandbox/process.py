@@ -166,7 +166,9 @@ class Process:
         await to_completion(stop([self._task]))
 
     async def _run(self, source: AsyncIterator[bytes] | None) -> None:
-        sinks = {wire.STREAM_STDOUT: self.stdout._put, wire.STREAM_STDERR: self.stderr._put}
+        sinks = {wire.STREAM_STDOUT: self.stdout._put}
+        if not self._call.state.operation.command.merge_output:  # Each stream costs a call of its own.
+            sinks[wire.STREAM_STDERR] = self.stderr._put
         await self._call.finish(source, sinks)
         self._caller.command_result(self._call)
 

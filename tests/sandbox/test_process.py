@@ -23,7 +23,7 @@ async def test_a_conversation_over_stdin_and_stdout(routed_box):
 
 async def test_streams_lose_nothing_however_long(routed_box):
     size = 2 * READ_AHEAD + 1
-    script = f"head -c {size} /dev/urandom | tee >(sha256sum >&2); wait $!"
+    script = f"copy=$(mktemp); head -c {size} /dev/urandom | tee $copy; sha256sum $copy >&2; rm $copy"
     async with routed_box.start(script, max_output=100) as process:
         stdout, stderr, done = await asyncio.gather(
             process.stdout.read(), process.stderr.read(), process.wait()
@@ -102,3 +102,16 @@ async def test_a_command_that_cannot_start_raises_from_wait(box):
     async with box.start("true", user="no-such-user") as process:
         with pytest.raises(UsageError, match="no-such-user"):
             await process.wait()
+
+
+async def test_merged_output_is_fetched_as_one_stream(box, monkeypatch):
+    fetch, fetched = box.operations.fetch, []
+
+    def noting(operation_id, stream):
+        fetched.append(stream)
+        return fetch(operation_id, stream)
+
+    monkeypatch.setattr(box.operations, "fetch", noting)
+    async with box.start("echo 1; echo 2 >&2; echo 3; exit 4", merge_output=True) as process:
+        assert (await process.stdout.read(), await process.stderr.read()) == (b"1\n2\n3\n", b"")
+        assert ((await process.wait()).exit_code, len(fetched)) == (4, 1)
