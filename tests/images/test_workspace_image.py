@@ -5,6 +5,7 @@ import pytest
 
 from harness import images
 from harness.errors import UsageError
+from harness.images.build import workspace_name
 from harness.images.catalog import engine_architecture
 from harness.images.definition import runtime_definition
 from tests.images.containers import run
@@ -81,6 +82,8 @@ def test_a_cache_folder_that_cannot_be_made_says_what_to_do(api, monkeypatch, tm
 
 @pytest.mark.slow
 def test_extra_packages_are_added_and_replace_pinned_ones(api, own_images):
+    if api.images(name := workspace_name(engine_architecture(api), ["nodejs", "python=3.12"])):
+        api.remove_image(name)  # A run that was killed left it.
     seen = []
     image = images.build_workspace(api, ["nodejs", "python=3.12"], progress=seen.append)
     own_images.append(image.name)

@@ -21,5 +21,6 @@ def staying(namespace, labels=None):
         pod
         for pod in namespace.pods()
         if "deletionTimestamp" not in (metadata := pod["metadata"])
-        and (labels is None or json.dumps(labels) == metadata.get("annotations", {}).get("farhand.labels"))
+        and (labels or {}).items()
+        <= json.loads(metadata.get("annotations", {}).get("farhand.labels", "{}")).items()
     ]

@@ -51,8 +51,9 @@ async def test_session_survives_a_killed_coordinator_cut_streams_and_a_deleted_p
         waiting = f"touch /tmp/{name}; until [ -e /tmp/{name}-go ]; do sleep 0.05; done"
         return bash(f"echo {name} >>runs; {waiting}; echo {name} 'ended'", wait=600)
 
-    def reached(name):
-        return until(lambda: inside(namespace, f"ls /tmp/{name}"))
+    async def reached(name, host):
+        await until(lambda: host.returncode is not None or inside(namespace, f"ls /tmp/{name}"))
+        assert host.returncode is None, await host.stderr.read()
 
     (tmp_path / "runs").write_text("start\n")
     pushed = await printed(await farhand(namespace, "image", "build", "--push", cluster.registry))
@@ -62,17 +63,17 @@ async def test_session_survives_a_killed_coordinator_cut_streams_and_a_deleted_p
     async with ChatServer(steps) as server:
         options = on_cluster(namespace, server)
         first = await farhand(namespace, "run", "Go.", "--session=survivor", *options, cwd=tmp_path)
-        await reached("killed")
+        await reached("killed", first)
         first.kill()
         await first.communicate()
         inside(namespace, "touch /tmp/killed-go")
 
         second = await farhand(namespace, "resume", "survivor")
-        await reached("cut")
+        await reached("cut", second)
         cluster.cut_connections()
         await until(lambda: inside(namespace, "touch /tmp/cut-go; echo done"))
 
-        await reached("deleted")
+        await reached("deleted", second)
         assert inside(namespace, "cat /workspace/runs").split() == ["start", "killed", "cut", "deleted"]
         (pod,) = staying(namespace, {"farhand.session": "survivor"})
         namespace.kubectl("delete", "pod", pod["metadata"]["name"], "--wait=false")

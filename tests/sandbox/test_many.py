@@ -31,7 +31,7 @@ asyncio.run(main(*sys.argv[1:]))
 
 @pytest.mark.slow
 def test_sandboxes_cost_few_descriptors_and_no_threads_and_give_them_back(busybox, route):
-    count = 6
+    count = 20  # Enough that the pools of threads and connections, which all share, are a small part.
     command = [sys.executable, "-Wdefault", "-c", SCRIPT, busybox, route, str(count)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.stderr == ""
