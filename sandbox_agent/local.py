@@ -5,10 +5,12 @@ loop's, and all I/O is the runners'.
 """
 
 import asyncio
+import sys
 from collections import OrderedDict
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from sandbox_agent.channel import Channel
 from sandbox_agent.failure import failure, failure_from
@@ -179,7 +181,7 @@ class LocalManager:
     def _start(self, operation: wire.Operation) -> Job:
         job = self._jobs[operation.id] = Job(operation)
         runner = self._runners[operation.WhichOneof("kind") or ""]
-        task = self._running[operation.id] = asyncio.create_task(runner(job))
+        task = self._running[operation.id] = _start_task(runner(job))
         task.add_done_callback(partial(self._finish, job))
         self._submitted.set()
         if len(self._running) == 1:
@@ -221,6 +223,13 @@ class _Weights:
         weight = self.each.pop(operation_id)
         self.total -= weight
         return weight
+
+
+def _start_task(work: Coroutine[Any, Any, wire.Result]) -> asyncio.Task[wire.Result]:
+    """Where Python can, the work begins at once, and a shell has its script a pass of the loop sooner."""
+    if sys.version_info >= (3, 12):
+        return asyncio.Task(work, loop=asyncio.get_running_loop(), eager_start=True)
+    return asyncio.create_task(work)
 
 
 async def _copy(chunks: AsyncIterable[bytes], channel: Channel) -> None:

@@ -66,16 +66,22 @@ class Pump:
 
     def finish(self) -> None:
         """Hand over what has been written by now. What others write later is read and thrown away."""
-        if self._closed:
-            return
-        if self._sink and (count := unread(self._descriptor)):
+        self.flush()
+        self.drain()
+
+    def flush(self) -> None:
+        """The first half of `finish`, after which the sink gets nothing."""
+        if self._sink and not self._closed and (count := unread(self._descriptor)):
             with suppress(BlockingIOError):
                 self._sink(os.read(self._descriptor, count))
         self._sink = self._brake = None
         if self._held:
             self._held.cancel()
-        self._read()
-        self.watch()
+
+    def drain(self) -> None:
+        if not self._closed:
+            self._read()
+            self.watch()
 
     def _unwatch(self) -> None:
         if self._watching:

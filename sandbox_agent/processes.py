@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
@@ -13,6 +13,8 @@ from typing import Self
 from sandbox_agent.marks import Marks
 from sandbox_agent.users import User
 
+_PASSES_TO_ANSWER = 4
+"""Of the event loop, from a process's end until gRPC has its command's result."""
 _KILL_SECONDS = 5.0
 """How long to wait for killed processes to go. One that is stuck in the kernel may never."""
 
@@ -54,9 +56,10 @@ class Processes:
         """The agent is PID 1 of a container, and not a guest on someone's machine."""
         self._children: dict[int, tuple[subprocess.Popen[bytes], Child]] = {}
         self._marks = Marks()
+        self._chores: list[Callable[[], None]] = []
 
     async def __aenter__(self) -> Self:
-        self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        self._loop.add_signal_handler(signal.SIGCHLD, self._notice_exit)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -114,6 +117,15 @@ class Processes:
         self._children[child.pid] = (process, child)
         return child
 
+    def afterwards(self, chore: Callable[[], None]) -> None:
+        """Put off work that no result waits for, until the result in hand has left.
+
+        A timer would not do: its millisecond would put the work in the middle of the next command.
+        """
+        self._chores.append(chore)
+        if len(self._chores) == 1:
+            self._do_chores(_PASSES_TO_ANSWER)
+
     async def kill(self, child: Child) -> None:
         """Kill a child and all that descends from it, and wait until they are gone."""
         await self._kill(range(child.mark, child.mark + 1), [child])
@@ -142,15 +154,32 @@ class Processes:
                 return
             await asyncio.sleep(0.002)
 
-    def _reap(self) -> None:
+    def _do_chores(self, passes_left: int) -> None:
+        if passes_left:
+            self._loop.call_soon(self._do_chores, passes_left - 1)
+            return
+        chores, self._chores = self._chores, []
+        for chore in chores:
+            self._loop.call_soon(chore)
+
+    def _notice_exit(self) -> None:
+        """Reaping takes the kernel a while, so the first child to have ended is announced before that."""
+        self._collect(os.WNOWAIT)
+        self.afterwards(self._collect)
+
+    def _collect(self, peek: int = 0) -> None:
         # Only PID 1 inherits orphans. Elsewhere, other children of this process are not ours to take.
-        for wanted in (-1,) if self.is_init else list(self._children):
+        for wanted in [(os.P_ALL, 0)] if self.is_init else [(os.P_PID, pid) for pid in self._children]:
             with suppress(ChildProcessError):
-                while (ended := os.waitpid(wanted, os.WNOHANG))[0]:
-                    if ended[0] in self._children:
-                        process, child = self._children.pop(ended[0])
-                        child.status = process.returncode = os.waitstatus_to_exitcode(ended[1])
+                while ended := os.waitid(*wanted, os.WEXITED | os.WNOHANG | peek):
+                    if ended.si_pid in self._children:
+                        process, child = self._children[ended.si_pid]
+                        exited = ended.si_code == os.CLD_EXITED
+                        child.status = process.returncode = ended.si_status if exited else -ended.si_status
                         child.exited.set()
+                    if peek:
+                        break
+                    self._children.pop(ended.si_pid, None)
 
 
 def _kill_group(group: int) -> None:

@@ -32,8 +32,9 @@ class Recorder:
         self._timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
 
     def finish(self, result: wire.CommandResult) -> None:
+        """Call `drain` some time after this."""
         for pump in self._pumps:
-            pump.finish()
+            pump.flush()
         self._timer.cancel()
         if self._log:
             self._log.close()
@@ -42,6 +43,10 @@ class Recorder:
         outputs = self._job.streams or self._job.captured
         result.stdout_bytes = outputs[wire.STREAM_STDOUT].size
         result.stderr_bytes = outputs[wire.STREAM_STDERR].size
+
+    def drain(self) -> None:
+        for pump in self._pumps:
+            pump.drain()
 
     def _watch(self) -> None:
         for pump in self._pumps:

@@ -130,11 +130,12 @@ class CommandRunner:
                 return False
         finally:
             recorder.finish(result)
+            self._site.processes.afterwards(recorder.drain)
             if feeding:
                 feeding.cancel()
                 feeding.add_done_callback(lambda _: child.close_stdin())
             else:
-                child.close_stdin()
+                self._site.processes.afterwards(child.close_stdin)
         job.started(child.pid, result.log_path)
         if child.status is None or child.status < 0:
             result.signal = signal.SIGKILL if child.status is None else -child.status

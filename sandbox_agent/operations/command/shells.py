@@ -4,7 +4,6 @@ Bash runs a stub that reads the script from its standard input: a count of bytes
 waits with the very user, folder and variables of an earlier command, since the next is likely the same.
 """
 
-import asyncio
 import os
 import signal
 import sys
@@ -18,8 +17,6 @@ from sandbox_agent.users import User
 WAITING_PER_LAUNCH = 2
 """One is still starting when commands come back to back."""
 LAUNCHES_REMEMBERED = 3
-_PASSES_TO_ANSWER = 3
-"""Of the event loop, from a command's end until gRPC has its result."""
 _COUNT_DIGITS = 8
 _ARGUMENT_CHARACTERS = 30_000
 """Linux takes 128 KiB in one argument, and a character may be four bytes."""
@@ -73,7 +70,6 @@ class Shells:
         self._reads_script = os.path.basename(shell) == "bash" and sys.platform == "linux"
         self._waiting: dict[Launch, deque[_Waiting]] = {}
         self._last_new: Launch | None = None
-        self._refill: asyncio.Handle | None = None
 
     def start(self, script: str, launch: Launch, *, fresh: bool = False) -> Start:
         if not self._reads_script:
@@ -96,13 +92,10 @@ class Shells:
         if len(self._waiting) > LAUNCHES_REMEMBERED:
             for shell in self._waiting.pop(next(iter(self._waiting))):
                 shell.child.close()
-        if self._refill is None:
-            self._fill_after(_PASSES_TO_ANSWER)
+        self._processes.afterwards(self._fill)
 
     def close(self) -> None:
         """A waiting shell exits when its pipe closes."""
-        if self._refill:
-            self._refill.cancel()
         while self._waiting:
             for shell in self._waiting.popitem()[1]:
                 shell.child.close()
@@ -119,13 +112,7 @@ class Shells:
             child.close()
         return None
 
-    def _fill_after(self, passes: int) -> None:
-        # A spawn blocks the loop. A timer's millisecond would put it in the middle of the next command.
-        soon = asyncio.get_running_loop().call_soon
-        self._refill = soon(self._fill_after, passes - 1) if passes > 1 else soon(self._fill)
-
     def _fill(self) -> None:
-        self._refill = None
         for launch, waiting in self._waiting.items():
             with suppress(OSError):  # The next such command will meet the same error, and report it.
                 while len(waiting) < WAITING_PER_LAUNCH:
