@@ -10,7 +10,7 @@ settings.load_profile("seeded")
 
 
 def pytest_configure():
-    # A shell starts a background job with Ctrl-C ignored, which each program that a test starts would inherit.
+    # A shell starts a background job with Ctrl-C ignored, and the tests' programs would inherit that.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGHUP, signal.SIGQUIT):

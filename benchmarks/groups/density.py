@@ -10,7 +10,7 @@ from harness.bench.series import Series, Unit
 
 
 async def measure(run: Run) -> None:
-    few, many = run.pick(5, 1), run.pick(50, 10)
+    few, many = run.pick(10, 1), run.pick(100, 10)
     found: list[dict[str, Any]] = await asyncio.to_thread(density.measure, (few, many))
     starts: dict[str, list[Series]] = {}
     for row in found:

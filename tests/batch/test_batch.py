@@ -13,6 +13,8 @@ from harness.workspace import Workspace
 from harness.workspace.errors import WorkspaceError
 from tests.batch.parts import containers, latest, obey, prompt_of, run, task
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):

@@ -3,6 +3,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def test_bench_times_a_real_sandbox_and_docker_exec(tmp_path):
     words = [sys.executable, "-m", "farhand", "bench", "--rounds=1", "--json", "--route=tunnel"]

@@ -9,6 +9,8 @@ from tests.cli.driving import through
 from tests.egress.servers import web_server
 from tests.workspace.projects import commit, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def site(tmp_path):
@@ -45,7 +47,6 @@ def test_a_mount_is_live_and_its_git_folder_is_not(farhand, project):
     assert (project / "notes.txt").read_text() == "one\ntwo\n"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["debian", "busybox", "musl", "non_root"])
 def test_a_session_over_an_images_own_folder_with_an_included_file(farhand, model, project, kind):
     commit(project, {".gitignore": "*.local\n"})

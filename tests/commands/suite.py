@@ -160,6 +160,7 @@ class CommandCases:
             assert await output(sandbox, "ls", cwd=folder) == ""
             assert sum([len(chunk) async for chunk in process.stdout]) == 60_000_000
 
+    @pytest.mark.slow
     async def test_many_commands_leave_nothing_behind(self, sandbox):
         async def one(_):
             done = await sandbox.run("true")

@@ -11,6 +11,8 @@ from harness.sandbox import Sandbox
 from tests import foreign_images
 from tests.commands.probes import output
 
+pytestmark = pytest.mark.slow
+
 
 async def restarted_with(new_box, files, image=None, **options):
     """A sandbox that had these files when its agent started."""
@@ -92,7 +94,6 @@ async def test_sh_reads_its_profile_too(new_box):
         assert (await output(box, "echo $PATH")).startswith("/opt/b/bin:/usr/local/sbin:")
 
 
-@pytest.mark.slow
 async def test_start_up_file_that_hangs_is_given_up_on(new_box):
     async with await restarted_with(new_box, {"/root/.bashrc": "sleep 600"}) as box:
         async with asyncio.timeout(5):

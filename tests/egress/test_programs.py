@@ -98,7 +98,7 @@ async def test_curl_git_and_pip_work_unchanged(site, route):
 async def test_npm_works_unchanged(site):
     add_npm_package(site.folder, site.urls[1])
     with contextlib.closing(docker.from_env()) as client:
-        image = await asyncio.to_thread(build_workspace, client.api, ["nodejs", "python=3.12"])
+        image = await asyncio.to_thread(build_workspace, client.api, ["nodejs"])
     async with Sandbox.open(image.id, allow_hosts=site.hosts) as box:
         await box.write_file("/tmp/trusted.pem", site.pem)
         npm = f"npm install -s --cafile /tmp/trusted.pem --registry {site.urls[1]} tiny"

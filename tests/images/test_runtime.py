@@ -15,6 +15,8 @@ from harness.images.runtime import parts
 from tests import foreign_images
 from tests.images.containers import run
 
+pytestmark = pytest.mark.slow
+
 LOAD_EVERYTHING = """
 import glob, importlib, io, json, os, pwd, subprocess, sys
 for path in glob.glob(sys.path[1] + "/*.so"):
@@ -101,7 +103,6 @@ def test_wheels_come_from_the_users_index(variable, monkeypatch, tmp_path):
         toolchain.install_wheels(tmp_path / "wheels", architecture_named("amd64"), silent)
 
 
-@pytest.mark.slow
 def test_runtime_image_copies_itself_as_any_user_and_again_after_a_restart(api, tmp_path):
     tmp_path.chmod(0o777)
     user = str(os.getuid() or 4321)
@@ -112,7 +113,6 @@ def test_runtime_image_copies_itself_as_any_user_and_again_after_a_restart(api, 
     assert seen["nobody"] == 65534
 
 
-@pytest.mark.slow
 def test_runtime_for_the_other_architecture_runs_under_emulation(api):
     other = architecture_named("arm64" if engine_architecture(api) == "amd64" else "amd64")
     qemu = foreign_images.debian_file(["qemu-user-static"], f"bin/qemu-{other.machine}-static").resolve()

@@ -9,6 +9,8 @@ from harness.workspace.setup import prepare
 from tests import foreign_images
 from tests.workspace.projects import Session, commit, git, write
 
+pytestmark = pytest.mark.slow
+
 INSTALL = "mkdir node_modules; cp package-lock.json node_modules/installed; touch generated"
 EDIT = 'for f in *.cfg; do echo setup >>"$f"; done; rm *.old; echo made >generated'
 
