@@ -30,6 +30,7 @@ class CommandRunner:
         self._logs = logs
         self._shells = Shells(site.processes, variables.shell)
         self._prepared = asyncio.Event()
+        self._turnstile = asyncio.Lock()
 
     async def prepare(self) -> None:
         """Scripts wait for this; programs do not."""
@@ -49,6 +50,9 @@ class CommandRunner:
         is_script = command.HasField("script")
         if is_script:
             await self._prepared.wait()
+        # A spawn pays for every open pipe, so commands that have ended are cleared away between spawns.
+        await self._turnstile.acquire()
+        asyncio.get_running_loop().call_soon(self._turnstile.release)
         launch = self._launch(job.operation)
         clock = asyncio.get_running_loop().time
         began, before = clock(), self._cgroup.strikes()
