@@ -10,7 +10,7 @@ from harness.bench.series import Series
 
 
 async def measure(run: Run) -> None:
-    rounds = run.rounds_for(4)
+    rounds = run.rounds_for(10)
     for script in sorted((PROJECT / "benchmarks" / "hosts").glob("[a-z]*.py")):
         if script.stem == "timing":
             continue
