@@ -73,7 +73,7 @@ class FarhandEnvironment:
         if done.timed_out:
             return _failure(output, f"The command timed out after {seconds:g} seconds, and was killed.")
         if done.spawn_errno is not None:
-            return _failure(output, f"Could not start: {done.spawn_path}: {os.strerror(done.spawn_errno)}.")
+            return _failure(output, f"Could not start: {done.spawn_error}.")
         observation = {"output": output, "returncode": done.exit_code, "exception_info": ""}
         if done.truncated:
             # Never submitted: a patch with a hole in it would be scored as the model's answer.

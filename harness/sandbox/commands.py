@@ -55,6 +55,11 @@ class Completed:
     duration: float = 0.0
 
     @property
+    def spawn_error(self) -> str:
+        """Why the process never started, as a shell would say it; empty if it did."""
+        return "" if self.spawn_errno is None else f"{self.spawn_path}: {os.strerror(self.spawn_errno)}"
+
+    @property
     def truncated(self) -> bool:
         return bool(self.stdout_dropped or self.stderr_dropped)
 

@@ -1,6 +1,5 @@
 """Harbor's `BaseEnvironment`, on one Farhand sandbox. It follows what Harbor's Docker environment does."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -149,7 +148,7 @@ class FarhandEnvironment(BaseEnvironment):
         )
         stdout, stderr = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
         if done.spawn_errno is not None:
-            stderr = f"{done.spawn_path}: {os.strerror(done.spawn_errno)}\n"
+            stderr = f"{done.spawn_error}\n"
         if report := self._output_callback():
             if stdout:
                 await report(stdout, "stdout")

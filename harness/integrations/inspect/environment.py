@@ -139,7 +139,7 @@ class FarhandEnvironment(SandboxEnvironment):
         if done.spawn_errno == errno.EACCES:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), done.spawn_path)
         if done.spawn_errno is not None:
-            stderr = f"{done.spawn_path}: {os.strerror(done.spawn_errno)}\n"
+            stderr = f"{done.spawn_error}\n"
         return ExecResult(done.exit_code == 0, done.exit_code, stdout, stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:

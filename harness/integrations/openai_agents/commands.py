@@ -5,7 +5,6 @@ The SDK calls them PTY sessions. Here they have pipes, so only Ctrl-C and Ctrl-D
 
 import asyncio
 import codecs
-import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -108,5 +107,5 @@ async def _drain(process: Process, output: OutputBuffer) -> tuple[int, str]:
     except UsageError as error:
         return 126, str(error)
     if done.spawn_errno is not None:
-        return done.exit_code, f"{done.spawn_path}: {os.strerror(done.spawn_errno)}\n"
+        return done.exit_code, f"{done.spawn_error}\n"
     return done.exit_code, "\n[Timed out, and was killed.]" if done.timed_out else ""

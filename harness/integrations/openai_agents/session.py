@@ -1,7 +1,6 @@
 """The SDK's sandbox session, on one Farhand sandbox."""
 
 import io
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -81,7 +80,7 @@ class FarhandSandboxSession(BaseSandboxSession):
             raise errors.ExecTransportError(command=command, message=message, retryable=False)
         stderr = done.stderr
         if done.spawn_errno is not None:
-            stderr = f"{done.spawn_path}: {os.strerror(done.spawn_errno)}\n".encode()
+            stderr = f"{done.spawn_error}\n".encode()
         return ExecResult(stdout=done.stdout, stderr=stderr, exit_code=done.exit_code)
 
     async def _exec_internal(self, *command: str | Path, timeout: float | None = None) -> ExecResult:
