@@ -33,14 +33,17 @@ class Cgroup:
         memory = _count(self._memory_events, b"oom_kill") + self._memory_guard.kills
         return Strikes(memory, _count(self._process_events, b"max"))
 
+    def process_limit(self) -> int | None:
+        return _number(self._process_limits[0])
+
     async def relieve(self) -> None:
         """After a refused fork: kill the tree that holds half of the processes allowed, if one does.
 
         The kernel frees memory by killing, but leaves a full process table full: not even `kill` could start.
         """
         for descriptor in self._process_limits:
-            if descriptor is not None and (limit := os.pread(descriptor, 32, 0).strip()).isdigit():
-                await self._processes.kill_largest_tree(at_least=int(limit) // 2)
+            if (limit := _number(descriptor)) is not None:
+                await self._processes.kill_largest_tree(at_least=limit // 2)
                 return
 
     async def patrol(self) -> NoReturn:
@@ -63,6 +66,11 @@ def _open(root: str | None, *names: str) -> int | None:
         with suppress(OSError):
             return os.open(f"{root}/{name}", os.O_RDONLY)
     return None
+
+
+def _number(descriptor: int | None) -> int | None:
+    text = b"" if descriptor is None else os.pread(descriptor, 32, 0).strip()
+    return int(text) if text.isdigit() else None
 
 
 def _count(descriptor: int | None, key: bytes) -> int:

@@ -44,6 +44,7 @@ class Job:
         self._watchers: list[_Watcher] = []
         self._timer: asyncio.TimerHandle | None = None
         self._delay = QUIET_SECONDS
+        self._is_ending = False
 
     # ---- For the runner ----
 
@@ -68,6 +69,10 @@ class Job:
         """Listeners hear this once."""
         self._started = (pid, log_path)
         self._report_soon()
+
+    def ending(self) -> None:
+        """Say that the result follows at once, so that the last news sets no timer."""
+        self._is_ending = True
 
     # ---- For the manager ----
 
@@ -122,7 +127,7 @@ class Job:
         )
 
     def _report_soon(self) -> None:
-        if self._timer is None and self._watchers:
+        if self._timer is None and self._watchers and not self._is_ending:
             self._timer = asyncio.get_running_loop().call_later(self._delay, self.report)
 
     def _tell(self, watcher: _Watcher) -> None:

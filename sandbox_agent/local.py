@@ -5,18 +5,16 @@ loop's, and all I/O is the runners'.
 """
 
 import asyncio
-import sys
 from collections import OrderedDict
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 from sandbox_agent.channel import Channel
 from sandbox_agent.failure import failure, failure_from
 from sandbox_agent.job import Job, Runner
 from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
 from sandbox_agent.spent import SpentIds, is_counted
+from sandbox_agent.tasks import start_now
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_ID_CHARACTERS = 256
@@ -39,7 +37,7 @@ class LocalManager:
         self._boot_id = boot_id
         self._limits = limits or Limits()
         self._jobs: dict[str, Job] = {}
-        self._running: dict[str, asyncio.Task[wire.Result]] = {}
+        self._running: dict[str, asyncio.Task[None]] = {}
         self._cancelled: set[str] = set()
         self._ended = _Weights()
         self._kept = _Weights()
@@ -82,7 +80,8 @@ class LocalManager:
         # Only once, so that a repeated order cannot interrupt the runner while it cleans up.
         if operation_id in self._running and operation_id not in self._cancelled:
             self._cancelled.add(operation_id)
-            self._running[operation_id].cancel()
+            # After its first step, since a task that is cancelled before that never runs to leave a result.
+            asyncio.get_running_loop().call_soon(self._running[operation_id].cancel)
 
     def acknowledge(self, operation_id: str) -> None:
         if operation_id not in self._ended.each:
@@ -180,26 +179,25 @@ class LocalManager:
 
     def _start(self, operation: wire.Operation) -> Job:
         job = self._jobs[operation.id] = Job(operation)
-        runner = self._runners[operation.WhichOneof("kind") or ""]
-        task = self._running[operation.id] = _start_task(runner(job))
-        task.add_done_callback(partial(self._finish, job))
+        task = start_now(self._run(job))
+        if job.result is None:
+            self._running[operation.id] = task
+            if len(self._running) == 1:
+                self.on_busy(True)
         self._submitted.set()
-        if len(self._running) == 1:
-            self.on_busy(True)
         return job
 
-    def _finish(self, job: Job, task: asyncio.Task[wire.Result]) -> None:
-        if task.cancelled():
-            job.finish(failure(wire.FAILURE_KIND_CANCELLED, "The operation was cancelled."))
-        elif error := task.exception():
-            job.finish(failure_from(error))
-        else:
-            job.finish(task.result())
+    async def _run(self, job: Job) -> None:
         operation_id = job.operation.id
-        del self._running[operation_id]
+        try:
+            job.finish(await self._runners[job.operation.WhichOneof("kind") or ""](job))
+        except asyncio.CancelledError:
+            job.finish(failure(wire.FAILURE_KIND_CANCELLED, "The operation was cancelled."))
+        except Exception as error:
+            job.finish(failure_from(error))
         self._cancelled.discard(operation_id)
         self._ended.add(operation_id, job.weight())
-        if not self._running:
+        if self._running.pop(operation_id, None) and not self._running:
             self.on_busy(False)
         job.report()
 
@@ -223,13 +221,6 @@ class _Weights:
         weight = self.each.pop(operation_id)
         self.total -= weight
         return weight
-
-
-def _start_task(work: Coroutine[Any, Any, wire.Result]) -> asyncio.Task[wire.Result]:
-    """Where Python can, the work begins at once, and a shell has its script a pass of the loop sooner."""
-    if sys.version_info >= (3, 12):
-        return asyncio.Task(work, loop=asyncio.get_running_loop(), eager_start=True)
-    return asyncio.create_task(work)
 
 
 async def _copy(chunks: AsyncIterable[bytes], channel: Channel) -> None:

@@ -37,25 +37,27 @@ class Marks:
         first = half + int.from_bytes(os.urandom(8)) % (half - _COUNT)
         self.given = range(first, first)
 
+    def new(self) -> int:
+        """Each is higher than the last."""
+        self.given = range(self.given.start, self.given.stop + 1)
+        return self.given[-1]
+
     @contextmanager
-    def new(self) -> Iterator[int]:
-        """A child that starts in this block inherits the mark. One set later would miss its first forks."""
-        mark = self.given.stop
-        self.given = range(self.given.start, mark + 1)
+    def inherited(self, mark: int) -> Iterator[None]:
+        """A child that starts in this block bears the mark. One set later would miss its first forks."""
         if self._limit is None:
-            yield mark
+            yield
             return
         resource.setrlimit(self._limit, (mark, self._own[1]))
         try:
-            yield mark
+            yield
         finally:
             resource.setrlimit(self._limit, self._own)
 
     def fix(self, pid: int, mark: int) -> None:
         """Make it the hard limit too, since `su` resets the soft one."""
         if self._limit is not None:
-            with suppress(OSError):
-                resource.prlimit(pid, self._limit, (mark, mark))
+            resource.prlimit(pid, self._limit, (mark, mark))
 
     def find(self, marks: range) -> Iterator[Marked]:
         """The living processes that bear one of these marks."""

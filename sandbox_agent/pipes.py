@@ -7,10 +7,54 @@ import sys
 import termios
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from sandbox_agent.channel import Channel
 
 READ_BYTES = 64 << 10
+
+
+@dataclass(slots=True, eq=False)
+class Ends:
+    """One side of the pipes of a process."""
+
+    stdin: int | None
+    stdout: int
+    stderr: int | None
+
+    @property
+    def descriptors(self) -> list[int]:
+        return [descriptor for descriptor in (self.stdin, self.stdout, self.stderr) if descriptor is not None]
+
+    def close_stdin(self) -> None:
+        if self.stdin is not None:
+            os.close(self.stdin)
+            self.stdin = None
+
+    def close(self) -> None:
+        for descriptor in self.descriptors:
+            os.close(descriptor)
+
+
+def open_pipes(*, stdin: bool, merge_output: bool) -> tuple[Ends, Ends]:
+    """The agent's ends, which never block, and the process's.
+
+    Call it as the process's user, who could not otherwise reopen them as /dev/stdout.
+    """
+    reading, writing = os.pipe()
+    ours, theirs = Ends(None, reading, None), Ends(None, writing, None)
+    try:
+        if not merge_output:
+            ours.stderr, theirs.stderr = os.pipe()
+        if stdin:
+            theirs.stdin, ours.stdin = os.pipe()
+    except OSError:
+        ours.close()
+        theirs.close()
+        raise
+    for descriptor in ours.descriptors:
+        os.set_blocking(descriptor, False)
+    return ours, theirs
 
 
 async def read_some(descriptor: int) -> bytes:

@@ -5,46 +5,18 @@ import os
 import signal
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Self
 
+from sandbox_agent.child import Child
 from sandbox_agent.marks import Marks
+from sandbox_agent.pipes import Ends, open_pipes
+from sandbox_agent.signals import on_child_exit
 from sandbox_agent.users import User
 
-_PASSES_TO_ANSWER = 4
-"""Of the event loop, from a process's end until gRPC has its command's result."""
 _KILL_SECONDS = 5.0
 """How long to wait for killed processes to go. One that is stuck in the kernel may never."""
-
-
-@dataclass(slots=True, eq=False)
-class Child:
-    pid: int
-    mark: int
-    stdin: int | None
-    stdout: int
-    stderr: int | None
-    """The agent's ends of the pipes: descriptors that never block, and that the caller closes."""
-    status: int | None = None
-    """Its exit code, or the signal that it died of, negated."""
-    exited: asyncio.Event = field(default_factory=asyncio.Event)
-
-    async def wait(self) -> int:
-        while self.status is None:
-            await self.exited.wait()
-        return self.status
-
-    def close_stdin(self) -> None:
-        if self.stdin is not None:
-            os.close(self.stdin)
-            self.stdin = None
-
-    def close(self) -> None:
-        for descriptor in (self.stdin, self.stdout, self.stderr):
-            if descriptor is not None:
-                os.close(descriptor)
 
 
 class Processes:
@@ -54,18 +26,19 @@ class Processes:
         self._loop = asyncio.get_running_loop()
         self.is_init = os.getpid() == 1
         """The agent is PID 1 of a container, and not a guest on someone's machine."""
-        self._children: dict[int, tuple[subprocess.Popen[bytes], Child]] = {}
-        self._marks = Marks()
-        self._chores: list[Callable[[], None]] = []
+        self._children: dict[int, Child] = {}
+        self.marks = Marks()
+        self._turnstile = asyncio.Lock()
+        self._exits = ExitStack()
 
     async def __aenter__(self) -> Self:
-        self._loop.add_signal_handler(signal.SIGCHLD, self._notice_exit)
+        self._exits.enter_context(on_child_exit(self._notice_exit))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if not self.is_init:  # When PID 1 ends, the kernel does this.
-            await self._kill(self._marks.given, [c for _, c in self._children.values()])
-        self._loop.remove_signal_handler(signal.SIGCHLD)
+        with self._exits:
+            if not self.is_init:  # When PID 1 ends, the kernel does this.
+                await self._kill(self.marks.given, list(self._children.values()))
 
     def spawn(
         self,
@@ -76,55 +49,55 @@ class Processes:
         env: Mapping[str, str],
         stdin: bool = False,
         merge_output: bool = False,
+        pass_fds: Sequence[int] = (),
     ) -> Child:
         """Start a program in a session of its own, with pipes. Without `stdin` it reads /dev/null."""
-        pipes: list[tuple[int, int]] = []
-        try:
-            # The pipes are made as the user too, or it could not reopen them as /dev/stdout.
-            with user.assumed(), self._marks.new() as mark:
-                for _ in range(1 + (not merge_output) + stdin):
-                    pipes.append(os.pipe())
-                if stdin:
-                    pipes[-1] = pipes[-1][::-1]
-                process = subprocess.Popen(
-                    argv,
-                    stdin=pipes[-1][1] if stdin else subprocess.DEVNULL,
-                    stdout=pipes[0][1],
-                    stderr=pipes[not merge_output][1],
-                    cwd=cwd,
-                    env=env,
-                    start_new_session=True,
-                )
-                self._marks.fix(process.pid, mark)
-        except BaseException:
-            for ours, _theirs in pipes:
-                os.close(ours)
-            raise
-        finally:
-            for _ours, theirs in pipes:
-                os.close(theirs)
-        for ours, _theirs in pipes:
-            os.set_blocking(ours, False)
+        with user.assumed():
+            ours, theirs = open_pipes(stdin=stdin, merge_output=merge_output)
+            try:
+                mark = self.marks.new()
+                with self.marks.inherited(mark):
+                    process = subprocess.Popen(
+                        argv,
+                        stdin=subprocess.DEVNULL if theirs.stdin is None else theirs.stdin,
+                        stdout=theirs.stdout,
+                        stderr=theirs.stderr or theirs.stdout,
+                        pass_fds=pass_fds,
+                        cwd=cwd,
+                        env=env,
+                        start_new_session=True,
+                    )
+            except BaseException:
+                ours.close()
+                raise
+            finally:
+                theirs.close()
+            with suppress(OSError):
+                self.marks.fix(process.pid, mark)
+        process.returncode = 0  # Or subprocess would try to reap it.
         if self.is_init:
             _offer_to_oom_killer(process.pid)
-        child = Child(
-            process.pid,
-            mark,
-            stdin=pipes[-1][0] if stdin else None,
-            stdout=pipes[0][0],
-            stderr=None if merge_output else pipes[1][0],
-        )
-        self._children[child.pid] = (process, child)
-        return child
+        return self._keep(process.pid, mark, ours)
 
-    def afterwards(self, chore: Callable[[], None]) -> None:
-        """Put off work that no result waits for, until the result in hand has left.
+    def adopt(self, pid: int, mark: int, ends: Ends) -> Child:
+        """Take on an orphan, as its user, with a mark lower than its own. Raises OSError if it is gone."""
+        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        self.marks.fix(pid, mark)
+        return self._keep(pid, mark, ends)
 
-        A timer would not do: its millisecond would put the work in the middle of the next command.
-        """
-        self._chores.append(chore)
-        if len(self._chores) == 1:
-            self._do_chores(_PASSES_TO_ANSWER)
+    def has_strays(self, session: int) -> bool:
+        """Whether a session holds a process that is none of the children here."""
+        for name in os.listdir("/proc"):
+            if name.isdecimal() and (pid := int(name)) not in self._children:
+                with suppress(ProcessLookupError):
+                    if os.getsid(pid) == session:
+                        return True
+        return False
+
+    async def turn(self) -> None:
+        """Wait to spawn. A spawn pays for every open pipe, so what has ended is cleared away between two."""
+        await self._turnstile.acquire()
+        self._loop.call_soon(self._turnstile.release)
 
     async def kill(self, child: Child) -> None:
         """Kill a child and all that descends from it, and wait until they are gone."""
@@ -133,7 +106,7 @@ class Processes:
     async def kill_largest_tree(self, at_least: int) -> None:
         """Kill the tree that has the most threads, if it has this many."""
         sizes: Counter[int] = Counter()
-        for process in self._marks.find(self._marks.given):
+        for process in self.marks.find(self.marks.given):
             sizes[process.mark] += process.threads
         for mark, size in sizes.most_common(1):
             if size >= at_least:
@@ -147,36 +120,30 @@ class Processes:
             for group in groups:
                 _kill_group(group)
             # A whole group dies in one step, which a loop of forks cannot outrun.
-            for process in self._marks.find(marks):
+            for process in self.marks.find(marks):
                 groups.add(process.group)
                 _kill_group(process.group)
             if not groups:
                 return
             await asyncio.sleep(0.002)
 
-    def _do_chores(self, passes_left: int) -> None:
-        if passes_left:
-            self._loop.call_soon(self._do_chores, passes_left - 1)
-            return
-        chores, self._chores = self._chores, []
-        for chore in chores:
-            self._loop.call_soon(chore)
+    def _keep(self, pid: int, mark: int, ends: Ends) -> Child:
+        child = self._children[pid] = Child(ends.stdin, ends.stdout, ends.stderr, pid, mark)
+        return child
 
     def _notice_exit(self) -> None:
-        """Reaping takes the kernel a while, so the first child to have ended is announced before that."""
+        """Reaping takes the kernel a while, so the first child to have ended is answered before that."""
         self._collect(os.WNOWAIT)
-        self.afterwards(self._collect)
+        self._loop.call_soon(self._collect)
 
     def _collect(self, peek: int = 0) -> None:
         # Only PID 1 inherits orphans. Elsewhere, other children of this process are not ours to take.
         for wanted in [(os.P_ALL, 0)] if self.is_init else [(os.P_PID, pid) for pid in self._children]:
             with suppress(ChildProcessError):
                 while ended := os.waitid(*wanted, os.WEXITED | os.WNOHANG | peek):
-                    if ended.si_pid in self._children:
-                        process, child = self._children[ended.si_pid]
+                    if child := self._children.get(ended.si_pid):
                         exited = ended.si_code == os.CLD_EXITED
-                        child.status = process.returncode = ended.si_status if exited else -ended.si_status
-                        child.exited.set()
+                        child.end(ended.si_status if exited else -ended.si_status)
                     if peek:
                         break
                     self._children.pop(ended.si_pid, None)

@@ -18,6 +18,7 @@ from sandbox_agent.grpc_library import SERVER_OPTIONS, grpc
 from sandbox_agent.lease import Lease
 from sandbox_agent.router import Methods, Router
 from sandbox_agent.service import SandboxService
+from sandbox_agent.signals import on_signal
 from sandbox_agent.site import starting_variables
 from sandbox_agent.tasks import race
 
@@ -80,7 +81,7 @@ async def _serve(options: argparse.Namespace) -> None:
         # PID 1 takes no signal that it has no handler for, which is what keeps a command from ending it.
         if os.getpid() != 1:
             for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-                asyncio.get_running_loop().add_signal_handler(number, lease.expired.set)
+                stack.enter_context(on_signal(number, lease.expired.set))
         await _listen(options.socket, Router(options.token_hash.lower(), _with_discovery(services)), lease)
 
 

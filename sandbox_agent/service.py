@@ -1,6 +1,5 @@
 """SandboxService: the local manager, served over gRPC."""
 
-import asyncio
 from collections.abc import AsyncIterator
 
 from sandbox_agent.bulk import chunks
@@ -11,6 +10,7 @@ from sandbox_agent.job import Job
 from sandbox_agent.lease import Lease
 from sandbox_agent.local import LocalManager
 from sandbox_agent.router import Context, Methods, StatusError, first_request, stream_stream
+from sandbox_agent.sender import Sender
 from sandbox_agent.tasks import race, together
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -31,26 +31,17 @@ class SandboxService:
         }
 
     async def _operate(self, requests: AsyncIterator[wire.OperateRequest], context: Context) -> None:
-        has_news = asyncio.Event()
-        stream = ControlStream(self._manager, self._environment, self._lease.set, has_news.set)
+        sender = Sender(context.write)
+        stream = ControlStream(self._manager, self._environment, self._lease.set, sender.wake)
 
         async def read() -> None:
             async for request in requests:
                 stream.receive(request)
-                # The operations start first: asking gRPC for the next message takes a while.
-                await asyncio.sleep(0)
-
-        async def write() -> None:
-            while True:
-                await has_news.wait()
-                has_news.clear()
-                if response := stream.take():
-                    await context.write(response)
 
         self._lease.hold()
         try:
             await context.write(stream.greet(await first_request(requests)))
-            await race(read(), write())
+            await race(read(), sender.send(stream.take))
         except VersionError as error:
             raise StatusError(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from None
         except OrderError as error:

@@ -17,6 +17,9 @@ from harness.images.definition import (
 )
 from harness.images.progress import OnProgress
 
+_FORK_FILE = "operations/command/+c"
+"""It must be executable, whatever an installer did to its mode."""
+
 
 @dataclass(frozen=True, slots=True)
 class Part:
@@ -58,7 +61,8 @@ def _agent() -> Part:
 
 def agent_part(package: Path) -> Part:
     """Reads the source once, so that an edit made meanwhile cannot be stored under the old name."""
-    sources = {str(path.relative_to(package)): path.read_bytes() for path in sorted(package.rglob("*.py"))}
+    files = sorted([*package.rglob("*.py"), package / _FORK_FILE])
+    sources = {str(path.relative_to(package)): path.read_bytes() for path in files}
 
     def assemble(work: Path, progress: OnProgress) -> Path:
         tree, folder = work / "tree", AGENT.lstrip("/")
@@ -67,7 +71,7 @@ def agent_part(package: Path) -> Part:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(source)
         toolchain.compile_bytecode(tree, folder, "unchecked-hash", progress)
-        return layers.pack(tree)
+        return layers.pack(tree, {f"{folder}/sandbox_agent/{_FORK_FILE}": 0o755})
 
     digest = content_hash(sources, runtime_definition().python_series)
     return Part(f"farhand-agent-{digest}", AGENT, assemble)

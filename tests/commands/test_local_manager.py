@@ -151,7 +151,7 @@ async def test_ids_that_are_remembered_one_by_one_have_a_limit():
 
 
 async def test_cancel_before_the_runner_starts_still_gives_a_result():
-    steered = Steered()
+    steered = Steered(ends=False)
     changes = []
     steered.manager.on_busy = changes.append
     updates = Updates(steered.manager, operation())

@@ -3,16 +3,14 @@
 import asyncio
 from functools import partial
 
+from sandbox_agent.child import Child
 from sandbox_agent.job import Job
 from sandbox_agent.operations.command.logs import Log, Logs
 from sandbox_agent.pipes import Pump
-from sandbox_agent.processes import Child
 from sandbox_agent.users import User
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 LOG_AFTER_SECONDS = 0.1
-_WATCH_AFTER_SECONDS = 0.002
-"""A command that has ended by then wakes the agent only once."""
 
 
 class Recorder:
@@ -29,13 +27,23 @@ class Recorder:
             for stream, descriptor in ((wire.STREAM_STDOUT, child.stdout), (wire.STREAM_STDERR, child.stderr))
             if descriptor is not None
         ]
-        self._timer = asyncio.get_running_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch(self) -> None:
+        """Take output as it comes. Without this, it is taken at the end."""
+        for pump in self._pumps:
+            pump.watch()
+        if self._wants_log:
+            self._timer = asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, self._start_log)
+        else:
+            self._job.started(self._pid)
 
     def finish(self, result: wire.CommandResult) -> None:
-        """Call `drain` some time after this."""
         for pump in self._pumps:
             pump.flush()
-        self._timer.cancel()
+        asyncio.get_running_loop().call_soon(self._drain)
+        if self._timer:
+            self._timer.cancel()
         if self._log:
             self._log.close()
             result.log_path = self._log.path
@@ -44,17 +52,9 @@ class Recorder:
         result.stdout_bytes = outputs[wire.STREAM_STDOUT].size
         result.stderr_bytes = outputs[wire.STREAM_STDERR].size
 
-    def drain(self) -> None:
+    def _drain(self) -> None:
         for pump in self._pumps:
             pump.drain()
-
-    def _watch(self) -> None:
-        for pump in self._pumps:
-            pump.watch()
-        if self._wants_log:
-            self._timer = asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, self._start_log)
-        else:
-            self._job.started(self._pid)
 
     def _take(self, stream: wire.Stream.ValueType, data: bytes) -> None:
         if self._job.streams:
@@ -71,7 +71,8 @@ class Recorder:
                 self._start_log()
 
     def _start_log(self) -> None:
-        self._timer.cancel()
+        if self._timer:
+            self._timer.cancel()
         self._wants_log = False
         self._log = self._open_log()
         if self._log:

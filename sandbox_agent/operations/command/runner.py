@@ -2,35 +2,42 @@
 
 import asyncio
 import errno
+import math
 import os
 import signal
 from contextlib import suppress
+from functools import lru_cache
 
 from sandbox_agent.cgroup import Cgroup
+from sandbox_agent.child import Child
 from sandbox_agent.failure import OperationError
 from sandbox_agent.job import Job
+from sandbox_agent.operations.command.launch import Environment, Launch
 from sandbox_agent.operations.command.logs import Logs
 from sandbox_agent.operations.command.recorder import Recorder
-from sandbox_agent.operations.command.shells import Launch, Shells, Start
+from sandbox_agent.operations.command.shells import Shells, Start
 from sandbox_agent.operations.command.variables import Variables
 from sandbox_agent.pipes import unread, write_all
-from sandbox_agent.processes import Child
 from sandbox_agent.site import Site
+from sandbox_agent.users import User
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_CAPTURE_BYTES = 256 << 20
 """The most that head_bytes and tail_bytes may come to."""
+_QUIET_SECONDS = 0.002
+"""Until then output waits in its pipes, so a command that has ended by then wakes the agent only once."""
 
 
 class CommandRunner:
     def __init__(self, site: Site, variables: Variables, cgroup: Cgroup, logs: Logs) -> None:
+        self._loop = asyncio.get_running_loop()
         self._site = site
         self._variables = variables
         self._cgroup = cgroup
         self._logs = logs
-        self._shells = Shells(site.processes, variables.shell)
+        self._shells = Shells(site.processes, variables.shell, cgroup.process_limit())
         self._prepared = asyncio.Event()
-        self._turnstile = asyncio.Lock()
+        self._environment = lru_cache(8)(self._make_environment)
 
     async def prepare(self) -> None:
         """Scripts wait for this; programs do not."""
@@ -50,23 +57,17 @@ class CommandRunner:
         is_script = command.HasField("script")
         if is_script:
             await self._prepared.wait()
-        # A spawn pays for every open pipe, so commands that have ended are cleared away between spawns.
-        await self._turnstile.acquire()
-        asyncio.get_running_loop().call_soon(self._turnstile.release)
-        launch = self._launch(job.operation)
-        clock = asyncio.get_running_loop().time
-        began, before = clock(), self._cgroup.strikes()
-        deadline = began + command.timeout_seconds if command.timeout_seconds else None
+        launch = self._launch(job.operation, is_script)
+        before = self._cgroup.strikes()
 
         answer = wire.Result()
         result = answer.command
         fresh = False
         while start := await self._start(command, launch, result, fresh=fresh):
-            if await self._supervise(job, start, launch, deadline, result):
+            if await self._supervise(job, start, launch, result):
                 break
             fresh = True
 
-        result.duration_seconds = clock() - began
         after = self._cgroup.strikes()
         result.out_of_memory = after.memory > before.memory
         result.out_of_processes = after.processes > before.processes
@@ -74,17 +75,18 @@ class CommandRunner:
             with suppress(asyncio.CancelledError):  # Too late: the command has ended.
                 await self._cgroup.relieve()
         if is_script:
-            self._shells.expect(launch)
+            self._loop.call_soon(self._shells.expect, launch, result.duration_seconds)
         return answer
 
-    def _launch(self, operation: wire.Operation) -> Launch:
+    def _launch(self, operation: wire.Operation, is_script: bool) -> Launch:
         command, user = operation.command, self._site.user(operation)
-        is_script = command.HasField("script")
-        env = self._variables.for_script(user) if is_script else self._variables.for_program(user)
-        if command.env:
-            env.update(sorted(command.env.items()))
+        env = self._environment(user, is_script, *sorted(command.env.items()))
         has_input = bool(operation.input or operation.streamed_input)
-        return Launch(user, self._site.path(command.cwd), tuple(env.items()), command.merge_output, has_input)
+        return Launch(user, self._site.path(command.cwd), env, command.merge_output, has_input)
+
+    def _make_environment(self, user: User, is_script: bool, *own: tuple[str, str]) -> Environment:
+        env = self._variables.for_script(user) if is_script else self._variables.for_program(user)
+        return tuple({**env, **dict(own)}.items())
 
     async def _start(
         self, command: wire.Command, launch: Launch, result: wire.CommandResult, *, fresh: bool
@@ -93,7 +95,8 @@ class CommandRunner:
         for last_try in (False, True):
             try:
                 if command.HasField("script"):
-                    return self._shells.start(command.script, launch, fresh=fresh)
+                    return await self._shells.start(command.script, launch, fresh=fresh)
+                await self._site.processes.turn()
                 return Start(launch.spawn(self._site.processes, list(command.argv.arguments)))
             except OSError as error:
                 if last_try or not await self._repair(error, launch):
@@ -113,33 +116,34 @@ class CommandRunner:
             return True
         return False
 
-    async def _supervise(
-        self, job: Job, start: Start, launch: Launch, deadline: float | None, result: wire.CommandResult
-    ) -> bool:
+    async def _supervise(self, job: Job, start: Start, launch: Launch, result: wire.CommandResult) -> bool:
         """See a process to its end. False if it was a waiting shell that died without reading its script."""
-        child = start.child
+        child, began = start.child, self._loop.time()
         feeding = _feed(job, start, launch)
+        if start.waited:
+            child.resume()
         recorder = Recorder(job, child, self._logs, launch.user)
+        limit = job.operation.command.timeout_seconds or math.inf
         try:
             try:
-                async with asyncio.timeout_at(deadline):
-                    await child.wait()
-            except TimeoutError:
-                result.timed_out = child.status is None
+                if not await child.ends_within(min(limit, _QUIET_SECONDS)):
+                    recorder.watch()
+                    result.timed_out = not await child.ends_within(began + limit - self._loop.time())
             except asyncio.CancelledError:
                 result.cancelled = child.status is None
             if result.timed_out or result.cancelled:
                 await self._kill(child)
             elif start.waited and child.stdin is not None and not _script_was_read(child.stdin, feeding):
                 return False
+            job.ending()
         finally:
             recorder.finish(result)
-            self._site.processes.afterwards(recorder.drain)
             if feeding:
                 feeding.cancel()
                 feeding.add_done_callback(lambda _: child.close_stdin())
             else:
-                self._site.processes.afterwards(child.close_stdin)
+                self._loop.call_soon(child.close_stdin)
+        result.duration_seconds = self._loop.time() - began
         job.started(child.pid, result.log_path)
         if child.status is None or child.status < 0:
             result.signal = signal.SIGKILL if child.status is None else -child.status
