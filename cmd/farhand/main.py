@@ -1,5 +1,6 @@
 """The entry point."""
 
+import gc
 import os
 import pkgutil
 import sys
@@ -20,9 +21,12 @@ Example:
 """
 # For any value but a plain bool, even an absent --help, typer imports pydantic, which doubles a start.
 _SETTINGS = {"default_map": {"help": False}, "help_option_names": ["--help", "-h"], "max_content_width": 110}
+# Imports make few cycles and a great many objects, which the collector would walk again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     completing = "_FARHAND_COMPLETE" in os.environ
     words = _words_to_complete() if completing else sys.argv[1:]
     app = typer.Typer(
@@ -40,6 +44,9 @@ def main() -> None:
         app(prog_name="farhand")
     except KeyboardInterrupt:
         sys.exit(status.INTERRUPTED)
+    finally:
+        # Spares the exit from taking every module apart. Exit handlers still run, and output is flushed.
+        gc.freeze()
 
 
 def _words_to_complete() -> list[str]:
