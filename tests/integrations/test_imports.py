@@ -1,3 +1,4 @@
+import importlib
 import subprocess
 import sys
 
@@ -17,3 +18,11 @@ def test_an_embedder_loads_no_model_sdk_command_line_library_or_host(name):
     loaded = loaded_by(f"from harness import {name}")
     assert "harness.sandbox.sandbox" in loaded
     assert not loaded & {*MODEL_SDKS, *COMMAND_LINE, "harness.integrations"}
+
+
+@pytest.mark.parametrize(
+    "package", ["harness", "harness.images", "harness.sandbox", "harness.sandbox.egress"]
+)
+def test_each_name_that_is_exported_lazily_can_be_had(package):
+    module = importlib.import_module(package)
+    assert [name for name in module.__all__ if not hasattr(module, name)] == []

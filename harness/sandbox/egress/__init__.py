@@ -1,7 +1,24 @@
 """Lets a sandbox with no network reach the hosts that its user named, through a proxy on the host."""
 
-from harness.sandbox.egress.allowlist import Allowlist
-from harness.sandbox.egress.carrier import Egress
-from harness.sandbox.egress.gate import Ask, OnRefused, Resolve
+from typing import TYPE_CHECKING
+
+from harness.lazy import exporter
+
+if TYPE_CHECKING:
+    from harness.sandbox.egress.allowlist import Allowlist
+    from harness.sandbox.egress.carrier import Egress
+    from harness.sandbox.egress.gate import Ask, OnRefused, Resolve
 
 __all__ = ["Allowlist", "Ask", "Egress", "OnRefused", "Resolve"]
+
+# A spec needs only the allowlist, and should not load gRPC.
+_MODULES = {
+    "Allowlist": "allowlist",
+    "Ask": "gate",
+    "Egress": "carrier",
+    "OnRefused": "gate",
+    "Resolve": "gate",
+}
+
+if not TYPE_CHECKING:
+    __getattr__ = exporter(__name__, _MODULES)
