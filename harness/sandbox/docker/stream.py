@@ -1,5 +1,7 @@
 """The stdio of a process in a container, as a stream of bytes on the event loop."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import logging
@@ -8,12 +10,14 @@ import ssl
 import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
-import docker
 
 from harness.sandbox.routes import CHUNK_BYTES, ByteStream
+
+if TYPE_CHECKING:
+    import docker
 
 logger = logging.getLogger(__name__)
 
