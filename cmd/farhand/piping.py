@@ -5,11 +5,11 @@ import codecs
 import contextlib
 import os
 from collections.abc import AsyncIterable
-
-from anyio import to_thread
+from functools import partial
 
 from farhand import terminal
 from harness.sandbox import Completed, Process
+from harness.sandbox.lifetime import DaemonThread
 from harness.text import harmless
 
 _CHUNK_BYTES = 1 << 20
@@ -33,10 +33,11 @@ async def pipe(process: Process, *, with_stdin: bool) -> Completed:
 async def _copy(chunks: AsyncIterable[bytes], stream: terminal.Stream) -> None:
     """A pipe or a file gets the exact bytes. A terminal gets text that it cannot obey."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace") if stream.is_terminal else None
-    async for chunk in chunks:
-        data = harmless(decoder.decode(chunk)).encode() if decoder else chunk
-        # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
-        await to_thread.run_sync(stream.write_bytes, data, abandon_on_cancel=True)
+    # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
+    with DaemonThread() as thread:
+        async for chunk in chunks:
+            data = harmless(decoder.decode(chunk)).encode() if decoder else chunk
+            await thread.run(partial(stream.write_bytes, data))
 
 
 async def _feed(process: Process) -> None:

@@ -48,12 +48,18 @@ def remove_tree(folder: Path) -> None:
     shutil.rmtree(folder)
 
 
+def knock(address: str) -> None:
+    """Raises OSError unless something listens on this socket. It never waits."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        probe.connect(address)
+
+
 def remove_if_abandoned(folder: Path, address: Callable[[], str]) -> None:
     """Remove a folder that is old, unless something listens on its socket."""
-    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+    with suppress(OSError):
         if is_private(folder) and time.time() - folder.lstat().st_mtime > ABANDONED_SECONDS:
-            probe.setblocking(False)
             try:
-                probe.connect(address())
+                knock(address())
             except (FileNotFoundError, ConnectionRefusedError):
                 remove_private(folder)

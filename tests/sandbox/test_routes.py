@@ -112,6 +112,23 @@ async def test_a_forced_route_that_cannot_work_is_refused(busybox):
         await Sandbox.create(busybox, route="direct", runtime="runsc")
 
 
+def test_only_a_listener_in_a_private_folder_passes_for_a_living_sandbox(monkeypatch, tmp_path):
+    monkeypatch.setattr(sockets, "_root", lambda: tmp_path)
+    folder = sockets.SocketFolder("a")
+    assert not folder.has_listener()
+    folder.make()
+    with listening(tmp_path / "elsewhere"):
+        folder.socket.symlink_to(tmp_path / "elsewhere")
+        assert not folder.has_listener()
+    folder.socket.unlink()
+    with listening(folder.socket):
+        assert folder.has_listener()
+        folder.shared.parent.chmod(0o755)
+        assert not folder.has_listener()
+        folder.shared.parent.chmod(0o700)
+    assert not folder.has_listener()
+
+
 async def test_sweep_takes_only_old_folders_where_no_agent_listens(monkeypatch, tmp_path):
     monkeypatch.setattr(sockets, "_root", lambda: tmp_path)
     folders = served, dead, starting = [sockets.SocketFolder(name) for name in "abc"]

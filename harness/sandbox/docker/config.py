@@ -1,5 +1,7 @@
 """Turns a spec into Docker's description of a container. No I/O."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

@@ -1,15 +1,15 @@
 """One sandbox as a Docker container."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import PurePosixPath
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-import docker
-import docker.errors
 from pydantic import JsonValue
 
 from harness import images
@@ -19,9 +19,12 @@ from harness.sandbox.docker.daemon import Daemon
 from harness.sandbox.docker.sockets import Routes, SocketFolder, direct_obstacle
 from harness.sandbox.docker.stream import ProcessStream, open_exec, open_stderr
 from harness.sandbox.engine import NAME_PREFIX, OnProgress, hides_files, last_words
-from harness.sandbox.errors import ArchitectureError, StartError
+from harness.sandbox.errors import ArchitectureError, EngineError, StartError
 from harness.sandbox.lifetime import to_completion
 from harness.sandbox.spec import SandboxSpec
+
+if TYPE_CHECKING:
+    from harness.sandbox.docker.client import Client
 
 logger = logging.getLogger(__name__)
 
@@ -63,7 +66,9 @@ class Container:
         return await self._routes.address()
 
     async def ended(self) -> str | None:
-        record = await self._daemon.ask(self._inspect)
+        if self._folder.has_listener():
+            return None
+        record = await self._daemon.ask(lambda api: api.find_container(self._name))
         state = record["State"] if record else {"Status": "removing"}
         match state["Status"]:
             case status if status in LIVE_STATES:
@@ -79,8 +84,8 @@ class Container:
                 return f"its container stopped with status {state['ExitCode']}{memory}"
 
     async def restart(self, token_hash: str) -> None:
-        def start_again(api: docker.APIClient) -> None:
-            record = self._inspect(api)
+        def start_again(api: Client) -> None:
+            record = api.find_container(self._name)
             if record and record["State"]["Status"] == "exited" and self._has_kept_files(record):
                 if any(mount["Destination"] == SOCKET_FOLDER for mount in record["Mounts"]):
                     self._folder.make()
@@ -89,11 +94,7 @@ class Container:
         await self._daemon.call(start_again)
 
     async def stop(self) -> None:
-        def kill(api: docker.APIClient) -> None:
-            with suppress(docker.errors.NotFound):
-                api.stop(self._name, timeout=1)
-
-        await self._daemon.call(kill)
+        await self._daemon.call(lambda api: api.halt_container(self._name))
 
     async def close(self) -> None:
         await self._routes.close()
@@ -122,9 +123,7 @@ class Container:
 
     # ---- These block ----
 
-    def _prepare(
-        self, api: docker.APIClient, progress: OnProgress | None
-    ) -> tuple[images.Image, dict[str, str]]:
+    def _prepare(self, api: Client, progress: OnProgress | None) -> tuple[images.Image, dict[str, str]]:
         self._check_mounts()
         image = images.resolve(api, self._spec.image, progress)
         if image.architecture not in ("amd64", "arm64"):
@@ -140,9 +139,7 @@ class Container:
             if not os.path.exists(mount.source):
                 raise UsageError(f"Cannot mount {mount.source}: there is no such file or folder.")
 
-    def _start(
-        self, api: docker.APIClient, token_hash: str, image: images.Image, volumes: Mapping[str, str]
-    ) -> None:
+    def _start(self, api: Client, token_hash: str, image: images.Image, volumes: Mapping[str, str]) -> None:
         spec = self._spec
         if not spec.user and (owner := self._mount_owner()):
             # An image made for root has no home that another user can write.
@@ -173,9 +170,10 @@ class Container:
         except OSError as error:
             return f"there is no folder for the socket: {error}"
         try:
-            create()
-        except docker.errors.APIError as error:
-            if str(self._folder.shared) not in str(error.explanation):
+            with self._daemon.session():
+                create()
+        except EngineError as error:
+            if str(self._folder.shared) not in str(error):
                 raise
             self._folder.remove()
             return "Docker does not see this process's files, as when this host is itself in a container"
@@ -200,9 +198,3 @@ class Container:
         settings, workdir = record["HostConfig"], PurePosixPath(self._spec.workdir or "/")
         is_in_memory = any(map(workdir.is_relative_to, settings.get("Tmpfs") or ()))
         return self._spec.keep and not is_in_memory and not hides_files(settings.get("Runtime"))
-
-    def _inspect(self, api: docker.APIClient) -> dict[str, Any] | None:
-        try:
-            return dict(api.inspect_container(self._name))
-        except docker.errors.NotFound:
-            return None

@@ -1,23 +1,23 @@
 """Finds, lists and removes the containers that are sandboxes."""
 
+from __future__ import annotations
+
 import asyncio
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
-from http import HTTPStatus
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import docker
-import docker.errors
 from pydantic import Field, JsonValue
 
 from harness.sandbox.docker.config import IMAGE_LABEL
 from harness.sandbox.docker.container import LIVE_STATES, Container
 from harness.sandbox.docker.daemon import Daemon
-from harness.sandbox.docker.snapshot import DockerSnapshots
 from harness.sandbox.docker.sockets import SocketFolder, sweep_folders
-from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, SandboxInfo
+from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, SandboxInfo, Snapshots
 from harness.sandbox.spec import SandboxSpec, Settings
+
+if TYPE_CHECKING:
+    from harness.sandbox.docker.client import Client
 
 
 class DockerOptions(Settings):
@@ -32,13 +32,18 @@ class DockerEngine:
     def __init__(self, options: Mapping[str, JsonValue]) -> None:
         self._options = DockerOptions(**options)
         self.daemon = Daemon.find(self._options.host, self._options.context)
-        self.snapshots = DockerSnapshots(self.daemon)
+
+    @property
+    def snapshots(self) -> Snapshots:
+        from harness.sandbox.docker.snapshot import DockerSnapshots
+
+        return DockerSnapshots(self.daemon)
 
     def instance(self, sandbox_id: str, spec: SandboxSpec) -> Container:
         return Container(self.daemon, sandbox_id, spec, self._options.host_config)
 
     async def list(self) -> list[SandboxInfo]:
-        records = await self.daemon.call(docker.APIClient.containers, all=True, filters={"label": ID_LABEL})
+        records = await self.daemon.call(lambda api: api.containers(all=True, filters={"label": ID_LABEL}))
         # Labels pass to whatever is run from a commit of a sandbox. Its name does not.
         return [
             _info(record)
@@ -65,20 +70,8 @@ def _info(record: Mapping[str, Any]) -> SandboxInfo:
     )
 
 
-def _remove(api: docker.APIClient, sandbox_id: str, force: bool) -> bool:
-    name = NAME_PREFIX + sandbox_id
-    removed = True
-    try:
-        api.remove_container(name, v=True, force=force)
-    except docker.errors.NotFound:
-        removed = False
-    except docker.errors.APIError as error:
-        if error.status_code != HTTPStatus.CONFLICT:
-            raise
-        if not force:
-            return False
-        # It is being removed already, by itself or by another process.
-        with suppress(docker.errors.NotFound):
-            api.wait(name, timeout=api.timeout, condition="removed")
-    SocketFolder(sandbox_id).remove()
-    return removed
+def _remove(api: Client, sandbox_id: str, force: bool) -> bool:
+    outcome = api.discard_container(NAME_PREFIX + sandbox_id, force)
+    if outcome != "spared":
+        SocketFolder(sandbox_id).remove()
+    return outcome == "removed"

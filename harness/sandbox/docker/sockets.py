@@ -10,6 +10,7 @@ from harness.sandbox.docker.config import SOCKET_NAME
 from harness.sandbox.docker.daemon import Daemon
 from harness.sandbox.folders import (
     is_private,
+    knock,
     make_private,
     remove_if_abandoned,
     remove_private,
@@ -44,6 +45,14 @@ class SocketFolder:
 
     def exists(self) -> bool:
         return is_private(self._private)
+
+    def has_listener(self) -> bool:
+        """Only a process in the container can be one, so True shows that it lives. False shows nothing."""
+        with contextlib.suppress(OSError), contextlib.closing(DirectRoute(self.socket)) as route:
+            if self.exists():
+                knock(route.address())
+                return True
+        return False
 
     def make(self) -> None:
         make_private(self._private)

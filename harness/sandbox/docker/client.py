@@ -1,0 +1,90 @@
+"""docker-py's client, and its errors. They are slow to import, so a daemon's first request loads them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from typing import Any, Literal
+
+import docker
+import requests
+from docker.context import ContextAPI
+from docker.errors import APIError, DockerException, NotFound
+from docker.utils import kwargs_from_env
+
+from harness.errors import UsageError
+from harness.sandbox.errors import EngineError, EngineUnavailableError
+
+TIMEOUT_SECONDS = 120
+
+
+class Client(docker.APIClient):
+    def __init__(self, host: str | None, context: str | None) -> None:
+        where = host or context or os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT")
+        self._title = f"Docker ({where})" if where else "Docker"
+        with self.own_errors():
+            super().__init__(timeout=TIMEOUT_SECONDS, **_settings(host, context))
+
+    @contextmanager
+    def own_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except APIError as error:
+            raise EngineError(f"Docker refused: {error.explanation or error}") from error
+        except (DockerException, requests.RequestException) as error:
+            raise EngineUnavailableError(_advice(self._title, error)) from error
+
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
+        # Left alone, requests would trust REQUESTS_CA_BUNDLE in place of the daemon's own authority.
+        return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
+
+    # ---- For a container that may be gone ----
+
+    def find_container(self, name: str) -> dict[str, Any] | None:
+        try:
+            return dict(self.inspect_container(name))
+        except NotFound:
+            return None
+
+    def halt_container(self, name: str) -> None:
+        with suppress(NotFound):
+            self.stop(name, timeout=1)
+
+    def discard_container(self, name: str, force: bool) -> Literal["removed", "missing", "spared"]:
+        try:
+            self.remove_container(name, v=True, force=force)
+        except NotFound:
+            return "missing"
+        except APIError as error:
+            if error.status_code != HTTPStatus.CONFLICT:
+                raise
+            if not force:
+                return "spared"
+            # It is being removed already, by itself or by another process.
+            with suppress(NotFound):
+                self.wait(name, timeout=self.timeout, condition="removed")
+        return "removed"
+
+
+def _settings(host: str | None, context: str | None) -> dict[str, Any]:
+    environment = {**os.environ, "DOCKER_HOST": host} if host else os.environ
+    settings: dict[str, Any] = {} if context else dict(kwargs_from_env(environment=environment))
+    if "base_url" not in settings:
+        # Given a name that it does not know, docker-py would quietly take the default daemon.
+        context = context or os.environ.get("DOCKER_CONTEXT")
+        if context and not ContextAPI.get_context(context):
+            raise UsageError(f"Docker has no context named {context!r}. `docker context ls` shows them.")
+        settings |= ContextAPI.kwargs_from_context(context)
+    return settings
+
+
+def _advice(name: str, error: BaseException) -> str:
+    while (cause := error.__cause__ or error.__context__) and not getattr(error, "errno", None):
+        error = cause
+    match error:
+        case PermissionError():
+            return f"This user may not use {name}. Join the `docker` group, or use rootless Docker."
+        case FileNotFoundError() | ConnectionError():
+            return f"{name} is not running. Start it, or point DOCKER_HOST at an engine that runs."
+        case _:
+            return f"{name} cannot be reached: {error}. Check that `docker info` works."
