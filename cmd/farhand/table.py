@@ -55,7 +55,7 @@ COMMANDS: dict[str, Command | Group] = {
             "cp": Command("sandbox:copy", "Copy files into or out of a sandbox."),
             "list": Command("inventory:list_all", "List sandboxes."),
             "rm": Command("inventory:remove", "Remove sandboxes."),
-            "prune": Command("inventory:prune", "Remove stopped sandboxes and outdated builds."),
+            "prune": Command("prune:prune", "Remove stopped sandboxes and outdated builds."),
         },
     ),
     "mcp": Command("mcp:serve", "Serve a sandbox's tools to an MCP client."),

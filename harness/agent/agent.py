@@ -8,8 +8,9 @@ from typing import Literal, Self, Unpack
 
 from harness.agent.broadcast import Broadcast
 from harness.agent.choices import Choices
-from harness.agent.founding import WorkspaceChoice, found, new_session_id, store_new
+from harness.agent.founding import WorkspaceChoice, found, store_new
 from harness.agent.live import LiveSession
+from harness.agent.names import new_session_id
 from harness.agent.outcome import Outcome
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings

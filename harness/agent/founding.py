@@ -1,16 +1,13 @@
-"""Begins a session: its id, its first settings, and its place in the store."""
+"""Begins a session: its first settings, and its place in the store."""
 
-import dataclasses
 import os
-import re
-import secrets
 import time
 from pathlib import Path
 from typing import Literal
 
 from harness.agent.broadcast import Broadcast
+from harness.agent.names import new_folder_name, placed
 from harness.agent.settings import Settings
-from harness.errors import UsageError
 from harness.home import session_folder
 from harness.sandbox import Sandbox, SandboxSpec
 from harness.sandbox.spec import DEFAULT_WORKDIR
@@ -22,22 +19,6 @@ from harness.text import valid_unicode
 from harness.workspace import WorkspaceSpec
 
 WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | Literal[False] | None
-
-
-def new_session_id(chosen: str | None) -> str:
-    if chosen is None:
-        return secrets.token_hex(4)
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", chosen):
-        raise UsageError(
-            f"{chosen!r} cannot name a session. Use up to 128 letters, digits, '.', '_' and '-', "
-            "and begin with a letter or a digit."
-        )
-    return chosen
-
-
-def new_folder_name(session_id: str) -> str:
-    # Two stores may each have a session of this id.
-    return f"{session_id}-{secrets.token_hex(4)}"
 
 
 def found(
@@ -76,17 +57,6 @@ async def store_new(store: SessionStore, session_id: str, settings: Settings) ->
     folder = valid_unicode(settings.workspace.source or "") if settings.workspace else ""
     summary = Summary(model=settings.model, updated=first.at)
     await store.create(session_id, folder=folder, items=[first], summary=summary)
-
-
-def placed(workspace: WorkspaceSpec, engine: str, folder_name: str) -> WorkspaceSpec:
-    """With no container, /workspace would be the host's own, so a copy gets a private folder instead."""
-    if engine != "host" or workspace.mode == "no-copy":
-        return workspace
-    if workspace.mode == "mount":
-        raise UsageError(
-            "The host engine mounts nothing. To work in the folder itself, use --no-copy --workdir."
-        )
-    return dataclasses.replace(workspace, workdir=str(session_folder(folder_name) / "files"))
 
 
 def _workspace(choice: WorkspaceSpec | str | os.PathLike[str] | None, workdir: str) -> WorkspaceSpec | None:

@@ -8,6 +8,7 @@ import time
 from typing import Literal
 
 from harness.agent.broadcast import Broadcast
+from harness.agent.labels import OWNER_LABEL, SESSION_LABEL
 from harness.agent.settings import Settings
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
@@ -22,10 +23,6 @@ from harness.workspace.delivery import run_setup
 from harness.workspace.setup import prepare
 
 logger = logging.getLogger(__name__)
-
-SESSION_LABEL = "farhand.session"
-OWNER_LABEL = "farhand.session.folder"
-"""Unlike a session's id, the name of its folder is not shared with a session of another store."""
 
 _Found = Literal["as it was", "restarted", "replaced", "forked"]
 _TOLD: dict[_Found, str] = {

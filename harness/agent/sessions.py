@@ -10,8 +10,8 @@ from typing import Self
 
 from pydantic import JsonValue
 
-from harness.agent.founding import new_folder_name, new_session_id, placed
-from harness.agent.provision import OWNER_LABEL, SESSION_LABEL
+from harness.agent.labels import OWNER_LABEL, SESSION_LABEL
+from harness.agent.names import new_folder_name, new_session_id, placed
 from harness.agent.settings import Settings
 from harness.coordinator.fork import plan_fork
 from harness.coordinator.state import State

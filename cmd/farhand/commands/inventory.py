@@ -1,4 +1,4 @@
-"""farhand sandbox list, rm and prune."""
+"""farhand sandbox list, farhand sandbox rm."""
 
 import time
 from typing import Annotated
@@ -7,13 +7,11 @@ import typer
 
 from farhand import terminal, tickets
 from farhand.arguments import JsonLines
-from farhand.daemon import daemon
 from farhand.display import words
 from farhand.options import EngineOptions
 from farhand.prefixes import by_prefix
 from farhand.settings import with_settings
-from harness import Sessions, images
-from harness.agent.provision import SESSION_LABEL
+from harness.agent.labels import SESSION_LABEL
 from harness.errors import HarnessError
 from harness.sandbox import SandboxInfo, list_sandboxes, remove_sandbox
 from harness.sandbox.ticket import Ticket
@@ -82,36 +80,3 @@ async def _unticketed(prefix: str, options: EngineOptions, force: bool) -> str:
             f"Remove both with `farhand rm {session}`, or the sandbox alone with --force."
         )
     return sandbox_id
-
-
-async def prune(
-    options: EngineOptions,
-    force: Annotated[bool, typer.Option("--force", help="Also those that hold unapplied changes.")] = False,
-) -> None:
-    """Remove stopped sandboxes, unused --setup images, and the builds of other versions of Farhand.
-
-    It spares what is running, and the sandboxes of sessions with unapplied changes.
-
-    Example:
-      farhand sandbox prune
-    """
-    options = with_settings(options)
-    async with Sessions() as sessions:
-        removed = await sessions.prune(options.engine, force=force, engine_options=options.for_engine())
-    await _forget_ended(options)
-    builds = await daemon(options).call_at_length(images.prune) if options.engine == "docker" else []
-    terminal.stdout.print_lines([f"Removed sandbox {info.id}."] for info in removed)
-    terminal.stdout.print_lines([f"Removed {each.kind} {each.name}."] for each in builds)
-    if not (removed or builds):
-        terminal.stdout.print("There is nothing to remove.")
-
-
-async def _forget_ended(options: EngineOptions) -> None:
-    specs = {each: Ticket.decode(tickets.find(each)).spec for each in tickets.ids()}
-    present = {info.id for info in await _on_engine(options)}
-    for sandbox_id in specs.keys() - present:
-        if (specs[sandbox_id].engine, specs[sandbox_id].engine_options) == (
-            options.engine,
-            options.for_engine(),
-        ):
-            tickets.forget(sandbox_id)

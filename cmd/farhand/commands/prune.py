@@ -1,0 +1,46 @@
+"""farhand sandbox prune."""
+
+from typing import Annotated
+
+import typer
+
+from farhand import terminal, tickets
+from farhand.daemon import daemon
+from farhand.options import EngineOptions
+from farhand.settings import with_settings
+from harness import Sessions, images
+from harness.sandbox import list_sandboxes
+from harness.sandbox.ticket import Ticket
+
+
+async def prune(
+    options: EngineOptions,
+    force: Annotated[bool, typer.Option("--force", help="Also those that hold unapplied changes.")] = False,
+) -> None:
+    """Remove stopped sandboxes, unused --setup images, and the builds of other versions of Farhand.
+
+    It spares what is running, and the sandboxes of sessions with unapplied changes.
+
+    Example:
+      farhand sandbox prune
+    """
+    options = with_settings(options)
+    async with Sessions() as sessions:
+        removed = await sessions.prune(options.engine, force=force, engine_options=options.for_engine())
+    await _forget_ended(options)
+    builds = await daemon(options).call_at_length(images.prune) if options.engine == "docker" else []
+    terminal.stdout.print_lines([f"Removed sandbox {info.id}."] for info in removed)
+    terminal.stdout.print_lines([f"Removed {each.kind} {each.name}."] for each in builds)
+    if not (removed or builds):
+        terminal.stdout.print("There is nothing to remove.")
+
+
+async def _forget_ended(options: EngineOptions) -> None:
+    specs = {each: Ticket.decode(tickets.find(each)).spec for each in tickets.ids()}
+    present = {info.id for info in await list_sandboxes(options.engine, engine_options=options.for_engine())}
+    for sandbox_id in specs.keys() - present:
+        if (specs[sandbox_id].engine, specs[sandbox_id].engine_options) == (
+            options.engine,
+            options.for_engine(),
+        ):
+            tickets.forget(sandbox_id)
