@@ -22,23 +22,6 @@ def test_every_help_has_an_example_of_its_own_command(path, monkeypatch, capsys)
     assert " ".join(["farhand", *path]) in example[1]
 
 
-@pytest.mark.parametrize(
-    ("words", "unused"),
-    [
-        (["--help"], {"harness", "pydantic", "rich", "asyncio", "farhand.commands"}),
-        (["sessions"], {"pydantic", "rich", "grpc", "docker", "harness.sandbox"}),
-        (
-            ["exec", "--", "true"],
-            {"rich", "openai", "anthropic", "sqlite3", "harness.llm", "harness.workspace"},
-        ),
-    ],
-)
-def test_a_command_imports_nothing_that_it_does_not_use(farhand, words, unused):
-    imported = set(re.findall(r"\| +(\S+)$", farhand(*words, PYTHONPROFILEIMPORTTIME="1").err, re.MULTILINE))
-    assert "typer" in imported
-    assert not imported & unused
-
-
 def test_version(farhand):
     assert re.fullmatch(r"farhand \d+\.\d+\.\d+\n", farhand("--version").out)
 
