@@ -1,4 +1,4 @@
-"""The command line's start-up, beside Python's with two imports; and farhand exec."""
+"""Cold starts: of the command line, of farhand exec, and of a program that opens a sandbox."""
 
 import os
 import sys
@@ -17,6 +17,18 @@ from harness.session.sqlite import SqliteStore
 from harness.session.summary import Summary
 
 _IMPORTS = "import pydantic, typer"
+_FLOOR = "import asyncio, grpc, typer"
+"""No command in Python that talks to a sandbox can start in less."""
+_EMBEDDER = """
+import asyncio, sys
+from harness import Sandbox
+
+async def main():
+    async with Sandbox.open(sys.argv[1]) as box:
+        sys.stdout.buffer.write((await box.run(sys.argv[2:])).stdout)
+
+asyncio.run(main())
+"""
 
 
 async def measure(run: Run) -> None:
@@ -42,16 +54,21 @@ async def measure(run: Run) -> None:
                 "exec --sandbox": bash_behind(FARHAND, "exec", "--sandbox", box, "--"),
                 "docker exec": docker.exec_by_cli(plain),
                 "exec --image": bash_behind(FARHAND, "exec", "--image", run.image, "--"),
+                "Sandbox.open": bash_behind(sys.executable, "-c", _EMBEDDER, run.image),
                 "docker run --rm": bash_behind("docker", "run", "--rm", "--network=none", run.image),
             }
-            got = await run.compare(
-                {name: command(shell) for name, shell in shells.items()}, 4, of="One command"
-            )
+            sides = {name: command(shell) for name, shell in shells.items()}
+            sides[_FLOOR] = _program([sys.executable, "-c", _FLOOR])
+            got = await run.compare(sides, 4, of="One command")
     finally:
         output(FARHAND, "sandbox", "rm", box)
     run.report(
         Row("farhand exec, in a sandbox that is up", got["exec --sandbox"], got["docker exec"]),
+        Row("farhand exec, in a sandbox that is up", got["exec --sandbox"], got[_FLOOR]),
         Row("farhand exec, in a new sandbox", got["exec --image"], got["docker run --rm"]),
+        Row(
+            "A new program that opens a sandbox for one command", got["Sandbox.open"], got["docker run --rm"]
+        ),
     )
 
 
