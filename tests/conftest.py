@@ -3,6 +3,8 @@ import signal
 import pytest
 from hypothesis import settings
 
+from harness import Sessions
+
 pytest_plugins = ["tests.sandboxes"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,6 +30,23 @@ def farhand_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("FARHAND_HOME", str(home))
     return home
+
+
+@pytest.fixture
+async def sessions(farhand_home):
+    """The default store. Its sessions, and so their sandboxes, are removed afterwards."""
+    async with Sessions() as sessions:
+        yield sessions
+        for info in await sessions.store.sessions():
+            await sessions.remove(info.id, force=True)
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    (folder / "notes.txt").write_text("one\n")
+    return folder
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,15 +1,9 @@
 import pytest
 
-from harness import Sessions
-
 
 @pytest.fixture(autouse=True)
-async def sessions(anyio_backend, farhand_home):
-    """The default store. Its sessions, and so their sandboxes, are removed afterwards."""
-    async with Sessions() as sessions:
-        yield sessions
-        for info in await sessions.store.sessions():
-            await sessions.remove(info.id, force=True)
+def no_session_left(anyio_backend, sessions):
+    """Every batch makes some."""
 
 
 @pytest.fixture

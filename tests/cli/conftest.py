@@ -8,14 +8,6 @@ from tests.cli.driving import Farhand
 
 
 @pytest.fixture
-def project(tmp_path):
-    folder = tmp_path / "project"
-    folder.mkdir()
-    (folder / "notes.txt").write_text("one\n")
-    return folder
-
-
-@pytest.fixture
 def farhand(project, farhand_home):
     with closing(Farhand(project)) as command:
         yield command
