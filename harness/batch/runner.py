@@ -13,6 +13,7 @@ from harness.agent.agent import Agent
 from harness.agent.outcome import Outcome
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
+from harness.batch.custody import CAVEATS, Custody, WorkLostError, custody_of
 from harness.batch.engines import BATCH_LABEL, Pulls
 from harness.batch.hiding import Hidden
 from harness.batch.identity import Identity
@@ -27,6 +28,7 @@ from harness.llm.errors import ModelAccessError
 from harness.sandbox import Hooks, SandboxSpec
 from harness.session.errors import SessionNotFoundError, StoreError
 from harness.session.items import Item
+from harness.workspace.shared import is_live
 
 logger = logging.getLogger(__name__)
 
@@ -77,7 +79,7 @@ class Runner:
             if isinstance(error, _FATAL):
                 raise error
             reason = str(error) if isinstance(error, HarnessError | OSError) else repr(error)
-            if attempt > self.retries or isinstance(error, UsageError):
+            if attempt > self.retries or isinstance(error, UsageError | WorkLostError):
                 await stamp_and_keep(await self._error_result(job, reason))
                 return
             self.watcher.retrying(job.task.id, reason)
@@ -92,16 +94,20 @@ class Runner:
             history = await self._history(job)
             before = State.of(history)
             async with await self._agent(job, history, before) as agent:
-                if _left_work_unsaved(before) and before.sandbox:
-                    box = await agent.start()
-                    if box.id != before.sandbox.sandbox_id:
-                        await agent.send(_LOOK_AGAIN)
+                # A model that has a turn to come is told in it.
+                if before.spent.turns and not (
+                    before.running or before.unanswered or before.awaiting_response
+                ):
+                    await self._ask_for_lost_work(job, agent, before.responded_turn)
                 outcome = await agent.run(job.task.prompt, id=_PROMPT_ID)
                 if outcome.status == "stopped":
                     return None
                 if (status := status_of(outcome)) == "error":
                     return outcome.error
-                result = await asyncio.to_thread(_conclude, job, outcome, status)
+                custody = _custody(job, await self._history(job))
+                if custody == "lost":
+                    return WorkLostError(job.session)
+                result = await asyncio.to_thread(_conclude, job, outcome, status, custody)
                 # Before the sandbox goes: after a kill in between, the check could not be run there again.
                 await keep(result)
                 kept = True
@@ -113,6 +119,11 @@ class Runner:
                 raise
             logger.warning("Task %s has its result, but its sandbox was not removed: %s", job.task.id, error)
         return None
+
+    async def _ask_for_lost_work(self, job: Job, agent: Agent, turn: int) -> None:
+        await agent.start()
+        if _custody(job, await self._history(job)) == "lost":
+            await agent.send(_LOOK_AGAIN, id=f"look-again:{turn}")
 
     async def _agent(self, job: Job, history: Sequence[Item], state: State) -> Agent:
         task, mark = job.task, self.identity.mark(job.task, job.fingerprint)
@@ -155,12 +166,12 @@ class Runner:
         return _result(job, "error", State.of(history).spent, reason=reason, session=session)
 
 
-def _left_work_unsaved(state: State) -> bool:
-    """The model had finished. Scoring an older checkpoint would blame it for what a sandbox lost."""
-    return state.summary.status == "finished" and state.unsaved and state.checkpoint is not None
+def _custody(job: Job, history: Sequence[Item]) -> Custody:
+    workspace = Settings.of(State.of(history).settings).workspace
+    return custody_of(history, on_host=workspace is not None and is_live(job.task.sandbox, workspace))
 
 
-def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:
+def _conclude(job: Job, outcome: Outcome, status: Status, custody: Custody) -> Result:
     """Blocks, since git makes the patch."""
     task, check = job.task, outcome.check
     reason = (
@@ -171,6 +182,8 @@ def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:
             outcome.workspace.apply()
         except HarnessError as error:
             reason = str(error)
+    if check and custody in CAVEATS:
+        reason = f"{reason} {CAVEATS[custody]}".lstrip()
     return _result(
         job,
         status,

@@ -69,7 +69,7 @@ class Mirror:
         await delivery.run_setup(box, self._spec.workdir, setup)
         if not commit:
             return await self._take_baseline(box)
-        if self._spec.mode == "mount" or shared.is_live(box, self._spec):
+        if shared.is_live(box.spec, self._spec):
             return await self._watch_live(box, commit)
         return await self._catch_up(box, commit)
 

@@ -5,7 +5,7 @@ from pathlib import Path, PurePosixPath
 
 from harness.errors import UsageError
 from harness.home import state_folder
-from harness.sandbox import Sandbox
+from harness.sandbox import Sandbox, SandboxSpec
 from harness.workspace import rules
 from harness.workspace.history import EXPORT_ID
 from harness.workspace.spec import WorkspaceSpec
@@ -13,11 +13,13 @@ from harness.workspace.spec import WorkspaceSpec
 _RAW_SETTINGS = ("host_config", "pod")
 
 
-def is_live(box: Sandbox, spec: WorkspaceSpec) -> bool:
+def is_live(sandbox: SandboxSpec, spec: WorkspaceSpec) -> bool:
     """Whether the workdir is a folder of the user's, rather than one that goes with the sandbox."""
-    if any(PurePosixPath(spec.workdir).is_relative_to(mount.target) for mount in box.spec.mounts):
+    if spec.mode == "mount":
         return True
-    if box.spec.engine != "host":
+    if any(PurePosixPath(spec.workdir).is_relative_to(mount.target) for mount in sandbox.mounts):
+        return True
+    if sandbox.engine != "host":
         return False
     if spec.source is None or not spec.from_host:
         return True
@@ -32,7 +34,10 @@ def is_sandboxes_own(box: Sandbox, spec: WorkspaceSpec) -> bool:
     """Whether nothing in the workdir can be the host's. An engine's own settings may add mounts."""
     has_settings = not box.spec.engine_options.keys().isdisjoint(_RAW_SETTINGS)
     return not (
-        box.spec.engine == "host" or has_settings or is_live(box, spec) or mounts_inside(box, spec.workdir)
+        box.spec.engine == "host"
+        or has_settings
+        or is_live(box.spec, spec)
+        or mounts_inside(box, spec.workdir)
     )
 
 
@@ -45,7 +50,7 @@ def mounts_inside(box: Sandbox, workdir: str) -> set[bytes]:
 def check_private(box: Sandbox, spec: WorkspaceSpec, paths: set[bytes]) -> None:
     """Refuses to copy `paths` in if any would land on the user's files."""
     inside = mounts_inside(box, spec.workdir)
-    if is_live(box, spec) or (inside and inside & (paths | rules.folders_of(paths) | {b".git"})):
+    if is_live(box.spec, spec) or (inside and inside & (paths | rules.folders_of(paths) | {b".git"})):
         raise UsageError(
             f"A copy at {spec.workdir} would overwrite files of the host. "
             "Choose another --workdir, or work on those files with --no-copy."
