@@ -15,6 +15,8 @@ from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.ticks import Signature
 
 FORMAT = 1
+_NO_SHARED_OBJECTS = 2
+"""The last version of marshal that does not look for them, which takes most of its time."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Ledger:
     def save(self, path: Path) -> None:
         # Ten times as quick as JSON, and takes names that are not text. Only Farhand writes here.
         plain = {name: tuple(signature) for name, signature in self.signatures.items()}
-        replace_file(path, marshal.dumps((self.commit, plain)))
+        replace_file(path, marshal.dumps((self.commit, plain), _NO_SHARED_OBJECTS))
 
     @classmethod
     def load(cls, path: Path) -> Self | None:

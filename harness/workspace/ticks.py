@@ -3,6 +3,8 @@
 import os
 from collections.abc import Mapping
 
+from sandbox_agent.files.names import tick
+
 Signature = tuple[int, int, int, int]
 """A file's mode, size, and times of modification and of change in nanoseconds."""
 Listing = Mapping[bytes, Signature]
@@ -10,16 +12,9 @@ Listing = Mapping[bytes, Signature]
 UNSETTLED: Signature = (0, 0, 0, 0)
 """Matches no file, which is therefore read again."""
 
-_SECOND = 1_000_000_000
-
 
 def signature_of(status: os.stat_result) -> Signature:
     return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def tick(time_ns: int) -> int:
-    """How long a file's time may stand still while the file changes. Whole seconds mean a coarse clock."""
-    return _SECOND // 50 if time_ns % _SECOND else 2 * _SECOND
 
 
 def differences(known: Listing, listing: Listing) -> tuple[set[bytes], set[bytes]]:

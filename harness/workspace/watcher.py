@@ -13,7 +13,7 @@ from anyio import CancelScope, to_thread
 
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
-from harness.sandbox.transfer.listing import UNREADABLE
+from harness.sandbox.transfer.listing import UNREADABLE, Parsed
 from harness.workspace import rules
 from harness.workspace.foreign import Foreign
 from harness.workspace.ignores import MAX_RULE_BYTES, find_ignored, rule_files
@@ -38,6 +38,7 @@ class Watcher:
         """Files that would count, but cannot be stored, and folders that cannot be read."""
         in_use = {path.rpartition(b"/")[2] for path in tracked | self._tracked_folders}
         self._skip_names = [b".git", *(rules.DEPENDENCY_NAMES | rules.CACHE_NAMES) - in_use]
+        self._parsed = Parsed()
         # These two hold for as long as the ignore files stay as they are.
         self._skip_folders: set[bytes] = set()
         self._is_ignored: dict[bytes, bool] = {}
@@ -52,6 +53,7 @@ class Watcher:
             skip_names=self._skip_names,
             skip_paths=self._skip_folders | mounted,
             mark_unreadable=True,
+            parsed=self._parsed,
         )
         try:
             listing = await _as_anyone(call)

@@ -2,14 +2,20 @@
 
 import os
 import stat
-from collections.abc import Container, Generator, Iterable, Iterator
+from collections.abc import Callable, Container, Generator, Iterable, Iterator
 
 from sandbox_agent.files import ContentError
+from sandbox_agent.files.names import Names
 
 VANISHED = (FileNotFoundError, NotADirectoryError)
 """Commands run during a walk, so any entry may be gone by the time that it is looked at."""
 
-_RECORDS_CHUNK_BYTES = 32 << 10
+_RECORDS_CHUNK_BYTES = 128 << 10
+
+
+def _read_names(folder: bytes, status: os.stat_result) -> Iterator[bytes]:
+    with os.scandir(folder) as entries:
+        yield from (entry.name for entry in entries)
 
 
 def walk(
@@ -17,34 +23,25 @@ def walk(
     skip_paths: Container[bytes] = (),
     skip_names: Container[bytes] = (),
     unreadable: list[bytes] | None = None,
+    names_in: Callable[[bytes, os.stat_result], Iterable[bytes]] = _read_names,
 ) -> Iterator[tuple[bytes, os.stat_result]]:
     """Yield each entry's relative path and status, a folder before its content.
 
     Given a list, what may not be read goes there, and raises nothing.
     """
-    folders = [b""]
+    top = os.path.join(root, b"")
+    folders = [(b"", os.stat(top))]
     while folders:
-        prefix = folders.pop()
+        prefix, status = folders.pop()
         try:
-            entries = os.scandir(os.path.join(root, prefix))
-        except VANISHED:
-            if not prefix:
-                raise
-            continue
-        except PermissionError:
-            if not prefix or unreadable is None:
-                raise
-            unreadable.append(prefix[:-1])
-            continue
-        with entries:
-            for entry in entries:
-                if entry.name in skip_names:
+            for name in names_in(top + prefix, status):
+                if name in skip_names:
                     continue
-                path = prefix + entry.name
+                path = prefix + name
                 try:
-                    status = entry.stat(follow_symlinks=False)
+                    status = os.lstat(top + path)
                     if unreadable is not None and status.st_mode & 0o444 != 0o444:
-                        _require_readable(entry.path, status)
+                        _require_readable(top + path, status)
                 except VANISHED:
                     continue
                 except PermissionError:
@@ -53,8 +50,15 @@ def walk(
                     unreadable.append(path)
                     continue
                 if stat.S_ISDIR(status.st_mode) and path not in skip_paths:
-                    folders.append(path + b"/")
+                    folders.append((path + b"/", status))
                 yield path, status
+        except VANISHED:
+            if not prefix:
+                raise
+        except PermissionError:
+            if not prefix or unreadable is None:
+                raise
+            unreadable.append(prefix[:-1])
 
 
 def _require_readable(path: bytes, status: os.stat_result) -> None:
@@ -94,12 +98,27 @@ def is_plain_relative(path: bytes) -> bool:
     return b"\0" not in path and {b"", b".", b".."}.isdisjoint(path.split(b"/"))
 
 
-def list_files(
-    root: str, skip_paths: Container[bytes], skip_names: Container[bytes], mark_unreadable: bool
-) -> Generator[bytes, None, None]:
-    def records() -> Iterator[bytes]:
-        unreadable: list[bytes] | None = [] if mark_unreadable else None
-        for path, status in walk(os.fsencode(root), skip_paths, skip_names, unreadable):
+class Lister:
+    """Makes the records of ListFiles. Each listing draws on the last that was completed."""
+
+    def __init__(self) -> None:
+        self._last: Names | None = None
+
+    def list_files(
+        self, root: str, skip_paths: Container[bytes], skip_names: Container[bytes], mark_unreadable: bool
+    ) -> Generator[bytes, None, None]:
+        records = self._records(os.fsencode(root), skip_paths, skip_names, [] if mark_unreadable else None)
+        return gather(records, _RECORDS_CHUNK_BYTES)
+
+    def _records(
+        self,
+        root: bytes,
+        skip_paths: Container[bytes],
+        skip_names: Container[bytes],
+        unreadable: list[bytes] | None,
+    ) -> Iterator[bytes]:
+        names = Names(self._last)
+        for path, status in walk(root, skip_paths, skip_names, unreadable, names.of):
             if stat.S_ISREG(mode := status.st_mode) or stat.S_ISLNK(mode):
                 yield b"%o %d %d %d %b\0" % (
                     mode,
@@ -108,10 +127,9 @@ def list_files(
                     status.st_ctime_ns,
                     path,
                 )
+        self._last = names
         for path in unreadable or ():
             yield b"0 0 0 0 %b\0" % path
-
-    return gather(records(), _RECORDS_CHUNK_BYTES)
 
 
 def gather(pieces: Iterable[bytes], size: int) -> Generator[bytes, None, None]:

@@ -1,14 +1,16 @@
 """ListFiles: streams a record of each file and link under a folder."""
 
-from sandbox_agent.files.listing import list_files
+from sandbox_agent.files.listing import Lister
 from sandbox_agent.job import Job
 from sandbox_agent.operations.file_work import stream_out
 from sandbox_agent.site import Site
 from sandbox_agent.wire import sandbox_pb2 as wire
 
+_lister = Lister()
+
 
 async def run(job: Job, site: Site) -> wire.Result:
     asked = job.operation.list_files
     path = site.path(asked.path)
-    records = list_files(path, set(asked.skip_paths), set(asked.skip_names), asked.mark_unreadable)
+    records = _lister.list_files(path, set(asked.skip_paths), set(asked.skip_names), asked.mark_unreadable)
     return await stream_out(job, site, path, records)

@@ -23,7 +23,7 @@ MAX_LISTING_BYTES = 256 << 20
 
 _RECORD = re.compile(rb"([0-7]{1,7}) (\d{1,20}) (-?\d{1,30}) (-?\d{1,30}) (.{1,4096})", re.DOTALL)
 _MAX_RECORD_BYTES = 4200
-_SLICE_BYTES = 4096
+_SLICE_BYTES = 16 << 10
 
 
 class FileStat(NamedTuple):
@@ -36,6 +36,13 @@ class FileStat(NamedTuple):
 UNREADABLE = FileStat(0, 0, 0, 0)
 
 
+class Parsed:
+    """The records of the last listing. From one listing of a folder to the next, few are new."""
+
+    def __init__(self) -> None:
+        self.records: dict[bytes, tuple[bytes, FileStat]] = {}
+
+
 async def list_files(
     box: Performer,
     path: StrPath,
@@ -45,12 +52,20 @@ async def list_files(
     mark_unreadable: bool = False,
     user: str | None = None,
     max_bytes: int = MAX_LISTING_BYTES,
+    parsed: Parsed | None = None,
 ) -> dict[bytes, FileStat]:
     """Each regular file and link, by its relative path. A marked file or folder is UNREADABLE."""
     path = sandbox_path(path)
     malformed = BadContentError(f"The sandbox sent a malformed list of the files in {path}.")
-    files: dict[bytes, FileStat] = {}
+    parsed = parsed or Parsed()
+    earlier = parsed.records
+    found: dict[bytes, tuple[bytes, FileStat]] = {}
     unfinished = b""
+
+    def entry(record: bytes) -> tuple[bytes, FileStat]:
+        if not (match := _RECORD.fullmatch(record)) or not is_plain_relative(match[5]):
+            raise malformed
+        return match[5], FileStat(int(match[1], 8), int(match[2]), int(match[3]), int(match[4]))
 
     async def parse(chunk: bytes) -> None:
         nonlocal unfinished
@@ -58,12 +73,10 @@ async def list_files(
         for start in range(0, len(chunk), _SLICE_BYTES):
             *records, unfinished = (unfinished + chunk[start : start + _SLICE_BYTES]).split(b"\0")
             for record in records:
-                if not (match := _RECORD.fullmatch(record)) or not is_plain_relative(match[5]):
-                    raise malformed
-                files[match[5]] = FileStat(int(match[1], 8), int(match[2]), int(match[3]), int(match[4]))
+                found[record] = earlier.get(record) or entry(record)
             if len(unfinished) > _MAX_RECORD_BYTES:
                 raise malformed
-            if len(files) > MAX_FILES:
+            if len(found) > MAX_FILES:
                 raise TooLargeError(f"{path} holds more than {MAX_FILES:,} files.")
             await asyncio.sleep(0)
 
@@ -77,4 +90,5 @@ async def list_files(
     expect(await box.perform(operation, sink=capped(parse, max_bytes, path)), "done", path)
     if unfinished:
         raise malformed
-    return files
+    parsed.records = found
+    return dict(found.values())
