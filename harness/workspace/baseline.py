@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.home import state_folder
 from harness.locks import locked
-from harness.workspace.history import export_history
+from harness.workspace.history import export_history, pack_current_files
 from harness.workspace.layout import (
     Layout,
     Ledger,
@@ -21,6 +21,7 @@ from harness.workspace.ticks import UNSETTLED, differences
 from sandbox_agent.files.names import tick
 
 _MAX_SHARED_PACKS = 32
+_WORTH_PACKING_BYTES = 2 << 20
 
 
 def store_baseline(layout: Layout, found: Survey) -> Manifest:
@@ -64,6 +65,8 @@ def _inherit(layout: Layout, seed: Layout | None) -> Ledger | None:
 def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | None) -> str:
     changed, deleted = differences(known.signatures if known else {}, found.files)
     commit = known.commit if known else None
+    if commit is None and found.size > _WORTH_PACKING_BYTES and (checkout := found.checkouts.get(b"")):
+        pack_current_files(checkout, layout.repository.packs)
     if commit is None or changed or deleted:
         locations = {path: source + b"/" + path for path in changed}
         commit = layout.repository.commit(commit, locations, deleted, packed=True)

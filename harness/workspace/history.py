@@ -11,9 +11,11 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from harness.workspace.checkout import Checkout
+from harness.workspace.errors import GitError
 from harness.workspace.git import Git, initialise, quote, records
 from harness.workspace.layout import read_file
 from harness.workspace.repository import link
@@ -58,6 +60,19 @@ def export_history(
         _export_subfolder(checkout, settings, branch, git_dir)
     if any(key.startswith("filter.") for key in settings):
         _shield_filtered(checkout, git_dir)
+
+
+def pack_current_files(checkout: Checkout, packs: Path) -> None:
+    """Copies the files of the current commit as they are packed, which needs no compressing.
+
+    An import then only hashes each of them. It is just a head start, so it may fail.
+    """
+    if not _stored_bytes(checkout):
+        return
+    found = checkout.git.attempt("rev-parse", "--verify", "--quiet", f"HEAD:{checkout.prefix}")[1].strip()
+    if len(found) == 40:  # A repository of longer ids has no object in common with Farhand's.
+        with suppress(GitError):
+            _pack(checkout.git, checkout.objects, [found], packs / "pack")
 
 
 def _shield_filtered(checkout: Checkout, git_dir: Path) -> None:

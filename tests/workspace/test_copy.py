@@ -2,7 +2,8 @@ import os
 
 import pytest
 
-from harness.workspace import history
+from harness.workspace import baseline, history
+from harness.workspace.layout import Layout
 from tests.workspace.projects import ODD_NAMES, commit, contents, git, write
 
 STATUS = "git status --porcelain"
@@ -75,6 +76,26 @@ async def test_every_kind_of_checkout_has_a_working_status(project, start, tmp_p
     session = await start(project)
     for command in ("status --porcelain", "diff --cached", "diff", "log --all --format=%s"):
         assert await session.run(f"git {command}") == git(project, *command.split())
+
+
+@pytest.mark.parametrize("kind", ["whole", "subfolder", "partial", "sha256"])
+def test_the_users_packs_speed_the_baseline_and_never_decide_it(project, create, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(baseline, "_WORTH_PACKING_BYTES", 0)
+    (origin := tmp_path / "origin").mkdir()
+    git(origin, "init", *(["--object-format=sha256"] if kind == "sha256" else []))
+    git(commit(origin, {f"part/{name}": name for name in ("same", "edited", "gone")}), "gc")
+    git(origin, "config", "uploadpack.allowFilter", "true")
+    partial = ["--filter=blob:none", "--no-checkout"] if kind == "partial" else []
+    git(tmp_path, "clone", *partial, f"file://{origin}", project)
+    (project / "part/gone").unlink(missing_ok=True)
+    write(project, {"part/same": "same", "part/edited": "anew", "part/new": "new"})
+    source = project / "part" if kind == "subfolder" else project
+    workspace = create(source)
+    stored = Layout(workspace.folder).repository
+    with stored.reading() as blobs:
+        files = {path: blobs.read(entry.blob) for path, entry in stored.entries(workspace.baseline).items()}
+    assert files == {os.fsencode(path): content for path, (content, _) in contents(source).items()}
+    assert len(list(stored.packs.glob("*.pack"))) == (1 if kind == "sha256" else 2)
 
 
 async def test_submodules_work_inside_and_their_edits_come_back(project, start, tmp_path):
