@@ -1,6 +1,7 @@
 """A command through each host's adapter, beside that host's Docker backend or docker exec."""
 
 import json
+from typing import Any
 
 from benchmarks.peers.install import OFFLINE
 from benchmarks.programs import output
@@ -16,16 +17,13 @@ async def measure(run: Run) -> None:
             continue
         environment = output(PROJECT / "scripts" / "host-env", script.stem.replace("_", "-")).decode().strip()
         words = [f"{environment}/bin/python", "-m", f"benchmarks.hosts.{script.stem}", f"--rounds={rounds}"]
-        found = json.loads(output(*words, cwd=PROJECT, env=OFFLINE).splitlines()[-1])
-        title = f"A command through {found['host']}"
-        ours, theirs = (
-            Series(name, "seconds", _in_rounds(found["samples"][side], rounds))
-            for name, side in (("Farhand", "farhand"), (found["baseline"], "docker"))
-        )
-        run.series += [(title, ours), (title, theirs)]
-        run.report(Row(title, ours, theirs, Better(15)))
+        for line in output(*words, cwd=PROJECT, env=OFFLINE).splitlines():
+            if line.startswith(b'{"host"'):  # A host may print things of its own.
+                _report(run, json.loads(line))
 
 
-def _in_rounds(samples: list[float], rounds: int) -> list[list[float]]:
-    size = len(samples) // rounds
-    return [samples[start : start + size] for start in range(0, len(samples), size)]
+def _report(run: Run, found: dict[str, Any]) -> None:
+    title = f"A command through {found['host']}"
+    ours, theirs = (Series(name, "seconds", rounds) for name, rounds in found["samples"].items())
+    run.series += [(title, ours), (title, theirs)]
+    run.report(Row(title, ours, theirs, Better(15)))

@@ -1,4 +1,4 @@
-"""Times one command through an adapter and through Docker, in turns, and prints the samples as JSON.
+"""Times one command through an adapter and through Docker, in turns, and prints the samples as a JSON line.
 
 Run a host's benchmark as a module, since its file has the name of a package that it imports:
 
@@ -7,15 +7,15 @@ Run a host's benchmark as a module, since its file has the name of a package tha
 
 import argparse
 import inspect
+import itertools
 import json
-import statistics
 import subprocess
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager
 
 import docker
 
+from harness.bench.sampling import Probe, Stopwatch, expect, interleave, repeated
 from harness.images import resolve
 
 Side = Callable[[str], str | Awaitable[str]]
@@ -55,22 +55,25 @@ async def compare(host: str, baseline: str, *, farhand: Side, docker: Side) -> N
     rounds = parser.parse_args().rounds
     if rounds < 1:
         parser.error("--rounds is at least 1")
-    sides = {"farhand": farhand, "docker": docker}
-    samples: dict[str, list[float]] = {name: [] for name in sides}
-    for number in range(rounds + 1):
-        for name in sorted(sides, reverse=number % 2 == 0):
-            turn = [await _time(sides[name], number * _COMMANDS_A_TURN + n) for n in range(_COMMANDS_A_TURN)]
-            samples[name] += turn if number else []
-    ratio = statistics.median(samples["docker"]) / statistics.median(samples["farhand"])
-    print(json.dumps({"host": host, "baseline": baseline, "unit": "s", "ratio": ratio, "samples": samples}))
+    sides = {"Farhand": farhand, baseline: docker}
+    found = await interleave(
+        {name: repeated(_probe(side), _COMMANDS_A_TURN) for name, side in sides.items()}, rounds
+    )
+    ratio = found[baseline].value() / found["Farhand"].value()
+    samples = {name: found[name].rounds for name in sides}
+    print(json.dumps({"host": host, "unit": "s", "ratio": ratio, "samples": samples}))
 
 
-async def _time(side: Side, number: int) -> float:
-    began = time.perf_counter()
-    printed = side(f"echo $(({number} + 1))")
-    if inspect.isawaitable(printed):
-        printed = await printed
-    elapsed = time.perf_counter() - began
-    if printed != f"{number + 1}\n":
-        raise SystemExit(f"A command printed {printed!r}, not {number + 1}.")
-    return elapsed
+def _probe(side: Side) -> Probe:
+    numbers = itertools.count()
+
+    async def probe() -> float:
+        number = next(numbers)
+        with Stopwatch() as watch:
+            printed = side(f"echo $(({number} + 1))")
+            if inspect.isawaitable(printed):
+                printed = await printed
+        expect(printed, f"{number + 1}\n", "What a command printed")
+        return watch.seconds
+
+    return probe
