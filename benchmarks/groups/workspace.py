@@ -13,6 +13,7 @@ from harness.bench.sampling import Side, Stopwatch, expect
 from harness.workspace import Workspace, survey
 
 _EDIT = f"for file in {' '.join(EDITED)}; do echo more >>/workspace/$file; done; "
+_FIND = "find . -name .git -prune -o -type f -printf '%m %s %T@ %C@ %P\\0' >/dev/null"
 _NOTHING = Within(1.01)
 
 
@@ -25,6 +26,13 @@ async def measure(run: Run) -> None:
         run.report(
             Row(f"{step.capitalize()}, {large}", got[f"{large}: {step}"], got[f"{small}: {step}"], LINEAR)
         )
+    run.report(
+        Row(
+            f"Checkpoint against a bare listing, {large}",
+            got[f"{large}: checkpoint"],
+            got[f"{large}: find"],
+        )
+    )
     await _turns(run, repository(sizes[large]))
 
 
@@ -32,7 +40,7 @@ def _life(run: Run, files: int) -> Side:
     source = repository(files)
 
     async def side() -> dict[str, float | list[float]]:
-        checkpoints, applies = [], []
+        checkpoints, applies, listings = [], [], []
         async with Sandbox.open(run.image) as box:
             with Stopwatch() as copying:
                 workspace = Workspace.create(run.scratch / box.id, survey(WorkspaceSpec(str(source))))
@@ -46,12 +54,16 @@ def _life(run: Run, files: int) -> Side:
                 with Stopwatch() as applying:
                     written = workspace.apply()
                 expect(sorted(written), list(EDITED), "What was applied")
+                with Stopwatch() as listing:
+                    listed = await box.run(_FIND)
+                expect(listed.exit_code, 0, "The exit code of find")
+                listings.append(listing.seconds)
                 checkpoints.append(saving.seconds)
                 applies.append(applying.seconds)
             expect((source / EDITED[0]).read_bytes(), await box.read_file(EDITED[0]), "An applied file")
         workspace.remove()
         git(source, "checkout", "--", *EDITED)
-        return {"copy-in": copying.seconds, "checkpoint": checkpoints, "apply": applies}
+        return {"copy-in": copying.seconds, "checkpoint": checkpoints, "apply": applies, "find": listings}
 
     return side
 
