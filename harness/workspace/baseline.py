@@ -21,7 +21,6 @@ from harness.workspace.ticks import UNSETTLED, differences
 from sandbox_agent.files.names import tick
 
 _MAX_SHARED_PACKS = 32
-_WORTH_PACKING_BYTES = 2 << 20
 
 
 def store_baseline(layout: Layout, found: Survey) -> Manifest:
@@ -65,8 +64,8 @@ def _inherit(layout: Layout, seed: Layout | None) -> Ledger | None:
 def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | None) -> str:
     changed, deleted = differences(known.signatures if known else {}, found.files)
     commit = known.commit if known else None
-    if commit is None and found.size > _WORTH_PACKING_BYTES and (checkout := found.checkouts.get(b"")):
-        pack_current_files(checkout, layout.repository.packs)
+    if commit is None and (checkout := found.checkouts.get(b"")):
+        pack_current_files(checkout, found.size, layout.repository.packs)
     if commit is None or changed or deleted:
         locations = {path: source + b"/" + path for path in changed}
         commit = layout.repository.commit(commit, locations, deleted, packed=True)

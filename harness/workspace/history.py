@@ -26,6 +26,7 @@ MAX_HISTORY_BYTES = 1 << 30
 """A larger repository gives only its current commit."""
 MAX_SUBFOLDER_COMMITS = 200
 _MAX_SHARED_PACKS = 32
+_WORTH_PACKING_BYTES = 2 << 20
 
 _KEPT_SETTINGS = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "extensions.objectformat")
 _CONFIG = """\
@@ -62,12 +63,14 @@ def export_history(
         _shield_filtered(checkout, git_dir)
 
 
-def pack_current_files(checkout: Checkout, packs: Path) -> None:
+def pack_current_files(checkout: Checkout, size: int, packs: Path) -> None:
     """Copies the files of the current commit as they are packed, which needs no compressing.
 
     An import then only hashes each of them. It is just a head start, so it may fail.
+    `size` is that of the files on disk.
     """
-    if not _stored_bytes(checkout):
+    # Packs that small cannot hold most of the files, and loose objects would be compressed anew.
+    if size < _WORTH_PACKING_BYTES or _stored_bytes(checkout) < size / 10:
         return
     found = checkout.git.attempt("rev-parse", "--verify", "--quiet", f"HEAD:{checkout.prefix}")[1].strip()
     if len(found) == 40:  # A repository of longer ids has no object in common with Farhand's.

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness.workspace import baseline, history
+from harness.workspace import history
 from harness.workspace.layout import Layout
 from tests.workspace.projects import ODD_NAMES, commit, contents, git, write
 
@@ -80,7 +80,7 @@ async def test_every_kind_of_checkout_has_a_working_status(project, start, tmp_p
 
 @pytest.mark.parametrize("kind", ["whole", "subfolder", "partial", "sha256"])
 def test_the_users_packs_speed_the_baseline_and_never_decide_it(project, create, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(baseline, "_WORTH_PACKING_BYTES", 0)
+    monkeypatch.setattr(history, "_WORTH_PACKING_BYTES", 0)
     (origin := tmp_path / "origin").mkdir()
     git(origin, "init", *(["--object-format=sha256"] if kind == "sha256" else []))
     git(commit(origin, {f"part/{name}": name for name in ("same", "edited", "gone")}), "gc")
