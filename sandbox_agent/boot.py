@@ -1,11 +1,12 @@
 """Sets up one boot of the agent: its duties as PID 1, its runners, and their manager."""
 
 import asyncio
+import fcntl
 import os
 import resource
 import signal
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from sandbox_agent.cgroup import Cgroup
 from sandbox_agent.local import LocalManager
@@ -22,6 +23,7 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 _PR_SET_DUMPABLE = 4
 _DESCRIPTORS = 8192
 """Enough for as many commands as may run at once. Newer engines start a container with 1,024."""
+_USUAL_DESCRIPTORS = 512
 
 
 @asynccontextmanager
@@ -78,3 +80,6 @@ def _allow_descriptors() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _DESCRIPTORS:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard), hard))
+    # Once there are threads, each doubling of the table of descriptors stalls the agent for some 10 ms.
+    with suppress(OSError):
+        os.close(fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, _USUAL_DESCRIPTORS - 1))

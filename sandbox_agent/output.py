@@ -92,13 +92,14 @@ class OutputBuffer:
         if offset > self.size:
             self._tail.keep_last(0)
             self.size = offset
-        self.append(data[self.size - offset :])
+        if data:
+            self.append(data[self.size - offset :])
 
     def pieces(self, offset: int = 0, limit: int | None = None) -> Iterator[tuple[int, bytes]]:
         """What is kept from an offset on, up to a count of bytes, as at most two (offset, data) pairs."""
         left = self.kept if limit is None else limit
         for start, part in ((0, self._head), (self.size - self._tail.size, self._tail)):
             skip = max(0, offset - start)
-            if data := part.read(skip, left):
+            if skip < part.size and (data := part.read(skip, left)):
                 left -= len(data)
                 yield start + skip, data

@@ -6,7 +6,6 @@ import os
 import sys
 import termios
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from sandbox_agent.channel import Channel
@@ -115,10 +114,10 @@ class Pump:
 
     def flush(self) -> None:
         """The first half of `finish`, after which the sink gets nothing."""
+        self._brake = None
         if self._sink and not self._closed and (count := unread(self._descriptor)):
-            with suppress(BlockingIOError):
-                self._sink(os.read(self._descriptor, count))
-        self._sink = self._brake = None
+            self._read(count)
+        self._sink = None
         if self._held:
             self._held.cancel()
 
@@ -132,9 +131,9 @@ class Pump:
             self._watching = False
             self._loop.remove_reader(self._descriptor)
 
-    def _read(self) -> None:
+    def _read(self, count: int = READ_BYTES) -> None:
         try:
-            data = os.read(self._descriptor, READ_BYTES)
+            data = os.read(self._descriptor, count)
         except BlockingIOError:
             return
         if not data:

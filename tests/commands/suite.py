@@ -12,7 +12,16 @@ import signal
 import pytest
 
 from harness.errors import HarnessError
-from tests.commands.probes import SETSID, agent_usage, count, in_parallel, nap, output, until
+from tests.commands.probes import (
+    SETSID,
+    agent_usage,
+    count,
+    in_parallel,
+    nap,
+    output,
+    until,
+    until_broods_leave,
+)
 
 
 class CommandCases:
@@ -105,6 +114,13 @@ class CommandCases:
             await output(sandbox, f"rm -r {folder}; mkdir {folder}; touch {folder}/{number}")
             assert await output(sandbox, "ls", cwd=folder) == str(number)
 
+    async def test_waiting_shell_that_exits_with_0_and_its_script_unread_is_replaced(self, sandbox, folder):
+        await sandbox.write_file(f"{folder}/start", b"if rm quit 2>&-; then read -N1; exit 0; fi")
+        for number in range(6):
+            script = "touch quit; echo ran" if number == 2 else "echo ran"
+            assert await output(sandbox, script, cwd=folder, env={"BASH_ENV": "./start"}) == "ran"
+        assert await output(sandbox, ["ls", folder]) == "start"
+
     async def test_large_scripts_and_argvs_work_and_a_nul_is_refused(self, sandbox):
         text = "a line with é, $x and `y`\n" * 12_000
         assert await output(sandbox, f"cat <<'END'\n{text}END") == text.strip()
@@ -167,8 +183,10 @@ class CommandCases:
             assert (done.exit_code, done.stdout, done.stderr) == (0, b"", b"")
 
         await in_parallel(100, 16, one)
+        await until_broods_leave(sandbox)
         memory, _, descriptors = await agent_usage(sandbox)
         await in_parallel(2000, 16, one)
+        await until_broods_leave(sandbox)
         memory_after, _, descriptors_after = await agent_usage(sandbox)
         assert memory_after < memory + 2
         assert descriptors_after <= descriptors + 6  # Two waiting shells may be there or not.

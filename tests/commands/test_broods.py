@@ -16,7 +16,8 @@ STATE = r"""
     echo "$- $0 $# $PPID $BASH_SUBSHELL $((BASHPID == $$)) $LINENO"
     id; ls /proc/$$/fd; readlink /proc/$$/fd/0; cat /proc/$$/oom_score_adj; grep ^Cap /proc/$$/status
     grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -a | grep -v locks
-    ps -o pgid= -p $$ | grep -c $$; echo é >/dev/stderr; cd -; no-such-program; (exit 3) & wait -n; echo $?
+    ps -o pgid= -p $$ | grep -c $$; echo é >/dev/stderr; cd -; break; no-such-program
+    (exit 3) & wait -n; echo $?
     trap 'echo bye $?' EXIT; trap 'echo caught' INT; kill -INT $$; set -e; false; echo unreached
 """
 

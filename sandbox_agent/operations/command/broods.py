@@ -17,7 +17,7 @@ import shlex
 import signal
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from sandbox_agent.child import Child
 from sandbox_agent.operations.command.launch import SCRATCH, Launch
@@ -30,10 +30,6 @@ _HATCH_SECONDS = 0.02
 _LOAN_SECONDS = 0.004
 """About how long it takes until a brood is ready, and until a quick command gives it back."""
 
-# Before 5.2, a subshell forks again for its last command. A later version needs its own look at the source.
-# With no PATH, bash runs a name as it stands, without "./". With `set -m`, each fork leads a process group.
-_PREPARE = "[[ $BASH_VERSION == 5.[23].* ]] || exit; set -m; unset PATH"
-_TRY = "+c 'exit 7'; (($? == 7)) || exit"
 _READ_AT_START = ("BASH", "SHELLOPTS", "POSIXLY_CORRECT", "PWD", "OLDPWD")
 """How the names begin of variables that would act on the parent, or not come through it unchanged."""
 
@@ -50,7 +46,7 @@ def suits_fork(script: str) -> bool:
 class Brood:
     def __init__(self, processes: Processes, shell: str, launch: Launch, *, is_first: bool) -> None:
         """For the first, the parent checks that `+c` works, as it does not from a `noexec` mount."""
-        self._preparation = f"{_PREPARE}; {_TRY}" if is_first else _PREPARE
+        self._is_first = is_first
         self._processes = processes
         self._shell = shell
         self._launch = launch
@@ -123,22 +119,20 @@ class Brood:
                 ends.close()
 
     def _start_parent(self, ours: deque[Ends]) -> tuple[Child, str]:
-        passed: list[int] = []
-        forks = []
-        with ExitStack() as stack:
+        theirs: list[Ends] = []
+        try:
             with self._launch.user.assumed():
                 for _ in range(SIZE):
                     near, far = open_pipes(stdin=True, merge_output=self._launch.merge_output)
                     ours.append(near)
-                    stack.callback(far.close)
-                    passed += far.descriptors
-                    forks.append(f"f {far.stdin} {far.stdout} {far.stderr or far.stdout}")
+                    theirs.append(far)
+            passed = [descriptor for ends in theirs for descriptor in ends.descriptors]
             here = self._launch._replace(cwd=os.path.dirname(__file__), merge_output=True)
             parent = here.spawn(self._processes, [self._shell], piped=True, pass_fds=passed)
-        closing = " ".join(f"{descriptor}<&-" for descriptor in passed)
-        fork = f"(read -r {SCRATCH} && +c {shlex.quote(_stub(self._launch))}) <&$1 >&$2 2>&$3"
-        steps = [self._preparation, f"f() {{ {fork} {closing} & echo $!; }}", *forks, "exit\n"]
-        return parent, "; ".join(steps)
+            return parent, _parent_script(self._launch, theirs, self._is_first)
+        finally:
+            for ends in theirs:
+                ends.close()
 
 
 async def _run_parent(parent: Child, script: str) -> list[bytes]:
@@ -156,6 +150,26 @@ async def _run_parent(parent: Child, script: str) -> list[bytes]:
 async def _send(shell: Child, data: bytes) -> None:
     assert shell.stdin is not None
     await write_all(shell.stdin, data)
+
+
+def _parent_script(launch: Launch, pipes: list[Ends], is_first: bool) -> str:
+    """It prints the pids. It sets no variable that a launch might export."""
+    standard = " ".join(f"{ends.stdin} {ends.stdout} {ends.stderr or ends.stdout}" for ends in pipes)
+    closing = " ".join(f"{descriptor}<&-" for ends in pipes for descriptor in ends.descriptors)
+    steps = [
+        # Before 5.2, a subshell forks again for its last command. A later version is yet to be tried.
+        "[[ $BASH_VERSION == 5.[23].* ]] || exit",
+        "set -m",  # Each fork leads a process group.
+        "unset PATH",  # Only then does bash take the name as it stands.
+        # In a subshell, or bash 5.3 would remember the file as "./+c".
+        "(+c 'exit 7'); (($? == 7)) || exit" if is_first else ":",
+        f"{SCRATCH}={shlex.quote(_stub(launch))}",
+        f"set -- {standard}",
+        f'while (($#)); do (read _ && +c "${SCRATCH}") <&$1 >&$2 2>&$3 {closing} & shift 3; done',
+        "jobs -p",
+        "exit\n",
+    ]
+    return "; ".join(steps)
 
 
 def _stub(launch: Launch) -> str:

@@ -133,7 +133,7 @@ class CommandRunner:
                 result.cancelled = child.status is None
             if result.timed_out or result.cancelled:
                 await self._kill(child)
-            elif start.waited and child.stdin is not None and not _script_was_read(child.stdin, feeding):
+            elif start.waited and not _script_was_read(child, feeding):
                 return False
             job.ending()
         finally:
@@ -162,15 +162,16 @@ def _feed(job: Job, start: Start, launch: Launch) -> asyncio.Task[bool] | None:
     """Send the script and the input. Most need only one write, and so no task."""
     if (stdin := start.child.stdin) is None:
         return None
-    rest = memoryview(start.preamble)
-    with suppress(BrokenPipeError):
-        rest = rest[os.write(stdin, rest) :]
-    if not rest and not launch.has_input:
+    try:
+        written = os.write(stdin, start.preamble)
+    except BrokenPipeError:
+        written = 0
+    if written == len(start.preamble) and not launch.has_input:
         return None
 
     async def send() -> bool:
         try:
-            await write_all(stdin, rest)
+            await write_all(stdin, memoryview(start.preamble)[written:])
             async for chunk in job.input():
                 await write_all(stdin, chunk)
         except BrokenPipeError:
@@ -184,8 +185,9 @@ def _feed(job: Job, start: Start, launch: Launch) -> asyncio.Task[bool] | None:
     return asyncio.create_task(send())
 
 
-def _script_was_read(stdin: int, feeding: asyncio.Task[bool] | None) -> bool:
-    return (feeding is None or (feeding.done() and feeding.result())) and not unread(stdin)
+def _script_was_read(shell: Child, feeding: asyncio.Task[bool] | None) -> bool:
+    assert shell.stdin is not None
+    return (feeding is None or (feeding.done() and feeding.result())) and not unread(shell.stdin)
 
 
 def _check(command: wire.Command, shell: str) -> None:

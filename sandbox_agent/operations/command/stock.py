@@ -89,8 +89,11 @@ class Stock:
             self._start_singles()
 
     def _start_singles(self) -> None:
+        # A crowd gains nothing from two more, which would only take the CPU from a brood that hatches.
+        if any(brood.is_hatched or self._queue.locked() for brood in self._broods):
+            return
         with suppress(OSError):  # The next such command will meet the same error, and report it.
-            while len(self._singles) < _SINGLES and not any(brood.is_hatched for brood in self._broods):
+            while len(self._singles) < _SINGLES:
                 folder = _identity(self._launch.cwd)
                 self._singles.append(_Single(self._launch.spawn_shell(self._processes, self._shell), folder))
 
