@@ -83,8 +83,8 @@ class SandboxService:
                 channel.confirm(request.offset)
 
         async def write() -> None:
-            async for chunk in chunks(channel, first.offset):
-                await context.write(wire.FetchResponse(chunk=chunk))
+            async for response in chunks(channel, first.offset, wire.FetchResponse):
+                await context.write(response)
 
         if not channel.confirmed <= first.offset <= channel.size:
             message = f"The agent has the bytes from offset {channel.confirmed} to {channel.size}."

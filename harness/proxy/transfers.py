@@ -182,8 +182,8 @@ async def _feed(line: Line, operation_id: str, unconfirmed: Channel) -> None:
     async def write(call: Any) -> None:
         # The status of a call that cannot be written to is the reader's to report.
         with contextlib.suppress(asyncio.InvalidStateError):
-            async for chunk in chunks(unconfirmed, unconfirmed.confirmed):
-                await call.write(wire.FeedRequest(chunk=chunk))
+            async for request in chunks(unconfirmed, unconfirmed.confirmed, wire.FeedRequest):
+                await call.write(request)
         await asyncio.Future()
 
     async def read(responses: AsyncIterator[wire.FeedResponse]) -> None:
