@@ -10,12 +10,12 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from sandbox_agent.files import ContentError
 from sandbox_agent.files.entries import Entry, raw, relative_path
 from sandbox_agent.files.listing import look_up
-from sandbox_agent.files.writing import make_folders, staging_name
+from sandbox_agent.files.writing import make_folders, staging_name, write_all
 
 MAX_DEPTH = 256
 
@@ -133,7 +133,7 @@ class _Tree:
     def _write(self, folder: int, name: bytes, entry: Entry, mode: int) -> None:
         descriptor = os.open(name, _NEW_FILE, mode if self._trusted else mode | 0o400, dir_fd=folder)
         try:
-            _write_all(descriptor, entry.content)
+            write_all(descriptor, entry.content)
             if mode & ~0o755:
                 os.fchmod(descriptor, mode)
             os.utime(descriptor, (entry.header.mtime, entry.header.mtime))
@@ -173,9 +173,3 @@ class _Tree:
                 # Also left behind by a rename between two links to one file.
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(staged, dir_fd=folder)
-
-
-def _write_all(descriptor: int, pieces: Iterator[memoryview]) -> None:
-    for piece in pieces:
-        while piece:
-            piece = piece[os.write(descriptor, piece) :]

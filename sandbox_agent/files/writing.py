@@ -12,10 +12,13 @@ import stat
 from collections.abc import Iterable
 from typing import IO
 
-from sandbox_agent.files import CHUNK_BYTES
+from sandbox_agent.files import CHUNK_BYTES, fuse
 from sandbox_agent.files.reading import require_regular
 
 _SPOOL_BYTES = 4 * 1024 * 1024
+_WRITE_BYTES = 256 << 10
+"""Linux caches a write in one block of its size, and clears that without a break. Larger blocks also come
+more often from memory that a virtual machine must first get back from its host, at several times the cost."""
 
 
 def staging_name() -> str:
@@ -27,6 +30,16 @@ def make_folders(path: str) -> None:
         os.makedirs(path, 0o755, exist_ok=True)
     except FileExistsError:
         raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path) from None
+
+
+def write_all(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
+    size, most = 0, _WRITE_BYTES
+    for piece in map(memoryview, pieces):
+        if size <= CHUNK_BYTES < size + len(piece) and fuse.bypass_cache(descriptor):
+            most = CHUNK_BYTES
+        size += len(piece)
+        while piece:
+            piece = piece[os.write(descriptor, piece[:most]) :]
 
 
 def write_file(path: str, chunks: Iterable[bytes], mode: int | None = None) -> None:
@@ -52,9 +65,8 @@ def _write(path: str, chunks: Iterable[bytes], mode: int | None) -> None:
         return
     renamed = False
     try:
-        with open(descriptor, "r+b") as content:
-            content.writelines(chunks)
-            content.flush()
+        with open(descriptor, "rb", buffering=0) as content:
+            write_all(descriptor, chunks)
             if old is None:
                 os.fchmod(descriptor, 0o644 if mode is None else mode)
                 os.rename(staged, path)
