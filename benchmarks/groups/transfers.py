@@ -1,6 +1,7 @@
 """A large file and many small ones, beside docker cp; and commands while a transfer runs."""
 
 import asyncio
+import os
 from pathlib import Path
 
 from benchmarks import folders
@@ -17,6 +18,7 @@ async def measure(run: Run) -> None:
     mebibytes, files = run.pick(256, 8), run.pick(5000, 100)
     large = folders.make(run.scratch / "large", 1, mebibytes << 20)
     small = folders.make(run.scratch / "small", files, 2000)
+    os.sync()  # Or the kernel would write these out during somebody's turn.
     async with Sandbox.open(run.image) as box:
         with docker.container(run.image) as plain:
 
@@ -32,7 +34,7 @@ async def measure(run: Run) -> None:
                     "Farhand": folders.there_and_back(folder, in_sandbox(box), box.upload, box.download),
                     "docker cp": folders.there_and_back(folder, docker.exec_by_cli(plain), copy_in, copy_out),
                 }
-                got = await run.compare(sides, 3, of=what)
+                got = await run.compare(sides, 7, of=what)
                 for way in ("in", "out"):
                     ours, theirs = got[f"Farhand: {way}"], got[f"docker cp: {way}"]
                     run.report(Row(f"{what}, {way}", ours, theirs, target, headline=way == "in"))
@@ -40,7 +42,7 @@ async def measure(run: Run) -> None:
 
 
 async def _beside_a_transfer(run: Run, box: Sandbox, file: Path) -> None:
-    commands = repeated(command(in_sandbox(box)), run.pick(75, 3), PAUSE)
+    commands = repeated(command(in_sandbox(box)), run.pick(100, 3), PAUSE)
     back = file.with_name("back")
 
     async def during() -> list[float]:
@@ -56,7 +58,8 @@ async def _beside_a_transfer(run: Run, box: Sandbox, file: Path) -> None:
             samples = await commands()
             enough = True
         expect(back.stat().st_size, file.stat().st_size, "The size of what came back")
+        os.sync()  # Or writing the copies out would slow the idle side, which is the yardstick.
         return samples
 
-    got = await run.compare({"during a transfer": during, "idle": commands}, 4, of="Bash, 10 ms pauses")
+    got = await run.compare({"during a transfer": during, "idle": commands}, 6, of="Bash, 10 ms pauses")
     run.report(Row("A command's p99 in a transfer", got["during a transfer"], got["idle"], Within(5), "p99"))
