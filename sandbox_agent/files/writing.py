@@ -34,7 +34,8 @@ def make_folders(path: str) -> None:
 
 def write_all(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
     size, most = 0, _WRITE_BYTES
-    for piece in map(memoryview, pieces):
+    for data in pieces:
+        piece = memoryview(data)
         if size <= CHUNK_BYTES < size + len(piece) and fuse.bypass_cache(descriptor):
             most = CHUNK_BYTES
         size += len(piece)

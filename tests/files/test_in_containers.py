@@ -81,6 +81,25 @@ async def test_users_working_at_once_each_own_what_they_make(box, folder, tmp_pa
     assert owners == [f"{user}:{user}" for user in users for _ in range(4)]
 
 
+async def test_crowded_folder_arrives_whole_and_as_its_user(box, folder, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    for number in range(150):
+        (project / str(number)).write_bytes(os.urandom(number * 7))
+    await box.upload(project, f"{folder}/copy", user=USER)
+    await box.download(f"{folder}/copy", tmp_path / "back")
+    assert snapshot(tmp_path / "back") == snapshot(project)
+    assert await shell(box, f"stat -c %u:%g {folder}/copy/* | sort -u") == [USER]
+
+
+async def test_large_file_and_commands_see_each_others_bytes(box, folder):
+    data = os.urandom(3_000_001)
+    await box.write_file(f"{folder}/f", data)
+    await shell(box, f"cd {folder}; ln f link; printf end >> f")
+    assert await box.read_file(f"{folder}/f") == data + b"end"
+    await box.write_file(f"{folder}/f", data[::-1])
+    assert (await box.run(f"tail -c 1000 {folder}/link")).stdout == data[999::-1]
+
+
 async def test_write_keeps_the_owner_whoever_writes(box, folder):
     await shell(box, f"cd {folder}; mkdir shut; touch f shut/f; chown 7:8 f shut/f; chmod 666 f shut/f")
     for name in ("f", "shut/f"):
