@@ -4,6 +4,8 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 
+from sandbox_agent.precedence import give_way
+
 WINDOW_BYTES = 8 << 20
 CHUNK_BYTES = 1 << 20
 _SMALL_CHUNK_BYTES = 16 << 10
@@ -45,6 +47,7 @@ class Channel:
 
     async def write(self, data: bytes, offset: int | None = None) -> None:
         """Wait for room, and add bytes. Given their offset, repeats are dropped and a gap is a ValueError."""
+        await give_way(len(data))
         await self.room()
         if offset is not None:
             if offset > self.size:

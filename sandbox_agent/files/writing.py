@@ -9,9 +9,11 @@ import contextlib
 import errno
 import os
 import stat
+import time
 from collections.abc import Iterable
 from typing import IO
 
+from sandbox_agent import precedence
 from sandbox_agent.files import CHUNK_BYTES, fuse
 from sandbox_agent.files.reading import require_regular
 
@@ -19,6 +21,8 @@ _SPOOL_BYTES = 4 * 1024 * 1024
 _WRITE_BYTES = 256 << 10
 """Linux caches a write in one block of its size, and clears that without a break. Larger blocks also come
 more often from memory that a virtual machine must first get back from its host, at several times the cost."""
+_UNCACHED_WRITE_BYTES = 512 << 10
+"""Each is a round trip, during which the daemon serves nobody else."""
 
 
 def staging_name() -> str:
@@ -37,9 +41,11 @@ def write_all(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
     for data in pieces:
         piece = memoryview(data)
         if size <= CHUNK_BYTES < size + len(piece) and fuse.bypass_cache(descriptor):
-            most = CHUNK_BYTES
+            most = _UNCACHED_WRITE_BYTES
         size += len(piece)
         while piece:
+            if seconds := precedence.delay(len(piece)):
+                time.sleep(seconds)
             piece = piece[os.write(descriptor, piece[:most]) :]
 
 
