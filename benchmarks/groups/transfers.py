@@ -34,7 +34,7 @@ async def measure(run: Run) -> None:
                     "Farhand": folders.there_and_back(folder, in_sandbox(box), box.upload, box.download),
                     "docker cp": folders.there_and_back(folder, docker.exec_by_cli(plain), copy_in, copy_out),
                 }
-                got = await run.compare(sides, 7, of=what)
+                got = await run.compare(sides, 5, of=what)
                 for way in ("in", "out"):
                     ours, theirs = got[f"Farhand: {way}"], got[f"docker cp: {way}"]
                     run.report(Row(f"{what}, {way}", ours, theirs, target, headline=way == "in"))
@@ -45,20 +45,27 @@ async def _beside_a_transfer(run: Run, box: Sandbox, file: Path) -> None:
     commands = repeated(command(in_sandbox(box)), run.pick(100, 3), PAUSE)
     back = file.with_name("back")
 
+    async def there_and_back() -> None:
+        await box.upload(file, folders.INSIDE)
+        await box.download(folders.INSIDE, back)
+
     async def during() -> list[float]:
         enough = False
 
         async def transfer() -> None:
             while not enough:
-                await box.upload(file, folders.INSIDE)
-                await box.download(folders.INSIDE, back)
+                await there_and_back()
 
+        await there_and_back()  # So that each timed copy replaces a file, in every round alike.
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(transfer())
             samples = await commands()
             enough = True
         expect(back.stat().st_size, file.stat().st_size, "The size of what came back")
-        os.sync()  # Or writing the copies out would slow the idle side, which is the yardstick.
+        # Writing the copies out would slow the idle side, which is the yardstick.
+        back.unlink()
+        await box.run(["rm", folders.INSIDE])
+        os.sync()
         return samples
 
     got = await run.compare({"during a transfer": during, "idle": commands}, 6, of="Bash, 10 ms pauses")
