@@ -47,7 +47,7 @@ class Channel:
 
     async def write(self, data: bytes, offset: int | None = None) -> None:
         """Wait for room, and add bytes. Given their offset, repeats are dropped and a gap is a ValueError."""
-        await give_way(len(data))
+        await give_way(self.size)
         await self.room()
         if offset is not None:
             if offset > self.size:

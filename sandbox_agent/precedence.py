@@ -9,8 +9,8 @@ import time
 
 PAUSE_SECONDS = 0.004
 """Enough for a quick command, and for the start of the shell that waits for the next."""
-BULK_BYTES = 128 << 10
-"""Smaller pieces are quick to move, and someone may be waiting for each."""
+BULK_BYTES = 4 << 20
+"""A stream is bulk data once it has moved this much. A shorter one is a quick operation itself."""
 
 _pause_end = 0.0
 
@@ -22,11 +22,11 @@ def claim() -> None:
         _pause_end = now + PAUSE_SECONDS
 
 
-def delay(size: int) -> float:
-    """How many seconds a piece of this size should wait."""
-    return max(0.0, _pause_end - time.monotonic()) if size >= BULK_BYTES else 0.0
+def delay(moved: int) -> float:
+    """How many seconds a stream that has moved so many bytes should wait."""
+    return max(0.0, _pause_end - time.monotonic()) if moved >= BULK_BYTES else 0.0
 
 
-async def give_way(size: int) -> None:
-    if seconds := delay(size):
+async def give_way(moved: int) -> None:
+    if seconds := delay(moved):
         await asyncio.sleep(seconds)

@@ -144,7 +144,7 @@ class Transfers:
                     async for response in messages(call):
                         if data := _new_bytes(response.chunk, offset):
                             offset += len(data)
-                            await give_way(len(data))
+                            await give_way(offset)
                             yield data
                         if response.chunk.end:
                             return

@@ -44,7 +44,7 @@ def write_all(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
             most = _UNCACHED_WRITE_BYTES
         size += len(piece)
         while piece:
-            if seconds := precedence.delay(len(piece)):
+            if seconds := precedence.delay(size):
                 time.sleep(seconds)
             piece = piece[os.write(descriptor, piece[:most]) :]
 
