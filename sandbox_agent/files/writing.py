@@ -18,7 +18,7 @@ from sandbox_agent.files import CHUNK_BYTES, fuse
 from sandbox_agent.files.reading import require_regular
 
 _SPOOL_BYTES = 4 * 1024 * 1024
-_WRITE_BYTES = 256 << 10
+_WRITE_BYTES = 64 << 10
 """Linux caches a write in one block of its size, and clears that without a break. Larger blocks also come
 more often from memory that a virtual machine must first get back from its host, at several times the cost."""
 _UNCACHED_WRITE_BYTES = 512 << 10
