@@ -1,5 +1,6 @@
 """Makes folders to move, and checks that they arrive."""
 
+import mmap
 import random
 import shutil
 import zlib
@@ -33,10 +34,13 @@ def there_and_back(
 ) -> Side:
     """Copies a folder in and out again, each time to a place that is new."""
     wanted, back = _checksum(folder), folder.with_name(f"{folder.name}-back")
+    size = sum(path.stat().st_size for path in folder.glob("*/*"))
 
     async def side() -> dict[str, float]:
+        _touch_memory(3 * size)
         with Stopwatch() as going:
             await upload(folder, INSIDE)
+        _touch_memory(3 * size)
         with Stopwatch() as coming:
             await download(INSIDE, back)
         expect(_checksum(back), wanted, "The checksum of what came back")
@@ -45,6 +49,11 @@ def there_and_back(
         return {"in": going.seconds, "out": coming.seconds}
 
     return side
+
+
+def _touch_memory(size: int) -> None:
+    """A virtual machine may give free memory back to its host, and whichever side used it next would pay."""
+    mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def _checksum(folder: Path) -> int:
