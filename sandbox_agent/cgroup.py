@@ -5,10 +5,13 @@ import os
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
+from sandbox_agent.memory import Memory
 from sandbox_agent.pod.memory import MemoryGuard
 from sandbox_agent.processes import Processes
 
 _PATROL_SECONDS = 0.5
+_UNSEEN_PROCESS_LIMIT = 512
+"""Taken to hold where none shows, as in a pod."""
 
 
 class Strikes(NamedTuple):
@@ -28,13 +31,21 @@ class Cgroup:
         self._process_events = _open(root, "pids.events", "pids/pids.events")
         # A pod's limit is set on a parent group, out of sight. After a refusal it shows as the peak.
         self._process_limits = [_open(root, name, f"pids/{name}") for name in ("pids.max", "pids.peak")]
+        self._process_count = _open(root, "pids.current", "pids/pids.current")
+        self._memory = Memory(root) if root else None
 
     def strikes(self) -> Strikes:
         memory = _count(self._memory_events, b"oom_kill") + self._memory_guard.kills
         return Strikes(memory, _count(self._process_events, b"max"))
 
-    def process_limit(self) -> int | None:
-        return _number(self._process_limits[0])
+    def has_room(self, processes: int, memory: int) -> bool:
+        """Whether so many more processes, and bytes, would leave half of each limit free."""
+        limit = _number(self._process_limits[0]) or _UNSEEN_PROCESS_LIMIT
+        if (_number(self._process_count) or 0) + processes > limit // 2:
+            return False
+        return not (self._memory and self._memory.limit) or (
+            self._memory.held() + memory <= self._memory.limit // 2
+        )
 
     async def relieve(self) -> None:
         """After a refused fork: kill the tree that holds half of the processes allowed, if one does.
@@ -56,7 +67,12 @@ class Cgroup:
 
     def close(self) -> None:
         self._memory_guard.close()
-        for descriptor in (self._memory_events, self._process_events, *self._process_limits):
+        for descriptor in (
+            self._memory_events,
+            self._process_events,
+            self._process_count,
+            *self._process_limits,
+        ):
             if descriptor is not None:
                 os.close(descriptor)
 

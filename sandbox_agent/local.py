@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 
+from sandbox_agent import precedence
 from sandbox_agent.channel import Channel
 from sandbox_agent.failure import failure, failure_from
 from sandbox_agent.job import Job, Runner
@@ -179,6 +180,8 @@ class LocalManager:
 
     def _start(self, operation: wire.Operation) -> Job:
         job = self._jobs[operation.id] = Job(operation)
+        if not (job.fed or job.streams):
+            precedence.claim()
         task = start_now(self._run(job))
         if job.result is None:
             self._running[operation.id] = task

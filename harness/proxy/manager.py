@@ -14,6 +14,7 @@ from harness.proxy.line import Address, CallError, Line, messages, pauses
 from harness.proxy.spans import traced
 from harness.proxy.transfers import Transfers
 from harness.tracing import active_tracer
+from sandbox_agent import precedence
 from sandbox_agent.manager import Detach, Listener
 from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -97,6 +98,8 @@ class ProxyManager:
     ) -> Detach:
         streamed = operation.streamed_input or operation.streamed_output
         submit = self._transfers.submit if streamed else self._ledger.submit
+        if not streamed:
+            precedence.claim()
         if tracer := active_tracer():
             return traced(tracer, operation, listener, lambda listen: submit(operation, listen, offsets))
         return submit(operation, listener, offsets)

@@ -72,6 +72,8 @@ def pack_current_files(checkout: Checkout, size: int, packs: Path) -> None:
     # Packs that small cannot hold most of the files, and loose objects would be compressed anew.
     if size < _WORTH_PACKING_BYTES or _stored_bytes(checkout) < size / 10:
         return
+    if (checkout.git_dir / "info/sparse-checkout").exists():  # Its commit may hold far more than the disk.
+        return
     found = checkout.git.attempt("rev-parse", "--verify", "--quiet", f"HEAD:{checkout.prefix}")[1].strip()
     if len(found) == 40:  # A repository of longer ids has no object in common with Farhand's.
         with suppress(GitError):

@@ -11,11 +11,10 @@ import threading
 from contextlib import suppress
 from typing import NamedTuple
 
+from sandbox_agent.memory import Memory, read
+
 _FASTEST_BYTES_PER_SECOND = 4 << 30
 _LEAST_MARGIN = 12 << 20
-_NO_LIMIT = 1 << 60
-# As v2 names them, then v1. The page cache is left out, since the kernel takes that back by itself.
-_UNRECLAIMABLE = (b"anon", b"shmem", b"pagetables", b"kernel_stack", b"rss")
 
 
 class Process(NamedTuple):
@@ -32,13 +31,9 @@ class MemoryGuard:
         self._dying: list[Process] = []
         if root is None or not _agent_is_exposed(root):
             return
-        limit = (_read(f"{root}/memory.max") or _read(f"{root}/memory/memory.limit_in_bytes")).strip()
-        if limit.isdigit() and int(limit) < _NO_LIMIT:
-            self._limit = int(limit)
-            self._margin = max(self._limit // 16, _LEAST_MARGIN)
-            self._stat = (
-                f"{root}/memory.stat" if _read(f"{root}/memory.stat") else f"{root}/memory/memory.stat"
-            )
+        self._memory = Memory(root)
+        if self._memory.limit:
+            self._margin = max(self._memory.limit // 16, _LEAST_MARGIN)
             threading.Thread(target=self._watch, name="memory-guard", daemon=True).start()
 
     def close(self) -> None:
@@ -47,9 +42,7 @@ class MemoryGuard:
     def _watch(self) -> None:
         pause = 0.0
         while not self._closed.wait(pause):
-            words = _read(self._stat).split()
-            held = sum(int(words[words.index(name) + 1]) for name in _UNRECLAIMABLE if name in words)
-            room = self._limit - held
+            room = self._memory.limit - self._memory.held()
             pause = min(max(room / _FASTEST_BYTES_PER_SECOND, 0.002), 0.5)
             self._dying = [process for process in self._dying if _holds_memory(process.pid)]
             excess = self._margin - room - sum(process.size for process in self._dying)
@@ -74,15 +67,15 @@ class MemoryGuard:
 
 
 def _agent_is_exposed(root: str) -> bool:
-    score = int(_read("/proc/self/oom_score_adj") or 0)
-    return score > 0 or _read(f"{root}/memory.oom.group").strip() == b"1"
+    score = int(read("/proc/self/oom_score_adj") or 0)
+    return score > 0 or read(f"{root}/memory.oom.group").strip() == b"1"
 
 
 def _commands() -> list[Process]:
     """The agent and the relays have their parents outside the container."""
     found = []
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-        status, pages = _status(pid), _read(f"/proc/{pid}/statm").split()
+        status, pages = _status(pid), read(f"/proc/{pid}/statm").split()
         if status and pages and status[1] != b"0":
             found.append(Process((int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGESIZE"), pid))
     return found
@@ -96,12 +89,4 @@ def _holds_memory(pid: int) -> bool:
 
 def _status(pid: int) -> list[bytes]:
     """From the state on. The parent is second, and the number of threads eighteenth."""
-    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except OSError:
-        return b""
+    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()

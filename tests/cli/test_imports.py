@@ -1,6 +1,8 @@
 """Most of a short command's time goes on imports, so each must leave alone what it does not use."""
 
 import re
+import subprocess
+import sys
 
 from harness.testing import bash
 from tests.cli.driving import through
@@ -47,3 +49,8 @@ def test_commands_on_a_session(farhand, model):
     unused = MODELS | ENGINE | CONNECTION | ANYIO
     assert "Add a line" in without(unused, farhand, "show")
     assert "+two" in without(unused, farhand, "diff")
+
+
+def test_a_lazy_package_still_has_its_modules_as_attributes():
+    program = "import harness.sandbox as s; print(s.transfer.__name__, hasattr(s, 'absent'))"
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"harness.sandbox.transfer False\n"

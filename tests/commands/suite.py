@@ -121,6 +121,10 @@ class CommandCases:
             assert await output(sandbox, script, cwd=folder, env={"BASH_ENV": "./start"}) == "ran"
         assert await output(sandbox, ["ls", folder]) == "start"
 
+    async def test_script_gets_no_signal_that_was_meant_for_its_waiting_shell(self, sandbox):
+        for _ in range(60):
+            assert await output(sandbox, "trap 'echo continued' CONT; /bin/sh -c :") == ""
+
     async def test_large_scripts_and_argvs_work_and_a_nul_is_refused(self, sandbox):
         text = "a line with é, $x and `y`\n" * 12_000
         assert await output(sandbox, f"cat <<'END'\n{text}END") == text.strip()

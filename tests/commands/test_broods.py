@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness.sandbox import Sandbox
-from tests.commands.probes import count, in_parallel, nap, output, until
+from tests.commands.probes import count, in_parallel, nap, output, until, until_broods_leave
 
 IS_FORKED = "read -r _ _ _ _ _ session _ </proc/$$/stat; [ $session != $$ ]"
 NOT_FORKED = 77
@@ -28,12 +28,17 @@ async def box(anyio_backend):
         yield box
 
 
+def unseen(script):
+    """A script that mentions `$$` is never given a fork. Bash joins these lines before it reads them."""
+    return script.replace("$$", "$\\\n$")
+
+
 async def forked(box, script, **options):
     """Run a script once, in a forked shell, and as often as it takes in others that do nothing."""
     async with asyncio.timeout(60):
         while True:
             await in_parallel(8, 8, lambda _: box.run(":", **options))
-            done = await box.run(f"({IS_FORKED}) || exit {NOT_FORKED}; {script}", **options)
+            done = await box.run(unseen(f"({IS_FORKED}) || exit {NOT_FORKED}; {script}"), **options)
             if done.exit_code != NOT_FORKED:
                 return done
 
@@ -43,7 +48,7 @@ async def sessions(box, times, width, script=":", **options):
     seen = []
 
     async def one(_):
-        shown = await output(box, f"{IS_FORKED}; echo $$ $session; {script}", **options)
+        shown = await output(box, unseen(f"{IS_FORKED}; echo $$ $session; {script}"), **options)
         seen.append(tuple(shown.split()))
 
     await in_parallel(times, width, one)
@@ -61,7 +66,7 @@ async def sessions(box, times, width, script=":", **options):
 )
 async def test_forked_shell_is_in_the_state_of_one_that_started_alone(box, options):
     options = {**options, "env": {**options.get("env", {}), "FIRST": "of its launch"}}
-    alone = await box.run(f"({IS_FORKED}) && exit {NOT_FORKED}; {STATE}", **options)
+    alone = await box.run(unseen(f"({IS_FORKED}) && exit {NOT_FORKED}; {STATE}"), **options)
     fork = await forked(box, STATE, **options)
     assert alone.stdout.endswith(b"3\ncaught\nbye 1\n")
     assert fork.stdout.splitlines() == alone.stdout.splitlines()
@@ -71,15 +76,28 @@ async def test_forked_shell_is_in_the_state_of_one_that_started_alone(box, optio
 async def test_nothing_comes_down_from_an_earlier_shell(box):
     numbers = {(await forked(box, "echo $RANDOM$RANDOM$RANDOM")).stdout for _ in range(5)}
     assert len(numbers) == 5
-    for script in ("echo $!", "echo ${!}") * 3:
-        await forked(box, ":")
-        assert await output(box, script) == ""
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"),
+    [
+        ("echo $!", ""),
+        ("echo ${!}", ""),
+        ("read -r _ _ _ _ _ session _ </proc/self/stat; echo $((session == $$))", "1"),
+        ("set -eu -x; :", "++ :"),
+        ("set -o xtrace; :", "++ :"),
+    ],
+)
+async def test_script_that_could_tell_a_fork_is_not_given_one(box, script, shown):
+    for _ in range(3):
+        await forked(box, ":", merge_output=True)
+        assert await output(box, script, merge_output=True) == shown
 
 
 async def test_forked_shell_ends_and_is_killed_as_any_other(box):
     assert (await forked(box, "kill -TERM $$")).signal == 15
     assert (await forked(box, "exec sh -c 'exit 9'")).exit_code == 9
-    text = "é" * 200_000
+    text = "é" * 2000
     assert (await forked(box, f"echo {text}")).stdout.decode() == f"{text}\n"
     server, sleeper = nap(), nap()
     await forked(box, f"setsid {server} &")
@@ -131,6 +149,25 @@ async def test_where_bash_cannot_fork_shells_each_starts_alone():
         wrapper = 'mv /usr/bin/bash /usr/bin/real; printf "%s\\n" "$0" "$1" >/bin/bash; chmod +x /bin/bash'
         await output(box, ["bash", "-c", wrapper, "#!/usr/bin/real", 'cd /tmp; exec -a bash real "$@"'])
         assert all(pid == session for pid, session in await sessions(box, 60, 8, "[ $PWD = /tmp ]"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "server"),
+    [
+        ({"processes": 256}, "threads = [threading.Thread(target=stay).start() for _ in range(205)]"),
+        ({"memory": "256m"}, "held = b'x' * (215 << 20)"),
+    ],
+    ids=["processes", "memory"],
+)
+async def test_burst_near_a_limit_forks_nothing_and_costs_no_server_its_life(limit, server):
+    program = f"import threading\nstay = threading.Event().wait\n{server}\nprint(flush=True)\nstay()"
+    async with Sandbox.open(**limit) as box:
+        await forked(box, ":")
+        await until_broods_leave(box)
+        async with box.start(["python", "-c", program]) as process:
+            await process.stdout.receive()
+            assert all(pid == session for pid, session in await sessions(box, 100, 4))
+            assert await output(box, ["pgrep", "-cf", "^python -c"]) == "1"
 
 
 async def test_broods_leave_when_the_burst_is_over():

@@ -78,7 +78,7 @@ async def test_every_kind_of_checkout_has_a_working_status(project, start, tmp_p
         assert await session.run(f"git {command}") == git(project, *command.split())
 
 
-@pytest.mark.parametrize("kind", ["whole", "subfolder", "partial", "sha256"])
+@pytest.mark.parametrize("kind", ["whole", "subfolder", "partial", "sha256", "sparse"])
 def test_the_users_packs_speed_the_baseline_and_never_decide_it(project, create, tmp_path, monkeypatch, kind):
     monkeypatch.setattr(history, "_WORTH_PACKING_BYTES", 0)
     (origin := tmp_path / "origin").mkdir()
@@ -87,6 +87,8 @@ def test_the_users_packs_speed_the_baseline_and_never_decide_it(project, create,
     git(origin, "config", "uploadpack.allowFilter", "true")
     partial = ["--filter=blob:none", "--no-checkout"] if kind == "partial" else []
     git(tmp_path, "clone", *partial, f"file://{origin}", project)
+    if kind == "sparse":
+        git(project, "sparse-checkout", "set", "part")
     (project / "part/gone").unlink(missing_ok=True)
     write(project, {"part/same": "same", "part/edited": "anew", "part/new": "new"})
     source = project / "part" if kind == "subfolder" else project
@@ -95,7 +97,7 @@ def test_the_users_packs_speed_the_baseline_and_never_decide_it(project, create,
     with stored.reading() as blobs:
         files = {path: blobs.read(entry.blob) for path, entry in stored.entries(workspace.baseline).items()}
     assert files == {os.fsencode(path): content for path, (content, _) in contents(source).items()}
-    assert len(list(stored.packs.glob("*.pack"))) == (1 if kind == "sha256" else 2)
+    assert len(list(stored.packs.glob("*.pack"))) == (1 if kind in ("sha256", "sparse") else 2)
 
 
 async def test_submodules_work_inside_and_their_edits_come_back(project, start, tmp_path):

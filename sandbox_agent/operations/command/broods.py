@@ -13,6 +13,7 @@ a command has left a process in it. No command ever shares its session with anot
 
 import asyncio
 import os
+import re
 import shlex
 import signal
 from collections import deque
@@ -25,6 +26,8 @@ from sandbox_agent.pipes import READ_BYTES, Ends, open_pipes, write_all
 from sandbox_agent.processes import Processes
 
 SIZE = 16
+BYTES = SIZE << 19
+"""About the memory that a brood takes."""
 _LIFE_SECONDS = 0.5
 _HATCH_SECONDS = 0.02
 _LOAN_SECONDS = 0.004
@@ -32,15 +35,19 @@ _LOAN_SECONDS = 0.004
 
 _READ_AT_START = ("BASH", "SHELLOPTS", "POSIXLY_CORRECT", "PWD", "OLDPWD")
 """How the names begin of variables that would act on the parent, or not come through it unchanged."""
+_SEES_FORK = re.compile(r"\$\{?[$!]|\bset\s[-+\w\s]{0,40}x")
+"""In a fork `$$` is not the session's id, `$!` starts as a sibling's pid, and a trace has one more +."""
+_LONGEST_SCRIPT = 4096
 
 
 def can_fork(launch: Launch) -> bool:
+    if "\n" in launch.cwd + dict(launch.env)["PATH"]:  # In the stub, it would shift line numbers.
+        return False
     return not any(name.startswith(_READ_AT_START) for name, _ in launch.env)
 
 
 def suits_fork(script: str) -> bool:
-    """What a fork does not forget is `$!`, which names its elder sibling until it starts a job of its own."""
-    return "$!" not in script and "${!" not in script
+    return len(script) <= _LONGEST_SCRIPT and not _SEES_FORK.search(script)
 
 
 class Brood:

@@ -35,7 +35,7 @@ class CommandRunner:
         self._variables = variables
         self._cgroup = cgroup
         self._logs = logs
-        self._shells = Shells(site.processes, variables.shell, cgroup.process_limit())
+        self._shells = Shells(site.processes, variables.shell, cgroup)
         self._prepared = asyncio.Event()
         self._environment = lru_cache(8)(self._make_environment)
 
@@ -119,21 +119,24 @@ class CommandRunner:
     async def _supervise(self, job: Job, start: Start, launch: Launch, result: wire.CommandResult) -> bool:
         """See a process to its end. False if it was a waiting shell that died without reading its script."""
         child, began = start.child, self._loop.time()
-        feeding = _feed(job, start, launch)
         if start.waited:
-            child.resume()
+            child.resume()  # Before the script, which could otherwise hear of it.
+        feeding = _feed(job, start, launch)
         recorder = Recorder(job, child, self._logs, launch.user)
         limit = job.operation.command.timeout_seconds or math.inf
+        cancel = None
         try:
             try:
                 if not await child.ends_within(min(limit, _QUIET_SECONDS)):
                     recorder.watch()
                     result.timed_out = not await child.ends_within(began + limit - self._loop.time())
-            except asyncio.CancelledError:
-                result.cancelled = child.status is None
+            except asyncio.CancelledError as error:
+                cancel, result.cancelled = error, child.status is None
             if result.timed_out or result.cancelled:
                 await self._kill(child)
             elif start.waited and not _script_was_read(child, feeding):
+                if cancel:
+                    raise cancel
                 return False
             job.ending()
         finally:

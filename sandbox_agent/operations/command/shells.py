@@ -8,15 +8,14 @@ import os
 import sys
 from typing import NamedTuple
 
+from sandbox_agent.cgroup import Cgroup
 from sandbox_agent.child import Child
-from sandbox_agent.operations.command.broods import can_fork, suits_fork
+from sandbox_agent.operations.command.broods import suits_fork
 from sandbox_agent.operations.command.launch import Launch, counted
 from sandbox_agent.operations.command.stock import Stock
 from sandbox_agent.processes import Processes
 
 LAUNCHES_REMEMBERED = 3
-_ROOM_FOR_BROODS = 1024
-"""Under a lower limit on processes, broods would take a share that commands may need."""
 _ARGUMENT_CHARACTERS = 30_000
 """Linux takes 128 KiB in one argument, and a character may be four bytes."""
 
@@ -30,12 +29,12 @@ class Start(NamedTuple):
 
 
 class Shells:
-    def __init__(self, processes: Processes, shell: str, process_limit: int | None) -> None:
+    def __init__(self, processes: Processes, shell: str, cgroup: Cgroup) -> None:
         self._processes = processes
         self._shell = shell
         # The bash of macOS is too old for `read -N`.
         self._reads_script = os.path.basename(shell) == "bash" and sys.platform == "linux"
-        self._may_fork = processes.is_init and (process_limit is None or process_limit >= _ROOM_FOR_BROODS)
+        self._cgroup = cgroup
         self._stocks: dict[Launch, Stock] = {}
         self._last_new: Launch | None = None
 
@@ -59,7 +58,7 @@ class Shells:
             if self._stocks and launch != self._last_new:
                 self._last_new = launch
                 return
-            stock = Stock(self._processes, self._shell, launch, may_fork=self._may_fork and can_fork(launch))
+            stock = Stock(self._processes, self._shell, launch, self._cgroup)
         self._stocks[launch] = stock
         if len(self._stocks) > LAUNCHES_REMEMBERED:
             self._stocks.pop(next(iter(self._stocks))).close()

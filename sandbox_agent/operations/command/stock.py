@@ -6,8 +6,9 @@ from collections import deque
 from contextlib import suppress
 from typing import NamedTuple
 
+from sandbox_agent.cgroup import Cgroup
 from sandbox_agent.child import Child
-from sandbox_agent.operations.command.broods import SIZE, Brood
+from sandbox_agent.operations.command.broods import BYTES, SIZE, Brood, can_fork
 from sandbox_agent.operations.command.launch import Launch
 from sandbox_agent.processes import Processes
 
@@ -28,12 +29,13 @@ class _Single(NamedTuple):
 
 
 class Stock:
-    def __init__(self, processes: Processes, shell: str, launch: Launch, *, may_fork: bool) -> None:
+    def __init__(self, processes: Processes, shell: str, launch: Launch, cgroup: Cgroup) -> None:
         self._loop = asyncio.get_running_loop()
         self._processes = processes
         self._shell = shell
         self._launch = launch
-        self._may_fork = may_fork
+        self._cgroup = cgroup
+        self._may_fork = processes.is_init and can_fork(launch)
         self._has_forked = False
         self._singles: deque[_Single] = deque()
         self._broods: dict[Brood, asyncio.Task[None]] = {}
@@ -67,7 +69,8 @@ class Stock:
 
     def refill(self, took: float) -> None:
         """Call it when a command has ended, with the seconds that it ran."""
-        if took < _QUICK_SECONDS and self._needs_brood():
+        # A brood that met a limit would have a command, or a server that one has left, killed for it.
+        if took < _QUICK_SECONDS and self._needs_brood() and self._cgroup.has_room(2 * SIZE, 2 * BYTES):
             brood = Brood(self._processes, self._shell, self._launch, is_first=not self._has_forked)
             self._broods[brood] = self._loop.create_task(self._keep(brood))
         self._start_singles()
