@@ -6,6 +6,7 @@ from farhand import status, terminal
 from farhand.display import ending, words
 from farhand.display.session import Display
 from harness import Agent, HarnessError, Outcome, Sessions
+from harness.agent.custody import is_stale
 
 
 async def run_agent(agent: Agent, display: Display, prompt: str | None, *, resumable: bool = True) -> Outcome:
@@ -26,9 +27,12 @@ async def run_agent(agent: Agent, display: Display, prompt: str | None, *, resum
             if not display.has_begun:
                 raise
     async with Sessions() as sessions:
-        spent = (await sessions.state(agent.session)).spent
+        state = await sessions.state(agent.session)
         workspace = await sessions.workspace(agent.session)
-    return Outcome(agent.session, "stopped", "The run was interrupted.", "", spent, workspace=workspace)
+    reason = "The run was interrupted."
+    return Outcome(
+        agent.session, "stopped", reason, "", state.spent, workspace=workspace, stale=is_stale(state)
+    )
 
 
 def finish(outcome: Outcome, *, apply: bool, as_json: bool, then: str | None = None) -> int:

@@ -8,6 +8,7 @@ from functools import partial
 
 from harness.agent.broadcast import Broadcast
 from harness.agent.checkpoints import Checkpoints
+from harness.agent.custody import CAVEATS, WorkLostError, custody_of, is_stale
 from harness.agent.framing import frame
 from harness.agent.outcome import CheckResult, Outcome
 from harness.agent.provision import Provision
@@ -17,6 +18,7 @@ from harness.agent.spans import traced_run
 from harness.context.builder import ContextBuilder
 from harness.coordinator.asking import Asker
 from harness.coordinator.coordinator import Coordinator
+from harness.coordinator.decision import End
 from harness.coordinator.intake import Intake
 from harness.coordinator.journal import Journal
 from harness.coordinator.state import sandbox_crash_id
@@ -108,6 +110,7 @@ class LiveSession:
             operations=box.operations,
             recover=self._recover,
             budget=self._settings.budget,
+            work_lost=self._work_lost,
         )
         running = asyncio.create_task(self._run_and_save(coordinator))
         try:
@@ -125,10 +128,10 @@ class LiveSession:
         try:
             await self._checkpoints.finish()
         except HarnessError as error:
-            reason = f"{end.reason} The last changes to the workspace could not be saved. {error}"
-            # An overflow would have the check run, and the task scored, on work that is not saved.
-            earlier = None if isinstance(end.error, ContextOverflowError) else end.error
-            end = replace(end, status="failed", reason=reason.strip(), error=earlier or error)
+            end = _failed(end, f"The last changes to the workspace could not be saved. {error}", error)
+        if self._work_lost() and end.status != "stopped":
+            lost = WorkLostError()
+            end = _failed(end, str(lost), lost)
         state = self._state
         return Outcome(
             session=self._session_id,
@@ -139,7 +142,11 @@ class LiveSession:
             error=end.error,
             workspace=self._provision.workspace,
             checkpoint=state.checkpoint,
+            stale=is_stale(state),
         )
+
+    def _work_lost(self) -> bool:
+        return custody_of(self._state) == "lost"
 
     async def _recover(self) -> tuple[OperationManager, str]:
         await self._checkpoints.aclose()
@@ -167,6 +174,8 @@ class LiveSession:
 
     async def _check(self, command: str) -> CheckResult:
         box, files = await self.start(), self._settings.check_files
+        if (custody := custody_of(self._state)) == "lost":
+            raise WorkLostError
         try:
             for destination, source in files.items():
                 await box.upload(source, destination)
@@ -175,7 +184,8 @@ class LiveSession:
         finally:
             if files:
                 await to_completion(self._provision.undo_since_checkpoint(box))
-        return CheckResult(done.exit_code, clean(done.stdout.decode(errors="replace")))
+        output = clean(done.stdout.decode(errors="replace"))
+        return CheckResult(done.exit_code, output, CAVEATS.get(custody, ""))
 
     async def _mention_leftovers(self) -> None:
         workspace = self._provision.workspace
@@ -187,3 +197,9 @@ class LiveSession:
         self._intake.accept(time.time())
         if self._state.user_spoke:
             self._events.notice("A message has not reached the model. The next run gives it.", "warning")
+
+
+def _failed(end: End, reason: str, error: HarnessError) -> End:
+    """For a run whose checkpoint lacks some of its work. An overflow must go, or the check would run."""
+    earlier = None if isinstance(end.error, ContextOverflowError) else end.error
+    return End("failed", f"{end.reason} {reason}".strip(), earlier or error)

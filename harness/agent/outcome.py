@@ -12,6 +12,8 @@ from harness.workspace import FileChange, Workspace
 class CheckResult:
     exit_code: int
     output: str
+    caveat: str = ""
+    """How the sandbox may have differed from the one that the model left; empty if it did not."""
 
     @property
     def passed(self) -> bool:
@@ -33,6 +35,8 @@ class Outcome:
     check: CheckResult | None = None
     workspace: Workspace | None = field(default=None, repr=False)
     checkpoint: str | None = None
+    stale: bool = False
+    """The checkpoint, and so the patch, may lack the model's last changes."""
 
     @property
     def cost(self) -> float | None:

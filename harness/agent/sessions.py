@@ -138,7 +138,7 @@ class Sessions:
             raise
         if plan.behind:
             logger.warning(
-                "The fork may lack what the last commands of session %s changed: no checkpoint holds it yet.",
+                "The fork may lack what the last commands of session %s changed: no checkpoint holds it.",
                 session_id,
             )
         return new_id

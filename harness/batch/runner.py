@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from harness.agent.agent import Agent
+from harness.agent.custody import WorkLostError
 from harness.agent.outcome import Outcome
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
-from harness.batch.custody import CAVEATS, Custody, WorkLostError, custody_of
 from harness.batch.engines import BATCH_LABEL, Pulls
 from harness.batch.hiding import Hidden
 from harness.batch.identity import Identity
@@ -28,7 +28,6 @@ from harness.llm.errors import ModelAccessError
 from harness.sandbox import Hooks, SandboxSpec
 from harness.session.errors import SessionNotFoundError, StoreError
 from harness.session.items import Item
-from harness.workspace.shared import is_live
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +35,6 @@ Keep = Callable[[Result], Awaitable[None]]
 
 _TASK_LABEL = "farhand.task"
 _PROMPT_ID = "task"
-_LOOK_AGAIN = "[Your last changes may have been lost. Look at the workspace, and redo any that are missing.]"
 _FIRST_PAUSE = 1.0
 _LONGEST_PAUSE = 60.0
 _FATAL = (ModelAccessError, StoreError)
@@ -79,6 +77,10 @@ class Runner:
             if isinstance(error, _FATAL):
                 raise error
             reason = str(error) if isinstance(error, HarnessError | OSError) else repr(error)
+            if isinstance(error, WorkLostError):
+                reason += (
+                    f" To start the task afresh, `farhand rm --force {job.session}` and run the batch again."
+                )
             if attempt > self.retries or isinstance(error, UsageError | WorkLostError):
                 await stamp_and_keep(await self._error_result(job, reason))
                 return
@@ -92,22 +94,13 @@ class Runner:
         try:
             await self.pulls.ensure(job.task.sandbox)
             history = await self._history(job)
-            before = State.of(history)
-            async with await self._agent(job, history, before) as agent:
-                # A model that has a turn to come is told in it.
-                if before.spent.turns and not (
-                    before.running or before.unanswered or before.awaiting_response
-                ):
-                    await self._ask_for_lost_work(job, agent, before.responded_turn)
+            async with await self._agent(job, history) as agent:
                 outcome = await agent.run(job.task.prompt, id=_PROMPT_ID)
                 if outcome.status == "stopped":
                     return None
                 if (status := status_of(outcome)) == "error":
                     return outcome.error
-                custody = _custody(job, await self._history(job))
-                if custody == "lost":
-                    return WorkLostError(job.session)
-                result = await asyncio.to_thread(_conclude, job, outcome, status, custody)
+                result = await asyncio.to_thread(_conclude, job, outcome, status)
                 # Before the sandbox goes: after a kill in between, the check could not be run there again.
                 await keep(result)
                 kept = True
@@ -120,12 +113,8 @@ class Runner:
             logger.warning("Task %s has its result, but its sandbox was not removed: %s", job.task.id, error)
         return None
 
-    async def _ask_for_lost_work(self, job: Job, agent: Agent, turn: int) -> None:
-        await agent.start()
-        if _custody(job, await self._history(job)) == "lost":
-            await agent.send(_LOOK_AGAIN, id=f"look-again:{turn}")
-
-    async def _agent(self, job: Job, history: Sequence[Item], state: State) -> Agent:
+    async def _agent(self, job: Job, history: Sequence[Item]) -> Agent:
+        state = State.of(history)
         task, mark = job.task, self.identity.mark(job.task, job.fingerprint)
         if history and Settings.of(state.settings).sandbox.labels.get(_TASK_LABEL) != mark:
             raise UsageError(f"The session {job.session} exists, and is not this task's. Name another.")
@@ -166,12 +155,7 @@ class Runner:
         return _result(job, "error", State.of(history).spent, reason=reason, session=session)
 
 
-def _custody(job: Job, history: Sequence[Item]) -> Custody:
-    workspace = Settings.of(State.of(history).settings).workspace
-    return custody_of(history, on_host=workspace is not None and is_live(job.task.sandbox, workspace))
-
-
-def _conclude(job: Job, outcome: Outcome, status: Status, custody: Custody) -> Result:
+def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:
     """Blocks, since git makes the patch."""
     task, check = job.task, outcome.check
     reason = (
@@ -182,8 +166,8 @@ def _conclude(job: Job, outcome: Outcome, status: Status, custody: Custody) -> R
             outcome.workspace.apply()
         except HarnessError as error:
             reason = str(error)
-    if check and custody in CAVEATS:
-        reason = f"{reason} {CAVEATS[custody]}".lstrip()
+    if check and check.caveat:
+        reason = f"{reason} {check.caveat}".lstrip()
     return _result(
         job,
         status,

@@ -47,6 +47,7 @@ class Coordinator:
         budget: Budget,
         clock: Callable[[], float] = time.time,
         reframe: Callable[[], ToolRegistry] | None = None,
+        work_lost: Callable[[], bool] = lambda: False,
     ) -> None:
         """`reframe` chooses the tools again after a context reset, which may have taught something."""
         self._journal = journal
@@ -56,6 +57,7 @@ class Coordinator:
         self._tools = tools
         self._reframe = reframe or (lambda: tools)
         self._recover = recover
+        self._work_lost = work_lost
         self._budget = budget
         self._clock = clock
         self._wake = asyncio.Event()
@@ -91,7 +93,8 @@ class Coordinator:
     async def _take_turns(self, allowance: Allowance) -> End:
         while True:
             self._take_in()
-            step = decide(self._state, allowance, self._clock(), asking=self._request is not None)
+            asking = self._request is not None
+            step = decide(self._state, allowance, self._clock(), asking=asking, work_lost=self._work_lost())
             lost = self._state.lost_boot(self._dispatcher.manager.boot_id)
             match step:
                 case StartTurn() | Ask() if lost is not None:

@@ -9,6 +9,7 @@ from harness.session.summary import Ending
 _GATHER_SECONDS = 0.05
 """How long a late result waits for others that may end with it, so that they share a turn."""
 _MOST_UNFINISHED_REPLIES = 3
+_LOOK_AGAIN = "[Your last changes may have been lost. Look at the workspace, and redo any that are missing.]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +66,11 @@ class End:
 Step = StartTurn | Ask | Wait | End
 
 
-def decide(state: State, allowance: Allowance, now: float, *, asking: bool) -> Step:
-    """`asking` says whether a request is in flight."""
+def decide(state: State, allowance: Allowance, now: float, *, asking: bool, work_lost: bool = False) -> Step:
+    """`asking` says whether a request is in flight; `work_lost`, whether the model may have work to redo."""
     if state.stopping == "now" or (state.stopping and not asking and not state.running):
         return End("stopped", "The session was stopped.")
-    step = Wait(math.inf) if state.stopping else _next(state, now, asking)
+    step = Wait(math.inf) if state.stopping else _next(state, now, asking, work_lost)
     if isinstance(step, End):
         return step
     if now >= allowance.deadline:
@@ -86,13 +87,15 @@ def decide(state: State, allowance: Allowance, now: float, *, asking: bool) -> S
     return step
 
 
-def _next(state: State, now: float, asking: bool) -> Step:
+def _next(state: State, now: float, asking: bool, work_lost: bool) -> Step:
     if state.user_spoke:
         return StartTurn()
     if asking:
         return Wait(math.inf)
     if state.awaiting_response:
         return StartTurn() if state.news else Ask()
+    if work_lost and not (state.running or state.unanswered):
+        return StartTurn(_LOOK_AGAIN)
     if state.last_response is not None and state.last_response.stop == "refusal":
         return End("failed", "The model refused to go on.")
     if state.unfinished_replies >= _MOST_UNFINISHED_REPLIES:

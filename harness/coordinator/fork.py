@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.coordinator.calls import call_end
-from harness.coordinator.state import State
+from harness.coordinator.state import FORKED_BEHIND_ID, State
 from harness.errors import UsageError
 from harness.llm.types import Text
 from harness.session.inputs import Note
@@ -41,7 +41,7 @@ def plan_fork(parent: str, history: Sequence[Item], turn: int | None, now: float
     starts = {item.turn: index for index, item in enumerate(history) if isinstance(item, TurnStarted)}
     last = max(starts, default=0)
     if turn is None:
-        turn, shared = last, len(history)
+        turn, shared, until = last, len(history), len(history)
     elif 0 <= turn <= last:
         # What a user said after a run had ended belongs to the next turn.
         until = starts.get(turn + 1, len(history))
@@ -54,12 +54,19 @@ def plan_fork(parent: str, history: Sequence[Item], turn: int | None, now: float
     saves = [item for item in history if isinstance(item, Checkpointed | Forked)]
     checkpoint = next((save.checkpoint for save in reversed(saves) if save.turn <= turn), None)
     state = State.of(history[:shared])
-    behind = checkpoint is not None and state.unsaved and saves[-1].turn < state.called_turn
+    behind = (
+        checkpoint is not None
+        and (
+            (state.unsaved and saves[-1].turn < state.called_turn)
+            # A checkpoint of the sandbox that replaced a lost one bears this turn too.
+            or State.of(history[:until]).custody == "lost"
+        )
+    )
     forked = Forked(at=now, parent=parent, turn=turn, checkpoint=checkpoint)
     own: tuple[Item, ...] = (
         *(call_end(state, call, _LEFT_BEHIND, now) for call in state.running.values()),
         forked,
-        *([Accepted(at=now, input=Note(text=_BEHIND))] if behind else []),
+        *([Accepted(at=now, input=Note(id=FORKED_BEHIND_ID, text=_BEHIND))] if behind else []),
     )
     for item in own:
         state.apply(item)

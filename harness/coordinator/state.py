@@ -21,6 +21,12 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 _TITLE_LENGTH = 200
 
+Custody = Literal["as left", "checked before", "restored", "lost"]
+"""What has become of the files since the model's last response. Only "lost" may lack some of its work."""
+
+FORKED_BEHIND_ID = "forked-behind"
+"""Of the note that tells a fork's model that its files may lack what the last calls changed."""
+
 
 @dataclass(slots=True)
 class RunningCall:
@@ -73,6 +79,7 @@ class State:
         self.checkpoint: str | None = None
         self.unsaved = False
         """Calls have run since the checkpoint that closed the last run."""
+        self.custody: Custody = "as left"
         self.input_ids: set[str] = set()
         self.call_ids: set[str] = set()
 
@@ -145,7 +152,7 @@ class State:
                 self.settings = item.settings
                 self.context.forget_server()
             case items.Attached():
-                self.sandbox = item
+                self._attached(item)
             case items.Framed():
                 self.frame = item
                 self.context.frame(item.model, item.system, item.tools)
@@ -156,7 +163,15 @@ class State:
             case items.Forked():
                 self._forked(item)
 
+    def _attached(self, item: items.Attached) -> None:
+        if self.sandbox and self.sandbox.sandbox_id != item.sandbox_id and self.custody != "lost":
+            self.custody = "lost" if self.unsaved else "restored"
+        self.sandbox = item
+
     def _run_started(self, item: items.RunStarted) -> None:
+        may_be_checked = self.summary.status in ("finished", "out_of_budget", "failed") and not self.unsaved
+        if may_be_checked and self.custody == "as left":
+            self.custody = "checked before"
         self.summary = replace(self.summary, status="running")
         self.runs += 1
         self.stopping = None
@@ -177,6 +192,7 @@ class State:
         self.checkpoint = item.checkpoint
         self.sandbox = None
         self.unsaved = False
+        self.custody = "as left"
         self.interrupted_boots.clear()
         self.unacknowledged.clear()
         self.spent = Spent()
@@ -212,6 +228,8 @@ class State:
                 self.running[call_id].cancelled = True
             case Crash(text=text) | Note(text=text) if text:
                 self.news.append(Text(text=text))
+                if arrival.id == FORKED_BEHIND_ID:
+                    self.custody = "lost"
 
     def _turn_started(self, item: items.TurnStarted) -> None:
         answers = [
@@ -234,6 +252,7 @@ class State:
         self.context.answered(response)
         self.awaiting_response = False
         self.failed_before = False
+        self.custody = "as left"  # The model is told of a new sandbox before it is asked.
         self.responded_turn = item.turn
         if item.statuses:
             self.called_turn = item.turn

@@ -58,17 +58,19 @@ async def apply(
 
 async def _workspace(prefix: str | None) -> "Workspace":
     from harness import Sessions
+    from harness.agent.custody import custody_of, is_stale
 
     info = await find_session(prefix)
     async with Sessions() as sessions:
         workspace = await sessions.workspace(info.id)
         if workspace is None:
             raise HarnessError(f"Session {info.id} has saved no files.")
-        if (await sessions.state(info.id)).unsaved:
-            remedy = (
-                "It is still running; try again when it has finished."
-                if info.live
-                else f"Save them with `farhand resume {info.id}`, then try again."
-            )
+        if is_stale(state := await sessions.state(info.id)):
+            if info.live:
+                remedy = "It is still running; try again when it has finished."
+            elif custody_of(state) == "lost":
+                remedy = f"They were lost with a sandbox; `farhand resume {info.id}` has the model redo them."
+            else:
+                remedy = f"Save them with `farhand resume {info.id}`, then try again."
             terminal.warn(f"This may lack the last changes of session {info.id}. {remedy}")
     return workspace

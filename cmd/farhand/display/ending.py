@@ -42,7 +42,11 @@ def summary(outcome: Outcome) -> Iterator[Line]:
         yield [("red", f"The check failed, with exit code {check.exit_code}.")]
         for line in check.output.splitlines()[-_CHECK_LINES:]:
             yield [("dim", f"  │ {line}")]
+    if check and check.caveat:
+        yield [("yellow", check.caveat)]
     yield from diffstat(outcome.changes, _MOST_FILES)
+    if outcome.stale:
+        yield [("yellow", "The model's last changes may be missing.")]
     yield [("dim", spending(outcome.spent))]
 
 
@@ -73,6 +77,8 @@ def outcome_event(outcome: Outcome, exit_code: int, applied: list[str] | None) -
         "output_tokens": spent.output_tokens,
         "cost": spent.cost,
         "changes": [change._asdict() for change in outcome.changes],
+        "stale": outcome.stale,
         "check": check and {"exit_code": check.exit_code, "output": check.output},
+        "check_caveat": check and check.caveat,
         "applied": applied,
     }
