@@ -3,7 +3,6 @@
 from harness.agent.settings import Settings
 from harness.coordinator.state import Custody, State
 from harness.errors import HarnessError
-from harness.workspace.shared import is_live
 
 CAVEATS: dict[Custody, str] = {
     "checked before": "An earlier check may have run here, in whole or in part, and changed the files.",
@@ -24,6 +23,8 @@ class WorkLostError(HarnessError):
 def custody_of(state: State) -> Custody:
     """A workdir that is a folder of the host outlives every sandbox, which the fold cannot know."""
     if state.custody == "lost":
+        from harness.workspace.shared import is_live  # It loads gRPC, which `farhand diff` does without.
+
         settings = Settings.recalled(state.settings)
         if settings.workspace is not None and is_live(settings.sandbox, settings.workspace):
             return "restored"
