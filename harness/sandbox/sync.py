@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
-from typing import Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack
 
-from anyio.from_thread import BlockingPortal, BlockingPortalProvider
+from anyio.from_thread import BlockingPortalProvider
 
 from harness.errors import UsageError
 from harness.sandbox.commands import Command, CommandOptions, Completed
@@ -33,18 +33,29 @@ def _provider(pid: int) -> BlockingPortalProvider:
 
 
 class _Bridge:
-    """One holder's use of the shared loop."""
+    """One holder's use of the shared loop.
+
+    The portal only keeps the loop alive. Its own calls wake the caller twice, once to say that they began.
+    """
 
     def __init__(self) -> None:
         self._stack = ExitStack()
         with _provider_lock:
-            self._provider = _provider(os.getpid())
-        self.portal: BlockingPortal | None = self._stack.enter_context(self._provider)
+            provider = _provider(os.getpid())
+        portal = self._stack.enter_context(provider)
+        self._loop, self._thread = portal.call(lambda: (asyncio.get_running_loop(), threading.get_ident()))
+        self._stack.callback(portal.call, self._settle)
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._door = threading.RLock()
+        self.is_open = True
 
     def start(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
-        if not (portal := self.portal):
-            raise UsageError("This sandbox was detached or destroyed. Attach again, or open a new one.")
-        return portal.start_task_soon(work)
+        if threading.get_ident() == self._thread:
+            raise RuntimeError("A SyncSandbox cannot be used from a hook, which runs on its own loop.")
+        with self._door:
+            if not self.is_open:
+                raise UsageError("This sandbox was detached or destroyed. Attach again, or open a new one.")
+            return asyncio.run_coroutine_threadsafe(self._perform(work), self._loop)
 
     def call(self, work: Callable[[], Awaitable[T]]) -> T:
         """If the calling thread is interrupted, as by Ctrl-C, the work is cancelled."""
@@ -56,9 +67,23 @@ class _Bridge:
             raise
 
     def close(self) -> None:
-        """The last holder waits here for cancelled work to clean up."""
-        self.portal = None
+        """Waits for cancelled work to clean up."""
+        with self._door:
+            self.is_open = False
         self._stack.close()
+
+    async def _perform(self, work: Callable[[], Awaitable[T]]) -> T:
+        task = asyncio.current_task()
+        assert task
+        self._tasks.add(task)
+        try:
+            return await work()
+        finally:
+            self._tasks.remove(task)
+
+    async def _settle(self) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks)
 
 
 def _blocking(
@@ -97,7 +122,7 @@ class SyncSandbox:
         try:
             yield box
         finally:
-            if box._bridge.portal:
+            if box._bridge.is_open:
                 box.destroy()
 
     @classmethod
@@ -262,5 +287,5 @@ class SyncProcess:
         return self._bridge.call(self._process.wait)
 
     def close(self) -> None:
-        if self._bridge.portal:
+        if self._bridge.is_open:
             self._bridge.call(self._process.aclose)

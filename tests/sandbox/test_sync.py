@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.errors import UsageError
-from harness.sandbox import Sandbox, SyncSandbox
+from harness.sandbox import Hooks, Sandbox, SyncSandbox
+from harness.sandbox.sync import _Bridge
 from tests.sandbox.engine import containers, docker
 
 
@@ -111,3 +112,26 @@ async def test_cancelling_arun_kills_the_command(sync_box, scratch):
     task.cancel()
     done = await sync_box.arun(f"while kill -0 $(cat {scratch}); do sleep 0.01; done", timeout=30)
     assert done.exit_code == 0
+
+
+def test_a_holder_that_lets_go_waits_for_its_cancelled_work_to_clean_up(sync_box):
+    began, cleaned = threading.Event(), []
+
+    async def work():
+        try:
+            began.set()
+            await asyncio.Event().wait()
+        finally:
+            cleaned.append((await sync_box._box.run("echo done")).stdout)
+
+    bridge = _Bridge()
+    future = bridge.start(work)
+    began.wait()
+    future.cancel()
+    bridge.close()
+    assert cleaned == [b"done\n"]
+
+
+def test_a_hook_that_would_wait_for_its_own_loop_is_refused(sync_box):
+    with pytest.raises(RuntimeError, match="hook"):
+        SyncSandbox.create(engine="host", hooks=Hooks(booting=lambda: sync_box.run("true")))
