@@ -23,10 +23,13 @@ Example:
 _SETTINGS = {"default_map": {"help": False}, "help_option_names": ["--help", "-h"], "max_content_width": 110}
 # Imports make few cycles and a great many objects, which the collector would walk again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+# More than a run imports, with a model's SDK: none of that is garbage.
+_OBJECTS_BEFORE_FIRST_COLLECTION = 500_000
 
 
 def main() -> None:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BEFORE_FIRST_COLLECTION)
+    gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
     completing = "_FARHAND_COMPLETE" in os.environ
     words = _words_to_complete() if completing else sys.argv[1:]
     app = typer.Typer(
