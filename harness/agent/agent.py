@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from typing import Literal, Self, Unpack
 
 from harness.agent.broadcast import Broadcast
@@ -161,6 +162,9 @@ class Agent:
         self._closing.callback(self._events.end)
         store = (await self._closing.enter_async_context(Sessions(self._store))).store
         journal, settings, model = await (self._reopen if self._stored else self._create)(store)
+        lent = self._sandbox if isinstance(self._sandbox, Sandbox) else None
+        if lent or journal.state.sandbox:
+            self._choices.load_model()
         live = LiveSession(
             session_id=self.session,
             store=store,
@@ -170,12 +174,18 @@ class Agent:
             own_tools=self._choices.own_tools,
             builder=self._builder,
             events=self._events,
-            hooks=self._hooks,
-            lent=self._sandbox if isinstance(self._sandbox, Sandbox) else None,
+            hooks=replace(self._hooks, booting=self._booting),
+            lent=lent,
         )
         self._closing.push_async_callback(live.aclose)
         self._events(SessionOpened(at=time.time(), session=self.session, model=settings.model))
         return live
+
+    def _booting(self) -> None:
+        # Any sooner, the SDK's import would take the interpreter from the work that starts the sandbox.
+        self._choices.load_model()
+        if self._hooks.booting:
+            self._hooks.booting()
 
     async def _reopen(self, store: SessionStore) -> tuple[Journal, Settings, ModelAdapter]:
         journal = await self._become_writer(store)

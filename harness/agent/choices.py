@@ -10,6 +10,7 @@ from harness.agent.settings import AgentOptions, Settings, left_behind, without_
 from harness.errors import UsageError
 from harness.llm.adapter import ModelAdapter
 from harness.llm.open import open_adapter, url_in_environment
+from harness.llm.provider import ProviderAdapter
 from harness.tools import Translator
 
 STANDARD_TOOLS = ("Bash", "ViewImage", "SkillUse")
@@ -28,6 +29,7 @@ class Choices:
             raise UsageError(f"Agent has no option named {min(unknown)}.")
         self.own_tools = [tool for tool in tools or () if not isinstance(tool, str)]
         self._model = model
+        self._opened: ProviderAdapter | None = None
         self._fields: dict[str, Any] = dict(options)
         if tools is not None:
             self._fields["tools"] = _standard_names(tools)
@@ -54,11 +56,12 @@ class Choices:
     def open_model(self, settings: Settings, closing: AsyncExitStack) -> ModelAdapter:
         model = self._model
         if model is None or isinstance(model, str):
-            model = open_adapter(
+            model = self._opened = open_adapter(
                 settings.model,
                 base_url=settings.base_url,
                 effort=settings.effort,
                 context_window=settings.context_window,
+                load=False,
             )
             closing.push_async_callback(model.aclose)
         if settings.max_cost is not None and not model.info.priced:
@@ -66,6 +69,11 @@ class Choices:
                 f"The price of {settings.model} is not known, so a budget on cost could not be kept."
             )
         return model
+
+    def load_model(self) -> None:
+        """Begin to import the SDK of the model that `open_model` opened, if it opened one."""
+        if self._opened is not None:
+            self._opened.load()
 
 
 def _standard_names(tools: Sequence[str | Translator]) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 
 from harness.errors import UsageError
-from harness.llm.adapter import ModelAdapter, ModelInfo
+from harness.llm.adapter import ModelInfo
 from harness.llm.catalog import reads_only_text
 from harness.llm.endpoint import Endpoint
 from harness.llm.gate import RateGate
@@ -34,10 +34,12 @@ def open_adapter(
     gate: RateGate | None = None,
     retries: int = 3,
     backoff: float = 0.5,
-) -> ModelAdapter:
+    load: bool = True,
+) -> ProviderAdapter:
     """Make the adapter for `WIRE:NAME`. Close it with `aclose`.
 
     It returns at once, having checked all that can be checked offline, and loads the SDK in the background.
+    With `load=False`, that waits for the adapter's `load`, or its first use.
     The URL and the key default to the SDK's usual variables. `backoff` is the first wait between attempts,
     in seconds. Raises `UsageError`, or `ModelAccessError` if the key is missing.
     """
@@ -53,10 +55,13 @@ def open_adapter(
     endpoint = Endpoint.find(wire.vendor, base_url, api_key)
     if sees_images is None:
         sees_images = not reads_only_text(model)
-    return ProviderAdapter(
+    adapter = ProviderAdapter(
         wire(Options(model, endpoint, effort, context_window, max_output_tokens)),
         ModelInfo(f"{wire_name}:{model}", context_window, sees_images),
         gate or RateGate(),
         retries,
         backoff,
     )
+    if load:
+        adapter.load()
+    return adapter

@@ -2,15 +2,15 @@
 
 import random
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
 from harness.llm.adapter import Delta, ModelInfo, Progress, Retry
-from harness.llm.catalog import look_up
+from harness.llm.catalog import Listing, look_up
 from harness.llm.connection import Connection
 from harness.llm.errors import ContextOverflowError, ModelError
 from harness.llm.failures import AttemptError, verdict
@@ -24,6 +24,11 @@ _LONGEST_WAIT = 300
 _LEAST_OUTPUT_LIMIT = 1024
 
 
+class _Loading(NamedTuple):
+    listing: Future[Listing]
+    connection: Future[Connection]
+
+
 class ProviderAdapter:
     """A `ModelAdapter` that any number of sessions on one event loop can share."""
 
@@ -35,15 +40,20 @@ class ProviderAdapter:
         self._retries = retries
         self._backoff = backoff
         self._reached = False
-        # Both are slow imports, which can go on while the caller starts its sandbox.
-        warmer = ThreadPoolExecutor(1, "farhand-model")
-        self._listing = warmer.submit(look_up, wire.options.model, self._endpoint)
-        self._connection = warmer.submit(Connection, self._endpoint)
-        warmer.shutdown(wait=False)
+        self._loading: _Loading | None = None
+
+    def load(self) -> _Loading:
+        """Begin two slow imports in a thread, unless they have begun: the prices, and the SDK."""
+        if self._loading is None:
+            loader = ThreadPoolExecutor(1, "farhand-model")
+            listing = loader.submit(look_up, self._wire.options.model, self._endpoint)
+            self._loading = _Loading(listing, loader.submit(Connection, self._endpoint))
+            loader.shutdown(wait=False)
+        return self._loading
 
     @cached_property
     def info(self) -> ModelInfo:
-        listing = self._listing.result()
+        listing = self.load().listing.result()
         window = self._given.context_window or listing.context_window
         return replace(self._given, context_window=window, priced=listing.price is not None)
 
@@ -76,16 +86,17 @@ class ProviderAdapter:
 
     async def aclose(self) -> None:
         # A client that is not made yet has no connections, so there is no need to wait for it.
-        if self._connection.done() and not self._connection.exception():
-            await self._connection.result().aclose()
+        if self._loading and (connection := self._loading.connection).done() and not connection.exception():
+            await connection.result().aclose()
 
     async def _attempt(self, body: bytes, progress: Progress, costs: list[float]) -> Response:
-        if not self._connection.done():
-            await anyio.to_thread.run_sync(self._connection.result, abandon_on_cancel=True)
+        listing, connection = self.load()
+        if not connection.done():
+            await anyio.to_thread.run_sync(connection.result, abandon_on_cancel=True)
         draft = Draft()
-        await self._connection.result().stream(self._wire.path, body, self._reader(draft, progress))
+        await connection.result().stream(self._wire.path, body, self._reader(draft, progress))
         response = draft.response(self._given.name)
-        if (price := self._listing.result().price) and response.usage.input_tokens:
+        if (price := listing.result().price) and response.usage.input_tokens:
             # An empty reply is paid for too.
             costs.append(price(response.usage))
         self._check(response)

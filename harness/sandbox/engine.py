@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
@@ -77,6 +77,14 @@ class Instance(Protocol):
 
     async def close(self) -> None:
         """Let go of what this process holds. The sandbox goes on."""
+
+
+@runtime_checkable
+class Preparing(Protocol):
+    """An instance may also have this, if its start keeps this process busy before it waits on the engine."""
+
+    async def prepare(self, progress: OnProgress | None) -> object:
+        """Do that part ahead of `starting`. It makes nothing that would have to be removed."""
 
 
 class Snapshots(Protocol):

@@ -14,7 +14,7 @@ from harness.sandbox import transfer
 from harness.sandbox.calls import Caller, lost
 from harness.sandbox.commands import Command, CommandOptions, Completed, command_operation, set_input
 from harness.sandbox.egress import Allowlist, Egress
-from harness.sandbox.engine import FIRST_LEASE, Engine, Instance, OnProgress, find_engine
+from harness.sandbox.engine import FIRST_LEASE, Engine, Instance, OnProgress, Preparing, find_engine
 from harness.sandbox.errors import StartError
 from harness.sandbox.lifetime import Opening, to_completion
 from harness.sandbox.process import Process
@@ -39,6 +39,8 @@ class Hooks:
     ask_host: Callable[[str, int], Awaitable[bool]] | None = None
     """Decides on a host and port that `allow_hosts` does not name."""
     host_refused: Callable[[str, int], None] | None = None
+    booting: Callable[[], None] | None = None
+    """Called once a new sandbox waits mostly on its engine, so that other work no longer slows it."""
 
 
 class Sandbox:
@@ -90,6 +92,10 @@ class Sandbox:
         instance = engine.instance(ticket.id, ticket.spec)
         box = None
         try:
+            if isinstance(instance, Preparing):
+                await instance.prepare(hooks.progress)
+            if hooks.booting:
+                hooks.booting()
             async with instance.starting(token_hash(ticket.token), hooks.progress):
                 try:
                     box = await cls._connect(ticket, engine, instance, hooks)

@@ -95,3 +95,28 @@ async def test_a_query_in_the_base_url_is_sent_and_never_shown(wire):
             await ask(adapter)
         assert "hunter2" not in str(raised.value)
         await adapter.aclose()
+
+
+def test_an_agent_imports_the_sdk_only_once_its_sandbox_is_booting():
+    code = """
+import asyncio, sys, threading
+from harness import Agent
+from harness.sandbox import Hooks
+
+def imported():
+    for thread in threading.enumerate():
+        if thread.name.startswith("farhand-model"):
+            thread.join()
+    return {"docker", "openai"} & set(sys.modules)
+
+async def main():
+    seen = []
+    hooks = Hooks(booting=lambda: seen.append(imported()))
+    async with Agent("openai-chat:m", base_url="http://127.0.0.1:1", workspace=False, hooks=hooks) as agent:
+        assert imported() == set()
+        await agent.start()
+    assert seen == [{"docker", "openai"}]
+
+asyncio.run(main())
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -43,14 +43,20 @@ class Container:
         self._folder = SocketFolder(sandbox_id)
         self._routes = Routes(spec.route, self._folder, self._open_relay)
         self._stderr: ProcessStream | None = None
+        self._prepared: tuple[images.Image, dict[str, str]] | None = None
 
     @property
     def route(self) -> Literal["direct", "tunnel"]:
         return self._routes.last
 
+    async def prepare(self, progress: OnProgress | None) -> tuple[images.Image, dict[str, str]]:
+        if self._prepared is None:
+            self._prepared = await self._daemon.call_at_length(self._prepare, progress)
+        return self._prepared
+
     @asynccontextmanager
     async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
-        image, volumes = await self._daemon.call_at_length(self._prepare, progress)
+        image, volumes = await self.prepare(progress)
         try:
             async with self._daemon.start_places():
                 await to_completion(self._daemon.call(self._start, token_hash, image, volumes))
