@@ -61,7 +61,7 @@ def _agent() -> Part:
 
 def agent_part(package: Path) -> Part:
     """Reads the source once, so that an edit made meanwhile cannot be stored under the old name."""
-    files = sorted([*package.rglob("*.py"), package / _FORK_FILE])
+    files = sorted([*package.rglob("*.py"), *package.glob(_FORK_FILE)])
     sources = {str(path.relative_to(package)): path.read_bytes() for path in files}
 
     def assemble(work: Path, progress: OnProgress) -> Path:
