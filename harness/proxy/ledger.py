@@ -9,7 +9,7 @@ next connection, which the protocol makes safe:
 - A Cancel or an Acknowledge, here a notice, gets no answer. It is kept until a Submit that was sent
   after it is answered. On a new connection the notices follow the Submits.
 
-An acknowledgement is in no hurry, and waits for another order to share a message with.
+An acknowledgement waits a moment for another order to share a message with.
 """
 
 import asyncio
@@ -21,8 +21,8 @@ from harness.proxy.checks import check_welcome, vet
 from sandbox_agent.manager import MAX_PAYLOAD_BYTES, PROTOCOL_VERSION, Detach, Listener
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-ACKNOWLEDGE_SECONDS = 0.5
-"""An acknowledgement that finds no company goes alone, after once or twice this long."""
+ACKNOWLEDGE_SECONDS = 0.002
+"""After once or twice this long an acknowledgement goes alone, rather than hold up the next operation."""
 
 
 class _Pending:
