@@ -37,7 +37,7 @@ async def forked(box, script, **options):
     """Run a script once, in a forked shell, and as often as it takes in others that do nothing."""
     async with asyncio.timeout(60):
         while True:
-            await in_parallel(8, 8, lambda _: box.run(":", **options))
+            await in_parallel(16, 8, lambda _: box.run(":", **options))
             done = await box.run(unseen(f"({IS_FORKED}) || exit {NOT_FORKED}; {script}"), **options)
             if done.exit_code != NOT_FORKED:
                 return done

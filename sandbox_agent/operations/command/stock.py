@@ -18,9 +18,9 @@ _BROODS = 4
 _HATCHING = 2
 _QUICK_SECONDS = 0.02
 """Beside a command that takes longer, forking saves too little to pay for the shells that go unused."""
-_BURST_COMMANDS = 4
+_BURST_COMMANDS = 8
 _BURST_SECONDS = 0.005
-"""A burst is that many commands, each within this time of the one before."""
+"""A burst is that many commands, each within this time of the one before. A brood would slow fewer."""
 
 
 class _Single(NamedTuple):
