@@ -112,9 +112,9 @@ def test_acknowledgements_share_the_next_message_and_the_last_goes_alone():
             watch = Watch(link.ledger, script(link.ledger, "0"))
             await watch.succeeded()
             link.ledger.acknowledge(watch.id)
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.001)
         assert len(link.requests) == 100
-        await asyncio.sleep(1.1)
+        await asyncio.sleep(0.05)
         assert len(link.requests) == 101
         assert await link.manager.find(watch.id) is None
 
