@@ -114,11 +114,19 @@ class CommandCases:
             await output(sandbox, f"rm -r {folder}; mkdir {folder}; touch {folder}/{number}")
             assert await output(sandbox, "ls", cwd=folder) == str(number)
 
+    async def test_script_sees_what_the_last_one_added_to_bash_env(self, sandbox, folder):
+        for number in range(6):
+            script = 'echo $((N)); echo "((N += 1))" >>$BASH_ENV'
+            assert await output(sandbox, script, env={"BASH_ENV": f"{folder}/start"}) == str(number)
+
     async def test_waiting_shell_that_exits_with_0_and_its_script_unread_is_replaced(self, sandbox, folder):
         await sandbox.write_file(f"{folder}/start", b"if rm quit 2>&-; then read -N1; exit 0; fi")
         for number in range(6):
             script = "touch quit; echo ran" if number == 2 else "echo ran"
             assert await output(sandbox, script, cwd=folder, env={"BASH_ENV": "./start"}) == "ran"
+        # Whichever shell took the file is reached by now, or by two commands that come together.
+        both = [output(sandbox, "echo ran", cwd=folder, env={"BASH_ENV": "./start"}) for _ in range(2)]
+        assert await asyncio.gather(*both) == ["ran", "ran"]
         assert await output(sandbox, ["ls", folder]) == "start"
 
     async def test_script_gets_no_signal_that_was_meant_for_its_waiting_shell(self, sandbox):

@@ -25,7 +25,7 @@ _BURST_SECONDS = 0.005
 
 class _Single(NamedTuple):
     child: Child
-    folder: tuple[int, int]
+    surroundings: tuple[int, ...]
 
 
 class Stock:
@@ -35,6 +35,7 @@ class Stock:
         self._shell = shell
         self._launch = launch
         self._cgroup = cgroup
+        self._start_up_file = dict(launch.env).get("BASH_ENV")
         self._may_fork = processes.is_init and can_fork(launch)
         self._has_forked = False
         self._singles: deque[_Single] = deque()
@@ -97,8 +98,8 @@ class Stock:
             return
         with suppress(OSError):  # The next such command will meet the same error, and report it.
             while len(self._singles) < _SINGLES:
-                folder = _identity(self._launch.cwd)
-                self._singles.append(_Single(self._launch.spawn_shell(self._processes, self._shell), folder))
+                found = self._surroundings()
+                self._singles.append(_Single(self._launch.spawn_shell(self._processes, self._shell), found))
 
     def _needs_brood(self) -> bool:
         if not self._may_fork or not self._is_in_burst() or len(self._broods) >= _BROODS:
@@ -122,15 +123,19 @@ class Stock:
 
     def _single(self) -> Child | None:
         while self._singles:
-            child, folder = self._singles.popleft()
+            # The newer is warmer in the CPU's caches, but just after a command it is still starting.
+            child, found = self._singles.popleft() if self._streak else self._singles.pop()
             with suppress(OSError):
-                # A command may have killed it, or replaced its folder.
-                if child.status is None and folder == _identity(self._launch.cwd):
+                if child.status is None and found == self._surroundings():
                     return child
             child.dismiss()
         return None
 
-
-def _identity(folder: str) -> tuple[int, int]:
-    status = os.stat(folder)
-    return status.st_dev, status.st_ino
+    def _surroundings(self) -> tuple[int, ...]:
+        """What a shell takes in as it starts, and a command may change: its folder, and `BASH_ENV`."""
+        folder = os.stat(self._launch.cwd)
+        if self._start_up_file:
+            with suppress(OSError):
+                file = os.stat(os.path.join(self._launch.cwd, self._start_up_file))
+                return folder.st_dev, folder.st_ino, file.st_ino, file.st_size, file.st_ctime_ns
+        return folder.st_dev, folder.st_ino
