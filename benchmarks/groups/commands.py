@@ -9,7 +9,7 @@ from benchmarks.rows import Better, Row
 from benchmarks.run import Run
 from harness import Sandbox, SyncSandbox
 from harness.bench.probes import CROWD, PAUSE, Shell, command, crowd, in_sandbox, ping
-from harness.bench.sampling import Probe, expect, repeated
+from harness.bench.sampling import Probe, Side, expect, repeated
 
 
 async def measure(run: Run) -> None:
@@ -26,6 +26,7 @@ async def measure(run: Run) -> None:
         quick = {**servers, "bare spawn": bash_behind()}
         slow = {"docker exec, CLI": docker.exec_by_cli(plain), "docker-py": docker.exec_by_library(plain)}
         await _paused(run, {**quick, "SWE-ReX, published port": shipped.shell}, slow)
+        await _with_a_program(run, {name: quick[name] for name in ("direct", "SWE-ReX")})
         await _back_to_back(run, quick)
         await _crowded(run, servers)
         await _pings(run, {"direct": ping(direct), "tunnel": ping(tunnel), "bare gRPC": floor})
@@ -61,12 +62,24 @@ async def _paused(run: Run, quick: dict[str, Shell], slow: dict[str, Shell]) -> 
     )
 
 
+async def _with_a_program(run: Run, shells: dict[str, Shell]) -> None:
+    """Most scripts start one, which costs both sides the same, and more than all the rest."""
+
+    def side(shell: Shell) -> Side:
+        return repeated(command(lambda script: shell(f"/bin/{script}")), run.pick(25, 3), PAUSE)
+
+    title = "Bash that starts a program, 10 ms pauses"
+    got = await run.compare({name: side(shell) for name, shell in shells.items()}, 8, of=title)
+    run.report(Row(title, got["direct"], got["SWE-ReX"]))
+
+
 async def _back_to_back(run: Run, shells: dict[str, Shell]) -> None:
     sides = {name: repeated(command(shell), run.pick(50, 3)) for name, shell in shells.items()}
     got = await run.compare(sides, 8, of="Bash, back to back")
     run.report(
         Row("Bash, direct, back to back", got["direct"], got["SWE-ReX"], Better(3), headline=True),
         Row("Bash, tunnel, back to back", got["tunnel"], got["SWE-ReX"], Better(2)),
+        Row("Bash, direct, back to back, p99", got["direct"], got["SWE-ReX"], statistic="p99"),
         Row("Bash, direct, back to back", got["direct"], got["bare spawn"]),
     )
 
