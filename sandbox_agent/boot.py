@@ -38,7 +38,9 @@ async def boot(
     boot_id = os.urandom(12).hex()
     async with AsyncExitStack() as stack:
         processes = await stack.enter_async_context(Processes())
-        site = Site(processes, os.path.abspath(workdir or "."), find_user(user), own_workdir)
+        cgroup = Cgroup(processes, "/sys/fs/cgroup" if processes.is_init else None)
+        stack.callback(cgroup.close)
+        site = Site(processes, cgroup, os.path.abspath(workdir or "."), find_user(user), own_workdir)
         site.make_workdir()
         command_variables = Variables(site, starting_variables() if variables is None else variables)
         if processes.is_init:
@@ -48,9 +50,7 @@ async def boot(
         else:
             logs = Logs(os.path.join(os.environ.get("TMPDIR") or "/tmp", f"farhand-logs-{boot_id}"))
             stack.callback(logs.remove_all)
-        cgroup = Cgroup(processes, "/sys/fs/cgroup" if processes.is_init else None)
-        stack.callback(cgroup.close)
-        commands = CommandRunner(site, command_variables, cgroup, logs)
+        commands = CommandRunner(site, command_variables, logs)
         stack.callback(commands.close)
         duties = [commands.prepare(), cgroup.patrol()] if processes.is_init else [commands.prepare()]
         stack.push_async_callback(stop, [asyncio.create_task(duty) for duty in duties])

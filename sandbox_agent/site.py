@@ -1,10 +1,11 @@
-"""Where operations happen: the sandbox's folder, its default user, and its processes."""
+"""Where operations happen: the sandbox's folder, its default user, and its processes and their limits."""
 
 import os
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
 
+from sandbox_agent.cgroup import Cgroup
 from sandbox_agent.failure import OperationError
 from sandbox_agent.processes import Processes
 from sandbox_agent.users import User, find_user
@@ -14,6 +15,7 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 @dataclass(frozen=True, slots=True)
 class Site:
     processes: Processes
+    cgroup: Cgroup
     workdir: str
     default_user: User
     own_workdir: bool = False

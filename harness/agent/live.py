@@ -8,7 +8,7 @@ from functools import partial
 
 from harness.agent.broadcast import Broadcast
 from harness.agent.checkpoints import Checkpoints
-from harness.agent.custody import CAVEATS, WorkLostError, custody_of, is_stale
+from harness.agent.custody import WorkLostError, caveat, is_lost, is_stale
 from harness.agent.framing import frame
 from harness.agent.outcome import CheckResult, Outcome
 from harness.agent.provision import Provision
@@ -146,7 +146,7 @@ class LiveSession:
         )
 
     def _work_lost(self) -> bool:
-        return custody_of(self._state) == "lost"
+        return is_lost(self._state)
 
     async def _recover(self) -> tuple[OperationManager, str]:
         await self._checkpoints.aclose()
@@ -174,7 +174,7 @@ class LiveSession:
 
     async def _check(self, command: str) -> CheckResult:
         box, files = await self.start(), self._settings.check_files
-        if (custody := custody_of(self._state)) == "lost":
+        if is_lost(self._state):
             raise WorkLostError
         try:
             for destination, source in files.items():
@@ -185,7 +185,7 @@ class LiveSession:
             if files:
                 await to_completion(self._provision.undo_since_checkpoint(box))
         output = clean(done.stdout.decode(errors="replace"))
-        return CheckResult(done.exit_code, output, CAVEATS.get(custody, ""))
+        return CheckResult(done.exit_code, output, caveat(self._state))
 
     async def _mention_leftovers(self) -> None:
         workspace = self._provision.workspace

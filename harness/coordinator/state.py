@@ -169,7 +169,8 @@ class State:
         self.sandbox = item
 
     def _run_started(self, item: items.RunStarted) -> None:
-        may_be_checked = self.summary.status in ("finished", "out_of_budget", "failed") and not self.unsaved
+        is_saved = not self.unsaved or self.checkpoint is None
+        may_be_checked = self.summary.status in ("finished", "out_of_budget", "failed") and is_saved
         if may_be_checked and self.custody == "as left":
             self.custody = "checked before"
         self.summary = replace(self.summary, status="running")

@@ -43,14 +43,16 @@ class _Bridge:
         with _provider_lock:
             provider = _provider(os.getpid())
         portal = self._stack.enter_context(provider)
-        self._loop, self._thread = portal.call(lambda: (asyncio.get_running_loop(), threading.get_ident()))
+        self._loop, self._thread = portal.call(
+            lambda: (asyncio.get_running_loop(), threading.current_thread())
+        )
         self._stack.callback(portal.call, self._settle)
         self._tasks: set[asyncio.Task[Any]] = set()
         self._door = threading.RLock()
         self.is_open = True
 
     def start(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
-        if threading.get_ident() == self._thread:
+        if threading.current_thread() is self._thread:
             raise RuntimeError("A SyncSandbox cannot be used from a hook, which runs on its own loop.")
         with self._door:
             if not self.is_open:
@@ -73,6 +75,9 @@ class _Bridge:
         self._stack.close()
 
     async def _perform(self, work: Callable[[], Awaitable[T]]) -> T:
+        # The task has its caller's context, which under anyio on trio says that this is trio.
+        if sniffio := sys.modules.get("sniffio"):
+            sniffio.current_async_library_cvar.set("asyncio")
         task = asyncio.current_task()
         assert task
         self._tasks.add(task)

@@ -47,7 +47,12 @@ def _remove(path: bytes, status: os.stat_result, folder: int | None = None) -> N
         os.unlink(path, dir_fd=folder)
 
 
-def unpack(entries: Iterable[Entry], folder: str, manner: Manner) -> None:
+def unpack(
+    entries: Iterable[Entry],
+    folder: str,
+    manner: Manner,
+    has_room: Callable[[int], bool] = lambda threads: True,
+) -> None:
     """Lay the entries over what the folder holds. Devices and FIFOs are left out."""
 
     def add(entry: Entry) -> None:
@@ -65,7 +70,8 @@ def unpack(entries: Iterable[Entry], folder: str, manner: Manner) -> None:
             # One thread and the daemon would spend most of their time waking each other.
             for first, *others in siblings(entries):
                 add(first)  # This enters their folder, so the others only read what the tree holds.
-                worker.share(add, others, min(len(others) // _FILES_A_HELPER, _HELPERS))
+                helpers = min(len(others) // _FILES_A_HELPER, _HELPERS)
+                worker.share(add, others, helpers if helpers and has_room(helpers) else 0)
         else:
             for entry in entries:
                 add(entry)

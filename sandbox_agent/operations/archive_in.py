@@ -18,6 +18,7 @@ async def run(job: Job, site: Site) -> wire.Result:
     def lay_over(chunks: Iterator[bytes]) -> None:
         make_folders(path)
         remove(asked.remove, path)
-        unpack(read_entries(chunks), path, Manner.REPLACE if asked.replace else Manner.COPY)
+        manner = Manner.REPLACE if asked.replace else Manner.COPY
+        unpack(read_entries(chunks), path, manner, site.cgroup.has_room)
 
     return await stream_in(job, site, path, lay_over)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from harness import Agent, SandboxSpec
+from harness import Agent, Sandbox, SandboxSpec
 from harness.agent.custody import WorkLostError
 from harness.llm.errors import ContextOverflowError
 from harness.sandbox import remove_sandbox
@@ -82,3 +82,16 @@ async def test_the_command_line_applies_nothing_and_warns_until_lost_work_is_red
         last = records(farhand("resume", session, *flags, status=1).out)[-1]
         assert (last["status"], last["stale"], last["check"], last["applied"]) == ("failed", True, None, None)
         assert "lost with a sandbox" in farhand("diff", session).err
+
+
+async def test_files_that_are_not_the_sessions_to_keep_are_checked_with_a_caveat(sessions, tmp_path):
+    async def run(*steps, **options):
+        async with Sandbox.open(engine="host", workdir=str(tmp_path)) as box:
+            agent = Agent(ScriptedModel(steps), sandbox=box, **options)
+            return await agent.run(*["Write."] * bool(steps)), await agent.run()
+
+    first, again = await run(WRITE, "Done.", workspace=False, check="grep final notes.txt")
+    assert (first.check.caveat, "earlier check" in again.check.caveat) == ("", True)
+    moved, _ = await run(session=first.session, resume=True)
+    assert (moved.status, moved.check.exit_code, moved.stale) == ("finished", 0, False)
+    assert "outlived" in moved.check.caveat

@@ -166,3 +166,23 @@ async def test_large_folder_travels_in_bounded_memory(new_box, tmp_path):
     (tmp_path / "f").unlink()
     assert host_peak < 64 << 20
     assert await agent_peak() - before < 64 << 20
+
+
+async def test_upload_near_the_limit_on_processes_is_refused_no_thread(new_box, tmp_path):
+    for number in range(100):
+        (tmp_path / str(number)).write_text("x")
+    box = await new_box(processes=64)
+    fill = """
+import glob, threading
+count, *_ = glob.glob("/sys/fs/cgroup/pids.current") + glob.glob("/sys/fs/cgroup/pids/pids.current")
+while int(open(count).read()) < 61:
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+print(flush=True)
+input()
+"""
+    async with box.start(["python", "-c", fill], open_stdin=True) as server:
+        await server.stdout.receive()
+        await box.upload(tmp_path, "in")
+        await server.write("\n")
+        done = await server.wait()
+    assert (done.exit_code, done.out_of_processes) == (0, False)

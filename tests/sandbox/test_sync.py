@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import sniffio
 
 from harness.errors import UsageError
 from harness.sandbox import Hooks, Sandbox, SyncSandbox
@@ -135,3 +136,19 @@ def test_a_holder_that_lets_go_waits_for_its_cancelled_work_to_clean_up(sync_box
 def test_a_hook_that_would_wait_for_its_own_loop_is_refused(sync_box):
     with pytest.raises(RuntimeError, match="hook"):
         SyncSandbox.create(engine="host", hooks=Hooks(booting=lambda: sync_box.run("true")))
+
+
+def test_it_works_in_the_context_that_anyio_gives_a_trio_task():
+    token = sniffio.current_async_library_cvar.set("trio")
+    try:
+        with SyncSandbox.open(engine="host") as box:
+            assert box.run("echo ok").stdout == b"ok\n"
+    finally:
+        sniffio.current_async_library_cvar.reset(token)
+
+
+def test_a_closed_one_says_so_to_a_thread_that_has_its_loops_old_number():
+    with SyncSandbox.open(engine="host") as box:
+        pass
+    with ThreadPoolExecutor(1) as threads, pytest.raises(UsageError, match="destroyed"):
+        threads.submit(box.run, "true").result()

@@ -58,7 +58,7 @@ async def apply(
 
 async def _workspace(prefix: str | None) -> "Workspace":
     from harness import Sessions
-    from harness.agent.custody import custody_of, is_stale
+    from harness.agent.custody import is_lost, is_stale
 
     info = await find_session(prefix)
     async with Sessions() as sessions:
@@ -68,7 +68,7 @@ async def _workspace(prefix: str | None) -> "Workspace":
         if is_stale(state := await sessions.state(info.id)):
             if info.live:
                 remedy = "It is still running; try again when it has finished."
-            elif custody_of(state) == "lost":
+            elif is_lost(state):
                 remedy = f"They were lost with a sandbox; `farhand resume {info.id}` has the model redo them."
             else:
                 remedy = f"Save them with `farhand resume {info.id}`, then try again."

@@ -8,7 +8,6 @@ import signal
 from contextlib import suppress
 from functools import lru_cache
 
-from sandbox_agent.cgroup import Cgroup
 from sandbox_agent.child import Child
 from sandbox_agent.failure import OperationError
 from sandbox_agent.job import Job
@@ -29,13 +28,13 @@ _QUIET_SECONDS = 0.002
 
 
 class CommandRunner:
-    def __init__(self, site: Site, variables: Variables, cgroup: Cgroup, logs: Logs) -> None:
+    def __init__(self, site: Site, variables: Variables, logs: Logs) -> None:
         self._loop = asyncio.get_running_loop()
         self._site = site
         self._variables = variables
-        self._cgroup = cgroup
+        self._cgroup = site.cgroup
         self._logs = logs
-        self._shells = Shells(site.processes, variables.shell, cgroup)
+        self._shells = Shells(site.processes, variables.shell, site.cgroup)
         self._prepared = asyncio.Event()
         self._environment = lru_cache(8)(self._make_environment)
 

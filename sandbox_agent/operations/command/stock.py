@@ -70,7 +70,6 @@ class Stock:
 
     def refill(self, took: float) -> None:
         """Call it when a command has ended, with the seconds that it ran."""
-        # A brood that met a limit would have a command, or a server that one has left, killed for it.
         if took < _QUICK_SECONDS and self._needs_brood() and self._cgroup.has_room(2 * SIZE, 2 * BYTES):
             brood = Brood(self._processes, self._shell, self._launch, is_first=not self._has_forked)
             self._broods[brood] = self._loop.create_task(self._keep(brood))
