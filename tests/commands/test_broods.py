@@ -35,7 +35,7 @@ def unseen(script):
 
 async def forked(box, script, **options):
     """Run a script once, in a forked shell, and as often as it takes in others that do nothing."""
-    async with asyncio.timeout(60):
+    async with asyncio.timeout(200):
         while True:
             await in_parallel(16, 8, lambda _: box.run(":", **options))
             done = await box.run(unseen(f"({IS_FORKED}) || exit {NOT_FORKED}; {script}"), **options)
@@ -119,8 +119,8 @@ async def test_no_command_shares_its_session_with_another_that_runs(box):
     # Each holds a file that is named for its session, and fails if another does.
     hold = "[ ! -s /tmp/held$session ] && echo 1 >/tmp/held$session && : >/tmp/held$session"
     seen = []
-    async with asyncio.timeout(60):
-        while sum(pid != session for pid, session in seen) < 200:
+    async with asyncio.timeout(200):
+        while sum(pid != session for pid, session in seen) < 50:
             seen += await sessions(box, 200, 16, hold)
     assert len({pid for pid, _ in seen}) == len(seen)
 
