@@ -1,4 +1,5 @@
 import signal
+import socket
 
 import pytest
 from hypothesis import settings
@@ -47,6 +48,14 @@ def project(tmp_path):
     folder.mkdir()
     (folder / "notes.txt").write_text("one\n")
     return folder
+
+
+@pytest.fixture
+def dead_port():
+    """Held by this test, and listened on by nobody."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,7 +7,6 @@ Run a host's benchmark as a module, since its file has the name of a package tha
 
 import argparse
 import inspect
-import itertools
 import json
 import subprocess
 from collections.abc import Awaitable, Callable, Iterator
@@ -15,7 +14,8 @@ from contextlib import closing, contextmanager
 
 import docker
 
-from harness.bench.sampling import Probe, Stopwatch, expect, interleave, repeated
+from harness.bench.probes import command
+from harness.bench.sampling import Probe, interleave, repeated
 from harness.images import resolve
 
 Side = Callable[[str], str | Awaitable[str]]
@@ -43,8 +43,8 @@ def plain_container(image: str) -> Iterator[str]:
 
 def docker_exec(container: str) -> Side:
     """The baseline for a host that has no Docker backend."""
-    return lambda command: subprocess.check_output(
-        ["docker", "exec", container, "bash", "-c", command], text=True
+    return lambda script: subprocess.check_output(
+        ["docker", "exec", container, "bash", "-c", script], text=True
     )
 
 
@@ -65,15 +65,8 @@ async def compare(host: str, baseline: str, *, farhand: Side, docker: Side) -> N
 
 
 def _probe(side: Side) -> Probe:
-    numbers = itertools.count()
+    async def shell(script: str) -> bytes:
+        printed = side(script)
+        return (await printed if inspect.isawaitable(printed) else printed).encode()
 
-    async def probe() -> float:
-        number = next(numbers)
-        with Stopwatch() as watch:
-            printed = side(f"echo $(({number} + 1))")
-            if inspect.isawaitable(printed):
-                printed = await printed
-        expect(printed, f"{number + 1}\n", "What a command printed")
-        return watch.seconds
-
-    return probe
+    return command(shell)

@@ -5,62 +5,37 @@ from typing import TYPE_CHECKING
 from harness.lazy import exporter
 
 if TYPE_CHECKING:
-    from harness.sandbox.commands import CommandOptions, Completed
-    from harness.sandbox.endpoint import Endpoint, serve_endpoint
-    from harness.sandbox.engine import SandboxInfo
-    from harness.sandbox.errors import (
-        ArchitectureError,
-        ConflictError,
-        EngineError,
-        EngineUnavailableError,
-        ExpiredError,
-        OperationError,
-        OperationInterruptedError,
-        SandboxError,
-        SandboxLostError,
-        StartError,
-    )
-    from harness.sandbox.inventory import list_sandboxes, prune_sandboxes, remove_sandbox
-    from harness.sandbox.process import Process
-    from harness.sandbox.sandbox import Hooks, Sandbox
-    from harness.sandbox.snapshots import remove_snapshot, snapshot_sandbox
-    from harness.sandbox.spec import Mount, SandboxOptions, SandboxSpec
-    from harness.sandbox.sync import SyncProcess, SyncSandbox
-    from harness.sandbox.transfer import BadContentError, Picture, TooLargeError
-
-__all__ = [
-    "ArchitectureError",
-    "BadContentError",
-    "CommandOptions",
-    "Completed",
-    "ConflictError",
-    "Endpoint",
-    "EngineError",
-    "EngineUnavailableError",
-    "ExpiredError",
-    "Hooks",
-    "Mount",
-    "OperationError",
-    "OperationInterruptedError",
-    "Picture",
-    "Process",
-    "Sandbox",
-    "SandboxError",
-    "SandboxInfo",
-    "SandboxLostError",
-    "SandboxOptions",
-    "SandboxSpec",
-    "StartError",
-    "SyncProcess",
-    "SyncSandbox",
-    "TooLargeError",
-    "list_sandboxes",
-    "prune_sandboxes",
-    "remove_sandbox",
-    "remove_snapshot",
-    "serve_endpoint",
-    "snapshot_sandbox",
-]
+    from harness.sandbox.commands import CommandOptions as CommandOptions
+    from harness.sandbox.commands import Completed as Completed
+    from harness.sandbox.endpoint import Endpoint as Endpoint
+    from harness.sandbox.endpoint import serve_endpoint as serve_endpoint
+    from harness.sandbox.engine import SandboxInfo as SandboxInfo
+    from harness.sandbox.errors import ArchitectureError as ArchitectureError
+    from harness.sandbox.errors import ConflictError as ConflictError
+    from harness.sandbox.errors import EngineError as EngineError
+    from harness.sandbox.errors import EngineUnavailableError as EngineUnavailableError
+    from harness.sandbox.errors import ExpiredError as ExpiredError
+    from harness.sandbox.errors import OperationError as OperationError
+    from harness.sandbox.errors import OperationInterruptedError as OperationInterruptedError
+    from harness.sandbox.errors import SandboxError as SandboxError
+    from harness.sandbox.errors import SandboxLostError as SandboxLostError
+    from harness.sandbox.errors import StartError as StartError
+    from harness.sandbox.inventory import list_sandboxes as list_sandboxes
+    from harness.sandbox.inventory import prune_sandboxes as prune_sandboxes
+    from harness.sandbox.inventory import remove_sandbox as remove_sandbox
+    from harness.sandbox.process import Process as Process
+    from harness.sandbox.sandbox import Hooks as Hooks
+    from harness.sandbox.sandbox import Sandbox as Sandbox
+    from harness.sandbox.snapshots import remove_snapshot as remove_snapshot
+    from harness.sandbox.snapshots import snapshot_sandbox as snapshot_sandbox
+    from harness.sandbox.spec import Mount as Mount
+    from harness.sandbox.spec import SandboxOptions as SandboxOptions
+    from harness.sandbox.spec import SandboxSpec as SandboxSpec
+    from harness.sandbox.sync import SyncProcess as SyncProcess
+    from harness.sandbox.sync import SyncSandbox as SyncSandbox
+    from harness.sandbox.transfer import BadContentError as BadContentError
+    from harness.sandbox.transfer import Picture as Picture
+    from harness.sandbox.transfer import TooLargeError as TooLargeError
 
 # Whoever only reads a spec or lists sandboxes should not pay for gRPC.
 _MODULES = {
@@ -96,6 +71,8 @@ _MODULES = {
     "serve_endpoint": "endpoint",
     "snapshot_sandbox": "snapshots",
 }
+
+__all__ = list(_MODULES)
 
 if not TYPE_CHECKING:
     __getattr__ = exporter(__name__, _MODULES)

@@ -8,6 +8,8 @@ import fcntl
 import os
 from functools import cache
 
+from sandbox_agent.files.mounts import kinds_by_device
+
 
 def is_served(descriptor: int) -> bool:
     """Whether an open file or folder lies on it."""
@@ -29,9 +31,5 @@ def bypass_cache(descriptor: int) -> bool:
 
 @cache
 def _device() -> int | None:
-    with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
-        device = os.stat("/").st_dev
-        number = b"%d:%d" % (os.major(device), os.minor(device))
-        if any(mount.split()[2] == number and b" - fuse.fuse-overlayfs " in mount for mount in mounts):
-            return device
-    return None
+    device = os.stat("/").st_dev
+    return device if kinds_by_device().get(device) == b"fuse.fuse-overlayfs" else None

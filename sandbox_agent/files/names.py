@@ -7,7 +7,8 @@ that comes, goes or is renamed moves its folder's time of change, which no progr
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+
+from sandbox_agent.files.mounts import kinds_by_device
 
 _SECOND = 1_000_000_000
 _LOCAL_KINDS = (b"ext4", b"xfs", b"tmpfs", b"overlay")
@@ -58,10 +59,5 @@ class Names:
 
 def _local_devices() -> set[int]:
     """Any other may be a share, with a clock of its own, or with folders whose times stand still."""
-    devices = {os.stat("/").st_dev}
-    with suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
-        for line in mounts:
-            mount, _, source = line.partition(b" - ")
-            if source.partition(b" ")[0] in _LOCAL_KINDS:
-                devices.add(os.makedev(*map(int, mount.split()[2].split(b":"))))
-    return devices
+    local = (device for device, kind in kinds_by_device().items() if kind in _LOCAL_KINDS)
+    return {os.stat("/").st_dev, *local}

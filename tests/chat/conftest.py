@@ -1,7 +1,7 @@
 import pytest
 
 from tests.chat.screen import Screen
-from tests.cli.conftest import dead_port, farhand, model  # noqa: F401
+from tests.cli.conftest import farhand, model  # noqa: F401
 from tests.cli.driving import through
 
 

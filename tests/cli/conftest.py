@@ -1,4 +1,3 @@
-import socket
 from contextlib import ExitStack, closing
 
 import pytest
@@ -18,11 +17,3 @@ def model():
     """`model(*steps)` starts a Chat Completions server that plays them."""
     with ExitStack() as servers:
         yield lambda *steps: servers.enter_context(ChatServer(steps))
-
-
-@pytest.fixture
-def dead_port():
-    """Held by this test, and listened on by nobody."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        yield held.getsockname()[1]

@@ -66,18 +66,18 @@ def test_a_price_is_known_only_where_it_applies(model, url, priced):
     assert (look_up(model, Endpoint(OPENAI, url, "")).price is not None) == priced
 
 
-def test_only_the_sdk_in_use_is_imported():
+def test_only_the_sdk_in_use_is_imported(dead_port):
     code = """
 import sys, threading
 from harness.llm import open_adapter
 heavy = {"anthropic", "openai", "genai_prices"}
 assert not heavy & set(sys.modules)
-open_adapter("openai-chat:local", base_url="http://127.0.0.1:1")
+open_adapter("openai-chat:local", base_url=sys.argv[1])
 for thread in set(threading.enumerate()) - {threading.current_thread()}:
     thread.join()
 assert heavy & set(sys.modules) == {"openai"}
 """
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-c", code, f"http://127.0.0.1:{dead_port}"], check=True)
 
 
 async def test_a_query_in_the_base_url_is_sent_and_never_shown(wire):
@@ -97,7 +97,7 @@ async def test_a_query_in_the_base_url_is_sent_and_never_shown(wire):
         await adapter.aclose()
 
 
-def test_an_agent_imports_the_sdk_only_once_its_sandbox_is_booting():
+def test_an_agent_imports_the_sdk_only_once_its_sandbox_is_booting(dead_port):
     code = """
 import asyncio, sys, threading
 from harness import Agent
@@ -112,11 +112,11 @@ def imported():
 async def main():
     seen = []
     hooks = Hooks(booting=lambda: seen.append(imported()))
-    async with Agent("openai-chat:m", base_url="http://127.0.0.1:1", workspace=False, hooks=hooks) as agent:
+    async with Agent("openai-chat:m", base_url=sys.argv[1], workspace=False, hooks=hooks) as agent:
         assert imported() == set()
         await agent.start()
     assert seen == [{"docker", "openai"}]
 
 asyncio.run(main())
 """
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-c", code, f"http://127.0.0.1:{dead_port}"], check=True)

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from harness.lazy import exporter
 
 if TYPE_CHECKING:
-    from harness.sandbox.egress.allowlist import Allowlist
-    from harness.sandbox.egress.carrier import Egress
-    from harness.sandbox.egress.gate import Ask, OnRefused, Resolve
-
-__all__ = ["Allowlist", "Ask", "Egress", "OnRefused", "Resolve"]
+    from harness.sandbox.egress.allowlist import Allowlist as Allowlist
+    from harness.sandbox.egress.carrier import Egress as Egress
+    from harness.sandbox.egress.gate import Ask as Ask
+    from harness.sandbox.egress.gate import OnRefused as OnRefused
+    from harness.sandbox.egress.gate import Resolve as Resolve
 
 # A spec needs only the allowlist, and should not load gRPC.
 _MODULES = {
@@ -19,6 +19,8 @@ _MODULES = {
     "OnRefused": "gate",
     "Resolve": "gate",
 }
+
+__all__ = list(_MODULES)
 
 if not TYPE_CHECKING:
     __getattr__ = exporter(__name__, _MODULES)

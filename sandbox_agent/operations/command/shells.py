@@ -37,6 +37,7 @@ class Shells:
         self._cgroup = cgroup
         self._stocks: dict[Launch, Stock] = {}
         self._last_new: Launch | None = None
+        self._is_closed = False
 
     async def start(self, script: str, launch: Launch, *, fresh: bool = False) -> Start:
         if not self._reads_script:
@@ -51,7 +52,7 @@ class Shells:
 
     def expect(self, launch: Launch, took: float) -> None:
         """Have shells wait for the next command like one that has ended."""
-        if not self._reads_script or launch.has_input:
+        if self._is_closed or not self._reads_script or launch.has_input:
             return
         if not (stock := self._stocks.pop(launch, None)):
             # Variables that are new each time would waste two shells a command, so wait for a repeat.
@@ -65,7 +66,7 @@ class Shells:
         stock.refill(took)
 
     def close(self) -> None:
-        self._reads_script = False  # Or a command that has just ended would have more wait.
+        self._is_closed = True
         while self._stocks:
             self._stocks.popitem()[1].close()
 
