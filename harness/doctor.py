@@ -47,16 +47,17 @@ class Diagnosis:
     remedy: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ModelChoice:
     name: str
     base_url: str | None = None
     effort: str | None = None
     context_window: int | None = None
+    max_output_tokens: int | None = None
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"base_url": self.base_url, "effort": self.effort, "context_window": self.context_window}
+        return {name: value for name, value in vars(self).items() if name != "name"}
 
 
 async def examine(

@@ -126,6 +126,7 @@ class ModelOptions(Options):
     base_url: str | None = option("URL", "The model's server, if it is not the provider's own.")
     effort: str | None = option("LEVEL", "How hard the model thinks, such as low or high.")
     context_window: int | None = option("TOKENS", "The model's window, if Farhand cannot know it.", gt=0)
+    max_output_tokens: int | None = option("TOKENS", "The longest reply, with its thinking.", gt=0)
 
     @field_validator("model")
     @classmethod
@@ -154,6 +155,7 @@ class ResumeOptions(ModelOptions):
     max_cost: float | None = option("DOLLARS", "Stop after spending this much.", gt=0)
     max_time: Seconds | None = option("TIME", "Stop after this long, such as 90 or 30m.")
     check: str | None = option("COMMAND", "Runs after the agent, and decides the exit status.")
+    check_timeout: Seconds | None = option("TIME", "The check's time limit. Default: 30m.")
     apply: bool = option("--no-apply", "If the run succeeds, write its changes to the folder.", False)
 
     def agent_arguments(self) -> dict[str, Any]:

@@ -61,6 +61,7 @@ class Choices:
                 base_url=settings.base_url,
                 effort=settings.effort,
                 context_window=settings.context_window,
+                max_output_tokens=settings.max_output_tokens,
                 load=False,
             )
             closing.push_async_callback(model.aclose)

@@ -29,6 +29,7 @@ class AgentOptions(TypedDict, total=False):
     base_url: str | None
     effort: str | None
     context_window: int | None
+    max_output_tokens: int | None
     system_prompt: str | None
     run_as: str | None
     max_turns: int | None
@@ -36,6 +37,7 @@ class AgentOptions(TypedDict, total=False):
     max_time: float | None
     setup: str | None
     check: str | None
+    check_timeout: float
     check_files: Mapping[str, str]
     pass_env: Sequence[str]
     unstored_env: Mapping[str, str]
@@ -47,6 +49,7 @@ class Settings(Frozen):
     base_url: str | None = None
     effort: str | None = None
     context_window: PositiveInt | None = None
+    max_output_tokens: PositiveInt | None = None
     system_prompt: str | None = None
     """Goes before Farhand's own, which tells the model how its tools and its sandbox behave."""
     tools: tuple[str, ...] | None = None
@@ -74,6 +77,8 @@ class Settings(Frozen):
     """Of the folder that holds the session's checkpoints."""
     setup: str | None = None
     check: str | None = None
+    check_timeout: PositiveFloat = 1800.0
+    """The check's time limit, in seconds."""
     check_files: dict[str, str] = Field(default_factory=dict)
     """What arrives only for the check: the path on the host for each path in the sandbox."""
 
@@ -141,7 +146,8 @@ def left_behind(old_model: str, new_model: str) -> set[str]:
     if old_model == new_model:
         return set()
     same_wire = old_model.partition(":")[0] == new_model.partition(":")[0]
-    return {"context_window"} if same_wire else {"context_window", "effort", "base_url"}
+    limits = {"context_window", "max_output_tokens"}
+    return limits if same_wire else limits | {"effort", "base_url"}
 
 
 def without_login(url: str) -> str:

@@ -22,6 +22,8 @@ from harness.workspace.survey import check_source
 _ID_LENGTH = 256
 # Where and with what means a task runs may change between runs. These say what the task is.
 _DEFINING_OPTIONS = ("effort", "system_prompt", "max_turns", "max_cost", "max_time", "setup", "check")
+_DEFINING_IF_SET = ("check_timeout", "max_output_tokens")
+"""Left out of the fingerprint when unset, so that results stored without them stay valid."""
 _DEFINING_FIELDS = ("image", "workdir", "user", "env", "network", "allow_hosts")
 
 
@@ -82,6 +84,7 @@ class Task:
             "workspace": workspace and [source, workspace.workdir, workspace.mode, workspace.include],
             "check_files": {target: digest_of(path) for target, path in self.check_files.items()},
             **{name: self.options.get(name) for name in _DEFINING_OPTIONS},
+            **{name: value for name in _DEFINING_IF_SET if (value := self.options.get(name))},
             **{name: getattr(self.sandbox, name) for name in _DEFINING_FIELDS},
         }
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

@@ -75,6 +75,13 @@ def test_one_providers_key_does_not_go_to_the_server_set_for_another(config):
     assert settled(model="anthropic:big").base_url is None
 
 
+def test_a_models_limits_stay_behind_with_it(config):
+    config.write_text('model = "openai:a"\nmax_output_tokens = 9000\ncheck_timeout = "2h"')
+    same, other = settled().agent_arguments(), settled(model="openai:b").agent_arguments()
+    assert (same["max_output_tokens"], same["check_timeout"]) == (9000, 7200)
+    assert (other.get("max_output_tokens"), other["check_timeout"]) == (None, 7200)
+
+
 def test_the_upper_choice_of_network_stands(config):
     config.write_text('network = "open"')
     assert settled(allow_host=["a.example"]).sandbox_spec().network == "none"

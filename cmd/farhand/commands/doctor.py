@@ -33,7 +33,9 @@ async def doctor(options: DoctorOptions, as_json: JsonLines = False) -> int:
     chosen, code = with_settings(options), status.FINISHED
     model = None
     if chosen.model:
-        model = ModelChoice(chosen.model, chosen.base_url, chosen.effort, chosen.context_window)
+        model = ModelChoice(
+            chosen.model, chosen.base_url, chosen.effort, chosen.context_window, chosen.max_output_tokens
+        )
     with Foot() as foot:
         hooks = foot.hooks(ask=False)
         diagnoses = examine(chosen.sandbox_spec(), model, try_model=bool(options.model), hooks=hooks)
