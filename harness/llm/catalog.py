@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from harness.llm.adapter import Prices
 from harness.llm.endpoint import Endpoint
 from harness.llm.types import Usage
 
@@ -18,6 +19,8 @@ _TEXT_ONLY = r"gpt-3\.5|gpt-oss|\bo[13]-mini|deepseek-(chat|reasoner|coder|r1|v3
 class Listing:
     context_window: int | None = None
     price: Callable[[Usage], float] | None = None
+    """The exact cost of a request, with any surcharge for its length or its time of day."""
+    prices: Prices | None = None
 
 
 def reads_only_text(model: str) -> bool:
@@ -49,4 +52,12 @@ def _listing(model: str, url: str | None) -> Listing:
         return float(found.model.calc_price(counts, found.provider).total_price)
 
     # The data lists some models with no price, which is not to say that they are free.
-    return Listing(found.model.context_window, price if found.total_price else None)
+    if not found.total_price:
+        return Listing(found.model.context_window)
+    prices = Prices(
+        input=price(Usage(input_tokens=1)),
+        cache_write=price(Usage(input_tokens=1, cache_write_tokens=1)),
+        cache_read=price(Usage(input_tokens=1, cache_read_tokens=1)),
+        output=price(Usage(output_tokens=1)),
+    )
+    return Listing(found.model.context_window, price, prices)

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from harness.llm.adapter import Delta, ModelInfo, Progress, Retry
+from harness.llm.adapter import Billed, Delta, ModelInfo, Progress, Retry
 from harness.llm.catalog import Listing, look_up
 from harness.llm.connection import Connection
 from harness.llm.errors import ContextOverflowError, ModelError
 from harness.llm.failures import AttemptError, verdict
 from harness.llm.gate import RateGate
 from harness.llm.transcript import Transcripts
-from harness.llm.types import Answer, Message, Picture, Request, Response
+from harness.llm.types import Answer, Message, Picture, Request, Response, Usage
 from harness.llm.wires.wire import Draft, Wire
 from harness.text import valid_unicode
 
@@ -55,7 +55,8 @@ class ProviderAdapter:
     def info(self) -> ModelInfo:
         listing = self.load().listing.result()
         window = self._given.context_window or listing.context_window
-        return replace(self._given, context_window=window, priced=listing.price is not None)
+        priced = listing.price is not None
+        return replace(self._given, context_window=window, priced=priced, prices=listing.prices)
 
     @cached_property
     def _transcripts(self) -> Transcripts:
@@ -64,12 +65,11 @@ class ProviderAdapter:
     async def complete(self, request: Request, progress: Progress) -> Response:
         transcript = self._transcripts.of(request.messages)
         body = self._wire.body(request, transcript)
-        costs: list[float] = []
         failures, served = 0, self._gate.served
         while True:
             async with self._gate.place():
                 try:
-                    return await self._attempt(body, progress, costs)
+                    return await self._attempt(request, body, progress)
                 except AttemptError as error:
                     failure = error
                 # Raised out here, an error has no hidden link to the failure, whose text may hold a key.
@@ -89,23 +89,31 @@ class ProviderAdapter:
         if self._loading and (connection := self._loading.connection).done() and not connection.exception():
             await connection.result().aclose()
 
-    async def _attempt(self, body: bytes, progress: Progress, costs: list[float]) -> Response:
-        listing, connection = self.load()
+    async def _attempt(self, request: Request, body: bytes, progress: Progress) -> Response:
+        connection = self.load().connection
         if not connection.done():
             await anyio.to_thread.run_sync(connection.result, abandon_on_cancel=True)
         draft = Draft()
-        await connection.result().stream(self._wire.path, body, self._reader(draft, progress))
-        response = draft.response(self._given.name)
-        if (price := listing.result().price) and response.usage.input_tokens:
-            # An empty reply is paid for too.
-            costs.append(price(response.usage))
-        self._check(response)
+        try:
+            await connection.result().stream(self._wire.path, body, self._reader(draft, progress))
+            response = draft.response(self._given.name)
+            self._check(response)
+        except BaseException:
+            if draft.began:
+                usage = draft.counted(request)
+                progress(Billed(usage, self._cost(usage)))
+            raise
         self._gate.succeeded()
-        return response.model_copy(update={"cost": sum(costs)}) if costs else response
+        cost = self._cost(response.usage) if response.usage.input_tokens else None
+        return response.model_copy(update={"cost": cost})
+
+    def _cost(self, usage: Usage) -> float | None:
+        price = self.load().listing.result().price
+        return price(usage) if price else None
 
     def _reader(self, draft: Draft, progress: Progress) -> Callable[[Any], None]:
         def read(event: Any) -> None:
-            self._reached = True
+            self._reached = draft.began = True
             try:
                 deltas = [
                     Delta(d.kind, valid_unicode(d.text)) for d in self._wire.read(event, draft) if d.text
@@ -113,18 +121,18 @@ class ProviderAdapter:
             except (LookupError, TypeError, AttributeError, ValueError) as error:
                 raise AttemptError(f"it sent an event that this wire does not have ({error!r})") from None
             for delta in deltas:
+                draft.shown.append(delta.text)
                 progress(delta)
 
         return read
 
     def _check(self, response: Response) -> None:
-        if response.message.text.strip() or response.message.calls:
+        if response.stop == "finished" or response.message.text.strip() or response.message.calls:
             return
         if response.stop == "refusal":
             raise ModelError("The model declined to answer, and gave no reason. Reword the task.")
         if response.stop == "length" and response.usage.output_tokens < _LEAST_OUTPUT_LIMIT:
             raise ContextOverflowError("The request left no room in the model's window for a reply.")
-        raise AttemptError("its reply was empty")
 
     def _delay(self, failure: AttemptError, failures: int) -> float:
         """How long to wait before the next attempt. Raises if there is to be none."""

@@ -11,7 +11,7 @@ from uuid import uuid4
 import anyio.lowlevel
 from pydantic import JsonValue
 
-from harness.llm.adapter import Delta, ModelInfo, Progress
+from harness.llm.adapter import Billed, Delta, ModelInfo, Prices, Progress, Retry
 from harness.llm.errors import ModelError
 from harness.llm.types import AssistantMessage, Call, Request, Response, Text, Thinking, Usage
 
@@ -24,8 +24,12 @@ class Reply:
     cost: float | None = None
 
 
-Step = Reply | Call | str | Exception
-"""One turn of a script. A call or a string is a reply of that alone, and an exception is raised."""
+Step = Reply | Call | str | Billed | Exception
+"""One turn of a script. A call or a string is a reply of that alone, and an exception is raised.
+
+A `Billed` is an attempt that was paid for and failed. It is reported with a `Retry`, and the script is asked
+again for the same request.
+"""
 
 Script = Iterable[Step] | Callable[[Request], Step | Awaitable[Step]]
 """The steps in order, or a function that picks one for each request."""
@@ -62,7 +66,7 @@ class Player:
         self.requests: list[Request] = []
         self._script = script if callable(script) else iter(script)
 
-    async def play(self, request: Request) -> Reply:
+    async def play(self, request: Request) -> Reply | Billed:
         self.requests.append(request)
         if callable(self._script):
             chosen = self._script(request)
@@ -73,7 +77,7 @@ class Player:
             )
         if isinstance(step, Exception):
             raise step
-        return step if isinstance(step, Reply) else reply(step)
+        return step if isinstance(step, Reply | Billed) else reply(step)
 
 
 class ScriptedModel:
@@ -87,16 +91,21 @@ class ScriptedModel:
         context_window: int | None = None,
         sees_images: bool = True,
         cost: float | None = None,
+        prices: Prices | None = None,
     ) -> None:
-        """`cost` is the price of each reply that names none."""
-        self.info = ModelInfo(name, context_window, sees_images, priced=cost is not None)
+        """A step that names no cost of its own costs `cost`, or else its usage at `prices`."""
+        priced = cost is not None or prices is not None
+        self.info = ModelInfo(name, context_window, sees_images, priced, prices)
         self._cost = cost
         self._player = Player(script)
         self.requests = self._player.requests
 
     async def complete(self, request: Request, progress: Progress) -> Response:
         await anyio.lowlevel.checkpoint()
-        said = await self._player.play(request)
+        while isinstance(said := await self._player.play(request), Billed):
+            progress(Billed(said.usage, self._cost_of(said)))
+            progress(Retry("The script failed this attempt.", 0))
+            await anyio.lowlevel.checkpoint()
         for part in said.parts:
             if not isinstance(part, Call):
                 for piece in pieces(part.text):
@@ -105,8 +114,14 @@ class ScriptedModel:
             message=AssistantMessage(parts=said.parts, model=self.info.name),
             stop=said.stop,
             usage=said.usage or Usage(),
-            cost=self._cost if said.cost is None else said.cost,
+            cost=self._cost_of(said),
         )
+
+    def _cost_of(self, step: Reply | Billed) -> float | None:
+        cost = self._cost if step.cost is None else step.cost
+        if cost is None and self.info.prices:
+            return self.info.prices.cost(step.usage or Usage())
+        return cost
 
     async def aclose(self) -> None:
         """There is nothing to close."""

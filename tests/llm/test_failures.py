@@ -33,9 +33,6 @@ PASSING = {
     "mid-stream": StreamFault(HALF),
     "overloaded": HttpFault(529),
     "rate": HttpFault(429, retry_after=0.001),
-    "empty": reply(),
-    "blank": reply(" \n"),
-    "only thinking": reply(Thinking(text="Hm.")),
 }
 
 
@@ -89,8 +86,17 @@ async def test_what_no_retry_can_mend_is_raised_at_once(serve, wire, fault, kind
 
 async def test_thinking_that_used_up_the_output_limit_is_no_reason_to_shrink(serve, wire):
     spent = reply(Thinking(text="Hm."), stop="length", usage=Usage(output_tokens=32_000))
-    _, adapter = await serve(wire, [spent, "Brief."])
-    assert (await ask(adapter)).message.text == "Brief."
+    _, adapter = await serve(wire, [spent])
+    response = await ask(adapter)
+    assert (response.stop, response.usage.output_tokens) == ("length", 32_000)
+
+
+@pytest.mark.parametrize("empty", [reply(), reply(" \n"), reply(Thinking(text="Hm."))])
+async def test_an_empty_reply_is_a_reply_and_the_next_request_is_valid(serve, wire, empty):
+    server, adapter = await serve(wire, [empty, "Here."])
+    response = await ask(adapter)
+    assert (response.stop, response.message.calls, len(server.requests)) == ("finished", (), 1)
+    assert (await ask(adapter, user("Hi"), response.message, user("More"))).message.text == "Here."
 
 
 async def test_a_model_that_turns_out_to_be_text_only_refuses_pictures(serve, wire):

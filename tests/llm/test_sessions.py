@@ -155,8 +155,6 @@ async def test_a_failing_provider_fails_the_run_and_resume_works_after_each(serv
         CutStream(half),
         StreamFault(half),
         HttpFault(429, retry_after=0.001),
-        reply(THOUGHT),
-        reply(" "),
     ]
     script = [
         reply(THOUGHT, bash(tally.mark("first"))),

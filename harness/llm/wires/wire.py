@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal
 
 from harness.llm.adapter import Delta
 from harness.llm.endpoint import Endpoint, Vendor
+from harness.llm.estimate import request_tokens, text_tokens
 from harness.llm.failures import AttemptError
 from harness.llm.transcript import Transcript
 from harness.llm.types import (
@@ -78,6 +79,23 @@ class Draft:
     counts: dict[str, int] = field(default_factory=dict)
     """The server's counts of tokens so far, for a wire that gets them bit by bit."""
     usage: Usage = field(default_factory=Usage)
+    began: bool = False
+    """Whether any event has come, which shows that the provider took the request on."""
+    shown: list[str] = field(default_factory=list)
+    """The text of the deltas so far."""
+
+    def counted(self, request: Request) -> Usage:
+        """The tokens to pay for: those reported, and an estimate of those that were not."""
+        if self.stop and self.usage.input_tokens:
+            return self.usage
+        kept = "".join(str(piece) for block in self.blocks.values() for piece in block.pieces)
+        streamed = max(text_tokens(kept), text_tokens("".join(self.shown)))
+        return self.usage.model_copy(
+            update={
+                "input_tokens": self.usage.input_tokens or request_tokens(request),
+                "output_tokens": max(self.usage.output_tokens, streamed),
+            }
+        )
 
     def response(self, model: str) -> Response:
         # The SDKs raise nothing for a stream that just stops.

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from pydantic_core import from_json
 
+from harness.llm.adapter import Billed
 from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
 from harness.llm.types import AssistantMessage, Message, Request, ToolSchema, Usage, UserMessage
 from harness.testing.model import Player, Reply, Script
@@ -179,6 +180,8 @@ class ModelServer(HttpServer):
             raise self.overflow(size, error.window or size - 1) from None
         except ModelError as error:
             raise HttpFault(401 if isinstance(error, ModelAccessError) else 400, str(error)) from None
+        if isinstance(reply, Billed):
+            reply, fault = Reply((), usage=reply.usage), StreamFault(Reply(()))
         cached = next((prefix.tokens for prefix in reversed(prefixes) if prefix.digest in self._cached), 0)
         if self.caches(body):
             self._cached.add(prefixes[-1].digest)
