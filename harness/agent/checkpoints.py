@@ -4,11 +4,11 @@ import asyncio
 import logging
 import time
 
+from harness.agent.custody import is_lost
 from harness.agent.provision import Provision
+from harness.coordinator.hooks import WorkspaceHooks
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
-from harness.llm.adapter import ModelAdapter, ModelInfo, Progress
-from harness.llm.types import Request, Response
 from harness.session.items import Checkpointed
 
 logger = logging.getLogger(__name__)
@@ -17,15 +17,14 @@ _UNSAVED_LEASE = 24 * 3600.0
 _MOST_HOLD_SECONDS = 5.0
 
 
-class Checkpoints:
-    """Stands in front of the model, since a request is the one time when no call begins.
+class Checkpoints(WorkspaceHooks):
+    """Takes a checkpoint during each request, which is the one time when no call begins.
 
     A response that comes before the files have been read is held until they have. That makes a
     checkpoint exactly its turn's, which a fork relies on. A real model is slower than the reading.
     """
 
-    def __init__(self, model: ModelAdapter, provision: Provision, journal: Journal) -> None:
-        self._model = model
+    def __init__(self, provision: Provision, journal: Journal) -> None:
         self._provision = provision
         self._journal = journal
         self._saving: asyncio.Task[None] | None = None
@@ -33,21 +32,19 @@ class Checkpoints:
         self._read.set()
         self._held: list[Checkpointed] = []
 
-    @property
-    def info(self) -> ModelInfo:
-        return self._model.info
-
-    async def complete(self, request: Request, progress: Progress) -> Response:
+    def before_request(self) -> None:
         if self._journal.state.unsaved and self._read.is_set():
             self._read = asyncio.Event()
             turn = self._journal.state.responded_turn
             self._saving = asyncio.create_task(self._save_after(self._saving, turn, self._read))
-        response = await self._model.complete(request, progress)
-        if response.message.calls:
-            if not self._read.is_set():
-                await self._hold()
-            self._set_lease(_UNSAVED_LEASE)
-        return response
+
+    async def before_calls(self) -> None:
+        if not self._read.is_set():
+            await self._hold()
+        self._set_lease(_UNSAVED_LEASE)
+
+    def work_lost(self) -> bool:
+        return is_lost(self._journal.state)
 
     async def finish(self) -> None:
         """Take a run's last checkpoint. Raises if that cannot be done."""

@@ -61,8 +61,8 @@ class LiveSession:
         self._intake = Intake(journal)
         hooks = telling_the_model(hooks, self._intake, journal.state)
         self._provision = Provision(session_id, settings, journal, events, hooks, lent)
-        self._checkpoints = Checkpoints(model, self._provision, journal)
-        self._asker = Asker(self._checkpoints, builder, settings.folder_name, events, time.time)
+        self._checkpoints = Checkpoints(self._provision, journal)
+        self._asker = Asker(model, builder, settings.folder_name, events, time.time)
 
     async def aclose(self) -> None:
         await self._provision.release()
@@ -110,7 +110,7 @@ class LiveSession:
             operations=box.operations,
             recover=self._recover,
             budget=self._settings.budget,
-            work_lost=self._work_lost,
+            workspace=self._checkpoints,
         )
         running = asyncio.create_task(self._run_and_save(coordinator))
         try:
@@ -129,7 +129,7 @@ class LiveSession:
             await self._checkpoints.finish()
         except HarnessError as error:
             end = _failed(end, f"The last changes to the workspace could not be saved. {error}", error)
-        if self._work_lost() and end.status != "stopped":
+        if is_lost(self._state) and end.status != "stopped":
             lost = WorkLostError()
             end = _failed(end, str(lost), lost)
         state = self._state
@@ -144,9 +144,6 @@ class LiveSession:
             checkpoint=state.checkpoint,
             stale=is_stale(state),
         )
-
-    def _work_lost(self) -> bool:
-        return is_lost(self._state)
 
     async def _recover(self) -> tuple[OperationManager, str]:
         await self._checkpoints.aclose()

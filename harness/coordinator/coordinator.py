@@ -11,6 +11,7 @@ from harness.coordinator.asking import Asker
 from harness.coordinator.calls import call_end, response_items
 from harness.coordinator.decision import Allowance, Ask, Budget, End, StartTurn, Wait, decide
 from harness.coordinator.dispatch import Dispatcher
+from harness.coordinator.hooks import NoWorkspace, WorkspaceHooks
 from harness.coordinator.intake import Intake
 from harness.coordinator.journal import Journal
 from harness.coordinator.state import sandbox_crash_id
@@ -47,7 +48,7 @@ class Coordinator:
         budget: Budget,
         clock: Callable[[], float] = time.time,
         reframe: Callable[[], ToolRegistry] | None = None,
-        work_lost: Callable[[], bool] = lambda: False,
+        workspace: WorkspaceHooks | None = None,
     ) -> None:
         """`reframe` chooses the tools again after a context reset, which may have taught something."""
         self._journal = journal
@@ -57,7 +58,7 @@ class Coordinator:
         self._tools = tools
         self._reframe = reframe or (lambda: tools)
         self._recover = recover
-        self._work_lost = work_lost
+        self._workspace = workspace or NoWorkspace()
         self._budget = budget
         self._clock = clock
         self._wake = asyncio.Event()
@@ -93,8 +94,8 @@ class Coordinator:
     async def _take_turns(self, allowance: Allowance) -> End:
         while True:
             self._take_in()
-            asking = self._request is not None
-            step = decide(self._state, allowance, self._clock(), asking=asking, work_lost=self._work_lost())
+            asking, work_lost = self._request is not None, self._workspace.work_lost()
+            step = decide(self._state, allowance, self._clock(), asking=asking, work_lost=work_lost)
             lost = self._state.lost_boot(self._dispatcher.manager.boot_id)
             match step:
                 case StartTurn() | Ask() if lost is not None:
@@ -105,16 +106,31 @@ class Coordinator:
                     await self._drop_request()
                 case Ask():
                     await self._commit()
-                    self._request = asyncio.create_task(self._asker.ask(self._state))
+                    self._request = asyncio.create_task(self._ask())
                     self._request.add_done_callback(lambda _: self._wake.set())
                 case Wait(until=until):
                     await self._commit()
                     await self._sleep(until)
                 case End(status=status):
                     await self._commit()
-                    # A sender was told "delivered" once its message was in the mailbox.
-                    if status != "finished" or not await self._intake.collect():
+                    if status != "finished" or not await self._has_more_to_do(allowance):
                         return step
+
+    async def _ask(self) -> Response | items.ContextReset:
+        self._workspace.before_request()
+        answer = await self._asker.ask(self._state)
+        if isinstance(answer, Response) and answer.message.calls:
+            await self._workspace.before_calls()
+        return answer
+
+    async def _has_more_to_do(self, allowance: Allowance) -> bool:
+        """Whether a run whose model is done must go on: for a note about its files, or for a new input."""
+        can_afford = self._clock() < allowance.deadline and not allowance.used_up(self._state.spent)
+        if can_afford and (note := await self._workspace.before_finish()):
+            self._start_turn(note)
+            return True
+        # A sender was told "delivered" once its message was in the mailbox.
+        return await self._intake.collect()
 
     async def _wind_down(self) -> None:
         await self._drop_request()
