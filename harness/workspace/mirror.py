@@ -58,6 +58,9 @@ class Mirror:
             watcher, ledger = self._state
             return await self._keep(watcher, await self._capture(box, watcher, ledger, read))
 
+    async def discard_late_changes(self, box: Sandbox) -> str:
+        return await self.fill(box, read_file(self._layout.latest).decode(), None)
+
     async def _fill(self, box: Sandbox, commit: str | None, setup: str | None) -> str:
         if commit and self._spec.from_host and self._spec.mode == "copy":
             paths = await self._paths(commit)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from harness.workspace.details import Details
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, quote, records
 
@@ -75,9 +76,14 @@ class Repository:
         deleted: Iterable[bytes] = (),
         *,
         packed: bool = False,
+        message: bytes = b"",
+        allow_empty: bool = False,
     ) -> str:
-        """Stores `files`, each read from where it maps to. Returns the parent if nothing differs."""
-        with self._importing(parent, packed=packed) as (stream, answers):
+        """Stores `files`, each read from where it maps to, in a child of `parent`.
+
+        Returns the parent itself if no file differs, unless `allow_empty`.
+        """
+        with self._importing(parent, packed=packed, message=message) as (stream, answers):
             for path in deleted:
                 stream.write(b"D %s\n" % quote(path))
             for path in sorted(files):
@@ -86,7 +92,21 @@ class Repository:
             if parent:
                 stream.write(b'ls %s ""\n' % parent.encode())
         commit, *trees = answers
-        return parent if parent and trees[0] == trees[1] else commit.decode()
+        return parent if parent and trees[0] == trees[1] and not allow_empty else commit.decode()
+
+    def commit_entries(
+        self, parent: str | None, entries: Mapping[bytes, Entry | None], *, message: bytes = b""
+    ) -> str:
+        """Makes a child of `parent` with these stored blobs, and without the paths that map to None."""
+        with self._importing(parent, packed=False, message=message) as (stream, answers):
+            for path, entry in sorted(entries.items(), key=lambda item: item[1] is not None):
+                stream.write(b"M %o %s %s\n" % (*entry, quote(path)) if entry else b"D %s\n" % quote(path))
+            stream.write(b"\nget-mark :1\n")
+        return answers[0].decode()
+
+    def details(self, checkpoint: str) -> Details:
+        """What a checkpoint records besides its files."""
+        return Details.decode(self.git("cat-file", "commit", checkpoint).partition(b"\n\n")[2])
 
     def entries(self, commit: str) -> dict[bytes, Entry]:
         listing = records(self.git("ls-tree", "-r", "-z", commit))
@@ -135,7 +155,7 @@ class Repository:
 
     @contextmanager
     def _importing(
-        self, parent: str | None, *, packed: bool = True, age: int = 0
+        self, parent: str | None, *, packed: bool = True, age: int = 0, message: bytes = b""
     ) -> Iterator[tuple[IO[bytes], list[bytes]]]:
         """Opens a commit, marked :1. Git's answers are there once the block has ended."""
         # Unpacking keeps a long session from piling up small packs, but costs a second process.
@@ -144,7 +164,8 @@ class Repository:
         with tempfile.TemporaryFile() as output:
             with git.feeding("fast-import", "--quiet", "--done", "--depth=0", output=output) as stream:
                 stream.write(b"commit refs/heads/import\nmark :1\n")
-                stream.write(b"committer Farhand <> %d +0000\ndata 0\n" % (time.time() - age))
+                stream.write(b"committer Farhand <> %d +0000\n" % (time.time() - age))
+                stream.write(b"data %d\n%s\n" % (len(message), message))
                 if parent:
                     stream.write(b"from %s\n" % parent.encode())
                 yield stream, answers

@@ -1,27 +1,22 @@
 """Finds the files in a sandbox's workdir that a checkpoint should hold, and fetches copies of them."""
 
-import os
 import stat
-import tempfile
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
-from typing import TypeVar
 
-from anyio import CancelScope, to_thread
+from anyio import to_thread
 
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.sandbox.transfer.listing import UNREADABLE, Parsed
 from harness.workspace import rules
+from harness.workspace.fetch import fetching, retry_as_root
 from harness.workspace.foreign import Foreign
 from harness.workspace.ignores import MAX_RULE_BYTES, find_ignored, rule_files
 from harness.workspace.layout import Layout, Manifest
 from harness.workspace.shared import mounts_inside
 from harness.workspace.ticks import Listing, Signature
-
-T = TypeVar("T")
 
 
 class Watcher:
@@ -56,7 +51,7 @@ class Watcher:
             parsed=self._parsed,
         )
         try:
-            listing = await _as_anyone(call)
+            listing = await retry_as_root(call)
         except FileNotFoundError:
             return {}
         if UNREADABLE in listing.values():
@@ -94,27 +89,10 @@ class Watcher:
             await self._judge(box, await to_thread.run_sync(self._to_judge, listing, unjudged), listing)
         return await to_thread.run_sync(self._select, listing, new)
 
-    @asynccontextmanager
-    async def fetching(
+    def fetching(
         self, box: Sandbox, paths: Collection[bytes], max_bytes: int = rules.MAX_TOTAL_BYTES
-    ) -> AsyncIterator[dict[bytes, bytes]]:
-        """Yields where the copy of each path is. Those that vanished meanwhile are missing."""
-        if not paths:
-            yield {}
-            return
-        staging = tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder)
-        try:
-            copies: dict[bytes, bytes] = {}
-            for number, batch in enumerate(_distinct_in_any_case(paths)):
-                folder = f"{staging.name}/{number}"
-                call = partial(transfer.fetch_members, box, self._workdir, batch, folder)
-                with suppress(FileNotFoundError):  # The workdir itself has gone.
-                    arrived = await _as_anyone(partial(call, max_bytes=max_bytes))
-                    copies |= await to_thread.run_sync(_locate, os.fsencode(folder), arrived)
-            yield copies
-        finally:
-            with CancelScope(shield=True):
-                await to_thread.run_sync(staging.cleanup)
+    ) -> AbstractAsyncContextManager[dict[bytes, bytes]]:
+        return fetching(box, self._workdir, paths, self._layout.folder, max_bytes)
 
     def _to_judge(self, listing: Listing, paths: set[bytes]) -> set[bytes]:
         """A marker that has just appeared bears on the files that came before it."""
@@ -152,28 +130,3 @@ class Watcher:
 
 def _is_rule_file(signature: Signature) -> bool:
     return stat.S_ISREG(signature[0]) and signature[1] <= MAX_RULE_BYTES
-
-
-async def _as_anyone(call: Callable[..., Awaitable[T]]) -> T:
-    """Root steps in for files that the sandbox's user cannot read. Not every engine has a root."""
-    try:
-        return await call()
-    except PermissionError:
-        with suppress(UsageError):
-            return await call(user="0")
-        raise
-
-
-def _distinct_in_any_case(paths: Iterable[bytes]) -> list[list[bytes]]:
-    """Keeps `README` and `readme` apart, which some hosts take for one file."""
-    seen: Counter[str] = Counter()
-    batches = defaultdict(list)
-    for path in paths:
-        batches[seen[rules.folded(path)]].append(path)
-        seen[rules.folded(path)] += 1
-    return list(batches.values())
-
-
-def _locate(folder: bytes, paths: Iterable[bytes]) -> dict[bytes, bytes]:
-    copies = {path: folder + b"/" + path for path in paths}
-    return {path: copy for path, copy in copies.items() if not stat.S_ISDIR(os.lstat(copy).st_mode)}

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Self
 
 from harness.errors import UsageError
 from harness.locks import locked
+from harness.workspace.commits.refs import Ref, describe
+from harness.workspace.details import Details, LeftBehind
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.layout import Layout, Manifest, read_file, replace_file
 from harness.workspace.merge import merge
@@ -78,6 +80,21 @@ class Workspace:
         `read` is called once the sandbox has been read: what happens there later is not in the checkpoint.
         """
         return await self._mirror.checkpoint(box, read)
+
+    async def discard_late_changes(self, box: "Sandbox") -> str:
+        """Puts the sandbox back to the latest checkpoint, as after a check, so that nothing since is work.
+
+        What was written since is stored apart, and named as "late". Returns a checkpoint with the same diff.
+        """
+        return await self._mirror.discard_late_changes(box)
+
+    def left_behind(self, checkpoint: str | None = None) -> list[LeftBehind]:
+        """What was made in the sandbox and is not in the diff, each with its reason."""
+        return list(self._details(checkpoint).left_behind)
+
+    def commits(self, checkpoint: str | None = None) -> list[Ref]:
+        """The branches, tags, stashes and detached head that hold the agent's commits."""
+        return describe(self._layout, self._details(checkpoint).git)
 
     @property
     def skipped(self) -> list[str]:
@@ -171,6 +188,10 @@ class Workspace:
         if checkpoint is not None and not re.fullmatch(r"[0-9a-f]{40}", checkpoint):
             raise UsageError(f"{checkpoint!r} is not a checkpoint's id.")
         return checkpoint or self.latest
+
+    def _details(self, checkpoint: str | None) -> Details:
+        checkpoint = self._resolve(checkpoint)
+        return self._repository.details(checkpoint) if checkpoint else Details()
 
     def _merge_base(self, checkpoint: str) -> str:
         """The newest state on the way to a checkpoint that the source has already received."""

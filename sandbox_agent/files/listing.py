@@ -11,6 +11,7 @@ VANISHED = (FileNotFoundError, NotADirectoryError)
 """Commands run during a walk, so any entry may be gone by the time that it is looked at."""
 
 _RECORDS_CHUNK_BYTES = 128 << 10
+_REMEMBERED_ROOTS = 16
 
 
 def _read_names(folder: bytes, status: os.stat_result) -> Iterator[bytes]:
@@ -24,19 +25,21 @@ def walk(
     skip_names: Container[bytes] = (),
     unreadable: list[bytes] | None = None,
     names_in: Callable[[bytes, os.stat_result], Iterable[bytes]] = _read_names,
+    marked: dict[bytes, bool] | None = None,
 ) -> Iterator[tuple[bytes, os.stat_result]]:
     """Yield each entry's relative path and status, a folder before its content.
 
-    Given a list, what may not be read goes there, and raises nothing.
+    Given a list, what may not be read goes there, and raises nothing. `marked` gets True for each
+    folder that is not entered, by path or by name, and False for each that is empty.
     """
     top = os.path.join(root, b"")
+    marked = {} if marked is None else marked
     folders = [(b"", os.stat(top))]
     while folders:
         prefix, status = folders.pop()
         try:
+            name = b""
             for name in names_in(top + prefix, status):
-                if name in skip_names:
-                    continue
                 path = prefix + name
                 try:
                     status = os.lstat(top + path)
@@ -49,9 +52,14 @@ def walk(
                         raise
                     unreadable.append(path)
                     continue
-                if stat.S_ISDIR(status.st_mode) and path not in skip_paths:
-                    folders.append((path + b"/", status))
+                if stat.S_ISDIR(status.st_mode):
+                    if path not in skip_paths and name not in skip_names:
+                        folders.append((path + b"/", status))
+                    else:
+                        marked[path] = True
                 yield path, status
+            if prefix and not name:
+                marked[prefix[:-1]] = False
         except VANISHED:
             if not prefix:
                 raise
@@ -99,15 +107,22 @@ def is_plain_relative(path: bytes) -> bool:
 
 
 class Lister:
-    """Makes the records of ListFiles. Each listing draws on the last that was completed."""
+    """Makes the records of ListFiles. Each listing draws on the last of the same folder."""
 
     def __init__(self) -> None:
-        self._last: Names | None = None
+        self._last: dict[bytes, Names] = {}
 
     def list_files(
-        self, root: str, skip_paths: Container[bytes], skip_names: Container[bytes], mark_unreadable: bool
+        self,
+        root: str,
+        skip_paths: Container[bytes],
+        skip_names: Container[bytes],
+        mark_unreadable: bool,
+        mark_folders: bool = False,
     ) -> Generator[bytes, None, None]:
-        records = self._records(os.fsencode(root), skip_paths, skip_names, [] if mark_unreadable else None)
+        unreadable: list[bytes] | None = [] if mark_unreadable else None
+        marked: dict[bytes, bool] | None = {} if mark_folders else None
+        records = self._records(os.fsencode(root), skip_paths, skip_names, unreadable, marked)
         return gather(records, _RECORDS_CHUNK_BYTES)
 
     def _records(
@@ -116,9 +131,12 @@ class Lister:
         skip_paths: Container[bytes],
         skip_names: Container[bytes],
         unreadable: list[bytes] | None,
+        marked: dict[bytes, bool] | None,
     ) -> Iterator[bytes]:
-        names = Names(self._last)
-        for path, status in walk(root, skip_paths, skip_names, unreadable, names.of):
+        names = Names(self._last.pop(root, None))
+        for path, status in walk(root, skip_paths, skip_names, unreadable, names.of, marked):
+            if marked is None and os.path.basename(path) in skip_names:
+                continue
             if stat.S_ISREG(mode := status.st_mode) or stat.S_ISLNK(mode):
                 yield b"%o %d %d %d %b\0" % (
                     mode,
@@ -127,7 +145,9 @@ class Lister:
                     status.st_ctime_ns,
                     path,
                 )
-        self._last = names
+        self._last = dict([*self._last.items(), (root, names)][-_REMEMBERED_ROOTS:])
+        for path, is_skipped in (marked or {}).items():
+            yield b"%o %d 0 0 %b\0" % (stat.S_IFDIR, is_skipped, path)
         for path in unreadable or ():
             yield b"0 0 0 0 %b\0" % path
 

@@ -12,5 +12,6 @@ _lister = Lister()
 async def run(job: Job, site: Site) -> wire.Result:
     asked = job.operation.list_files
     path = site.path(asked.path)
-    records = _lister.list_files(path, set(asked.skip_paths), set(asked.skip_names), asked.mark_unreadable)
+    skip_paths, skip_names = set(asked.skip_paths), set(asked.skip_names)
+    records = _lister.list_files(path, skip_paths, skip_names, asked.mark_unreadable, asked.mark_folders)
     return await stream_out(job, site, path, records)

@@ -711,9 +711,14 @@ class ListFiles(google.protobuf.message.Message):
     SKIP_PATHS_FIELD_NUMBER: builtins.int
     SKIP_NAMES_FIELD_NUMBER: builtins.int
     MARK_UNREADABLE_FIELD_NUMBER: builtins.int
+    MARK_FOLDERS_FIELD_NUMBER: builtins.int
     path: builtins.str
     mark_unreadable: builtins.bool
     """A file or folder that the user may not read gets a record of zeros, and does not fail the operation."""
+    mark_folders: builtins.bool
+    """A folder that is empty, or that was skipped by path or by name, gets the record "40000 SIZE 0 0 PATH".
+    SIZE is 0 for an empty one, and 1 for one that was skipped. A file that is skipped by name gets its record.
+    """
     @property
     def skip_paths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
         """Folders that are not entered, by relative path."""
@@ -729,8 +734,9 @@ class ListFiles(google.protobuf.message.Message):
         skip_paths: collections.abc.Iterable[builtins.bytes] | None = ...,
         skip_names: collections.abc.Iterable[builtins.bytes] | None = ...,
         mark_unreadable: builtins.bool = ...,
+        mark_folders: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["mark_unreadable", b"mark_unreadable", "path", b"path", "skip_names", b"skip_names", "skip_paths", b"skip_paths"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["mark_folders", b"mark_folders", "mark_unreadable", b"mark_unreadable", "path", b"path", "skip_names", b"skip_names", "skip_paths", b"skip_paths"]) -> None: ...
 
 global___ListFiles = ListFiles
 

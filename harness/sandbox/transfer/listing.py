@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import stat
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -34,6 +35,8 @@ class FileStat(NamedTuple):
 
 
 UNREADABLE = FileStat(0, 0, 0, 0)
+EMPTY_FOLDER = FileStat(stat.S_IFDIR, 0, 0, 0)
+SKIPPED_FOLDER = FileStat(stat.S_IFDIR, 1, 0, 0)
 
 
 class Parsed:
@@ -50,11 +53,16 @@ async def list_files(
     skip_paths: Iterable[str | bytes] = (),
     skip_names: Iterable[str | bytes] = (),
     mark_unreadable: bool = False,
+    mark_folders: bool = False,
     user: str | None = None,
     max_bytes: int = MAX_LISTING_BYTES,
     parsed: Parsed | None = None,
 ) -> dict[bytes, FileStat]:
-    """Each regular file and link, by its relative path. A marked file or folder is UNREADABLE."""
+    """Each regular file and link, by its relative path.
+
+    With `mark_unreadable`, what the user may not read is UNREADABLE. With `mark_folders`, the listing also
+    has each EMPTY_FOLDER and SKIPPED_FOLDER, and `skip_names` applies to folders only.
+    """
     path = sandbox_path(path)
     malformed = BadContentError(f"The sandbox sent a malformed list of the files in {path}.")
     parsed = parsed or Parsed()
@@ -85,6 +93,7 @@ async def list_files(
         skip_paths=map(os.fsencode, skip_paths),
         skip_names=map(os.fsencode, skip_names),
         mark_unreadable=mark_unreadable,
+        mark_folders=mark_folders,
     )
     operation = wire.Operation(list_files=request, user=user or "")
     expect(await box.perform(operation, sink=capped(parse, max_bytes, path)), "done", path)
