@@ -245,7 +245,7 @@ async def test_a_migration_happens_whole_or_not_at_all(store, monkeypatch):
 
 @pytest.mark.parametrize(
     ("version", "body", "words"),
-    [(2, b'{"kind":"run_started","at":1}', "version 2"), (1, b'{"kind":"dreamt","at":1}', "kind 'dreamt'")],
+    [(99, b'{"kind":"run_started","at":1}', "version 99"), (1, b'{"kind":"dreamt","at":1}', "kind 'dreamt'")],
 )
 async def test_an_unknown_item_is_named_and_spoils_no_other_session(store, version, body, words):
     await create(store, "b", "fine")

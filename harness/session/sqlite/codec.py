@@ -45,7 +45,7 @@ class Codec(Generic[T]):
         return values
 
     def _decode(self, record: Record, session_id: str) -> T:
-        if record.version != ITEM_VERSION:
+        if record.version not in range(1, ITEM_VERSION + 1):
             unknown = f"version {record.version!r}"
         elif not isinstance(record.body, bytes) or zlib.crc32(record.body) != record.checksum:
             raise StoreError(
@@ -53,6 +53,7 @@ class Codec(Generic[T]):
             )
         else:
             try:
+                # One model reads every version: a later one only adds kinds, and fields with defaults.
                 return self._adapter.validate_json(record.body)
             except ValidationError as error:
                 unknown = _first_problem(error)
