@@ -189,8 +189,14 @@ class Agent:
 
     async def _reopen(self, store: SessionStore) -> tuple[Journal, Settings, ModelAdapter]:
         journal = await self._become_writer(store)
-        settings = self._choices.over(Settings.recalled(journal.state.settings))
+        recalled = await asyncio.to_thread(Settings.recalled(journal.state.settings).with_private)
+        settings = self._choices.over(recalled)
         model = self._choices.open_model(settings, self._closing)
+        await to_completion(asyncio.to_thread(settings.save_private))
+        if missing := ", ".join(settings.missing_variables()):
+            self._events.notice(
+                f"A new sandbox would lack these variables, unset here: {missing}.", "warning"
+            )
         if (stored := settings.stored()) != journal.state.settings:
             journal.record(Configured(at=time.time(), settings=stored))
         return journal, settings, model
@@ -206,6 +212,8 @@ class Agent:
             await store_new(store, self.session, settings)
             self._stored = True
             self._closing.push_async_callback(forget_if_never_started)
+            # Only now, so that no file holds the values unless a session exists to remove it with.
+            await asyncio.to_thread(settings.save_private)
 
         async def forget_if_never_started() -> None:
             if journal is None or journal.state.sandbox is None:

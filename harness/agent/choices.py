@@ -6,7 +6,8 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from harness.agent.framing import choose_tools
-from harness.agent.settings import AgentOptions, Settings, left_behind, without_login
+from harness.agent.private import without_login
+from harness.agent.settings import AgentOptions, Settings, left_behind
 from harness.errors import UsageError
 from harness.llm.adapter import ModelAdapter
 from harness.llm.open import open_adapter, url_in_environment

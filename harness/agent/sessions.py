@@ -116,7 +116,8 @@ class Sessions:
         history = await self.store.read(session_id)
         parent = State.of(history)
         plan = plan_fork(session_id, history, at, time.time())
-        settings = _fork_settings(Settings.recalled(parent.settings), new_folder_name(new_id))
+        inherited = await asyncio.to_thread(Settings.recalled(parent.settings).with_private)
+        settings = _fork_settings(inherited, new_folder_name(new_id))
         try:
             if plan.forked.checkpoint is not None and (workspace := _workspace(parent)):
                 workdir = (settings.workspace or workspace.spec).workdir
@@ -125,6 +126,7 @@ class Sessions:
                 )
             if plan.latest and parent.sandbox and parent.sandbox.ticket:
                 settings = settings.changed(snapshot=await snapshot_sandbox(parent.sandbox.ticket))
+            await asyncio.to_thread(settings.save_private)
             await self.store.create(
                 new_id,
                 folder=(await self.store.info(session_id)).folder,

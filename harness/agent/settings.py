@@ -2,14 +2,13 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
-from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, ValidationError
 
+from harness.agent.private import PrivateSettings, public_url, without_login
 from harness.coordinator.decision import Budget
 from harness.errors import UsageError
 from harness.home import session_folder
@@ -19,8 +18,6 @@ from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 from harness.session.errors import UnknownFormatError
 from harness.skills.skill import Skill
 from harness.workspace.spec import WorkspaceSpec
-
-_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 class AgentOptions(TypedDict, total=False):
@@ -63,6 +60,8 @@ class Settings(Frozen):
     max_time: PositiveFloat | None = None
 
     sandbox: SandboxSpec
+    env_names: tuple[str, ...] = ()
+    """The names in `sandbox.env`, whose values are in the private file and not in history."""
     pass_env: tuple[str, ...] = ()
     """Variables that each new sandbox takes from the host. Their values are never stored."""
     unstored_env: dict[str, str] = Field(default_factory=dict, exclude=True, repr=False)
@@ -74,7 +73,7 @@ class Settings(Frozen):
 
     workspace: WorkspaceSpec | None = None
     folder_name: str
-    """Of the folder that holds the session's checkpoints."""
+    """Of the folder that holds the session's checkpoints and its private file."""
     setup: str | None = None
     check: str | None = None
     check_timeout: PositiveFloat = 1800.0
@@ -131,14 +130,36 @@ class Settings(Frozen):
         return SandboxSpec.of(self.sandbox, env={**passed, **self.unstored_env, **self.sandbox.env})
 
     def stored(self) -> dict[str, JsonValue]:
-        """With no secret. A variable that is named like one is taken from the host on resume."""
-        secrets = [name for name in self.sandbox.env if _SECRET_NAME.search(name)]
-        env = {name: value for name, value in self.sandbox.env.items() if name not in secrets}
+        """The settings as history holds them: with no variable's value, and no login or query in a URL."""
         return self.changed(
-            sandbox=SandboxSpec.of(self.sandbox, env=env),
-            pass_env=tuple(dict.fromkeys([*self.pass_env, *secrets])),
-            base_url=self.base_url and without_login(self.base_url),
+            sandbox=SandboxSpec.of(self.sandbox, env={}),
+            env_names=tuple(sorted({*self.env_names, *self.sandbox.env})),
+            base_url=self.base_url and public_url(self.base_url),
         ).model_dump(mode="json")
+
+    def save_private(self) -> None:
+        """Write what `stored` leaves out, and a resume needs, to the session's private file. It blocks."""
+        url = self.base_url and without_login(self.base_url)
+        private = PrivateSettings(env=self.sandbox.env, base_url=url if url and "?" in url else None)
+        private.write(self._private_file)
+
+    def with_private(self) -> Self:
+        """Add what the session's private file holds to settings that were recalled. It blocks."""
+        private = PrivateSettings.read(self._private_file)
+        # The file is written first, so after a crash it may belong to an endpoint that history never got.
+        is_current = private.base_url and public_url(private.base_url) == self.base_url
+        return self.changed(
+            sandbox=SandboxSpec.of(self.sandbox, env={**self.sandbox.env, **private.env}),
+            base_url=private.base_url if is_current else self.base_url,
+        )
+
+    def missing_variables(self) -> list[str]:
+        """The variables that the session was given, but for which a new sandbox would now get no value."""
+        return sorted({*self.env_names, *self.pass_env} - self.sandbox_with_variables().env.keys())
+
+    @property
+    def _private_file(self) -> Path:
+        return session_folder(self.folder_name) / "private.json"
 
 
 def left_behind(old_model: str, new_model: str) -> set[str]:
@@ -148,9 +169,3 @@ def left_behind(old_model: str, new_model: str) -> set[str]:
     same_wire = old_model.partition(":")[0] == new_model.partition(":")[0]
     limits = {"context_window", "max_output_tokens"}
     return limits if same_wire else limits | {"effort", "base_url"}
-
-
-def without_login(url: str) -> str:
-    parts = urlsplit(url)
-    query = "&".join(pair for pair in parts.query.split("&") if not _SECRET_NAME.search(pair.split("=")[0]))
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query=query).geturl()

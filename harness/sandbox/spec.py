@@ -103,6 +103,7 @@ class SandboxOptions(TypedDict, total=False):
     workdir: str | None
     user: str | None
     env: Mapping[str, str]
+    remember_env: bool
     mounts: Sequence[Mount]
     memory: int | str | None
     cpus: float | None
@@ -128,6 +129,8 @@ class SandboxSpec(Settings):
     user: Name | None = None
     """NAME or UID, with or without ":GROUP". None: the image's; with a writable mount, the host's."""
     env: dict[Annotated[str, Field(pattern="^[^=\0]+$")], Text] = Field(default={}, repr=False)
+    remember_env: bool = True
+    """False: write `env` to no file of Farhand's. Then give it again to `attach`, for a restart."""
     mounts: tuple[Mount, ...] = ()
     memory: Annotated[int, BeforeValidator(_size), AfterValidator(_enough_memory)] | None = 4096 * MIB
     """In bytes, with no swap beyond it. Here and below, None lifts the limit."""

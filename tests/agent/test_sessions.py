@@ -120,21 +120,6 @@ async def test_a_session_that_cannot_start_leaves_nothing(sessions, project, far
     assert list(farhand_home.glob("workspaces/*")) == []
 
 
-async def test_variables_that_hold_secrets_reach_the_sandbox_but_not_the_store(
-    sessions, farhand_home, monkeypatch
-):
-    monkeypatch.setenv("PASSED", "first-" + "secret")
-    spec = SandboxSpec(env={"API_TOKEN": "second-" + "secret", "COLOUR": "blue"})
-    model = ScriptedModel([bash('echo "${#PASSED} ${#API_TOKEN} $COLOUR"'), "Done."])
-
-    await Agent(model, sandbox=spec, pass_env=["PASSED"], keep=False).run("Go.")
-
-    assert "12 13 blue" in newest(model.requests[1])
-    stored = b"".join(path.read_bytes() for path in farhand_home.rglob("*") if path.is_file())
-    assert b"blue" in stored
-    assert b"-secret" not in stored
-
-
 async def test_a_checks_files_arrive_after_the_agent_and_stay_out_of_the_patch(sessions, project, tmp_path):
     (tmp_path / "check.sh").write_text("grep two notes.txt")
     model = ScriptedModel([bash("ls; echo two >>notes.txt"), "Done."])

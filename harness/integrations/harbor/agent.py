@@ -17,6 +17,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from harness.agent.agent import Agent
 from harness.agent.outcome import Outcome
+from harness.agent.sessions import Sessions
 from harness.coordinator.state import State
 from harness.errors import HarnessError, UsageError
 from harness.integrations.harbor.environment import FarhandEnvironment
@@ -25,6 +26,7 @@ from harness.llm.adapter import ModelAdapter
 from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
 from harness.llm.open import open_adapter
 from harness.sandbox import Sandbox
+from harness.sandbox.lifetime import to_completion
 from harness.session.items import Item
 from harness.session.memory import MemoryStore
 
@@ -82,6 +84,9 @@ class FarhandAgent(BaseAgent):
                 outcome = await agent.run(instruction)
             finally:
                 self._history = await store.read(agent.session) if await store.sessions() else ()
+                if self._history:
+                    # Its folder on the host holds the values of the task's variables.
+                    await to_completion(Sessions(store).remove(agent.session, force=True))
         if outcome.status == "failed":
             raise _failure(outcome) from outcome.error
 
