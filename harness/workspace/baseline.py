@@ -8,6 +8,7 @@ from pathlib import Path
 from harness.home import state_folder
 from harness.locks import locked
 from harness.workspace.history import export_history, pack_current_files
+from harness.workspace.inherited import inherited_rules
 from harness.workspace.layout import (
     Layout,
     Ledger,
@@ -40,7 +41,6 @@ def store_baseline(layout: Layout, found: Survey) -> Manifest:
         found.spec,
         commit,
         patch_prefix=found.prefix,
-        ignore_prefix=found.prefix if b"" in found.checkouts else "",
         git_folders=found.git_folders,
         dependencies=list(map(os.fsdecode, found.dependencies)),
     )
@@ -81,19 +81,11 @@ def _store_overlay(layout: Layout, found: Survey, seed: Layout | None) -> None:
     for folder in found.empty_folders:
         (layout.overlay / os.fsdecode(folder)).mkdir(parents=True, exist_ok=True)
     for base, checkout in found.checkouts.items():
-        settings = checkout.settings()
-        excludes, gitignores = checkout.excludes(settings), checkout.gitignores_above()
         git_dir = Path(os.fsdecode(base), ".git")
         earlier = seed.overlay / git_dir if seed else None
-        export_history(
-            checkout,
-            settings,
-            b"\n".join([excludes, *gitignores.values()]),
-            layout.overlay / git_dir,
-            earlier,
-        )
+        inherited = inherited_rules(checkout.folder, checkout)
+        export_history(checkout, checkout.settings(), inherited, layout.overlay / git_dir, earlier)
         if not base:
-            layout.excludes.write_bytes(excludes)
-            for name, content in gitignores.items():
-                (layout.ignores / name).parent.mkdir(parents=True, exist_ok=True)
-                (layout.ignores / name).write_bytes(content)
+            layout.excludes.write_bytes(inherited)
+    if b"" not in found.checkouts:
+        layout.excludes.write_bytes(found.inherited_rules)

@@ -2,10 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Collection
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
 
 from harness.workspace.errors import WorkspaceError
+
+Segments = tuple[bytes, ...]
+"""A pattern, split at its slashes."""
 
 MAX_FILES = 500_000
 MAX_FILE_BYTES = 1 << 30
@@ -34,6 +37,18 @@ _TEMPLATE_SUFFIXES = (b".example", b".sample", b".template", b".dist")
 _GIT_FOLDER = rb"(?is)(?:^|[/\\])(?:\.git|git~1)[. ]*(?:[:/\\]|\Z)"
 _INVISIBLE = rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf"
 
+# Git knows these, as in `[[:digit:]]`, and pathspec does not.
+_CHARACTER_CLASSES = {
+    b"alnum": b"0-9A-Za-z",
+    b"alpha": b"A-Za-z",
+    b"blank": b" \t",
+    b"digit": b"0-9",
+    b"lower": b"a-z",
+    b"space": b" \t\n\r",
+    b"upper": b"A-Z",
+    b"xdigit": b"0-9A-Fa-f",
+}
+
 
 def is_cache(name: bytes) -> bool:
     return name in CACHE_NAMES or name.endswith(CACHE_SUFFIXES)
@@ -59,27 +74,62 @@ def is_storable(path: bytes, *, link: bool = False) -> bool:
     return not re.search(_GIT_FOLDER, plain) and not (link and re.search(rb"\.gitmodules|gi\w*~\d", plain))
 
 
-def matches(pattern: bytes, path: bytes) -> bool:
-    """As in `.gitignore`, a pattern with no slash before its end matches a name at any depth."""
-    pattern = pattern.rstrip(b"/").removesuffix(b"/**")
-    if b"/" not in pattern:
-        return fnmatchcase(path.rpartition(b"/")[2], pattern)
-    return fnmatchcase(path, _anchored(pattern)) or fnmatchcase(path, _anchored(pattern).replace(b"**/", b""))
+def matches(pattern: bytes, path: bytes, *, is_file: bool = False) -> bool:
+    """Whether an include pattern names this very path, by the rules of `.gitignore`.
+
+    A pattern that names a folder, as `data/` and `data/**` do, does not name what is in it.
+    Give `is_file` for a path that is known not to be a folder.
+    """
+    segments, folders_only = _parse(pattern)
+    return not (folders_only and is_file) and () in remainders(segments, path.split(b"/"))
 
 
 def may_match_below(pattern: bytes, folder: bytes) -> bool:
-    if b"/" not in pattern.rstrip(b"/"):
-        return False
-    for wanted, name in zip(_anchored(pattern).split(b"/")[:-1], folder.split(b"/"), strict=False):
-        if wanted == b"**":
-            return True
-        if not fnmatchcase(name, wanted):
-            return False
-    return folder.count(b"/") < _anchored(pattern).count(b"/")
+    """Whether a pattern with a slash could name something in this folder. No other searches a folder."""
+    return b"/" in pattern.rstrip(b"/") and any(remainders(_parse(pattern)[0], folder.split(b"/")))
 
 
-def _anchored(pattern: bytes) -> bytes:
-    return pattern.removeprefix(b"./").strip(b"/")
+def remainders(segments: Segments, names: Iterable[bytes]) -> set[Segments]:
+    """What may be left of a pattern once it has matched these names. The empty tuple is a whole match."""
+    left = {segments}
+    for name in names:
+        left = {rest for each in left for rest in _advance(each, name)}
+    return left
+
+
+def _advance(segments: Segments, name: bytes) -> tuple[Segments, ...]:
+    if not segments:
+        return ()
+    if segments[0] == b"**":
+        return segments, *(_advance(segments[1:], name) if segments[1:] else [()])
+    return (segments[1:],) if _name_matcher(segments[0])(name) else ()
+
+
+@cache
+def _parse(pattern: bytes) -> tuple[Segments, bool]:
+    """Returns a pattern's segments from the top, and whether it names only folders."""
+    body = pattern.rstrip(b"/")
+    segments = [each for each in body.split(b"/") if each not in (b"", b".")]
+    folders_only = body != pattern
+    while len(segments) > 1 and segments[-1] == b"**":
+        segments, folders_only = segments[:-1], True
+    return (*segments,) if b"/" in body else (b"**", *segments), folders_only
+
+
+@cache
+def _name_matcher(glob: bytes) -> Callable[[bytes], object]:
+    if not re.search(rb"[*?[\\]", glob):
+        return glob.__eq__
+    # Imported late: most commands match no wildcard.
+    from pathspec import GitIgnoreSpec
+
+    glob = re.sub(rb"\[:(\w+):\](?=.*\])", lambda found: _CHARACTER_CLASSES.get(found[1], found[0]), glob)
+    try:
+        # Between slashes, "!", "#" and spaces are ordinary characters. Git compares bytes, as Latin-1 does.
+        spec = GitIgnoreSpec.from_lines([f"/{glob.decode('latin-1')}/"])
+    except (ValueError, re.error):  # As in git, a malformed pattern matches nothing.
+        return lambda name: False
+    return lambda name: spec.match_file(name.decode("latin-1") + "/")
 
 
 def folded(path: bytes) -> str:

@@ -15,6 +15,7 @@ from harness.workspace import rules
 from harness.workspace.checkout import Checkout
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, records
+from harness.workspace.inherited import inherited_rules
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.ticks import Signature, signature_of
 
@@ -49,6 +50,8 @@ class Survey:
     """The source's own repository under b"", and submodules and other nested ones by path."""
     prefix: str = ""
     """Where the source lies in a git working tree, if it does."""
+    inherited_rules: bytes = b""
+    """The ignore rules from outside the source, if it has no repository of its own in `checkouts`."""
     left_out: list[LeftOut] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
     """Include patterns that matched nothing."""
@@ -130,8 +133,14 @@ class _Walk:
         if checkout and (not checkout.prefix or (not base and any(line[:1] != b"?" for line in lines))):
             self._found.checkouts[base] = checkout
         else:
+            # A repository that shows none of its files, as one of dotfiles does, is not about it.
+            is_shown = any(not os.path.basename(line[2:].rstrip(b"/")).startswith(b".") for line in lines)
+            inherited = inherited_rules(folder, checkout, catch_alls=is_shown)
+            if not base:
+                self._found.inherited_rules = inherited
             with tempfile.TemporaryDirectory() as scratch:
                 initialise(Path(scratch), "")
+                Path(scratch, "info/exclude").write_bytes(inherited)
                 lines = _list(Git.sealed(Path(scratch), folder))
         start = base + b"/" if base else b""
         leaves = {start + line[2:].rstrip(b"/") for line in lines}
@@ -142,7 +151,8 @@ class _Walk:
             inside = [path.removeprefix(start) for path in self._excluded if path.startswith(start)]
             exposed = {start + path for path in checkout.once_committed(inside)}
         for path in exposed:
-            self._found.checkouts.pop(base, None)
+            if self._found.checkouts.pop(base, None) and not base:
+                self._found.inherited_rules = inherited_rules(folder, checkout)
             self._leave(path, "history")
         self._enter(base, index, included=included)
 
@@ -167,8 +177,8 @@ class _Walk:
     def _visit(
         self, entry: os.DirEntry[bytes], path: bytes, index: _Index, *, included: bool, hidden: bool
     ) -> None:
-        named = bool(self._patterns) and self._is_named(path)
         is_folder = entry.is_dir(follow_symlinks=False)
+        named = bool(self._patterns) and self._is_named(path, is_file=not is_folder)
         reason = None if path in index.tracked else _objection(entry, path, index, included, hidden)
         if not rules.is_storable(path, link=entry.is_symlink()):
             self._leave(path, "unsupported")
@@ -196,8 +206,8 @@ class _Walk:
             self._found.files[path] = signature_of(status)
             self._found.size += status.st_size
 
-    def _is_named(self, path: bytes) -> bool:
-        hits = [text for pattern, text in self._patterns.items() if rules.matches(pattern, path)]
+    def _is_named(self, path: bytes, *, is_file: bool) -> bool:
+        hits = [text for each, text in self._patterns.items() if rules.matches(each, path, is_file=is_file)]
         self._found.unmatched = [text for text in self._found.unmatched if text not in hits]
         return bool(hits)
 
