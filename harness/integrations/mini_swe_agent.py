@@ -88,10 +88,13 @@ class FarhandEnvironment:
         return self.config.model_dump() | self._system | variables
 
     def serialize(self) -> dict[str, Any]:
+        """The settings for a trajectory, with the names of the variables but not their values."""
         kind = f"{type(self).__module__}.{type(self).__name__}"
-        return {
-            "info": {"config": {"environment": self.config.model_dump(mode="json"), "environment_type": kind}}
-        }
+        config = self.config.model_dump(mode="json")
+        for table in (config, config["sandbox"]):
+            if table.get("env"):
+                table["env"] = dict.fromkeys(table["env"], "[withheld]")
+        return {"info": {"config": {"environment": config, "environment_type": kind}}}
 
     def cleanup(self) -> None:
         self._dropped.detach()

@@ -3,6 +3,7 @@
 import base64
 import re
 import secrets
+from collections.abc import Mapping
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -39,12 +40,14 @@ class Ticket(BaseModel):
         return _PREFIX + base64.urlsafe_b64encode(text.encode()).decode()
 
     @classmethod
-    def decode(cls, text: str) -> Self:
+    def decode(cls, text: str, env: Mapping[str, str] | None = None) -> Self:
+        """Read a ticket. It holds no variables, so its spec has only those in `env`."""
         text = text.strip()
         if not text.startswith(_PREFIX):
             raise UsageError("That is not a ticket of this version of Farhand. Pass box.ticket, not box.id.")
         try:
-            return cls.model_validate_json(base64.urlsafe_b64decode(text.removeprefix(_PREFIX)))
+            ticket = cls.model_validate_json(base64.urlsafe_b64decode(text.removeprefix(_PREFIX)))
         except ValueError:
             # The cause would quote the token.
             raise UsageError("The ticket is damaged or cut short. Pass box.ticket unchanged.") from None
+        return ticket.model_copy(update={"spec": SandboxSpec.of(ticket.spec, env=env)}) if env else ticket

@@ -14,6 +14,7 @@ from inspect_ai.util import (
     is_dockerfile,
     parse_compose_yaml,
 )
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from harness.errors import UsageError
 from harness.sandbox import SandboxSpec
@@ -27,6 +28,7 @@ _SPEC_FIELDS = {
 }
 _TRANSLATED = {*_SPEC_FIELDS, "build", "environment", "network_mode"}
 _KEEP_ALIVE = re.compile(r"tail -f /dev/null|sleep infinity")
+_RETRY_PREFIX = "FARHAND_ENV_"
 _NEEDLESS = {"init", "stop_grace_period", "x_default"}
 
 
@@ -36,6 +38,12 @@ class FarhandConfig(SandboxSpec):
     dockerfile: str | None = None
     """Built, and used in place of `image`."""
     context: str | None = None
+    withheld_env: tuple[str, ...] = ()
+    """In a config that was read from a log: the names of its variables, whose values no log holds."""
+
+    @model_serializer(mode="wrap")
+    def _without_values(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {**serialize(self), "env": {}, "withheld_env": [*self.withheld_env, *self.env]}
 
     def __hash__(self) -> int:
         # Inspect keeps configs in sets, and the spec's dictionaries have no hash.
@@ -46,6 +54,7 @@ async def resolve(config: SandboxEnvironmentConfigType | None) -> SandboxSpec:
     """Builds the image, if the config names a Dockerfile."""
     fields = dict(_read(config))
     dockerfile, context = fields.pop("dockerfile"), fields.pop("context")
+    fields["env"] = _given_again(fields.pop("withheld_env")) | fields["env"]
     spec = SandboxSpec(**fields)
     if dockerfile is None:
         return spec
@@ -53,6 +62,13 @@ async def resolve(config: SandboxEnvironmentConfigType | None) -> SandboxSpec:
     from harness.sandbox.docker.build import with_built_image
 
     return await with_built_image(spec, dockerfile, context=context)
+
+
+def _given_again(names: tuple[str, ...]) -> dict[str, str]:
+    """The variables of a config that `inspect eval-retry` read from a log."""
+    if missing := [_RETRY_PREFIX + name for name in names if _RETRY_PREFIX + name not in os.environ]:
+        raise UsageError(f"A log holds no values of a sandbox's variables. Set {', '.join(missing)}.")
+    return {name: os.environ[_RETRY_PREFIX + name] for name in names}
 
 
 def _read(config: SandboxEnvironmentConfigType | None) -> FarhandConfig:

@@ -171,7 +171,10 @@ class FarhandEnvironment(SandboxEnvironment):
 
 
 def _key(config: SandboxEnvironmentConfigType | None) -> str:
-    return repr(config) if config is None or isinstance(config, str) else config.model_dump_json()
+    if config is None or isinstance(config, str):
+        return repr(config)
+    # A FarhandConfig's JSON leaves out the values of its variables.
+    return repr((config.model_dump_json(), getattr(config, "env", None)))
 
 
 async def _keep(box: Sandbox) -> None:

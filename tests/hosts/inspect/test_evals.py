@@ -112,3 +112,33 @@ def test_the_command_line_finds_the_provider_and_the_dockerfile_beside_the_task(
     log = read_eval_log(path)
     assert log.status == "success", log.error
     assert log.samples[0].scores["includes"].value == "C"
+
+
+def test_a_log_holds_no_value_of_a_variable_and_a_retry_is_given_them_again(tmp_path, monkeypatch):
+    @solver
+    def measure():
+        async def solve(state, generate):
+            state.output.completion = (await sandbox().exec(["sh", "-c", "echo ${#DB_PASS}"])).stdout
+            return state
+
+        return solve
+
+    def with_password(value):
+        return SandboxEnvironmentSpec("farhand", FarhandConfig(env={"DB_PASS": value}))
+
+    def lengths(spec, *others):
+        samples = [Sample(input="?"), *(Sample(input="?", sandbox=other) for other in others)]
+        task = Task(samples, solver=measure(), sandbox=spec)
+        (log,) = eval(task, model="mockllm/model", log_dir=str(tmp_path), log_format="json", display="none")
+        return (
+            log.error.message if log.error else [sample.output.completion.strip() for sample in log.samples]
+        )
+
+    assert lengths(with_password("hunter2"), with_password("hunter2000")) == ["7", "10"]
+    (path,) = tmp_path.glob("*.json")
+    assert "hunter2" not in path.read_text()
+
+    logged = read_eval_log(str(path)).eval.sandbox
+    assert "Set FARHAND_ENV_DB_PASS" in lengths(logged)
+    monkeypatch.setenv("FARHAND_ENV_DB_PASS", "new")
+    assert lengths(logged) == ["3"]

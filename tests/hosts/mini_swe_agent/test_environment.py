@@ -128,3 +128,13 @@ def test_the_swebench_runner_gives_each_instance_its_image(tmp_path, own_labels,
     saved = json.loads((tmp_path / "out/first/first.traj.json").read_text())
     assert saved["info"]["config"]["environment_type"] == f"{MODULE}.FarhandEnvironment"
     assert own_containers() == []
+
+
+def test_a_trajectory_holds_no_value_of_a_variable():
+    made = new_environment(env={"ONE": "first-value"}, sandbox={"env": {"TWO": "second-value"}})
+    try:
+        assert made.execute({"command": "echo $ONE $TWO"})["output"] == "first-value second-value\n"
+        stored = json.dumps(made.serialize())
+    finally:
+        made.cleanup()
+    assert ("ONE" in stored, "TWO" in stored, "-value" in stored) == (True, True, False)
