@@ -1,6 +1,8 @@
 """Makes untrusted text fit to read. Every function here takes time linear in its input."""
 
 import re
+import shlex
+from collections.abc import Sequence
 
 # No part of a sequence may hold ESC, so a failed match never scans past the start of the next one.
 _ESCAPE = re.compile(
@@ -68,3 +70,9 @@ def one_line(text: str, limit: int = 200) -> str:
     """Harmless text on a single line of at most `limit` characters."""
     line = harmless(" ".join(text.split())[: limit + 1])
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def list_names(names: Sequence[str], most: int = 8) -> str:
+    """The first of some file names, each quoted as a shell would need it, and how many more there are."""
+    quoted = (shlex.quote(name) if name.isprintable() else ascii(name) for name in names[:most])
+    return ", ".join(quoted) + (f" and {len(names) - most:,} more" if len(names) > most else "")

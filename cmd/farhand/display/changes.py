@@ -7,11 +7,27 @@ from typing import TYPE_CHECKING
 
 from farhand.display import words
 from farhand.terminal import Line, Style
+from harness.text import list_names, one_line
 
 if TYPE_CHECKING:
-    from harness.workspace import FileChange
+    from harness.workspace import FileChange, LeftBehind, Ref
 
 _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
+_MOST_REFS = 10
+WHY_LEFT = {
+    "ignored": "ignored by git",
+    "late": "written by the check or a background job",
+    "empty folder": "empty folders",
+    "cache": "caches",
+    "dependencies": "dependencies",
+    "secret": "ignored, and named like secrets",
+    "over budget": "ignored or late, and too large to store",
+    "too large": "over the limits of a workspace",
+    "no room": "no room on this disk",
+    "unreadable": "unreadable",
+    "unsupported": "names that git cannot store",
+    "repository": "git data that could not be stored",
+}
 
 
 def file_name(path: str) -> str:
@@ -37,6 +53,40 @@ def diffstat(changes: Sequence[FileChange], most: int | None = None) -> Iterator
         if changes
         else "No files changed."
     ]
+
+
+def other_work(session: str, refs: Sequence[Ref], left_behind: Sequence[LeftBehind]) -> Iterator[Line]:
+    """The agent's commits and what is not in the diff, each with the command that delivers it."""
+    if refs:
+        yield ["Commits, delivered by ", ("bold", f"farhand apply {session} --branch NAME"), ":"]
+    for ref in refs[:_MOST_REFS]:
+        newest = f": {one_line(ref.commits[0].subject, 60)}" if ref.commits else ""
+        yield [
+            f"  {ref.kind:<8} {ref_name(ref)}  ",
+            ("dim", words.count(len(ref.commits), "commit") + newest),
+        ]
+    if len(refs) > _MOST_REFS:
+        yield [("dim", f"  and {len(refs) - _MOST_REFS:,} more")]
+    if stored := [each for each in left_behind if each.stored]:
+        command = f"farhand apply {session} --with-ignored PATTERN"
+        yield [("yellow", "Not in the diff,"), " but delivered by ", ("bold", command), ":"]
+        yield from ([f"  {line}"] for line in _by_reason(stored))
+    if unstored := [each for each in left_behind if each.only_in_sandbox]:
+        command = f"farhand sandbox cp {session}:PATH ."
+        yield [("yellow", "Only in the sandbox,"), " and copied out by ", ("bold", command), ":"]
+        yield from ([f"  {line}"] for line in _by_reason(unstored))
+    if rest := [each for each in left_behind if not each.stored and not each.only_in_sandbox]:
+        yield [("dim", f"Left out: {'; '.join(_by_reason(rest))}")]
+
+
+def ref_name(ref: Ref) -> str:
+    return one_line(ref.name) + (f" in {one_line(ref.repository)}" if ref.repository else "")
+
+
+def _by_reason(left_behind: Sequence[LeftBehind]) -> Iterator[str]:
+    for reason, why in WHY_LEFT.items():
+        if names := list_names([each.path for each in left_behind if each.reason == reason]):
+            yield f"{names} ({why})"
 
 
 def diff(patch: bytes) -> Iterator[Line]:
