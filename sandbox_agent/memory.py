@@ -2,7 +2,7 @@
 
 _NO_LIMIT = 1 << 60
 # As v2 names them, then v1. The page cache is left out, since the kernel takes that back by itself.
-_UNRECLAIMABLE = (b"anon", b"shmem", b"pagetables", b"kernel_stack", b"rss")
+_UNRECLAIMABLE = (b"anon", b"shmem", b"pagetables", b"kernel_stack", b"slab_unreclaimable", b"sock", b"rss")
 
 
 class Memory:
@@ -10,11 +10,18 @@ class Memory:
         limit = (read(f"{root}/memory.max") or read(f"{root}/memory/memory.limit_in_bytes")).strip()
         self.limit = int(limit) if limit.isdigit() and int(limit) < _NO_LIMIT else 0
         """Zero if there is none."""
-        self._stat = f"{root}/memory.stat" if read(f"{root}/memory.stat") else f"{root}/memory/memory.stat"
+        is_v2 = bool(read(f"{root}/memory.stat"))
+        self._stat = f"{root}/memory.stat" if is_v2 else f"{root}/memory/memory.stat"
+        self._v1_kernel = None if is_v2 else f"{root}/memory/memory.kmem.usage_in_bytes"
 
     def held(self) -> int:
+        """The bytes that the kernel could get back only by killing a process."""
         words = read(self._stat).split()
-        return sum(int(words[words.index(name) + 1]) for name in _UNRECLAIMABLE if name in words)
+        held = sum(int(words[words.index(name) + 1]) for name in _UNRECLAIMABLE if name in words)
+        if self._v1_kernel:
+            # v1 counts page tables together with caches, which can be far larger, so the sum is capped.
+            held += min(int(read(self._v1_kernel) or 0), self.limit // 32)
+        return held
 
 
 def read(path: str) -> bytes:

@@ -1,25 +1,38 @@
 """Kills a command that is about to use up a pod's memory, before the kernel can kill the agent.
 
 In a pod the kernel cannot be left to choose. Under cgroup v2 the kubelet has it kill the whole container.
-Under either version, a pod that requests less than its limit is already scored as a likely victim,
-so a command cannot be offered in the agent's place. This is a race: a burst that outruns it still wins.
+Under either version, a pod that requests less than its limit is already scored as a likely victim, and the
+agent may not lower its score, so a command cannot be offered in the agent's place.
+
+Once memory runs short, one system call stops every other process. Choosing victims, killing them and waiting
+for their memory then race with nothing. Only noticing does: a burst that crosses the whole margin between
+two looks still wins.
 """
 
 import os
 import signal
 import threading
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from sandbox_agent.memory import Memory, read
 
-_FASTEST_BYTES_PER_SECOND = 4 << 30
+_FASTEST_BYTES_PER_SECOND = 8 << 30
 _LEAST_MARGIN = 12 << 20
+_SHORTEST_PAUSE_SECONDS = 0.002
+_LONGEST_PAUSE_SECONDS = 0.5
+_DEATH_SECONDS = 5.0
+"""How long to wait for killed processes to go. One that is stuck in the kernel may never."""
+_ALL_OTHERS = -1
 
 
 class Process(NamedTuple):
     size: int
     pid: int
+    was_stopped: bool
+    """It was stopped before the guard stopped everything."""
 
 
 class MemoryGuard:
@@ -28,8 +41,8 @@ class MemoryGuard:
     def __init__(self, root: str | None) -> None:
         self.kills = 0
         self._closed = threading.Event()
-        self._dying: list[Process] = []
-        if root is None or not _agent_is_exposed(root):
+        # For any process but a container's first, "all others" would be the machine's.
+        if root is None or os.getpid() != 1 or not _agent_is_exposed(root):
             return
         self._memory = Memory(root)
         if self._memory.limit:
@@ -42,28 +55,61 @@ class MemoryGuard:
     def _watch(self) -> None:
         pause = 0.0
         while not self._closed.wait(pause):
-            room = self._memory.limit - self._memory.held()
-            pause = min(max(room / _FASTEST_BYTES_PER_SECOND, 0.002), 0.5)
-            self._dying = [process for process in self._dying if _holds_memory(process.pid)]
-            excess = self._margin - room - sum(process.size for process in self._dying)
-            if excess > 0 and not self._free(excess):
-                pause = 0.1
+            spare = self._spare()
+            seconds_left = spare / _FASTEST_BYTES_PER_SECOND
+            pause = min(max(seconds_left, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+            if spare < 0 and not self._free():
+                self._wait_for_a_victim()
 
-    def _free(self, excess: int) -> bool:
-        """Kill the largest processes, as the kernel would. False if a tmpfs holds the memory instead."""
-        spared = {process.pid for process in self._dying}
-        found = sorted((process for process in _commands() if process.pid not in spared), reverse=True)
-        if sum(process.size for process in found) < self._margin:
-            return False
-        for process in found:
-            if excess <= 0:
-                break
-            self.kills += 1
-            with suppress(OSError):
-                os.kill(process.pid, signal.SIGKILL)
-            self._dying.append(process)
-            excess -= process.size
-        return True
+    def _wait_for_a_victim(self) -> None:
+        """While a tmpfs holds the memory, keep looking without stopping everything each time."""
+        while self._spare() < 0 and not self._is_worth_killing(_commands()):
+            if self._closed.wait(0.1):
+                return
+
+    def _spare(self) -> int:
+        """How many more bytes can be held before the margin is reached."""
+        return self._memory.limit - self._margin - self._memory.held()
+
+    def _is_worth_killing(self, processes: list[Process]) -> bool:
+        return sum(process.size for process in processes) >= self._margin
+
+    def _free(self) -> bool:
+        """Stop all processes, kill the largest, and let the rest go on. False if killing would not help."""
+        found: list[Process] = []
+        _signal(_ALL_OTHERS, signal.SIGSTOP)
+        try:
+            found = _commands()
+            if is_worth_it := self._is_worth_killing(found):
+                self._kill_largest(found)
+            return is_worth_it
+        finally:
+            _signal(_ALL_OTHERS, signal.SIGCONT)
+            for process in found:
+                if process.was_stopped:
+                    _signal(process.pid, signal.SIGSTOP)
+
+    def _kill_largest(self, processes: list[Process]) -> None:
+        if (spare := self._spare()) >= 0:
+            return
+        # With half a margin more, so that many small hogs do not keep the container at the edge.
+        wanted = self._margin // 2 - spare
+        victims = list(_largest(processes, wanted))
+        self.kills += len(victims)
+        for pid in victims:
+            _signal(pid, signal.SIGKILL)
+        deadline = time.monotonic() + _DEATH_SECONDS
+        while any(map(_holds_memory, victims)) and time.monotonic() < deadline:
+            time.sleep(_SHORTEST_PAUSE_SECONDS)
+
+
+def _largest(processes: list[Process], wanted: int) -> Iterator[int]:
+    """The pids of the fewest processes that hold this many bytes."""
+    for process in sorted(processes, reverse=True):
+        if wanted <= 0:
+            return
+        wanted -= process.size
+        yield process.pid
 
 
 def _agent_is_exposed(root: str) -> bool:
@@ -71,22 +117,31 @@ def _agent_is_exposed(root: str) -> bool:
     return score > 0 or read(f"{root}/memory.oom.group").strip() == b"1"
 
 
+def _signal(pid: int, number: int) -> None:
+    with suppress(OSError):
+        os.kill(pid, number)
+
+
 def _commands() -> list[Process]:
-    """The agent and the relays have their parents outside the container."""
+    """All processes but the agent and the relays, whose parents are outside the container."""
     found = []
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
-        status, pages = _status(pid), read(f"/proc/{pid}/statm").split()
-        if status and pages and status[1] != b"0":
-            found.append(Process((int(pages[1]) - int(pages[2])) * os.sysconf("SC_PAGESIZE"), pid))
+        status = _status(pid)
+        if status and status[b"PPid"] != b"0":
+            # A process that is stopped already leaves a second SIGSTOP pending.
+            is_pending = int(status.get(b"ShdPnd", b"0"), 16) >> (signal.SIGSTOP - 1) & 1
+            size = int(status.get(b"RssAnon", b"0")) << 10
+            found.append(Process(size, pid, status[b"State"] == b"T" and bool(is_pending)))
     return found
 
 
 def _holds_memory(pid: int) -> bool:
     """A killed process shows none long before it has given all back, which is when its last thread ends."""
     status = _status(pid)
-    return bool(status) and (status[0], status[17]) != (b"Z", b"1")
+    return bool(status) and (status[b"State"], status[b"Threads"]) != (b"Z", b"1")
 
 
-def _status(pid: int) -> list[bytes]:
-    """From the state on. The parent is second, and the number of threads eighteenth."""
-    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+def _status(pid: int) -> dict[bytes, bytes]:
+    """The first word of each line of /proc/PID/status, by the line's name. Empty if the process is gone."""
+    lines = (line.split(maxsplit=2) for line in read(f"/proc/{pid}/status").split(b"\n"))
+    return {words[0].rstrip(b":"): words[1] for words in lines if len(words) > 1}

@@ -253,6 +253,11 @@ class LimitCases:
         done = await cramped.run("echo ok")
         assert (done.stdout, done.out_of_memory) == (b"ok\n", False)
 
+    @pytest.mark.parametrize(("rest", "exit_code"), [("|| exit 1", 1), ("| cat", 0), ("& wait $!", 137)])
+    async def test_memory_limit_is_named_when_it_kills_only_a_child(self, cramped, rest, exit_code):
+        done = await cramped.run(f"tail /dev/zero {rest}", timeout=60)
+        assert (done.exit_code, done.out_of_memory) == (exit_code, True)
+
     async def test_loop_of_forks_dies_and_the_limit_is_named(self, cramped):
         done = await cramped.run("while :; do sleep 600 & done", timeout=60)
         assert (done.exit_code, done.out_of_processes, done.timed_out) == (137, True, False)

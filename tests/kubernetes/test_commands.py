@@ -3,7 +3,7 @@
 import pytest
 
 from harness.testing.managers import ManagerConformance
-from tests.commands.probes import nap, output
+from tests.commands.probes import nap, output, until
 from tests.commands.suite import AccidentCases, CommandCases, LimitCases
 
 pytestmark = pytest.mark.slow
@@ -65,3 +65,12 @@ async def test_agent_kills_a_memory_hog_before_the_kernel_can_choose(namespace):
         assert (done.exit_code, done.out_of_memory) == (137, True)
         assert await output(box, kernel_kills) == "oom_kill 0"
         await output(box, ["pkill", "-fx", server])
+
+
+async def test_memory_guard_names_a_killed_child_and_leaves_other_processes_as_they_were(namespace):
+    async with namespace.open(memory="768m") as box:
+        running, stopped = [await output(box, "sleep 600 & echo $!") for _ in range(2)]
+        await output(box, f"kill -STOP {stopped}")
+        done = await box.run("tail /dev/zero || exit 1", timeout=60)
+        assert (done.exit_code, done.out_of_memory) == (1, True)
+        await until(box, f"ps -o stat= {running} | grep -q S && ps -o stat= {stopped} | grep -q T")
