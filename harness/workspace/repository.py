@@ -142,12 +142,12 @@ class Repository:
         with self.git.start("cat-file", "--batch", stdin=subprocess.PIPE) as process:
             yield Blobs(process)
 
-    def for_archive(self, commit: str, only: Iterable[bytes] | None = None) -> str:
-        """A commit of the same files, or some of them, whose date `git archive` will give to each."""
+    def for_archive(self, commit: str, only: Iterable[bytes] | None = None, *, age: int = 5) -> str:
+        """A commit of the same files, or some of them, that `git archive` will date `age` seconds ago."""
         entries = {} if only is None else self.entries(commit)
         # Python takes a file as unchanged while its size and its second are, so an edit made
         # right after the copy must fall in a later second.
-        with self._importing(commit if only is None else None, age=5) as (stream, answers):
+        with self._importing(commit if only is None else None, age=age) as (stream, answers):
             for path in only or ():
                 stream.write(b"M %o %s %s\n" % (*entries[path], quote(path)))
             stream.write(b"\nget-mark :1\n")
