@@ -53,6 +53,7 @@ class _Folder:
         return None
 
     def write(self, record: _Record) -> None:
+        (self.path / "draft").touch(0o600)
         (self.path / "draft").write_text(record.model_dump_json())
         (self.path / "draft").replace(self.path / "record")
 
@@ -114,7 +115,7 @@ class HostProcess:
 
     async def restart(self, token_hash: str) -> None:
         if self._spec.keep and (record := self._folder.read()) and not self._folder.agent():
-            await to_completion(asyncio.to_thread(self._spawn, token_hash, record.env))
+            await to_completion(asyncio.to_thread(self._spawn, token_hash, record.env | self._spec.env))
 
     async def stop(self) -> None:
         await in_thread(self._folder.stop)
@@ -141,7 +142,8 @@ class HostProcess:
                     start_new_session=True,
                 )
             threading.Thread(target=agent.wait, name="farhand-reaper", daemon=True).start()
-            folder.write(_Record(pid=agent.pid, created=datetime.now(UTC), labels=spec.labels, env=env))
+            kept = env if spec.keep and spec.remember_env else {}
+            folder.write(_Record(pid=agent.pid, created=datetime.now(UTC), labels=spec.labels, env=kept))
         except OSError as error:
             raise EngineError(f"Cannot start the agent on this host: {error}") from error
 

@@ -108,15 +108,23 @@ class Sandbox:
         return box
 
     @classmethod
-    def attach(cls, ticket: str, *, restart: bool = False, hooks: Hooks | None = None) -> Opening[Self]:
+    def attach(
+        cls,
+        ticket: str,
+        *,
+        restart: bool = False,
+        env: Mapping[str, str] | None = None,
+        hooks: Hooks | None = None,
+    ) -> Opening[Self]:
         """Reach a sandbox from any process. As a context manager, it detaches at the end.
 
         With `restart`, a sandbox that was kept is started again if it has stopped. That is a new boot,
-        which knows no earlier ids, and `ticket` changes to name it.
+        which knows no earlier ids, and `ticket` changes to name it. If it was made with
+        `remember_env=False`, give its variables again as `env`.
         """
 
         async def begin() -> Self:
-            decoded = Ticket.decode(ticket)
+            decoded = Ticket.decode(ticket, env)
             engine = find_engine(decoded.spec.engine, decoded.spec.engine_options)
             instance = engine.instance(decoded.id, decoded.spec)
             try:

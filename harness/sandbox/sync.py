@@ -5,7 +5,7 @@ import atexit
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
@@ -141,9 +141,16 @@ class SyncSandbox:
         return cls(lambda: Sandbox.create(image, hooks=hooks, **options))
 
     @classmethod
-    def attach(cls, ticket: str, *, restart: bool = False, hooks: Hooks | None = None) -> Self:
+    def attach(
+        cls,
+        ticket: str,
+        *,
+        restart: bool = False,
+        env: Mapping[str, str] | None = None,
+        hooks: Hooks | None = None,
+    ) -> Self:
         """As a context manager, the sandbox detaches at the end."""
-        return cls(lambda: Sandbox.attach(ticket, restart=restart, hooks=hooks))
+        return cls(lambda: Sandbox.attach(ticket, restart=restart, env=env, hooks=hooks))
 
     def __enter__(self) -> Self:
         return self
