@@ -5,16 +5,20 @@ import logging
 import time
 
 from harness.agent.custody import is_lost
+from harness.agent.left_behind import LeftBehindReporter
 from harness.agent.provision import Provision
 from harness.coordinator.hooks import WorkspaceHooks
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
+from harness.sandbox import SandboxError
 from harness.session.items import Checkpointed
+from harness.workspace import WorkspaceError
 
 logger = logging.getLogger(__name__)
 
 _UNSAVED_LEASE = 24 * 3600.0
 _MOST_HOLD_SECONDS = 5.0
+_REMINDER = "[If the user needs none of these, give your final answer again.]"
 
 
 class Checkpoints(WorkspaceHooks):
@@ -24,9 +28,11 @@ class Checkpoints(WorkspaceHooks):
     checkpoint exactly its turn's, which a fork relies on. A real model is slower than the reading.
     """
 
-    def __init__(self, provision: Provision, journal: Journal) -> None:
+    def __init__(self, provision: Provision, journal: Journal, reporter: LeftBehindReporter) -> None:
         self._provision = provision
         self._journal = journal
+        self._reporter = reporter
+        self._reminded_in_run = 0
         self._saving: asyncio.Task[None] | None = None
         self._read = asyncio.Event()
         self._read.set()
@@ -42,6 +48,14 @@ class Checkpoints(WorkspaceHooks):
         if not self._read.is_set():
             await self._hold()
         self._set_lease(_UNSAVED_LEASE)
+
+    async def before_finish(self) -> str:
+        state = self._journal.state
+        await self.aclose()
+        if self._reporter.has_unread and self._reminded_in_run != state.runs:
+            self._reminded_in_run = state.runs
+            return _REMINDER
+        return ""
 
     def work_lost(self) -> bool:
         return is_lost(self._journal.state)
@@ -69,8 +83,10 @@ class Checkpoints(WorkspaceHooks):
             if earlier is not None:
                 await earlier
             await self._save(turn, read, last=False)
-        except HarnessError as error:
+        except SandboxError as error:  # The coordinator meets it too, and reports it.
             logger.info("A checkpoint failed, and the next turn tries again: %s", error)
+        except HarnessError as error:
+            self._reporter.failed(error)
         finally:
             read.set()
 
@@ -90,6 +106,9 @@ class Checkpoints(WorkspaceHooks):
             return idle and state.called_turn <= turn
 
         checkpoint = await workspace.checkpoint(box, read=on_read)
+        await self._reporter.review(workspace, checkpoint)
+        if last and self._reporter.lacks_room:
+            raise WorkspaceError("The host's disk is full. Make room, and resume the session to save them.")
         if last or checkpoint != state.checkpoint:
             self._held.append(Checkpointed(at=time.time(), checkpoint=checkpoint, turn=turn))
             # One that is stored after its run's end counts as the last. So a stale one waits for the last.

@@ -10,6 +10,7 @@ from harness.agent.broadcast import Broadcast
 from harness.agent.checkpoints import Checkpoints
 from harness.agent.custody import WorkLostError, caveat, is_lost, is_stale
 from harness.agent.framing import frame
+from harness.agent.left_behind import LeftBehindReporter
 from harness.agent.outcome import CheckResult, Outcome
 from harness.agent.provision import Provision
 from harness.agent.refusals import telling_the_model
@@ -61,7 +62,9 @@ class LiveSession:
         self._intake = Intake(journal)
         hooks = telling_the_model(hooks, self._intake, journal.state)
         self._provision = Provision(session_id, settings, journal, events, hooks, lent)
-        self._checkpoints = Checkpoints(self._provision, journal)
+        self._checkpoints = Checkpoints(
+            self._provision, journal, LeftBehindReporter(journal.state, self._intake, events)
+        )
         self._asker = Asker(model, builder, settings.folder_name, events, time.time)
 
     async def aclose(self) -> None:
@@ -185,10 +188,6 @@ class LiveSession:
         return CheckResult(done.exit_code, output, caveat(self._state))
 
     async def _mention_leftovers(self) -> None:
-        workspace = self._provision.workspace
-        if workspace and self._state.call_ids and workspace.skipped:
-            names = ", ".join(workspace.skipped)
-            self._events.notice(f"These files are in no checkpoint: {names}", "warning")
         # Whoever sent a message before the run's end was stored has been told only that it was delivered.
         await self._intake.collect()
         self._intake.accept(time.time())

@@ -3,8 +3,10 @@
 import os
 import secrets
 import subprocess
-from collections.abc import AsyncGenerator, Collection
+import tarfile
+from collections.abc import AsyncGenerator, Collection, Set
 from contextlib import aclosing
+from functools import partial
 
 from anyio import to_thread
 
@@ -13,6 +15,7 @@ from harness.sandbox import Sandbox, transfer
 from harness.text import clean, harmless
 from harness.workspace import shared
 from harness.workspace.errors import SetupError
+from harness.workspace.git import Git
 from harness.workspace.history import EXPORT_ID
 from harness.workspace.layout import Layout, Manifest
 from harness.workspace.repository import Repository
@@ -46,14 +49,48 @@ async def send_surroundings(box: Sandbox, layout: Layout, manifest: Manifest) ->
 
 
 async def send_files(
-    box: Sandbox, workdir: str, repository: Repository, commit: str, only: Collection[bytes] | None = None
+    box: Sandbox,
+    workdir: str,
+    repository: Repository,
+    commit: str,
+    only: Set[bytes] | None = None,
+    *,
+    private: Collection[str] = (),
+    stale: bool = False,
 ) -> None:
+    """Writes a commit's files, or `only` some, over whatever is in their way.
+
+    Only their owner may read those that are `private`. `stale` ones are dated earlier than any others, so
+    that a build tool makes them again.
+    """
+
+    age = 60 if stale else 5
+
+    async def send(paths: Set[bytes] | None, umask: str) -> None:
+        dated = await to_thread.run_sync(partial(repository.for_archive, commit, paths, age=age))
+        async with aclosing(_archive(repository.git.configured(f"tar.umask={umask}"), dated)) as chunks:
+            await transfer.send_archive(box, chunks, workdir, replace=True)
+
     if only is not None and not only:
         await transfer.send_archive(box, None, workdir)  # Only makes the folder.
         return
-    dated = await to_thread.run_sync(repository.for_archive, commit, only)
-    async with aclosing(_archive(repository, dated)) as chunks:
-        await transfer.send_archive(box, chunks, workdir, replace=True)
+    await send(only, "022")
+    if private:
+        sent = await to_thread.run_sync(repository.paths, commit) if only is None else only
+        if again := {path for path in map(os.fsencode, private) if path in sent}:
+            await send(again, "077")
+
+
+async def make_folders(box: Sandbox, workdir: str, folders: Collection[str]) -> None:
+    async def headers() -> AsyncGenerator[bytes, None]:
+        for folder in folders:
+            header = tarfile.TarInfo(folder)
+            header.type, header.mode = tarfile.DIRTYPE, 0o755
+            yield header.tobuf()
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
+    if folders:
+        await transfer.send_archive(box, headers(), workdir, replace=True)
 
 
 async def remove(box: Sandbox, workdir: str, paths: Collection[str | bytes]) -> None:
@@ -98,12 +135,12 @@ async def run_setup(box: Sandbox, workdir: str, command: str | None) -> None:
         raise SetupError(f"The setup command {command!r} {ending}:\n{harmless(clean(output)).strip()}{hint}")
 
 
-async def _archive(repository: Repository, commit: str) -> AsyncGenerator[bytes, None]:
-    with repository.git.start("archive", "--format=tar", commit, stderr=subprocess.PIPE) as process:
+async def _archive(git: Git, commit: str) -> AsyncGenerator[bytes, None]:
+    with git.start("archive", "--format=tar", commit, stderr=subprocess.PIPE) as process:
         assert process.stdout
         assert process.stderr
         while chunk := await to_thread.run_sync(process.stdout.read, 1 << 20):
             yield chunk
         complaint = await to_thread.run_sync(process.stderr.read)
     if process.returncode:
-        raise repository.git.failure("archive", complaint)
+        raise git.failure("archive", complaint)

@@ -1,4 +1,4 @@
-"""What the image or the setup command did to the workdir, which is not the agent's work.
+"""What the image, the setup command or the check did to the workdir, which is not the agent's work.
 
 Such a file is in no checkpoint until the agent changes it. From then on it counts like any other, and
 differs from the user's folder: it is new there, or has setup's edits along with the agent's.
@@ -25,6 +25,10 @@ class Foreign:
     def __bool__(self) -> bool:
         return bool(self._signatures)
 
+    def __contains__(self, path: bytes) -> bool:
+        """Whether the file began as a foreign one, even if the agent has changed it since."""
+        return path in self._signatures
+
     @classmethod
     def of(cls, listing: Listing, paths: Iterable[bytes]) -> Self:
         """A path that is not in the listing is a project file that setup deleted."""
@@ -39,6 +43,12 @@ class Foreign:
         if not self._is_saved:
             replace_file(path, marshal.dumps({name: tuple(each) for name, each in self._signatures.items()}))
             self._is_saved = True
+
+    def add(self, listing: Listing, paths: Set[bytes]) -> None:
+        """Takes these files, as they are listed, for foreign ones too."""
+        self._signatures |= {path: listing.get(path, _ABSENT) for path in paths}
+        self.untouched |= paths
+        self._is_saved = False
 
     def notice(self, listing: Listing, tracked: Set[bytes]) -> None:
         """The time of change plays no part, since a new link or owner moves it."""

@@ -4,24 +4,46 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping, Set
 from pathlib import Path
 
 from harness.workspace import rules
+from harness.workspace.details import LeftBehindReason
 from harness.workspace.git import Git, records
-from harness.workspace.layout import Layout, Manifest, read_file
+from harness.workspace.layout import Layout, Manifest
 from harness.workspace.repository import share
 
 MAX_RULE_BYTES = 1 << 20
 
-_BUILT_IN = b"".join(
-    pattern + b"\n"
-    for pattern in (
-        *rules.DEPENDENCY_NAMES,
-        *rules.CACHE_NAMES,
-        *(b"*" + end for end in rules.CACHE_SUFFIXES),
-    )
-)
+
+def find_generated(
+    paths: Collection[bytes], listing: Container[bytes], tracked_folders: Set[bytes]
+) -> tuple[dict[bytes, LeftBehindReason], dict[bytes, LeftBehindReason]]:
+    """Returns the paths that are caches or dependencies, and the outermost folders that make them so.
+
+    A folder is known by its name, or by a marker in it. One with baseline files is the project's own.
+    """
+
+    def kind(path: bytes) -> LeftBehindReason | None:
+        name = os.path.basename(path)
+        if path in tracked_folders:
+            return None
+        if rules.is_cache(name):
+            return "cache"
+        is_marked = any(path + b"/" + marker in listing for marker in rules.MARKERS)
+        return "dependencies" if is_marked or name in rules.DEPENDENCY_NAMES else None
+
+    folders = {folder: found for folder in rules.folders_of(paths) if (found := kind(folder))}
+    folders = {
+        folder: found for folder, found in folders.items() if folders.keys().isdisjoint(rules.parents(folder))
+    }
+    generated = {}
+    for path in paths:
+        if found := next(
+            (folders[parent] for parent in rules.parents(path) if parent in folders), kind(path)
+        ):
+            generated[path] = found
+    return generated, folders
 
 
 def rule_files(paths: Collection[bytes]) -> set[bytes]:
@@ -47,8 +69,7 @@ def find_ignored(
         base = max((base for base in nested if probe.startswith(base)), key=len, default=b"")
         probes[base].append(probe)
     with tempfile.TemporaryDirectory() as scratch:
-        tree, general = Path(scratch, "tree"), Path(scratch, "general")
-        general.write_bytes(_BUILT_IN + read_file(layout.excludes))
+        tree = Path(scratch, "tree")
         share(layout.ignores, tree)
         for path, copy in gitignores.items():
             if not os.path.islink(copy):
@@ -59,15 +80,12 @@ def find_ignored(
         for base, group in probes.items():
             top = tree / manifest.ignore_prefix / os.fsdecode(base) if base else tree
             top.mkdir(parents=True, exist_ok=True)
-            git = Git.sealed(layout.repository.folder, top).configured(f"core.excludesFile={general}")
+            outside = layout.overlay / os.fsdecode(base) / ".git/info/exclude" if base else layout.excludes
+            git = Git.sealed(layout.repository.folder, top).configured(f"core.excludesFile={outside}")
             start = b"" if base else os.fsencode(manifest.ignore_prefix)
             asked = {b"./" + start + probe.removeprefix(base): probe for probe in group}
             ignored.update(asked[name] for name in _check(git, asked))
-    marked = {folder for folder, _, name in (p.rpartition(b"/") for p in paths) if name in rules.MARKERS}
-    marked -= tracked_folders | {b""}
-    if marked:
-        ignored.update(path for path in paths if not marked.isdisjoint(rules.parents(path)))
-    return ignored.intersection(paths), marked | {name[:-1] for name in ignored if name.endswith(b"/")}
+    return ignored.intersection(paths), {name[:-1] for name in ignored if name.endswith(b"/")}
 
 
 def _check(git: Git, names: Collection[bytes]) -> Iterator[bytes]:

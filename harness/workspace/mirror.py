@@ -1,31 +1,47 @@
-"""Keeps a sandbox's workdir and the stored checkpoints in step.
-
-A checkpoint lists the workdir, and fetches only the files whose signature differs from the ledger's.
-The listing comes first, so a file that changes while it is fetched differs again next time.
-"""
+"""Keeps a sandbox's workdir and the stored checkpoints in step: fills the one, and takes the others."""
 
 import dataclasses
 import os
-import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 from anyio import to_thread
 
 from harness.sandbox import Sandbox
 from harness.workspace import delivery, rules, shared
+from harness.workspace.capture import Checkpointer
+from harness.workspace.details import Details
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.foreign import Foreign
 from harness.workspace.git import Git, records
 from harness.workspace.layout import Layout, Ledger, read_file, replace_file
 from harness.workspace.setup_cache import edited_by_setup
-from harness.workspace.ticks import UNSETTLED, Listing, Ticks, differences
+from harness.workspace.ticks import UNSETTLED, Listing
 from harness.workspace.watcher import Watcher
 
 _MAX_GIT_FILE_BYTES = 256 << 20
+
+
+class _Stored(NamedTuple):
+    """What a checkpoint holds of a sandbox."""
+
+    checkpoint: str
+    details: Details
+    files: str
+    """The commit of the work files, as the sandbox had them."""
+    paths: set[bytes]
+    changed: set[bytes]
+    """The paths that differ from the baseline."""
+    ignored: set[bytes]
+
+    def ledger(self) -> Ledger:
+        """A ledger by which every file is read again."""
+        unread = (dict.fromkeys(paths, UNSETTLED) for paths in (self.paths, self.ignored))
+        return Ledger(self.checkpoint, *unread)
 
 
 class Mirror:
@@ -35,157 +51,171 @@ class Mirror:
         self._manifest = layout.read_manifest()
         self._spec = self._manifest.spec
         self._lock = anyio.Lock()
-        self._ticks = Ticks()
-        self._state: tuple[Watcher, Ledger] | None = None
+        self._checkpointer: Checkpointer | None = None
 
-    @property
-    def skipped(self) -> list[str]:
-        return list(map(os.fsdecode, self._state[0].skipped)) if self._state else []
-
-    async def fill(self, box: Sandbox, commit: str | None, setup: str | None) -> str:
+    async def fill(self, box: Sandbox, checkpoint: str | None, setup: str | None) -> str:
+        """Gives a sandbox the files of a checkpoint. With none, its own files become the baseline."""
         async with self._working("fill"):
             try:
-                return await self._fill(box, commit, setup)
+                return await self._fill(box, checkpoint, setup)
             except PermissionError:
                 if not await delivery.hand_over(box, self._spec):
                     raise
-            return await self._fill(box, commit, setup)
+            return await self._fill(box, checkpoint, setup)
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None) -> str:
         async with self._working("checkpoint"):
-            if not self._state:
-                self._state = await to_thread.run_sync(self._load)
-            watcher, ledger = self._state
-            return await self._keep(watcher, await self._capture(box, watcher, ledger, read))
+            return await (await self._current()).checkpoint(box, read)
 
-    async def discard_late_changes(self, box: Sandbox) -> str:
-        return await self.fill(box, read_file(self._layout.latest).decode(), None)
+    async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[str] = ()) -> str:
+        async with self._working("reset"):
+            return await (await self._current()).discard_late_changes(box, map(os.fsencode, unwanted))
 
-    async def _fill(self, box: Sandbox, commit: str | None, setup: str | None) -> str:
-        if commit and self._spec.from_host and self._spec.mode == "copy":
-            paths = await self._paths(commit)
-            shared.check_private(box, self._spec, paths)
+    async def _fill(self, box: Sandbox, checkpoint: str | None, setup: str | None) -> str:
+        stored = await to_thread.run_sync(self._read, checkpoint) if checkpoint else None
+        if stored and self._spec.from_host and self._spec.mode == "copy":
+            shared.check_private(box, self._spec, stored.paths)
             if setup or not await delivery.has_our_history(box, self._layout, self._manifest):
-                return await self._copy(box, commit, paths, setup)
-            return await self._catch_up(box, commit)
+                return await self._copy(box, stored, setup)
+            return await self._catch_up(box, stored)
         await delivery.take_as_it_stands(box, self._spec)
         await delivery.run_setup(box, self._spec.workdir, setup)
-        if not commit:
+        if not stored:
             return await self._take_baseline(box)
         if shared.is_live(box.spec, self._spec):
-            return await self._watch_live(box, commit)
-        return await self._catch_up(box, commit)
+            return await self._watch_live(box, stored)
+        return await self._catch_up(box, stored)
 
-    async def _copy(self, box: Sandbox, commit: str, paths: set[bytes], setup: str | None) -> str:
+    async def _copy(self, box: Sandbox, stored: _Stored, setup: str | None) -> str:
         """Writes the files over whatever the image has there, but for those that only setup has edited."""
-        send = partial(delivery.send_files, box, self._spec.workdir, self._repository, commit)
-        watcher = await to_thread.run_sync(
-            self._watcher, paths if commit == self._manifest.baseline else None
+        workdir, paths, work = self._spec.workdir, stored.paths, stored.changed
+        send = partial(
+            delivery.send_files, box, workdir, self._repository, stored.files, private=stored.details.private
         )
-        work, edited = await self._work(commit), edited_by_setup(box.spec.image)
+        watcher = await to_thread.run_sync(self._watcher, stored)
+        edited = edited_by_setup(box.spec.image)
         # Any other image may be a snapshot, with the agent's files from another turn.
         is_fresh = bool(setup) or edited is not None or not self._layout.latest.exists()
         if not is_fresh:
-            await watcher.carry_over(box, work)
+            await watcher.carry_over(box, work | stored.ignored)
             edited = watcher.foreign.untouched
         kept = (edited or set()) & paths - work
         await delivery.send_surroundings(box, self._layout, self._manifest)
         await send(paths - kept if kept or not paths else None)
         if setup:
             before = await watcher.list_all(box)
-            await delivery.run_setup(box, self._spec.workdir, setup)
+            await delivery.run_setup(box, workdir, setup)
             after = await watcher.list_all(box)
             kept |= {p for p in paths - work if before.get(p, UNSETTLED)[:3] != after.get(p, UNSETTLED)[:3]}
             await send(paths & work)
+        listing = await watcher.list_all(box)
         if is_fresh:
-            listing = await watcher.list_all(box)
             watcher.foreign = Foreign.of(listing, listing.keys() - paths - watcher.tracked | kept)
+            surplus = listing.keys() - watcher.foreign.untouched - paths
         else:
-            listing = await watcher.list_work(box)
-        await delivery.remove(box, self._spec.workdir, listing.keys() - paths - watcher.foreign.untouched)
-        return await self._keep(watcher, self._ledger(commit, paths, listing))
+            surplus = (await watcher.select(box, listing)).work.keys() - paths
+        await delivery.remove(box, workdir, surplus)
+        return await self._begin(box, watcher, stored, listing)
 
-    async def _catch_up(self, box: Sandbox, commit: str) -> str:
+    async def _catch_up(self, box: Sandbox, stored: _Stored) -> str:
         """Writes only what differs, so that what has been built stays newer than its sources."""
-        watcher = await to_thread.run_sync(self._watcher)
-        await watcher.carry_over(box, await self._work(commit))
-        found = await self._capture(box, watcher, None)
-        changes = await to_thread.run_sync(self._repository.changes, found.commit, commit)
-        await delivery.remove(box, self._spec.workdir, [change.path for change in changes if not change.new])
+        workdir = self._spec.workdir
+        watcher = await to_thread.run_sync(self._watcher, stored)
+        await watcher.carry_over(box, stored.changed | stored.ignored)
+        found = await self._store_work(box, watcher, await watcher.list_all(box))
+        changes = await to_thread.run_sync(self._repository.changes, found, stored.files)
+        await delivery.remove(box, workdir, [change.path for change in changes if not change.new])
         written = {change.path for change in changes if change.new} - watcher.foreign.untouched
-        await delivery.send_files(box, self._spec.workdir, self._repository, commit, written)
-        ledger = self._ledger(commit, await self._paths(commit), await watcher.list_all(box))
-        return await self._keep(watcher, ledger)
+        private = stored.details.private
+        await delivery.send_files(box, workdir, self._repository, stored.files, written, private=private)
+        return await self._begin(box, watcher, stored, await watcher.list_all(box))
 
-    async def _watch_live(self, box: Sandbox, commit: str) -> str:
+    async def _watch_live(self, box: Sandbox, stored: _Stored) -> str:
         """Writes nothing: the files are the user's own, and may be newer than any checkpoint."""
         if self._layout.sandbox_ledger.exists():
-            return commit
+            return stored.checkpoint
         if self._spec.mode != "mount":
             raise WorkspaceError(f"A fork cannot work in {self._spec.workdir}, which its parent shares.")
-        watcher = await to_thread.run_sync(self._watcher)
+        watcher = await to_thread.run_sync(self._watcher, stored)
         listing = await watcher.list_all(box)
         watcher.foreign = Foreign.of(listing, listing.keys() - watcher.tracked)
-        stored = await to_thread.run_sync(Ledger.load, self._layout.source_ledger)
-        return await self._keep(watcher, stored or self._ledger(commit, watcher.tracked, {}))
+        surveyed = await to_thread.run_sync(Ledger.load, self._layout.source_ledger)
+        return await self._begin(box, watcher, stored, surveyed.signatures if surveyed else {})
 
     async def _take_baseline(self, box: Sandbox) -> str:
-        wanted = [b".git/index", b".git/info/exclude"]
-        async with self._watcher().fetching(box, wanted, _MAX_GIT_FILE_BYTES) as copies:
-            indexed = await to_thread.run_sync(self._read_git_folder, copies)
-        ledger = await self._capture(box, await to_thread.run_sync(self._watcher, indexed), None)
-        self._manifest = dataclasses.replace(self._manifest, baseline=ledger.commit)
+        """Stores the sandbox's own files. Those that are not work, such as ignored ones, are foreign."""
+        watcher = Watcher(self._layout, self._manifest, set(), Foreign({}))
+        async with watcher.fetching(
+            box, [b".git/index", b".git/info/exclude"], _MAX_GIT_FILE_BYTES
+        ) as copies:
+            watcher.track(await to_thread.run_sync(self._read_git_folder, copies))
+        listing = await watcher.list_all(box)
+        baseline = await self._store_work(box, watcher, listing)
+        self._manifest = dataclasses.replace(self._manifest, baseline=baseline)
         await to_thread.run_sync(self._layout.write_manifest, self._manifest)
-        return await self._keep(await to_thread.run_sync(self._watcher), ledger)
+        stored = await to_thread.run_sync(self._read, baseline)
+        watcher.track(stored.paths)
+        listing = {**listing, **watcher.skipped_folders()}
+        watcher.foreign = Foreign.of(listing, listing.keys() - stored.paths)
+        return await self._begin(box, watcher, stored, listing)
 
-    async def _capture(
-        self, box: Sandbox, watcher: Watcher, ledger: Ledger | None, read: Callable[[], object] | None = None
-    ) -> Ledger:
-        listing = await watcher.list_work(box)
-        listed_at = time.monotonic_ns()
-        known = ledger.signatures if ledger else {}
-        changed, deleted = await to_thread.run_sync(differences, known, listing)
-        held = watcher.held_back(deleted)
-        deleted -= held
-        async with watcher.fetching(box, changed) as copies:
-            if read:
-                read()
-            if ledger and not changed and not deleted:
-                return ledger
-            vanished = changed - copies.keys()
-            parent = ledger.commit if ledger else None
-            commit = await to_thread.run_sync(self._repository.commit, parent, copies, deleted | vanished)
-        settled = await to_thread.run_sync(self._ticks.settle, listing, listed_at)
-        return Ledger(commit, settled | dict.fromkeys(held | vanished, UNSETTLED))
+    async def _store_work(self, box: Sandbox, watcher: Watcher, listing: Listing) -> str:
+        """Commits all the work files that the sandbox has, with no parent."""
+        work = (await watcher.select(box, listing)).work
+        rules.check_size(f"{self._spec.workdir} in the sandbox", len(work), sum(s[1] for s in work.values()))
+        async with watcher.fetching(box, work) as copies:
+            return await to_thread.run_sync(self._repository.commit, None, copies)
 
-    def _ledger(self, commit: str, paths: set[bytes], listing: Listing) -> Ledger:
-        signatures = {path: listing.get(path, UNSETTLED) for path in paths}
-        return Ledger(commit, self._ticks.settle(signatures, time.monotonic_ns()))
+    async def _begin(self, box: Sandbox, watcher: Watcher, stored: _Stored, listing: Listing) -> str:
+        """Ends a fill: restores what is not in the diff, and follows the sandbox from here on."""
+        workdir, details = self._spec.workdir, stored.details
+        # A snapshot has the agent's ignored files already, with their times. An image has older ones.
+        if missing := {path for path in stored.ignored if path not in listing or path in watcher.foreign}:
+            assert details.ignored
+            await delivery.send_files(
+                box, workdir, self._repository, details.ignored, missing, private=details.private, stale=True
+            )
+        empty = [each.path for each in details.left_behind if each.reason == "empty folder"]
+        await delivery.make_folders(box, workdir, empty)
+        self._checkpointer = Checkpointer(self._layout, self._manifest, watcher, stored.ledger(), details)
+        return await self._checkpointer.begin(box, listing)
 
-    async def _keep(self, watcher: Watcher, ledger: Ledger) -> str:
-        if self._state != (watcher, ledger):
-            await to_thread.run_sync(self._save, watcher, ledger)
-        return ledger.commit
+    async def _current(self) -> Checkpointer:
+        if self._checkpointer is None:
+            self._checkpointer = await to_thread.run_sync(self._reopen)
+        return self._checkpointer
 
-    def _save(self, watcher: Watcher, ledger: Ledger) -> None:
-        watcher.foreign.save(self._layout.foreign)
-        ledger.save(self._layout.sandbox_ledger)
-        if not self._state or self._state[1].commit != ledger.commit:
-            replace_file(self._layout.latest, ledger.commit.encode(), durable=True)
-        self._state = (watcher, ledger)
-
-    def _load(self) -> tuple[Watcher, Ledger]:
+    def _reopen(self) -> Checkpointer:
+        """Goes on with a sandbox that another process filled."""
         if not (latest := read_file(self._layout.latest).decode()):
             raise WorkspaceError("No sandbox has this workspace yet: call `copy_in` or `restore` first.")
-        ledger = Ledger.load(self._layout.sandbox_ledger)
+        stored, ledger = self._read(latest), Ledger.load(self._layout.sandbox_ledger)
         if ledger is None or ledger.commit != latest:
-            ledger = self._ledger(latest, self._repository.paths(latest), {})
-        return self._watcher(), ledger
+            ledger = stored.ledger()
+        return Checkpointer(self._layout, self._manifest, self._watcher(stored), ledger, stored.details)
 
-    def _watcher(self, tracked: set[bytes] | None = None) -> Watcher:
-        if tracked is None:
-            tracked = self._repository.paths(self._manifest.baseline) if self._manifest.baseline else set()
-        return Watcher(self._layout, self._manifest, tracked, Foreign.load(self._layout.foreign))
+    def _read(self, checkpoint: str) -> _Stored:
+        repository, baseline = self._repository, self._manifest.baseline
+        if baseline in (None, checkpoint):
+            return _Stored(checkpoint, Details(), checkpoint, repository.paths(checkpoint), set(), set())
+        assert baseline
+        details = repository.details(checkpoint)
+        files = details.files or checkpoint
+        changed = {change.path for change in repository.changes(baseline, files)}
+        ignored = repository.paths(details.ignored) if details.ignored else set()
+        return _Stored(checkpoint, details, files, repository.paths(files), changed, ignored)
+
+    def _watcher(self, stored: _Stored) -> Watcher:
+        """One that counts as work every file that a checkpoint up to this one has held."""
+        baseline, foreign = self._manifest.baseline, Foreign.load(self._layout.foreign)
+        if baseline is None or baseline == stored.checkpoint:
+            return Watcher(self._layout, self._manifest, stored.paths, foreign)
+        watcher = Watcher(self._layout, self._manifest, self._repository.paths(baseline), foreign)
+        added = ("log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A")
+        watcher.keep(
+            set(records(self._repository.git(*added, stored.checkpoint, stored.files, f"^{baseline}")))
+        )
+        return watcher
 
     def _read_git_folder(self, copies: Mapping[bytes, bytes]) -> set[bytes]:
         """Learns what the image's own repository tracks and ignores, with no need of git in the image."""
@@ -196,15 +226,6 @@ class Mirror:
             git = Git.sealed(self._repository.folder, GIT_INDEX_FILE=index)
             return set(filter(rules.is_storable, records(git.attempt("ls-files", "-z")[1])))
         return set()
-
-    async def _work(self, commit: str) -> set[bytes]:
-        """The paths that the agent has changed by this checkpoint."""
-        if (baseline := self._manifest.baseline) is None or baseline == commit:
-            return set()
-        return {each.path for each in await to_thread.run_sync(self._repository.changes, baseline, commit)}
-
-    async def _paths(self, commit: str) -> set[bytes]:
-        return await to_thread.run_sync(self._repository.paths, commit)
 
     @asynccontextmanager
     async def _working(self, action: str) -> AsyncIterator[None]:

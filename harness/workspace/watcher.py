@@ -1,7 +1,13 @@
-"""Finds the files in a sandbox's workdir that a checkpoint should hold, and fetches copies of them."""
+"""Lists a sandbox's workdir, and decides which of its files are work.
 
+A file is work if it was copied in, if a checkpoint has held it, if the sandbox's git tracks it, if an include
+pattern names it, or if it was moved from such a file. Any other is work unless it is ignored or generated.
+"""
+
+import os
 import stat
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Set
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 
@@ -9,46 +15,117 @@ from anyio import to_thread
 
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
-from harness.sandbox.transfer.listing import UNREADABLE, Parsed
+from harness.sandbox.transfer.listing import EMPTY_FOLDER, SKIPPED_FOLDER, UNREADABLE, Parsed
 from harness.workspace import rules
+from harness.workspace.details import LeftBehindReason
 from harness.workspace.fetch import fetching, retry_as_root
 from harness.workspace.foreign import Foreign
-from harness.workspace.ignores import MAX_RULE_BYTES, find_ignored, rule_files
+from harness.workspace.ignores import MAX_RULE_BYTES, find_generated, find_ignored, rule_files
 from harness.workspace.layout import Layout, Manifest
+from harness.workspace.selection import Selection
 from harness.workspace.shared import mounts_inside
 from harness.workspace.ticks import Listing, Signature
 
+MAX_WATCHED_IN_IGNORED_FOLDER = 20_000
+"""An ignored folder with more files than this is no longer listed, and none of it is stored."""
+
+_GENERATED_NAMES = rules.DEPENDENCY_NAMES | rules.CACHE_NAMES
+
 
 class Watcher:
-    """As in git, a tracked file always counts, and any other counts unless it is ignored."""
+    """Follows one sandbox's workdir from checkpoint to checkpoint."""
 
     def __init__(self, layout: Layout, manifest: Manifest, tracked: set[bytes], foreign: Foreign) -> None:
+        """`tracked` are the files of the baseline."""
         self._layout = layout
         self._workdir = manifest.spec.workdir
         self._manifest = manifest
-        self.tracked = tracked
-        self._tracked_folders = rules.folders_of(tracked)
+        self._includes = [os.fsencode(pattern) for pattern in manifest.spec.include]
         self.foreign = foreign
-        self.skipped: list[bytes] = []
-        """Files that would count, but cannot be stored, and folders that cannot be read."""
-        in_use = {path.rpartition(b"/")[2] for path in tracked | self._tracked_folders}
-        self._skip_names = [b".git", *(rules.DEPENDENCY_NAMES | rules.CACHE_NAMES) - in_use]
+        self._kept: set[bytes] = set()
+        """Files outside the baseline that are work, whatever is ignored."""
+        self.track(tracked)
         self._parsed = Parsed()
-        # These two hold for as long as the ignore files stay as they are.
-        self._skip_folders: set[bytes] = set()
-        self._is_ignored: dict[bytes, bool] = {}
+        # These hold for as long as the ignore files stay as they are.
         self._gitignores: Listing = {}
+        self._verdicts: dict[bytes, LeftBehindReason | None] = {}
+        self._skip_folders: dict[bytes, LeftBehindReason] = {}
+
+    def track(self, baseline: set[bytes]) -> None:
+        """Takes these files as the baseline."""
+        self.tracked = baseline
+        self._tracked_folders = rules.folders_of(baseline)
+        self.work_folders = set(self._tracked_folders)
+        self._skip_names = _GENERATED_NAMES - set(map(os.path.basename, self.work_folders))
+
+    def skipped_folders(self) -> Listing:
+        """The folders that listings have learnt to skip, as those show them."""
+        return dict.fromkeys(self._skip_folders, SKIPPED_FOLDER)
+
+    def keep(self, paths: Set[bytes]) -> bool:
+        """Counts these paths as work from now on. Returns whether a listing may have skipped some."""
+        new = set(filter(rules.is_storable, paths - self.tracked - self._kept))
+        self._kept |= new
+        folders = rules.folders_of(new) - self.work_folders
+        self.work_folders |= folders
+        names = self._skip_names.intersection(map(os.path.basename, folders))
+        opened = folders & self._skip_folders.keys()
+        self._skip_names -= names
+        for folder in opened:
+            del self._skip_folders[folder]
+        return bool(names or opened)
 
     async def list_all(self, box: Sandbox) -> Listing:
+        """Each file and link, and each folder that is empty or is skipped as generated, bulky or `.git`."""
+        return await self._list(box, self._skip_names, self._skip_folders.keys(), self._parsed)
+
+    async def carry_over(self, box: Sandbox, work: set[bytes]) -> None:
+        """Finds the foreign files again in another sandbox, where their signatures differ."""
+        if self.foreign:
+            self.foreign = self.foreign.carried_over(await self.list_all(box), self.tracked, work)
+
+    async def select(self, box: Sandbox, listing: Listing) -> Selection:
+        """Sorts the entries of `list_all`. It fetches the ignore files that bear on new ones."""
+        gitignores = {path: listing[path] for path in listing if path.endswith(b".gitignore")}
+        self._skip_folders = {path: why for path, why in self._skip_folders.items() if path in listing}
+        if gitignores != self._gitignores:
+            self._gitignores, self._verdicts = gitignores, {}
+            if "over budget" in self._skip_folders.values():
+                self._skip_folders = {}
+                return await self.select(box, await self.list_all(box))
+        # What a mount shows beside the project, such as `.env`, is the user's whoever changes it.
+        if self.foreign and self._manifest.spec.mode != "mount":
+            await to_thread.run_sync(self.foreign.notice, listing, self.tracked)
+        new = listing.keys() - self.tracked - self._kept - self.foreign.untouched
+        if unjudged := new - self._verdicts.keys():
+            # A marker that has just appeared bears on the files that came before it.
+            await self._judge(
+                box, new if any(p.endswith(rules.MARKERS) for p in unjudged) else unjudged, listing
+            )
+        return await to_thread.run_sync(self._sort, listing, new)
+
+    async def list_unskipped(self, box: Sandbox) -> Listing:
+        """As `list_all`, but with what is inside generated and bulky folders."""
+        return await self._list(box, frozenset(), frozenset(), Parsed())
+
+    def fetching(
+        self, box: Sandbox, paths: Collection[bytes], max_bytes: int = rules.MAX_TOTAL_BYTES
+    ) -> AbstractAsyncContextManager[dict[bytes, bytes]]:
+        return fetching(box, self._workdir, paths, self._layout.folder, max_bytes)
+
+    async def _list(
+        self, box: Sandbox, skip_names: Set[bytes], skip_folders: Set[bytes], parsed: Parsed
+    ) -> Listing:
         mounted = mounts_inside(box, self._workdir)
         call = partial(
             transfer.list_files,
             box,
             self._workdir,
-            skip_names=self._skip_names,
-            skip_paths=self._skip_folders | mounted,
+            skip_names=[b".git", *skip_names],
+            skip_paths=[*skip_folders, *mounted],
             mark_unreadable=True,
-            parsed=self._parsed,
+            mark_folders=True,
+            parsed=parsed,
         )
         try:
             listing = await retry_as_root(call)
@@ -61,72 +138,109 @@ class Watcher:
             listing.pop(path, None)
         return listing
 
-    async def carry_over(self, box: Sandbox, work: set[bytes]) -> None:
-        """Finds the foreign files again in another sandbox, where their signatures differ."""
-        if self.foreign:
-            self.foreign = self.foreign.carried_over(await self.list_all(box), self.tracked, work)
-
-    def held_back(self, missing: set[bytes]) -> set[bytes]:
-        """Of the paths that `list_work` left out, those that keep their last stored version."""
-        held = missing & self.foreign.untouched
-        if skipped := set(self.skipped):
-            held.update(path for path in missing if not skipped.isdisjoint((path, *rules.parents(path))))
-        return held
-
-    async def list_work(self, box: Sandbox) -> Listing:
-        listing = await self.list_all(box)
-        gitignores = {path: listing[path] for path in listing if path.endswith(b".gitignore")}
-        if gitignores != self._gitignores:
-            self._gitignores, self._is_ignored = gitignores, {}
-            if self._skip_folders:
-                self._skip_folders = set()
-                listing = await self.list_all(box)
-        # What a mount shows beside the project, such as `.env`, is the user's whoever changes it.
-        if self.foreign and self._manifest.spec.mode != "mount":
-            await to_thread.run_sync(self.foreign.notice, listing, self.tracked)
-        new = listing.keys() - self.tracked - self.foreign.untouched
-        if unjudged := new - self._is_ignored.keys():
-            await self._judge(box, await to_thread.run_sync(self._to_judge, listing, unjudged), listing)
-        return await to_thread.run_sync(self._select, listing, new)
-
-    def fetching(
-        self, box: Sandbox, paths: Collection[bytes], max_bytes: int = rules.MAX_TOTAL_BYTES
-    ) -> AbstractAsyncContextManager[dict[bytes, bytes]]:
-        return fetching(box, self._workdir, paths, self._layout.folder, max_bytes)
-
-    def _to_judge(self, listing: Listing, paths: set[bytes]) -> set[bytes]:
-        """A marker that has just appeared bears on the files that came before it."""
-        if any(path.endswith(rules.MARKERS) for path in paths):
-            paths = listing.keys() - self.tracked - self.foreign.untouched
-        return set(filter(rules.is_storable, paths))
-
     async def _judge(self, box: Sandbox, paths: set[bytes], listing: Listing) -> None:
-        wanted = [p for p in rule_files(paths) if p in listing and _is_rule_file(listing[p])]
-        async with self.fetching(box, wanted) as copies:
-            files, folders = await to_thread.run_sync(
-                find_ignored, self._layout, self._manifest, copies, paths, self._tracked_folders
-            )
-        self._is_ignored |= {path: path in files for path in paths}
-        self._skip_folders |= {folder for folder in folders if folders.isdisjoint(rules.parents(folder))}
-
-    def _select(self, listing: Listing, new: set[bytes]) -> Listing:
-        self._is_ignored = {path: self._is_ignored[path] for path in new & self._is_ignored.keys()}
-        unwanted = self.foreign.untouched.union(path for path in new if self._is_ignored.get(path))
-        work = dict(listing)
-        for path in unwanted:
-            work.pop(path, None)
-        self.skipped = sorted(
+        """Decides for each new path why it is not work, if it is not."""
+        self._verdicts |= dict.fromkeys(paths)
+        generated, folders = await to_thread.run_sync(find_generated, paths, listing, self._tracked_folders)
+        self._verdicts |= generated
+        self._skip_folders |= {
+            folder: why for folder, why in folders.items() if folder not in self.work_folders
+        }
+        files = {
             path
-            for path, (mode, size, _, _) in work.items()
-            if size > rules.MAX_FILE_BYTES
-            or mode == UNREADABLE.mode
-            or ((stat.S_ISLNK(mode) or path in new) and not rules.is_storable(path, link=stat.S_ISLNK(mode)))
+            for path in paths - generated.keys()
+            if not stat.S_ISDIR(listing[path][0]) and rules.is_storable(path) and not self._is_included(path)
+        }
+        if not files:
+            return
+        wanted = [path for path in rule_files(files) if path in listing and _is_rule_file(listing[path])]
+        try:
+            async with self.fetching(box, wanted) as copies:
+                ignored, ignored_folders = await to_thread.run_sync(
+                    find_ignored, self._layout, self._manifest, copies, files, self.work_folders
+                )
+        except BaseException:
+            self._verdicts = {}
+            raise
+        self._verdicts |= {path: "secret" if _looks_secret(path) else "ignored" for path in ignored}
+        if len(self._verdicts) > MAX_WATCHED_IN_IGNORED_FOLDER:
+            sizes = Counter(parent for path in self._verdicts for parent in rules.parents(path))
+            for folder in ignored_folders:
+                is_wanted = any(rules.may_match_below(pattern, folder) for pattern in self._includes)
+                if sizes[folder] > MAX_WATCHED_IN_IGNORED_FOLDER and not is_wanted:
+                    self._skip_folders[folder] = "over budget"
+
+    def _is_included(self, path: bytes) -> bool:
+        """As on the way in, a secret in an included folder needs a pattern of its own."""
+        if not self._includes:
+            return False
+        steps = [*rules.parents(path), path]
+        secrets = [index for index, step in enumerate(steps) if rules.looks_secret(os.path.basename(step))]
+        named = steps[max(secrets, default=0) :]
+        return any(
+            rules.matches(pattern, step, is_file=step == path) for pattern in self._includes for step in named
         )
-        for path in self.skipped:
-            del work[path]
-        rules.check_size(f"{self._workdir} in the sandbox", len(work), sum(s[1] for s in work.values()))
-        return work
+
+    def _sort(self, listing: Listing, new: set[bytes]) -> Selection:
+        self._verdicts = {path: self._verdicts[path] for path in new}
+        selection = Selection(dict(listing), {}, {})
+        for path in self.foreign.untouched:
+            selection.work.pop(path, None)
+        unusual = [p for p, s in listing.items() if not stat.S_ISREG(s[0]) or s[1] > rules.MAX_FILE_BYTES]
+        selection.git_folders = git_folders({path: listing[path] for path in unusual})
+        for path in new.union(unusual):
+            if os.path.basename(path) == b".git":
+                selection.work.pop(path, None)
+            elif path in selection.work:
+                self._place(selection, path, listing[path])
+        selection.fit_ignored()
+        return selection
+
+    def _place(self, selection: Selection, path: bytes, signature: Signature) -> None:
+        """Takes an entry out of the work, if it is not a file that belongs there and can be stored."""
+        is_folder = stat.S_ISDIR(signature[0])
+        reason = (self._why_folder_is_left if is_folder else self._why_file_is_left)(path, signature)
+        if reason or is_folder:
+            del selection.work[path]
+        if reason is None:
+            return
+        # Later listings will show only the folder.
+        if skipped := next((folder for folder in rules.parents(path) if folder in self._skip_folders), None):
+            selection.left[skipped + b"/"] = self._skip_folders[skipped]
+        else:
+            selection.left[path + b"/" if is_folder else path] = reason
+            if reason == "ignored":
+                selection.ignored[path] = signature
+
+    def _why_folder_is_left(self, path: bytes, signature: Signature) -> LeftBehindReason | None:
+        if signature == EMPTY_FOLDER:
+            return None if path in self.work_folders else self._verdicts.get(path) or "empty folder"
+        return self._skip_folders.get(path) or self._verdicts.get(path) or "cache"
+
+    def _why_file_is_left(self, path: bytes, signature: Signature) -> LeftBehindReason | None:
+        mode, size, _, _ = signature
+        verdict = self._verdicts.get(path)
+        if verdict not in (None, "ignored"):
+            return verdict
+        if signature == UNREADABLE:
+            return "over budget" if verdict else "unreadable"
+        if not rules.is_storable(path, link=stat.S_ISLNK(mode)):
+            return "unsupported"
+        return verdict or ("too large" if size > rules.MAX_FILE_BYTES else None)
+
+
+def git_folders(listing: Listing) -> list[bytes]:
+    """Where a listing has a `.git` folder."""
+    return [
+        p
+        for p, signature in listing.items()
+        if signature == SKIPPED_FOLDER and os.path.basename(p) == b".git"
+    ]
 
 
 def _is_rule_file(signature: Signature) -> bool:
     return stat.S_ISREG(signature[0]) and signature[1] <= MAX_RULE_BYTES
+
+
+def _looks_secret(path: bytes) -> bool:
+    return any(map(rules.looks_secret, path.split(b"/")))

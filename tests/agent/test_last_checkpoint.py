@@ -27,7 +27,7 @@ async def test_a_checkpoint_that_a_plain_reply_overtakes_is_still_its_own_turns(
     checkpoint = Workspace.checkpoint
 
     async def late(*arguments, **options):
-        await events.until("run_finished")
+        await events.until("model_replied", lambda event: event.turn == 2)
         return await checkpoint(*arguments, **options)
 
     monkeypatch.setattr(Workspace, "checkpoint", late)

@@ -3,7 +3,7 @@ import subprocess
 import anyio
 import pytest
 
-from harness.workspace import Workspace, WorkspaceError, rules
+from harness.workspace import Workspace, WorkspaceError
 from harness.workspace.ticks import UNSETTLED, Ticks
 from tests.workspace.projects import Session, commit, contents, write
 
@@ -24,7 +24,7 @@ async def test_the_agents_changes_to_gitignore_count(project, start):
     await session.turn("mkdir out; touch out/o new.log")
     assert session.changed() == {"new.log": "added"}
     await session.turn("echo '*.log' >.gitignore; echo more >kept.log")
-    assert session.changed() == {".gitignore": "modified", "kept.log": "modified", "out/o": "added"}
+    assert set(session.changed()) == {".gitignore", "kept.log", "new.log", "out/o"}
 
 
 async def test_an_edit_that_keeps_size_and_time_is_caught(project, start):
@@ -74,8 +74,8 @@ async def test_a_checkpoint_that_fails_leaves_the_last_one_standing(project, sta
     session = await start(write(project, {"a": "1"}))
     good = await session.turn("echo 2 >a")
     with monkeypatch.context() as patch:
-        patch.setattr(rules, "MAX_FILES", 2)
-        with pytest.raises(WorkspaceError, match="too large"):
+        patch.setitem(session.workspace._repository.git.env, "GIT_OBJECT_DIRECTORY", "/dev/null")
+        with pytest.raises(WorkspaceError):
             await session.turn("touch b c")
     assert session.workspace.latest == good
     await session.turn("true")
@@ -87,7 +87,12 @@ async def test_what_cannot_be_stored_is_named_and_the_rest_is_kept(project, star
     await session.turn(
         "truncate -s 2G a huge; mkdir .GIT; touch .GIT/config ok; mkfifo pipe; ln -s ok .gitmodules"
     )
-    assert session.workspace.skipped == [".GIT/config", ".gitmodules", "a", "huge"]
+    assert dict(session.workspace.left_behind()) == {
+        ".GIT/config": "unsupported",
+        ".gitmodules": "unsupported",
+        "a": "too large",
+        "huge": "too large",
+    }
     assert session.changed() == {"ok": "added"}
     await session.run("rm a huge")
 

@@ -78,9 +78,10 @@ async def test_with_no_root_what_cannot_be_read_is_named_and_the_rest_is_kept(pr
     )
     await session.workspace.copy_in(box)
     await session.turn("echo 2 >d/a; echo 2 >e; chmod 0 d c; chmod 400 x")
-    assert (session.changed(), session.workspace.skipped) == ({"e": "modified"}, ["c", "d", "x"])
+    assert session.changed() == {"e": "modified"}
+    assert dict(session.workspace.left_behind()) == dict.fromkeys(["c", "d", "x"], "unreadable")
     await session.turn("chmod 700 d x; chmod 600 c")
-    assert (session.changed(), session.workspace.skipped) == ({"d/a": "modified", "e": "modified"}, [])
+    assert (session.changed(), session.workspace.left_behind()) == ({"d/a": "modified", "e": "modified"}, [])
 
 
 async def test_no_copy_takes_the_folder_as_it_stands_and_restores_only_what_changed(create, box):

@@ -1,0 +1,262 @@
+"""Takes checkpoints of one sandbox's workdir.
+
+A checkpoint lists the workdir, and fetches only the files whose signature differs from the ledger's.
+The listing comes first, so a file that changes while it is fetched differs again next time.
+"""
+
+import asyncio
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import replace
+
+from anyio import to_thread
+
+from harness.sandbox import Sandbox
+from harness.workspace import delivery, rules, shared
+from harness.workspace.commits.tracker import Captured, GitTracker
+from harness.workspace.details import Details, LeftBehind
+from harness.workspace.layout import Layout, Ledger, Manifest, replace_file
+from harness.workspace.moves import find_moved
+from harness.workspace.selection import Selection, summarise
+from harness.workspace.ticks import UNSETTLED, Listing, Ticks, differences
+from harness.workspace.watcher import Watcher, git_folders
+
+_RESERVED_BYTES = 8 << 20
+"""Of the host's disk, for the session's history."""
+
+
+class Checkpointer:
+    """Holds what the last checkpoint knew of a sandbox, so that the next stores only what has changed."""
+
+    def __init__(
+        self, layout: Layout, manifest: Manifest, watcher: Watcher, ledger: Ledger, details: Details
+    ) -> None:
+        """`ledger` and `details` are those of the checkpoint that the sandbox's files are compared with."""
+        self._layout = layout
+        self._repository = layout.repository
+        self._spec = manifest.spec
+        self._git = GitTracker(layout, manifest)
+        self._watcher = watcher
+        self._ledger = ledger
+        self._details = details
+        self._listing: Listing = ledger.signatures | ledger.ignored
+        self._indexed: Set[bytes] = frozenset()
+        self._work_ticks, self._ignored_ticks = Ticks(), Ticks()
+
+    async def begin(self, box: Sandbox, listing: Listing) -> str:
+        """Takes a sandbox that has just been filled as holding the checkpoint, and restores its git state."""
+        if not shared.is_live(box.spec, self._spec):
+            await self._git.adopt(git_folders(listing))
+            await self._git.restore(box, self._details.git)
+        now, ledger = time.monotonic_ns(), self._ledger
+        work = self._work_ticks.settle({p: listing.get(p, UNSETTLED) for p in ledger.signatures}, now)
+        self._listing = listing
+        await to_thread.run_sync(self._save, replace(ledger, signatures=work), self._details, True)
+        return ledger.commit
+
+    async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None = None) -> str:
+        """Stores the workdir, and returns the checkpoint. `read` is called once the sandbox has been read."""
+        ledger, details = self._ledger, self._details
+        listing, selection, git = await self._look(box)
+        listed_at = time.monotonic_ns()
+        changed, deleted = await to_thread.run_sync(self._work_changes, selection)
+        files, watcher = details.files or ledger.commit, self._watcher
+        if deleted and (
+            moved := await find_moved(
+                box, watcher, self._repository, files, self._listing, listing, selection, deleted
+            )
+        ):
+            listing = await self._list_keeping(box, moved, listing)
+            selection = await self._select(box, listing)
+            changed, deleted = await to_thread.run_sync(self._work_changes, selection)
+        changed_ignored = differences(ledger.ignored, selection.ignored)[0]
+        if changed or changed_ignored:
+            selection.fit_disk(changed, changed_ignored, self._room())
+        changed &= selection.work.keys()
+        changed_ignored &= selection.ignored.keys()
+        async with self._watcher.fetching(box, changed | changed_ignored) as copies:
+            if read:
+                read()
+            vanished = (changed | changed_ignored) - copies.keys()
+            commit, details = await to_thread.run_sync(self._store, selection, git, copies, deleted, vanished)
+        self._listing = listing
+        self._watcher.keep(changed - vanished)
+        if changed or changed_ignored or commit != ledger.commit:
+            await to_thread.run_sync(self._note, commit, details, selection, deleted, vanished, listed_at)
+        return commit
+
+    async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[bytes]) -> str:
+        """Stores what was written since the checkpoint as late files, and puts the work back as it was.
+
+        New ignored files stay in the sandbox, as foreign ones. `unwanted` paths are removed, and not stored.
+        """
+        ledger, details, watcher = self._ledger, self._details, self._watcher
+        files, workdir = details.files or ledger.commit, self._spec.workdir
+        if shared.is_live(box.spec, self._spec):
+            return ledger.commit
+        listing = await watcher.list_all(box)
+        if unwanted := {path for path in unwanted if path in listing and not stat.S_ISDIR(listing[path][0])}:
+            await delivery.remove(box, workdir, unwanted)
+            listing = await watcher.list_all(box)
+        selection = await self._select(box, listing)
+        changed, deleted = await to_thread.run_sync(self._work_changes, selection)
+        ignored = selection.ignored.keys() - ledger.ignored.keys()
+        late = Selection({}, {path: listing[path] for path in changed | ignored}, {})
+        late.fit_ignored()
+        async with watcher.fetching(box, late.ignored) as copies:
+            stored, same = await to_thread.run_sync(self._store_late, files, changed, copies)
+        # What is too large to store stays where it is, since that is its only copy.
+        stays = late.left.keys() | ignored
+        reverted = (changed | deleted) - same - stays
+        await delivery.remove(box, workdir, reverted - ledger.signatures.keys())
+        rewritten = reverted & ledger.signatures.keys()
+        await delivery.send_files(box, workdir, self._repository, files, rewritten, private=details.private)
+        await self._git.restore(box, details.git)
+
+        new = {path: why for path, why in selection.left.items() if path.rstrip(b"/") not in self._listing}
+        watcher.foreign.add(listing, stays | {path.rstrip(b"/") for path in new})
+        late.left |= {path: why for path, why in new.items() if LeftBehind("", why).only_in_sandbox}
+        late.leave(copies.keys() - same, "late")
+        named = dict.fromkeys([*details.left_behind, *summarise(late.left, watcher.work_folders)])
+        details = replace(details, late=stored, left_behind=tuple(named))
+        signatures = ledger.signatures | dict.fromkeys(rewritten, UNSETTLED)
+        await to_thread.run_sync(self._save_details, replace(ledger, signatures=signatures), details)
+        return self._ledger.commit
+
+    async def _look(self, box: Sandbox) -> tuple[Listing, Selection, Captured]:
+        """Lists the files and captures the repositories, side by side."""
+        if shared.is_live(box.spec, self._spec):
+            listing = await self._watcher.list_all(box)
+            return listing, await self._select(box, listing), Captured(None)
+        capturing = asyncio.create_task(self._git.capture(box, self._details.git))
+        try:
+            listing = await self._watcher.list_all(box)
+        finally:
+            await asyncio.wait([capturing])
+            capturing.exception()  # The listing's error comes first.
+        git = capturing.result()
+        if git.tracked is not self._indexed:
+            listing = await self._list_keeping(box, git.tracked, listing)
+        selection = await self._select(box, listing)
+        if await self._git.adopt(selection.git_folders):
+            git = await self._git.capture(box, git.state)
+            listing = await self._list_keeping(box, git.tracked, listing)
+            selection = await self._select(box, listing)
+        self._indexed = git.tracked
+        return listing, selection, git
+
+    async def _list_keeping(self, box: Sandbox, paths: Set[bytes], listing: Listing) -> Listing:
+        """Counts the paths as work, and gives a listing that is sure to have them."""
+        return await self._watcher.list_all(box) if self._watcher.keep(paths) else listing
+
+    async def _select(self, box: Sandbox, listing: Listing) -> Selection:
+        selection = await self._watcher.select(box, listing)
+        selection.fit_work(self._ledger.signatures)
+        if shared.is_live(box.spec, self._spec):  # Ignored files are in the user's own folder already.
+            selection.ignored = {}
+            selection.left = {path: selection.left[path] for path in selection.unstorable}
+        return selection
+
+    def _work_changes(self, selection: Selection) -> tuple[set[bytes], set[bytes]]:
+        """The work files to read, and the deleted ones. What cannot be stored keeps its last version."""
+        changed, missing = differences(self._ledger.signatures, selection.work)
+        missing -= self._watcher.foreign.untouched
+        if missing and (unstorable := selection.unstorable):
+            missing = {path for path in missing if unstorable.isdisjoint((path, *rules.parents(path)))}
+        return changed, missing
+
+    def _room(self) -> int:
+        """How many bytes a checkpoint may fetch. Each lies on the disk twice while it is stored."""
+        return (shutil.disk_usage(self._layout.folder).free - _RESERVED_BYTES) // 2
+
+    def _store(
+        self,
+        selection: Selection,
+        git: Captured,
+        copies: Mapping[bytes, bytes],
+        deleted: set[bytes],
+        vanished: set[bytes],
+    ) -> tuple[str, Details]:
+        """Commits what was fetched. Returns the last checkpoint again if nothing differs from it."""
+        repository, last, before = self._repository, self._ledger.commit, self._details
+        work = {path: copy for path, copy in copies.items() if path in selection.work}
+        ignored = {path: copy for path, copy in copies.items() if path not in work}
+        dropped = self._ledger.ignored.keys() - selection.ignored.keys() | vanished - selection.work.keys()
+        deleted = deleted | vanished & selection.work.keys()
+        stored = before.ignored
+        if ignored or dropped:
+            stored = repository.commit(stored, ignored, dropped) if selection.ignored else None
+        added = set(map(os.fsdecode, work.keys() - self._ledger.signatures.keys())) if before.late else set()
+        late = [each for each in before.left_behind if each.reason == "late" and each.path not in added]
+        details = Details(
+            ignored=stored,
+            late=before.late,
+            git=git.state,
+            private=self._private(selection, copies.keys(), deleted | dropped),
+            left_behind=(*git.left_behind, *summarise(selection.left, self._watcher.work_folders), *late),
+        )
+        is_same = details == replace(before, files=None)
+        if is_same and not work and not deleted:
+            return last, before
+        parent = before.files or last
+        files = repository.commit(parent, work, deleted, message=details.encode(), allow_empty=not is_same)
+        if files == parent:
+            return last, before
+        deliverable = self._git.deliverable(files, git.state)
+        if deliverable == files and not before.files:
+            return files, details
+        # The files to deliver get a commit of their own, which descends from the last checkpoint.
+        details = replace(details, files=None if deliverable == files else files)
+        entries = {change.path: change.new for change in repository.changes(last, deliverable)}
+        return repository.commit_entries(last, entries, message=details.encode()), details
+
+    def _private(self, selection: Selection, fetched: Set[bytes], gone: Set[bytes]) -> tuple[str, ...]:
+        modes = {path: (selection.work.get(path) or selection.ignored[path])[0] for path in fetched}
+        earlier = set(map(os.fsencode, self._details.private)) - (gone | fetched)
+        private = {path for path, mode in modes.items() if stat.S_ISREG(mode) and not mode & 0o077}
+        return tuple(sorted(map(os.fsdecode, earlier | private)))
+
+    def _store_late(
+        self, files: str, changed: Set[bytes], copies: Mapping[bytes, bytes]
+    ) -> tuple[str | None, set[bytes]]:
+        """Returns the commit of late files, and the fetched ones that turn out to be as in `files`."""
+        repository, earlier = self._repository, self._details.late
+        if not copies:
+            return earlier, set()
+        now = repository.commit(files, copies)
+        entries = {each.path: each.new for each in repository.changes(files, now) if each.new}
+        stored = repository.commit_entries(earlier, entries) if entries else earlier
+        return stored, (copies.keys() & changed) - entries.keys()
+
+    def _note(
+        self,
+        commit: str,
+        details: Details,
+        selection: Selection,
+        deleted: Set[bytes],
+        vanished: Set[bytes],
+        listed_at: int,
+    ) -> None:
+        """Saves the signatures of what was stored. A file that could not be is marked to be read again."""
+        work = self._work_ticks.settle(selection.work, listed_at)
+        ignored = self._ignored_ticks.settle(selection.ignored, listed_at)
+        work |= dict.fromkeys(self._ledger.signatures.keys() - work.keys() - deleted, UNSETTLED)
+        for path in vanished:
+            del (work if path in work else ignored)[path]
+        self._save(Ledger(commit, work, ignored), details)
+
+    def _save_details(self, ledger: Ledger, details: Details) -> None:
+        if details != self._details:
+            commit = self._repository.commit_entries(ledger.commit, {}, message=details.encode())
+            ledger = replace(ledger, commit=commit)
+        self._save(ledger, details)
+
+    def _save(self, ledger: Ledger, details: Details, is_first: bool = False) -> None:
+        self._watcher.foreign.save(self._layout.foreign)
+        ledger.save(self._layout.sandbox_ledger)
+        if is_first or ledger.commit != self._ledger.commit:
+            replace_file(self._layout.latest, ledger.commit.encode(), durable=True)
+        self._ledger, self._details = ledger, details
