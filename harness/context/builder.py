@@ -1,22 +1,26 @@
 """Builds each request, and says when and how the past must be edited."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Protocol
 
-from harness.context import compaction
+from harness.context import compaction, refusals, savings
+from harness.context.compaction import SUMMARY_HEADING, SummarySlot
 from harness.context.context import Context
 from harness.context.edits import Editor, clip
 from harness.context.size import message_tokens
 from harness.llm.adapter import ModelInfo
-from harness.llm.types import Message, Request, Text, UserMessage
+from harness.llm.types import Message, Request, Text, ToolSchema, UserMessage
 from harness.session.items import Change, ResetCause
 
 # The strictest provider takes 100 pictures and 32 MB in a request, and base64 adds a third.
 _MOST_PICTURES = 90
 _MOST_PICTURE_BYTES = 20_000_000
 _FULL = 0.8
-"""The share of the window at which to compact. The rest is room for the response."""
+"""The share of the window at which a turn waits for compaction. The rest is room for the response."""
+_FILLING = 0.65
+"""The share at which compaction begins in the background, so as to be done before that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +31,18 @@ class Draft:
     report: tuple[Change, ...]
     summary_request: Request | None = None
     summary_tokens: int = 0
+    summary_index: int = 0
+    """Of the user message that the summary is added to."""
+    tools: tuple[ToolSchema, ...] = ()
+    """Tools that the messages tell the model to use. They are offered from this reset on."""
+
+    def followed_by(self, later: Sequence[Message]) -> "Draft":
+        """This draft, with the messages that came while its summary was being written."""
+        if not later:
+            return self
+        editor = Editor([*self.messages, *later], self.report)
+        editor.drop_thinking()
+        return replace(self, messages=tuple(editor.messages), report=editor.report)
 
     def finish(self, summary: str | None, running: Sequence[str]) -> tuple[Message, ...]:
         """The new messages, given the summary (None if it could not be had) and the running calls."""
@@ -35,9 +51,9 @@ class Draft:
             told = (
                 "[Earlier turns were left out to fit the context.]"
                 if summary is None
-                else f"[Earlier turns, summarised:]\n{clip(summary, max(200, self.summary_tokens))}"
+                else f"{SUMMARY_HEADING}\n{clip(summary, max(200, self.summary_tokens))}"
             )
-            messages[0] = _with_text(messages[0], told)
+            messages[self.summary_index] = _with_text(messages[self.summary_index], told)
         if running:
             messages[-1] = _with_text(messages[-1], "[Still running:]\n" + "\n".join(running))
         return tuple(messages)
@@ -49,10 +65,16 @@ class ContextBuilder(Protocol):
     def build(self, context: Context, cache_key: str) -> Request: ...
 
     def review(self, context: Context, model: ModelInfo) -> Sequence[ResetCause]:
-        """The reasons to reset the context before the next request."""
+        """The reasons to reset the context before the next request.
+
+        No turn waits for the summary of a "cost" or "filling" reset, which is stored once that is written.
+        """
 
     def draft(self, context: Context, model: ModelInfo, cause: ResetCause, attempt: int) -> Draft | None:
-        """A reset for the cause, of which this turn has had `attempt` already. None if none would help."""
+        """A reset for the cause, of which this turn has had `attempt` already. None if none would help.
+
+        For "cost" and "filling", `attempt` is above 0 while no summary can be started.
+        """
 
 
 class StandardBuilder:
@@ -69,44 +91,95 @@ class StandardBuilder:
             causes.append("many_pictures")
         if model.context_window is not None and context.tokens > model.context_window * _FULL:
             causes.append("window")
+        elif model.context_window is not None and context.tokens > model.context_window * _FILLING:
+            causes.append("filling")
+        if model.prices is not None and savings.best_saving(context, model.prices):
+            causes.append("cost")
         return causes
 
     def draft(self, context: Context, model: ModelInfo, cause: ResetCause, attempt: int) -> Draft | None:
-        editor = Editor(context.messages)
-        editor.drop_thinking()
+        if cause == "history_refused":
+            remedy = next(islice(refusals.remedies(context), attempt, None), None)
+            return _draft(remedy) if remedy else None
+        if cause == "cost":
+            return _save_money(context, model, may_summarise=not attempt)
+        editor = _without_thinking(context)
         match cause:
             case "window" | "overflow":
-                return _shrink(editor, context, model.context_window)
+                return _halve(editor, context, model.context_window)
+            case "filling":
+                return _make_room(editor, context, model.context_window, may_summarise=not attempt)
             case "frame":
                 editor.drop_replay_data()
                 if not model.sees_images:
                     editor.drop_pictures()
-                return Draft(tuple(editor.messages), editor.report)
+                return _draft(editor)
             case "many_pictures":
                 # Well under the limits, so that the cached prefix then holds for many turns.
                 editor.drop_pictures(_MOST_PICTURES // 4, _MOST_PICTURE_BYTES // 2)
             case "pictures_refused":
                 editor.drop_pictures()
-            case "history_refused":
-                _make_plainer(editor, context, attempt)
-        return Draft(tuple(editor.messages), editor.report) if editor.report else None
+        return _draft(editor) if editor.report else None
 
 
-def _shrink(editor: Editor, context: Context, window: int | None) -> Draft | None:
+def _save_money(context: Context, model: ModelInfo, *, may_summarise: bool) -> Draft | None:
+    saving = model.prices and savings.best_saving(context, model.prices, may_summarise=may_summarise)
+    if not saving:
+        return None
+    editor, end = _without_thinking(context), savings.first_recent(context)
+    if saving == "drop":
+        compaction.drop_outputs(editor, context, end)
+        return _draft(editor)
+    target = compaction.target_tokens(context, model.context_window)
+    return _draft(editor, compaction.summarise(editor, context, end, target))
+
+
+def _make_room(editor: Editor, context: Context, window: int | None, *, may_summarise: bool) -> Draft | None:
+    """Shrink a context that still fits. Nothing recent is cut, and a small gain is not taken."""
     target = compaction.target_tokens(context, window)
-    request = compaction.compact(editor, context, target)
+    end = compaction.first_kept(editor.messages, target // 2)
+    if dropped := _drop_if_enough(editor, context, end, target):
+        return dropped
+    slot = compaction.summarise(editor, context, end, target) if may_summarise else None
+    if slot is None or message_tokens(editor.messages) + slot.tokens > 1.5 * target:
+        return None
+    return _draft(editor, slot) if target > 0.1 * (window or 0) else None
+
+
+def _halve(editor: Editor, context: Context, window: int | None) -> Draft | None:
+    target = compaction.target_tokens(context, window)
+    end = compaction.first_kept(editor.messages, target // 2)
+    if dropped := _drop_if_enough(editor, context, end, target):
+        return dropped
+    slot = compaction.summarise(editor, context, end, target)
+    if slot is not None:
+        slot = compaction.drop_oldest_words(editor, slot, target)
+    compaction.cut_to_fit(editor, context, target, reserved=slot.tokens if slot else 0)
     if message_tokens(editor.messages) > 0.9 * message_tokens(context.messages):
         return None
-    return Draft(tuple(editor.messages), editor.report, request, compaction.summary_tokens(target))
+    return _draft(editor, slot)
 
 
-def _make_plainer(editor: Editor, context: Context, attempt: int) -> None:
-    """A provider seldom says which item it refuses, so take the mildest step that changes anything."""
-    editor.drop_replay_data()
-    if not editor.report:
-        editor.flatten()
-    if not editor.report and attempt < 3:
-        editor.drop_last_exchange(context.unread)
+def _drop_if_enough(editor: Editor, context: Context, end: int, target: int) -> Draft | None:
+    """Drop the outputs before the message `end`, if that alone reaches the target."""
+    droppable = sum(size.droppable for size in context.sizes[:end])
+    if not droppable or message_tokens(editor.messages) - droppable > target:
+        return None
+    compaction.drop_outputs(editor, context, end)
+    return _draft(editor)
+
+
+def _without_thinking(context: Context) -> Editor:
+    editor = Editor(context.messages)
+    editor.drop_thinking()
+    return editor
+
+
+def _draft(editor: Editor, slot: SummarySlot | None = None) -> Draft:
+    draft = Draft(tuple(editor.messages), editor.report, tools=editor.tools)
+    if slot is None:
+        return draft
+    return replace(draft, summary_request=slot.request, summary_tokens=slot.tokens, summary_index=slot.index)
 
 
 def _with_text(message: Message, text: str) -> Message:

@@ -1,9 +1,26 @@
 """What the model has been shown since the last context reset."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
+from harness.context.edits import is_clip_of
+from harness.context.outputs import READ_OUTPUT, Outputs, note
 from harness.context.size import frame_tokens, leaf_tokens, leaves
-from harness.llm.types import Message, Picture, Response, ToolSchema
+from harness.llm.types import Message, Picture, Response, Text, Thinking, ToolSchema, UserMessage
+
+
+@dataclass(slots=True)
+class Size:
+    """The estimated tokens of one message, and how many of them each kind of reset would remove."""
+
+    tokens: int = 0
+    thinking: int = 0
+    pinned: int = 0
+    """Tokens that even a summary leaves."""
+    droppable: int = 0
+    """Tokens saved by putting notes in place of its tool outputs."""
+    outputs: int = 0
+    """How many notes that takes."""
 
 
 class Context:
@@ -14,40 +31,86 @@ class Context:
         self.system = ""
         self.tools: tuple[ToolSchema, ...] = ()
         self.messages: list[Message] = []
+        self.sizes: list[Size] = []
+        """One for each message."""
         self.task = ""
         """The first thing that the user said."""
+        self.said: set[str] = set()
+        """All that the user has said."""
         self.unread: list[str] = []
         """What the user has said since the last response. No edit may cut it."""
+        self.skills: set[str] = set()
+        """The text of each skill that the model has loaded."""
+        self.outputs = Outputs()
         self.window: int | None = None
         """The model's window, if its provider has named it."""
         self.takes_pictures: bool | None = None
         """What became of the first request with a picture. One refused later may just be a bad one."""
         self.reframed = False
         """The model, prompt or tools changed under these messages, so a reset is owed."""
+        self.refused: list[Message] | None = None
+        """The messages as the provider first refused them, while edits are being tried on them."""
+        self.failed_before = False
+        """A run has failed since the last response."""
+        self.cache_age = 0.0
+        """Seconds from the last response to this turn's request. Infinite if a reset came between."""
         self.tokens = 0
         self.pictures = 0
         self.picture_bytes = 0
+        self.added_tools: tuple[ToolSchema, ...] = ()
+        """Tools that resets have added to those of the frame."""
+        self._frame_tools: tuple[ToolSchema, ...] = ()
 
     def frame(self, model: str, system: str, tools: tuple[ToolSchema, ...]) -> None:
         if model != self.model:
             self.forget_server()
-        self.model, self.system, self.tools = model, system, tools
+        self.model, self.system, self._frame_tools = model, system, tools
         self.replace(self.messages)
         self.reframed = bool(self.messages)
 
     def forget_server(self) -> None:
         self.window = self.takes_pictures = None
 
-    def append(self, message: Message) -> None:
-        self.messages.append(message)
-        for leaf in leaves([message]):
-            self.tokens += leaf_tokens(leaf)
-            if isinstance(leaf, Picture):
-                self.pictures += 1
-                self.picture_bytes += len(leaf.data)
+    def is_pinned(self, text: str) -> bool:
+        """Whether this is a message of the user's or a loaded skill, whole or as an earlier reset cut it."""
+        if text == self.task or text in self.said or text in self.skills:
+            return True
+        return is_clip_of(text, self.said) or is_clip_of(text, self.skills)
 
-    def replace(self, messages: Iterable[Message]) -> None:
-        self.messages = []
+    def droppable(self, text: str) -> int | None:
+        """The output's number, if this text is a tool output that may be dropped."""
+        number = self.outputs.number(text)
+        if number is None or self.is_pinned(text) or self._has_own_tool(READ_OUTPUT.name):
+            return None
+        return number
+
+    def append(self, message: Message) -> None:
+        size = Size()
+        for leaf in leaves([message]):
+            tokens = leaf_tokens(leaf)
+            size.tokens += tokens
+            match leaf:
+                case Picture():
+                    self.pictures += 1
+                    self.picture_bytes += len(leaf.data)
+                case Thinking():
+                    size.thinking += tokens
+                case Text(text=text) if isinstance(message, UserMessage):
+                    if number := self.droppable(text):
+                        size.droppable += tokens - leaf_tokens(Text(text=note(number, text)))
+                        size.outputs += 1
+                    elif self.is_pinned(text):
+                        size.pinned += tokens
+        self.messages.append(message)
+        self.sizes.append(size)
+        self.tokens += size.tokens
+
+    def replace(self, messages: Iterable[Message], add_tools: tuple[ToolSchema, ...] = ()) -> None:
+        names = {tool.name for tool in self.added_tools}
+        self.added_tools += tuple(tool for tool in add_tools if tool.name not in names)
+        added = (tool for tool in self.added_tools if not self._has_own_tool(tool.name))
+        self.tools = (*self._frame_tools, *added)
+        self.messages, self.sizes = [], []
         self.reframed = False
         self.tokens = frame_tokens(self.system, self.tools)
         self.pictures = self.picture_bytes = 0
@@ -58,7 +121,12 @@ class Context:
         """Add the response. The provider's count of everything so far takes the estimate's place."""
         self.append(response.message)
         self.unread = []
+        self.refused = None
+        self.failed_before = False
         if self.pictures:
             self.takes_pictures = True
         if (usage := response.usage).input_tokens:
             self.tokens = usage.input_tokens + usage.output_tokens
+
+    def _has_own_tool(self, name: str) -> bool:
+        return any(tool.name == name for tool in self._frame_tools)

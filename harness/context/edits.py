@@ -1,21 +1,33 @@
 """Edits to a list of messages. Each keeps calls paired with their answers, and reports what it took."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from harness.context.size import Leaf, leaf_tokens, leaves, message_tokens, text_tokens
-from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture, Text, Thinking, UserMessage
+from harness.llm.types import Answer, Call, Message, Picture, Text, Thinking, ToolSchema, UserMessage
 from harness.session.items import Action, Change
 
-_LEAST_KEPT_TOKENS = 60
+LEAST_KEPT_TOKENS = 60
+_CUT_MARK = re.compile(r"\n\[\d+ characters cut\]\n")
 
 
 class Editor:
-    def __init__(self, messages: Sequence[Message]) -> None:
+    def __init__(self, messages: Sequence[Message], report: Iterable[Change] = ()) -> None:
+        """`report` tells of the edits that these messages have had already."""
         self.messages = list(messages)
+        self.tools: tuple[ToolSchema, ...] = ()
+        """Those that the edited messages tell the model to use."""
         self._counts: Counter[tuple[Action, str]] = Counter()
         self._tokens: Counter[tuple[Action, str]] = Counter()
+        for change in report:
+            self.note(change.action, change.what, change.tokens, change.count)
+
+    def __copy__(self) -> "Editor":
+        twin = Editor(self.messages, self.report)
+        twin.tools = self.tools
+        return twin
 
     @property
     def report(self) -> tuple[Change, ...]:
@@ -28,6 +40,10 @@ class Editor:
         self._counts[action, what] += count
         self._tokens[action, what] += max(0, tokens)
 
+    def offer(self, tool: ToolSchema) -> None:
+        if tool not in self.tools:
+            self.tools += (tool,)
+
     def drop_thinking(self) -> None:
         """Providers bind thinking to all that came before it, so it survives no edit."""
 
@@ -37,7 +53,7 @@ class Editor:
             self.note("omitted", "thinking blocks", leaf_tokens(leaf))
             return None
 
-        self._map(edit)
+        self.map(edit)
 
     def drop_replay_data(self) -> None:
         def edit(leaf: Leaf) -> Leaf:
@@ -46,7 +62,7 @@ class Editor:
             self.note("omitted", "provider annotations", 0)
             return leaf.model_copy(update={"replay": None})
 
-        self._map(edit)
+        self.map(edit)
 
     def drop_pictures(self, keep: int = 0, keep_bytes: int = 0) -> None:
         """Leave out all but the newest pictures that fit a count and a size."""
@@ -58,7 +74,7 @@ class Editor:
             del sizes[0]
             return self._omit_picture(leaf)
 
-        self._map(edit)
+        self.map(edit)
 
     def fit(self, tokens: int, spare: Collection[str] = ()) -> None:
         """Cut the largest parts down to one common size, so that all fit. Spared texts stay whole."""
@@ -66,10 +82,14 @@ class Editor:
         def spared(leaf: Leaf) -> bool:
             return isinstance(leaf, Text) and leaf.text in spare
 
-        sizes = sorted(leaf_tokens(leaf) for leaf in leaves(self.messages) if not spared(leaf))
-        room = tokens - (message_tokens(self.messages) - sum(sizes))
-        cap = max(_LEAST_KEPT_TOKENS, _common_cap(sizes, room))
-        self._map(lambda leaf: leaf if spared(leaf) or leaf_tokens(leaf) <= cap else self._cut(leaf, cap))
+        room = tokens - sum(map(leaf_tokens, filter(spared, leaves(self.messages))))
+        self.cut(lambda leaf: not spared(leaf), room)
+
+    def cut(self, chosen: Callable[[Leaf], bool], tokens: int) -> None:
+        """Cut the largest of the chosen parts down to one common size, so that the chosen fit in `tokens`."""
+        sizes = sorted(map(leaf_tokens, filter(chosen, leaves(self.messages))))
+        cap = max(LEAST_KEPT_TOKENS, _common_cap(sizes, tokens))
+        self.map(lambda leaf: self._cut(leaf, cap) if leaf_tokens(leaf) > cap and chosen(leaf) else leaf)
 
     def flatten(self) -> None:
         """Tell calls and answers as ordinary text, which no provider has rules about."""
@@ -78,14 +98,26 @@ class Editor:
                 self.note("rewritten", "messages with calls or results, as plain text", 0)
                 self.messages[index] = message.model_copy(update={"parts": tuple(_as_text(message))})
 
-    def drop_last_exchange(self, spare: Sequence[str]) -> None:
-        """Leave out the last response and all that followed it, but for what the user said."""
-        replies = [i for i, message in enumerate(self.messages) if isinstance(message, AssistantMessage)]
-        if replies:
-            gone = self.messages[replies[-1] :]
-            self.note("omitted", "messages that the provider refused", message_tokens(gone), len(gone))
-            texts = ["[The provider refused your last step and its results, so they are left out.]", *spare]
-            self.messages[replies[-1] :] = [UserMessage(parts=tuple(Text(text=text) for text in texts))]
+    def drop_step(self, start: int, end: int, keep: Callable[[str], bool]) -> None:
+        """Leave out the messages from `start` up to `end`, but for the host's texts that `keep` picks."""
+        gone = self.messages[start:end]
+        told = leaves(message for message in gone if isinstance(message, UserMessage))
+        kept = [leaf for leaf in told if isinstance(leaf, Text) and keep(leaf.text)]
+        self.note("omitted", "messages that the provider refused", message_tokens(gone), len(gone))
+        note = Text(text="[The provider refused your work here and its results, so they are left out.]")
+        self.messages[start:end] = [UserMessage(parts=(note, *kept))]
+
+    def map(self, edit: Callable[[Leaf], Leaf | None], end: int | None = None) -> None:
+        """Replace or remove each part before the message `end`. Unchanged messages keep their identity."""
+
+        def edit_part(part: Leaf | Answer) -> Leaf | Answer | None:
+            if isinstance(part, Answer):
+                return part.model_copy(update={"content": tuple(filter(None, map(edit, part.content)))})
+            return edit(part)
+
+        for index, message in enumerate(self.messages[:end]):
+            if (parts := tuple(filter(None, map(edit_part, message.parts)))) != message.parts:
+                self.messages[index] = message.model_copy(update={"parts": parts})
 
     def _cut(self, leaf: Leaf, tokens: int) -> Leaf:
         if isinstance(leaf, Picture):
@@ -100,17 +132,6 @@ class Editor:
         self.note("omitted", "pictures", leaf_tokens(picture))
         return Text(text=f"[A {picture.width}x{picture.height} picture is left out here.]")
 
-    def _map(self, edit: Callable[[Leaf], Leaf | None]) -> None:
-        def edit_part(part: Leaf | Answer) -> Leaf | Answer | None:
-            if isinstance(part, Answer):
-                return part.model_copy(update={"content": tuple(filter(None, map(edit, part.content)))})
-            return edit(part)
-
-        self.messages = [
-            message.model_copy(update={"parts": tuple(filter(None, map(edit_part, message.parts)))})
-            for message in self.messages
-        ]
-
 
 def clip(text: str, tokens: int) -> str:
     """The head and the tail of a text, in about that many tokens."""
@@ -118,6 +139,14 @@ def clip(text: str, tokens: int) -> str:
     if 2 * half >= len(text):
         return text
     return f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[len(text) - half :]}"
+
+
+def is_clip_of(text: str, originals: Iterable[str]) -> bool:
+    """Whether `clip`, used once or more, could have made this text of one of the originals."""
+    head, *rest = _CUT_MARK.split(text)
+    if not head or len(rest) != 1:
+        return False
+    return any(original.startswith(head) and original.endswith(rest[0]) for original in originals)
 
 
 def _common_cap(ascending: Sequence[int], room: int) -> int:

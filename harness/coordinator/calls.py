@@ -3,7 +3,8 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Callable, Container, Iterator
+import string
+from collections.abc import Callable, Iterator
 
 from harness.coordinator.state import RunningCall, State
 from harness.llm.types import Call, Response, Text
@@ -12,7 +13,8 @@ from harness.tools.registry import ToolRegistry
 from harness.tools.translator import Invalid, ToolOutput
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-_ID_EVERY_PROVIDER_TAKES = re.compile(r"[A-Za-z0-9_-]{1,40}")
+# Some gateways put a whole signature in an id. Each wire makes ids valid for its own provider.
+_USABLE_ID = re.compile(r"[!-~]{1,8192}")
 _LABEL_LENGTH = 300
 
 
@@ -49,8 +51,11 @@ def call_end(state: State, call: RunningCall, output: ToolOutput, now: float) ->
 
 
 def label(call: RunningCall) -> str:
-    title = call.title if len(call.title) <= _LABEL_LENGTH else call.title[:_LABEL_LENGTH] + "…"
-    return f"{call.call.name} call {call.call.id}: {title}"
+    return f"{call.call.name} call {_shorten(call.call.id)}: {_shorten(call.title)}"
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _LABEL_LENGTH else text[:_LABEL_LENGTH] + "…"
 
 
 def _delimiters(call: RunningCall, output: ToolOutput) -> tuple[str, str]:
@@ -61,28 +66,29 @@ def _delimiters(call: RunningCall, output: ToolOutput) -> tuple[str, str]:
 
 
 def _with_distinct_ids(response: Response, state: State) -> Response:
-    """Keep the provider's call ids where they are valid and new, since it may have signed them."""
+    """Keep the provider's call ids where they are usable and new, since the model may depend on them."""
     if not response.message.calls:
         return response
     taken: set[str] = set()
-    spare = _spare_ids(state.turn, state.call_ids, taken)
     parts = []
     for part in response.message.parts:
         if isinstance(part, Call):
-            if (
-                part.id in taken
-                or part.id in state.call_ids
-                or not _ID_EVERY_PROVIDER_TAKES.fullmatch(part.id)
-            ):
-                part = part.model_copy(update={"id": next(spare)})
-            taken.add(part.id)
+            ids = _id_choices(part.id, state.turn, len(state.call_ids) + len(taken))
+            chosen = next(id for id in ids if id not in taken and id not in state.call_ids)
+            part = part.model_copy(update={"id": chosen})
+            taken.add(chosen)
         parts.append(part)
     return response.model_copy(
         update={"message": response.message.model_copy(update={"parts": tuple(parts)})}
     )
 
 
-def _spare_ids(turn: int, *taken: Container[str]) -> Iterator[str]:
-    for number in itertools.count(1):
-        if not any(f"call_{turn}_{number}" in ids for ids in taken):
-            yield f"call_{turn}_{number}"
+def _id_choices(given: str, turn: int, calls_so_far: int) -> Iterator[str]:
+    """The ids that a call may have, best first."""
+    if _USABLE_ID.fullmatch(given):
+        yield given
+        # Kimi numbers its calls, as in `functions.Bash:0`, and stops calling if it sees another shape.
+        # Some servers count from 0 in every turn, so a repeated id is renumbered and keeps its shape.
+        if (stem := given.rstrip(string.digits)) != given:
+            yield from (f"{stem}{number}" for number in itertools.count(calls_so_far))
+    yield from (f"call_{turn}_{number}" for number in itertools.count(1))

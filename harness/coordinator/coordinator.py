@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 
+from harness.context.outputs import READ_OUTPUT
 from harness.coordinator.asking import Asker
 from harness.coordinator.calls import call_end, response_items
 from harness.coordinator.decision import Allowance, Ask, Budget, End, StartTurn, Wait, decide
@@ -14,6 +15,8 @@ from harness.coordinator.dispatch import Dispatcher
 from harness.coordinator.hooks import NoWorkspace, WorkspaceHooks
 from harness.coordinator.intake import Intake
 from harness.coordinator.journal import Journal
+from harness.coordinator.meter import CapReachedError, Meter
+from harness.coordinator.resets import Resets
 from harness.coordinator.state import sandbox_crash_id
 from harness.errors import HarnessError
 from harness.llm.types import Response
@@ -22,6 +25,7 @@ from harness.session.errors import StoreError
 from harness.session.events import CallOutput
 from harness.session.inputs import CancelCall, Crash
 from harness.text import valid_unicode
+from harness.tools.read_output import ReadOutput
 from harness.tools.registry import ToolRegistry
 from sandbox_agent.manager import OPERATION_VERSION, OperationManager
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -55,14 +59,17 @@ class Coordinator:
         self._state = journal.state
         self._intake = intake
         self._asker = asker
-        self._tools = tools
+        self._tools = self._with_reader(tools)
         self._reframe = reframe or (lambda: tools)
         self._recover = recover
         self._workspace = workspace or NoWorkspace()
-        self._budget = budget
         self._clock = clock
         self._wake = asyncio.Event()
         self._dispatcher = Dispatcher(operations, self._wake.set, self._show_output)
+        deadline = clock() + (budget.seconds or math.inf) - self._state.seconds_run
+        self._allowance = Allowance(budget, self._state.spent_by_ended_runs, deadline)
+        self._meter = Meter(asker.model, journal, self._allowance, clock, self._wake.set)
+        self._resets = Resets(self._state, asker.builder, self._meter, clock)
         self._request: asyncio.Task[Response | items.ContextReset] | None = None
         self._operation_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
         self._recoveries = 0
@@ -70,32 +77,33 @@ class Coordinator:
 
     async def run(self) -> End:
         """Cancelling this is like a crash: operations run on, and the next run reattaches to them."""
-        state, now = self._state, self._clock()
-        deadline = now + (self._budget.seconds or math.inf) - state.seconds_run
-        allowance = Allowance(self._budget, state.spent_by_ended_runs, deadline)
-        self._journal.record(items.RunStarted(at=now))
+        state = self._state
+        self._journal.record(items.RunStarted(at=self._clock()))
         try:
             async with self._intake.listening(self._wake.set):
                 await self._dispatcher.reattach(state.running.values(), state.unacknowledged)
                 try:
-                    end = await self._take_turns(allowance)
+                    end = await self._take_turns()
                 except StoreError:
                     raise
                 except HarnessError as error:
                     end = End("failed", valid_unicode(str(error)), error)
                 await self._wind_down()
+            if reset := self._resets.at_end(end.error):
+                self._journal.record(reset)
             self._journal.record(items.RunEnded(at=self._clock(), status=end.status, reason=end.reason))
             await self._journal.commit()
             return end
         finally:
             self._dispatcher.detach()
             await self._drop_request()
+            await self._resets.aclose()
 
-    async def _take_turns(self, allowance: Allowance) -> End:
+    async def _take_turns(self) -> End:
         while True:
             self._take_in()
             asking, work_lost = self._request is not None, self._workspace.work_lost()
-            step = decide(self._state, allowance, self._clock(), asking=asking, work_lost=work_lost)
+            step = decide(self._state, self._allowance, self._clock(), asking=asking, work_lost=work_lost)
             lost = self._state.lost_boot(self._dispatcher.manager.boot_id)
             match step:
                 case StartTurn() | Ask() if lost is not None:
@@ -113,18 +121,19 @@ class Coordinator:
                     await self._sleep(until)
                 case End(status=status):
                     await self._commit()
-                    if status != "finished" or not await self._has_more_to_do(allowance):
+                    if status != "finished" or not await self._has_more_to_do():
                         return step
 
     async def _ask(self) -> Response | items.ContextReset:
         self._workspace.before_request()
-        answer = await self._asker.ask(self._state)
+        answer = await self._asker.ask(self._state.context, self._meter, self._resets)
         if isinstance(answer, Response) and answer.message.calls:
             await self._workspace.before_calls()
         return answer
 
-    async def _has_more_to_do(self, allowance: Allowance) -> bool:
+    async def _has_more_to_do(self) -> bool:
         """Whether a run whose model is done must go on: for a note about its files, or for a new input."""
+        allowance = self._allowance
         can_afford = self._clock() < allowance.deadline and not allowance.used_up(self._state.spent)
         if can_afford and (note := await self._workspace.before_finish()):
             self._start_turn(note)
@@ -134,6 +143,7 @@ class Coordinator:
 
     async def _wind_down(self) -> None:
         await self._drop_request()
+        await self._resets.aclose()
         await self._commit()
         for call in self._state.running.values():
             self._dispatcher.cancel(call)
@@ -156,13 +166,25 @@ class Coordinator:
                 )
         if self._request is not None and self._request.done():
             request, self._request = self._request, None
-            match request.result():
-                case Response() as response:
-                    record(*response_items(state, response, self._tools, self._bind, now))
-                case reset:
-                    record(reset)
-                    self._tools = self._reframe()
+            # If the cap on cost cut it short, the next decision ends the run.
+            if not request.cancelled() and not isinstance(request.exception(), CapReachedError):
+                self._take_answer(request.result(), now)
         self._to_act_on += self._intake.accept(now)
+
+    def _take_answer(self, answer: Response | items.ContextReset, now: float) -> None:
+        if isinstance(answer, Response):
+            self._record(*response_items(self._state, answer, self._tools, self._bind, now))
+            self._meter.settle(recorded=True)
+        else:
+            self._record(answer)
+            self._resets.abandon_summary()
+            self._tools = self._with_reader(self._reframe())
+
+    def _with_reader(self, tools: ToolRegistry) -> ToolRegistry:
+        """The session's tools, and ReadOutput once a reset has offered it."""
+        context = self._state.context
+        offered = next((tool for tool in context.added_tools if tool.name == READ_OUTPUT.name), None)
+        return tools.with_default(ReadOutput(offered, context.outputs.texts)) if offered else tools
 
     def _record(self, *news: items.Item) -> None:
         self._journal.record(*news)
@@ -217,6 +239,7 @@ class Coordinator:
         if request is not None:
             request.cancel()
             await asyncio.gather(request, return_exceptions=True)
+        self._meter.settle(recorded=False)
 
     async def _sleep(self, until: float) -> None:
         loop = asyncio.get_running_loop()

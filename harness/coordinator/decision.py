@@ -14,7 +14,7 @@ _LOOK_AGAIN = "[Your last changes may have been lost. Look at the workspace, and
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """Checked before each request, so the last response can take the cost past its limit."""
+    """Checked before each attempt at a request, so those in flight can take the cost past its limit."""
 
     turns: int | None = None
     cost: float | None = None
@@ -34,9 +34,14 @@ class Allowance:
         budget = self.budget
         if budget.turns is not None and spent.turns - self.since.turns >= budget.turns:
             return f"The budget of {budget.turns} turns ran out."
-        if budget.cost is not None and spent.priced_cost - self.since.priced_cost >= budget.cost:
+        if self.cost_used_up(spent):
             return f"The budget of ${budget.cost:g} ran out."
         return None
+
+    def cost_used_up(self, spent: Spent) -> bool:
+        cap, cost = self.budget.cost, spent.priced_cost - self.since.priced_cost
+        # Ten times 0.1 is a hair under 1.
+        return cap is not None and (cost >= cap or math.isclose(cost, cap))
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,9 +104,9 @@ def _next(state: State, now: float, asking: bool, work_lost: bool) -> Step:
     if state.last_response is not None and state.last_response.stop == "refusal":
         return End("failed", "The model refused to go on.")
     if state.unfinished_replies >= _MOST_UNFINISHED_REPLIES:
-        return End("failed", f"{state.unfinished_replies} replies in a row were empty or cut off.")
+        return End("failed", f"{state.unfinished_replies} replies in a row were cut off at the token limit.")
     if state.unfinished_replies:
-        return StartTurn("[Your reply was empty, or cut off at the token limit. Go on, in smaller steps.]")
+        return StartTurn("[Your reply was cut off at the token limit. Go on, in smaller steps.]")
     if not state.running:
         return StartTurn() if state.unanswered or state.late_result_at is not None else End("finished")
     due = _turn_due(state)

@@ -8,9 +8,11 @@ class WorkspaceHooks(Protocol):
 
     def before_request(self) -> None:
         """Called as a request to the model begins. No call starts until `before_calls` has returned."""
+        return
 
     async def before_calls(self) -> None:
         """Awaited when a response has calls, before it is stored and they are dispatched."""
+        return
 
     async def before_finish(self) -> str:
         """Awaited when the model is done. Returns a note for one more turn, or "" to let the run finish."""

@@ -6,6 +6,7 @@ else "still running". A call that ends after that puts its result in the *news*,
 also wait. Each `TurnStarted` turns the answers and the news into one message, so the messages only grow.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
@@ -13,13 +14,16 @@ from typing import Literal, Self
 from pydantic import JsonValue
 
 from harness.context.context import Context
-from harness.llm.types import Answer, Call, Content, Response, Text, Usage, UserMessage
+from harness.context.packing import unpack
+from harness.llm.types import Answer, Call, Content, Message, Response, Text, Usage, UserMessage
 from harness.session import items
 from harness.session.inputs import CancelCall, Crash, Input, Note, Say, Stop
 from harness.session.summary import Summary
+from harness.tools.skill_use import SkillUse
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _TITLE_LENGTH = 200
+_CURES: tuple[items.ResetCause, ...] = ("window", "overflow", "pictures_refused", "history_refused")
 
 Custody = Literal["as left", "checked before", "restored", "lost"]
 """What has become of the files since the model's last response. Only "lost" may lack some of its work."""
@@ -37,6 +41,16 @@ class RunningCall:
     ended: dict[str, wire.Update] = field(default_factory=dict)
     """The last word of each operation that has ended, by its id."""
     cancelled: bool = False
+
+
+@dataclass(slots=True)
+class Trial:
+    """The context before the resets that are meant to get a request accepted, kept until one is."""
+
+    messages: list[Message]
+    takes_pictures: bool | None
+    is_guess: bool = False
+    """An edit guessed at what the provider refused. It stays only if that same turn gets its response."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +107,12 @@ class State:
         """Those since the turn began, or the run if that is later."""
         self.last_response: Response | None = None
         self.unfinished_replies = 0
-        """How many responses in a row were empty, or cut off with no call."""
-        self.failed_before = False
-        """A run has failed since the last response."""
+        """How many responses in a row were cut off with no call."""
+        self.trial: Trial | None = None
+        self.no_summary_before = 0
+        """The first turn that may begin an optional summary, after some were paid for and not used."""
+        self._unused_summaries = 0
+        self._cached_at = -math.inf
         self.running: dict[str, RunningCall] = {}
         self.unanswered: dict[str, Answer | None] = {}
         self.news: list[Content] = []
@@ -131,7 +148,7 @@ class State:
             self.summary, model=self.context.model, turns=self.turn, cost=self.spent.cost, updated=now
         )
 
-    def apply(self, item: items.Item) -> None:
+    def apply(self, item: items.Item) -> None:  # noqa: C901 (one case for each kind of item)
         match item:
             case items.Responded():
                 self._responded(item)
@@ -141,6 +158,8 @@ class State:
                 self._operation_ended(item)
             case items.CallEnded():
                 self._call_ended(item)
+            case items.Billed():
+                self._billed(item)
             case items.Checkpointed():
                 self.checkpoint = item.checkpoint
                 self.unsaved &= self.summary.status == "running" or bool(self.running)
@@ -178,12 +197,13 @@ class State:
         self.stopping = None
         self.resets = []
         self._last_worked = item.at
+        self.context.cache_age = item.at - self._cached_at
 
     def _run_ended(self, item: items.RunEnded) -> None:
         self.summary = replace(self.summary, status=item.status)
         self.unfinished_replies = min(1, self.unfinished_replies)
         if item.status == "failed":
-            self.failed_before = True
+            self.context.failed_before = True
             # The remedy may be to start the server again with a larger one.
             self.context.window = None
         self._close_accounts()
@@ -201,23 +221,41 @@ class State:
 
     def _context_reset(self, item: items.ContextReset) -> None:
         context = self.context
-        context.replace(item.messages)
+        before, reframed = context.messages, context.reframed
+        context.replace(unpack(item.messages, before), item.tools)
+        context.refused = (context.refused or before) if item.cause == "history_refused" else None
+        context.cache_age, self._cached_at = math.inf, -math.inf
+        if item.cause in _CURES:
+            self.trial = self.trial or Trial(list(before), context.takes_pictures)
+            self.trial.is_guess |= item.cause == "history_refused"
+        elif item.cause == "not_cured" and self.trial is not None:
+            context.takes_pictures, context.reframed = self.trial.takes_pictures, reframed
+            self.trial = None
+        if any(change.action == "compacted" for change in item.report):
+            self._unused_summaries = self.no_summary_before = 0
         context.window = item.window or context.window
         if item.cause == "pictures_refused" and context.takes_pictures is None:
             context.takes_pictures = False
         self.resets.append(item.cause)
         self.spent = self.spent.plus(item.usage, item.cost, turns=0)
 
+    def _billed(self, item: items.Billed) -> None:
+        self.spent = self.spent.plus(item.usage, item.cost, turns=0)
+        if item.purpose == "summary":
+            self._unused_summaries += 1
+            self.no_summary_before = self.turn + 5 * 2 ** min(self._unused_summaries, 5)
+
     def _accepted(self, arrival: Input) -> None:
         self.input_ids.add(arrival.id)
         match arrival:
             case Say(text=text):
                 self.news.append(Text(text=text))
-                if self.failed_before and not self.user_spoke:
+                if self.context.failed_before and not self.user_spoke:
                     # An earlier message may be what no request has room for.
                     self.context.unread = []
                 self.user_spoke = True
                 self.context.unread.append(text)
+                self.context.said.add(text)
                 if not self.context.task:
                     self.context.task = text
                     self.summary = replace(self.summary, title=" ".join(text[:_TITLE_LENGTH].split()))
@@ -238,7 +276,13 @@ class State:
             for call_id, answer in self.unanswered.items()
         ]
         note = [Text(text=item.note)] if item.note else []
-        self.context.append(UserMessage(parts=(*answers, *self.news, *note)))
+        message = UserMessage(parts=(*answers, *self.news, *note))
+        for content in item.still_running.values():
+            self.context.outputs.add(content)
+        self.context.append(message)
+        self.context.cache_age = item.at - self._cached_at
+        if self.trial is not None:
+            self.trial.messages.append(message)
         self.turn = item.turn
         self.awaiting_response = True
         self.resets = []
@@ -252,15 +296,16 @@ class State:
         response = item.response
         self.context.answered(response)
         self.awaiting_response = False
-        self.failed_before = False
+        self.trial = None
+        self._cached_at = item.at
         self.custody = "as left"  # The model is told of a new sandbox before it is asked.
         self.responded_turn = item.turn
         if item.statuses:
             self.called_turn = item.turn
             self.unsaved = True
         self.last_response = response
-        whole = item.statuses or (response.stop != "length" and response.message.text.strip())
-        self.unfinished_replies = 0 if whole or response.stop == "refusal" else self.unfinished_replies + 1
+        cut_off = response.stop == "length" and not item.statuses
+        self.unfinished_replies = self.unfinished_replies + 1 if cut_off else 0
         self.spent = self.spent.plus(response.usage, response.cost, turns=1)
         if not self.news:
             self.unacknowledged = []
@@ -280,7 +325,10 @@ class State:
             self.interrupted_boots.update(operation.boot_id for operation in call.operations)
 
     def _call_ended(self, item: items.CallEnded) -> None:
-        del self.running[item.call_id]
+        call = self.running.pop(item.call_id).call
+        self.context.outputs.add(item.content)
+        if call.name == SkillUse.name and not item.is_error:
+            self.context.skills.update(part.text for part in item.content if isinstance(part, Text))
         if item.late is None:
             self.unanswered[item.call_id] = Answer(
                 call_id=item.call_id, content=item.content, is_error=item.is_error

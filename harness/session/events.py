@@ -75,6 +75,15 @@ class ModelReplied(_Event):
     cost: float | None
 
 
+class Billed(_Event):
+    """What was paid for and is no turn's reply: an attempt that failed or was given up, or a summary."""
+
+    type: Literal["billed"] = "billed"
+    purpose: items.Purpose
+    usage: Usage
+    cost: float | None
+
+
 class CallBegan(_Event):
     type: Literal["call_began"] = "call_began"
     call_id: str
@@ -135,6 +144,7 @@ Event = (
     | Streamed
     | Retrying
     | ModelReplied
+    | Billed
     | CallBegan
     | CallOutput
     | CallFinished
@@ -156,6 +166,8 @@ def events_of(item: items.Item) -> Iterator[Event]:
             yield TurnBegan(at=at, turn=item.turn, still_running=tuple(item.still_running))
         case items.Responded():
             yield from _response_events(item)
+        case items.Billed():
+            yield Billed(at=at, purpose=item.purpose, usage=item.usage, cost=item.cost)
         case items.CallEnded():
             late = item.late is not None
             yield CallFinished(

@@ -12,7 +12,8 @@ from harness.llm.types import Content, Frozen, Message, Response, ToolSchema, Us
 from harness.session.inputs import Input
 from harness.session.summary import Ending
 
-ITEM_VERSION = 1
+ITEM_VERSION = 2
+"""Version 2 only added kinds, causes and fields with defaults, so these models also read version 1."""
 
 
 class _Item(Frozen):
@@ -89,6 +90,18 @@ class Responded(_Item):
     statuses: tuple[CallStatus, ...] = ()
 
 
+Purpose = Literal["turn", "summary"]
+
+
+class Billed(_Item):
+    """What was paid for and is no turn's response: an attempt that failed or was given up, or a summary."""
+
+    kind: Literal["billed"] = "billed"
+    purpose: Purpose
+    usage: Usage
+    cost: float | None
+
+
 class OperationEnded(_Item):
     kind: Literal["operation_ended"] = "operation_ended"
     call_id: str
@@ -105,7 +118,7 @@ class CallEnded(_Item):
     """The lines that open and close the result, if the call was already answered as still running."""
 
 
-Action = Literal["omitted", "truncated", "compacted", "rewritten"]
+Action = Literal["omitted", "truncated", "compacted", "rewritten", "restored"]
 
 
 class Change(Frozen):
@@ -115,10 +128,27 @@ class Change(Frozen):
     what: str
     count: int
     tokens: int
-    """An estimate of what went."""
+    """An estimate of what went, or came back."""
 
 
-ResetCause = Literal["window", "overflow", "many_pictures", "pictures_refused", "history_refused", "frame"]
+ResetCause = Literal[
+    "cost",
+    "filling",
+    "window",
+    "overflow",
+    "many_pictures",
+    "pictures_refused",
+    "history_refused",
+    "not_cured",
+    "frame",
+]
+
+
+class Kept(Frozen):
+    """The messages from `start` up to `stop` of the context before a reset, which it left as they were."""
+
+    start: int
+    stop: int
 
 
 class ContextReset(_Item):
@@ -126,12 +156,14 @@ class ContextReset(_Item):
 
     kind: Literal["context_reset"] = "context_reset"
     cause: ResetCause
-    messages: tuple[Message, ...] = Field(repr=False)
+    messages: tuple[Message | Kept, ...] = Field(repr=False)
     report: tuple[Change, ...]
     window: int | None = None
     """The model's window, if the provider named it."""
+    tools: tuple[ToolSchema, ...] = ()
+    """Offered from here on, after those of the frame."""
     usage: Usage = Usage()
-    """What the summary took, as is the cost."""
+    """What the summary took, in version 1, as is the cost. Since then a summary is `Billed`."""
     cost: float | None = 0
 
 
@@ -165,6 +197,7 @@ Item = Annotated[
     | Accepted
     | TurnStarted
     | Responded
+    | Billed
     | OperationEnded
     | CallEnded
     | ContextReset

@@ -39,6 +39,12 @@ class ToolRegistry:
     def schemas(self) -> tuple[ToolSchema, ...]:
         return tuple(translator.schema for translator in self._translators.values())
 
+    def with_default(self, translator: Translator) -> "ToolRegistry":
+        """These tools and one more, unless one of them has its name."""
+        if translator.schema.name in self._translators:
+            return self
+        return ToolRegistry([*self._translators.values(), translator])
+
     def translate(self, call: Call) -> Plan | Invalid:
         if call.cut_off:
             return Invalid(

@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from uuid import uuid4
 
 import pytest
 
@@ -188,6 +189,23 @@ async def test_repeated_and_empty_call_ids_become_distinct(box):
     assert all(ids)
 
 
+async def test_a_providers_call_ids_are_kept_and_a_repeated_one_keeps_its_shape(box):
+    given = [
+        "functions.Bash:0",
+        "functions.Bash:0",
+        "functions.Bash:0",
+        "call_x__thought__" + "Ab+/" * 300,
+        "a\nb",
+    ]
+    model = ScriptedModel(
+        [*(Call(id=id, name="Bash", arguments='{"command": "true"}') for id in given), "Done."]
+    )
+    await Agent(model, sandbox=box).run("Go.")
+
+    ids = [answer.call_id for answer in answers(model.requests[-1])]
+    assert ids == ["functions.Bash:0", "functions.Bash:1", "functions.Bash:2", given[3], "call_5_1"]
+
+
 @pytest.mark.parametrize(
     ("budget", "requests"), [({"max_turns": 2}, 2), ({"max_cost": 0.25}, 3)], ids=["turns", "cost"]
 )
@@ -225,8 +243,21 @@ async def test_a_failed_request_fails_the_run_and_is_sent_again_on_resume(box):
     assert model.requests[0] == model.requests[1]
 
 
-async def test_empty_replies_are_no_success_and_no_endless_loop(box):
-    model = ScriptedModel(lambda request: reply(" "))
+async def test_an_empty_reply_waits_for_running_calls_and_otherwise_finishes(box, events):
+    gate = f"/tmp/gate-{uuid4().hex}"
+    waiting = bash(f"until [ -e {gate} ]; do sleep 0.01; done; echo built", wait=0)
+    model = ScriptedModel([waiting, reply(), reply(" ")])
+    run = asyncio.create_task(Agent(model, sandbox=box, check="true", on_event=events).run("Go."))
+    await events.until("model_replied", lambda event: event.turn == 2)
+    await box.run(f"touch {gate}")
+    outcome = await run
+
+    assert (outcome.status, outcome.check.passed, len(model.requests)) == ("finished", True, 3)
+    assert "built\n[Exit code 0.]" in newest(model.requests[-1])
+
+
+async def test_replies_cut_off_with_no_call_are_no_success_and_no_endless_loop(box):
+    model = ScriptedModel(lambda request: reply(stop="length"))
     outcome = await Agent(model, sandbox=box).run("Go.")
 
     assert (outcome.status, len(model.requests)) == ("failed", 3)

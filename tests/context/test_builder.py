@@ -96,19 +96,6 @@ def test_too_many_pictures_leaves_the_newest():
     assert draft.messages[-1].parts[0].content == (PICTURE,)
 
 
-def test_a_refused_history_gets_plainer_step_by_step_and_then_gives_up():
-    context = context_of([(Text(text="fine"),)], [(Text(text="poison"),)])
-    steps = []
-    while draft := BUILDER.draft(context, SMALL, "history_refused", len(steps)):
-        steps.append(draft.report[0].what)
-        context.replace(draft.messages)
-
-    assert [step.split()[0] for step in steps] == ["thinking", "messages", "messages"]
-    texts = [leaf.text for leaf in leaves(context.messages)]
-    assert "fine" in texts
-    assert "poison" not in texts
-
-
 content = st.one_of(st.just(PICTURE), st.integers(1, 30_000).map(lambda size: Text(text="9 " * size)))
 histories = st.lists(st.lists(st.tuples(content), min_size=1, max_size=4), min_size=1, max_size=12)
 

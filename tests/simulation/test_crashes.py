@@ -41,7 +41,7 @@ def check_no_result_is_lost(world):
                 case wire.FAILURE_KIND_INTERRUPTED:
                     assert operation.boot_id in world.ended_boots, "interrupted, though its sandbox lived"
                 case wire.FAILURE_KIND_CANCELLED:
-                    assert was_told_to_cancel or world.model_failed, "cancelled for no reason"
+                    assert was_told_to_cancel or world.model_failed or world.cap, "cancelled for no reason"
                 case kind:
                     raise AssertionError(f"a result was lost: {wire.FailureKind.Name(kind)}")
 
@@ -82,7 +82,18 @@ def check_requests_are_valid(world):
 def check_each_request_extends_the_last(world):
     for (before, since), (after, until) in itertools.pairwise(world.requests):
         if not any(isinstance(item, ContextReset) for item in world.history[since:until]):
+            assert after.tools == before.tools
             assert after.messages[: len(before.messages)] == before.messages, "a request changed the past"
+
+
+def check_each_request_is_the_fold_of_what_was_stored(world):
+    state, folded = State(), 0
+    for request, length in world.requests:
+        for item in world.history[folded:length]:
+            state.apply(item)
+        folded = length
+        assert (request.tools, list(request.messages)) == (state.context.tools, state.context.messages)
+    assert State.of(world.history).spent.cost <= world.model.paid + 1e-9, "something was counted twice"
 
 
 CHECKS = (
@@ -91,16 +102,17 @@ CHECKS = (
     check_the_model_saw_it_all_once,
     check_requests_are_valid,
     check_each_request_extends_the_last,
+    check_each_request_is_the_fold_of_what_was_stored,
 )
 
 
-def play(seed, crash_at=None):
+def play(seed, crash_at=None, **kind):
     try:
-        world = run_virtually(World(seed, crash_at).play())
+        world = run_virtually(World(seed, crash_at, **kind).play())
         for check in CHECKS:
             check(world)
     except Exception as error:
-        error.add_note(f"To see it again: play({seed}, {crash_at})")
+        error.add_note(f"To see it again: play({seed}, {crash_at}, **{kind})")
         raise
     return world
 

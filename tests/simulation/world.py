@@ -6,7 +6,6 @@ boundary at which the host crashes. Only the model and the processes in the sand
 """
 
 import asyncio
-import json
 import random
 from collections import Counter
 
@@ -14,18 +13,17 @@ from harness.context.builder import StandardBuilder
 from harness.coordinator.asking import Asker
 from harness.coordinator.coordinator import Coordinator
 from harness.coordinator.decision import Budget
+from harness.coordinator.hooks import NoWorkspace
 from harness.coordinator.intake import Intake
 from harness.coordinator.journal import Journal
-from harness.llm.errors import ContextOverflowError, ModelError
-from harness.llm.types import Call, Thinking
 from harness.session.inputs import CancelCall, Say, Stop
-from harness.session.items import Attached, Framed, Responded
+from harness.session.items import Attached, Billed, ContextReset, Framed, Responded
 from harness.session.memory import MemoryStore
 from harness.session.summary import Summary
-from harness.testing import ScriptedModel, reply
 from harness.tools import Bash, Parameters, Plan, Tool, ToolRegistry, command_output, text_output
 from sandbox_agent.local import LocalManager
 from sandbox_agent.wire import sandbox_pb2 as wire
+from tests.simulation.provider import Provider
 from tests.transport.link import Link
 
 SESSION = "simulated"
@@ -41,7 +39,7 @@ class Pair(Tool[PairArguments]):
     name, description, parameters = "Pair", "Runs two commands.", PairArguments
 
     def plan(self, arguments):
-        commands = [wire.Command(script=arguments.command + half, head_bytes=99) for half in "ab"]
+        commands = [wire.Command(script=arguments.command + half, head_bytes=9999) for half in "ab"]
         return Plan(arguments.command, [wire.Operation(command=command) for command in commands], wait=1)
 
     def report(self, arguments, states):
@@ -52,13 +50,18 @@ TOOLS = ToolRegistry([Bash(), Pair()])
 
 
 class World:
-    def __init__(self, seed, crash_at=None):
+    def __init__(self, seed, crash_at=None, long=False, cap=None):
+        """A `long` session has enough turns and output to shrink. With a `cap` on cost, no host crashes."""
         self.random = random.Random(seed)
         self.crash_at = crash_at
-        self.mishap = self.random.choice([0, 0, 0.02, 0.1])
+        self.long = long
+        self.cap = cap
+        self.mishap = self.random.choice([0.02, 0.1] if cap else [0, 0, 0.02, 0.1])
         self.store = MemoryStore()
         self.history = []
-        self.boundaries = self.crashes = 0
+        self.boundaries = self.crashes = self.lives = 0
+        self.boundaries_of_resets = []
+        self.paid_before_life = {}
         self.runs = Counter()
         self.uncommitted_runs = []
         self.requests = []
@@ -66,10 +69,10 @@ class World:
         self.model_failed = False
         self.said = []
         self.ended_boots = set()
-        self.calls_left = self.random.randint(1, 5)
         self.managers = []
         self.host = None
-        self.model = ScriptedModel(self._respond)
+        window = self.random.choice([None, None, 9000, 20_000]) if long else None
+        self.model = Provider(self, 70 if long else self.random.randint(1, 5), window)
         self._boot()
 
     async def play(self):
@@ -81,6 +84,8 @@ class World:
         for _ in range(200):
             settled = user.done()
             self.host = Host(self)
+            self.lives += 1
+            self.paid_before_life[self.lives] = self.model.paid
             if await self.host.live() == "finished" and settled:
                 break
             if user.done() or self.chance(0.7):
@@ -100,7 +105,9 @@ class World:
 
     def boundary(self):
         self.boundaries += 1
-        if self.boundaries == self.crash_at or (self.crashes < 3 and self.chance(self.mishap / 10)):
+        if self.boundaries == self.crash_at or (
+            self.crashes < 3 and not self.cap and self.chance(self.mishap / 10)
+        ):
             self.crashes += 1
             self.host.crash()
 
@@ -114,41 +121,22 @@ class World:
         if not any(wire.Operation.FromString(data) == job.operation for each in stored for data in each):
             self.uncommitted_runs.append(name)
         job.started(pid=7)
+        if self.long:
+            job.capture(f"{name} says so.\n".encode() * self.random.choice([0, 40, 300]))
         job.capture(f"began:{name};".encode())
         await asyncio.sleep(self.random.choice([0, 0, 0.02, 0.5, 3, 60]))
         job.capture(f"ended:{name};".encode())
         size = job.captured[wire.STREAM_STDOUT].size
         return wire.Result(command=wire.CommandResult(exit_code=0, stdout_bytes=size))
 
-    async def _respond(self, request):
-        if not request.tools:
-            return "A summary."
-        self.requests.append((request, len(self.history)))
-        self.boundary()
-        await asyncio.sleep(self.random.choice([0, 0.01, 1]))
-        self.boundary()
-        if self.chance(self.mishap):
-            self.model_failed = True
-            return self.random.choice([ModelError("Down."), ContextOverflowError("Too long."), reply("")])
-        count = min(self.calls_left, self.random.randint(0 if self.runs else 1, 3))
-        self.calls_left -= count
-        return reply(Thinking(text="Hm."), "Working.", *(self._call(n) for n in range(count)))
-
-    def _call(self, number):
-        arguments = {"command": f"job-{len(self.requests)}-{number}"}
-        tool = self.random.choice(["Bash", "Bash", "Bash", "Pair", "Unknown"])
-        if tool == "Bash":
-            arguments["wait"] = self.random.choice([0, 1, 30])
-        call_id = self.random.choice(["", "same", arguments["command"]])
-        return Call(id=call_id, name=tool, arguments=json.dumps(arguments))
-
     async def _say(self):
         self.said.append(Say(id=f"say-{len(self.said)}", text=f"message-{len(self.said)};"))
         await self.store.post(SESSION, self.said[-1])
 
     async def _meddle(self):
-        for number in range(self.random.randint(0, 4)):
-            await asyncio.sleep(self.random.choice([0.03, 1, 5]) * self.random.random())
+        pace, most = (20, 15) if self.long else (1, 4)
+        for number in range(self.random.randint(0, most)):
+            await asyncio.sleep(self.random.choice([0.03, 1, 5]) * self.random.random() * pace)
             match self.random.choice(["say", "say", "repeat", "stop", "cancel", "restart", "cut"]):
                 case "say":
                     await self._say()
@@ -206,6 +194,8 @@ class Host:
         await asyncio.sleep(0)
         await self._writer.append(items, summary)
         world.history += items
+        if any(isinstance(item, ContextReset | Billed) for item in items):
+            world.boundaries_of_resets += [world.boundaries, world.boundaries + 1]
         world.boundary()
         await asyncio.sleep(0)
 
@@ -231,9 +221,20 @@ class Host:
             tools=TOOLS,
             operations=ledger,
             recover=recover,
-            budget=Budget(),
+            budget=Budget(cost=self._world.cap),
             clock=clock,
+            workspace=_SlowCheckpoints(self._world.random),
         ).run()
+
+
+class _SlowCheckpoints(NoWorkspace):
+    """Holds a response for a while, during which the user may make it void."""
+
+    def __init__(self, random):
+        self._random = random
+
+    async def before_calls(self):
+        await asyncio.sleep(self._random.choice([0, 0, 2]))
 
 
 class _WatchedLink(Link):

@@ -1,0 +1,95 @@
+"""Sends a run's requests, records all that they cost, and stops them at the run's cap on cost."""
+
+import asyncio
+from collections.abc import Callable
+
+from harness.coordinator.decision import Allowance
+from harness.coordinator.journal import Journal
+from harness.llm.adapter import Billed, Delta, ModelAdapter, Retry
+from harness.llm.types import Request, Response
+from harness.session import items
+
+
+class CapReachedError(Exception):
+    """No further attempt may be made. The coordinator's next decision ends the run."""
+
+
+class Meter:
+    """A turn's response is counted by its `Responded` item. All else that is paid for is `Billed` here."""
+
+    def __init__(
+        self,
+        model: ModelAdapter,
+        journal: Journal,
+        allowance: Allowance,
+        clock: Callable[[], float],
+        on_billed: Callable[[], None],
+    ) -> None:
+        self._model = model
+        self._journal = journal
+        self._allowance = allowance
+        self._clock = clock
+        self._on_billed = on_billed
+        self._senders: set[asyncio.Task[object]] = set()
+        self._unrecorded: Response | None = None
+
+    async def complete(
+        self, request: Request, purpose: items.Purpose, show: Callable[[Delta | Retry], None] = lambda _: None
+    ) -> Response:
+        """Get a response. After one for a turn, the caller must call `settle`.
+
+        Raises `CapReachedError` in place of an attempt that would begin past the cap. The calling task is
+        cancelled if another request reaches the cap meanwhile.
+        """
+
+        def progress(report: Delta | Retry | Billed) -> None:
+            if isinstance(report, Billed):
+                self._bill(report, purpose)
+                self._stop_others_at_cap()
+                return
+            if isinstance(report, Retry):
+                self._check_cap()
+            show(report)
+
+        self._check_cap()
+        sender = asyncio.current_task()
+        assert sender is not None
+        self._senders.add(sender)
+        try:
+            response = await self._model.complete(request, progress)
+        finally:
+            self._senders.remove(sender)
+        if purpose == "turn":
+            self._unrecorded = response
+        else:
+            self._bill(response, purpose)
+        self._stop_others_at_cap()
+        return response
+
+    def settle(self, *, recorded: bool) -> None:
+        """Close a turn's request. A response that came but was not recorded is billed."""
+        response, self._unrecorded = self._unrecorded, None
+        if response is not None and not recorded:
+            self._bill(response, "turn")
+
+    def _bill(self, paid: Response | Billed, purpose: items.Purpose) -> None:
+        self._journal.record(
+            items.Billed(at=self._clock(), purpose=purpose, usage=paid.usage, cost=paid.cost)
+        )
+        self._on_billed()
+
+    def _at_cap(self) -> bool:
+        spent = self._journal.state.spent
+        if (response := self._unrecorded) is not None:
+            spent = spent.plus(response.usage, response.cost, turns=1)
+        return self._allowance.cost_used_up(spent)
+
+    def _check_cap(self) -> None:
+        if self._at_cap():
+            raise CapReachedError
+
+    def _stop_others_at_cap(self) -> None:
+        # One that waits to retry would otherwise begin its next attempt unasked.
+        if self._at_cap():
+            for sender in self._senders - {asyncio.current_task()}:
+                sender.cancel()

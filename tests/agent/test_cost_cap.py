@@ -1,0 +1,35 @@
+"""Attempts that fail are paid for too. `tests/simulation/test_long_sessions.py` has the property test."""
+
+import pytest
+
+from harness import Agent, Sessions
+from harness.llm.adapter import Billed
+from harness.llm.errors import ModelError
+from harness.llm.types import Usage
+from harness.testing import ScriptedModel, bash
+
+BROKE_OFF = Billed(Usage(input_tokens=1000, output_tokens=50), 0.1)
+
+
+async def test_retries_stop_at_the_cap(box, events):
+    model = ScriptedModel(lambda request: BROKE_OFF, cost=0.1)
+    outcome = await Agent(model, sandbox=box, max_cost=1, on_event=events).run("Go.")
+
+    assert (outcome.status, len(model.requests)) == ("out_of_budget", 10)
+    assert (outcome.spent.turns, outcome.spent.output_tokens) == (0, 500)
+    assert outcome.cost == pytest.approx(1)
+    assert (len(events.of("billed")), len(events.of("retrying"))) == (10, 9)
+
+
+async def test_what_a_failed_run_paid_is_stored_and_counts_after_a_resume(box):
+    model = ScriptedModel([BROKE_OFF, bash("true"), BROKE_OFF, ModelError("Down."), "Done."], cost=0.01)
+    failed = await Agent(model, sandbox=box).run("Go.")
+    resumed = await Agent(model, sandbox=box, session=failed.session, resume=True).run()
+
+    assert (failed.status, failed.cost, resumed.cost) == ("failed", pytest.approx(0.21), pytest.approx(0.22))
+    async with Sessions() as sessions:
+        assert (await sessions.store.info(failed.session)).summary.cost == resumed.cost
+        paid = [
+            e.cost for e in await sessions.events(failed.session) if e.type in ("billed", "model_replied")
+        ]
+    assert paid == [0.1, 0.01, 0.1, 0.01]
