@@ -4,10 +4,12 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Coroutine
+import threading
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from farhand import status, terminal
+from harness.locks import interruptible
 
 _SHOW_CURSOR = b"\x1b[?25h"
 
@@ -28,7 +30,13 @@ def run_until_interrupted(work: Coroutine[Any, Any, int | None]) -> int | None:
 
 
 async def _listening(work: Coroutine[Any, Any, int | None]) -> int | None:
-    task = asyncio.ensure_future(work)
+    signalled = threading.Event()
+
+    async def until_signalled() -> int | None:
+        with interruptible(signalled.is_set):
+            return await work
+
+    task = asyncio.ensure_future(until_signalled())
     loop = asyncio.get_running_loop()
     interrupted = False
 
@@ -39,11 +47,17 @@ async def _listening(work: Coroutine[Any, Any, int | None]) -> int | None:
         interrupted = True
         task.cancel()
 
-    loop.add_signal_handler(signal.SIGINT, interrupt)
-    loop.add_signal_handler(signal.SIGTERM, interrupt)
+    def listen(number: int, handler: Callable[[], None]) -> None:
+        loop.add_signal_handler(number, handler)
+        # The loop hears of a signal by a pipe. Work that blocks the loop, waiting for a lock, must hear too.
+        signal.signal(number, lambda *_: signalled.set())
+        signal.siginterrupt(number, False)
+
+    listen(signal.SIGINT, interrupt)
+    listen(signal.SIGTERM, interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         # A closing terminal sends it more than once, and nobody is in a hurry.
-        loop.add_signal_handler(signal.SIGHUP, lambda: None if interrupted else interrupt())
+        listen(signal.SIGHUP, lambda: None if interrupted else interrupt())
     return await task
 
 

@@ -7,6 +7,10 @@ class StoreError(HarnessError):
     """The store could not be read or written: it is damaged, or the disk is full."""
 
 
+class StoreFullError(StoreError):
+    """The store's disk has no room for a write."""
+
+
 class UnknownFormatError(StoreError):
     """The store, or an item in it, was written by a newer Farhand."""
 

@@ -3,28 +3,36 @@
 A durable commit costs one sync of the disk, however much it holds. So one thread does all the writing,
 and commits together whatever queued up during its last sync. Readers have connections of their own,
 and with a write-ahead log they neither wait for the writer nor hold it up.
+
+SQLite admits one writer for all processes. Work waits for its turn however long that takes, and until it
+has its turn it can be cancelled.
 """
 
 import asyncio
+import errno
+import shutil
 import sqlite3
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from harness.errors import UsageError
-from harness.locks import locked
-from harness.session.errors import StoreError
+from harness.locks import Wait, locked
+from harness.session.errors import StoreError, StoreFullError
 from harness.session.sqlite import schema
+from harness.session.sqlite.reserve import Reserve, is_full
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
-_Job = tuple[Work[Any], Future[Any]]
 
 _READERS = 4
-_BUSY_SECONDS = 60
+_BUSY_SECONDS = 0.1
+"""How long SQLite itself waits for a lock, during which nothing can interrupt it."""
 _SETTINGS = """
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
@@ -34,14 +42,38 @@ PRAGMA secure_delete = FAST;
 PRAGMA cell_size_check = ON;
 """
 
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+_NO_ROOM_FOR_INDEX = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 _DAMAGED = "is damaged ({}). Restore it from a backup, or move its folder aside to start afresh."
 _PROBLEMS = {
-    sqlite3.SQLITE_FULL: "is on a full disk ({}). Nothing stored was harmed: free some space, then resume.",
     sqlite3.SQLITE_IOERR: "could not be read or written ({}). Check that its disk is not full or failing.",
-    sqlite3.SQLITE_BUSY: "is held by another program ({}). Close that, then try again.",
     sqlite3.SQLITE_CORRUPT: _DAMAGED,
     sqlite3.SQLITE_NOTADB: _DAMAGED,
 }
+
+
+class _BusyError(StoreError):
+    """Another connection holds a lock. Nothing was done, so the transaction can be tried again."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    """A write. Its future stays cancellable until the transaction has begun."""
+
+    work: Work[Any]
+    wait: Wait
+    future: Future[Any] = field(default_factory=Future)
+
+    def run(self, connection: sqlite3.Connection) -> Any:
+        return self.work(connection) if self._claim() else None
+
+    def fail(self, error: Exception) -> None:
+        if self._claim():
+            self.future.set_exception(error)
+
+    def _claim(self) -> bool:
+        future = self.future
+        return future.running() or (not future.done() and future.set_running_or_notify_cancel())
 
 
 class Database:
@@ -49,6 +81,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._reserve = Reserve(path)
         self._writing = ThreadPoolExecutor(1, "farhand-store-write")
         self._reading = ThreadPoolExecutor(_READERS, "farhand-store-read")
         self._queue: deque[_Job] = deque()
@@ -56,58 +89,101 @@ class Database:
         self._closed = False
 
     async def read(self, work: Work[T]) -> T:
-        """Run work on one consistent snapshot."""
-        self._check_open()
-        results: list[T] = await asyncio.wrap_future(self._reading.submit(self._transact, "DEFERRED", [work]))
-        return results[0]
+        """Run work on one consistent snapshot. It never waits for a commit."""
+        wait = self._new_wait()
+        while True:
+            self._check_open()
+            with suppress(_BusyError):
+                reading = self._reading.submit(self._transact, "DEFERRED", [work])
+                results: list[T] = await asyncio.wrap_future(reading)
+                return results[0]
+            await asyncio.sleep(_next_pause(wait))
 
     def write(self, work: Work[T]) -> Future[T]:
         """Commit work, in the order given. It may be rolled back and run again, so it must only run SQL."""
         self._check_open()
-        future: Future[T] = Future()
-        self._queue.append((work, future))
+        job = _Job(work, self._new_wait())
+        self._queue.append(job)
         self._writing.submit(self._drain)
-        return future
+        return job.future
+
+    async def make_room(self) -> int:
+        """Release the reserve and empty the write-ahead log. Returns the disk's free bytes."""
+
+        def release() -> int:
+            self._reserve.release()
+            with suppress(StoreError), self.explaining_errors(), self._connection() as connection:
+                connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+            return shutil.disk_usage(self._path.parent).free
+
+        self._check_open()
+        return await asyncio.wrap_future(self._writing.submit(release))
 
     async def aclose(self) -> None:
         if not self._closed:
             self._closed = True
-            closing = self._writing.submit(self._close)
+            closed = self._writing.submit(self._close)
             self._writing.shutdown(wait=False)
-            await asyncio.shield(asyncio.wrap_future(closing))
+            await asyncio.shield(asyncio.wrap_future(closed))
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
-            # SQLite's message about a damaged schema quotes it, and then may not even decode.
-            unreadable = sqlite3.SQLITE_CORRUPT if isinstance(error, UnicodeDecodeError) else 0
-            code = getattr(error, "sqlite_errorcode", unreadable) & 0xFF
-            problem = _PROBLEMS.get(
-                code, "cannot be used ({}). Check its permissions, its disk and the file."
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> StoreError:
+        # SQLite's message about a damaged schema quotes it, and then may not even decode.
+        unreadable = sqlite3.SQLITE_CORRUPT if isinstance(error, UnicodeDecodeError) else 0
+        code = getattr(error, "sqlite_errorcode", unreadable) & 0xFF
+        if code in _BUSY or isinstance(error, BlockingIOError):
+            return _BusyError(str(error))
+        if (
+            code == sqlite3.SQLITE_FULL
+            or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+            or (code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and is_full(self._path.parent))
+        ):
+            return StoreFullError(
+                f"The session store {self._path} is on a full disk. Nothing stored was harmed. "
+                "Free some space, for example with `farhand rm`, and then resume or try again."
             )
-            raise StoreError(f"The session store {self._path} {problem.format(error)}") from error
+        problem = _PROBLEMS.get(code, "cannot be used ({}). Check its permissions, its disk and the file.")
+        return StoreError(f"The session store {self._path} {problem.format(error)}")
 
     def _check_open(self) -> None:
         if self._closed:
             raise UsageError("This session store has been closed.")
 
+    def _new_wait(self) -> Wait:
+        return Wait(f"the session store {self._path}", f"{self._path}-shm", self._path, self._path.parent)
+
     def _drain(self) -> None:
-        queued = [self._queue.popleft() for _ in range(len(self._queue))]
-        if jobs := [job for job in queued if job[1].set_running_or_notify_cancel()]:
-            self._commit(jobs)
+        jobs: list[_Job] = []
+        while True:
+            jobs += [self._queue.popleft() for _ in range(len(self._queue))]
+            if not (jobs := [job for job in jobs if not job.future.done()]):
+                return
+            try:
+                self._commit(jobs)
+            except _BusyError:
+                _pause(jobs)
+            else:
+                self._reserve.top_up()
 
     def _commit(self, jobs: Sequence[_Job]) -> None:
         try:
-            results = self._transact("IMMEDIATE", [work for work, _ in jobs])
+            results = self._transact("IMMEDIATE", [job.run for job in jobs])
+        except _BusyError:
+            raise
         except Exception as error:
             if len(jobs) == 1:
-                jobs[0][1].set_exception(error)
+                jobs[0].fail(error)
                 return
         else:
-            for (_, future), result in zip(jobs, results, strict=True):
-                future.set_result(result)
+            for job, result in zip(jobs, results, strict=True):
+                if job.future.running():
+                    job.future.set_result(result)
             return
         # One job's failure must not be another's.
         for job in jobs:
@@ -123,26 +199,38 @@ class Database:
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
         """The one used last, if it is free: its cache of pages is still good."""
+        connection = None
         try:
             connection = self._idle.pop()
         except IndexError:
-            connection = self._connect()
+            try:
+                connection = self._connect()
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode not in _NO_ROOM_FOR_INDEX:
+                    raise
+        if connection is None:
+            # A connection that has the file to itself keeps the log's index in memory, and not on the disk.
+            with closing(self._connect("PRAGMA locking_mode = EXCLUSIVE;")) as connection:
+                yield connection
+            return
         try:
             yield connection
         finally:
             self._idle.append(connection)
 
-    def _connect(self) -> sqlite3.Connection:
-        with _private_and_locked(self._path.parent):
-            connection = sqlite3.connect(
-                self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            try:
-                connection.executescript(_SETTINGS)
-                schema.migrate(connection, self._path)
-            except BaseException:
-                connection.close()
-                raise
+    def _connect(self, first: str = "") -> sqlite3.Connection:
+        _make_private(self._path.parent)
+        connection = sqlite3.connect(
+            self._path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            connection.executescript(first + _SETTINGS)
+            if not schema.is_current(connection):
+                with locked(self._path.parent, wait=False):
+                    schema.migrate(connection, self._path)
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
     def _close(self) -> None:
@@ -151,12 +239,26 @@ class Database:
             self._idle.pop().close()
 
 
-@contextmanager
-def _private_and_locked(folder: Path) -> Iterator[None]:
-    """SQLite does not wait for another process while it turns its log on, so openers take turns."""
+def _pause(jobs: Sequence[_Job]) -> None:
+    """Sleep until the next attempt. Jobs whose callers were interrupted fail instead."""
+    pauses = []
+    for job in jobs:
+        try:
+            pauses.append(_next_pause(job.wait))
+        except StoreError as error:
+            job.fail(error)
+    time.sleep(min(pauses, default=0))
+
+
+def _next_pause(wait: Wait) -> float:
+    try:
+        return wait.next_pause()
+    except InterruptedError as error:
+        raise StoreError(f"{error} What was stored before is safe.") from None
+
+
+def _make_private(folder: Path) -> None:
     for level in (folder.parent, folder):
         level.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.stat().st_mode & 0o077:
         folder.chmod(0o700)
-    with locked(folder):
-        yield

@@ -9,17 +9,22 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from harness.text import valid_unicode
+
 
 class Lock:
     """Raises `BlockingIOError` if it is held, whether by this process or by another."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, session_id: str) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             os.close(self._descriptor)
             raise
+        # It lets those who wait for this process name the session. A full disk must not stop a removal.
+        with suppress(OSError):
+            os.write(self._descriptor, valid_unicode(session_id).encode())
 
     def release(self) -> None:
         # Closing is not enough: a child process that was just forked shares the lock.
@@ -53,9 +58,9 @@ class Presence:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def lock(self, key: int) -> Lock:
+    def lock(self, key: int, session_id: str) -> Lock:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        return Lock(self._folder / f"{key}.lock")
+        return Lock(self._folder / f"{key}.lock", session_id)
 
     def listen(self, key: int) -> Doorbell:
         """Only for the holder of the lock."""

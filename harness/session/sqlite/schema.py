@@ -68,6 +68,14 @@ def check_format(connection: sqlite3.Connection, path: Path) -> int:
     return found
 
 
+def is_current(connection: sqlite3.Connection) -> bool:
+    """Whether the file is a session store that needs no migration."""
+    found = [
+        connection.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
+    ]
+    return found == [APPLICATION_ID, len(MIGRATIONS)]
+
+
 def migrate(connection: sqlite3.Connection, path: Path) -> None:
     """Bring a new or older file up to date, in one transaction. No other process may be doing the same."""
     application = connection.execute("PRAGMA application_id").fetchone()[0]

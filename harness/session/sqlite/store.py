@@ -8,16 +8,19 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from harness.home import state_folder
+from harness.locks import SESSION_LOCKS
 from harness.session import refusals
+from harness.session.errors import StoreFullError
 from harness.session.sqlite import tables
 from harness.session.sqlite.database import Database
 from harness.session.sqlite.presence import Doorbell, Lock, Presence
+from harness.session.sqlite.reserve import is_full
 from harness.session.store import Branch, SessionWriter
 from harness.session.summary import SessionInfo, Summary
 
@@ -42,7 +45,7 @@ class SqliteStore:
         root = Path(state_folder() if folder is None else folder).absolute() / "store"
         self.path = root / "sessions.db"
         self._database = Database(self.path)
-        self._presence = Presence(root / "writers")
+        self._presence = Presence(root / SESSION_LOCKS)
 
     async def create(
         self,
@@ -103,20 +106,38 @@ class SqliteStore:
         key, lock = await self._lock(session_id)
         removal = None
         try:
-            removal = self._database.write(lambda db: tables.remove(db, session_id))
-            await asyncio.wrap_future(removal)
+            try:
+                removal = self._database.write(lambda db: tables.remove(db, session_id))
+                await asyncio.wrap_future(removal)
+            except StoreFullError:
+                await self._database.make_room()
+                removal = self._database.write(lambda db: tables.remove(db, session_id, limit=0))
+                await asyncio.wrap_future(removal)
+                await self._drop_items_in_steps()
             self._presence.forget(key)
         finally:
             await _release_after(removal, lock)
 
+    async def make_room(self) -> None:
+        """If the store's disk is full, free the little room that the store has set aside on it."""
+        if is_full(self.path.parent):
+            await self._database.make_room()
+
     async def aclose(self) -> None:
         await self._database.aclose()
+
+    async def _drop_items_in_steps(self) -> None:
+        """A deletion takes about as much room as it frees, so on a full disk each step pays for the next."""
+        while True:
+            step = partial(tables.drop_items, limit=await self._database.make_room() // 8)
+            if not await asyncio.wrap_future(self._database.write(step)):
+                return
 
     async def _lock(self, session_id: str) -> tuple[int, Lock]:
         key = await self._key(session_id)
         with self._database.explaining_errors():
             try:
-                lock = self._presence.lock(key)
+                lock = self._presence.lock(key, session_id)
             except BlockingIOError:
                 raise refusals.busy(session_id) from None
         try:

@@ -1,7 +1,9 @@
 """Every query. Each function runs inside a transaction, and does nothing but SQL."""
 
+import math
 import os
 from collections.abc import Container, Sequence
+from itertools import accumulate
 from sqlite3 import Connection, Cursor
 from typing import NamedTuple
 
@@ -110,19 +112,34 @@ def infos(db: Connection, live: Container[int], session_id: str | None = None) -
     ]
 
 
-def remove(db: Connection, session_id: str) -> None:
-    """Also drops the items of removed ancestors that only this session still shared."""
-    row = find(db, session_id)
-    spans = _spans(db, row)
-    db.execute("DELETE FROM sessions WHERE key = ?", (row.key,))
-    db.execute("DELETE FROM shares WHERE session = ?", (row.key,))
-    db.execute("DELETE FROM mail WHERE session = ?", (row.key,))
-    db.executemany(
-        """DELETE FROM items WHERE session = :source
-           AND NOT EXISTS (SELECT 1 FROM sessions WHERE key = :source)
-           AND position >= (SELECT coalesce(max(stop), 0) FROM shares WHERE source = :source)""",
-        [{"source": source} for source, _ in spans],
-    )
+def remove(db: Connection, session_id: str, limit: float = math.inf) -> None:
+    """Delete a session, and then do as `drop_items`."""
+    key = find(db, session_id).key
+    db.execute("DELETE FROM sessions WHERE key = ?", (key,))
+    db.execute("DELETE FROM shares WHERE session = ?", (key,))
+    db.execute("DELETE FROM mail WHERE session = ?", (key,))
+    drop_items(db, limit)
+
+
+def drop_items(db: Connection, limit: float) -> bool:
+    """Delete removed sessions' items that no fork shares, and say whether there were any.
+
+    It takes the smallest first, and stops at `limit` bytes, or after one item if that is larger.
+    """
+    # The recursion hops from one session's items to the next, where DISTINCT would read them all.
+    query = """WITH RECURSIVE owners(owner) AS (
+                   SELECT min(session) FROM items
+                   UNION SELECT (SELECT min(session) FROM items WHERE session > owner) FROM owners
+               )
+               SELECT items.rowid, length(body) AS size FROM owners CROSS JOIN items ON session = owner
+               WHERE NOT EXISTS (SELECT 1 FROM sessions WHERE key = owner)
+               AND position >= (SELECT coalesce(max(stop), 0) FROM shares WHERE source = owner)
+               ORDER BY size"""
+    rows = db.execute(query).fetchall()
+    totals = accumulate(size for _, size in rows)
+    chosen = [row for row, total in zip(rows, totals, strict=True) if total <= limit] or rows[:1]
+    db.executemany("DELETE FROM items WHERE rowid = ?", sorted((rowid,) for rowid, _ in chosen))
+    return bool(chosen)
 
 
 def _records(rows: Cursor, key: int, start: int) -> list[Record]:
