@@ -3,26 +3,30 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from dataclasses import replace
-from typing import Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from harness.agent.broadcast import Broadcast
 from harness.agent.choices import Choices
 from harness.agent.founding import WorkspaceChoice, found, store_new
+from harness.agent.housekeeping import Housekeeping
 from harness.agent.live import LiveSession
 from harness.agent.names import new_session_id
 from harness.agent.outcome import Outcome
+from harness.agent.pending import PendingRun, let_new_tasks_start
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
 from harness.context.builder import ContextBuilder, StandardBuilder
 from harness.coordinator.journal import Journal, Observer
 from harness.errors import UsageError
 from harness.llm.adapter import ModelAdapter
+from harness.locks import interruptible
 from harness.sandbox import Hooks, Sandbox, SandboxSpec
 from harness.sandbox.lifetime import to_completion
+from harness.session.errors import SessionNotFoundError
 from harness.session.events import Event, SessionOpened
-from harness.session.inputs import CancelCall, Input, Stop, say
+from harness.session.inputs import CancelCall, Input, Say, Stop, say
 from harness.session.items import Configured
 from harness.session.store import SessionStore
 from harness.tools import Translator
@@ -70,42 +74,39 @@ class Agent:
         self._door = asyncio.Lock()
         """Held to open or close the session, and to pass it an input."""
         self._running = False
+        self._pending: list[PendingRun] = []
+        self._is_steerable = False
+        """A run is under way, and takes its inputs from the mailbox."""
+        self._before_first_run: list[Input] | None = []
+        """Inputs for a new session that is not yet stored. None once a run has begun."""
         self._live: LiveSession | None = None
         self._closing = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
         """Become the session's one writer. The sandbox starts with `start`, or the first run."""
-        async with self._door:
-            if self._live is not None:
-                raise UsageError(f"This agent already has session {self.session} open.")
-            await self._open()
+        with interruptible():
+            async with self._door:
+                if self._live is not None:
+                    raise UsageError(f"This agent already has session {self.session} open.")
+                await self._open()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await to_completion(self._close())
+        with interruptible():
+            await to_completion(self._close())
 
-    async def run(self, prompt: str | None = None, *, id: str | None = None) -> Outcome:
-        """Give the model a message, if any, and work until it is done.
+    def run(self, prompt: str | None = None, *, id: str | None = None) -> Coroutine[Any, Any, Outcome]:
+        """Give the model a message, if any, and work until it is done. Await the result.
 
         A model that fails, a spent budget and a stop are outcomes; what keeps the run from starting is
         raised. Cancelling the calling task stops the run cleanly, and cancels its commands.
+        From this call on, `send` and `stop` are meant for this run, even if it has not started yet.
         """
-        message = None if prompt is None else say(prompt, id)
-        if message is None and not self._stored:
-            raise UsageError("A new session needs a prompt.")
-        if self._running:
-            raise UsageError("This agent is already running. Use `send` to steer it.")
-        self._running = True
-        try:
-            async with contextlib.AsyncExitStack() as ending:
-                async with self._door:
-                    if (live := self._live) is None:
-                        live = await self._open()
-                        ending.push_async_exit(self)
-                    await live.expect_run(message)
-                return await live.run()
-        finally:
-            self._running = False
+        pending = PendingRun(prompt, id)
+        coroutine = self._run(pending)
+        pending.follow(coroutine)
+        self._pending = [*(each for each in self._pending if not each.is_over), pending]
+        return coroutine
 
     async def start(self) -> Sandbox:
         """Start the sandbox of an open session, with its files in it, ahead of the first run."""
@@ -135,15 +136,63 @@ class Agent:
             raise UsageError("The session is not open. Use `async with agent:`.")
         return self._live
 
+    async def _run(self, pending: PendingRun) -> Outcome:
+        if pending.message is None and not self._stored:
+            raise UsageError("A new session needs a prompt.")
+        if self._running:
+            raise UsageError("This agent is already running. Use `send` to steer it.")
+        self._running = True
+        try:
+            with interruptible():
+                async with contextlib.AsyncExitStack() as ending:
+                    async with self._door:
+                        early, self._before_first_run = self._before_first_run or [], None
+                        if (live := self._live) is None:
+                            live = await self._open()
+                            ending.push_async_exit(self)
+                        await live.expect_run(pending.message)
+                        for arrival in (*early, *pending.inputs):
+                            await live.deliver(arrival)
+                        self._is_steerable = True
+                    return await live.run()
+        finally:
+            self._running = self._is_steerable = False
+
     async def _deliver(self, arrival: Input) -> None:
-        # A run whose task was made a moment ago goes first, since it may have to create the session.
-        await asyncio.sleep(0)
+        # The caller may just have made a task that will call `run`.
+        await let_new_tasks_start(enough=lambda: self._running)
         async with self._door:
-            if self._live is not None:
-                await self._live.deliver(arrival)
+            pending = self._next_run()
+            if pending and not self._stored:
+                pending.inputs.append(arrival)
+                return
+            if pending and isinstance(arrival, Say) and pending.message:
+                await self._post(
+                    pending.message
+                )  # It comes first. The run's repeat of its id changes nothing.
+            try:
+                await self._post(arrival)
+            except SessionNotFoundError:
+                if self._stored or self._before_first_run is None:
+                    raise
+                self._before_first_run.append(arrival)
             else:
-                async with Sessions(self._store) as sessions:
-                    await sessions.store.post(self.session, arrival)
+                if isinstance(arrival, Stop) and (pending := self._next_run()):
+                    # A run ignores the stops that it finds in the mailbox as it begins.
+                    pending.inputs.append(Stop(when=arrival.when))
+
+    def _next_run(self) -> PendingRun | None:
+        """The run that has been asked for, unless one is under way."""
+        return (
+            None if self._is_steerable else next((each for each in self._pending if not each.is_over), None)
+        )
+
+    async def _post(self, arrival: Input) -> None:
+        if self._live is not None:
+            await self._live.deliver(arrival)
+        else:
+            async with Sessions(self._store) as sessions:
+                await sessions.store.post(self.session, arrival)
 
     async def _open(self) -> LiveSession:
         try:
@@ -160,8 +209,12 @@ class Agent:
 
     async def _assemble(self) -> LiveSession:
         self._closing.callback(self._events.end)
-        store = (await self._closing.enter_async_context(Sessions(self._store))).store
+        sessions = await self._closing.enter_async_context(Sessions(self._store))
+        store = sessions.store
         journal, settings, model = await (self._reopen if self._stored else self._create)(store)
+        housekeeping = Housekeeping(sessions, settings.sandbox)
+        self._closing.push_async_callback(housekeeping.aclose)
+        self._closing.enter_context(self._events.observed_by(housekeeping))
         lent = self._sandbox if isinstance(self._sandbox, Sandbox) else None
         if lent or journal.state.sandbox:
             self._choices.load_model()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from harness.agent.broadcast import Broadcast
 from harness.agent.names import new_folder_name, placed
+from harness.agent.retention import HOME_LABEL, home_label
 from harness.agent.settings import Settings
 from harness.home import session_folder
 from harness.sandbox import Sandbox, SandboxSpec
@@ -31,6 +32,7 @@ def found(
     else:
         spec = SandboxSpec.of(sandbox)
         workdir = spec.workdir or DEFAULT_WORKDIR
+    spec = SandboxSpec.of(spec, labels={**spec.labels, HOME_LABEL: home_label()})
     if choice is False:
         return Settings(sandbox=spec, folder_name=folder_name)
     workspace = _workspace(choice, workdir)

@@ -4,32 +4,41 @@ import asyncio
 import dataclasses
 import logging
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Self
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Self
 
 from pydantic import JsonValue
 
 from harness.agent.labels import OWNER_LABEL, SESSION_LABEL
 from harness.agent.names import new_folder_name, new_session_id, placed
+from harness.agent.retention import HOME_LABEL, Holdings, home_label, is_idle, listed
 from harness.agent.settings import Settings
 from harness.coordinator.fork import plan_fork
 from harness.coordinator.state import State
 from harness.errors import HarnessError
+from harness.home import session_folder
 from harness.sandbox import (
     SandboxInfo,
+    SandboxLostError,
     list_sandboxes,
     prune_sandboxes,
     remove_sandbox,
     remove_snapshot,
     snapshot_sandbox,
 )
+from harness.sandbox.engine import Engine, find_engine
 from harness.sandbox.lifetime import to_completion
+from harness.session.errors import SessionBusyError
 from harness.session.events import Event, events_of
 from harness.session.items import Attached, Configured, Item
 from harness.session.sqlite import SqliteStore
 from harness.session.store import Branch, SessionStore
+from harness.session.summary import SessionInfo
 from harness.workspace import Workspace
+
+if TYPE_CHECKING:
+    from harness.sandbox import Sandbox
 
 logger = logging.getLogger(__name__)
 
@@ -70,23 +79,55 @@ class Sessions:
         # Cut short, it would leave a snapshot that no session names, or a session without its files.
         return await to_completion(self._fork(session_id, at, new_session_id(new_id)))
 
-    async def remove(self, session_id: str, *, force: bool = False) -> None:
-        """Delete a session with its sandboxes and checkpoints.
+    @asynccontextmanager
+    async def sandbox(self, session_id: str) -> AsyncIterator["Sandbox"]:
+        """Reach the session's own sandbox for the length of a block, to copy files in or out.
 
-        Unapplied work needs `force`. So does a session that cannot be read, or whose engine is out of reach.
+        One that is stopped is started for the block, during which the session cannot be resumed.
+        """
+        from harness.sandbox import Sandbox  # It loads gRPC, which `farhand diff` does without.
+
+        async with AsyncExitStack() as stack:
+            is_running = False
+            try:
+                await stack.enter_async_context(self.store.write(session_id))
+            except SessionBusyError:
+                is_running = True
+            state = await self.state(session_id)
+            settings, attached = Settings.recalled(state.settings), state.sandbox
+            boxes = {box.id: box for box in await _sandboxes_of(settings)} if attached else {}
+            if attached is None or attached.ticket is None or attached.sandbox_id not in boxes:
+                raise SandboxLostError(f"Session {session_id} has no sandbox of its own any more.")
+            restart = not is_running and boxes[attached.sandbox_id].state == "stopped"
+            box = await Sandbox.attach(attached.ticket, restart=restart)
+            stack.push_async_callback(box.stop if restart else box.detach)
+            yield box
+
+    async def remove(self, session_id: str, *, force: bool = False) -> None:
+        """Delete a session with its sandboxes, checkpoints and private file.
+
+        Raises UnappliedWorkError if that would lose unapplied changes or commits, or files that are only in
+        its sandbox, unless with `force`. A session that cannot be read, or whose engine is out of reach,
+        needs `force` too.
         """
         async with self.store.write(session_id):
             settings = None
-            with _unless_forced(force, f"Any sandbox or checkpoints of session {session_id} stay behind."):
+            folder = session_folder(f"{session_id}-*")
+            with _unless_forced(force, f"Any sandbox of session {session_id}, and {folder}, stay behind."):
                 history = await self.store.read(session_id)
                 state = State.of(history)
                 settings = Settings.recalled(state.settings)
             if settings is not None:
-                if not force and (reason := await asyncio.to_thread(_work_at_risk, session_id, state)):
-                    raise UnappliedWorkError(f"{reason}, or lose them with --force.")
+                holdings = Holdings(session_id) if force else await _holdings(session_id, state)
+                has_sandbox = bool(holdings.only_in_sandbox and await _sandboxes_of(settings))
+                if risk := holdings.at_risk(has_sandbox=has_sandbox):
+                    raise UnappliedWorkError(f"{risk}, or lose them with --force.")
                 with _unless_forced(force, f"Any sandbox or snapshot of session {session_id} stays behind."):
                     await _clear_engine(settings, history)
                 await asyncio.to_thread(settings.remove_folder)
+                if holdings.stored_aside:
+                    names = listed(holdings.stored_aside)
+                    logger.warning("These files, in no diff, go with session %s: %s.", session_id, names)
         await self.store.remove(session_id)
 
     async def prune(
@@ -96,21 +137,61 @@ class Sessions:
         force: bool = False,
         engine_options: Mapping[str, JsonValue] | None = None,
     ) -> list[SandboxInfo]:
-        """Remove stopped sandboxes, but never an open session's. Those with unapplied work need `force`."""
+        """Remove and return stopped sandboxes, but never an open session's.
+
+        Without `force` it spares, and logs why, those of other stores' sessions, those that hold the only
+        copy of something, and those with unapplied work that have not yet expired.
+        """
         stored = {info.id: info for info in await self.store.sessions()}
         spare = set()
         for box in await list_sandboxes(engine, engine_options=engine_options):
             info = stored.get(box.labels.get(SESSION_LABEL, ""))
-            if info and (info.live or (not force and await self._may_hold_work(info.id))):
+            if box.state == "running" or (info and info.live):
+                spare.add(box.id)
+            elif not force and (reason := await self._reason_to_keep(box, info)):
+                logger.warning("Sandbox %s is kept. %s", box.id, reason)
                 spare.add(box.id)
         return await prune_sandboxes(engine, spare=spare, engine_options=engine_options)
 
-    async def _may_hold_work(self, session_id: str) -> bool:
+    async def expire(
+        self, engine: str = "docker", *, engine_options: Mapping[str, JsonValue] | None = None
+    ) -> list[SandboxInfo]:
+        """Remove and return the stopped sandboxes of sessions that ended over seven days ago.
+
+        It spares one that holds the only copy of something. A resume then starts from the checkpoint.
+        """
+        idle = {info.id for info in await self.store.sessions() if is_idle(info, time.time())}
+        removed = []
+        for box in await list_sandboxes(engine, engine_options=engine_options) if idle else ():
+            if box.state == "stopped" and (session_id := box.labels.get(SESSION_LABEL, "")) in idle:
+                try:
+                    if await self._expire(session_id, box, find_engine(engine, engine_options)):
+                        removed.append(box)
+                except HarnessError as error:
+                    logger.debug("Sandbox %s is kept. %s", box.id, error)
+        return removed
+
+    async def _expire(self, session_id: str, box: SandboxInfo, engine: Engine) -> bool:
+        info, state = await self.store.info(session_id), await self.state(session_id)
+        if not (is_idle(info, time.time()) and _owns(state, box)):
+            return False
+        if not (await _holdings(session_id, state)).lets_expire(box):
+            return False
+        async with self.store.write(session_id):
+            is_unchanged = (await self.store.info(session_id)).summary == info.summary
+            return is_unchanged and await engine.remove(box.id, force=False)
+
+    async def _reason_to_keep(self, box: SandboxInfo, info: SessionInfo | None) -> str:
         try:
-            return bool(await asyncio.to_thread(_work_at_risk, session_id, await self.state(session_id)))
+            if info is None or not _owns(state := await self.state(info.id), box):
+                return "Its session is in another store." if _is_of_another_store(box) else ""
+            holdings = await _holdings(info.id, state)
         except HarnessError as error:
-            logger.warning("The sandbox of session %s is kept. %s", session_id, error)
-            return True
+            return str(error)
+        if is_idle(info, time.time()) and holdings.lets_expire(box):
+            return ""
+        risk = holdings.at_risk(has_sandbox=True)
+        return risk and f"{risk}, or remove the sandbox with --force."
 
     async def _fork(self, session_id: str, at: int | None, new_id: str) -> str:
         history = await self.store.read(session_id)
@@ -163,22 +244,25 @@ def _workspace(state: State) -> Workspace | None:
     return Workspace(Settings.recalled(state.settings).checkpoints_folder)
 
 
-def _work_at_risk(session_id: str, state: State) -> str | None:
-    """What removing the session would lose, and how to keep it."""
-    workspace = _workspace(state)
-    if workspace is None or workspace.spec.mode == "mount":
-        return None
-    if state.unsaved:
-        return (
-            f"Session {session_id} may have changes that are only in its sandbox. "
-            f"Save them with `farhand resume {session_id}`"
-        )
-    if workspace.has_unapplied():
-        return (
-            f"Session {session_id} has changes that were not applied. "
-            f"Keep them with `farhand apply {session_id}`"
-        )
-    return None
+async def _holdings(session_id: str, state: State) -> Holdings:
+    return await asyncio.to_thread(lambda: Holdings.of(session_id, _workspace(state), unsaved=state.unsaved))
+
+
+def _owns(state: State, box: SandboxInfo) -> bool:
+    return box.labels.get(OWNER_LABEL) == Settings.recalled(state.settings).folder_name
+
+
+def _is_of_another_store(box: SandboxInfo) -> bool:
+    """For a sandbox that no session of this store owns: whether some other session may."""
+    if not (folder_name := box.labels.get(OWNER_LABEL)):
+        return False
+    return box.labels.get(HOME_LABEL, home_label()) != home_label() or session_folder(folder_name).exists()
+
+
+async def _sandboxes_of(settings: Settings) -> list[SandboxInfo]:
+    """Found by label, since history lacks one whose host was killed while it started."""
+    spec, labels = settings.sandbox, {OWNER_LABEL: settings.folder_name}
+    return await list_sandboxes(spec.engine, labels=labels, engine_options=spec.engine_options)
 
 
 def _fork_settings(parent: Settings, folder_name: str) -> Settings:
@@ -192,13 +276,11 @@ def _fork_settings(parent: Settings, folder_name: str) -> Settings:
 
 
 async def _clear_engine(settings: Settings, history: Sequence[Item]) -> None:
-    """Sandboxes are found by label, since history lacks one whose host was killed while it started."""
     tickets = [item.ticket for item in history if isinstance(item, Attached)]
     if tickets and not any(tickets):
         return  # Its host lent them all.
     engine, options = settings.sandbox.engine, settings.sandbox.engine_options
-    labels = {OWNER_LABEL: settings.folder_name}
-    for box in await list_sandboxes(engine, labels=labels, engine_options=options):
+    for box in await _sandboxes_of(settings):
         await remove_sandbox(box.id, engine, engine_options=options)
     await _remove_snapshot(settings)
 

@@ -15,11 +15,12 @@ from harness.sandbox.ticket import Ticket
 
 async def prune(
     options: EngineOptions,
-    force: Annotated[bool, typer.Option("--force", help="Also those that hold unapplied changes.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also those that hold work.")] = False,
 ) -> None:
     """Remove stopped sandboxes, unused --setup images, and the builds of other versions of Farhand.
 
-    It spares what is running, and the sandboxes of sessions with unapplied changes.
+    It spares what is running, and a sandbox that holds the only copy of a file. For seven days it also
+    spares that of a session with unapplied changes or commits.
 
     Example:
       farhand sandbox prune

@@ -1,17 +1,20 @@
 """farhand sandbox up, farhand sandbox cp."""
 
 import re
+from contextlib import AsyncExitStack
 from typing import Annotated
 
 import typer
 
 from farhand import terminal, tickets
+from farhand.arguments import stored_sessions
 from farhand.display.foot import Foot
 from farhand.fields import Seconds, option
 from farhand.options import WorkspaceOptions
-from harness.errors import UsageError
+from farhand.prefixes import by_prefix
+from harness.errors import HarnessError, UsageError
 
-_IN_SANDBOX = re.compile(r"([0-9a-f]+):(.*)", re.DOTALL)
+_IN_SANDBOX = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*):(.*)", re.DOTALL)
 
 
 class UpOptions(WorkspaceOptions):
@@ -61,20 +64,46 @@ async def copy(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="PATH, or ID:PATH.")],
     destination: Annotated[str, typer.Argument(metavar="DESTINATION", help="ID:PATH, or PATH.")],
 ) -> None:
-    """Copy a file, or the content of a folder, into or out of a sandbox from `farhand sandbox up`.
+    """Copy a file, or the content of a folder, into or out of a sandbox.
+
+    ID is a session's, running or ended, or that of a sandbox from `farhand sandbox up`.
 
     Example:
       farhand sandbox cp data/ 9c1e:/workspace/data
-      farhand sandbox cp 9c1e:report.html .
+      farhand sandbox cp 3f2a:report.html .
     """
     from harness import Sandbox
 
     leaving, entering = _IN_SANDBOX.fullmatch(source), _IN_SANDBOX.fullmatch(destination)
-    inside = leaving or entering
-    if inside is None or (leaving and entering):
+    sides = [side for side in (leaving, entering) if side]
+    known = await _ids_for([side[1] for side in sides])
+    if len(sides) == 2:  # One may be a local name with a colon.
+        sides = [side for side in sides if any(each.startswith(side[1]) for each in known)]
+    if len(sides) != 1:
         raise UsageError("Write exactly one side as ID:PATH. Begin a local name that has a colon with ./")
-    async with Sandbox.attach(tickets.find(inside[1])) as box:
-        if leaving:
+    (inside,) = sides
+    if not (chosen := by_prefix(inside[1], known, "session or sandbox")):
+        raise HarnessError(
+            f"There is no session {inside[1]!r}, and no such sandbox from `farhand sandbox up`. "
+            "`farhand sandbox list` shows each sandbox with its session."
+        )
+    async with AsyncExitStack() as stack:
+        if chosen in tickets.ids():
+            box = await stack.enter_async_context(Sandbox.attach(tickets.find(chosen)))
+        else:
+            from harness import Sessions
+
+            sessions = await stack.enter_async_context(Sessions())
+            box = await stack.enter_async_context(sessions.sandbox(chosen))
+        if inside is leaving:
             await box.download(inside[2] or ".", destination)
         else:
             await box.upload(source, inside[2] or ".")
+
+
+async def _ids_for(prefixes: list[str]) -> list[str]:
+    """The ids that the prefixes may mean. A sandbox's whole id needs no look at the sessions."""
+    sandboxes = tickets.ids()
+    if set(prefixes) <= set(sandboxes):
+        return sandboxes
+    return [*sandboxes, *(info.id for info in await stored_sessions())]

@@ -87,9 +87,11 @@ async def remove(
         list[str],
         typer.Argument(metavar="ID...", help="Ids, or their starts.", autocompletion=complete_session),
     ],
-    force: Annotated[bool, typer.Option("--force", help="Also if they hold unapplied changes.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Also if work would be lost.")] = False,
 ) -> int:
     """Delete sessions, with their sandboxes and checkpoints.
+
+    It refuses one with unapplied changes or commits, or whose sandbox holds the only copy of a file.
 
     Example:
       farhand rm 3f2a 91c0

@@ -1,0 +1,108 @@
+"""Stopped sandboxes go after a time, but no removal takes the only copy of something unless forced."""
+
+import os
+import sqlite3
+import tempfile
+from contextlib import closing
+
+import pytest
+
+from harness import Agent, SandboxSpec
+from harness.agent import founding
+from harness.sandbox import SandboxLostError, list_sandboxes
+from harness.session.memory import MemoryStore
+from harness.testing import ScriptedModel, bash
+from tests.agent.watching import newest
+
+HOST = SandboxSpec(engine="host")
+
+
+@pytest.fixture(autouse=True)
+def own_engine(monkeypatch):
+    """The host engine looks only in the temporary folder, so no other test's sandboxes are seen."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        monkeypatch.setenv("TMPDIR", folder)
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        yield
+
+
+async def work(session, workspace, command="echo two >>notes.txt", **options):
+    model = ScriptedModel([bash(command), "Done.", "Done."])
+    await Agent(model, session=session, sandbox=HOST, workspace=workspace, **options).run("Go.")
+
+
+def pass_days(home, days):
+    with closing(sqlite3.connect(home / "store/sessions.db")) as db, db:
+        db.execute("UPDATE sessions SET updated = updated - ?", (days * 86400,))
+    for path in (*home.glob("sweeps/*"), *home.glob("tmp_*")):
+        os.utime(path, (path.stat().st_mtime - days * 86400,) * 2)
+
+
+async def with_sandboxes():
+    return {box.labels["farhand.session"] for box in await list_sandboxes("host")}
+
+
+async def test_a_later_run_removes_an_idle_sandbox_whose_session_then_resumes(
+    sessions, project, farhand_home
+):
+    await work("old", project)
+    (farhand_home / "tmp_abandoned").mkdir()
+    pass_days(farhand_home, 6.9)
+    await work("young", project)
+    assert await with_sandboxes() == {"old", "young"}
+    assert list(farhand_home.glob("tmp_*")) == []
+
+    pass_days(farhand_home, 0.2)
+    await work("new", project)
+    assert await with_sandboxes() == {"young", "new"}
+
+    with pytest.raises(SandboxLostError, match="no sandbox"):
+        await sessions.sandbox("old").__aenter__()
+    model = ScriptedModel([bash("cat notes.txt"), "Done."])
+    outcome = await Agent(model, session="old", resume=True, check="grep two notes.txt").run("More.")
+    assert newest(model.requests[1]).startswith("one\ntwo\n")
+    assert outcome.check.passed
+
+
+async def test_a_sandbox_whose_content_is_not_known_never_expires(
+    sessions, project, farhand_home, monkeypatch
+):
+    await work("bare", False, "true")
+    with monkeypatch.context() as first_release:
+        first_release.setattr(founding, "HOME_LABEL", "other")
+        await work("early", project)
+    await work("open", project)
+    pass_days(farhand_home, 100)
+
+    async with Agent(ScriptedModel([]), session="open", resume=True):
+        assert await sessions.expire("host") == []
+    assert len(await sessions.expire("host")) == 1
+    assert await with_sandboxes() == {"bare", "early"}
+
+
+async def test_prune_spares_unapplied_work_until_it_expires(sessions, project, farhand_home, caplog):
+    await work("applied", project, "true")
+    await work("unapplied", project)
+
+    await sessions.prune("host")
+    assert await with_sandboxes() == {"unapplied"}
+    assert "farhand apply unapplied" in caplog.text
+
+    pass_days(farhand_home, 8)
+    await sessions.prune("host")
+    assert await with_sandboxes() == set()
+
+
+@pytest.mark.parametrize("same_home", [True, False])
+async def test_another_stores_sandbox_is_spared(
+    sessions, project, farhand_home, monkeypatch, tmp_path, same_home
+):
+    await work("s", project, "true", keep=False)
+    pass_days(farhand_home, 8)
+    with monkeypatch.context() as other:
+        if not same_home:
+            other.setenv("FARHAND_HOME", str(tmp_path / "home"))
+        await work("s", project, store=MemoryStore())
+
+    assert await sessions.expire("host") == await sessions.prune("host") == []
+    assert len(await sessions.prune("host", force=True)) == 1
