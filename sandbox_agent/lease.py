@@ -1,6 +1,19 @@
-"""Stops a sandbox that nobody attends."""
+"""Stops a sandbox that nobody attends.
+
+A host that exits or is killed hangs up at once, and the lease then runs. A host that is suspended, or has
+lost its network, misses its heartbeats before its connection ends. It is waited for much longer.
+"""
 
 import asyncio
+
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+SILENT_HOST_SECONDS = 24 * 3600.0
+"""How long a host that fell silent is waited for, before the lease begins."""
+_MISSED_HEARTBEATS = 2.5
+_LATE_SECONDS = 3.0
+_THAW_SECONDS = 10.0
+"""How long a sandbox lives on if its lease ended while it was paused, so that whoever woke it can attach."""
 
 
 class Lease:
@@ -29,4 +42,59 @@ class Lease:
     def _restart(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = None if self._holds else self._loop.call_later(self._seconds, self.expired.set)
+        self._timer = None if self._holds else self._loop.call_later(self._seconds, self._expire)
+
+    def _expire(self) -> None:
+        if self._timer and self._loop.time() - self._timer.when() > _LATE_SECONDS:
+            self._timer = self._loop.call_later(_THAW_SECONDS, self._expire)
+        else:
+            self.expired.set()
+
+
+class Visit:
+    """One control stream of a host."""
+
+    def __init__(self, hello: wire.Hello) -> None:
+        self._clock = asyncio.get_running_loop().time
+        self._longest_silence = hello.heartbeat_seconds * _MISSED_HEARTBEATS
+        self._heard_at = self._clock()
+        self.host_id = hello.host_id
+
+    def heard(self) -> None:
+        self._heard_at = self._clock()
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether the host promised heartbeats, and has stopped sending them."""
+        return 0 < self._longest_silence < self._clock() - self._heard_at
+
+
+class Hosts:
+    """Holds a lease for each host that is connected, or that fell silent and may come back."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._latest: dict[str, Visit] = {}
+        self._awaited: dict[str, asyncio.TimerHandle] = {}
+
+    def arrive(self, hello: wire.Hello) -> Visit:
+        """Hold the lease until `leave` is called with the result."""
+        self._lease.hold()
+        self._stop_waiting(hello.host_id)
+        visit = self._latest[hello.host_id] = Visit(hello)
+        return visit
+
+    def leave(self, visit: Visit) -> None:
+        # A dead connection may be noticed only after its host has made another.
+        if self._latest.get(visit.host_id) is visit:
+            del self._latest[visit.host_id]
+            if visit.is_silent:
+                later = asyncio.get_running_loop().call_later
+                self._awaited[visit.host_id] = later(SILENT_HOST_SECONDS, self._stop_waiting, visit.host_id)
+                return
+        self._lease.release()
+
+    def _stop_waiting(self, host_id: str) -> None:
+        if timer := self._awaited.pop(host_id, None):
+            timer.cancel()
+            self._lease.release()

@@ -7,7 +7,7 @@ from sandbox_agent.channel import Channel
 from sandbox_agent.control import ControlStream, OrderError, VersionError
 from sandbox_agent.grpc_library import grpc
 from sandbox_agent.job import Job
-from sandbox_agent.lease import Lease
+from sandbox_agent.lease import Hosts, Lease
 from sandbox_agent.local import LocalManager
 from sandbox_agent.router import Context, Methods, StatusError, first_request, stream_stream
 from sandbox_agent.sender import Sender
@@ -22,6 +22,7 @@ class SandboxService:
         self._manager = manager
         self._environment = environment
         self._lease = lease
+        self._hosts = Hosts(lease)
 
     def methods(self) -> Methods:
         return {
@@ -31,16 +32,18 @@ class SandboxService:
         }
 
     async def _operate(self, requests: AsyncIterator[wire.OperateRequest], context: Context) -> None:
+        first = await first_request(requests)
         sender = Sender(context.write)
         stream = ControlStream(self._manager, self._environment, self._lease.set, sender.wake)
 
         async def read() -> None:
             async for request in requests:
+                visit.heard()
                 stream.receive(request)
 
-        self._lease.hold()
+        visit = self._hosts.arrive(first.hello)
         try:
-            await context.write(stream.greet(await first_request(requests)))
+            await context.write(stream.greet(first))
             await race(read(), sender.send(stream.take))
         except VersionError as error:
             raise StatusError(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from None
@@ -48,7 +51,7 @@ class SandboxService:
             raise StatusError(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
         finally:
             stream.close()
-            self._lease.release()
+            self._hosts.leave(visit)
 
     async def _feed(self, requests: AsyncIterator[wire.FeedRequest], context: Context) -> None:
         request: wire.FeedRequest | None

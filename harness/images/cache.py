@@ -5,7 +5,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from harness.home import cache_folder
@@ -25,13 +25,33 @@ def folder(name: str) -> Path:
 @contextmanager
 def exclusive(name: str, progress: OnProgress) -> Iterator[None]:
     """Admits one thread of one process at a time. The kernel frees the lock of a holder that is killed."""
-    with _disk_errors(), (folder("locks") / content_hash(name)).open("w") as lock:
+    with _disk_errors(), _lock_file(name).open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             progress(Progress(f"Waiting for another build of {name}"))
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def is_held(name: str) -> bool:
+    """Whether some thread or process is within `exclusive(name)`."""
+    try:
+        with _lock_file(name).open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def forget_lock(name: str) -> None:
+    """Remove the file of a lock that nobody will need again."""
+    with suppress(OSError):
+        _lock_file(name).unlink()
+
+
+def _lock_file(name: str) -> Path:
+    return folder("locks") / content_hash(name)
 
 
 @contextmanager

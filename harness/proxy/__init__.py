@@ -6,6 +6,7 @@ from harness.proxy.errors import (
     ProxyClosedError,
     ProxyError,
     SandboxGoneError,
+    SandboxSilentError,
     TransferError,
 )
 from harness.proxy.manager import ProxyManager
@@ -17,5 +18,6 @@ __all__ = [
     "ProxyError",
     "ProxyManager",
     "SandboxGoneError",
+    "SandboxSilentError",
     "TransferError",
 ]

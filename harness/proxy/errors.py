@@ -11,6 +11,10 @@ class SandboxGoneError(ProxyError):
     """The sandbox has ended, or its agent never answered."""
 
 
+class SandboxSilentError(SandboxGoneError):
+    """The agent did not answer, and nothing shows that its sandbox has ended."""
+
+
 class AuthenticationError(ProxyError):
     """The agent refused the token."""
 

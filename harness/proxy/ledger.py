@@ -13,6 +13,7 @@ An acknowledgement waits a moment for another order to share a message with.
 """
 
 import asyncio
+import secrets
 from collections import deque
 from collections.abc import Callable
 
@@ -23,6 +24,8 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 ACKNOWLEDGE_SECONDS = 0.002
 """After once or twice this long an acknowledgement goes alone, rather than hold up the next operation."""
+HEARTBEAT_SECONDS = 10.0
+"""The host sends something this often, by which the agent tells a suspended host from a dead one."""
 
 
 class _Pending:
@@ -73,6 +76,7 @@ class Ledger:
         self._lease: wire.Order | None = None
         self._is_connected = False
         self._messages = 0
+        self._host_id = secrets.token_hex(8)
         self._timer: asyncio.TimerHandle | None = None
         self.welcome = wire.Welcome()
         self.kinds: frozenset[str] = frozenset()
@@ -86,6 +90,11 @@ class Ledger:
     def is_settled(self) -> bool:
         """Whether every order is known to have arrived."""
         return not (self._outbox or self._notices or self._pending)
+
+    @property
+    def has_pending(self) -> bool:
+        """Whether any operation has yet to get its result."""
+        return bool(self._pending)
 
     def submit(
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
@@ -111,7 +120,10 @@ class Ledger:
         self._wake()
 
     def hello(self) -> wire.OperateRequest:
-        return wire.OperateRequest(hello=wire.Hello(protocol_versions=[PROTOCOL_VERSION]))
+        hello = wire.Hello(
+            protocol_versions=[PROTOCOL_VERSION], heartbeat_seconds=HEARTBEAT_SECONDS, host_id=self._host_id
+        )
+        return wire.OperateRequest(hello=hello)
 
     def connected(self, welcome: wire.Welcome) -> None:
         """Begin a connection. Raises ProtocolError for a greeting that will not do."""

@@ -8,11 +8,18 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Any, Self
 
 from harness.errors import HarnessError, UsageError
-from harness.proxy.errors import ProtocolError, ProxyClosedError, ProxyError, SandboxGoneError
-from harness.proxy.ledger import Ledger
+from harness.proxy.errors import (
+    ProtocolError,
+    ProxyClosedError,
+    ProxyError,
+    SandboxGoneError,
+    SandboxSilentError,
+)
+from harness.proxy.ledger import HEARTBEAT_SECONDS, Ledger
 from harness.proxy.line import Address, CallError, Line, messages, pauses
 from harness.proxy.spans import traced
 from harness.proxy.transfers import Transfers
+from harness.proxy.watchdog import Paused, Silence, Watchdog
 from harness.tracing import active_tracer
 from sandbox_agent import precedence
 from sandbox_agent.manager import Detach, Listener
@@ -33,7 +40,9 @@ _FLUSH_SECONDS = 2
 class ProxyManager:
     """An `OperationManager` whose operations run in a sandbox. Make one with `connect`."""
 
-    def __init__(self, address: Address, token: str, ended: Ended | None, timeout: float) -> None:
+    def __init__(
+        self, address: Address, token: str, ended: Ended | None, timeout: float, paused: Paused | None = None
+    ) -> None:
         self._ended = ended
         self._timeout = timeout
         self._has_orders = asyncio.Event()
@@ -46,21 +55,34 @@ class ProxyManager:
         self._must_stop = asyncio.Event()
         self._connections = 0
         self._is_closing = False
+        self._clock = asyncio.get_running_loop().time
+        self._heartbeat_at = self._clock()
+        self._watchdog = Watchdog(self, paused, timeout)
+        self.silence_listeners = self._watchdog.listeners
+        """Each is called every second while the agent owes an answer. Operations stay pending."""
         self._task = asyncio.create_task(self._run(), name="farhand-proxy")
 
     @classmethod
     async def connect(
-        cls, address: Address, token: str, *, ended: Ended | None = None, timeout: float = 60
+        cls,
+        address: Address,
+        token: str,
+        *,
+        ended: Ended | None = None,
+        paused: Paused | None = None,
+        timeout: float = 60,
     ) -> Self:
         """Dial until the agent answers, for at most `timeout` seconds.
 
         Afterwards a dropped connection is dialled again for as long as `ended` says that the sandbox
         lives; with no word from it, for `timeout` seconds.
         """
-        proxy = cls(address, token, ended, timeout)
+        proxy = cls(address, token, ended, timeout, paused)
+        proxy.silence_listeners.add(proxy._give_up_connecting)
         try:
             async with asyncio.timeout(timeout):
                 await proxy._answered.wait()
+            proxy.silence_listeners.clear()
             if proxy.failure:
                 raise proxy.failure
         except BaseException as error:
@@ -135,10 +157,45 @@ class ProxyManager:
         self._is_closing = True
         self._has_orders.set()
         try:
-            if not self._ledger.is_settled:
+            # After a long silence, the agent would take a bare hang-up for a suspension.
+            if not self._ledger.is_settled or self._clock() - self._heartbeat_at > 2 * HEARTBEAT_SECONDS:
                 await asyncio.wait([self._task], timeout=_FLUSH_SECONDS)
         finally:
             await self._shut_down()
+
+    # ---- For the watchdog ----
+
+    @property
+    def is_waiting(self) -> bool:
+        return not self._connections or self._ledger.has_pending or self._transfers.has_readers
+
+    def keep_alive(self) -> None:
+        if self._is_heartbeat_due():
+            self._has_orders.set()
+
+    def ping(self) -> None:
+        if self._connections:
+            self._transfers.ping()
+
+    async def redial(self) -> None:
+        if self._connections:
+            await self._control.hang_up()
+
+    # ---- The control stream ----
+
+    def _give_up_connecting(self, silence: Silence) -> None:
+        if silence.is_too_long:
+            self._ledger.fail(SandboxSilentError(silence.describe()))
+            self._must_stop.set()
+
+    def _is_heartbeat_due(self) -> bool:
+        return self._clock() - self._heartbeat_at >= 0.8 * HEARTBEAT_SECONDS
+
+    def _next_request(self) -> wire.OperateRequest | None:
+        request = self._ledger.take() or (wire.OperateRequest() if self._is_heartbeat_due() else None)
+        if request:
+            self._heartbeat_at = self._clock()
+        return request
 
     async def _shut_down(self) -> None:
         self._ledger.fail(ProxyClosedError("The connection to the sandbox was closed by this host."))
@@ -147,7 +204,7 @@ class ProxyManager:
 
     async def _run(self) -> None:
         try:
-            await race(self._stay_connected(), self._must_stop.wait())
+            await race(self._stay_connected(), self._watchdog.run(), self._must_stop.wait())
         except HarnessError as error:
             self._ledger.fail(error)
         except Exception as error:
@@ -159,7 +216,7 @@ class ProxyManager:
             await self.bulk_line.close()
 
     async def _stay_connected(self) -> None:
-        clock = asyncio.get_running_loop().time
+        clock = self._clock
         waits = pauses()
         known_alive = asked = clock()
         while True:
@@ -198,11 +255,8 @@ class ProxyManager:
             raise SandboxGoneError(reason)
         return True
 
-    def _silence(self) -> SandboxGoneError:
-        return SandboxGoneError(
-            f"The sandbox's agent did not answer for {self._timeout:g} seconds. "
-            "Check that the sandbox and its engine are running."
-        )
+    def _silence(self) -> SandboxSilentError:
+        return SandboxSilentError(Silence(self._timeout, is_paused=False, is_too_long=True).describe())
 
     async def _converse(self) -> None:
         async with self._control.call(lambda channel: SandboxServiceStub(channel).Operate) as call:
@@ -214,11 +268,13 @@ class ProxyManager:
                 raise ProtocolError("The sandbox's agent did not begin with a greeting. Make a new sandbox.")
             self._ledger.connected(first.welcome)
             self._connections += 1
+            self._watchdog.has_heard = True
             self._answered.set()
             await race(self._read(responses), self._write(call))
 
     async def _read(self, responses: AsyncIterator[wire.OperateResponse]) -> None:
         async for response in responses:
+            self._watchdog.has_heard = True
             self._ledger.receive(response)
             # Whoever waited for this goes first: asking gRPC for the next message takes a while.
             await asyncio.sleep(0)
@@ -229,9 +285,9 @@ class ProxyManager:
             while not self._is_closing:
                 await self._has_orders.wait()
                 self._has_orders.clear()
-                if request := self._ledger.take():
+                if request := self._next_request():
                     await call.write(request)
-            while request := self._ledger.take():
+            while request := self._next_request():
                 await call.write(request)
             await call.done_writing()
         await asyncio.Future()

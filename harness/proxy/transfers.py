@@ -86,8 +86,16 @@ class Transfers:
             if streamed.is_acknowledged:
                 self._ledger.acknowledge(operation_id)
 
+    @property
+    def has_readers(self) -> bool:
+        return any(streamed.readers for streamed in self._streamed.values())
+
     async def catch_up(self) -> None:
         """The agent answers in order, so once a ping is back, so is any earlier refusal."""
+        await self.ping().wait()
+
+    def ping(self) -> asyncio.Event:
+        """Send a ping. The event is set by its answer."""
         answered = asyncio.Event()
 
         def listen(update: wire.Update) -> None:
@@ -96,7 +104,7 @@ class Transfers:
 
         fields: dict[str, Any] = {"id": next(self._ping_ids), "boot_id": self._ledger.boot_id}
         self._ledger.submit(wire.Operation(version=OPERATION_VERSION, ping=wire.Ping(), **fields), listen)
-        await answered.wait()
+        return answered
 
     async def feed(self, operation_id: str, source: AsyncIterable[bytes]) -> None:
         streamed = self._streamed.get(operation_id)
@@ -148,7 +156,7 @@ class Transfers:
                             yield data
                         if response.chunk.end:
                             return
-                        if offset - confirmed >= _CONFIRM_BYTES:
+                        if response.confirm or offset - confirmed >= _CONFIRM_BYTES:
                             confirmed, waits = offset, pauses()
                             await call.write(wire.FetchRequest(offset=offset))
             except CallError as error:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from harness.sandbox.errors import OperationInterruptedError as OperationInterruptedError
     from harness.sandbox.errors import SandboxError as SandboxError
     from harness.sandbox.errors import SandboxLostError as SandboxLostError
+    from harness.sandbox.errors import SandboxUnreachableError as SandboxUnreachableError
     from harness.sandbox.errors import StartError as StartError
     from harness.sandbox.inventory import list_sandboxes as list_sandboxes
     from harness.sandbox.inventory import prune_sandboxes as prune_sandboxes
@@ -60,6 +61,7 @@ _MODULES = {
     "SandboxLostError": "errors",
     "SandboxOptions": "spec",
     "SandboxSpec": "spec",
+    "SandboxUnreachableError": "errors",
     "StartError": "errors",
     "SyncProcess": "sync",
     "SyncSandbox": "sync",

@@ -3,19 +3,23 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import secrets
 import signal
+import time
 from collections.abc import AsyncIterable, Coroutine, Mapping
 from typing import Any
 
 from harness.errors import HarnessError, UsageError
-from harness.proxy import ProxyManager, SandboxGoneError
+from harness.proxy import ProxyManager, SandboxGoneError, SandboxSilentError
+from harness.proxy.watchdog import Silence
 from harness.sandbox.errors import (
     ConflictError,
     ExpiredError,
     OperationError,
     OperationInterruptedError,
     SandboxLostError,
+    SandboxUnreachableError,
 )
 from harness.sandbox.lifetime import to_completion
 from harness.sandbox.transfer.performer import Sink
@@ -29,15 +33,42 @@ Sinks = Mapping[wire.Stream.ValueType, Sink]
 MAX_NAME = 250
 CANCEL_PATIENCE = 5.0
 """How long a cancelled caller waits to hear that its operation has ended."""
+_LEAST_SILENT_SECONDS = 5
+"""Even a call that begins in a long silence waits this long, in case the sandbox has just woken."""
+_OVERDUE_SILENT_SECONDS = 10
+"""How long a silence a command bears once its own timeout has passed."""
+
+
+class _Patience:
+    """Decides when one call has borne a sandbox's silence for long enough, and then ends `scope`."""
+
+    __slots__ = ("_borne", "_due", "ended_by", "scope")
+
+    def __init__(self, timeout: float) -> None:
+        self._due = time.monotonic() + timeout
+        self._borne = 0
+        self.scope = asyncio.timeout(None)
+        self.ended_by: Silence | None = None
+
+    def bear(self, silence: Silence) -> None:
+        """Take one more second of silence."""
+        self._borne = min(self._borne + 1, int(silence.seconds))
+        is_overdue = self._borne >= _OVERDUE_SILENT_SECONDS and time.monotonic() > self._due
+        if not self.ended_by and (
+            is_overdue or (silence.is_too_long and self._borne >= _LEAST_SILENT_SECONDS)
+        ):
+            self.ended_by = silence
+            self.scope.reschedule(0)
 
 
 class Call:
     """One submitted operation."""
 
-    __slots__ = ("_ended", "_manager", "_released", "id", "state")
+    __slots__ = ("_ended", "_manager", "_released", "_sandbox_id", "id", "state")
 
-    def __init__(self, manager: ProxyManager, operation: wire.Operation) -> None:
+    def __init__(self, manager: ProxyManager, operation: wire.Operation, sandbox_id: str) -> None:
         self._manager = manager
+        self._sandbox_id = sandbox_id
         self._ended = asyncio.Event()
         self._released = False
         self.id = operation.id
@@ -60,19 +91,38 @@ class Call:
     async def finish(
         self, source: AsyncIterable[bytes] | None = None, sinks: Sinks | None = None
     ) -> wire.Result:
-        """Move the operation's streams, and wait for its result. If this does not get that far, cancel it."""
+        """Move the operation's streams, and wait for its result. If this does not get that far, cancel it.
+
+        Raises SandboxUnreachableError if the sandbox stops answering for too long.
+        """
+        patience = _Patience(self.state.operation.command.timeout_seconds or math.inf)
+        self._manager.silence_listeners.add(patience.bear)
         try:
-            if source is None and not sinks:
-                await self._ended.wait()
-            else:
-                await self._stream(source, sinks or {})
-        except BaseException:
+            async with patience.scope:
+                if source is None and not sinks:
+                    await self._ended.wait()
+                else:
+                    await self._stream(source, sinks or {})
+        except BaseException as error:
+            if patience.ended_by and isinstance(error, TimeoutError):
+                raise self._give_up(patience.ended_by) from None
             self.release()
             await to_completion(self._linger())
             raise
+        finally:
+            self._manager.silence_listeners.discard(patience.bear)
         self.release()
         assert self.state.result is not None
         return self.state.result
+
+    def _give_up(self, silence: Silence) -> SandboxUnreachableError:
+        if self.state.operation.keep_result and not self.state.operation.streamed_input:
+            self._released = True
+            fate = "The command goes on when the sandbox does, and the same id gets its result."
+        else:
+            self.release()
+            fate = "The operation is cancelled, but may run in whole or in part."
+        return unreachable(self._sandbox_id, f"{silence.describe()} {fate}")
 
     def _listen(self, update: wire.Update) -> None:
         self.state.apply(update)
@@ -128,7 +178,7 @@ class Caller:
             operation.keep_result = True
         else:
             raise UsageError(f"An id has 1 to {MAX_NAME} printable characters.")
-        return Call(self._manager, operation)
+        return Call(self._manager, operation, self._sandbox_id)
 
     def command_result(self, call: Call) -> wire.CommandResult:
         result = call.state.result
@@ -168,6 +218,8 @@ class Caller:
         if self.closed:
             return OperationInterruptedError(f"{self.closed} The operation may have run.")
         match self._manager.failure:
+            case SandboxSilentError() as silent:
+                return unreachable(self._sandbox_id, f"{silent} Attach again; the operation may have run.")
             case SandboxGoneError() as gone:
                 return lost(self._sandbox_id, gone)
             case HarnessError() as other:
@@ -178,6 +230,10 @@ class Caller:
         return OperationInterruptedError(
             f"Sandbox {self._sandbox_id} has restarted, so nobody knows whether the operation ran. {advice}"
         )
+
+
+def unreachable(sandbox_id: str, explanation: str) -> SandboxUnreachableError:
+    return SandboxUnreachableError(f"Sandbox {sandbox_id} cannot be reached. {explanation}")
 
 
 def lost(sandbox_id: str, gone: SandboxGoneError) -> SandboxLostError:

@@ -14,11 +14,12 @@ from pydantic import JsonValue
 
 from harness.errors import UsageError
 from harness.sandbox.egress import Allowlist
-from harness.sandbox.errors import StartError
+from harness.sandbox.errors import SandboxUnreachableError, StartError
 from harness.sandbox.spec import SandboxSpec
 
 if TYPE_CHECKING:
     from harness.images import Progress
+    from harness.proxy.watchdog import PauseCause
 
 OnProgress = Callable[["Progress"], None]
 
@@ -69,8 +70,11 @@ class Instance(Protocol):
     async def ended(self) -> str | None:
         """None while the sandbox lives. Else what became of it, such as "it was removed"."""
 
-    async def restart(self, token_hash: str) -> None:
-        """Start the sandbox again if it is stopped. Do nothing if it runs, or is gone."""
+    async def restart(self, token_hash: str) -> bool | None:
+        """Start the sandbox again if it is stopped, or unpause it. Do nothing if it runs, or is gone.
+
+        True says that it is there with its files, so that a failure to reach it is not taken for its loss.
+        """
 
     async def stop(self) -> None:
         """End all its processes and keep its files. An engine that cannot keep them removes the sandbox."""
@@ -85,6 +89,14 @@ class Preparing(Protocol):
 
     async def prepare(self, progress: OnProgress | None) -> object:
         """Do that part ahead of `starting`. It makes nothing that would have to be removed."""
+
+
+@runtime_checkable
+class Pausable(Protocol):
+    """An instance may also have this, if its engine can tell a pause from any other silence."""
+
+    async def paused(self) -> "PauseCause | None":
+        """Why the sandbox is paused. None if it is not."""
 
 
 class Snapshots(Protocol):
@@ -153,6 +165,14 @@ def agent_variables(image: Mapping[str, str], env: Mapping[str, str]) -> tuple[d
 def hides_files(runtime: str | None) -> bool:
     """By default gVisor keeps what is written to itself, so a restart or a snapshot would lose it all."""
     return any(name in (runtime or "") for name in ("runsc", "gvisor"))
+
+
+def cannot_start(sandbox_id: str, reason: str) -> SandboxUnreachableError:
+    """The error for a sandbox that has stopped with its files kept, and will not start again."""
+    return SandboxUnreachableError(
+        f"Sandbox {sandbox_id} still has its files, but cannot be started: {reason.rstrip('.')}. "
+        f"Mend that and try again. To go on without those files: farhand sandbox rm {sandbox_id}"
+    )
 
 
 def last_words(error: StartError, stderr: bytes) -> StartError:

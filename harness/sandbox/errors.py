@@ -31,6 +31,10 @@ class SandboxLostError(SandboxError):
     """The sandbox has stopped or was removed. What was running in it may have run in part."""
 
 
+class SandboxUnreachableError(SandboxError):
+    """The sandbox may still have all its files, but is paused, does not answer, or cannot be started."""
+
+
 class OperationError(SandboxError):
     """The sandbox lives, but an operation gave no result."""
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, JsonValue
 
@@ -22,6 +22,9 @@ from harness.sandbox.folders import is_private, make_private, remove_tree, tempo
 from harness.sandbox.lifetime import in_thread, to_completion
 from harness.sandbox.routes import DirectRoute
 from harness.sandbox.spec import SandboxSpec
+
+if TYPE_CHECKING:
+    from harness.proxy.watchdog import PauseCause
 
 _PREFIX = "farhand-host-"
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
@@ -64,13 +67,24 @@ class _Folder:
                 return record.pid
         return None
 
+    def is_paused(self) -> bool:
+        """Whether the agent was stopped by a signal."""
+        with contextlib.suppress(OSError):
+            if pid := self.agent():
+                return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"T"
+        return False
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            if pid := self.agent():
+                os.kill(pid, number)
+
     def stop(self) -> None:
         # Asked to end, the agent first kills its commands.
         for blow in (signal.SIGTERM, signal.SIGKILL):
             deadline = time.monotonic() + _STOP_SECONDS
-            with contextlib.suppress(ProcessLookupError):
-                if pid := self.agent():
-                    os.kill(pid, blow)
+            self.signal(blow)
+            self.signal(signal.SIGCONT)
             while self.agent() and time.monotonic() < deadline:
                 time.sleep(0.005)
 
@@ -113,9 +127,17 @@ class HostProcess:
             return None
         return "its process has ended" if self._folder.read() else "it was removed"
 
-    async def restart(self, token_hash: str) -> None:
-        if self._spec.keep and (record := self._folder.read()) and not self._folder.agent():
+    async def paused(self) -> "PauseCause | None":
+        return "paused" if self._folder.is_paused() else None
+
+    async def restart(self, token_hash: str) -> bool:
+        if self._folder.agent():
+            self._folder.signal(signal.SIGCONT)
+        elif self._spec.keep and (record := self._folder.read()):
             await to_completion(asyncio.to_thread(self._spawn, token_hash, record.env | self._spec.env))
+        else:
+            return False
+        return True
 
     async def stop(self) -> None:
         await in_thread(self._folder.stop)

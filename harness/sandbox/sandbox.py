@@ -9,13 +9,23 @@ from dataclasses import dataclass
 from typing import Literal, Self, Unpack
 
 from harness.errors import HarnessError, UsageError
-from harness.proxy import ProxyManager, SandboxGoneError
+from harness.proxy import ProxyManager, SandboxGoneError, SandboxSilentError
+from harness.proxy.watchdog import Silence
 from harness.sandbox import transfer
-from harness.sandbox.calls import Caller, lost
+from harness.sandbox.calls import Caller, lost, unreachable
 from harness.sandbox.commands import Command, CommandOptions, Completed, command_operation, set_input
 from harness.sandbox.egress import Allowlist, Egress
-from harness.sandbox.engine import FIRST_LEASE, Engine, Instance, OnProgress, Preparing, find_engine
-from harness.sandbox.errors import StartError
+from harness.sandbox.engine import (
+    FIRST_LEASE,
+    Engine,
+    Instance,
+    OnProgress,
+    Pausable,
+    Preparing,
+    cannot_start,
+    find_engine,
+)
+from harness.sandbox.errors import SandboxUnreachableError, StartError
 from harness.sandbox.lifetime import Opening, to_completion
 from harness.sandbox.process import Process
 from harness.sandbox.snapshots import snapshots_for
@@ -120,7 +130,10 @@ class Sandbox:
 
         With `restart`, a sandbox that was kept is started again if it has stopped. That is a new boot,
         which knows no earlier ids, and `ticket` changes to name it. If it was made with
-        `remember_env=False`, give its variables again as `env`.
+        `remember_env=False`, give its variables again as `env`. One that is paused is unpaused.
+
+        Raises SandboxUnreachableError for a sandbox that is there, but does not answer or start. With
+        `restart`, SandboxLostError therefore means that its files are gone.
         """
 
         async def begin() -> Self:
@@ -128,14 +141,13 @@ class Sandbox:
             engine = find_engine(decoded.spec.engine, decoded.spec.engine_options)
             instance = engine.instance(decoded.id, decoded.spec)
             try:
-                if restart:
-                    decoded = decoded.model_copy(update={"boot_id": ""})
-                    await instance.restart(token_hash(decoded.token))
-                if reason := await instance.ended():
-                    raise SandboxGoneError(reason)
-                return await cls._connect(decoded, engine, instance, hooks or Hooks())
+                return await (cls._revive if restart else cls._reach)(
+                    decoded, engine, instance, hooks or Hooks()
+                )
             except BaseException as error:
                 await to_completion(instance.close())
+                if isinstance(error, SandboxSilentError):
+                    raise unreachable(decoded.id, str(error)) from None
                 if isinstance(error, SandboxGoneError):
                     raise lost(decoded.id, error) from None
                 raise
@@ -143,8 +155,31 @@ class Sandbox:
         return Opening(begin, cls.detach)
 
     @classmethod
+    async def _revive(cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks) -> Self:
+        """Restart the sandbox and connect. It tries twice, since a lease may end between the two steps."""
+        ticket = ticket.model_copy(update={"boot_id": ""})
+        for _ in range(2):
+            is_there = await instance.restart(token_hash(ticket.token))
+            try:
+                return await cls._reach(ticket, engine, instance, hooks)
+            except SandboxGoneError as gone:
+                if isinstance(gone, SandboxSilentError) or not is_there:
+                    raise
+                reason = str(gone)
+        raise cannot_start(ticket.id, reason)
+
+    @classmethod
+    async def _reach(cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks) -> Self:
+        if reason := await instance.ended():
+            raise SandboxGoneError(reason)
+        return await cls._connect(ticket, engine, instance, hooks)
+
+    @classmethod
     async def _connect(cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks) -> Self:
-        proxy = await ProxyManager.connect(instance.address, ticket.token, ended=instance.ended)
+        paused = instance.paused if isinstance(instance, Pausable) else None
+        proxy = await ProxyManager.connect(
+            instance.address, ticket.token, ended=instance.ended, paused=paused
+        )
         box = cls(ticket, engine, instance, proxy)
         if not ticket.boot_id and ticket.spec.lease < FIRST_LEASE:
             box.set_lease(ticket.spec.lease)
@@ -302,6 +337,21 @@ class Sandbox:
     view_image = transfer.view_image
     upload = transfer.upload
     download = transfer.download
+
+
+def on_unreachable(box: Sandbox, callback: Callable[[SandboxUnreachableError], None]) -> Callable[[], None]:
+    """Call `callback` each second while a sandbox has been paused or silent for too long.
+
+    It is for users of `box.operations`, whose operations stay pending. The handle's own calls raise.
+    Returns a function that stops the calls.
+    """
+
+    def listen(silence: Silence) -> None:
+        if silence.is_too_long:
+            callback(unreachable(box.id, silence.describe()))
+
+    box.operations.silence_listeners.add(listen)
+    return lambda: box.operations.silence_listeners.discard(listen)
 
 
 async def _discard(closing: Awaitable[None], engine: Engine, sandbox_id: str) -> None:

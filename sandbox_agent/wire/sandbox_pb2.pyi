@@ -160,6 +160,15 @@ class Hello(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     PROTOCOL_VERSIONS_FIELD_NUMBER: builtins.int
+    HEARTBEAT_SECONDS_FIELD_NUMBER: builtins.int
+    HOST_ID_FIELD_NUMBER: builtins.int
+    heartbeat_seconds: builtins.float
+    """Above zero: the host sends a request at least this often, if need be an empty one. If its stream ends
+    after 2.5 times as long without one, the host is taken to be suspended, not dead. The lease then does
+    not run until the same host_id connects again, or a day has passed.
+    """
+    host_id: builtins.str
+    """Any text that is the same in all of one host's streams, and differs from other hosts'."""
     @property
     def protocol_versions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Every protocol version that the host speaks. This file describes version 1."""
@@ -168,8 +177,10 @@ class Hello(google.protobuf.message.Message):
         self,
         *,
         protocol_versions: collections.abc.Iterable[builtins.int] | None = ...,
+        heartbeat_seconds: builtins.float = ...,
+        host_id: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["protocol_versions", b"protocol_versions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["heartbeat_seconds", b"heartbeat_seconds", "host_id", b"host_id", "protocol_versions", b"protocol_versions"]) -> None: ...
 
 global___Hello = Hello
 
@@ -1085,7 +1096,7 @@ class FetchRequest(google.protobuf.message.Message):
     stream: global___Stream.ValueType
     offset: builtins.int
     """The host has all bytes before this offset. The first request says where to start. The operation is
-    held up while 8 MiB wait to be confirmed.
+    held up while 8 MiB wait to be confirmed, or after a response with `confirm`.
     """
     def __init__(
         self,
@@ -1105,14 +1116,18 @@ class FetchResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CHUNK_FIELD_NUMBER: builtins.int
+    CONFIRM_FIELD_NUMBER: builtins.int
+    confirm: builtins.bool
+    """The agent is short of memory, and sends no more until the host has confirmed this chunk."""
     @property
     def chunk(self) -> global___Chunk: ...
     def __init__(
         self,
         *,
         chunk: global___Chunk | None = ...,
+        confirm: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["chunk", b"chunk"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "confirm", b"confirm"]) -> None: ...
 
 global___FetchResponse = FetchResponse

@@ -20,6 +20,11 @@ CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID",
 """What package managers, `su` and `tar` need. The agent needs the last three to act for other users."""
 
 
+def snapshot_lock(container: str) -> str:
+    """The name of the lock that is held while a snapshot of a container is taken, which pauses it."""
+    return f"snapshot of {container}"
+
+
 def image_variables(image: Mapping[str, Any]) -> dict[str, str]:
     entries = (entry.partition("=") for entry in image.get("Env") or ())
     return {name: value for name, equals, value in entries if equals}

@@ -14,16 +14,19 @@ from pydantic import JsonValue
 
 from harness import images
 from harness.errors import UsageError
-from harness.sandbox.docker.config import RELAY, SOCKET_FOLDER, container_config
+from harness.images import cache
+from harness.images.progress import silent
+from harness.sandbox.docker.config import RELAY, SOCKET_FOLDER, container_config, snapshot_lock
 from harness.sandbox.docker.daemon import Daemon
 from harness.sandbox.docker.sockets import Routes, SocketFolder, direct_obstacle
 from harness.sandbox.docker.stream import ProcessStream, open_exec, open_stderr
-from harness.sandbox.engine import NAME_PREFIX, OnProgress, hides_files, last_words
+from harness.sandbox.engine import NAME_PREFIX, OnProgress, cannot_start, hides_files, last_words
 from harness.sandbox.errors import ArchitectureError, EngineError, StartError
 from harness.sandbox.lifetime import to_completion
 from harness.sandbox.spec import SandboxSpec
 
 if TYPE_CHECKING:
+    from harness.proxy.watchdog import PauseCause
     from harness.sandbox.docker.client import Client
 
 logger = logging.getLogger(__name__)
@@ -75,8 +78,8 @@ class Container:
         if self._folder.has_listener():
             return None
         record = await self._daemon.ask(lambda api: api.find_container(self._name))
-        state = record["State"] if record else {"Status": "removing"}
-        match state["Status"]:
+        state = record["State"] if record else {}
+        match _status(record):
             case status if status in LIVE_STATES:
                 return None
             case "removing" | "dead":
@@ -89,15 +92,16 @@ class Container:
                 memory = ", after it ran out of memory" if state["OOMKilled"] else ""
                 return f"its container stopped with status {state['ExitCode']}{memory}"
 
-    async def restart(self, token_hash: str) -> None:
-        def start_again(api: Client) -> None:
-            record = api.find_container(self._name)
-            if record and record["State"]["Status"] == "exited" and self._has_kept_files(record):
-                if any(mount["Destination"] == SOCKET_FOLDER for mount in record["Mounts"]):
-                    self._folder.make()
-                api.start(self._name)
+    async def paused(self) -> PauseCause | None:
+        def look(api: Client) -> PauseCause | None:
+            if cache.is_held(snapshot_lock(self._name)):
+                return "snapshot"
+            return "paused" if _status(api.find_container(self._name)) == "paused" else None
 
-        await self._daemon.call(start_again)
+        return await self._daemon.ask(look)
+
+    async def restart(self, token_hash: str) -> bool:
+        return await self._daemon.call(self._restart)
 
     async def stop(self) -> None:
         await self._daemon.call(lambda api: api.halt_container(self._name))
@@ -170,6 +174,26 @@ class Container:
         self._stderr = open_stderr(api, self._name)
         api.start(self._name)
 
+    def _restart(self, api: Client) -> bool:
+        record = api.find_container(self._name)
+        if _status(record) == "paused":
+            # A snapshot ends its own pause.
+            with cache.exclusive(snapshot_lock(self._name), silent):
+                if _status(record := api.find_container(self._name)) == "paused":
+                    api.unpause(self._name)
+        if record is None or _status(record) != "exited" or not self._has_kept_files(record):
+            return _status(record) in LIVE_STATES
+        try:
+            if any(mount["Destination"] == SOCKET_FOLDER for mount in record["Mounts"]):
+                self._folder.make()
+            with self._daemon.session():
+                api.start(self._name)
+        except (EngineError, OSError) as error:
+            if api.find_container(self._name) is None:
+                return False
+            raise cannot_start(self._id, str(error)) from error
+        return True
+
     def _try_direct(self, create: Callable[[], None]) -> str | None:
         try:
             self._folder.make()
@@ -204,3 +228,7 @@ class Container:
         settings, workdir = record["HostConfig"], PurePosixPath(self._spec.workdir or "/")
         is_in_memory = any(map(workdir.is_relative_to, settings.get("Tmpfs") or ()))
         return self._spec.keep and not is_in_memory and not hides_files(settings.get("Runtime"))
+
+
+def _status(record: Mapping[str, Any] | None) -> str:
+    return str(record["State"]["Status"]) if record else "removing"

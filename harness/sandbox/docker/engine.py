@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, JsonValue
 
-from harness.sandbox.docker.config import IMAGE_LABEL
+from harness.images import cache
+from harness.sandbox.docker.config import IMAGE_LABEL, snapshot_lock
 from harness.sandbox.docker.container import LIVE_STATES, Container
 from harness.sandbox.docker.daemon import Daemon
 from harness.sandbox.docker.sockets import SocketFolder, sweep_folders
@@ -74,4 +75,5 @@ def _remove(api: Client, sandbox_id: str, force: bool) -> bool:
     outcome = api.discard_container(NAME_PREFIX + sandbox_id, force)
     if outcome != "spared":
         SocketFolder(sandbox_id).remove()
+        cache.forget_lock(snapshot_lock(NAME_PREFIX + sandbox_id))
     return outcome == "removed"
