@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -15,6 +16,7 @@ from typing import IO, NamedTuple
 from harness.workspace.details import Details
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, quote, records
+from harness.workspace.objects import ObjectFolder
 
 FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
 
@@ -56,18 +58,36 @@ class FileChange(NamedTuple):
 
 
 class Repository:
-    """Objects are only ever added, and never rewritten, so repositories can share them as hard links."""
+    """No object is ever dropped, and no file rewritten, so repositories can share files as hard links."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.packs = folder / "objects/pack"
         self.git = Git.sealed(folder)
+        self._objects = ObjectFolder(folder)
 
     def create(self, sharing: "Repository | None" = None) -> None:
         initialise(self.folder, _CONFIG)
         (self.folder / "info/attributes").write_text(_ATTRIBUTES)
         if sharing:
-            share(sharing.folder / "objects", self.folder / "objects")
+            with sharing._objects.held_still():
+                share(sharing.folder / "objects", self.folder / "objects")
+
+    def compact(self) -> None:
+        """Stores recent objects as deltas of each other, if enough have gathered, and keeps every one.
+
+        It also removes what a killed process left half written, here and in the workspace's folder, so
+        only the process that runs the session may call it. Other threads and processes may use the
+        repository meanwhile. A failure is logged, and changes nothing.
+        """
+        self._objects.compact()
+
+    def keep_packs(self) -> list[str]:
+        """Exempts the present packs from `compact`, for others to link to. Returns their files' names."""
+        names = os.listdir(self.packs)
+        for name in names:
+            (self.packs / name).with_suffix(".keep").touch()
+        return names
 
     def commit(
         self,
@@ -119,9 +139,16 @@ class Repository:
         fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
         return list(map(_change, fields[::2], fields[1::2]))
 
-    def patch(self, old: str, new: str, prefix: str) -> bytes:
+    def patch(self, old: str, new: str, prefix: str, *, utf8: bool = False) -> bytes:
+        """With `utf8`, a file whose part of the patch would not be valid UTF-8 gets a binary patch."""
         sides = (f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
-        return self.git("diff-tree", "-r", "-p", "--binary", "--no-renames", *sides, old, new)
+        command = ("diff-tree", "-r", "-p", "--binary", "--no-renames", *sides, old, new)
+        patch = self.git(*command)
+        if not utf8 or _is_utf8(patch):
+            return patch
+        binary = self.git.configured("diff.default.binary=true")(*command)
+        parts = zip(*(re.split(rb"(?m)^(?=diff --git )", each) for each in (patch, binary)), strict=True)
+        return b"".join(text if _is_utf8(text) else encoded for text, encoded in parts)
 
     def diffstat(self, old: str, new: str) -> list[FileChange]:
         fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", "--raw", "--numstat", old, new))
@@ -161,7 +188,7 @@ class Repository:
         # Unpacking keeps a long session from piling up small packs, but costs a second process.
         git = self.git.configured("fastimport.unpackLimit=0") if packed else self.git
         answers: list[bytes] = []
-        with tempfile.TemporaryFile() as output:
+        with self._objects.writing(), tempfile.TemporaryFile() as output:
             with git.feeding("fast-import", "--quiet", "--done", "--depth=0", output=output) as stream:
                 stream.write(b"commit refs/heads/import\nmark :1\n")
                 stream.write(b"committer Farhand <> %d +0000\n" % (time.time() - age))
@@ -238,6 +265,10 @@ def _write_file(stream: IO[bytes], path: bytes, location: bytes) -> None:
             left -= stream.write(block)
     finally:
         os.close(descriptor)
+
+
+def _is_utf8(content: bytes) -> bool:
+    return content.decode(errors="ignore").encode() == content
 
 
 def _change(summary: bytes, path: bytes) -> Change:

@@ -1,0 +1,172 @@
+"""Keeps a repository's objects in few, small files.
+
+`git gc` would drop them all, since no ref leads to a checkpoint, and would rewrite the packs that sessions
+share. So this merges packs as `git repack --geometric` does, but by the objects' ids. A pack is merged only
+with at least half its size in newer data, which bounds the work for each stored byte.
+"""
+
+import fcntl
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.locks import locked
+from harness.workspace.errors import GitError
+from harness.workspace.git import Git, quote
+
+logger = logging.getLogger(__name__)
+
+MAX_LOOSE_OBJECTS = 256
+MAX_SMALL_PACKS = 8
+_WORTH_MERGING_BYTES = 2 << 20
+_WORTH_SHARING_BYTES = 64 << 10
+_TEMPORARY = ("tmp_", "fast_import_crash_")
+_STARTED = time.time() - 0.1
+"""Before this process wrote anything, even by the coarser clock that dates files."""
+
+
+class _Stored(NamedTuple):
+    """A loose object or a pack."""
+
+    size: int
+    path: str
+
+
+class ObjectFolder:
+    def __init__(self, git_dir: Path) -> None:
+        self._git_dir = git_dir
+        self._objects = git_dir / "objects"
+        self._packs = self._objects / "pack"
+        self._is_swept = False
+        self._failed_bytes = 0
+
+    def held_still(self) -> AbstractContextManager[object]:
+        """No file is merged away during the block, so one pass over the folder finds every object."""
+        return locked(self._objects)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Encloses a write of objects. If it fails, git's drafts go, unless another write is under way."""
+        descriptor = os.open(self._git_dir, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            yield
+        except BaseException:
+            with suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._remove_drafts(float("inf"))
+            raise
+        finally:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            os.close(descriptor)
+
+    def compact(self) -> None:
+        try:
+            if not self._is_swept:
+                self._is_swept = True
+                self._sweep()
+            if any(self._plan()):
+                with locked(self._packs):
+                    self._merge(*self._plan())  # Another thread may have done it meanwhile.
+        except (OSError, GitError) as error:
+            logger.info("Could not compact %s: %s", self._git_dir, error)
+
+    def _sweep(self) -> None:
+        remove_temporary(self._git_dir.parent, _STARTED)
+        self._remove_drafts(_STARTED)
+        for file in self._packs.glob("pack-*"):
+            is_whole = file.with_suffix(".pack").exists() and file.with_suffix(".idx").exists()
+            if not is_whole and file.stat().st_mtime < _STARTED:
+                file.unlink()
+
+    def _remove_drafts(self, before: float) -> None:
+        for folder in (self._git_dir, self._objects, self._packs, *self._objects.glob("??")):
+            remove_temporary(folder, before)
+
+    def _plan(self) -> tuple[list[_Stored], list[_Stored]]:
+        """The loose objects and the packs to merge now. There are none unless it pays."""
+        loose, packs = list(self._loose()), sorted(self._private_packs())
+        total, count = sum(size for size, _ in loose), 0
+        for number, (size, _) in enumerate(packs, 1):
+            count = number if size <= 2 * total else count
+            total += size
+        sizes = [size for size, _ in loose + packs[:count]]
+        pays = (
+            len(loose) > MAX_LOOSE_OBJECTS
+            or count > MAX_SMALL_PACKS
+            or sum(sizes) - max(sizes, default=0) > _WORTH_MERGING_BYTES
+        )
+        if pays and 2 * self._failed_bytes < sum(sizes) < shutil.disk_usage(self._objects).free:
+            return loose, packs[:count]
+        return [], []
+
+    def _loose(self) -> Iterator[_Stored]:
+        for folder in (f"{self._objects}/{name}" for name in os.listdir(self._objects) if len(name) == 2):
+            for path in (f"{folder}/{name}" for name in os.listdir(folder) if len(name) == 38):
+                status = os.stat(path)
+                if status.st_nlink == 1 or status.st_size < _WORTH_SHARING_BYTES:
+                    yield _Stored(status.st_size, path)
+
+    def _private_packs(self) -> Iterator[_Stored]:
+        names = set(os.listdir(self._packs))
+        for stem in (name.removesuffix(".pack") for name in names if name.endswith(".pack")):
+            if f"{stem}.idx" in names and f"{stem}.keep" not in names:
+                status = os.stat(path := f"{self._packs}/{stem}.pack")
+                if status.st_nlink == 1:
+                    yield _Stored(status.st_size, path)
+
+    def _merge(self, loose: list[_Stored], packs: list[_Stored]) -> None:
+        """The new pack is on the disk before anything goes, so a kill at worst leaves an object twice."""
+        if not loose and not packs:
+            return
+        self._failed_bytes = sum(size for size, _ in loose + packs)
+        ids = [os.fsencode(path[-41:].replace("/", "")) for _, path in loose]
+        old = [Path(path) for _, path in packs]
+        for pack in old:
+            index = Git.sealed(self._git_dir)("show-index", stdin=pack.with_suffix(".idx").read_bytes())
+            ids += [line.split()[1] for line in index.splitlines()]
+        with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._git_dir.parent) as scratch:
+            name = self._write_pack(ids, scratch)
+            with self.held_still():
+                for suffix in (".pack", ".idx"):
+                    os.replace(f"{scratch}/{name}{suffix}", self._packs / f"{name}{suffix}")
+                _sync(self._packs)
+                for pack in old:
+                    for suffix in (".idx", ".pack", ".rev") if pack.stem != name else ():
+                        pack.with_suffix(suffix).unlink(missing_ok=True)
+                for _, path in loose:
+                    os.unlink(path)
+        self._failed_bytes = 0
+
+    def _write_pack(self, ids: list[bytes], folder: str) -> str:
+        """Returns the pack's name. Git drafts it in its main object folder, so `folder` is made that."""
+        git = Git.sealed(
+            self._git_dir,
+            GIT_OBJECT_DIRECTORY=folder,
+            GIT_ALTERNATE_OBJECT_DIRECTORIES=os.fsdecode(quote(os.fsencode(self._objects))),
+        )
+        options = ("--quiet", "--delta-base-offset", "--depth=250", "--threads=1", "--window-memory=256m")
+        digest = git("pack-objects", *options, f"{folder}/pack", stdin=b"".join(i + b"\n" for i in ids))
+        return f"pack-{digest.decode().strip()}"
+
+
+def remove_temporary(folder: Path, before: float) -> None:
+    """Removes the temporary files and folders in `folder` that were last written before a time."""
+    for path in (folder / name for name in os.listdir(folder) if name.startswith(_TEMPORARY)):
+        with suppress(OSError):
+            if path.lstat().st_mtime < before:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
