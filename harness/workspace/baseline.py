@@ -36,7 +36,9 @@ def store_baseline(layout: Layout, found: Survey) -> Manifest:
         overlay = pool.submit(_store_overlay, layout, found, seed)
         commit = _store_files(layout, found, source, _inherit(layout, seed))
         overlay.result()
-        replace_file(project / "latest", os.fsencode(layout.folder))
+        # A temporary workspace would be gone before the next one could share its files.
+        if not layout.folder.parent.name.startswith("tmp_"):
+            replace_file(project / "latest", os.fsencode(layout.folder))
     return Manifest(
         found.spec,
         commit,
@@ -72,7 +74,7 @@ def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | N
     times = {path: found.files[path][3] for path in changed}
     unsettled = {path: UNSETTLED for path, time in times.items() if time + tick(time) > found.began_ns}
     Ledger(commit, found.files | unsettled).save(layout.source_ledger)
-    layout.source_packs.write_text(" ".join(os.listdir(layout.repository.packs)))
+    layout.source_packs.write_text(" ".join(layout.repository.keep_packs()))
     return commit
 
 

@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+import time
+from collections.abc import Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,14 +11,20 @@ from anyio import to_thread
 
 from harness.home import state_folder
 from harness.sandbox import Hooks, Mount, Sandbox, SandboxSpec, transfer
+from harness.sandbox.engine import Snapshots
 from harness.sandbox.snapshots import snapshots_for
 from harness.workspace import delivery, rules
-from harness.workspace.foreign import Foreign
 from harness.workspace.layout import Layout
-from harness.workspace.setup_cache import Recipe
+from harness.workspace.objects import remove_temporary
+from harness.workspace.setup_cache import Recipe, SetupRecord, record_in
+from harness.workspace.setup_reads import Reads, run_watched
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.survey import Survey, survey
+from harness.workspace.ticks import UNSETTLED
 from harness.workspace.workspace import Workspace
+
+_ABANDONED_SECONDS = 24 * 3600
+"""A scratch folder this old was left by a process that was killed."""
 
 
 class Prepared(NamedTuple):
@@ -27,26 +35,71 @@ class Prepared(NamedTuple):
 
 
 async def prepare(
-    sandbox: SandboxSpec, workspace: WorkspaceSpec, command: str | None = None, *, hooks: Hooks | None = None
+    sandbox: SandboxSpec,
+    workspace: WorkspaceSpec | Workspace,
+    command: str | None = None,
+    *,
+    hooks: Hooks | None = None,
 ) -> Prepared:
-    """Gives the sandbox its workdir and mounts, and an image in which `command` has run."""
-    sandbox = SandboxSpec.of(sandbox, workdir=workspace.workdir)
-    if workspace.mode == "mount":
-        mounts = _mounts(await to_thread.run_sync(survey, workspace))
+    """Gives the sandbox its workdir and mounts, and an image in which `command` has run.
+
+    The command runs on a stored workspace's baseline, or on the files that a spec's source has now.
+    """
+    spec = workspace.spec if isinstance(workspace, Workspace) else workspace
+    sandbox = SandboxSpec.of(sandbox, workdir=spec.workdir)
+    if spec.mode == "mount":
+        mounts = _mounts(await to_thread.run_sync(survey, spec))
         return Prepared(SandboxSpec.of(sandbox, mounts=[*sandbox.mounts, *mounts]), command)
     if not command or (snapshots := snapshots_for(sandbox)) is None:
         return Prepared(sandbox, command)
-    found = await to_thread.run_sync(survey, workspace)
-    recipe = await to_thread.run_sync(Recipe, sandbox, found, command)
-    async with recipe.taking_turns():
-        image = await to_thread.run_sync(recipe.cached_name, await snapshots.image_id(sandbox.image))
-        if not image or not await snapshots.image_id(image):
-            async with Sandbox.open(SandboxSpec.of(sandbox, keep=False), hooks=hooks) as box:
-                edited = await _set_up(box, found, command)
-                # Asked for again, since a missing image is pulled when its sandbox starts.
-                base_id = await snapshots.image_id(sandbox.image)
-                image = await box.snapshot(await to_thread.run_sync(recipe.new_name, base_id, edited))
+    await to_thread.run_sync(remove_temporary, state_folder(), time.time() - _ABANDONED_SECONDS)
+    with tempfile.TemporaryDirectory(prefix="tmp_", dir=state_folder()) as scratch:
+        if not isinstance(workspace, Workspace):
+            workspace = await to_thread.run_sync(lambda: Workspace.create(Path(scratch, "now"), survey(spec)))
+        image = await _find_or_build(sandbox, snapshots, workspace, command, Path(scratch, "copy"), hooks)
+        if record := await to_thread.run_sync(SetupRecord.of_image, image):
+            await to_thread.run_sync(record.save, record_in(workspace.folder))
     return Prepared(sandbox.model_copy(update={"image": image}), None)
+
+
+def changed_since_setup(workspace: Workspace, checkpoint: str | None = None) -> list[str]:
+    """The files that the session's setup command read, and that are different at a checkpoint.
+
+    Whatever the command installed or built from them is out of date. It is for a workspace that was given
+    to `prepare`, or in which the command ran; for any other, every changed file counts. Blocks.
+    """
+    record = SetupRecord.load(record_in(workspace.folder)) or SetupRecord(Reads(everything=True))
+    before, now = record.checkpoint or workspace.baseline, checkpoint or workspace.latest
+    if not before or not now or before == now:
+        return []
+    repository = Layout(workspace.folder).repository
+    changed = {change.path for change in repository.changes(before, now)}
+    return sorted(map(os.fsdecode, record.reads.among(changed, repository.paths(before))))
+
+
+async def _find_or_build(
+    sandbox: SandboxSpec,
+    snapshots: Snapshots,
+    workspace: Workspace,
+    command: str,
+    scratch: Path,
+    hooks: Hooks | None,
+) -> str:
+    recipe = await to_thread.run_sync(Recipe, sandbox, Layout(workspace.folder), command)
+    async with recipe.taking_turns():
+        for image in await to_thread.run_sync(recipe.cached_names, await snapshots.image_id(sandbox.image)):
+            if await snapshots.image_id(image):
+                return image
+        async with Sandbox.open(SandboxSpec.of(sandbox, keep=False), hooks=hooks) as box:
+            if workspace.spec.from_host:
+                copy = await to_thread.run_sync(_unused_copy, workspace, scratch)
+                record = await _set_up_copy(box, copy, recipe.files.keys(), command)
+            else:
+                await delivery.take_as_it_stands(box, workspace.spec)
+                record = SetupRecord(await run_watched(box, workspace.spec.workdir, command))
+            # Asked for again, since a missing image is pulled when its sandbox starts.
+            base_id = await snapshots.image_id(sandbox.image)
+            return await box.snapshot(await to_thread.run_sync(recipe.new_name, base_id, record))
 
 
 def _mounts(found: Survey) -> list[Mount]:
@@ -56,18 +109,22 @@ def _mounts(found: Survey) -> list[Mount]:
     return [Mount(source, workdir), *(Mount(f"{source}/{n}", f"{workdir}/{n}", True) for n in guarded)]
 
 
-async def _set_up(box: Sandbox, found: Survey, command: str) -> set[bytes]:
+def _unused_copy(workspace: Workspace, folder: Path) -> Workspace:
+    """A workspace with the same baseline, which no sandbox has had yet."""
+    copy = workspace.fork(folder, workspace.baseline)
+    Layout(copy.folder).latest.unlink()
+    return copy
+
+
+async def _set_up_copy(box: Sandbox, workspace: Workspace, paths: Set[bytes], command: str) -> SetupRecord:
     """Leaves in the sandbox what the command made, and of the project only the files that it edited."""
-    workdir = found.spec.workdir
-    if not found.spec.from_host:
-        await delivery.take_as_it_stands(box, found.spec)
-        await delivery.run_setup(box, workdir, command)
-        return set()
-    with tempfile.TemporaryDirectory(prefix="tmp_", dir=state_folder()) as scratch:
-        workspace = await to_thread.run_sync(Workspace.create, Path(scratch, "workspace"), found)
-        await workspace.copy_in(box, setup=command)
-        edited = Foreign.load(Layout(workspace.folder).foreign).untouched & found.files.keys()
-    await delivery.remove(box, workdir, [*(found.files.keys() - edited), *found.git_folders])
+    workdir, git_folders = workspace.spec.workdir, Layout(workspace.folder).read_manifest().git_folders
+    await workspace.copy_in(box)
+    before = await transfer.list_files(box, workdir, mark_unreadable=True)
+    reads = await run_watched(box, workdir, command)
+    after = await transfer.list_files(box, workdir, mark_unreadable=True)
+    edited = frozenset(p for p in paths if before.get(p, UNSETTLED)[:3] != after.get(p, UNSETTLED)[:3])
+    await delivery.remove(box, workdir, [*(paths - edited), *git_folders])
     in_use = rules.folders_of(await transfer.list_files(box, workdir, mark_unreadable=True))
-    await delivery.remove(box, workdir, rules.folders_of(found.files) - in_use)
-    return edited
+    await delivery.remove(box, workdir, rules.folders_of(paths) - in_use)
+    return SetupRecord(reads._replace(files=reads.files | edited), edited)

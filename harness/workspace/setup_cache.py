@@ -1,42 +1,84 @@
-"""Names the images that setup commands leave, and remembers which project files each command edited."""
+"""Names the image that a setup command leaves after all that went into it, and remembers what that was."""
 
 import fcntl
 import hashlib
+import marshal
 import os
 import re
+import secrets
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import anyio
 
 from harness.home import state_folder
-from harness.sandbox import SandboxSpec
-from harness.workspace.git import records
-from harness.workspace.layout import read_file, replace_file
-from harness.workspace.survey import Survey
+from harness.locks import locked
+from harness.sandbox import Sandbox, SandboxSpec
+from harness.workspace import rules
+from harness.workspace.layout import Layout, read_file, replace_file
+from harness.workspace.setup_reads import Reads, run_watched
 from harness.workspace.ticks import signature_of
 
 _REPOSITORY = "farhand-setup:"
+_REMEMBERED_IMAGES = 32
+# Git reads these wherever it runs, as to install a hook. They say nothing of what was committed.
+_NOT_HISTORY = rb"(?s)HEAD|config|info/.*|hooks/.*"
+# A tool looks for these, and a look for a missing file leaves no trace.
 _LOCK_FILE = (
     rb"(?s)(.*/)?(.*[.-]lock(b|file|\.json|\.ya?ml|\.toml)?|pylock.*\.toml|.*(requirements|constraints).*\.(txt|in)"
     rb"|pyproject\.toml|setup\.(py|cfg)|Pipfile|environment\.ya?ml|pixi\.toml|package\.json"
     rb"|npm-shrinkwrap\.json|pnpm-workspace\.yaml|Cargo\.toml|go\.(mod|sum|work)|Gemfile|.*\.gemspec"
     rb"|composer\.json|pom\.xml|.*\.gradle(\.kts)?|libs\.versions\.toml|mix\.exs|.*\.csproj"
-    rb"|Package\.resolved|pubspec\.yaml|\.tool-versions|\.python-version|\.nvmrc)"
+    rb"|Package\.resolved|pubspec\.yaml|\.tool-versions|\.python-version|\.nvmrc|\.npmrc"
+    rb"|\.yarnrc(\.yml)?|uv\.toml|rust-toolchain(\.toml)?|\.cargo/config(\.toml)?)"
 )
 
 
-class Recipe:
-    """All that decides what a setup command makes. It reads files, so it blocks."""
+class SetupRecord(NamedTuple):
+    """What is known of one run of a setup command."""
 
-    def __init__(self, sandbox: SandboxSpec, found: Survey, command: str) -> None:
-        self._found = found
-        self._source = os.fsencode(found.spec.source or "") if found.spec.from_host else b""
-        # A script that the command names counts like a lock file.
+    reads: Reads
+    edited: frozenset[bytes] = frozenset()
+    """The project's files that its image has its own version of, or lacks."""
+    checkpoint: str | None = None
+    """What it ran on, if not the session's baseline."""
+
+    def save(self, path: Path) -> None:
+        replace_file(path, marshal.dumps((tuple(self.reads), self.edited, self.checkpoint)), durable=True)
+
+    @classmethod
+    def load(cls, path: Path) -> Self | None:
+        try:
+            reads, edited, checkpoint = marshal.loads(path.read_bytes())
+        except (FileNotFoundError, EOFError, ValueError):
+            return None
+        return cls(Reads(*reads), edited, checkpoint)
+
+    @classmethod
+    def of_image(cls, image: str | None) -> Self | None:
+        """None for any image but one that a setup command left, with its reads on record."""
+        return cls.load(_record_of(image)) if image and re.fullmatch(_REPOSITORY + r"\w+", image) else None
+
+
+class Recipe:
+    """All that decides what a setup command makes of a workspace's baseline. Its plain methods block."""
+
+    def __init__(self, sandbox: SandboxSpec, layout: Layout, command: str) -> None:
+        self._layout = layout
+        self._manifest = manifest = layout.read_manifest()
+        spec = manifest.spec
+        self.files = (
+            layout.repository.entries(manifest.baseline) if manifest.baseline and spec.from_host else {}
+        )
+        self._source = os.fsencode(spec.source or "") if spec.from_host else b""
         words = {os.path.normpath(word) for word in re.findall(rb"[^\s;&|<>()='\"]+", os.fsencode(command))}
-        inputs = self._versions(p for p in found.files if p in words or re.fullmatch(_LOCK_FILE, p))
-        settings = (sandbox.workdir, sandbox.user, sorted(sandbox.env), found.spec.include)
+        inputs = self._versions(
+            path for path in self.files if path in words or re.fullmatch(_LOCK_FILE, path)
+        )
+        settings = (sandbox.workdir, sandbox.user, _fingerprint(sandbox), spec.include, manifest.dependencies)
         self._digest = _digest(command, self._source, settings, inputs)
         self._key = _digest(self._digest, sandbox.image)
 
@@ -52,39 +94,96 @@ class Recipe:
                     await anyio.sleep(0.05)
             yield
 
-    def cached_name(self, base_id: str | None) -> str | None:
-        """The image that was made from the project as it is now, if one ever was."""
-        name = self._name(base_id, records(read_file(_record(self._key))))
-        return name if edited_by_setup(name) is not None else None
+    def cached_names(self, base_id: str | None) -> list[str]:
+        """The images that were made from the same inputs. Some may have been removed since."""
+        earlier = {record.reads for record in map(SetupRecord.of_image, self._recent()) if record}
+        names = (self._name(base_id, reads) for reads in earlier)
+        return sorted(name for name in names if _record_of(name).exists())
 
-    def new_name(self, base_id: str | None, edited: set[bytes]) -> str:
-        """The image holds the files that the command edited, so from now on they count like lock files."""
-        name = self._name(base_id, edited)
-        for key in (name.removeprefix(_REPOSITORY), self._key):
-            replace_file(_record(key), b"".join(path + b"\0" for path in edited), durable=True)
+    def new_name(self, base_id: str | None, record: SetupRecord) -> str:
+        name = self._name(base_id, record.reads)
+        record.save(_record_of(name))
+        recent = [name, *(other for other in self._recent() if other != name)][:_REMEMBERED_IMAGES]
+        replace_file(_record(f"{self._key}.images"), " ".join(recent).encode(), durable=True)
         return name
 
-    def _name(self, base_id: str | None, edited: Iterable[bytes]) -> str:
-        return _REPOSITORY + _digest(self._digest, base_id, self._versions(edited))
+    def _recent(self) -> list[str]:
+        return read_file(_record(f"{self._key}.images")).decode().split()
+
+    def _name(self, base_id: str | None, reads: Reads) -> str:
+        files = self._versions(self.files if reads.everything else reads.files)
+        paths = self.files.keys() | rules.folders_of(self.files)
+        listed = sorted(reads.folders), sorted(p for p in paths if p.rpartition(b"/")[0] in reads.folders)
+        return _REPOSITORY + _digest(
+            self._digest, base_id, files, listed, self._history(reads), self._dependencies(reads)
+        )
 
     def _versions(self, paths: Iterable[bytes]) -> dict[bytes, object]:
-        return {path: self._version(path) for path in sorted(paths)}
+        return {path: self.files.get(path) for path in sorted(paths)}
 
-    def _version(self, path: bytes) -> object:
-        location, surveyed = self._source + b"/" + path, self._found.files.get(path)
-        # What has changed since the survey is not what the command saw.
-        if not os.path.isfile(location) or signature_of(os.lstat(location)) != surveyed:
-            return surveyed
-        with open(location, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+    def _history(self, reads: Reads) -> list[bytes]:
+        """The branches and tags of each repository whose commits the command read."""
+        found = []
+        for folder in self._manifest.git_folders:
+            start = os.fsencode(folder) + b"/"
+            inside = (path.removeprefix(start) for path in reads.files if path.startswith(start))
+            if reads.everything or not all(re.fullmatch(_NOT_HISTORY, path) for path in inside):
+                found += [read_file(self._layout.overlay / folder / name) for name in ("HEAD", "packed-refs")]
+        return found
+
+    def _dependencies(self, reads: Reads) -> dict[bytes, object]:
+        """The status of what it read in included dependency folders, which no checkpoint holds."""
+        folders = tuple(os.fsencode(folder) + b"/" for folder in self._manifest.dependencies)
+        used = {path for path in reads.files | reads.folders if (path + b"/").startswith(folders)}
+        locations = [self._source + b"/" + path for path in used]
+        for folder in folders if reads.everything else ():
+            for parent, _, names in os.walk(self._source + b"/" + folder):
+                locations += [os.path.join(parent, name) for name in names]
+        found: dict[bytes, object] = {}
+        for location in sorted(locations):
+            with suppress(OSError):
+                found[location] = signature_of(os.lstat(location))
+        return found
 
 
 def edited_by_setup(image: str | None) -> set[bytes] | None:
     """The project's files that a setup image has its own version of, or lacks. None for any other image."""
-    if not image or not image.startswith(_REPOSITORY):
-        return None
-    record = _record(image.removeprefix(_REPOSITORY))
-    return set(records(record.read_bytes())) if record.exists() else None
+    record = SetupRecord.of_image(image)
+    return set(record.edited) if record else None
+
+
+def record_in(workspace: Path) -> Path:
+    """Where a workspace keeps the record of the setup that its sandbox has."""
+    return workspace / "setup"
+
+
+async def run_recorded(
+    box: Sandbox, layout: Layout, workdir: str, command: str | None, on: str | None
+) -> None:
+    """Runs a setup command in a session's own sandbox, which has the files of the checkpoint `on`."""
+    if command:
+        record = SetupRecord(await run_watched(box, workdir, command), checkpoint=on)
+        await anyio.to_thread.run_sync(record.save, record_in(layout.folder))
+
+
+def _fingerprint(sandbox: SandboxSpec) -> bytes:
+    """Stands for the variables' values. Trying a guess takes a private key, and a slow hash."""
+    if not sandbox.env:
+        return b""
+    key = _record("key")
+    with locked(key.parent):
+        if not key.exists():
+            replace_file(key, secrets.token_bytes(32), durable=True)
+    return _slow_hash(repr(sorted(sandbox.env.items())).encode(), key.read_bytes())
+
+
+@lru_cache(maxsize=16)
+def _slow_hash(text: bytes, salt: bytes) -> bytes:
+    return hashlib.pbkdf2_hmac("sha256", text, salt, 200_000)
+
+
+def _record_of(image: str) -> Path:
+    return _record(f"{image.removeprefix(_REPOSITORY)}.reads")
 
 
 def _record(name: str) -> Path:

@@ -1,0 +1,57 @@
+"""Runs a setup command, and finds out which of the project's files its result depends on."""
+
+import sys
+from collections.abc import Collection
+from importlib.resources import files
+from posixpath import dirname, splitext
+from typing import NamedTuple
+
+from harness.images.definition import PYTHON
+from harness.sandbox import Sandbox
+from harness.workspace import delivery, rules
+from harness.workspace.git import records
+
+
+class Reads(NamedTuple):
+    """What a command used in the workdir, by paths from there."""
+
+    files: frozenset[bytes] = frozenset()
+    folders: frozenset[bytes] = frozenset()
+    """Those that it listed. The workdir itself is b""."""
+    everything: bool = False
+    """Its reads could not be seen, so every file and folder counts."""
+
+    def among(self, changed: Collection[bytes], earlier: Collection[bytes]) -> set[bytes]:
+        """The changed files that it read, or would read now. `earlier` are the files that it ran on.
+
+        A new file counts if it is in or below a listed folder, and has the extension of a file that was read.
+        """
+        if self.everything:
+            return set(changed)
+        extensions = {splitext(path)[1] for path in self.files if path in earlier}
+        folders = rules.folders_of(earlier)
+
+        def would_be_found(path: bytes) -> bool:
+            nearest = max(folders.intersection(rules.parents(path)), key=len, default=b"")
+            return path not in earlier and nearest in self.folders and splitext(path)[1] in extensions
+
+        return {path for path in changed if path in self.files or would_be_found(path)}
+
+
+async def run_watched(box: Sandbox, workdir: str, command: str) -> Reads:
+    """Runs a setup command, and returns what it read. Raises SetupError if it fails."""
+    python = (sys.executable, "-I") if box.spec.engine == "host" else PYTHON
+    program = files(__package__).joinpath("read_watcher.py").read_text()
+    # The image's own libraries would keep the runtime from starting.
+    async with box.start(
+        [*python, "-c", program], cwd=workdir, env={"LD_PRELOAD": ""}, timeout=None, open_stdin=True
+    ) as watcher:
+        await watcher.stdout.receive()
+        await delivery.run_setup(box, workdir, command)
+        await watcher.close_stdin()
+        report = await watcher.wait()
+    if report.exit_code or report.stdout_dropped:
+        return Reads(everything=True)
+    used = {path.removeprefix(b"./") for path in records(report.stdout)}
+    listed = {path for path in used if not path or path.endswith(b"/")}
+    return Reads(frozenset(used - listed), frozenset(map(dirname, listed)))
