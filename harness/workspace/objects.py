@@ -16,7 +16,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.locks import locked
+from harness.locks import locked, try_lock
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, quote
 
@@ -48,7 +48,7 @@ class ObjectFolder:
 
     def held_still(self) -> AbstractContextManager[object]:
         """No file is merged away during the block, so one pass over the folder finds every object."""
-        return locked(self._objects)
+        return locked(self._objects, "the stored checkpoints")
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -59,8 +59,8 @@ class ObjectFolder:
             yield
         except BaseException:
             with suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                self._remove_drafts(float("inf"))
+                if try_lock(descriptor):
+                    self._remove_drafts(float("inf"))
             raise
         finally:
             fcntl.flock(descriptor, fcntl.LOCK_UN)
@@ -72,7 +72,7 @@ class ObjectFolder:
                 self._is_swept = True
                 self._sweep()
             if any(self._plan()):
-                with locked(self._packs):
+                with locked(self._packs, wait=False):
                     self._merge(*self._plan())  # Another thread may have done it meanwhile.
         except (OSError, GitError) as error:
             logger.info("Could not compact %s: %s", self._git_dir, error)

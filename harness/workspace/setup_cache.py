@@ -1,6 +1,5 @@
 """Names the image that a setup command leaves after all that went into it, and remembers what that was."""
 
-import fcntl
 import hashlib
 import marshal
 import os
@@ -15,7 +14,7 @@ from typing import NamedTuple, Self
 import anyio
 
 from harness.home import state_folder
-from harness.locks import locked
+from harness.locks import Wait, locked, try_lock
 from harness.sandbox import Sandbox, SandboxSpec
 from harness.workspace import rules
 from harness.workspace.layout import Layout, read_file, replace_file
@@ -86,12 +85,9 @@ class Recipe:
     async def taking_turns(self) -> AsyncIterator[None]:
         """Polls, since a thread that waited for each session of a batch would use up the pool."""
         with _record(f"{self._key}.lock").open("w") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except BlockingIOError:
-                    await anyio.sleep(0.05)
+            waiting = Wait("the result of the same setup command", lock.name)
+            while not try_lock(lock.fileno()):
+                await anyio.sleep(waiting.next_pause())
             yield
 
     def cached_names(self, base_id: str | None) -> list[str]:
