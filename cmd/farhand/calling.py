@@ -9,16 +9,20 @@ becomes a message. Its docstring is its help, and ends with a paragraph headed "
 
 import inspect
 import re
+import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, get_type_hints
 
 import typer
 
 from farhand import status, terminal
+from farhand.table import Command
 from harness.errors import HarnessError, UsageError
+from harness.home import state_folder
 
 
-def adapt(function: Callable[..., Any], failure: int | None) -> Callable[..., None]:
+def adapt(function: Callable[..., Any], entry: Command) -> Callable[..., None]:
     hints = get_type_hints(function, include_extras=True)
     options = hints.get("options")
     flags: list[inspect.Parameter] = options.flags() if options else []
@@ -34,12 +38,15 @@ def adapt(function: Callable[..., Any], failure: int | None) -> Callable[..., No
             if options:
                 given = {flag.name: arguments.pop(flag.name) for flag in flags}
                 arguments["options"] = options.from_flags(given)
-            failing = failure
+            failing = entry.failure
+            if entry.rescues_work:
+                _release_reserve()
             code = _call(function, arguments)
         except BrokenPipeError:
             code = status.BROKEN_PIPE
         except (HarnessError, OSError) as error:
             terminal.error(_message(error))
+            _explain_full_disk(error)
             code = failing or (status.USAGE if isinstance(error, UsageError) else status.FAILED)
         raise typer.Exit(code or status.FINISHED)
 
@@ -57,6 +64,24 @@ def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> int | None
         return run_until_interrupted(function(**arguments))
     code: int | None = function(**arguments)
     return code
+
+
+def _release_reserve() -> None:
+    from harness.session.sqlite import SqliteStore  # Commands on sandboxes do without SQLite.
+
+    SqliteStore().release_reserve()
+
+
+def _explain_full_disk(error: Exception) -> None:
+    """Git and the system word a full disk in many ways, and none of them says which disk."""
+    with suppress(OSError):
+        if re.search("No space left|[Qq]uota exceeded|Out of diskspace", str(error)):
+            folder = state_folder()
+            free = shutil.disk_usage(folder).free / 1e6
+            terminal.note(
+                f"Sessions are kept in {folder}, whose disk has {free:,.0f} MB free. "
+                "`farhand rm` frees some, and `farhand diff` needs none."
+            )
 
 
 def _message(error: Exception) -> str:

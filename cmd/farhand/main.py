@@ -75,7 +75,7 @@ def _add(app: typer.Typer, table: Mapping[str, Command | Group], words: Sequence
             function = pkgutil.resolve_name(f"farhand.commands.{entry.function}")
             settings = _SETTINGS | {"allow_interspersed_args": not entry.takes_command}
             register = app.command(name, short_help=entry.summary, context_settings=settings)
-            register(adapt(function, entry.failure))
+            register(adapt(function, entry))
 
 
 def _not_chosen() -> None:

@@ -15,6 +15,8 @@ class Command(NamedTuple):
     """The exit status for every error, where the usual ones would be mistaken for something else."""
     takes_command: bool = False
     """Options end at the first argument, since those after it are another program's."""
+    rescues_work: bool = False
+    """On a full disk, it gets the room that the session store has set aside."""
 
 
 class Group(NamedTuple):
@@ -32,7 +34,7 @@ COMMANDS: dict[str, Command | Group] = {
     "send": Command("steer:send", "Send a message to a session."),
     "stop": Command("steer:stop", "Stop a session, or cancel one of its calls."),
     "diff": Command("changes:diff", "Show what a session changed."),
-    "apply": Command("changes:apply", "Write a session's changes to your folder."),
+    "apply": Command("changes:apply", "Write a session's changes to your folder.", rescues_work=True),
     "sessions": Command("sessions:sessions", "List sessions."),
     "show": Command("show:show", "Show a session's history."),
     "rm": Command("sessions:remove", "Delete sessions."),

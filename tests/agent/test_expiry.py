@@ -1,7 +1,10 @@
 """Stopped sandboxes go after a time, but no removal takes the only copy of something unless forced."""
 
 import os
+import re
+import shlex
 import sqlite3
+import subprocess
 import tempfile
 from contextlib import closing
 
@@ -9,10 +12,13 @@ import pytest
 
 from harness import Agent, SandboxSpec
 from harness.agent import founding
+from harness.agent.sessions import UnappliedWorkError
 from harness.sandbox import SandboxLostError, list_sandboxes
 from harness.session.memory import MemoryStore
 from harness.testing import ScriptedModel, bash
+from harness.testing.servers import ChatServer
 from tests.agent.watching import newest
+from tests.cli.driving import Farhand, through
 
 HOST = SandboxSpec(engine="host")
 
@@ -106,3 +112,63 @@ async def test_another_stores_sandbox_is_spared(
 
     assert await sessions.expire("host") == await sessions.prune("host") == []
     assert len(await sessions.prune("host", force=True)) == 1
+
+
+async def test_the_only_copy_of_a_file_is_named_and_kept(sessions, project, farhand_home, caplog):
+    (project / ".gitignore").write_text(".env*\n")
+    await work("s", project, "echo KEY=1 >.env.prod")
+    pass_days(farhand_home, 8)
+
+    assert await sessions.expire("host") == await sessions.prune("host") == []
+    with pytest.raises(UnappliedWorkError) as refusal:
+        await sessions.remove("s")
+    for words in (caplog.text, str(refusal.value)):
+        assert "only copy of .env.prod" in words
+        assert "farhand sandbox cp s:.env.prod" in words
+
+    assert len(await sessions.prune("host", force=True)) == 1
+    await sessions.remove("s")
+
+
+async def test_caches_and_stored_files_keep_nothing_but_the_files_are_named(
+    sessions, project, farhand_home, caplog
+):
+    (project / ".gitignore").write_text("*.log\nnode_modules/\n")
+    await work("s", project, "echo 1 >run.log; mkdir node_modules; echo 1 >node_modules/a.js")
+    pass_days(farhand_home, 8)
+
+    assert len(await sessions.expire("host")) == 1
+    await sessions.remove("s")
+    assert "go with session s: run.log." in caplog.text
+
+
+async def test_commits_count_as_unapplied(sessions, project):
+    git = "git -c user.name=A -c user.email=a@example.com"
+    subprocess.run(f"git init -qb main; git add .; {git} commit -qm One", shell=True, cwd=project, check=True)
+    await work(
+        "s", project, f"git switch -c fix; echo two >>notes.txt; {git} commit -am Two; git switch main"
+    )
+
+    assert await sessions.prune("host") == []
+    with pytest.raises(UnappliedWorkError, match=r"commits \(fix\) with `farhand apply s --branch NAME`"):
+        await sessions.remove("s")
+
+
+@pytest.mark.slow
+def test_the_advice_to_copy_works_as_printed_on_a_stopped_container(project):
+    (project / ".gitignore").write_text(".env*\n")
+    steps = [bash("mkdir 'my keys'; echo KEY=1 >'my keys/.env'"), "Done.", bash("cat in.txt"), "Read."]
+    with closing(Farhand(project)) as farhand, ChatServer(steps) as server:
+        farhand("run", "Go", "--session", "fix-1", *through(server))
+        (advice,) = re.findall("`farhand (sandbox cp .*?)`", farhand("rm", "fix-1", status=1).err)
+
+        farhand(*shlex.split(advice))
+        assert (project / "fix-1-.env").read_text() == "KEY=1\n"
+        (project / "at:noon").write_text("from the host\n")
+        farhand("sandbox", "cp", "at:noon", "fix:in.txt")
+        assert re.search(r"stopped.*fix-1", farhand("sandbox", "list").out)
+        assert "from the host" in farhand("resume", "fix-1", "More", "--json").out
+        assert "no session 'nobody'" in farhand("sandbox", "cp", "nobody:a", ".", status=1).err
+
+        farhand("rm", "--force", "fix-1")
+        assert farhand.containers() == []

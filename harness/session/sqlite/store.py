@@ -20,7 +20,7 @@ from harness.session.errors import StoreFullError
 from harness.session.sqlite import tables
 from harness.session.sqlite.database import Database
 from harness.session.sqlite.presence import Doorbell, Lock, Presence
-from harness.session.sqlite.reserve import is_full
+from harness.session.sqlite.reserve import Reserve, is_full
 from harness.session.store import Branch, SessionWriter
 from harness.session.summary import SessionInfo, Summary
 
@@ -118,10 +118,10 @@ class SqliteStore:
         finally:
             await _release_after(removal, lock)
 
-    async def make_room(self) -> None:
-        """If the store's disk is full, free the little room that the store has set aside on it."""
+    def release_reserve(self) -> None:
+        """If the store's disk is full, free the room that the store has set aside on it."""
         if is_full(self.path.parent):
-            await self._database.make_room()
+            Reserve(self.path).release()
 
     async def aclose(self) -> None:
         await self._database.aclose()
