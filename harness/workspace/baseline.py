@@ -30,7 +30,7 @@ def store_baseline(layout: Layout, found: Survey) -> Manifest:
     project = state_folder() / "projects" / hashlib.sha256(source).hexdigest()[:32]
     project.mkdir(parents=True, exist_ok=True)
     # Sessions that start together take turns, so that only the first reads every file.
-    with locked(project), ThreadPoolExecutor(1) as pool:
+    with locked(project, f"the stored copy of {found.spec.source}"), ThreadPoolExecutor(1) as pool:
         previous = read_file(project / "latest")
         seed = Layout(Path(os.fsdecode(previous))) if previous else None
         overlay = pool.submit(_store_overlay, layout, found, seed)

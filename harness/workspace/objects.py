@@ -55,7 +55,8 @@ class ObjectFolder:
         """Encloses a write of objects. If it fails, git's drafts go, unless another write is under way."""
         descriptor = os.open(self._git_dir, os.O_RDONLY)
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
+            with suppress(BlockingIOError):  # The process that is removing drafts may have been stopped.
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
             yield
         except BaseException:
             with suppress(OSError):

@@ -167,7 +167,7 @@ def _fingerprint(sandbox: SandboxSpec) -> bytes:
     if not sandbox.env:
         return b""
     key = _record("key")
-    with locked(key.parent):
+    with locked(key.parent, "the records of setup commands"):
         if not key.exists():
             replace_file(key, secrets.token_bytes(32), durable=True)
     return _slow_hash(repr(sorted(sandbox.env.items())).encode(), key.read_bytes())

@@ -24,16 +24,21 @@ class Reads(NamedTuple):
     def among(self, changed: Collection[bytes], earlier: Collection[bytes]) -> set[bytes]:
         """The changed files that it read, or would read now. `earlier` are the files that it ran on.
 
-        A new file counts if it is in or below a listed folder, and has the extension of a file that was read.
+        A new file counts if its folder was listed, and a file there with the same extension was read.
         """
         if self.everything:
             return set(changed)
-        extensions = {splitext(path)[1] for path in self.files if path in earlier}
+        # Many tools list the top folder, so only its own files speak for it.
+        kinds = {
+            (folder, splitext(path)[1])
+            for path in self.files.intersection(earlier)
+            for folder in rules.parents(path) or [b""]
+        }
         folders = rules.folders_of(earlier)
 
         def would_be_found(path: bytes) -> bool:
             nearest = max(folders.intersection(rules.parents(path)), key=len, default=b"")
-            return path not in earlier and nearest in self.folders and splitext(path)[1] in extensions
+            return path not in earlier and nearest in self.folders and (nearest, splitext(path)[1]) in kinds
 
         return {path for path in changed if path in self.files or would_be_found(path)}
 

@@ -120,7 +120,7 @@ async def test_the_agents_changes_to_what_setup_read_are_named(project, create, 
         await workspace.copy_in(box)
         install = f"ls; cp -r src {tmp_path}/installed"
         await run_recorded(box, Layout(workspace.folder), workspace.spec.workdir, install, workspace.baseline)
-        harmless = await session.turn("echo more >>docs/guide.md; touch notes.md docs/conf.py")
+        harmless = await session.turn("echo more >>docs/guide.md; touch src/notes.md docs/conf.py try.py")
         await session.turn("echo broken >src/a.py; rm src/b.py; mkdir src/new; touch src/new/c.py")
     assert changed_since_setup(workspace, harmless) == []
     assert changed_since_setup(workspace) == ["src/a.py", "src/b.py", "src/new/c.py"]
