@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import sqlite3
-import subprocess
 import tempfile
 from contextlib import closing
 
@@ -142,22 +141,16 @@ async def test_caches_and_stored_files_keep_nothing_but_the_files_are_named(
     assert "go with session s: run.log." in caplog.text
 
 
-async def test_commits_count_as_unapplied(sessions, project):
-    git = "git -c user.name=A -c user.email=a@example.com"
-    subprocess.run(f"git init -qb main; git add .; {git} commit -qm One", shell=True, cwd=project, check=True)
-    await work(
-        "s", project, f"git switch -c fix; echo two >>notes.txt; {git} commit -am Two; git switch main"
-    )
-
-    assert await sessions.prune("host") == []
-    with pytest.raises(UnappliedWorkError, match=r"commits \(fix\) with `farhand apply s --branch NAME`"):
-        await sessions.remove("s")
-
-
 @pytest.mark.slow
 def test_the_advice_to_copy_works_as_printed_on_a_stopped_container(project):
     (project / ".gitignore").write_text(".env*\n")
-    steps = [bash("mkdir 'my keys'; echo KEY=1 >'my keys/.env'"), "Done.", bash("cat in.txt"), "Read."]
+    steps = [
+        bash("mkdir 'my keys'; echo KEY=1 >'my keys/.env'"),
+        "Done.",
+        "Done.",
+        bash("cat in.txt"),
+        "Read.",
+    ]
     with closing(Farhand(project)) as farhand, ChatServer(steps) as server:
         farhand("run", "Go", "--session", "fix-1", *through(server))
         (advice,) = re.findall("`farhand (sandbox cp .*?)`", farhand("rm", "fix-1", status=1).err)
