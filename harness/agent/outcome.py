@@ -46,7 +46,7 @@ class Outcome:
     @cached_property
     def patch_bytes(self) -> bytes:
         """All that the session changed, for `git apply`. Read from the checkpoints when first asked for."""
-        return self.workspace.diff(self.checkpoint) if self.workspace else b""
+        return self.workspace.diff(self.checkpoint, since=self.workspace.baseline) if self.workspace else b""
 
     @property
     def patch(self) -> str:
@@ -55,4 +55,6 @@ class Outcome:
 
     @cached_property
     def changes(self) -> list[FileChange]:
-        return self.workspace.diffstat(self.checkpoint) if self.workspace else []
+        return (
+            self.workspace.diffstat(self.checkpoint, since=self.workspace.baseline) if self.workspace else []
+        )

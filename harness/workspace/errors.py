@@ -18,14 +18,19 @@ class ConflictError(WorkspaceError):
 
     retry_safe = True
 
-    def __init__(self, conflicts: Mapping[str, str]) -> None:
-        self.conflicts = dict(conflicts)
+    def __init__(
+        self, conflicts: Mapping[str, str], advice: str = "Undo or move your side, and apply again."
+    ) -> None:
+        self.conflicts = dict(sorted(conflicts.items()))
         """The reason for each path."""
         lines = "".join(f"\n  {path!r}: {reason}" for path, reason in self.conflicts.items())
-        super().__init__(
-            f"Nothing was applied, because of conflicts:{lines}\n"
-            "Undo or move your side and apply again, or take the agent's side by hand from `farhand diff`."
-        )
+        super().__init__(f"Nothing was applied, because of conflicts:{lines}\n{advice}")
+
+
+class NothingToUndoError(WorkspaceError):
+    """No apply is left to take back."""
+
+    retry_safe = True
 
 
 class SetupError(WorkspaceError):

@@ -4,23 +4,28 @@ import dataclasses
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from harness.errors import UsageError
-from harness.locks import locked
+from harness.workspace.apply import backups
+from harness.workspace.apply.applier import Applied, Applier
+from harness.workspace.apply.pending import Pending
+from harness.workspace.apply.receipts import Family
+from harness.workspace.apply.selection import still_left
+from harness.workspace.apply.transaction import holding
+from harness.workspace.apply.undo import Undone, undo_apply
+from harness.workspace.commits.branch import BranchResult, apply_branch, files_delivered, undelivered
 from harness.workspace.commits.refs import Ref, describe
 from harness.workspace.details import Details, LeftBehind
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.layout import Layout, Manifest, read_file, replace_file
-from harness.workspace.merge import merge
+from harness.workspace.layout import Layout, Manifest, read_file
 from harness.workspace.repository import FileChange, share
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.survey import Survey
-from harness.workspace.transaction import write_all
 
 if TYPE_CHECKING:
     from harness.sandbox import Sandbox
@@ -47,6 +52,8 @@ class Workspace:
         from harness.workspace.baseline import store_baseline
 
         with _building(folder) as layout:
+            backups.sweep()
+            Family(layout).start()
             layout.repository.create()
             manifest = store_baseline(layout, found) if found.spec.from_host else Manifest(found.spec)
             layout.write_manifest(manifest)
@@ -81,12 +88,13 @@ class Workspace:
         """
         return await self._mirror.checkpoint(box, read)
 
-    async def discard_late_changes(self, box: "Sandbox") -> str:
+    async def discard_late_changes(self, box: "Sandbox", *, unwanted: Iterable[str] = ()) -> str:
         """Puts the sandbox back to the latest checkpoint, as after a check, so that nothing since is work.
 
         What was written since is stored apart, and named as "late". Returns a checkpoint with the same diff.
+        `unwanted` files, by their paths from the workdir, are removed and not stored.
         """
-        return await self._mirror.discard_late_changes(box)
+        return await self._mirror.discard_late_changes(box, unwanted)
 
     def left_behind(self, checkpoint: str | None = None) -> list[LeftBehind]:
         """What was made in the sandbox and is not in the diff, each with its reason."""
@@ -95,11 +103,6 @@ class Workspace:
     def commits(self, checkpoint: str | None = None) -> list[Ref]:
         """The branches, tags, stashes and detached head that hold the agent's commits."""
         return describe(self._layout, self._details(checkpoint).git)
-
-    @property
-    def skipped(self) -> list[str]:
-        """Files that the last checkpoint could not hold: too large, unreadable, or oddly named."""
-        return self._mirror.skipped
 
     def fork(
         self, folder: str | os.PathLike[str], checkpoint: str | None = None, *, workdir: str | None = None
@@ -114,63 +117,96 @@ class Workspace:
             child.repository.create(sharing=self._repository)
             share(parent.overlay, child.overlay)
             share(parent.ignores, child.ignores)
+            share(parent.folder / "git", child.folder / "git")
             child.excludes.write_bytes(read_file(parent.excludes))
             child.foreign.write_bytes(read_file(parent.foreign))
-            if checkpoint:
-                child.latest.write_text(checkpoint)
-                child.applied.write_text(self._merge_base(checkpoint))
+            if pending := self._pending(checkpoint):
+                child.latest.write_text(pending.checkpoint)
+                child.applied.write_text(pending.floor)
+            Family(parent).add(child)
             mode = "copy" if self.spec.mode == "mount" else self.spec.mode
             spec = dataclasses.replace(self.spec, mode=mode, workdir=workdir or self.spec.workdir)
             child.write_manifest(dataclasses.replace(manifest, spec=spec))
         return Workspace(folder)
 
     def diff(self, checkpoint: str | None = None, *, since: str | None = None) -> bytes:
-        """All that changed since the baseline, or since another checkpoint, as a patch for `git apply`."""
-        manifest, checkpoint = self._layout.read_manifest(), self._resolve(checkpoint)
-        base = self._resolve(since) if since else manifest.baseline
-        if not base or not checkpoint or checkpoint == base:
-            return b""
-        return self._repository.patch(base, checkpoint, manifest.patch_prefix)
+        """What `apply` would merge, as a patch for `git apply`. For a mount, all that has changed.
 
-    def diffstat(self, checkpoint: str | None = None) -> list[FileChange]:
-        baseline, checkpoint = self.baseline, self._resolve(checkpoint)
-        if not baseline or not checkpoint or checkpoint == baseline:
-            return []
-        return self._repository.diffstat(baseline, checkpoint)
+        With `since`, the changes since that checkpoint: `since=workspace.baseline` gives the whole session.
+        """
+        span = self._span(checkpoint, since)
+        return self._repository.patch(*span, self._layout.read_manifest().patch_prefix) if span else b""
+
+    def diffstat(self, checkpoint: str | None = None, *, since: str | None = None) -> list[FileChange]:
+        """The files of `diff`, and how much each changed."""
+        span = self._span(checkpoint, since)
+        return self._repository.diffstat(*span) if span else []
 
     def has_unapplied(self, checkpoint: str | None = None) -> bool:
-        """Whether there is work that exists only here."""
+        """Whether there is work that exists only here: files, or commits."""
+        return self.has_unapplied_files(checkpoint) or bool(self.unapplied_commits(checkpoint))
+
+    def has_unapplied_files(self, checkpoint: str | None = None) -> bool:
+        """Whether some changed file has been applied neither to the folder nor to a branch."""
+        pending = self._pending(checkpoint)
+        return bool(pending and pending.changes and not files_delivered(self._layout, pending.checkpoint))
+
+    def unapplied_commits(self, checkpoint: str | None = None) -> list[Ref]:
+        """Those of `commits` that `apply_branch` has not delivered."""
         checkpoint = self._resolve(checkpoint)
-        if not checkpoint or (base := self._merge_base(checkpoint)) == checkpoint:
-            return False
-        return bool(self._repository.changes(base, checkpoint))
+        return undelivered(self._layout, checkpoint) if checkpoint else []
+
+    def unapplied_left_behind(self, checkpoint: str | None = None) -> list[LeftBehind]:
+        """Those of `left_behind` that `apply` has not delivered."""
+        pending = self._pending(checkpoint)
+        return still_left(self._repository, self._details(checkpoint), pending.extras) if pending else []
 
     def apply(
-        self, checkpoint: str | None = None, *, into: str | os.PathLike[str] | None = None
-    ) -> list[str]:
+        self,
+        checkpoint: str | None = None,
+        *,
+        into: str | os.PathLike[str] | None = None,
+        only: Sequence[str | os.PathLike[str]] = (),
+        with_ignored: Sequence[str] = (),
+        markers: bool = False,
+    ) -> Applied:
         """Merges what is not yet applied into the source, and returns the paths that changed.
 
+        What it replaces or removes is saved first, for `undo`.
         Raises ConflictError, having changed nothing, if the user's edits are in the way.
+
+        Args:
+            checkpoint: The state to apply.
+            into: Another copy of the project. It gets all that changed since the baseline.
+            only: Files or folders, absolute or from the project's top. The rest stays unapplied.
+            with_ignored: Patterns, as in `.gitignore`, of stored ignored and late files to deliver too.
+            markers: Write conflict markers in place of raising. The result names the conflicts.
         """
-        target = into or self.spec.source
-        if target is None:
-            raise UsageError("This session has no folder on the host. Take its patch from `farhand diff`.")
-        if not (checkpoint := self._resolve(checkpoint)):
-            return []
-        root = os.fsencode(os.path.realpath(target))
-        is_source = os.fsdecode(root) == self.spec.source or self.spec.source is None
+        if isinstance(only, str | os.PathLike) or isinstance(with_ignored, str):
+            raise UsageError("`only` and `with_ignored` take lists, not one string.")
+        root = self._target(into)
         try:
-            with locked(os.fsdecode(root)):
-                base = self._merge_base(checkpoint) if is_source else self.baseline
-                if base is None or base == checkpoint:
-                    return []
-                changes = self._repository.changes(base, checkpoint)
-                written = write_all(root, merge(self._repository, changes, root))
+            with holding(root) as folder:
+                if not (pending := self._pending(checkpoint, root)):
+                    return Applied()
+                return Applier(self._layout, pending, folder).run(only, with_ignored, markers=markers)
         except OSError as error:
-            raise WorkspaceError(f"Nothing was applied to {target}: {error}") from error
-        if is_source:
-            replace_file(self._layout.applied, checkpoint.encode(), durable=True)
-        return list(map(os.fsdecode, written))
+            raise WorkspaceError(f"Nothing was applied to {root}: {error}") from error
+
+    def apply_branch(
+        self, name: str, checkpoint: str | None = None, *, into: str | os.PathLike[str] | None = None
+    ) -> BranchResult:
+        """Puts the agent's commits in the user's repository, with its uncommitted changes as a last one.
+
+        It makes the branch `name`, and touches neither the working tree, the index nor an existing branch.
+        """
+        if not (checkpoint := self._resolve(checkpoint)):
+            return BranchResult((), 0)
+        return apply_branch(self._layout, checkpoint, name, self._target(into))
+
+    def undo(self) -> Undone:
+        """Takes back this workspace's latest apply, whose work is then unapplied again. See `undo_apply`."""
+        return undo_apply(workspace=self.folder)
 
     def remove(self) -> None:
         """Deletes the checkpoints, applied or not. Forks keep theirs."""
@@ -193,13 +229,26 @@ class Workspace:
         checkpoint = self._resolve(checkpoint)
         return self._repository.details(checkpoint) if checkpoint else Details()
 
-    def _merge_base(self, checkpoint: str) -> str:
-        """The newest state on the way to a checkpoint that the source has already received."""
-        if self.spec.mode == "mount":
-            return checkpoint
-        if applied := read_file(self._layout.applied).decode():
-            return self._repository.common_ancestor(applied, checkpoint)
-        return self.baseline or checkpoint
+    def _pending(self, checkpoint: str | None, root: str | None = None) -> Pending | None:
+        checkpoint, baseline = self._resolve(checkpoint), self.baseline
+        if not checkpoint or not baseline:
+            return None
+        return Pending(self._layout, baseline, checkpoint, root)
+
+    def _span(self, checkpoint: str | None, since: str | None) -> tuple[str, str] | None:
+        """The two commits that a diff compares, or None if they are the same."""
+        if since or self.spec.mode == "mount":
+            old, new = self._resolve(since or self.baseline), self._resolve(checkpoint)
+        elif pending := self._pending(checkpoint):
+            old, new = pending.base(), pending.checkpoint
+        else:
+            return None
+        return (old, new) if old and new and old != new else None
+
+    def _target(self, into: str | os.PathLike[str] | None) -> str:
+        if (target := into or self.spec.source) is None:
+            raise UsageError("This session has no folder on the host. Take its patch from `farhand diff`.")
+        return os.path.realpath(target)
 
 
 @contextmanager

@@ -65,6 +65,9 @@ def test_messages_from_elsewhere_commands_and_a_resume(chat, farhand, model, pro
     screen.enter("/apply\r/cost\r/nonsense")
     screen.expect(r"Applied 1 file(.|\n)*2 turns, [\d,]+ tokens in(.|\n)*There is no /nonsense")
     assert (project / "notes.txt").read_text() == "one\ntwo\n"
+    screen.enter("/diff\r/diff stat all\r/apply --only\r/apply --undo")
+    screen.expect(r"has been applied(.|\n)*modified notes(.|\n)*Write it as /apply(.|\n)*Undid the apply")
+    assert (project / "notes.txt").read_text() == "one\n"
 
     assert "Sent to talk" in farhand("send", "talk", "From afar").out
     screen.expect(r"^> From afar\n\nHeard\.")

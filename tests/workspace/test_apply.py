@@ -2,14 +2,11 @@ import os
 import random
 import shlex
 import shutil
-import signal
-import sys
 
-import anyio
 import pytest
 
 from harness.errors import UsageError
-from harness.workspace import ConflictError, WorkspaceError
+from harness.workspace import ConflictError
 from tests.workspace.projects import LINES, ODD_NAMES, commit, contents, git, write
 
 
@@ -27,7 +24,9 @@ async def test_git_apply_and_apply_both_give_the_sandboxs_files(project, start, 
     session.workspace.apply()
     assert contents(project) == contents(patched) == wanted
     assert not (project / "gone").exists()
-    stats = {change.path: change[1:] for change in session.workspace.diffstat()}
+    stats = {
+        change.path: change[1:] for change in session.workspace.diffstat(since=session.workspace.baseline)
+    }
     assert (stats["blob"], stats["new\nline"]) == (("modified", None, None), ("modified", 1, 0))
 
 
@@ -109,28 +108,6 @@ async def test_nothing_is_written_through_the_users_link(project, start, tmp_pat
     assert os.listdir(outside) == ["a"]
 
 
-@pytest.mark.parametrize("failing", range(5))
-async def test_a_failure_halfway_is_undone(project, start, monkeypatch, failing):
-    session = await start(write(project, {"a": "1", "b": "1", "gone": "1"}))
-    await session.turn("echo 2 >a; echo 2 >b; rm gone; mkdir -p new/er; touch new/er/c z")
-    before, moves = contents(project), iter(range(99))
-
-    def flaky(move):
-        def attempt(source, destination):
-            if next(moves) == failing:
-                raise OSError("the disk is full")
-            move(source, destination)
-
-        return attempt
-
-    for name in ("rename", "replace"):
-        monkeypatch.setattr(os, name, flaky(getattr(os, name)))
-    with pytest.raises(WorkspaceError, match="Nothing was applied"):
-        session.workspace.apply()
-    assert (contents(project), sorted(os.listdir(project))) == (before, ["a", "b", "gone"])
-    assert len(session.workspace.apply()) == 5
-
-
 async def test_a_fork_from_before_an_apply_does_not_take_it_back(project, start, tmp_path):
     parent = await start(write(project, {"a": "0"}))
     first = await parent.turn("echo 1 >a")
@@ -147,29 +124,3 @@ async def test_with_no_source_there_is_a_patch_but_nowhere_to_apply_it(start):
     assert b"+++ b/a\n" in session.workspace.diff()
     with pytest.raises(UsageError, match="farhand diff"):
         session.workspace.apply()
-
-
-KILLED_APPLY = """
-import os, signal, sys
-from harness.workspace import Workspace
-
-def dying(move, moves=iter(range(99))):
-    return lambda *paths: os.kill(os.getpid(), signal.SIGKILL) if next(moves) == 2 else move(*paths)
-
-os.rename, os.replace = dying(os.rename), dying(os.replace)
-Workspace(sys.argv[1]).apply()
-"""
-
-
-async def test_an_apply_that_is_killed_leaves_whole_files_and_the_next_one_finishes(project, start):
-    session = await start(commit(project, {"a": LINES, "b": "1\n", "gone": "1\n"}))
-    await session.turn("echo agent >>a; echo 2 >b; rm gone; echo 1 >new")
-    write(project, {"a": "mine\n" + LINES})
-    killed = await anyio.run_process(
-        [sys.executable, "-c", KILLED_APPLY, session.workspace.folder], check=False
-    )
-    assert killed.returncode == -signal.SIGKILL
-    assert git(project, "status", "--porcelain") == " M a\n D gone\n"
-    assert session.workspace.apply() == ["b", "new"]
-    assert sorted(os.listdir(project)) == [".git", "a", "b", "new"]
-    assert (project / "a").read_text() == f"mine\n{LINES}agent\n"

@@ -1,8 +1,10 @@
 """The commands of a chat, which begin with a slash."""
 
+import argparse
 import re
+import shlex
 from collections.abc import Awaitable, Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from farhand import terminal
 from farhand.chat.conversation import Conversation
@@ -28,6 +30,29 @@ class Command(NamedTuple):
     summary: str
 
 
+class _ApplyOptions(argparse.ArgumentParser):
+    """The options of `farhand apply`."""
+
+    def __init__(self) -> None:
+        super().__init__("/apply", add_help=False, allow_abbrev=False)
+        self.add_argument("--only", action="append", metavar="PATH")
+        self.add_argument("--with-ignored", action="append", metavar="PATTERN")
+        self.add_argument("--branch", metavar="NAME")
+        self.add_argument("--into", metavar="DIR")
+        self.add_argument("--markers", action="store_true")
+        self.add_argument("--undo", action="store_true")
+
+    def read(self, text: str) -> argparse.Namespace:
+        try:
+            words = shlex.split(text)
+        except ValueError as error:
+            self.error(str(error))
+        return self.parse_args(words)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. Write it as {' '.join(self.format_usage().split()[1:])}")
+
+
 def is_command(text: str) -> bool:
     """A path such as /etc/hosts begins a message, and so does anything after a space."""
     return re.fullmatch(r"/[a-z?]*( .*)?", text.rstrip()) is not None
@@ -42,8 +67,10 @@ class Commands:
         self._listed: list[str] = []
         """The calls that /cancel last numbered. One that ends must not hand its number to another."""
         self.table = {
-            "/diff": Command(self._diff, "[stat]", "Show what the session changed."),
-            "/apply": Command(self._apply, "", "Write those changes to your folder."),
+            "/diff": Command(
+                self._diff, "[stat] [all]", "Show what is not yet applied, or all that changed."
+            ),
+            "/apply": Command(self._apply, "[OPTION…]", "Write that to your folder. --undo takes it back."),
             "/fork": Command(self._fork, "[TURN]", "Branch the session, as of now or of a turn."),
             "/cancel": Command(self._cancel, "[N|all]", "Cancel a running call. The turn goes on."),
             "/continue": Command(self._continue, "", "Go on after a stop, a failure or a spent budget."),
@@ -67,14 +94,15 @@ class Commands:
                 yield _entry(f"{name} {command.argument}", command.summary)
 
     async def _diff(self, argument: str) -> None:
-        if argument.lstrip("-") not in ("", "stat"):
-            raise UsageError("Write it as /diff, or /diff stat.")
+        if not (given := {word.lstrip("-") for word in argument.split()}) <= {"stat", "all"}:
+            raise UsageError("Write it as /diff, /diff stat or /diff all.")
         self._check_started()
-        await changes.diff(self._session, stat=bool(argument))
+        await changes.diff(self._session, stat="stat" in given, whole="all" in given)
 
-    async def _apply(self, _: str) -> None:
+    async def _apply(self, argument: str) -> None:
+        options = _ApplyOptions().read(argument)
         self._check_started()
-        await changes.apply(self._session)
+        await changes.apply(self._session, **vars(options))
 
     async def _fork(self, turn: str) -> None:
         if turn and not re.fullmatch(r"[0-9]{1,9}", turn):
@@ -124,4 +152,4 @@ class Commands:
 
 
 def _entry(name: str, summary: str) -> Line:
-    return [("cyan", f"  {name:<17}"), ("dim", summary)]
+    return [("cyan", f"  {name:<20}"), ("dim", summary)]

@@ -1,37 +1,51 @@
 """farhand diff, farhand apply."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farhand import terminal
-from farhand.arguments import SessionId, find_session
-from farhand.display import changes, words
-from harness.errors import HarnessError
+from farhand import status, terminal
+from farhand.arguments import SessionId, find_session, stored_sessions
+from farhand.display import applying, changes
+from farhand.prefixes import by_prefix
+from harness.errors import HarnessError, UsageError
 
 if TYPE_CHECKING:
     from harness.workspace import Workspace
+
+_EXCLUDES = {
+    "--undo": ("--only", "--branch", "--with-ignored", "--markers"),
+    "--branch": ("--only", "--with-ignored", "--markers"),
+}
 
 
 async def diff(
     session: SessionId = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files, and how much each changed.")] = False,
+    whole: Annotated[bool, typer.Option("--all", help="All since the copy, applied or not.")] = False,
 ) -> None:
-    """Show what a session changed, up to its last checkpoint. Piped, it is a patch for `git apply`.
+    """Show what `apply` would merge, up to the last checkpoint. Piped, it is a patch for `git apply`.
 
     Example:
       farhand diff
-      farhand diff 3f2a > fix.patch
+      farhand diff 3f2a --all > fix.patch
     """
-    workspace = await _workspace(session)
-    if stat:
-        terminal.stdout.print_lines(changes.diffstat(workspace.diffstat()))
-    elif not (patch := workspace.diff()):
+    session, workspace = await _workspace(session)
+    since = workspace.baseline if whole else None
+    files = workspace.diffstat(since=since)
+    if not files and workspace.diffstat(since=workspace.baseline):
+        terminal.note(f"Every changed file has been applied. `farhand diff {session} --all` shows them.")
+    elif stat:
+        terminal.stdout.print_lines(changes.diffstat(files))
+    elif not files:
         terminal.note("No files changed.")
     elif terminal.stdout.is_terminal:
-        terminal.stdout.print_lines(changes.diff(patch))
+        terminal.stdout.print_lines(changes.diff(workspace.diff(since=since)))
     else:
-        terminal.stdout.write_bytes(patch)
+        terminal.stdout.write_bytes(workspace.diff(since=since))
+    _name_other_work(session, workspace, whole=whole)
 
 
 async def apply(
@@ -40,23 +54,100 @@ async def apply(
         str | None,
         typer.Option(metavar="DIR", help="Another copy of the project. Default: the session's own."),
     ] = None,
-) -> None:
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Only this file or folder; the rest stays unapplied. Repeatable."),
+    ] = None,
+    with_ignored: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="Also the stored ignored and late files that match. Repeatable."
+        ),
+    ] = None,
+    markers: Annotated[
+        bool, typer.Option("--markers", help="Write conflict markers, and apply the rest.")
+    ] = False,
+    branch: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Put the agent's commits on a new branch; your files stay as they are."
+        ),
+    ] = None,
+    undo: Annotated[
+        bool,
+        typer.Option("--undo", help="Take back the session's latest apply, or with no ID this folder's."),
+    ] = False,
+) -> int:
     """Merge a session's changes into your folder. On a conflict, nothing is changed.
+
+    What it replaces or removes is kept for 30 days, for --undo.
 
     Example:
       farhand apply 3f2a
+      farhand apply --only src/parse.py
+      farhand apply --undo
     """
-    workspace = await _workspace(session)
-    if written := workspace.apply(into=into):
-        terminal.stdout.print_lines([f"  {changes.file_name(path)}"] for path in written)
-        terminal.stdout.print(
-            f"Applied {words.count(len(written), 'file')} to {into or workspace.spec.source}."
-        )
+    from harness.workspace import ConflictError
+
+    given = {"--undo": undo, "--branch": branch is not None, "--only": only, "--markers": markers}
+    _check_together({**given, "--with-ignored": with_ignored})
+    if "" in (into, *(only or ())):
+        raise UsageError("A path is empty.")
+    if undo:
+        return await _undo(session, into)
+    session, workspace = await _workspace(session)
+    target = into or workspace.spec.source or ""
+    if branch is not None:
+        terminal.stdout.print_lines(applying.branch(workspace.apply_branch(branch, into=into)))
+        _name_other_work(session, workspace)
+        return status.FINISHED
+    paths = [_as_typed(path, target) for path in only or ()]
+    try:
+        applied = workspace.apply(into=into, only=paths, with_ignored=with_ignored or (), markers=markers)
+    except ConflictError as error:
+        if not markers:
+            error.args = (
+                f"{error} Or add --markers to have conflicts marked, or --only PATH to apply a part.",
+            )
+        raise
+    _name_other_work(session, workspace)
+    terminal.stdout.print_lines(applying.applied(session, applied, target))
+    return status.FAILED if applied.marked or applied.conflicts else status.FINISHED
+
+
+def _check_together(flags: dict[str, object]) -> None:
+    for flag, others in _EXCLUDES.items():
+        if flags[flag] and (other := next(filter(flags.get, others), None)):
+            raise UsageError(f"{flag} and {other} cannot be used together.")
+
+
+def _as_typed(path: str, target: str) -> str:
+    """A path starts where the user stands. From outside the project, it may also start at its top."""
+    root, here = Path(target).resolve(), Path.cwd()
+    is_from_here = here.is_relative_to(root) or Path(path).resolve().is_relative_to(root)
+    return os.path.join(here, path) if is_from_here else path
+
+
+async def _undo(prefix: str | None, folder: str | None) -> int:
+    from harness.workspace import undo_apply, undoable_sessions
+
+    if prefix is not None:
+        known = undoable_sessions() | {info.id for info in await stored_sessions()}
+        prefix = by_prefix(prefix, sorted(known), "session") or prefix
+    undone = undo_apply(folder, session=prefix)
+    terminal.stdout.print_lines(applying.undone(undone))
+    return status.FAILED if undone.spared else status.FINISHED
+
+
+def _name_other_work(session: str, workspace: "Workspace", *, whole: bool = False) -> None:
+    if whole:
+        refs, left_behind = workspace.commits(), workspace.left_behind()
     else:
-        terminal.stdout.print("There is nothing to apply.")
+        refs, left_behind = workspace.unapplied_commits(), workspace.unapplied_left_behind()
+    terminal.stderr.print_lines(changes.other_work(session, refs, left_behind))
 
 
-async def _workspace(prefix: str | None) -> "Workspace":
+async def _workspace(prefix: str | None) -> tuple[str, "Workspace"]:
     from harness import Sessions
     from harness.agent.custody import is_lost, is_stale
 
@@ -73,4 +164,4 @@ async def _workspace(prefix: str | None) -> "Workspace":
             else:
                 remedy = f"Save them with `farhand resume {info.id}`, then try again."
             terminal.warn(f"This may lack the last changes of session {info.id}. {remedy}")
-    return workspace
+    return info.id, workspace

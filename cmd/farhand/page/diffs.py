@@ -45,7 +45,8 @@ def read_diffs(workspace: Workspace, history: Sequence[Item]) -> Diffs:
     with ThreadPoolExecutor() as threads:
         each = threads.map(lambda step: _cut(workspace.diff(step[2], since=step[1]), share), steps)
         by_turn = {turn: diff for (turn, _, _), diff in zip(steps, each, strict=True) if diff}
-    return Diffs(workspace.diffstat(), _cut(workspace.diff(), _MOST_BYTES_IN_ALL), by_turn)
+    whole = _cut(workspace.diff(since=workspace.baseline), _MOST_BYTES_IN_ALL)
+    return Diffs(workspace.diffstat(since=workspace.baseline), whole, by_turn)
 
 
 def _cut(patch: bytes, most: int) -> Diff | None:

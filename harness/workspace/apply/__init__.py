@@ -1,0 +1,1 @@
+"""Merges a session's files into the user's folder, and takes them out again."""

@@ -1,0 +1,171 @@
+"""Keeps what each apply, and each undo, replaced or removed.
+
+A backup is a private folder in the state folder, apart from any session's. `before/` has the user's files
+under their own paths, `after/` what was written over them, and `backup.json` the rest. That file comes
+last, so a backup without it belongs to an apply that changed nothing.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+from harness.home import session_folder, state_folder
+from harness.workspace.apply.folder import Version, digest, read_version, write_version
+from harness.workspace.apply.receipts import Receipt, sweep_families
+from harness.workspace.errors import WorkspaceError
+from harness.workspace.layout import read_file, replace_file
+
+KEPT_DAYS = 30
+_FORMAT = 1
+_RECORD = "backup.json"
+
+
+class Access(NamedTuple):
+    """Who may use a file. An id of -1 leaves the default."""
+
+    permissions: int
+    user: int = -1
+    group: int = -1
+
+
+class SavedFile(NamedTuple):
+    """One path that was changed. A digest is None where there was no file."""
+
+    path: str
+    before: str | None
+    after: str | None
+    access_before: Access | None
+    access_after: Access | None
+
+
+@dataclass
+class Backup:
+    root: str
+    """The folder that was changed."""
+    workspace: str | None
+    """The folder of the workspace that was applied. None for what an undo replaced."""
+    id: str = field(default_factory=lambda: f"{time.time_ns():020}-{secrets.token_hex(4)}")
+    state: Literal["started", "interrupted", "done", "undone"] = "started"
+    continues: str | None = None
+    """The apply that was cut short, and that this one finished."""
+    files: list[SavedFile] = field(default_factory=list)
+    folders: dict[str, int] = field(default_factory=dict)
+    """The permissions of the folders that were on the way to those files, or in their place."""
+    receipt: Receipt | None = None
+
+    @classmethod
+    def load(cls, name: str) -> Self | None:
+        """None if it was never completed, or has been swept."""
+        if not (_backups() / name).is_dir() or not (text := read_file(_backups() / name / _RECORD)):
+            return None
+        stored = json.loads(text)
+        if stored.pop("format") != _FORMAT:
+            raise WorkspaceError(f"The backup in {_backups() / name} needs a newer Farhand. Upgrade it.")
+        files = [SavedFile(*each[:3], *(a and Access(*a) for a in each[3:])) for each in stored["files"]]
+        return cls(**stored | {"files": files, "receipt": stored["receipt"] and Receipt(**stored["receipt"])})
+
+    @property
+    def folder(self) -> Path:
+        return _backups() / self.id
+
+    @property
+    def session(self) -> str | None:
+        """The id of the session that was applied, if the workspace was a session's."""
+        owner = Path(self.workspace or "").parent
+        is_session = owner.resolve() == session_folder(owner.name).resolve()
+        return owner.name.rpartition("-")[0] if is_session else None
+
+    def location(self, path: str, side: Literal["before", "after"] = "before") -> bytes:
+        return os.fsencode(self.folder / side / path)
+
+    def keep(self, path: str, version: Version, side: Literal["before", "after"] = "before") -> None:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(location := self.location(path, side)), exist_ok=True)
+        write_version(location, version)
+
+    def keep_displaced(self, file: SavedFile, displaced: bytes) -> None:
+        """Makes the very file that was moved out of the user's folder the saved one, if it can.
+
+        A program that still has it open then writes to the backup, rather than to a deleted file.
+        """
+        draft = os.fsencode(self.folder / "draft")
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+        if os.lstat(displaced).st_nlink == 1:
+            with suppress(OSError):  # It is on another file system.
+                os.link(displaced, draft, follow_symlinks=False)
+        if not os.path.lexists(draft):
+            if not (version := read_version(displaced)) or digest(version) == file.before:
+                return
+            write_version(draft, version)
+            _flush(draft)
+        os.replace(draft, self.location(file.path))
+
+    def seal(self) -> None:
+        """Makes all that has been kept durable, and then the record."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        for parent, _, names in os.walk(self.folder):
+            for name in (*names, "."):
+                _flush(os.path.join(parent, name))
+        self.save()
+        for folder in (self.folder, *self.folder.parents[:2]):
+            _flush(folder)
+
+    def save(self) -> None:
+        replace_file(
+            self.folder / _RECORD, json.dumps({"format": _FORMAT, **asdict(self)}).encode(), durable=True
+        )
+
+
+def undoable() -> Iterator[Backup]:
+    """The applies that can still be undone, latest first."""
+    for name in sorted(os.listdir(_backups()), reverse=True):
+        found = None if _is_expired(name) else Backup.load(name)
+        if found and found.workspace and found.state != "undone":
+            yield found
+
+
+def discard(name: str) -> None:
+    """The record goes first, so that no half of a backup is ever used."""
+    with suppress(OSError):
+        (_backups() / name / _RECORD).unlink()
+    shutil.rmtree(_backups() / name, ignore_errors=True)
+
+
+def sweep() -> None:
+    """Removes the backups that are older than `KEPT_DAYS`, and receipts that nothing needs any more."""
+    for name in filter(_is_expired, os.listdir(_backups())):
+        discard(name)
+    sweep_families(_oldest_kept())
+
+
+def _is_expired(name: str) -> bool:
+    made = name.partition("-")[0]
+    return made.isdecimal() and int(made) / 1e9 < _oldest_kept()
+
+
+def _oldest_kept() -> float:
+    return time.time() - KEPT_DAYS * 24 * 3600
+
+
+def _backups() -> Path:
+    folder = state_folder() / "backups"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def _flush(location: str | bytes | Path) -> None:
+    if not stat.S_ISLNK(os.lstat(location).st_mode):
+        descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,121 @@
+"""Reads and writes single files as git sees them: content, the run bit, and links."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from harness.workspace import rules
+from harness.workspace.repository import EXECUTABLE, LINK, Entry, mode_of
+
+
+class Version(NamedTuple):
+    mode: int
+    content: bytes
+
+
+class ClashError(Exception):
+    """Says why one file cannot be merged."""
+
+
+class Folder:
+    """The user's side of a merge."""
+
+    def __init__(self, root: bytes) -> None:
+        self.root = root
+        self._deleted: set[bytes] = set()
+        self._namesakes: dict[str, bytes] = {}
+
+    def locate(self, path: bytes) -> bytes:
+        return self.root + b"/" + path
+
+    def will_delete(self, path: bytes) -> None:
+        """From now on, this file is in the way of no other."""
+        self._deleted.add(path)
+        self._namesakes[rules.folded(path)] = path
+
+    def read(self, path: bytes, *, writing: bool) -> Version | None:
+        """The file at a path, never read through a link. Raises ClashError if something is in the way."""
+        if not rules.is_storable(path):
+            raise ClashError("it is under .git or outside the folder")
+        try:
+            for parent in rules.parents(path):
+                if not stat.S_ISDIR(os.lstat(self.locate(parent)).st_mode):
+                    if parent in self._deleted or not writing:
+                        return None
+                    raise ClashError(f"{os.fsdecode(parent)!r} is a link or a file in your folder")
+            mode = os.lstat(self.locate(path)).st_mode
+        except FileNotFoundError:
+            return None
+        if stat.S_ISLNK(mode) or stat.S_ISREG(mode):
+            return None if writing and self._is_renamed_in_case(path) else read_version(self.locate(path))
+        if stat.S_ISDIR(mode) and (not writing or self._deleted.issuperset(self._files_under(path))):
+            return None
+        raise ClashError("you have a folder or a special file of that name")
+
+    def is_plain_folder(self, path: bytes) -> bool:
+        """Whether this is a folder, with no link on the way to it."""
+        steps = map(self.locate, (*rules.parents(path), path))
+        return not any(map(os.path.islink, steps)) and os.path.isdir(self.locate(path))
+
+    def folders_under(self, path: bytes) -> list[bytes]:
+        """The folder at a path and all those in it, innermost first. Empty if there is none."""
+        if not self.is_plain_folder(path):
+            return []
+        return [found[len(self.root) + 1 :] for found, _, _ in os.walk(self.locate(path), topdown=False)]
+
+    def _is_renamed_in_case(self, path: bytes) -> bool:
+        """Whether the file system ignores case, and what it finds here is a file to be deleted."""
+        other = self._namesakes.get(rules.folded(path))
+        if other is None or not os.path.lexists(self.locate(other)):
+            return False
+        return os.path.samestat(os.lstat(self.locate(path)), os.lstat(self.locate(other)))
+
+    def _files_under(self, folder: bytes) -> Iterator[bytes]:
+        for entry in list(os.scandir(self.locate(folder))):
+            if entry.is_dir(follow_symlinks=False):
+                yield from self._files_under(folder + b"/" + entry.name)
+            else:
+                yield folder + b"/" + entry.name
+
+
+def read_version(location: bytes) -> Version | None:
+    """None if there is neither a file nor a link."""
+    try:
+        mode = os.lstat(location).st_mode
+        if stat.S_ISLNK(mode):
+            return Version(LINK, os.readlink(location))
+        if stat.S_ISREG(mode):
+            with open(location, "rb") as file:
+                return Version(mode_of(mode), file.read())
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    return None
+
+
+def write_version(location: bytes, version: Version) -> None:
+    """Makes a new file or link, with the permissions that the umask leaves."""
+    if version.mode == LINK:
+        os.symlink(version.content, location)
+        return
+    permissions = 0o777 if version.mode == EXECUTABLE else 0o666
+    with open(os.open(location, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file:
+        file.write(version.content)
+
+
+def digest(version: Version | None) -> str | None:
+    """Equal for equal versions, and to `digest_of_entry` for the same file in git."""
+    if version is None:
+        return None
+    blob = hashlib.sha1(b"blob %d\0" % len(version.content), usedforsecurity=False)
+    blob.update(version.content)
+    return digest_of_entry(Entry(version.mode, blob.hexdigest().encode()))
+
+
+def digest_of_entry(entry: Entry | None) -> str | None:
+    return f"{entry.mode:o} {entry.blob.decode()}" if entry else None
+
+
+def entry_of_digest(text: str | None) -> Entry | None:
+    return Entry(int(text[:6], 8), text[7:].encode()) if text else None

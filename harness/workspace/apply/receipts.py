@@ -1,0 +1,111 @@
+"""Records which of the agent's files have reached the user.
+
+A workspace and its forks are a family, and share their receipts: what one has applied is the merge base
+for the others. Receipts live in the state folder, so they outlast the workspace that wrote them.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from harness.home import state_folder
+from harness.workspace.layout import Layout, read_file, replace_file
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What one apply delivered."""
+
+    id: str
+    """That of the apply's backup. Ids sort by time."""
+    family: str
+    root: str
+    """The folder that received it."""
+    history: list[str]
+    """The checkpoint and those before it, newest first, without the baseline."""
+    files: dict[str, str | None]
+    """The checkpoint's digest of each delivered file. None is a deletion."""
+    extras: dict[str, str | None] = field(default_factory=dict)
+    """The same for ignored and late files."""
+
+    def save(self) -> None:
+        folder = _families() / self.family
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_file(folder / f"{self.id}.json", json.dumps(asdict(self)).encode(), durable=True)
+
+    def without(self, paths: Collection[str]) -> Self:
+        files = {path: found for path, found in self.files.items() if path not in paths}
+        extras = {path: found for path, found in self.extras.items() if path not in paths}
+        return replace(self, files=files, extras=extras)
+
+    def retract(self, restored: Collection[str]) -> None:
+        """Makes this work unapplied again. Later applies built on it, so they lose the restored paths too."""
+        for later in _read(self.family):
+            if later.id > self.id and later.root == self.root and (rest := later.without(restored)) != later:
+                rest.save()
+        (_families() / self.family / f"{self.id}.json").unlink(missing_ok=True)
+
+
+class Family:
+    """A workspace and all that were forked from it, or that it was forked from."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._name_file = layout.folder / "family"
+
+    @property
+    def name(self) -> str:
+        """Workspaces from before families were named are told apart by their source and baseline."""
+        if name := read_file(self._name_file).decode():
+            return name
+        manifest = self._layout.read_manifest()
+        return f"{manifest.baseline}-{_short_hash(manifest.spec.source or self._layout.folder)}"
+
+    def start(self) -> None:
+        self._name_file.write_text(secrets.token_hex(16))
+
+    def add(self, fork: Layout) -> None:
+        Family(fork)._name_file.write_text(self.name)
+        self.register()
+        Family(fork).register()
+
+    def register(self) -> None:
+        """Keeps the family's receipts for as long as this workspace exists."""
+        members = _families() / self.name / "members"
+        members.mkdir(parents=True, exist_ok=True)
+        # Relative, so that the state folder can be moved.
+        target = os.path.relpath(self._layout.folder.resolve(), members.resolve())
+        with suppress(FileExistsError):
+            (members / _short_hash(target)).symlink_to(target)
+
+    def receipts(self) -> list[Receipt]:
+        """Oldest first."""
+        return _read(self.name)
+
+
+def sweep_families(older_than: float) -> None:
+    """Removes the receipts of families that have no workspace left, and no news since that time."""
+    for family in _families().glob("*"):
+        with suppress(OSError):
+            if family.stat().st_mtime < older_than and not any(map(Path.exists, family.glob("members/*"))):
+                shutil.rmtree(family)
+
+
+def _read(family: str) -> list[Receipt]:
+    stored = map(read_file, sorted((_families() / family).glob("*.json")))
+    return [Receipt(**json.loads(each)) for each in stored if each]
+
+
+def _families() -> Path:
+    return state_folder() / "receipts"
+
+
+def _short_hash(path: str | Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
