@@ -15,13 +15,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.workspace.checkout import Checkout
+from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, initialise, quote, records
 from harness.workspace.layout import read_file
 from harness.workspace.repository import link
 
-EXPORT_ID = "info/farhand"
-"""Tells this `.git` from an image's own."""
 MAX_HISTORY_BYTES = 1 << 30
 """A larger repository gives only its current commit."""
 MAX_SUBFOLDER_COMMITS = 200
@@ -29,7 +28,7 @@ _MAX_SHARED_PACKS = 32
 _WORTH_PACKING_BYTES = 2 << 20
 
 _KEPT_SETTINGS = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "extensions.objectformat")
-_CONFIG = """\
+AGENT_SETTINGS = """\
 [user]
     name = Farhand
     email = agent@farhand.invalid
@@ -96,7 +95,7 @@ def _shield_filtered(checkout: Checkout, git_dir: Path) -> None:
 def _config(settings: Mapping[str, str]) -> str:
     kept = {key: settings[key] for key in _KEPT_SETTINGS if settings.get(key, "").isalnum()}
     kept["core.repositoryformatversion"] = "1" if "extensions.objectformat" in kept else "0"
-    return _CONFIG + "".join("[{}]\n    {} = {}\n".format(*key.split("."), kept[key]) for key in kept)
+    return AGENT_SETTINGS + "".join("[{}]\n    {} = {}\n".format(*key.split("."), kept[key]) for key in kept)
 
 
 def _export_whole(checkout: Checkout, head: bytes, git_dir: Path, earlier: Path | None) -> None:

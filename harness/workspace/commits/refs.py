@@ -2,7 +2,13 @@
 
 from typing import Literal, NamedTuple
 
+from harness.workspace.commits.control import SYMBOLIC, WORKTREE_HEADS, is_id
+from harness.workspace.commits.state import Snapshot, folder_of, load_state
 from harness.workspace.layout import Layout
+
+Kind = Literal["branch", "tag", "stash", "detached"]
+
+_NOT_WORK = ("refs/remotes/", "refs/tags/", "refs/notes/", "refs/bisect/", "refs/rewritten/", "refs/original/")
 
 
 class Commit(NamedTuple):
@@ -17,7 +23,7 @@ class Ref(NamedTuple):
 
     name: str
     """Such as "fix", "v1.0", "stash@{0}" or "HEAD"."""
-    kind: Literal["branch", "tag", "stash", "detached"]
+    kind: Kind
     commits: tuple[Commit, ...]
     """Those that it holds and the user's repository did not, newest first."""
     is_current: bool = False
@@ -28,4 +34,44 @@ class Ref(NamedTuple):
 
 def describe(layout: Layout, state: str | None) -> list[Ref]:
     """The refs that hold the agent's commits in a stored state."""
-    return []
+    repositories = load_state(layout, state).repositories.items()
+    return [tip.describe(key, snapshot) for key, snapshot in repositories for tip in tips_of(snapshot)]
+
+
+class Tip(NamedTuple):
+    """A ref of the agent's in one repository, by its exact name."""
+
+    name: str
+    kind: Kind
+    id: str
+    is_current: bool = False
+
+    def describe(self, key: str, snapshot: Snapshot) -> Ref:
+        """`key` is the path of the repository's `.git`."""
+        if self.kind == "stash":  # Its other parents are parts of the stash, not commits of their own.
+            ids = [*snapshot.new_commits(*snapshot.commits[self.id].parents[:1]), self.id]
+        else:
+            ids = snapshot.new_commits(self.id)
+        commits = tuple(Commit(name, snapshot.commits[name].subject) for name in reversed(ids))
+        return Ref(self.name, self.kind, commits, self.is_current, folder_of(key).rstrip("/"))
+
+
+def tips_of(snapshot: Snapshot) -> list[Tip]:
+    """The refs that hold the agent's commits, and the tags that it put on earlier ones."""
+    tips, others = [], [Tip("HEAD", "detached", snapshot.head, True)]
+    for name, value in snapshot.refs.items():
+        if not value or not is_id(value):
+            continue
+        is_new = snapshot.peel(value) in snapshot.commits
+        if name.startswith("refs/heads/") and is_new:
+            tips.append(Tip(name.removeprefix("refs/heads/"), "branch", value, snapshot.head == SYMBOLIC + name))
+        elif name.startswith("refs/tags/") and (is_new or snapshot.origin):
+            tips.append(Tip(name.removeprefix("refs/tags/"), "tag", value))
+        elif name.startswith(WORKTREE_HEADS):
+            others.append(Tip(f"worktrees/{name.removeprefix(WORKTREE_HEADS)}/HEAD", "detached", value))
+        elif is_new and not name.startswith(_NOT_WORK):
+            others.append(Tip(name, "branch", value))
+    held = set(snapshot.new_commits(*(tip.id for tip in tips if tip.kind == "branch")))
+    tips += [tip for tip in others if tip.id in snapshot.commits and tip.id not in held]
+    tips += [Tip(name, "stash", commit) for name, commit in snapshot.new_stashes.items()]
+    return sorted(tips, key=lambda tip: not tip.is_current)

@@ -1,11 +1,38 @@
 """Saves the state of a sandbox's repositories, and puts it back in another sandbox."""
 
+import os
+import tempfile
 from collections.abc import Collection, Set
+from contextlib import closing, suppress
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
-from harness.sandbox import Sandbox
+from anyio import to_thread
+
+from harness.errors import UsageError
+from harness.sandbox import Sandbox, transfer
+from harness.workspace import rules, shared
+from harness.workspace.commits.follower import Follower
+from harness.workspace.commits.objects import GITLINK
+from harness.workspace.commits.origin import EXPORT_ID, Origin, image_origins, record_image_origin
+from harness.workspace.commits.reconcile import Reconciler
+from harness.workspace.commits.remote import RemoteFolder, UnreadableError
+from harness.workspace.commits.state import Attachments, Snapshot, State, folder_of, load_state, unchanged
 from harness.workspace.details import LeftBehind
+from harness.workspace.history import AGENT_SETTINGS
 from harness.workspace.layout import Layout, Manifest
+
+MAX_REPOSITORIES = 100
+"""Of those that the agent makes. Any more are named, and not stored."""
+
+_UNREADABLE = (
+    UnreadableError,
+    transfer.BadContentError,
+    transfer.TooLargeError,
+    UsageError,  # Its path is not UTF-8.
+    OSError,
+)
 
 
 class Captured(NamedTuple):
@@ -25,18 +52,162 @@ class GitTracker:
     def __init__(self, layout: Layout, manifest: Manifest) -> None:
         self._layout = layout
         self._manifest = manifest
+        self._followers: dict[str, Follower] = {}
+        self._adopted: set[str] = set()
+        self._looked_at: set[str] = set()
+        self._loaded: tuple[str | None, State] = None, State()
+        self._reconciler = Reconciler(layout)
 
     async def restore(self, box: Sandbox, state: str | None) -> None:
         """Makes the sandbox's repositories those of a stored state. Called at the end of every fill."""
+        is_first = await self._learn_origins(box)
+        wanted = await self._load(state)
+        for key in sorted({*self._origins, *wanted.repositories, *self._adopted}):
+            remote, origin = self._remote(box, key), self._origins.get(key)
+            snapshot = wanted.repositories.get(key) or (unchanged(origin) if origin else None)
+            follower = self._follower(key)
+            if is_first and state is None:
+                with suppress(*_UNREADABLE):
+                    await follower.is_fresh_copy(remote, origin)
+            elif key in wanted.unstored and await self._exists(remote):
+                continue  # The sandbox has the only copy.
+            elif snapshot and snapshot.head:
+                with closing(Attachments(self._layout, state)) as stored:
+                    await follower.restore(remote, snapshot, stored)
+            elif snapshot is None or key in wanted.repositories:
+                await remote.write(None, remove=[""])
+                self._adopted.discard(key)
+        for key, origin in self._origins.items():
+            if origin.is_images:
+                await self._give_identity(box, key)
 
     async def capture(self, box: Sandbox, previous: str | None) -> Captured:
         """Stores what has changed since `previous`, and gives that id again if nothing has."""
-        return Captured(previous)
+        if shared.is_live(box.spec, self._manifest.spec):
+            return Captured(previous)
+        await self._learn_origins(box, is_late=True)
+        before = await self._load(previous)
+        waiting = sorted({*self._origins, *before.repositories, *before.unstored, *self._adopted}, reverse=True)
+        self._looked_at = set(waiting)
+        snapshots: dict[str, Snapshot] = {}
+        unstored, tracked = [], set[bytes]()
+        with closing(Attachments(self._layout, previous)) as new:
+            while waiting:
+                key = waiting.pop()
+                try:
+                    snapshot = await self._snapshot(box, key, before, new, len(snapshots))
+                except _UNREADABLE:
+                    snapshot = before.repositories.get(key)
+                    unstored.append(key)
+                snapshots |= {key: snapshot} if snapshot else {}
+                start = os.fsencode(folder_of(key))
+                staged = self._followers[key].staged if key in self._followers else []
+                tracked.update(start + entry.path for entry in staged if entry.mode != GITLINK)
+                # A submodule that the agent added has a `.git` file, which no listing reports.
+                inner = {os.fsdecode(start + each.path) + "/.git" for each in staged if each.mode == GITLINK}
+                waiting += sorted(inner - self._looked_at)[:MAX_REPOSITORIES]
+                self._looked_at |= inner
+            state = State(snapshots, sorted(unstored))
+            if state != before:
+                stored = await to_thread.run_sync(new.save, state) if state != State() else None
+                self._loaded = stored, state
+        return Captured(self._loaded[0], tracked, state.left_behind)
 
     async def adopt(self, folders: Collection[bytes]) -> bool:
         """Learns where the workdir has a `.git` folder. Returns whether `capture` must be called again."""
-        return False
+        usable = (path for path in folders if path == b".git" or rules.is_storable(path.removesuffix(b"/.git")))
+        self._adopted = set(map(os.fsdecode, usable))
+        return not self._adopted <= self._looked_at
 
     def deliverable(self, files: str, state: str | None) -> str:
         """A commit of the files to deliver, given those of the sandbox. It blocks. Usually it is `files`."""
-        return files
+        loaded = self._loaded[1] if self._loaded[0] == state else load_state(self._layout, state)
+        return self._reconciler.deliverable(files, state, loaded)
+
+    async def _snapshot(
+        self, box: Sandbox, key: str, before: State, new: Attachments, count: int
+    ) -> Snapshot | None:
+        """A repository's snapshot, or None if there is nothing to store."""
+        origin, earlier = self._origins.get(key), before.repositories.get(key)
+        if not origin and not earlier and count >= MAX_REPOSITORIES:
+            raise UnreadableError("There are too many repositories.")
+        try:
+            snapshot = await self._follower(key).capture(self._remote(box, key), earlier, new)
+        except _UNREADABLE:
+            if origin and not origin.control.head:  # It could not be read before the agent began, either.
+                return None
+            raise
+        if origin is None:
+            return snapshot
+        snapshot = snapshot or Snapshot(key, "")
+        return None if snapshot == unchanged(origin) else snapshot
+
+    @cached_property
+    def _origins(self) -> dict[str, Origin]:
+        recorded = image_origins(self._layout)
+        images = (os.path.relpath(p, recorded) for p, _, _ in os.walk(recorded) if p.endswith("/.git"))
+        return {key: Origin(self._layout, key) for key in (*self._manifest.git_folders, *images)}
+
+    async def _learn_origins(self, box: Sandbox, *, is_late: bool = False) -> bool:
+        """Records the repositories that came with the image, once. Returns whether it did so now.
+
+        A session that an earlier version began has no such record, and its agent may have made commits.
+        There, only the files that are older than the baseline count as the image's.
+        """
+        if "_origins" in vars(self) or (folder := image_origins(self._layout)).exists():
+            return False
+        baseline = self._layout.read_manifest().baseline
+        latest = self._layout.latest.read_text() if self._layout.latest.exists() else baseline
+        cutoff = None
+        if baseline and (is_late or latest != baseline):
+            stamp = await to_thread.run_sync(self._layout.repository.git, "log", "-1", "--format=%ct", baseline)
+            cutoff = (int(stamp) + 1) * 10**9
+        folder.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder) as staging:
+            (draft := Path(staging, "origins")).mkdir()
+            for key in {".git", *self._adopted} - set(self._manifest.git_folders):
+                await self._record(self._remote(box, key), draft / key, cutoff)
+            draft.rename(folder)
+        return True
+
+    async def _record(self, remote: RemoteFolder, folder: Path, cutoff: int | None) -> None:
+        files, objects = {}, []
+        with suppress(*_UNREADABLE):
+            if (listing := await remote.list_control()) is None:
+                return
+            found = await remote.list_objects()
+            objects = [name for name, each in found.items() if not cutoff or each[2] < cutoff]
+            older = [os.fsdecode(path) for path, each in listing.items() if not cutoff or each[2] < cutoff]
+            if cutoff and not objects:
+                return
+            if b"commondir" not in listing and b"reftable/tables.list" not in listing:
+                files = await remote.read({*older, "HEAD"})
+        await to_thread.run_sync(record_image_origin, folder, files, objects)
+
+    async def _give_identity(self, box: Sandbox, key: str) -> None:
+        """Puts Farhand's settings before the image's own, which therefore still win."""
+        path, ours = f"{self._manifest.spec.workdir}/{key}/config", AGENT_SETTINGS.encode()
+        with suppress(*_UNREADABLE):
+            if not (theirs := await transfer.read_file(box, path, max_bytes=1 << 20)).startswith(ours):
+                await transfer.write_file(box, path, ours + theirs)
+
+    async def _exists(self, remote: RemoteFolder) -> bool:
+        """Whether a repository is there that no fill has just made."""
+        try:
+            listing = await remote.list_control()
+        except _UNREADABLE:
+            return True
+        return listing is not None and EXPORT_ID.encode() not in listing
+
+    async def _load(self, state: str | None) -> State:
+        if self._loaded[0] != state:
+            self._loaded = state, await to_thread.run_sync(load_state, self._layout, state)
+        return self._loaded[1]
+
+    def _remote(self, box: Sandbox, key: str) -> RemoteFolder:
+        return RemoteFolder(box, self._manifest.spec.workdir, key, self._layout.folder)
+
+    def _follower(self, key: str) -> Follower:
+        if key not in self._followers:
+            self._followers[key] = Follower(self._layout, self._origins, key)
+        return self._followers[key]

@@ -1,0 +1,339 @@
+"""Takes snapshots of one repository in a sandbox, and puts one back."""
+
+import dataclasses
+import os
+import stat
+import time
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from anyio import CancelScope, to_thread
+
+from harness.workspace import rules
+from harness.workspace.commits import control, index
+from harness.workspace.commits.control import Control
+from harness.workspace.commits.intake import Intake
+from harness.workspace.commits.objects import GITLINK, ObjectStore, format_config, temporary_store
+from harness.workspace.commits.origin import EXPORT_ID, Origin, write_files
+from harness.workspace.commits.quarantine import Quarantine
+from harness.workspace.commits.remote import RemoteFolder, UnreadableError
+from harness.workspace.commits.state import Attachments, Snapshot, all_refs, unchanged
+from harness.workspace.errors import GitError
+from harness.workspace.history import AGENT_SETTINGS
+from harness.workspace.layout import Layout
+from harness.workspace.repository import share
+from harness.workspace.ticks import Listing, Signature, Ticks, differences
+
+T = TypeVar("T")
+
+MAX_CHANGED_REFS = 5_000
+_ATTEMPTS = 3
+_BEST_EFFORT = "operation "
+
+
+class Follower:
+    def __init__(self, layout: Layout, origins: Mapping[str, Origin], key: str) -> None:
+        self._layout = layout
+        self._origins = origins
+        self._key = key
+        self._ticks = Ticks()
+        self._signatures: dict[bytes, Signature] = {}
+        self._files: dict[str, bytes] = {}
+        self._read: tuple[dict[str, bytes], Snapshot] | None = None
+        """The files that the last snapshot was made from, and that snapshot."""
+        self._faulty_objects: Mapping[str, Signature] | None = None
+        self._origin_index: tuple[str | None, bytes] | None = None
+        self._in_image: set[str] = set()
+        self.staged: list[index.IndexEntry] = []
+        """The entries of the index that its origin did not have."""
+
+    async def capture(self, remote: RemoteFolder, before: Snapshot | None, new: Attachments) -> Snapshot | None:
+        """The repository's snapshot, or None if it has gone. Raises UnreadableError.
+
+        If a git command changes the repository all the while, the snapshot before stands, and the next
+        call looks again.
+        """
+        for _ in range(_ATTEMPTS):
+            if (listing := await self._refresh(remote)) is None:
+                self.staged = []
+                return None
+            if self._read and self._read[0] == self._files and self._read[1] == (before or self._start()):
+                objects = self._faulty_objects
+                if objects is None or objects == await remote.list_objects():
+                    return self._read[1]
+            snapshot, objects = await self._take(remote, before, new)
+            if listing == await remote.list_control():
+                self._faulty_objects = objects if snapshot.unstored else None
+                self._read = dict(self._files), snapshot
+                return snapshot
+        self._read = None
+        return before or self._start()
+
+    async def restore(self, remote: RemoteFolder, wanted: Snapshot, stored: Attachments) -> None:
+        """Makes the repository that of a snapshot. One that is so already keeps its reflogs and settings."""
+        origin = self._origins.get(wanted.origin or "") or Origin(self._layout, None)
+        try:
+            if wanted == unchanged(origin) and await self.is_fresh_copy(remote, origin):
+                return
+            listing = await self._refresh(remote)
+            if listing is not None and await to_thread.run_sync(self._stands_at, wanted):
+                return
+        except (UnreadableError, OSError):
+            listing = None
+        is_new = listing is None or not await remote.is_folder() or self._origin().key != origin.key
+        present = set() if is_new else set(await remote.list_objects())
+        async with _entered(temporary_store(self._layout.folder, wanted.id_length, origin.objects)) as store:
+            source = await to_thread.run_sync(self._build, store, origin, wanted, stored, present, is_new)
+            stale = ("refs", "rebase-merge", "rebase-apply", "sequencer", "index.lock", "HEAD.lock")
+            names = [name for name in self._files if control.is_control_file(name)]
+            await remote.write(source, remove=[""] if is_new else [*names, *stale])
+        self._signatures, self._files, self._read = {}, {}, None
+
+    async def is_fresh_copy(self, remote: RemoteFolder, origin: Origin | None) -> bool:
+        """Whether the repository is an export, as it was uploaded. If so, the next capture reads nothing."""
+        self._signatures, self._files = {}, {}
+        if not origin or not origin.is_exported:
+            return False
+        listing = await remote.list_control()
+        if listing is None or not _is_as_uploaded(listing, origin):
+            return False
+        self._signatures = self._ticks.settle(listing, time.monotonic_ns())
+        self._files = await to_thread.run_sync(lambda: {name: origin.read(name) for name in _names(listing)})
+        self._read, self.staged = (dict(self._files), unchanged(origin)), []
+        return True
+
+    async def _refresh(self, remote: RemoteFolder) -> Listing | None:
+        """Brings the copies of the control files up to date."""
+        if (listing := await remote.list_control()) is None:
+            return None
+        listed_at = time.monotonic_ns()
+        changed, deleted = differences(self._signatures, listing)
+        if changed or deleted:
+            stale = set(_names(changed | deleted))
+            kept = {name: content for name, content in self._files.items() if name not in stale}
+            self._files = kept | await remote.read(_names(changed))
+            self._signatures = self._ticks.settle(listing, listed_at)
+        if "commondir" in self._files or "reftable/tables.list" in self._files:
+            raise UnreadableError("It is a linked worktree, or keeps its refs in a reftable.")
+        return listing
+
+    def _origin(self) -> Origin:
+        """A repository that was moved is known by its export's id."""
+        own = self._origins.get(self._key)
+        if mark := self._files.get(EXPORT_ID):
+            candidates = [own, *self._origins.values()] if own else self._origins.values()
+            own = next((each for each in candidates if each.read(EXPORT_ID) == mark), own)
+        return own or Origin(self._layout, None)
+
+    def _start(self) -> Snapshot:
+        return unchanged(self._origin())
+
+    def _stands_at(self, wanted: Snapshot) -> bool:
+        if self._read and self._read == (self._files, wanted):
+            return True
+        found, origin = control.parse(self._files), self._origin()
+        changes = self._index_changes(origin, wanted.id_length)
+        return (
+            (origin.key, found.head, found.refs) == (wanted.origin, wanted.head, all_refs(origin, wanted.refs))
+            and found.stashes == wanted.stashes
+            and {name: Attachments.name_for(text) for name, text in found.files.items()} == wanted.files
+            and changes is not None
+            and (Attachments.name_for(changes) if changes else None) == wanted.index
+        )
+
+    def _index_changes(self, origin: Origin, id_length: int) -> bytes | None:
+        """How the index differs from its origin's, or None if it is damaged."""
+        files = {name: content for name, content in self._files.items() if control.is_index_file(name)}
+        with temporary_store(self._layout.folder, id_length, origin.objects) as store:
+            try:
+                if not self._origin_index or self._origin_index[0] != origin.key:
+                    self._origin_index = origin.key, index.list_index(store, origin.index_files)
+                changes = index.difference(self._origin_index[1], index.list_index(store, files), id_length)
+            except GitError:
+                return None
+        staged = list(index.entries(changes))
+        self.staged = [entry for entry in staged if rules.is_storable(entry.path)]
+        return changes if len(staged) == len(self.staged) else None
+
+    async def _take(
+        self, remote: RemoteFolder, before: Snapshot | None, new: Attachments
+    ) -> tuple[Snapshot, Mapping[str, Signature] | None]:
+        """Makes a snapshot of the control files. Also gives the listing of objects, if one was needed."""
+        origin, found = self._origin(), await to_thread.run_sync(control.parse, self._files)
+        if before is None or not before.head or before.origin != origin.key:
+            before = unchanged(origin)
+        if not before.packs and not origin.tips:
+            before = dataclasses.replace(before, id_length=_id_length(found, self._files, before.id_length))
+        changes = await to_thread.run_sync(self._index_changes, origin, before.id_length)
+        roots = _roots(found, origin, before)
+        if changes and Attachments.name_for(changes) != before.index:
+            roots["index"] = {entry.blob for entry in self.staged if entry.mode != GITLINK and entry.tag != b"N"}
+        refused = {name for name, ids in roots.items() if any(len(each) != before.id_length for each in ids)}
+        refused |= set(sorted(name for name in roots if name.startswith("refs/"))[MAX_CHANGED_REFS:])
+        refused |= {name for name in roots if name.startswith("refs/replace/")}
+        roots = {name: ids for name, ids in roots.items() if ids and name not in refused}
+        objects = None
+        if roots:
+            before, faulty, objects = await self._store_objects(remote, origin, before, found, roots, new)
+            refused |= faulty
+        if not found.head and not before.head:
+            raise UnreadableError("It has no head.")
+        refused |= {"index"} if changes is None else set()
+        return await to_thread.run_sync(_snapshot, found, changes, refused, origin, before, new), objects
+
+    async def _store_objects(
+        self,
+        remote: RemoteFolder,
+        origin: Origin,
+        before: Snapshot,
+        found: Control,
+        roots: Mapping[str, set[str]],
+        new: Attachments,
+    ) -> tuple[Snapshot, set[str], Mapping[str, Signature] | None]:
+        """Adds a pack to a snapshot. Also gives the roots that are unsound, and the listing of objects."""
+        if origin.is_images and not self._in_image:
+            loose = (name.replace("/", "") for name in origin.object_files if not name.startswith("pack/"))
+            indexed = index.entries(self._origin_index[1]) if self._origin_index else ()
+            self._in_image.update(origin.tips, loose, (entry.blob for entry in indexed))
+        blobs = roots.get("index", set())
+        tips = {each for name, ids in roots.items() if name != "index" for each in ids}
+        folder, length = self._layout.folder, before.id_length
+        async with (
+            _entered(temporary_store(folder, length, origin.objects)) as stored,
+            _entered(temporary_store(folder, length)) as incoming,
+        ):
+            await to_thread.run_sync(new.copy_packs, before.packs, stored.packs)
+            intake = Intake(remote, origin, stored, self._in_image)
+            if await to_thread.run_sync(intake.known, tips | blobs) == tips | blobs:
+                return before, set(), None
+            shallow = set(os.fsdecode(found.files.get("shallow", b"")).split())
+            quarantine = Quarantine(incoming, intake.known, shallow)
+            await intake.gather(quarantine, tips, blobs)
+            pack, refused = await to_thread.run_sync(
+                lambda: quarantine.pack(roots, is_partial=intake.is_partial, into=incoming.folder)
+            )
+            packs = [*before.packs, new.add_pack(pack)] if pack else before.packs
+        commits, tags = before.commits | quarantine.commits, before.tags | quarantine.tags
+        after = dataclasses.replace(before, packs=packs, commits=commits, tags=tags)
+        if origin.key is None and self._key != ".git":  # What a clone brought with it is not the agent's.
+            cloned = [value for name, value in found.refs.items() if name.startswith("refs/remotes/")]
+            for name in after.new_commits(*cloned):
+                del commits[name]
+        return after, refused, intake.listing
+
+    def _build(
+        self,
+        store: ObjectStore,
+        origin: Origin,
+        wanted: Snapshot,
+        stored: Attachments,
+        present: set[str],
+        is_new: bool,
+    ) -> Path:
+        """Makes a folder with all that the sandbox's repository needs to be that of a snapshot."""
+        source = store.folder / "restored"
+        if origin.is_exported and (is_new or not origin.object_files <= present):
+            share(origin.folder / "objects", source / "objects")
+        stored.copy_packs([name for name in wanted.packs if f"pack/{name}.idx" not in present], source / "objects/pack")
+        refs = all_refs(origin, wanted.refs)
+        if not is_new:  # The sandbox has the only copy of these.
+            refs |= {name: value for name, value in control.parse(self._files).refs.items() if name in wanted.unstored}
+        operation = {
+            name: origin.control.files[name] if attachment == unchanged(origin).files.get(name) else stored.read(attachment)
+            for name, attachment in wanted.files.items()
+        }
+        files = origin.index_files
+        if wanted.index:
+            files = {"index": index.rebuild(store, files, stored.read(wanted.index))}
+        if is_new and origin.is_exported:
+            share(origin.folder / "info", source / "info")
+            files["config"] = origin.read("config")
+        elif is_new:
+            files["config"] = (format_config(wanted.id_length) + AGENT_SETTINGS).encode()
+        for name in ("refs/heads", "refs/tags"):
+            (source / name).mkdir(parents=True)
+        write_files(source, files | control.render(Control(wanted.head, refs, wanted.stashes, operation)))
+        return source
+
+
+@asynccontextmanager
+async def _entered(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
+    """Enters and leaves a context that blocks."""
+    entered = await to_thread.run_sync(manager.__enter__)
+    try:
+        yield entered
+    finally:
+        with CancelScope(shield=True):
+            await to_thread.run_sync(manager.__exit__, None, None, None)
+
+
+def _names(paths: Iterable[bytes]) -> list[str]:
+    return list(map(os.fsdecode, paths))
+
+
+def _is_as_uploaded(listing: Listing, origin: Origin) -> bool:
+    """Whether each control file has the size and the time, in whole seconds, that an upload gives it."""
+    if set(_names(listing)) != {*origin.names, EXPORT_ID}:
+        return False
+    statuses = ((each, (origin.folder / os.fsdecode(path)).stat()) for path, each in listing.items())
+    return all(
+        stat.S_ISREG(mode) and (size, time) == (status.st_size, status.st_mtime_ns // 10**9 * 10**9)
+        for (mode, size, time, _), status in statuses
+    )
+
+
+def _id_length(found: Control, files: Mapping[str, bytes], default: int) -> int:
+    """Of a repository that had no commit. An index ends with a checksum of the same kind as the ids."""
+    ids = [value for value in (found.head, *found.refs.values()) if control.is_id(value)]
+    return len(found.head_commit or ids[0]) if ids else index.id_length(files.get("index", b"")) or default
+
+
+def _roots(found: Control, origin: Origin, before: Snapshot) -> dict[str, set[str]]:
+    """The objects that each changed ref, stash and operation file names, by its path from `.git`."""
+    stored = all_refs(origin, before.refs)
+    named = {name: value for name, value in found.refs.items() if value != stored.get(name)}
+    named |= {"HEAD": found.head} if found.head != before.head else {}
+    named |= {_stash_path(line): control.stash_id(line) for line in found.stashes if line not in before.stashes}
+    changed = {name: text for name, text in found.files.items() if Attachments.name_for(text) != before.files.get(name)}
+    changed.pop("shallow", None)
+    named |= {_BEST_EFFORT + each: each for each in sorted(control.ids_in(changed))[:MAX_CHANGED_REFS]}
+    return {name: {value} if control.is_id(value) else set() for name, value in named.items()}
+
+
+def _stash_path(line: str) -> str:
+    return f"refs/stash ({control.stash_id(line)[:12]})"
+
+
+def _snapshot(
+    found: Control, changes: bytes | None, refused: set[str], origin: Origin, before: Snapshot, new: Attachments
+) -> Snapshot:
+    """Puts a snapshot together. What was refused stays as it was before."""
+    unstored = {name for name in (*refused, *found.unusable) if not name.startswith(_BEST_EFFORT)}
+    unstored |= set() if found.head else {"HEAD"}
+    refs = {name: value for name, value in found.refs.items() if name not in unstored}
+    refs |= {name: value for name, value in all_refs(origin, before.refs).items() if name in unstored}
+    head = before.head if "HEAD" in unstored else found.head
+    if not head:
+        raise UnreadableError("Its head cannot be stored.")
+    stashes = [line for line in found.stashes if _stash_path(line) not in unstored]
+    named = {f"stash@{{{number}}}": control.stash_id(line) for number, line in enumerate(reversed(stashes))}
+    named |= {"autostash": os.fsdecode(text).strip() for name, text in found.files.items() if name.lower().endswith("autostash")}
+    original = origin.control.refs
+    attached = {*before.files.values(), before.index}
+
+    def attach(content: bytes) -> str:
+        return name if (name := Attachments.name_for(content)) in attached else new.add(content)
+
+    return dataclasses.replace(
+        before,
+        head=head,
+        head_commit=control.resolve(head, refs),
+        refs={name: refs.get(name) for name in sorted(refs.keys() | original.keys()) if refs.get(name) != original.get(name)},
+        stashes=stashes,
+        new_stashes={name: commit for name, commit in named.items() if commit in before.commits},
+        files={name: attach(content) for name, content in sorted(found.files.items())},
+        index=before.index if "index" in unstored else attach(changes) if changes else None,
+        unstored=sorted(unstored)[:100],
+    )

@@ -1,0 +1,212 @@
+"""A temporary repository of Farhand's own, in which git objects are read, checked and made."""
+
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+import zlib
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.workspace.errors import GitError
+from harness.workspace.git import Git, initialise, quote, records
+from harness.workspace.repository import Change, Entry, Repository
+
+TREE, GITLINK = 0o40000, 0o160000
+MAX_OBJECT_BYTES = 1 << 30
+
+_QUERIES_AT_ONCE = 100
+"""Their answers fit in any system's pipe."""
+
+
+class Header(NamedTuple):
+    kind: str
+    size: int
+
+
+class RawCommit(NamedTuple):
+    tree: str
+    parents: list[str]
+    author: bytes
+    committer: bytes
+    encoding: bytes
+    message: bytes
+
+
+def format_config(id_length: int) -> str:
+    """The settings of a repository whose ids have this many digits."""
+    if id_length == 64:
+        return "[core]\n    repositoryformatversion = 1\n[extensions]\n    objectformat = sha256\n"
+    return "[core]\n    repositoryformatversion = 0\n"
+
+
+def parse_commit(content: bytes) -> RawCommit:
+    """Takes a commit apart. A header that is missing is empty."""
+    headers, _, message = content.partition(b"\n\n")
+    fields = defaultdict(list)
+    for key, _, value in (line.partition(b" ") for line in headers.split(b"\n")):
+        fields[key].append(value)
+    tree, author, committer, encoding = (
+        [*fields[key], b""][0] for key in (b"tree", b"author", b"committer", b"encoding")
+    )
+    parents = list(map(os.fsdecode, fields[b"parent"]))
+    return RawCommit(os.fsdecode(tree), parents, author, committer, encoding, message)
+
+
+def parse_tree(content: bytes, id_length: int) -> dict[bytes, Entry]:
+    """A tree's entries by name, as far as they are well formed."""
+    entry = re.compile(rb"([0-7]{1,7}) ([^\0]*)\0(.{%d})" % (id_length // 2), re.DOTALL)
+    entries, position = {}, 0
+    while match := entry.match(content, position):
+        entries[match[2]], position = Entry(int(match[1], 8), match[3].hex().encode()), match.end()
+    return entries
+
+
+def tag_target(content: bytes) -> str:
+    return os.fsdecode(content.partition(b"\n")[0].removeprefix(b"object "))
+
+
+def lines(items: Iterable[str]) -> bytes:
+    return "".join(item + "\n" for item in items).encode()
+
+
+@contextmanager
+def temporary_store(under: Path, id_length: int, borrowing: Iterable[Path] = ()) -> Iterator["ObjectStore"]:
+    """Yields an empty store in the folder `under`, which can also read the given folders of objects."""
+    with tempfile.TemporaryDirectory(prefix="tmp_", dir=under) as folder:
+        store = ObjectStore(Path(folder), id_length, borrowing)
+        try:
+            yield store
+        finally:
+            store.close()
+
+
+class ObjectStore:
+    """It has no refs, hooks or settings but Farhand's, and git allocates no more than one object's limit."""
+
+    def __init__(self, folder: Path, id_length: int, borrowing: Iterable[Path]) -> None:
+        self.folder = folder
+        self.objects = folder / "objects"
+        self.packs = self.objects / "pack"
+        self.id_length = id_length
+        self.git = Git.sealed(folder, GIT_ALLOC_LIMIT=str(MAX_OBJECT_BYTES + (1 << 20)))
+        self._readers: dict[str, subprocess.Popen[bytes]] = {}
+        self._open = ExitStack()
+        initialise(folder, format_config(id_length) + "[core]\n    bare = true\n    compression = 1\n")
+        alternates = (quote(os.fsencode(path)) + b"\n" for path in borrowing if path.is_dir())
+        (self.objects / "info/alternates").write_bytes(b"".join(alternates))
+
+    def close(self) -> None:
+        """Ends the processes that read objects. A later read starts them again."""
+        self.interrupt()
+        self._readers = {}
+        with suppress(BrokenPipeError):
+            self._open.close()
+
+    def interrupt(self) -> None:
+        """Fails the read that is under way. Any thread may call it."""
+        for reader in list(self._readers.values()):
+            reader.kill()
+
+    def headers(self, ids: Collection[str]) -> dict[str, Header]:
+        """The kind and size of each of these objects that is here and can be read."""
+        found, waiting = {}, list(ids)
+        while waiting:
+            batch = waiting[-_QUERIES_AT_ONCE:]
+            del waiting[-_QUERIES_AT_ONCE:]
+            answers = self._ask("--batch-check", batch).stdout
+            assert answers
+            for position, name in enumerate(batch):
+                if not (answer := answers.readline().split()):  # This object killed the process.
+                    self.close()
+                    waiting += batch[position + 1 :]
+                    break
+                if len(answer) == 3:
+                    found[name] = Header(answer[1].decode(), int(answer[2]))
+        return found
+
+    def read(self, name: str | bytes) -> bytes:
+        """An object's content. Raises GitError if it is missing or damaged."""
+        name = os.fsdecode(name)
+        answers = self._ask("--batch", [name]).stdout
+        assert answers
+        if len(header := answers.readline().split()) == 3:
+            content = answers.read(int(header[2]))
+            if answers.read(1) == b"\n":
+                return content
+        self.close()
+        raise GitError(f"The git object {name} is missing or damaged.")
+
+    def commit(self, name: str) -> RawCommit:
+        return parse_commit(self.read(name))
+
+    def id_of(self, kind: str, content: bytes) -> str:
+        digest = hashlib.new("sha256" if self.id_length == 64 else "sha1", usedforsecurity=False)
+        digest.update(b"%s %d\0" % (kind.encode(), len(content)))
+        digest.update(content)
+        return digest.hexdigest()
+
+    def write(self, kind: str, content: bytes) -> str:
+        name = self.id_of(kind, content)
+        if not (path := self.objects / name[:2] / name[2:]).exists():
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(zlib.compress(b"%s %d\0%s" % (kind.encode(), len(content), content), 1))
+        return name
+
+    def tree_of(self, commit: str | None) -> str:
+        """A commit's tree, or the empty one for no commit."""
+        return self.commit(commit).tree if commit else self.write("tree", b"")
+
+    def entry(self, tree: str, path: bytes) -> Entry | None:
+        """What a tree has at a path. The empty path gives the tree itself."""
+        found: Entry | None = Entry(TREE, tree.encode())
+        for name in filter(None, path.split(b"/")):
+            if found is None or found.mode != TREE:
+                return None
+            found = parse_tree(self.read(found.blob), self.id_length).get(name)
+        return found
+
+    def files(self, tree: str) -> dict[bytes, Entry]:
+        """All that a tree holds but its folders, by path."""
+        listing = (line.partition(b"\t") for line in records(self.git("ls-tree", "-r", "-z", tree)))
+        return {path: Entry(int(about[:6], 8), about.split()[2]) for about, _, path in listing}
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        return Repository(self.folder).changes(old, new)
+
+    def edit(self, tree: str | None, changes: Mapping[bytes, Entry | None]) -> str:
+        """Makes a tree with these entries, and without the paths that map to None."""
+        entries = parse_tree(self.read(tree), self.id_length) if tree else {}
+        inside: dict[bytes, dict[bytes, Entry | None]] = defaultdict(dict)
+        for path, entry in changes.items():
+            name, _, rest = path.partition(b"/")
+            if rest:
+                inside[name][rest] = entry
+            elif entry:
+                entries[name] = entry
+            else:
+                entries.pop(name, None)
+        empty = self.id_of("tree", b"")
+        for name, inner in inside.items():
+            before = entries.get(name)
+            folder = before.blob.decode() if before and before.mode == TREE else None
+            if folder or any(inner.values()):
+                entries[name] = Entry(TREE, self.edit(folder, inner).encode())
+        order = sorted(entries.items(), key=lambda item: item[0] + b"/" * (item[1].mode == TREE))
+        kept = ((mode, name, blob.decode()) for name, (mode, blob) in order if blob.decode() != empty)
+        return self.write("tree", b"".join(b"%o %s\0%s" % (m, n, bytes.fromhex(b)) for m, n, b in kept))
+
+    def _ask(self, option: str, ids: list[str]) -> "subprocess.Popen[bytes]":
+        if option not in self._readers:
+            started = self.git.start("cat-file", option, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
+            self._readers[option] = self._open.enter_context(started)
+        reader = self._readers[option]
+        assert reader.stdin
+        with suppress(BrokenPipeError):  # The caller meets the end of its output.
+            reader.stdin.write(lines(ids))
+            reader.stdin.flush()
+        return reader

@@ -1,0 +1,181 @@
+"""The stored form of a sandbox's repositories.
+
+A state is a commit in the checkpoints' repository. Its message is JSON, with a snapshot of each repository
+that differs from its origin. Its tree holds the snapshots' attachments: packs, changes to the index, and the
+files of an unfinished operation. So the agent's objects never mix with Farhand's, and may have longer ids.
+"""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from harness.workspace.commits import control
+from harness.workspace.commits.objects import ObjectStore, temporary_store
+from harness.workspace.commits.origin import Origin
+from harness.workspace.details import LeftBehind
+from harness.workspace.errors import WorkspaceError
+from harness.workspace.layout import Layout
+
+FORMAT = 1
+
+
+class CommitNote(NamedTuple):
+    parents: list[str]
+    subject: str
+    time: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """How one repository differs from its origin."""
+
+    origin: str | None
+    head: str
+    """Empty if the repository was removed."""
+    id_length: int = 40
+    head_commit: str | None = None
+    refs: dict[str, str | None] = field(default_factory=dict)
+    """Those that differ. None stands for one that was deleted."""
+    stashes: list[str] = field(default_factory=list)
+    new_stashes: dict[str, str] = field(default_factory=dict)
+    """The commit of each stash that the agent made, by a name such as "stash@{0}"."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The attachment for each file of an unfinished operation."""
+    index: str | None = None
+    packs: list[str] = field(default_factory=list)
+    """Each stands for two attachments, its `.pack` and its `.idx`."""
+    commits: dict[str, CommitNote] = field(default_factory=dict)
+    """The agent's commits in the packs."""
+    tags: dict[str, str] = field(default_factory=dict)
+    """What each annotated tag in the packs points to."""
+    unstored: list[str] = field(default_factory=list)
+    """Paths from `.git` of what could not be stored, and so is as in the snapshot before."""
+
+    def peel(self, name: str) -> str:
+        """What an id stands for, once the agent's annotated tags are seen through."""
+        while name in self.tags:
+            name = self.tags[name]
+        return name
+
+    def new_commits(self, *tips: str | None) -> list[str]:
+        """The agent's commits that these lead to, each after its parents."""
+        order: dict[str, None] = {}
+        entered = set()
+        stack = [self.peel(tip) for tip in tips if tip]
+        while stack:
+            if (name := stack[-1]) in self.commits and name not in entered:
+                entered.add(name)
+                stack += reversed(self.commits[name].parents)
+            elif stack.pop() in entered:
+                order[name] = None
+        return list(order)
+
+
+@dataclass(frozen=True)
+class State:
+    repositories: dict[str, Snapshot] = field(default_factory=dict)
+    """By the path of the `.git` folder from the workdir."""
+    unstored: list[str] = field(default_factory=list)
+    """The `.git` folders that could not be read at all. A snapshot of one is from before that."""
+
+    @property
+    def left_behind(self) -> tuple[LeftBehind, ...]:
+        parts = (f"{key}/{name}" for key, each in self.repositories.items() for name in each.unstored)
+        return tuple(LeftBehind(path, "repository") for path in (*(f"{k}/" for k in self.unstored), *parts))
+
+
+def folder_of(key: str) -> str:
+    """The working tree of a `.git` folder, from the workdir: empty, or ending in a slash."""
+    return key.removesuffix(".git")
+
+
+def load_state(layout: Layout, state: str | None) -> State:
+    if state is None:
+        return State()
+    stored = json.loads(layout.repository.git("cat-file", "commit", state).partition(b"\n\n")[2])
+    if stored["format"] != FORMAT:
+        raise WorkspaceError(f"The commits in {layout.folder} need a newer Farhand. Upgrade it.")
+    for fields in stored["repositories"].values():
+        fields["commits"] = {name: CommitNote(*note) for name, note in fields["commits"].items()}
+    return State({key: Snapshot(**fields) for key, fields in stored["repositories"].items()}, stored["unstored"])
+
+
+class Attachments:
+    """The attachments of a stored state, and new ones that wait for the next."""
+
+    def __init__(self, layout: Layout, state: str | None) -> None:
+        self._layout = layout
+        self._state = state
+        self._new: dict[str, Path] = {}
+        self._staging: tempfile.TemporaryDirectory[str] | None = None
+
+    def close(self) -> None:
+        if self._staging:
+            self._staging.cleanup()
+
+    @staticmethod
+    def name_for(content: bytes) -> str:
+        return hashlib.sha256(content).hexdigest()
+
+    def add(self, content: bytes) -> str:
+        self._place(name := self.name_for(content)).write_bytes(content)
+        return name
+
+    def add_pack(self, base: Path) -> str:
+        """Takes the files `base.pack` and `base.idx`."""
+        for suffix in (".pack", ".idx"):
+            os.replace(base.with_suffix(suffix), self._place(base.name + suffix))
+        return base.name
+
+    def read(self, name: str) -> bytes:
+        return self._layout.repository.git("cat-file", "blob", f"{self._state}:{name}")
+
+    def copy_packs(self, packs: list[str], folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not packs:
+            return
+        with self._layout.repository.reading() as blobs:
+            for name in (pack + suffix for pack in packs for suffix in (".pack", ".idx")):
+                (folder / name).write_bytes(blobs.read(f"{self._state}:{name}".encode()))
+
+    def save(self, state: State) -> str:
+        """Stores a state that follows this one, and returns its id."""
+        message = json.dumps({"format": FORMAT, **asdict(state)}).encode()
+        files = {name.encode(): os.fsencode(path) for name, path in self._new.items()}
+        return self._layout.repository.commit(self._state, files, message=message, allow_empty=True)
+
+    def _place(self, name: str) -> Path:
+        self._staging = self._staging or tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder)
+        return self._new.setdefault(name, Path(self._staging.name, name))
+
+
+@contextmanager
+def opened(layout: Layout, state: str | None, snapshot: Snapshot, *others: Path) -> Iterator[ObjectStore]:
+    """Yields a store with the objects of a snapshot, of its origin if the host has those, and of `others`."""
+    borrowing = [*Origin(layout, snapshot.origin).objects, *others]
+    with temporary_store(layout.folder, snapshot.id_length, borrowing) as store:
+        Attachments(layout, state).copy_packs(snapshot.packs, store.packs)
+        yield store
+
+
+def all_refs(origin: Origin, changes: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in {**origin.control.refs, **changes}.items() if value}
+
+
+def unchanged(origin: Origin) -> Snapshot:
+    """The snapshot of a repository that is still as its origin."""
+    was = origin.control
+    return Snapshot(
+        origin.key,
+        was.head,
+        id_length=max(map(len, origin.tips), default=64 if b"sha256" in origin.read("config") else 40),
+        head_commit=control.resolve(was.head, was.refs),
+        stashes=was.stashes,
+        files={name: Attachments.name_for(content) for name, content in was.files.items()},
+    )
