@@ -1,6 +1,5 @@
 """What the user's git knows about a folder."""
 
-import codecs
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,12 +44,6 @@ class Checkout:
         entries = os.fsdecode(self.git("config", "--list", "-z")).split("\0")[:-1]
         return {key: value if given else "true" for key, given, value in (e.partition("\n") for e in entries)}
 
-    def excludes(self, settings: dict[str, str]) -> bytes:
-        """The user's personal ignore rules, and the repository's private ones."""
-        config_home = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
-        personal = os.path.expanduser(settings.get("core.excludesfile", f"{config_home}/git/ignore"))
-        return _read_rules(Path(self.folder, personal)) + _read_rules(self.common_dir / "info/exclude")
-
     def once_committed(self, paths: list[bytes]) -> list[bytes]:
         """Some of these paths if any commit holds one, and all of them if the history cannot be read."""
         if not paths:
@@ -62,17 +55,3 @@ class Checkout:
             return paths if status else []
         listing = ("diff-tree", "-r", "-m", "-z", "--root", "--relative", "--name-only", "--no-commit-id")
         return records(self.git(*listing, commit.decode().strip(), *named)) or paths
-
-    def gitignores_above(self) -> dict[str, bytes]:
-        """The `.gitignore` of each folder above this one, by its path from the top."""
-        steps = self.prefix.split("/")[:-1]
-        folders = reversed(Path(self.folder).parents[: len(steps)])
-        return {
-            "/".join([*steps[:depth], ".gitignore"]): _read_rules(folder / ".gitignore")
-            for depth, folder in enumerate(folders)
-        }
-
-
-def _read_rules(path: Path) -> bytes:
-    """Git skips a byte-order mark only at the start of a file, and these are joined to others."""
-    return path.read_bytes().removeprefix(codecs.BOM_UTF8) + b"\n" if os.path.isfile(path) else b""

@@ -14,9 +14,9 @@ from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.text import clean, harmless
 from harness.workspace import shared
+from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import SetupError
 from harness.workspace.git import Git
-from harness.workspace.history import EXPORT_ID
 from harness.workspace.layout import Layout, Manifest
 from harness.workspace.repository import Repository
 from harness.workspace.spec import WorkspaceSpec

@@ -1,8 +1,8 @@
 """Builds the `.git` that a sandbox gets.
 
 It is made afresh from what is known to be harmless, rather than copied and cleaned: commits that a
-branch or tag leads to, the index, and a few settings. So it has no remote's address, credential,
-hook, stash, reflog or dangling object.
+branch or tag leads to, the index, an operation under way, and a few settings. So it has no remote's
+address, credential, hook, stash, reflog or dangling object.
 """
 
 import os
@@ -14,8 +14,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from harness.workspace import rules
 from harness.workspace.checkout import Checkout
-from harness.workspace.commits.origin import EXPORT_ID
+from harness.workspace.commits import control, partial
+from harness.workspace.commits.origin import EXPORT_ID, FILTERED, REAL_HEAD, write_files
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, initialise, quote, records
 from harness.workspace.layout import read_file
@@ -27,6 +29,10 @@ MAX_SUBFOLDER_COMMITS = 200
 _MAX_SHARED_PACKS = 32
 _WORTH_PACKING_BYTES = 2 << 20
 
+_SUBFOLDER_LOG = (
+    *("rev-list", "--first-parent", f"-n{MAX_SUBFOLDER_COMMITS}", "--date=raw", "--encoding=UTF-8"),
+    "--format=%an <%ae> %ad%n%cn <%ce> %cd%n%B%x00",
+)
 _KEPT_SETTINGS = ("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "extensions.objectformat")
 AGENT_SETTINGS = """\
 [user]
@@ -52,11 +58,12 @@ def export_history(
     if branch == b"HEAD" and checkout.prefix:
         branch = b"refs/heads/main"
     initialise(git_dir, _config(settings), head if branch == b"HEAD" else b"ref: " + branch)
-    (git_dir / "info/exclude").write_bytes(excludes)
+    (git_dir / "info/exclude").write_bytes(_by_products(checkout) + excludes)
     (git_dir / EXPORT_ID).write_text(secrets.token_hex(16))
     if not checkout.prefix:
         _export_whole(checkout, head, git_dir, earlier)
     elif head:
+        (git_dir / REAL_HEAD).write_bytes(head)
         _export_subfolder(checkout, settings, branch, git_dir)
     if any(key.startswith("filter.") for key in settings):
         _shield_filtered(checkout, git_dir)
@@ -76,19 +83,27 @@ def pack_current_files(checkout: Checkout, size: int, packs: Path) -> None:
     found = checkout.git.attempt("rev-parse", "--verify", "--quiet", f"HEAD:{checkout.prefix}")[1].strip()
     if len(found) == 40:  # A repository of longer ids has no object in common with Farhand's.
         with suppress(GitError):
-            _pack(checkout.git, checkout.objects, [found], packs / "pack")
+            _pack(checkout.git, checkout.objects, [found], packs / "pack", "--revs")
+
+
+def _by_products(checkout: Checkout) -> bytes:
+    """Ignore rules for caches and dependencies, but for the names that the project itself tracks."""
+    tracked = b"/" + checkout.git("ls-files", "-z").replace(b"\0", b"/")
+    names = [
+        name for name in sorted(rules.DEPENDENCY_NAMES | rules.CACHE_NAMES) if b"/%s/" % name not in tracked
+    ]
+    return _lines(names + [b"*" + suffix for suffix in rules.CACHE_SUFFIXES if suffix + b"/" not in tracked])
 
 
 def _shield_filtered(checkout: Checkout, git_dir: Path) -> None:
     """The sandbox's git has no LFS or other filter. So it would call such files modified, and a
     `git stash` or `git checkout .` would put their stored form, such as a pointer, in their place.
     """
-    listing = ("ls-files", "-z", "--cached")
-    if filtered := set(records(checkout.git(*listing, "--", ".", ":(exclude,attr:!filter)"))):
+    if filtered := set(records(checkout.git("ls-files", "-z", "--", ".", ":(exclude,attr:!filter)"))):
         git = Git.sealed(git_dir, git_dir.parent)
-        merged = filtered.intersection(records(git(*listing))) - {
-            line.partition(b"\t")[2] for line in records(git("ls-files", "-z", "--unmerged"))
-        }
+        staged = (line.partition(b"\t") for line in records(git("ls-files", "-z", "--stage")))
+        merged = {path: about for about, _, path in staged if path in filtered and about.endswith(b" 0")}
+        (git_dir / FILTERED).write_bytes(b"".join(b"%s %s\0" % (merged[p].split()[1], p) for p in merged))
         git("update-index", "--skip-worktree", "-z", "--stdin", stdin=b"".join(p + b"\0" for p in merged))
 
 
@@ -107,21 +122,23 @@ def _export_whole(checkout: Checkout, head: bytes, git_dir: Path, earlier: Path 
         kinds = ("refs/heads", "refs/tags", "refs/remotes")
         refs = checkout.git("for-each-ref", "--format=%(objectname) %(refname)", *kinds).splitlines()
         shallow = read_file(checkout.common_dir / "shallow")
-        if _stored_bytes(checkout) > MAX_HISTORY_BYTES:
+        if is_cut := _stored_bytes(checkout) > MAX_HISTORY_BYTES:
             refs, shallow = [ref for ref in refs if ref.startswith(head)], head + b"\n"
         (git_dir / "packed-refs").write_bytes(b"".join(ref + b"\n" for ref in refs))
         if shallow:
             (git_dir / "shallow").write_bytes(shallow)
-        tips = {head, *(ref.split()[0] for ref in refs)}
+        tips = {head, *(ref.split()[0] for ref in refs), *_export_operation(checkout, git_dir)}
         known = _inherit(checkout, tips, shallow, earlier, packs) if earlier else set()
-        if tips != known:
+        if partial.is_partial(checkout) and not is_cut:
+            # With `--revs`, packing stops at a missing tree.
+            present, missing = partial.list_objects(checkout, _lines([*tips]))
+            _pack(checkout.git, checkout.objects, present, packs / "partial")
+            partial.add_notices(checkout, head, _lines([*tips]), missing, git_dir)
+            tips = set()  # It may gain objects, so no later export can build on this one.
+        elif tips != known:
             boundary = [b"--shallow " + commit for commit in shallow.split()]
-            _pack(
-                checkout.git,
-                checkout.objects,
-                [*boundary, *tips, *(b"^" + tip for tip in known)],
-                packs / "history",
-            )
+            revisions = [*boundary, *tips, *(b"^" + tip for tip in known)]
+            _pack(checkout.git, checkout.objects, revisions, packs / "history", "--revs")
         (git_dir / "info/tips").write_bytes(b"\n".join(tips))
     # Staged files are packed apart, so that they are not handed on once they are unstaged.
     _pack(
@@ -129,8 +146,25 @@ def _export_whole(checkout: Checkout, head: bytes, git_dir: Path, earlier: Path 
         checkout.objects,
         [b"^%s^{tree}" % head] if head else [],
         packs / "staged",
+        "--revs",
         "--indexed-objects",
     )
+
+
+def _export_operation(checkout: Checkout, git_dir: Path) -> list[bytes]:
+    """Copies the files of a merge, rebase or the like that is under way. Returns the objects they name."""
+    folders = ("", "rebase-merge/", "rebase-apply/", "sequencer/")
+    found = (start + path.name for start in folders for path in (checkout.git_dir / start).glob("*"))
+    names = [
+        name for name in found if control.is_operation_file(name) and (checkout.git_dir / name).is_file()
+    ]
+    if not (files := {name: read_file(checkout.git_dir / name) for name in names}):
+        return []
+    write_files(git_dir, files)
+    ids = [name.encode() for name in control.ids_in(files)]
+    ids += re.findall(rb"(?m)^\w+ ([0-9a-f]{4,64}) ", files.get("sequencer/todo", b""))
+    answers = checkout.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=_lines(ids))
+    return [line.split()[0] for line in answers.splitlines() if line.endswith(b" commit")]
 
 
 def _stored_bytes(checkout: Checkout) -> int:
@@ -141,7 +175,7 @@ def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path
     """Links the earlier packs if all in them is still history. Returns the tips that they cover."""
     known = set(read_file(earlier / "info/tips").split())
     # A partial clone may have gained objects that the earlier packs lack.
-    if any((checkout.objects / "pack").glob("*.promisor")):
+    if partial.is_partial(checkout):
         return set()
     if not known or read_file(earlier / "shallow") != shallow:
         return set()
@@ -163,10 +197,9 @@ def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path
 
 def _export_subfolder(checkout: Checkout, settings: Mapping[str, str], branch: bytes, git_dir: Path) -> None:
     """Retells the folder's latest commits with it as the top, so the rest of the repository stays out."""
-    log = checkout.git(
-        *("rev-list", "--first-parent", f"-n{MAX_SUBFOLDER_COMMITS}", "--date=raw", "--encoding=UTF-8"),
-        *("--format=%an <%ae> %ad%n%cn <%ce> %cd%n%B%x00", "HEAD", "--", "."),
-    )
+    # In a clone that lacks old trees, git cannot tell which commits changed the folder.
+    lacks_trees = partial.is_partial(checkout) and checkout.git.attempt(*_SUBFOLDER_LOG, "HEAD", "--", ".")[0]
+    log = checkout.git(*_SUBFOLDER_LOG, *(("-n1", "HEAD", "--") if lacks_trees else ("HEAD", "--", ".")))
     commits = [text.split(b"\n", 3) for text in log.split(b"\0\n")[:-1]][::-1]
     folder = os.fsencode(checkout.prefix.rstrip("/"))
     names = _lines([b"%s:%s" % (commit[0].split()[1], folder) for commit in commits])
@@ -185,7 +218,7 @@ def _export_subfolder(checkout: Checkout, settings: Mapping[str, str], branch: b
         git = Git.sealed(Path(scratch))
         git("fast-import", "--quiet", stdin=script)
         head = git("rev-parse", "HEAD").strip()
-        _pack(git, Path(scratch, "objects"), [head], git_dir / "objects/pack/subfolder")
+        _pack(git, Path(scratch, "objects"), [head], git_dir / "objects/pack/subfolder", "--revs")
     (git_dir / "packed-refs").write_bytes(b"%s %s\n" % (head, branch))
     Git.sealed(git_dir)("read-tree", "HEAD")
 
@@ -202,7 +235,7 @@ def _pack(git: Git, objects: Path, revisions: list[bytes], base: Path, *options:
     }
     # Existing deltas are kept, and no new ones are looked for. A partial clone lacks old objects.
     quick = ("--delta-base-offset", "--window=0", "--compression=1", "--missing=allow-any")
-    arguments = ("pack-objects", "--revs", "--quiet", "--non-empty", *quick, *options, str(base))
+    arguments = ("pack-objects", "--quiet", "--non-empty", *quick, *options, str(base))
     Git(git.options, {**git.env, **folders})(*arguments, stdin=_lines(revisions))
 
 

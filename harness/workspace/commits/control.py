@@ -50,7 +50,9 @@ def is_control_file(name: str) -> bool:
 def ids_in(files: Mapping[str, bytes]) -> set[str]:
     """The objects that an operation's files may need."""
     texts = (text for name, text in files.items() if not re.search(r"patch$|msg$|MSG$|message|/\d+$", name))
-    return {found.decode() for text in texts for found in re.findall(rb"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b", text)}
+    return {
+        found.decode() for text in texts for found in re.findall(rb"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b", text)
+    }
 
 
 @dataclass

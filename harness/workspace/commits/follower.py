@@ -4,7 +4,7 @@ import dataclasses
 import os
 import stat
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Set
 from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -19,7 +19,7 @@ from harness.workspace.commits.objects import GITLINK, ObjectStore, format_confi
 from harness.workspace.commits.origin import EXPORT_ID, Origin, write_files
 from harness.workspace.commits.quarantine import Quarantine
 from harness.workspace.commits.remote import RemoteFolder, UnreadableError
-from harness.workspace.commits.state import Attachments, Snapshot, all_refs, unchanged
+from harness.workspace.commits.state import Attachments, Snapshot, all_refs, folder_of, unchanged
 from harness.workspace.errors import GitError
 from harness.workspace.history import AGENT_SETTINGS
 from harness.workspace.layout import Layout
@@ -46,10 +46,16 @@ class Follower:
         self._faulty_objects: Mapping[str, Signature] | None = None
         self._origin_index: tuple[str | None, bytes] | None = None
         self._in_image: set[str] = set()
-        self.staged: list[index.IndexEntry] = []
+        self._staged: list[index.IndexEntry] = []
         """The entries of the index that its origin did not have."""
+        self.tracked: Set[bytes] = frozenset()
+        """The files among them, by their paths from the workdir."""
+        self.submodules: Set[str] = frozenset()
+        """The `.git` of each submodule among them."""
 
-    async def capture(self, remote: RemoteFolder, before: Snapshot | None, new: Attachments) -> Snapshot | None:
+    async def capture(
+        self, remote: RemoteFolder, before: Snapshot | None, new: Attachments
+    ) -> Snapshot | None:
         """The repository's snapshot, or None if it has gone. Raises UnreadableError.
 
         If a git command changes the repository all the while, the snapshot before stands, and the next
@@ -57,7 +63,7 @@ class Follower:
         """
         for _ in range(_ATTEMPTS):
             if (listing := await self._refresh(remote)) is None:
-                self.staged = []
+                self._note_staged([])
                 return None
             if self._read and self._read[0] == self._files and self._read[1] == (before or self._start()):
                 objects = self._faulty_objects
@@ -101,7 +107,8 @@ class Follower:
             return False
         self._signatures = self._ticks.settle(listing, time.monotonic_ns())
         self._files = await to_thread.run_sync(lambda: {name: origin.read(name) for name in _names(listing)})
-        self._read, self.staged = (dict(self._files), unchanged(origin)), []
+        self._read = dict(self._files), unchanged(origin)
+        self._note_staged([])
         return True
 
     async def _refresh(self, remote: RemoteFolder) -> Listing | None:
@@ -136,7 +143,8 @@ class Follower:
         found, origin = control.parse(self._files), self._origin()
         changes = self._index_changes(origin, wanted.id_length)
         return (
-            (origin.key, found.head, found.refs) == (wanted.origin, wanted.head, all_refs(origin, wanted.refs))
+            (origin.key, found.head, found.refs)
+            == (wanted.origin, wanted.head, all_refs(origin, wanted.refs))
             and found.stashes == wanted.stashes
             and {name: Attachments.name_for(text) for name, text in found.files.items()} == wanted.files
             and changes is not None
@@ -154,8 +162,16 @@ class Follower:
             except GitError:
                 return None
         staged = list(index.entries(changes))
-        self.staged = [entry for entry in staged if rules.is_storable(entry.path)]
-        return changes if len(staged) == len(self.staged) else None
+        self._note_staged([entry for entry in staged if rules.is_storable(entry.path)])
+        return changes if len(staged) == len(self._staged) else None
+
+    def _note_staged(self, entries: list[index.IndexEntry]) -> None:
+        start = os.fsencode(folder_of(self._key))
+        self._staged = entries
+        self.tracked = {start + each.path for each in entries if each.mode != GITLINK}
+        self.submodules = {
+            os.fsdecode(start + each.path) + "/.git" for each in entries if each.mode == GITLINK
+        }
 
     async def _take(
         self, remote: RemoteFolder, before: Snapshot | None, new: Attachments
@@ -169,7 +185,7 @@ class Follower:
         changes = await to_thread.run_sync(self._index_changes, origin, before.id_length)
         roots = _roots(found, origin, before)
         if changes and Attachments.name_for(changes) != before.index:
-            roots["index"] = {entry.blob for entry in self.staged if entry.mode != GITLINK and entry.tag != b"N"}
+            roots["index"] = {entry.blob for entry in self._staged if entry.mode != GITLINK}
         refused = {name for name, ids in roots.items() if any(len(each) != before.id_length for each in ids)}
         refused |= set(sorted(name for name in roots if name.startswith("refs/"))[MAX_CHANGED_REFS:])
         refused |= {name for name in roots if name.startswith("refs/replace/")}
@@ -236,12 +252,20 @@ class Follower:
         source = store.folder / "restored"
         if origin.is_exported and (is_new or not origin.object_files <= present):
             share(origin.folder / "objects", source / "objects")
-        stored.copy_packs([name for name in wanted.packs if f"pack/{name}.idx" not in present], source / "objects/pack")
+        stored.copy_packs(
+            [name for name in wanted.packs if f"pack/{name}.idx" not in present], source / "objects/pack"
+        )
         refs = all_refs(origin, wanted.refs)
         if not is_new:  # The sandbox has the only copy of these.
-            refs |= {name: value for name, value in control.parse(self._files).refs.items() if name in wanted.unstored}
+            refs |= {
+                name: value
+                for name, value in control.parse(self._files).refs.items()
+                if name in wanted.unstored
+            }
         operation = {
-            name: origin.control.files[name] if attachment == unchanged(origin).files.get(name) else stored.read(attachment)
+            name: origin.control.files[name]
+            if attachment == unchanged(origin).files.get(name)
+            else stored.read(attachment)
             for name, attachment in wanted.files.items()
         }
         files = origin.index_files
@@ -295,8 +319,14 @@ def _roots(found: Control, origin: Origin, before: Snapshot) -> dict[str, set[st
     stored = all_refs(origin, before.refs)
     named = {name: value for name, value in found.refs.items() if value != stored.get(name)}
     named |= {"HEAD": found.head} if found.head != before.head else {}
-    named |= {_stash_path(line): control.stash_id(line) for line in found.stashes if line not in before.stashes}
-    changed = {name: text for name, text in found.files.items() if Attachments.name_for(text) != before.files.get(name)}
+    named |= {
+        _stash_path(line): control.stash_id(line) for line in found.stashes if line not in before.stashes
+    }
+    changed = {
+        name: text
+        for name, text in found.files.items()
+        if Attachments.name_for(text) != before.files.get(name)
+    }
     changed.pop("shallow", None)
     named |= {_BEST_EFFORT + each: each for each in sorted(control.ids_in(changed))[:MAX_CHANGED_REFS]}
     return {name: {value} if control.is_id(value) else set() for name, value in named.items()}
@@ -307,7 +337,12 @@ def _stash_path(line: str) -> str:
 
 
 def _snapshot(
-    found: Control, changes: bytes | None, refused: set[str], origin: Origin, before: Snapshot, new: Attachments
+    found: Control,
+    changes: bytes | None,
+    refused: set[str],
+    origin: Origin,
+    before: Snapshot,
+    new: Attachments,
 ) -> Snapshot:
     """Puts a snapshot together. What was refused stays as it was before."""
     unstored = {name for name in (*refused, *found.unusable) if not name.startswith(_BEST_EFFORT)}
@@ -319,7 +354,9 @@ def _snapshot(
         raise UnreadableError("Its head cannot be stored.")
     stashes = [line for line in found.stashes if _stash_path(line) not in unstored]
     named = {f"stash@{{{number}}}": control.stash_id(line) for number, line in enumerate(reversed(stashes))}
-    named |= {"autostash": os.fsdecode(text).strip() for name, text in found.files.items() if name.lower().endswith("autostash")}
+    for name, text in found.files.items():
+        if name.lower().endswith("autostash"):
+            named["autostash"] = os.fsdecode(text).strip()
     original = origin.control.refs
     attached = {*before.files.values(), before.index}
 
@@ -330,7 +367,11 @@ def _snapshot(
         before,
         head=head,
         head_commit=control.resolve(head, refs),
-        refs={name: refs.get(name) for name in sorted(refs.keys() | original.keys()) if refs.get(name) != original.get(name)},
+        refs={
+            name: refs.get(name)
+            for name in sorted(refs.keys() | original.keys())
+            if refs.get(name) != original.get(name)
+        },
         stashes=stashes,
         new_stashes={name: commit for name, commit in named.items() if commit in before.commits},
         files={name: attach(content) for name, content in sorted(found.files.items())},

@@ -32,7 +32,9 @@ def list_index(store: ObjectStore, files: Mapping[str, bytes]) -> bytes:
     listing = store.git("ls-files", "-z", "--stage", "-v") if "index" in files else b""
     empty = store.id_of("blob", b"").encode()
     # Only `--debug` shows the flag, and it is slow. Such an entry has no times, unlike one that was added.
-    if re.search(b"\0{8}.{4}\0{12}" + re.escape(bytes.fromhex(empty.decode())), files.get("index", b""), re.S):
+    if re.search(
+        b"\0{8}.{4}\0{12}" + re.escape(bytes.fromhex(empty.decode())), files.get("index", b""), re.S
+    ):
         about = re.findall(rb"([^\0]*)\0[^\0]*?flags: (\w+)\n", store.git("ls-files", "-z", "--debug"))
         intended = {path for path, flags in about if int(flags, 16) & _INTENT_TO_ADD}
         marked = (b"N" + each[1:] if _path(each) in intended else each for each in records(listing))

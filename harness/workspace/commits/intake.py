@@ -20,7 +20,7 @@ _SMALL_BYTES = 256 << 10
 
 class Intake:
     def __init__(self, remote: RemoteFolder, origin: Origin, stored: ObjectStore, in_image: set[str]) -> None:
-        """`stored` has what the host holds already. `in_image` gains the ids that are found to be an image's."""
+        """`stored` has what the host holds already. `in_image` gains the ids found to be an image's."""
         self._remote = remote
         self._origin = origin
         self._stored = stored
@@ -44,7 +44,9 @@ class Intake:
         self.listing = await self._remote.list_objects()
         loose = {name.replace("/", ""): name for name in self.listing if not name.startswith("pack/")}
         known = await to_thread.run_sync(self.known, loose)
-        needless = {loose[name] for name in known} | (self._origin.object_files if self._origin.is_exported else set())
+        needless = {loose[name] for name in known} | (
+            self._origin.object_files if self._origin.is_exported else set()
+        )
         self._waiting = {name: each for name, each in self.listing.items() if name not in needless}
         objects = quarantine.store.objects
         await self._fetch([name for name in loose.values() if self.listing[name][1] <= _SMALL_BYTES], objects)
@@ -52,7 +54,9 @@ class Intake:
             await to_thread.run_sync(quarantine.walk, tips, blobs)
             large = [loose[name] for name in quarantine.missing if name in loose]
             packed = quarantine.missing - loose.keys()
-            if not (await self._fetch(large, objects) or (packed and await self._search_packs(packed, quarantine))):
+            if not (
+                await self._fetch(large, objects) or (packed and await self._search_packs(packed, quarantine))
+            ):
                 return
 
     async def _search_packs(self, missing: set[str], quarantine: Quarantine) -> bool:

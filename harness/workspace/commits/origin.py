@@ -69,7 +69,9 @@ class Origin:
 
     @cached_property
     def control(self) -> Control:
-        return control.parse({name: self.read(name) for name in self.names if not control.is_index_file(name)})
+        return control.parse(
+            {name: self.read(name) for name in self.names if not control.is_index_file(name)}
+        )
 
     @property
     def index_files(self) -> dict[str, bytes]:

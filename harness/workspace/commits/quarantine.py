@@ -36,7 +36,9 @@ _FSCK_ERROR = re.compile(rb"^error in \w+ ([0-9a-f]+): (?!git(?:modules|attribut
 class Quarantine:
     """Follows the links from some objects, as far as those that the host or the image already has."""
 
-    def __init__(self, store: ObjectStore, known: Callable[[Collection[str]], set[str]], shallow: set[str]) -> None:
+    def __init__(
+        self, store: ObjectStore, known: Callable[[Collection[str]], set[str]], shallow: set[str]
+    ) -> None:
         """`known` picks the ids that need no storing. The parents of `shallow` commits may be absent."""
         self.store = store
         self._known = known
@@ -84,7 +86,9 @@ class Quarantine:
             timer.cancel()
             timer.join()
 
-    def pack(self, roots: Mapping[str, set[str]], *, is_partial: bool, into: Path) -> tuple[Path | None, set[str]]:
+    def pack(
+        self, roots: Mapping[str, set[str]], *, is_partial: bool, into: Path
+    ) -> tuple[Path | None, set[str]]:
         """Packs what the sound `roots` need. Returns the pack's path with no suffix, and the other roots."""
         bad = self._bad | (self.missing_history if is_partial else self.missing - self._optional)
         for _ in range(_MAX_ROUNDS):
@@ -147,7 +151,9 @@ class Quarantine:
                 (self.store.folder / f"draft-{digest.decode().strip()}.pack").replace(f"{base}.pack")
                 status, _, complaint = clean.git.attempt("index-pack", f"{base}.pack")
             if status:
-                named = set(re.findall(r"[0-9a-f]{40,64}", complaint.decode(errors="replace").replace("/", "")))
+                named = set(
+                    re.findall(r"[0-9a-f]{40,64}", complaint.decode(errors="replace").replace("/", ""))
+                )
                 return None, named & wanted or wanted
             report = clean.git.attempt("fsck", "--strict", "--no-dangling", "--no-progress")[2]
             faulty = {name.decode() for name in _FSCK_ERROR.findall(report)} & wanted

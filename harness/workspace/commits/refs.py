@@ -8,7 +8,14 @@ from harness.workspace.layout import Layout
 
 Kind = Literal["branch", "tag", "stash", "detached"]
 
-_NOT_WORK = ("refs/remotes/", "refs/tags/", "refs/notes/", "refs/bisect/", "refs/rewritten/", "refs/original/")
+_NOT_WORK = (
+    "refs/remotes/",
+    "refs/tags/",
+    "refs/notes/",
+    "refs/bisect/",
+    "refs/rewritten/",
+    "refs/original/",
+)
 
 
 class Commit(NamedTuple):
@@ -64,7 +71,9 @@ def tips_of(snapshot: Snapshot) -> list[Tip]:
             continue
         is_new = snapshot.peel(value) in snapshot.commits
         if name.startswith("refs/heads/") and is_new:
-            tips.append(Tip(name.removeprefix("refs/heads/"), "branch", value, snapshot.head == SYMBOLIC + name))
+            tips.append(
+                Tip(name.removeprefix("refs/heads/"), "branch", value, snapshot.head == SYMBOLIC + name)
+            )
         elif name.startswith("refs/tags/") and (is_new or snapshot.origin):
             tips.append(Tip(name.removeprefix("refs/tags/"), "tag", value))
         elif name.startswith(WORKTREE_HEADS):

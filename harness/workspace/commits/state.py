@@ -103,7 +103,9 @@ def load_state(layout: Layout, state: str | None) -> State:
         raise WorkspaceError(f"The commits in {layout.folder} need a newer Farhand. Upgrade it.")
     for fields in stored["repositories"].values():
         fields["commits"] = {name: CommitNote(*note) for name, note in fields["commits"].items()}
-    return State({key: Snapshot(**fields) for key, fields in stored["repositories"].items()}, stored["unstored"])
+    return State(
+        {key: Snapshot(**fields) for key, fields in stored["repositories"].items()}, stored["unstored"]
+    )
 
 
 class Attachments:

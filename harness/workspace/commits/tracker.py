@@ -12,13 +12,12 @@ from anyio import to_thread
 
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
-from harness.workspace import rules, shared
+from harness.workspace import rules
 from harness.workspace.commits.follower import Follower
-from harness.workspace.commits.objects import GITLINK
 from harness.workspace.commits.origin import EXPORT_ID, Origin, image_origins, record_image_origin
 from harness.workspace.commits.reconcile import Reconciler
 from harness.workspace.commits.remote import RemoteFolder, UnreadableError
-from harness.workspace.commits.state import Attachments, Snapshot, State, folder_of, load_state, unchanged
+from harness.workspace.commits.state import Attachments, Snapshot, State, load_state, unchanged
 from harness.workspace.details import LeftBehind
 from harness.workspace.history import AGENT_SETTINGS
 from harness.workspace.layout import Layout, Manifest
@@ -56,6 +55,7 @@ class GitTracker:
         self._adopted: set[str] = set()
         self._looked_at: set[str] = set()
         self._loaded: tuple[str | None, State] = None, State()
+        self._tracked: tuple[list[Set[bytes]], Set[bytes]] = [], frozenset()
         self._reconciler = Reconciler(layout)
 
     async def restore(self, box: Sandbox, state: str | None) -> None:
@@ -83,14 +83,14 @@ class GitTracker:
 
     async def capture(self, box: Sandbox, previous: str | None) -> Captured:
         """Stores what has changed since `previous`, and gives that id again if nothing has."""
-        if shared.is_live(box.spec, self._manifest.spec):
-            return Captured(previous)
         await self._learn_origins(box, is_late=True)
         before = await self._load(previous)
-        waiting = sorted({*self._origins, *before.repositories, *before.unstored, *self._adopted}, reverse=True)
+        waiting = sorted(
+            {*self._origins, *before.repositories, *before.unstored, *self._adopted}, reverse=True
+        )
         self._looked_at = set(waiting)
         snapshots: dict[str, Snapshot] = {}
-        unstored, tracked = [], set[bytes]()
+        unstored = []
         with closing(Attachments(self._layout, previous)) as new:
             while waiting:
                 key = waiting.pop()
@@ -100,22 +100,21 @@ class GitTracker:
                     snapshot = before.repositories.get(key)
                     unstored.append(key)
                 snapshots |= {key: snapshot} if snapshot else {}
-                start = os.fsencode(folder_of(key))
-                staged = self._followers[key].staged if key in self._followers else []
-                tracked.update(start + entry.path for entry in staged if entry.mode != GITLINK)
                 # A submodule that the agent added has a `.git` file, which no listing reports.
-                inner = {os.fsdecode(start + each.path) + "/.git" for each in staged if each.mode == GITLINK}
+                inner = self._follower(key).submodules
                 waiting += sorted(inner - self._looked_at)[:MAX_REPOSITORIES]
                 self._looked_at |= inner
             state = State(snapshots, sorted(unstored))
             if state != before:
                 stored = await to_thread.run_sync(new.save, state) if state != State() else None
                 self._loaded = stored, state
-        return Captured(self._loaded[0], tracked, state.left_behind)
+        return Captured(self._loaded[0], self._all_tracked(), state.left_behind)
 
     async def adopt(self, folders: Collection[bytes]) -> bool:
         """Learns where the workdir has a `.git` folder. Returns whether `capture` must be called again."""
-        usable = (path for path in folders if path == b".git" or rules.is_storable(path.removesuffix(b"/.git")))
+        usable = (
+            path for path in folders if path == b".git" or rules.is_storable(path.removesuffix(b"/.git"))
+        )
         self._adopted = set(map(os.fsdecode, usable))
         return not self._adopted <= self._looked_at
 
@@ -142,6 +141,13 @@ class GitTracker:
         snapshot = snapshot or Snapshot(key, "")
         return None if snapshot == unchanged(origin) else snapshot
 
+    def _all_tracked(self) -> Set[bytes]:
+        """The very same set for as long as no index changes."""
+        parts = [follower.tracked for follower in self._followers.values()]
+        if parts != self._tracked[0]:
+            self._tracked = parts, frozenset[bytes]().union(*parts)
+        return self._tracked[1]
+
     @cached_property
     def _origins(self) -> dict[str, Origin]:
         recorded = image_origins(self._layout)
@@ -160,7 +166,9 @@ class GitTracker:
         latest = self._layout.latest.read_text() if self._layout.latest.exists() else baseline
         cutoff = None
         if baseline and (is_late or latest != baseline):
-            stamp = await to_thread.run_sync(self._layout.repository.git, "log", "-1", "--format=%ct", baseline)
+            stamp = await to_thread.run_sync(
+                self._layout.repository.git, "log", "-1", "--format=%ct", baseline
+            )
             cutoff = (int(stamp) + 1) * 10**9
         folder.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder) as staging:

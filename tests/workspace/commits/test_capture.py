@@ -1,0 +1,197 @@
+import os
+import shutil
+
+import pytest
+
+from harness.workspace.commits import remote
+from harness.workspace.commits.origin import bookkeeping
+from harness.workspace.git import Git
+from harness.workspace.layout import Layout
+from tests.workspace.commits.sessions import (
+    EVERYTHING,
+    forked,
+    in_new_image,
+    left_behind,
+    named,
+    reattached,
+    start_in_image,
+    stored_bytes,
+)
+from tests.workspace.projects import LINES, commit, git
+
+slow = pytest.mark.slow
+WORK = """set -e
+git checkout -qb fix; echo fixed >a; git commit -qam Fix; git tag -am Release v1; git tag light
+echo one >b; git stash -q; echo two >new; git stash -qu
+git checkout -q --detach; echo loose >c; git add c; git commit -qm Loose
+echo staged >b; git add b; echo edited >b; echo later >planned; git add -N planned; git rm -q --cached c
+"""
+
+
+@pytest.mark.parametrize("ids", ["sha1", pytest.param("sha256", marks=slow)])
+async def test_all_kinds_of_work_are_named_and_reach_a_fork(project, start, ids):
+    git(project, "init", "-qb", "main", f"--object-format={ids}")
+    session = await start(commit(project, {"a": "1\n", "b": "1\n"}))
+    checkpoint = await session.turn(WORK)
+    found = named(session)
+    assert [len(found.pop(f"stash@{{{number}}}")) for number in (0, 1)] == [2, 2]
+    assert found == {"HEAD": ["Loose", "Fix"], "fix": ["Fix"], "v1": ["Fix"], "light": ["Fix"]}
+    assert not left_behind(session)
+    assert await reattached(session).turn("git status") == checkpoint
+    fork = await forked(session)
+    assert await fork.run(EVERYTHING) == await session.run(EVERYTHING)
+    assert await fork.turn("true") == checkpoint
+    assert await fork.run("git stash pop -q; cat new") == "two\n"
+
+
+@pytest.mark.parametrize(
+    ("begin", "finish"),
+    [
+        pytest.param("merge fix", "commit --no-edit", marks=slow),
+        ("rebase fix", "rebase --continue"),
+        pytest.param("rebase --apply fix", "rebase --continue", marks=slow),
+        pytest.param("cherry-pick fix~ fix", "cherry-pick --continue", marks=slow),
+    ],
+)
+async def test_an_operation_under_way_can_be_finished_in_a_fork(project, start, begin, finish):
+    session = await start(commit(project, {"a": "1\n"}))
+    await session.turn(f"""git checkout -qb fix; echo 2 >a; git commit -qam Two; touch b; git add b
+        git commit -qm More; git checkout -q -; echo 3 >a; git commit -qam Three; ! git {begin}""")
+    fork = await forked(session)
+    assert await fork.run(EVERYTHING) == await session.run(EVERYTHING)
+    assert (
+        await fork.run(
+            f"echo 4 >a; git add a; GIT_EDITOR=true git {finish} >&2 && git ls-tree --name-only HEAD"
+        )
+        == "a\nb\n"
+    )
+
+
+async def test_a_sandbox_with_later_commits_is_put_back(project, start):
+    session = await start(commit(project, {"a": "1\n"}))
+    untouched, at_first = await session.run(EVERYTHING), session.workspace.baseline
+    earlier = await session.turn("git checkout -qb fix; echo 2 >a; git commit -qam Two")
+    then = await session.run(EVERYTHING)
+    await session.turn("""git checkout -q --orphan new; git commit -qm Anew; git branch -D fix main master
+        git reflog expire --expire=now --all; git gc -q --prune=now; git init -q inner""")
+    for checkpoint, expected in ((earlier, then), (at_first, untouched)):
+        await reattached(session).workspace.restore(session.box, checkpoint)
+        assert await session.run(EVERYTHING + "test ! -e inner/.git") == expected
+
+
+async def test_a_look_at_an_unchanged_repository_runs_no_git(project, start, monkeypatch):
+    session = await start(commit(project, {"a": "1\n"}))
+    started = []
+    start_git = Git.start
+    monkeypatch.setattr(
+        Git, "start", lambda *given, **more: started.append(given[1]) or start_git(*given, **more)
+    )
+    assert await session.turn("git log") == session.workspace.baseline
+    assert not started
+    assert (
+        await session.turn("git status; git reset -q --hard; git pack-refs --all")
+        == session.workspace.baseline
+    )
+    checkpoint = await session.turn("git commit -q --allow-empty -m Empty")
+    assert "pack-objects" in started
+    started.clear()
+    assert await session.turn("git log") == checkpoint
+    assert not started
+
+
+@pytest.mark.parametrize("in_image", [False, True])
+async def test_a_repack_does_not_store_the_history_again(box, create, project, start, in_image):
+    commit(project, {"old": os.urandom(1 << 20), "d/kept": os.urandom(1 << 20), "d/a": LINES})
+    (project / "old").unlink()
+    git(commit(commit(project, {}, "Second"), {"b": "1"}, "Third"), "gc", "-q")
+    session = await (start_in_image(box, create, project) if in_image else start(project))
+    before = stored_bytes(session)
+    await session.turn("git checkout -qb fix HEAD~; echo 1 >>d/a; git commit -qam One")
+    await session.turn(
+        "git checkout -qb old HEAD~2; git mv old d; git commit -qm Two; git checkout -q fix; git gc -q"
+    )
+    assert stored_bytes(session) - before < 100_000
+    assert named(session) == {"fix": ["One"], "old": ["Two"]}
+    expected = await session.run(EVERYTHING)
+    session = await (in_new_image(session, project) if in_image else forked(session))
+    assert await session.run(EVERYTHING) == expected
+
+
+async def test_submodules_and_new_repositories_keep_their_commits(project, start, tmp_path):
+    library = commit(tmp_path / "library", {"lib.py": "1\n"}, "Library")
+    git(commit(project, {"a": "1"}), "submodule", "add", library, "lib")
+    session = await start(commit(project, {}, "Second"))
+    await session.turn("""set -e; export GIT_{AUTHOR,COMMITTER}_{NAME,EMAIL}=x
+        (cd lib; git checkout -qb fix; echo 2 >lib.py; git commit -qam Inner)
+        git init -qb main made; (cd made; touch m; git add m; git commit -qm Made)
+        git -c protocol.file.allow=always submodule add -q "$PWD/made" added
+        (cd added; git commit -q --allow-empty -m Added)""")
+    assert named(session) == {"lib:fix": ["Inner"], "made:main": ["Made"], "added:main": ["Added"]}
+    script = "for each in . lib made added; do (cd $each; git log --all --format=%H%d; git status -s); done"
+    assert await (await forked(session)).run(script) == await session.run(script)
+
+
+async def test_git_init_in_a_plain_project_is_noticed(project, start):
+    (project / "a").write_text("1")
+    session = await start(project)
+    await session.turn("git init -qb main; git add a; git -c user.name=x -c user.email=x commit -qm Begin")
+    assert named(session) == {"main": ["Begin"]}
+    assert (
+        await (await forked(session)).run("git commit -q --amend -m Again; git log --format=%s") == "Again\n"
+    )
+
+
+@slow
+async def test_the_detached_head_of_a_linked_worktree_is_kept(project, start):
+    session = await start(commit(project, {"a": "1"}))
+    await session.turn(
+        "git worktree add -q --detach $PWD-side; git -C $PWD-side commit -q --allow-empty -m Side"
+    )
+    assert "Side" in await (await forked(session)).run("git log --all --format=%s")
+    assert list(named(session).values()) == [["Side"]]
+
+
+async def test_a_forced_file_counts_and_by_products_do_not(project, start):
+    session = await start(commit(project, {".gitignore": "*.log\n", "test/node_modules/fixture": "1"}))
+    await session.turn("""mkdir __pycache__ .venv
+        touch __pycache__/x .venv/y z.pyc test/node_modules/new want.log
+        git add -A; git add -f want.log; git commit -qm All""")
+    assert (await session.run("git show --format= --name-only")).split() == [
+        "test/node_modules/new",
+        "want.log",
+    ]
+    assert session.changed() == {"test/node_modules/new": "added", "want.log": "added"}
+
+
+@pytest.mark.parametrize("in_image", [pytest.param(False, marks=slow), True])
+async def test_a_session_with_no_bookkeeping_gives_up_its_commits(box, create, project, start, in_image):
+    commit(project, {"a": "1\n"})
+    session = await (start_in_image(box, create, project) if in_image else start(project))
+    shutil.rmtree(bookkeeping(Layout(session.workspace.folder)))
+    await session.run("""touch /tmp/before; echo 2 >a; git commit -qam Earlier
+        find .git -type f -newer /tmp/before -exec touch -d '+1 hour' {} +""")
+    session = reattached(session)
+    await session.turn("true")
+    assert list(named(session).values()) == [["Earlier"]]
+
+
+async def test_a_commit_in_the_middle_of_a_look_is_stored_whole(project, start, monkeypatch):
+    session = await start(commit(project, {"a": "1\n"}))
+    list_objects = remote.RemoteFolder.list_objects
+    interruptions = ["git commit -q --allow-empty -m Two; git gc -q"]
+
+    async def interrupted(self):
+        listing = await list_objects(self)
+        while interruptions:
+            await session.run(interruptions.pop())
+        return listing
+
+    monkeypatch.setattr(remote.RemoteFolder, "list_objects", interrupted)
+    await session.turn("git checkout -qb fix; git commit -q --allow-empty -m One")
+    assert (named(session), left_behind(session)) == ({"fix": ["Two", "One"]}, set())
+
+
+async def test_the_images_repository_has_an_identity_and_no_diff(box, create, project):
+    session = await start_in_image(box, create, commit(project, {"a": "1\n"}))
+    assert await session.turn("git status") == session.workspace.baseline
+    assert await session.run("git commit -q --allow-empty -m Empty; git log -1 --format=%an") == "Farhand\n"
