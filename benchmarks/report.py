@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 
-from benchmarks.rows import Row
+from benchmarks.rows import Row, Zero
 from benchmarks.run import Run
 
 QUICK = "A quick run: small jobs, one round and no warm-up. Its figures say nothing of speed."
@@ -68,7 +68,7 @@ def _record(row: Row, quick: bool) -> dict[str, object]:
         "unit": row.ours.unit,
         "ours": row.ours.value(row.statistic),
         "theirs": row.against.value(row.statistic),
-        "advantage": row.advantage,
+        "advantage": None if isinstance(row.target, Zero) else row.advantage,
         "target": row.show_target() or None,
         "holds": None if quick else row.holds,
     }

@@ -4,60 +4,36 @@ This process is the model's server for both, and does nothing else meanwhile.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
-from pathlib import Path
 
-from benchmarks.peers import install
-from benchmarks.programs import FARHAND, output
+from benchmarks.agents import Agent, both_agents
 from benchmarks.rows import Better, Row
-from benchmarks.run import PROJECT, Run
-from harness import Sessions
+from benchmarks.run import Run
 from harness.bench.probes import question
 from harness.bench.sampling import Side, Stopwatch, expect
 from harness.llm.types import Answer, Request, Text
 from harness.testing.model import Step, call, reply
 from harness.testing.servers import ChatServer
 
-Words = Callable[[str], Sequence[str | Path]]
-"""An agent's command line, given the server's URL."""
-
 _MODEL = "gpt-4o"  # Both look its price up in a list that they ship.
-_TASK = "Do as the script says."
 _SLOW_SECONDS = 2
 
 
 async def measure(run: Run) -> None:
-    python = install.environment("mini-swe-agent", install.MINI_SWE_AGENT) / "bin" / "python"
-    script = PROJECT / "benchmarks" / "peers" / "mini_swe_agent.py"
-    flags = ["--model", f"openai-chat:{_MODEL}", "--image", run.image]
-    agents: dict[str, Words] = {
-        "Farhand": lambda url: [FARHAND, "run", _TASK, *flags, "--base-url", url],
-        "mini-swe-agent": lambda url: [python, "-P", script, _MODEL, url, run.image, _TASK],
-    }
-    project = run.scratch / "project"
-    project.mkdir()
-    (project / "README.md").write_text("A project.\n")
-
-    try:
-        await _sessions(run, agents, project)
-    finally:
-        # A session keeps its container, stopped, for a resume.
-        async with Sessions() as sessions:
-            for info in await sessions.store.sessions():
-                await sessions.remove(info.id, force=True)
+    async with both_agents(run, "openai-chat", _MODEL) as agents:
+        await _sessions(run, agents)
 
 
-async def _sessions(run: Run, agents: dict[str, Words], project: Path) -> None:
+async def _sessions(run: Run, agents: dict[str, Agent]) -> None:
     async def compare(title: str, turns: list[list[float]], think: float, target: Better) -> None:
-        sides = {name: _session(words, project, turns, think) for name, words in agents.items()}
+        sides = {name: _session(agent, turns, think) for name, agent in agents.items()}
         got = await run.compare(sides, 2, of=title, units={"requests": "count"}, warm_up=False)
         run.report(Row(title, got["Farhand: time"], got["mini-swe-agent: time"], target, headline=True))
         if think:
             run.report(Row(title, got["Farhand: requests"], got["mini-swe-agent: requests"], Better(1)))
 
     if not run.quick:
-        for words in agents.values():
-            await _session(words, project, [[0]], 0)()
+        for agent in agents.values():
+            await _session(agent, [[0]], 0)()
     count = run.pick(200, 3)
     await compare(f"{count} turns, whole process", [[0]] * count, 0, Better(4))
     slow, think = (0.1, 0.05) if run.quick else (_SLOW_SECONDS, 1)
@@ -66,16 +42,14 @@ async def _sessions(run: Run, agents: dict[str, Words], project: Path) -> None:
     )
 
 
-def _session(words: Words, project: Path, turns: list[list[float]], think: float) -> Side:
+def _session(agent: Agent, turns: list[list[float]], think: float) -> Side:
     """`turns` holds, for each response, how long each of its commands sleeps."""
 
     async def side() -> dict[str, float]:
         script = _Script(turns, think)
-        settings = {"MSWEA_SILENT_STARTUP": "1", "MSWEA_GLOBAL_CONFIG_DIR": str(project.with_name("mini"))}
-        env = {"OPENAI_API_KEY": "unused", **settings, **install.OFFLINE}
         async with ChatServer(script.respond, name=_MODEL) as server:
             with Stopwatch() as watch:
-                await asyncio.to_thread(output, *words(server.url), cwd=project, env=env)
+                await agent(server.url)
         expect(server.refusals, [], "What the server refused")
         expect(script.finished, True, "Whether the script reached its end")
         return {"time": watch.seconds, "requests": len(server.requests)}

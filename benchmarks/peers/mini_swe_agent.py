@@ -1,4 +1,4 @@
-"""One whole run of mini-swe-agent, in its own environment: `python -P THIS_FILE MODEL URL IMAGE TASK`.
+"""One run of mini-swe-agent, in its own environment: `python -P THIS_FILE PROVIDER/MODEL IMAGE TASK URL`.
 
 It has its stock prompts. To be at its quickest it draws nothing, saves no trajectory, and starts no
 login shell.
@@ -11,10 +11,10 @@ import yaml
 from minisweagent import package_dir
 from minisweagent.agents.default import DefaultAgent
 from minisweagent.environments.docker import DockerEnvironment
-from minisweagent.models.litellm_model import LitellmModel
+from minisweagent.models import get_model
 
 
-def main(model: str, url: str, image: str, task: str) -> None:
+def main(model: str, image: str, task: str, url: str) -> None:
     config = yaml.safe_load((package_dir / "config" / "mini.yaml").read_text())
     config["model"]["model_kwargs"]["api_base"] = url
     environment = DockerEnvironment(
@@ -25,7 +25,7 @@ def main(model: str, url: str, image: str, task: str) -> None:
     )
     try:
         prompts = {name: config["agent"][name] for name in ("system_template", "instance_template")}
-        llm = LitellmModel(model_name=f"openai/{model}", **config["model"])
+        llm = get_model(model, config["model"])  # It switches the cache marks on for Anthropic's models.
         ending = DefaultAgent(llm, environment, cost_limit=0, **prompts).run(task)
     finally:
         environment.cleanup()

@@ -1,0 +1,1 @@
+"""A scripted session of realistic size, and a provider that prices it."""
