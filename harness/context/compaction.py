@@ -10,6 +10,8 @@ from harness.context.size import Leaf, frame_tokens, leaf_tokens, leaves, messag
 from harness.llm.types import AssistantMessage, Message, Request, Text, UserMessage
 
 SUMMARY_HEADING = "[Earlier turns, summarised:]"
+EXCERPT_TOKENS = 300
+"""How much of each long output the summariser reads. The model can still read all of it by its number."""
 
 _LONGEST_SUMMARY_TOKENS = 4000
 _LEAST_PINNED_TOKENS = 200
@@ -138,7 +140,7 @@ def _summary_request(old: Sequence[Message], context: Context, target: int) -> R
     # One plain text: whatever made the old messages too much for the provider is not sent again.
     def numbered(leaf: Leaf) -> Leaf:
         if isinstance(leaf, Text) and (number := context.droppable(leaf.text)):
-            return Text(text=f"[Output number {number}:]\n{leaf.text}")
+            return Text(text=f"[Output number {number}:]\n{clip(leaf.text, EXCERPT_TOKENS)}")
         return leaf
 
     room = target * 5 // 4

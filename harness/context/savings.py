@@ -3,7 +3,7 @@
 Every request pays to read old tokens from the cache. A reset ends that, but pays once to write all that
 it keeps, and risks a turn to fetch each output that it dropped. Nobody knows how many turns are left, so
 this is the ski-rental rule: reset once the old tokens have cost, since they became old, what the reset
-would. For a context that grows steadily, that is also the cheapest interval between resets.
+would. So a session that ends just afterwards loses no more than it had already paid for them.
 """
 
 from typing import Literal
@@ -68,7 +68,8 @@ def best_saving(context: Context, prices: Prices, *, may_summarise: bool = True)
     # A summary loses detail for good, so it must also be worth having once the outputs are gone.
     if may_summarise and removable - droppable - summary >= _LEAST_SHARE * (total - droppable) > 0:
         kept = total - removable + summary
-        writing = removable * write + summary * prices.output
+        record = removable - droppable + min(droppable, outputs * compaction.EXCERPT_TOKENS)
+        writing = record * write + summary * prices.output
         saved = (removable_reads - summary * turns) * read
         gains["summarise"] = saved - kept * (write - read) - writing - refetching(kept)
     return max((saving for saving in gains if gains[saving] > 0), key=gains.__getitem__, default=None)
