@@ -73,6 +73,7 @@ class Coordinator:
         self._request: asyncio.Task[Response | items.ContextReset] | None = None
         self._operation_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
         self._recoveries = 0
+        self._unreachable: HarnessError | None = None
         self._to_act_on: list[items.Item] = []
 
     async def run(self) -> End:
@@ -99,9 +100,16 @@ class Coordinator:
             await self._drop_request()
             await self._resets.aclose()
 
+    def give_up(self, unreachable: HarnessError) -> None:
+        """Fail the run because its sandbox does not answer. The next run reattaches to its calls."""
+        self._unreachable = unreachable
+        self._wake.set()
+
     async def _take_turns(self) -> End:
         while True:
             self._take_in()
+            if self._unreachable:
+                raise self._unreachable
             asking, work_lost = self._request is not None, self._workspace.work_lost()
             step = decide(self._state, self._allowance, self._clock(), asking=asking, work_lost=work_lost)
             lost = self._state.lost_boot(self._dispatcher.manager.boot_id)
@@ -145,10 +153,10 @@ class Coordinator:
         await self._drop_request()
         await self._resets.aclose()
         await self._commit()
-        for call in self._state.running.values():
+        for call in () if self._unreachable else self._state.running.values():
             self._dispatcher.cancel(call)
         deadline = self._clock() + _CANCEL_SECONDS
-        while self._state.running and self._clock() < deadline:
+        while self._state.running and not self._unreachable and self._clock() < deadline:
             await self._sleep(deadline)
             self._take_in()
             await self._commit()
