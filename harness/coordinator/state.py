@@ -94,6 +94,12 @@ class State:
         self.unsaved = False
         """Calls have run since the checkpoint that closed the last run."""
         self.custody: Custody = "as left"
+        self.checking = False
+        """The sandbox may hold files that a check wrote."""
+        self.judged = False
+        """A check has given its verdict on the work of the last response."""
+        self.restarted = False
+        """The sandbox's processes have ended since the last response."""
         self.input_ids: set[str] = set()
         self.call_ids: set[str] = set()
 
@@ -163,6 +169,11 @@ class State:
             case items.Checkpointed():
                 self.checkpoint = item.checkpoint
                 self.unsaved &= self.summary.status == "running" or bool(self.running)
+            case items.CheckStarted():
+                self.checking = True
+            case items.CheckEnded():
+                self.checking = False
+                self.judged |= item.judged
             case items.Accepted():
                 self._accepted(item.input)
             case items.ContextReset():
@@ -185,6 +196,7 @@ class State:
     def _attached(self, item: items.Attached) -> None:
         if self.sandbox and self.sandbox.sandbox_id != item.sandbox_id and self.custody != "lost":
             self.custody = "lost" if self.unsaved else "restored"
+        self.restarted |= self.sandbox is not None and self.sandbox.boot_id != item.boot_id
         self.sandbox = item
 
     def _run_started(self, item: items.RunStarted) -> None:
@@ -214,6 +226,7 @@ class State:
         self.sandbox = None
         self.unsaved = False
         self.custody = "as left"
+        self.judged = self.restarted = False
         self.interrupted_boots.clear()
         self.unacknowledged.clear()
         self.spent = Spent()
@@ -296,6 +309,7 @@ class State:
         response = item.response
         self.context.answered(response)
         self.awaiting_response = False
+        self.judged = self.restarted = False
         self.trial = None
         self._cached_at = item.at
         self.custody = "as left"  # The model is told of a new sandbox before it is asked.

@@ -174,6 +174,20 @@ class Checkpointed(_Item):
     """It holds nothing that a later turn's calls did. 0 is the workspace as it was copied in."""
 
 
+class CheckStarted(_Item):
+    """Until `CheckEnded`, what changes in the workspace is not the model's work."""
+
+    kind: Literal["check_started"] = "check_started"
+
+
+class CheckEnded(_Item):
+    """The check is over, and what it wrote has been taken out of the workspace."""
+
+    kind: Literal["check_ended"] = "check_ended"
+    judged: bool
+    """Whether it ran to its own end, and so gave a verdict."""
+
+
 class Forked(_Item):
     """What comes before this item is shared with the parent."""
 
@@ -202,6 +216,8 @@ Item = Annotated[
     | CallEnded
     | ContextReset
     | Checkpointed
+    | CheckStarted
+    | CheckEnded
     | Forked
     | RunEnded,
     Field(discriminator="kind"),
