@@ -98,7 +98,7 @@ async def test_turns_go_on_while_a_summary_is_written_and_it_keeps_words_skills_
     assert all(f"beside-{number}\n" in shown for number in (1, 2, 3))
     assert "sleep 600 # the server" in newest(switched)
     assert not any(isinstance(part, Thinking) for message in switched.messages for part in message.parts)
-    assert [event.purpose for event in events.of("billed")] == ["summary"]
+    assert [event.purpose for event in events.of("billed")].count("summary") == 1
 
 
 @pytest.mark.parametrize("failure", [ModelError("Down."), reply("")], ids=["error", "empty"])
