@@ -112,6 +112,20 @@ def test_files_that_do_not_fit_leave_nothing_half_written(farhand, model, farhan
     assert shutil.disk_usage(farhand_home).free > 2_000_000
 
 
+async def test_with_no_reserve_a_removal_says_what_it_needs(farhand_home):
+    async with contextlib.aclosing(SqliteStore()) as store:
+        await store.create("a", folder="", items=said("first"), summary=Summary())
+    store.path.with_name("reserve").unlink()
+    fill(farhand_home)
+
+    async with contextlib.aclosing(SqliteStore()) as store:
+        with pytest.raises(StoreFullError, match="Free a few megabytes by other means"):
+            await store.remove("a")
+        assert await store.read("a") == said("first")
+        os.truncate(farhand_home / "filler", (farhand_home / "filler").stat().st_size - 1_000_000)
+        await store.remove("a")
+
+
 @pytest.mark.parametrize("item_bytes", [2_000, 1_500_000])
 async def test_a_history_far_larger_than_the_reserve_can_be_removed(farhand_home, item_bytes):
     rng, kept = random.Random(1), []

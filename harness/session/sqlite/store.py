@@ -115,6 +115,11 @@ class SqliteStore:
                 await asyncio.wrap_future(removal)
                 await self._drop_items_in_steps()
             self._presence.forget(key)
+        except StoreFullError as error:
+            raise StoreFullError(
+                f"The disk of {self.path} is too full even to delete from it. Free a few megabytes by other "
+                f"means, and then remove session {session_id} again, or any other if it is no longer listed."
+            ) from error
         finally:
             await _release_after(removal, lock)
 
