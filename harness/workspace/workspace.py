@@ -129,13 +129,14 @@ class Workspace:
             child.write_manifest(dataclasses.replace(manifest, spec=spec))
         return Workspace(folder)
 
-    def diff(self, checkpoint: str | None = None, *, since: str | None = None) -> bytes:
+    def diff(self, checkpoint: str | None = None, *, since: str | None = None, utf8: bool = False) -> bytes:
         """What `apply` would merge, as a patch for `git apply`. For a mount, all that has changed.
 
         With `since`, the changes since that checkpoint: `since=workspace.baseline` gives the whole session.
+        With `utf8`, files that are not UTF-8 get a binary patch, so that it can travel as text.
         """
-        span = self._span(checkpoint, since)
-        return self._repository.patch(*span, self._layout.read_manifest().patch_prefix) if span else b""
+        span, prefix = self._span(checkpoint, since), self._layout.read_manifest().patch_prefix
+        return self._repository.patch(*span, prefix, utf8=utf8) if span else b""
 
     def diffstat(self, checkpoint: str | None = None, *, since: str | None = None) -> list[FileChange]:
         """The files of `diff`, and how much each changed."""

@@ -119,7 +119,14 @@ async def test_with_ignored_delivers_late_files(project, start):
 
 
 async def test_private_files_stay_private_when_made_moved_or_copied(project, start):
-    mine = {"moved": "1\n", "edited": LINES, "d/rewritten": "2\n", "rotated": "3\n", "over": "4\n"}
+    mine = {
+        "moved": "1\n",
+        "edited": LINES,
+        "d/rewritten": "2\n",
+        "rotated": "3\n",
+        "over": "4\n",
+        "lock": "",
+    }
     write(project, mine | {"public": "5\n", "victim": "6\n"})
     for name in mine:
         (project / name).chmod(0o640)
@@ -127,12 +134,13 @@ async def test_private_files_stay_private_when_made_moved_or_copied(project, sta
     await session.turn(
         "(umask 077; echo new >made; echo run >tool; chmod u+x tool); mkdir e; mv moved public e; "
         "mv edited renamed; echo more >>renamed; rm -r d; echo other >e/rewritten; "
-        "cp rotated rotated.old; echo next >rotated; mv over victim"
+        "cp rotated rotated.old; echo next >rotated; mv over victim; rm lock; touch blank"
     )
     session.workspace.apply()
     kept = ("e/moved", "renamed", "e/rewritten", "rotated", "rotated.old", "victim")
     assert {name: permissions(project / name) for name in contents(project)} == {
         "made": 0o600,
         "tool": 0o700,
-        "e/public": permissions(write(project.parent, {"usual": ""}) / "usual"),
+        "e/public": (usual := permissions(write(project.parent, {"usual": ""}) / "usual")),
+        "blank": usual,
     } | dict.fromkeys(kept, 0o640)

@@ -146,7 +146,7 @@ class Chat:
     async def _finished(self, outcome: Outcome) -> None:
         is_new, self._checkpoint = outcome.checkpoint != self._checkpoint, outcome.checkpoint
         workspace = outcome.workspace
-        unapplied = workspace is not None and await asyncio.to_thread(workspace.has_unapplied)
+        unapplied = workspace is not None and await asyncio.to_thread(workspace.has_unapplied_files)
         if outcome.check or (is_new and outcome.changes):
             terminal.stdout.print_lines(ending.summary(outcome))
             if unapplied and not self._apply:

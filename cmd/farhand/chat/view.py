@@ -67,6 +67,8 @@ class View(Display):
                 self.queued.pop(event.id, None)
             case events.ModelReplied():
                 self.spent = self.spent.plus(event.usage, event.cost, turns=1)
+            case events.Billed():
+                self.spent = self.spent.plus(event.usage, event.cost, turns=0)
             case events.ContextChanged():
                 self.spent = self.spent.plus(Usage(), event.cost, turns=0)
         super()._show(event)

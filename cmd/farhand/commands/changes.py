@@ -34,17 +34,17 @@ async def diff(
     """
     session, workspace = await _workspace(session)
     since = workspace.baseline if whole else None
-    files = workspace.diffstat(since=since)
-    if not files and workspace.diffstat(since=workspace.baseline):
+    files, patch = (workspace.diffstat(since=since), b"") if stat else ([], workspace.diff(since=since))
+    if not files and not patch and workspace.diffstat(since=workspace.baseline):
         terminal.note(f"Every changed file has been applied. `farhand diff {session} --all` shows them.")
     elif stat:
         terminal.stdout.print_lines(changes.diffstat(files))
-    elif not files:
+    elif not patch:
         terminal.note("No files changed.")
     elif terminal.stdout.is_terminal:
-        terminal.stdout.print_lines(changes.diff(workspace.diff(since=since)))
+        terminal.stdout.print_lines(changes.diff(patch))
     else:
-        terminal.stdout.write_bytes(workspace.diff(since=since))
+        terminal.stdout.write_bytes(patch)
     _name_other_work(session, workspace, whole=whole)
 
 

@@ -11,6 +11,8 @@ from harness.workspace.repository import Repository
 
 PRIVATE = Access(0o600)
 _READ_BY_OTHERS = 0o004
+_EMPTY = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
+"""The id of every empty file, which says nothing of where one came from."""
 
 
 def inherited_access(repository: Repository, pending: Pending, folder: Folder) -> dict[bytes, Access]:
@@ -25,7 +27,7 @@ def inherited_access(repository: Repository, pending: Pending, folder: Folder) -
     if not private:
         return {}
     sources = [change for change in pending.changes if change.path in private]
-    by_content = {old.blob: path for path, old, _ in sources if old}
+    by_content = {old.blob: path for path, old, _ in sources if old and old.blob != _EMPTY}
     by_name = {os.path.basename(path): path for path, _, new in sources if not new}
     alike = _copies(repository, pending) if any(not change.old for change in pending.changes) else {}
     found = {}
@@ -40,6 +42,6 @@ def inherited_access(repository: Repository, pending: Pending, folder: Folder) -
 
 def _copies(repository: Repository, pending: Pending) -> dict[bytes, bytes]:
     """The origin of each file that git takes for a renamed or copied one."""
-    options = ("-r", "-z", "-C", "--name-status", "--diff-filter=CR")
+    options = ("-r", "-z", "-C", "--no-rename-empty", "--name-status", "--diff-filter=CR")
     fields = records(repository.git("diff-tree", *options, pending.base(), pending.checkpoint))
     return dict(zip(fields[2::3], fields[1::3], strict=True))

@@ -13,6 +13,7 @@ records that part as an apply of its own, which can be finished or undone.
 import errno
 import logging
 import os
+import re
 import shutil
 import stat
 from collections.abc import Container, Iterator, Mapping
@@ -30,6 +31,8 @@ from harness.workspace.repository import EXECUTABLE, FILE, LINK, mode_of
 logger = logging.getLogger(__name__)
 
 _STAGING = b".farhand-apply-"
+_LEFT_OVER = re.escape(_STAGING) + rb"(\d{20}-[0-9a-f]{8}|\w{8})"
+"""A staging folder is named for its backup. Earlier releases had none, and chose at random."""
 _CHANGED = "it changed in your folder just now"
 _RACE_ERRORS = (errno.EEXIST, errno.ENOENT, errno.ENOTEMPTY, errno.ENOTDIR)
 
@@ -47,11 +50,11 @@ class Edit(NamedTuple):
 @contextmanager
 def holding(root: str) -> Iterator[Folder]:
     """Waits for the folder's lock, and clears up after any transaction that was killed there."""
-    with locked(root):
+    with locked(root, f"the turn to change {root}"):
         folder = Folder(os.fsencode(root))
         for name in os.listdir(folder.root):
-            if name.startswith(_STAGING):
-                _recover(folder, os.fsdecode(name.removeprefix(_STAGING)))
+            if found := re.fullmatch(_LEFT_OVER, name):
+                _recover(folder, found[1].decode())
         backups.sweep()
         yield folder
 
@@ -181,7 +184,8 @@ class Transaction:
     def _roll_back(self, made: list[bytes]) -> None:
         """A file that the user has saved since it was swapped stays, and so does its backup."""
         if self._backup.receipt:
-            self._backup.receipt.retract(())
+            with suppress(OSError):
+                self._backup.receipt.retract(())
         for slot, file in reversed(self._slots()):
             with suppress(OSError):
                 self._swap_back(slot, file, made)
