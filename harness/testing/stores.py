@@ -49,6 +49,7 @@ def every_kind_of_item() -> list[Item]:
     response = Response(message=AssistantMessage(parts=parts, model="wire:name"), cost=0.1 + 0.2)
     status = items.CallStatus(call_id="c", title=odd, operations=(data, b""), wait=30)
     change = items.Change(action="omitted", what="pictures", count=1, tokens=2)
+    messages = (items.Kept(start=0, stop=1), UserMessage(parts=content))
     return [
         items.Configured(at=1.25, settings={"nested": [1, 2.5, None, {"a": True}]}),
         items.Attached(at=2, sandbox_id="s", boot_id="b", ticket=None),
@@ -61,8 +62,11 @@ def every_kind_of_item() -> list[Item]:
         items.Responded(at=7, turn=1, response=response, statuses=(status,)),
         items.OperationEnded(at=8, call_id="c", update=data),
         items.CallEnded(at=9, call_id="c", content=content, late=("<", ">")),
-        items.ContextReset(at=10, cause="window", messages=(UserMessage(parts=content),), report=(change,)),
+        items.Billed(at=9.5, purpose="summary", usage=response.usage, cost=None),
+        items.ContextReset(at=10, cause="window", messages=messages, report=(change,)),
         items.Checkpointed(at=11, checkpoint="abc", turn=1),
+        items.CheckStarted(at=11.5),
+        items.CheckEnded(at=11.6, judged=True),
         items.Forked(at=12, parent="p", turn=1, checkpoint=None),
         items.RunEnded(at=13, status="finished"),
     ]

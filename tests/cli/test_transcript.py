@@ -37,3 +37,13 @@ def test_a_call_from_before_a_resume_ends_under_its_own_name():
     ended = events.CallFinished(at=80, call_id="c", content=(Text(text="1\n2\n3"),), is_error=True, late=True)
     assert shown(transcript, ended) == ["✗ make all  1m10s", "  │ … 2 lines before", "  │ 3"]
     assert transcript.activity(81) == []
+
+
+def test_a_bill_does_not_split_a_reply_that_is_arriving():
+    bill = events.Billed(
+        at=0, purpose="summary", usage=Usage(input_tokens=9000, output_tokens=500), cost=0.04
+    )
+    line = "Billed for a summary of earlier turns: 9,000 tokens in, 500 out, $0.0400."
+    assert shown(Transcript(), bill) == [line]
+    happenings = streamed("One\n"), bill, streamed("two"), replied("One\ntwo")
+    assert shown(Transcript(), *happenings) == ["", "One", "two", line]

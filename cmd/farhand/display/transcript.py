@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from farhand.display import words
-from farhand.terminal import Line, Span
+from farhand.terminal import Line, Span, Style
 from harness.llm.types import Content, Text
 from harness.session import events
 from harness.text import clean, one_line
@@ -29,6 +29,8 @@ class Transcript:
         self._result_lines = result_lines
         self._streamed = False
         self._asking_since: float | None = None
+        self._bills: list[Line] = []
+        """They wait for the end of a reply that is arriving, so as not to split it."""
 
     def recall(self, history: Iterable[events.Event]) -> None:
         """Learn which calls a stored session left running."""
@@ -49,6 +51,9 @@ class Transcript:
             case events.ModelReplied():
                 self._asking_since = None
                 return [*([] if self._streamed else self._stream(event.text)), *self._end_reply()]
+            case events.Billed():
+                self._bills.append(_bill(event))
+                return [] if self._streamed else self._end_reply()
             case events.Retrying():
                 void = " The reply above is void." if self._streamed else ""
                 again = f"{event.reason}{void} Trying again in {words.duration(event.delay)}."
@@ -97,7 +102,8 @@ class Transcript:
 
     def _end_reply(self) -> list[Line]:
         rest, self.unfinished_line, self._streamed = self.unfinished_line, "", False
-        return [[rest]] if rest else []
+        bills, self._bills = self._bills, []
+        return [[rest], *bills] if rest else bills
 
     def _begin(self, event: events.CallBegan) -> list[Line]:
         tool = one_line(event.tool, 40)
@@ -125,6 +131,13 @@ def _content(content: Content) -> str:
     return f"[picture: {content.media_type}, {content.width} x {content.height}]"
 
 
+def _bill(event: events.Billed) -> Line:
+    what = "a summary of earlier turns" if event.purpose == "summary" else "a reply that was not used"
+    cost = "" if event.cost is None else f", {words.dollars(event.cost)}"
+    tokens = f"{event.usage.input_tokens:,} tokens in, {event.usage.output_tokens:,} out"
+    return [("dim", f"Billed for {what}: {tokens}{cost}.")]
+
+
 def _remark(event: events.Event) -> list[Line]:
     match event:
         case events.UserSaid():
@@ -134,13 +147,10 @@ def _remark(event: events.Event) -> list[Line]:
         case events.SessionForked():
             return [[("dim", f"Forked from {event.parent} at turn {event.turn}.")]]
         case events.ContextChanged():
+            # Shrinking to save money or room is routine. The other causes are worth a look.
+            style: Style = "dim" if event.cause in ("cost", "filling") else "yellow"
             return [
-                [
-                    (
-                        "yellow",
-                        f"Context: {each.action} {each.what} ({each.count}; about {each.tokens:,} tokens).",
-                    )
-                ]
+                [(style, f"Context: {each.action} {each.what} ({each.count}; about {each.tokens:,} tokens).")]
                 for each in event.report
             ]
     return []
