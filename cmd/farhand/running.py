@@ -42,7 +42,7 @@ def finish(outcome: Outcome, *, apply: bool, as_json: bool, then: str | None = N
     out.print_lines(ending.summary(outcome))
     if outcome.reason:
         (terminal.error if outcome.status == "failed" else terminal.warn)(outcome.reason)
-    if apply and outcome.workspace and outcome.workspace.has_unapplied():
+    if apply and outcome.workspace and outcome.workspace.has_unapplied_files():
         if code != status.FINISHED:
             terminal.warn("Nothing was applied, since the run did not succeed.")
         else:

@@ -7,6 +7,7 @@ import time
 from harness.agent.custody import is_lost
 from harness.agent.left_behind import LeftBehindReporter
 from harness.agent.provision import Provision
+from harness.agent.settings import Settings
 from harness.coordinator.hooks import WorkspaceHooks
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
@@ -18,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 _UNSAVED_LEASE = 24 * 3600.0
 _MOST_HOLD_SECONDS = 5.0
+_RESTARTED = "[Your work is about to be checked. Start again, or make again, whatever it needs that is gone.]"
 _REMINDER = "[If the user needs none of these, give your final answer again.]"
 
 
@@ -28,7 +30,10 @@ class Checkpoints(WorkspaceHooks):
     checkpoint exactly its turn's, which a fork relies on. A real model is slower than the reading.
     """
 
-    def __init__(self, provision: Provision, journal: Journal, reporter: LeftBehindReporter) -> None:
+    def __init__(
+        self, settings: Settings, provision: Provision, journal: Journal, reporter: LeftBehindReporter
+    ) -> None:
+        self._has_check = bool(settings.check)
         self._provision = provision
         self._journal = journal
         self._reporter = reporter
@@ -55,6 +60,8 @@ class Checkpoints(WorkspaceHooks):
         if self._reporter.has_unread and self._reminded_in_run != state.runs:
             self._reminded_in_run = state.runs
             return _REMINDER
+        if self._has_check and state.restarted and not state.judged:
+            return _RESTARTED
         return ""
 
     def work_lost(self) -> bool:
@@ -66,6 +73,22 @@ class Checkpoints(WorkspaceHooks):
         if self._journal.state.unsaved:
             await self._save(self._journal.state.responded_turn, asyncio.Event(), last=True)
             await self._journal.commit()
+        elif self._has_check and not self._journal.state.checking:
+            # All that changes from here on is taken for the check's doing.
+            await self._save(self._journal.state.responded_turn, asyncio.Event(), last=False)
+
+    async def save_background_work(self) -> None:
+        """Take one more checkpoint before a session's own sandbox stops, for what its jobs have written."""
+        box, state = self._provision.box, self._journal.state
+        is_idle = not (state.unsaved or state.checking or self._journal.ahead_of_store)
+        if box and not box.operations.failure and self._provision.owns_box and state.call_ids and is_idle:
+            before = state.checkpoint
+            try:
+                await self._save(state.responded_turn, asyncio.Event(), last=False)
+            except HarnessError as error:
+                self._reporter.failed(error)
+            if state.checkpoint != before:
+                self._reporter.changed_after_run()
 
     async def aclose(self) -> None:
         """Wait for the checkpoints under way."""

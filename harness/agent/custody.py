@@ -33,7 +33,9 @@ def caveat(state: State) -> str:
         case "checked before":
             return "An earlier check may have run here, in whole or in part, and changed the files."
         case _ if _comes_from_checkpoints(state):
-            return "The check ran in a new sandbox, without ignored files or anything outside the workspace."
+            return (
+                "The check ran in a new sandbox, without caches, dependencies or files outside the workspace."
+            )
         case _:
             return "The check ran in a new sandbox, which has only the files that outlived the last one."
 

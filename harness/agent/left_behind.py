@@ -14,7 +14,6 @@ from harness.workspace import LeftBehind, Workspace
 _NOTE_ID = "left-behind:"
 """With a checkpoint's id after it, so that a resumed session knows what its model has been told."""
 _OPENING = "[The user will not get "
-_MOST_NAMED = 30
 _IGNORED = ("ignored", "secret", "over budget")
 _UNSTORED = {
     "too large": "they are over the limits of a workspace",
@@ -73,6 +72,9 @@ class LeftBehindReporter:
             self._events.notice(text, "warning")
             self._intake.offer(Note(text=f"[{text}]"))
 
+    def changed_after_run(self) -> None:
+        self._events.notice("A background job changed files after the run ended. They are saved.", "warning")
+
     def _take_new(self, workspace: Workspace, checkpoint: str) -> list[LeftBehind]:
         if self._told is None:
             noted = [
@@ -95,5 +97,11 @@ class LeftBehindReporter:
         return new
 
 
-def _names(left_behind: Sequence[LeftBehind], reasons: Sequence[str]) -> str:
-    return list_names([each.path for each in left_behind if each.reason in reasons], _MOST_NAMED)
+def undelivered(left_behind: Sequence[LeftBehind]) -> str:
+    """A sentence on the files that the work may need and the patch lacks. Empty if there are none."""
+    names = _names(left_behind, [*_IGNORED, *_UNSTORED], most=8)
+    return names and f"The sandbox had files that are not in the patch: {names}."
+
+
+def _names(left_behind: Sequence[LeftBehind], reasons: Sequence[str], most: int = 30) -> str:
+    return list_names([each.path for each in left_behind if each.reason in reasons], most)

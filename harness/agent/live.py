@@ -1,14 +1,17 @@
 """A session while this process is its one writer."""
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 from harness.agent.broadcast import Broadcast
+from harness.agent.check import Checker
 from harness.agent.checkpoints import Checkpoints
-from harness.agent.custody import WorkLostError, caveat, is_lost, is_stale
+from harness.agent.custody import WorkLostError, is_lost, is_stale
 from harness.agent.framing import frame
 from harness.agent.left_behind import LeftBehindReporter
 from harness.agent.outcome import CheckResult, Outcome
@@ -26,15 +29,16 @@ from harness.coordinator.state import sandbox_crash_id
 from harness.errors import HarnessError
 from harness.llm.adapter import ModelAdapter
 from harness.llm.errors import ContextOverflowError
-from harness.sandbox import Hooks, Sandbox
+from harness.sandbox import Hooks, Sandbox, SandboxUnreachableError
 from harness.sandbox.lifetime import to_completion
+from harness.sandbox.sandbox import on_unreachable
 from harness.session.inputs import Crash, Input, Say, Stop
 from harness.session.store import SessionStore
-from harness.text import clean
 from harness.tools import Translator
 from sandbox_agent.manager import OperationManager
 
-_CHECK_OUTPUT_BYTES = 64 << 10
+_IDLE_SECONDS = 1.0
+"""A session that stays open for longer after a run gets one more checkpoint when it closes."""
 
 
 class LiveSession:
@@ -63,12 +67,18 @@ class LiveSession:
         hooks = telling_the_model(hooks, self._intake, journal.state)
         self._provision = Provision(session_id, settings, journal, events, hooks, lent)
         self._checkpoints = Checkpoints(
-            self._provision, journal, LeftBehindReporter(journal.state, self._intake, events)
+            settings, self._provision, journal, LeftBehindReporter(journal.state, self._intake, events)
         )
+        self._checker = Checker(settings, journal, events)
+        self._ended_at = math.inf
         self._asker = Asker(model, builder, settings.folder_name, events, time.time)
 
     async def aclose(self) -> None:
-        await self._provision.release()
+        try:
+            if self._settings.keep and time.monotonic() - self._ended_at > _IDLE_SECONDS:
+                await self._checkpoints.save_background_work()
+        finally:
+            await self._provision.release()
 
     async def deliver(self, arrival: Input) -> None:
         await self._store.post(self._session_id, arrival)
@@ -88,22 +98,46 @@ class LiveSession:
             crash_id = sandbox_crash_id(before.boot_id if before else f"before-{self._session_id}")
             self._intake.put_first(Crash(id=crash_id, of="sandbox", text=told), time.time())
         await to_completion(self._journal.commit())
+        if self._state.checking:
+            await to_completion(self._checker.clean_up(box, self._provision.workspace))
         return box
 
     async def run(self) -> Outcome:
         with traced_run(self._events, self._session_id, self._settings.model):
             outcome = await self._work(await self.start())
+            if (
+                (check := self._settings.check)
+                and outcome.status == "finished"
+                and await self._has_restarted()
+            ):
+                outcome = await self._work(await self.start())
             overflowed = isinstance(outcome.error, ContextOverflowError)
-            if self._settings.check and (overflowed or outcome.status in ("finished", "out_of_budget")):
-                outcome = await self._check_unless_stopped(self._settings.check, outcome)
-            await self._mention_leftovers()
-            return outcome
+            if check and (overflowed or outcome.status in ("finished", "out_of_budget")):
+                outcome = await self._check_unless_stopped(check, outcome)
+            await self._mention_unread()
+            self._ended_at = time.monotonic()
+            return replace(outcome, checkpoint=self._state.checkpoint)
 
     async def wait_for_message(self) -> None:
         await self._intake.accept_until(lambda: self._state.user_spoke, time.time)
 
+    async def _has_restarted(self) -> bool:
+        """Whether the sandbox has had to restart since the run's end, so that the model must look again."""
+        before = self._state.sandbox
+        await self.start()
+        return self._state.sandbox != before
+
     async def _work(self, box: Sandbox) -> Outcome:
         reframe = partial(frame, self._journal, self._settings, self._own_tools, self._asker.model.info, box)
+        watching = ExitStack()
+
+        async def recover() -> tuple[OperationManager, str]:
+            watching.close()
+            await self._checkpoints.aclose()
+            box, told = await self._provision.ensure()
+            watching.callback(on_unreachable(box, coordinator.give_up))
+            return box.operations, told
+
         coordinator = Coordinator(
             journal=self._journal,
             intake=self._intake,
@@ -111,10 +145,11 @@ class LiveSession:
             tools=reframe(),
             reframe=reframe,
             operations=box.operations,
-            recover=self._recover,
+            recover=recover,
             budget=self._settings.budget,
             workspace=self._checkpoints,
         )
+        watching.callback(on_unreachable(box, coordinator.give_up))
         running = asyncio.create_task(self._run_and_save(coordinator))
         try:
             return await asyncio.shield(running)
@@ -122,6 +157,8 @@ class LiveSession:
             self._intake.offer(Stop())
             await to_completion(running)
             raise
+        finally:
+            watching.close()
 
     async def _run_and_save(self, coordinator: Coordinator) -> Outcome:
         try:
@@ -131,7 +168,9 @@ class LiveSession:
         try:
             await self._checkpoints.finish()
         except HarnessError as error:
-            end = _failed(end, f"The last changes to the workspace could not be saved. {error}", error)
+            # A sandbox that cannot be reached has been described already, if that is why the run ended.
+            cause = "" if isinstance(end.error, SandboxUnreachableError) else f" {error}"
+            end = _failed(end, f"The last changes to the workspace could not be saved.{cause}", error)
         if is_lost(self._state) and end.status != "stopped":
             lost = WorkLostError()
             end = _failed(end, str(lost), lost)
@@ -140,18 +179,13 @@ class LiveSession:
             session=self._session_id,
             status=end.status,
             reason=end.reason,
-            text=state.last_response.message.text if state.last_response else "",
+            text=state.last_text,
             spent=state.spent,
             error=end.error,
             workspace=self._provision.workspace,
             checkpoint=state.checkpoint,
             stale=is_stale(state),
         )
-
-    async def _recover(self) -> tuple[OperationManager, str]:
-        await self._checkpoints.aclose()
-        box, told = await self._provision.ensure()
-        return box.operations, told
 
     async def _check_unless_stopped(self, command: str, outcome: Outcome) -> Outcome:
         checking = asyncio.create_task(self._check(command))
@@ -173,21 +207,12 @@ class LiveSession:
             return replace(outcome, status="failed", reason=f"The check could not run. {error}", error=error)
 
     async def _check(self, command: str) -> CheckResult:
-        box, files = await self.start(), self._settings.check_files
+        box = await self.start()
         if is_lost(self._state):
             raise WorkLostError
-        try:
-            for destination, source in files.items():
-                await box.upload(source, destination)
-            self._events.notice(f"Checking: {command}")
-            done = await box.run(command, merge_output=True, max_output=_CHECK_OUTPUT_BYTES)
-        finally:
-            if files:
-                await to_completion(self._provision.undo_since_checkpoint(box))
-        output = clean(done.stdout.decode(errors="replace"))
-        return CheckResult(done.exit_code, output, caveat(self._state))
+        return await self._checker.run(command, box, self._provision.workspace)
 
-    async def _mention_leftovers(self) -> None:
+    async def _mention_unread(self) -> None:
         # Whoever sent a message before the run's end was stored has been told only that it was delivered.
         await self._intake.collect()
         self._intake.accept(time.time())

@@ -1,11 +1,13 @@
 """How a run went."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from harness.coordinator.state import Spent
 from harness.session.summary import Ending
-from harness.workspace import FileChange, Workspace
+from harness.workspace import FileChange, LeftBehind, Ref, Workspace
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +16,8 @@ class CheckResult:
     output: str
     caveat: str = ""
     """How the sandbox may have differed from the one that the model left; empty if it did not."""
+    fault: str = ""
+    """Why a failure is no verdict on the work, such as a kill at a limit; empty if it is one."""
 
     @property
     def passed(self) -> bool:
@@ -58,3 +62,21 @@ class Outcome:
         return (
             self.workspace.diffstat(self.checkpoint, since=self.workspace.baseline) if self.workspace else []
         )
+
+    @cached_property
+    def commits(self) -> list[Ref]:
+        """The branches, tags, stashes and detached head that hold the agent's commits."""
+        return self.workspace.commits(self.checkpoint) if self.workspace else []
+
+    @cached_property
+    def left_behind(self) -> list[LeftBehind]:
+        """What was made in the sandbox and is not in the patch, each with its reason."""
+        return self.workspace.left_behind(self.checkpoint) if self.workspace else []
+
+
+def other_work_json(refs: Sequence[Ref], left_behind: Sequence[LeftBehind]) -> dict[str, Any]:
+    """The fields `commits` and `left_behind`, as events and a batch's results have them."""
+    return {
+        "commits": [ref._asdict() | {"commits": [each._asdict() for each in ref.commits]} for ref in refs],
+        "left_behind": [each._asdict() | {"stored": each.stored} for each in left_behind],
+    }

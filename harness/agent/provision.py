@@ -8,6 +8,7 @@ import time
 from typing import Literal
 
 from harness.agent.broadcast import Broadcast
+from harness.agent.custody import is_stale
 from harness.agent.labels import OWNER_LABEL, SESSION_LABEL
 from harness.agent.settings import Settings
 from harness.coordinator.journal import Journal
@@ -24,14 +25,16 @@ from harness.workspace.setup import prepare
 
 logger = logging.getLogger(__name__)
 
-_Found = Literal["as it was", "restarted", "replaced", "forked"]
+_Found = Literal["as it was", "restarted", "replaced", "renewed", "forked"]
+_GONE = "All processes, caches, dependencies, large ignored files and files outside it are gone."
 _TOLD: dict[_Found, str] = {
     "as it was": "",
     "restarted": "[The sandbox was restarted. Its files are kept, but its processes have ended.]",
     "replaced": (
         "[The sandbox was lost, and this is a new one. The workspace is as it was last saved, so the last"
-        " commands' changes may be missing. All processes, ignored files and files outside it are gone.]"
+        f" commands' changes may be missing. {_GONE}]"
     ),
+    "renewed": f"[The sandbox was lost, and this is a new one. The workspace has all your changes. {_GONE}]",
     "forked": "[This session is a fork, in a sandbox of its own. No earlier process is running here.]",
 }
 
@@ -70,7 +73,9 @@ class Provision:
                 found = "as it was" if box.operations.boot_id == before.boot_id else "restarted"
                 self._open_workspace()
             else:
-                found = "replaced" if before else "forked" if state.turn else "as it was"
+                is_whole = state.checkpoint is not None and not is_stale(state)
+                replaced: _Found = "renewed" if is_whole else "replaced"
+                found = replaced if before else "forked" if state.turn else "as it was"
                 box = await self._furnish()
             if before is None or found != "as it was":
                 await self._move_in(box)
@@ -94,11 +99,6 @@ class Provision:
         else:
             await box.destroy()
 
-    async def undo_since_checkpoint(self, box: Sandbox) -> None:
-        """Or a later run would see a check's files, and have them in its patch."""
-        if self.workspace is not None and (self._settings.keep or not self.owns_box):
-            await self.workspace.restore(box, self._journal.state.checkpoint)
-
     async def _find(self, before: Attached | None) -> Sandbox | None:
         if self._lent is not None:
             if failure := self._lent.operations.failure:
@@ -111,7 +111,8 @@ class Provision:
         if before is None or before.ticket is None:
             return None
         try:
-            return await Sandbox.attach(before.ticket, restart=True, hooks=self._hooks)
+            env = self._settings.sandbox_with_variables().env
+            return await Sandbox.attach(before.ticket, restart=True, env=env, hooks=self._hooks)
         except SandboxLostError as error:
             logger.info("Session %s needs a new sandbox: %s", self._session_id, error)
             return None
@@ -122,6 +123,8 @@ class Provision:
             await self._take_images_workdir()
         storing = asyncio.create_task(asyncio.to_thread(self._open_workspace, await self._survey()))
         try:
+            if self._settings.setup:  # It runs on the stored baseline.
+                await to_completion(storing)
             box, setup = (self.box, self._settings.setup) if self.box else await self._create()
         except BaseException:
             await to_completion(asyncio.gather(storing, return_exceptions=True))
@@ -174,8 +177,8 @@ class Provision:
         """A new sandbox, and the setup command if that has yet to run in it."""
         settings = self._settings
         spec, setup = settings.sandbox_with_variables(), settings.setup
-        if settings.workspace is not None:
-            spec, setup = await prepare(spec, settings.workspace, setup, hooks=self._hooks)
+        if workspace := (self.workspace if setup else settings.workspace):
+            spec, setup = await prepare(spec, workspace, setup, hooks=self._hooks)
         if settings.snapshot is not None:
             try:
                 return await self._start(spec.model_copy(update={"image": settings.snapshot})), setup
@@ -185,7 +188,7 @@ class Provision:
 
     async def _start(self, spec: SandboxSpec) -> Sandbox:
         labels = {**spec.labels, SESSION_LABEL: self._session_id, OWNER_LABEL: self._settings.folder_name}
-        self.box = await Sandbox.create(spec, keep=True, labels=labels, hooks=self._hooks)
+        self.box = await Sandbox.create(spec, keep=True, remember_env=False, labels=labels, hooks=self._hooks)
         return self.box
 
     async def _fill(self, box: Sandbox, setup: str | None) -> None:

@@ -54,10 +54,22 @@ class Result(BaseModel):
     check_exit_code: int | None = None
     check_output: str | None = None
     patch: str = ""
+    commits: list[dict[str, Any]] = []
+    """The branches, tags and stashes that hold the agent's commits. The patch has only its working tree."""
+    left_behind: list[dict[str, Any]] = []
+    """What the agent made that is not in the patch."""
 
     def brief(self) -> "Result":
         """Without its long fields, which would add up over a large batch."""
-        return self.model_copy(update={"patch": "", "text": "", "check_output": None, "metadata": None})
+        long = {
+            "patch": "",
+            "text": "",
+            "check_output": None,
+            "metadata": None,
+            "commits": [],
+            "left_behind": [],
+        }
+        return self.model_copy(update=long)
 
 
 def read_results(path: str | os.PathLike[str]) -> Iterator[Result]:

@@ -11,7 +11,8 @@ from typing import Any
 
 from harness.agent.agent import Agent
 from harness.agent.custody import WorkLostError
-from harness.agent.outcome import Outcome
+from harness.agent.left_behind import undelivered
+from harness.agent.outcome import Outcome, other_work_json
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
 from harness.batch.engines import BATCH_LABEL, Pulls
@@ -98,7 +99,8 @@ class Runner:
                 outcome = await agent.run(job.task.prompt, id=_PROMPT_ID)
                 if outcome.status == "stopped":
                     return None
-                if (status := status_of(outcome)) == "error":
+                # A check that met a limit would meet it again, so that error is not tried again at once.
+                if (status := status_of(outcome)) == "error" and outcome.check is None:
                     return outcome.error
                 result = await asyncio.to_thread(_conclude, job, outcome, status)
                 # Before the sandbox goes: after a kill in between, the check could not be run there again.
@@ -125,7 +127,8 @@ class Runner:
         start: dict[str, Any]
         if state.spent.turns:
             options.pop("pass_env", None)
-            options["unstored_env"] = task.sandbox.env  # A session does not store those that look secret.
+            # The first release stored no value of a variable that was named like a secret.
+            options["unstored_env"] = task.sandbox.env
             options |= budget_left(task.options, history)
             start = {"resume": True}
         else:
@@ -166,18 +169,18 @@ def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:
             outcome.workspace.apply()
         except HarnessError as error:
             reason = str(error)
-    if check and check.caveat:
-        reason = f"{reason} {check.caveat}".lstrip()
+    remarks = [reason, check.fault, check.caveat] if check else [reason, undelivered(outcome.left_behind)]
     return _result(
         job,
         status,
         outcome.spent,
-        score=float(status == "passed") if task.options.get("check") else None,
-        reason=reason,
+        score=float(status == "passed") if task.options.get("check") and status != "error" else None,
+        reason=" ".join(filter(None, remarks)),
         session=job.session,
         text=outcome.text,
         check_exit_code=check and check.exit_code,
         check_output=check and check.output,
+        **other_work_json(outcome.commits, outcome.left_behind),
         patch=outcome.patch,
     )
 

@@ -17,6 +17,8 @@ NO_TIME = 1e-9
 def status_of(outcome: Outcome) -> Status:
     if outcome.check and outcome.check.passed:
         return "passed"
+    if outcome.check and outcome.check.fault:
+        return "error"
     if outcome.status == "out_of_budget" or isinstance(outcome.error, ContextOverflowError):
         return "out_of_budget"
     if outcome.error is not None:

@@ -112,6 +112,8 @@ class State:
         self.resets: list[items.ResetCause] = []
         """Those since the turn began, or the run if that is later."""
         self.last_response: Response | None = None
+        self.last_text = ""
+        """The last thing that the model said since the user last spoke. A reply may have no text."""
         self.unfinished_replies = 0
         """How many responses in a row were cut off with no call."""
         self.trial: Trial | None = None
@@ -267,6 +269,7 @@ class State:
                     # An earlier message may be what no request has room for.
                     self.context.unread = []
                 self.user_spoke = True
+                self.last_text = ""
                 self.context.unread.append(text)
                 self.context.said.add(text)
                 if not self.context.task:
@@ -318,6 +321,7 @@ class State:
             self.called_turn = item.turn
             self.unsaved = True
         self.last_response = response
+        self.last_text = response.message.text or self.last_text
         cut_off = response.stop == "length" and not item.statuses
         self.unfinished_replies = self.unfinished_replies + 1 if cut_off else 0
         self.spent = self.spent.plus(response.usage, response.cost, turns=1)

@@ -100,9 +100,13 @@ def read_file(path: Path) -> bytes:
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix="tmp_")
-    with open(descriptor, "wb") as file:
-        file.write(content)
-        if durable:
-            file.flush()
-            os.fsync(descriptor)
-    os.replace(draft, path)
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(content)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        os.unlink(draft)
+        raise

@@ -19,7 +19,7 @@ from harness.workspace.errors import WorkspaceError
 from harness.workspace.foreign import Foreign
 from harness.workspace.git import Git, records
 from harness.workspace.layout import Layout, Ledger, read_file, replace_file
-from harness.workspace.setup_cache import edited_by_setup
+from harness.workspace.setup_cache import edited_by_setup, run_recorded
 from harness.workspace.ticks import UNSETTLED, Listing
 from harness.workspace.watcher import Watcher
 
@@ -65,7 +65,9 @@ class Mirror:
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None) -> str:
         async with self._working("checkpoint"):
-            return await (await self._current()).checkpoint(box, read)
+            checkpoint = await (await self._current()).checkpoint(box, read)
+            await to_thread.run_sync(self._repository.compact)
+            return checkpoint
 
     async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[str] = ()) -> str:
         async with self._working("reset"):
@@ -79,7 +81,7 @@ class Mirror:
                 return await self._copy(box, stored, setup)
             return await self._catch_up(box, stored)
         await delivery.take_as_it_stands(box, self._spec)
-        await delivery.run_setup(box, self._spec.workdir, setup)
+        await run_recorded(box, self._layout, self._spec.workdir, setup, checkpoint)
         if not stored:
             return await self._take_baseline(box)
         if shared.is_live(box.spec, self._spec):
@@ -104,7 +106,7 @@ class Mirror:
         await send(paths - kept if kept or not paths else None)
         if setup:
             before = await watcher.list_all(box)
-            await delivery.run_setup(box, workdir, setup)
+            await run_recorded(box, self._layout, workdir, setup, stored.checkpoint)
             after = await watcher.list_all(box)
             kept |= {p for p in paths - work if before.get(p, UNSETTLED)[:3] != after.get(p, UNSETTLED)[:3]}
             await send(paths & work)

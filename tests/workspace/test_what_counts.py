@@ -161,8 +161,8 @@ async def test_late_changes_are_stored_apart_and_never_become_work(project, star
     session = await start(commit(project, {**IGNORES, "a": "1\n", "b": "1\n"}))
     await session.turn("echo 2 > a")
     patch = session.workspace.diff()
-    await session.run("echo 3 > a; rm b; mkdir out __pycache__; echo r > report.xml; touch x.log")
-    await session.workspace.discard_late_changes(session.box)
+    await session.run("echo 3 > a; rm b; mkdir out __pycache__; echo r > report.xml; touch x.log hidden.py")
+    await session.workspace.discard_late_changes(session.box, unwanted=["hidden.py"])
     assert await session.run("cat a b; ls *.*") == "2\n1\nx.log\n"
     await session.turn("true")
     assert session.workspace.diff() == patch

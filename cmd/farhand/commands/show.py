@@ -2,22 +2,26 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from farhand import terminal
 from farhand.arguments import JsonEvents, SessionId, find_session
 from farhand.commands.sessions import status_of
-from farhand.display import words
+from farhand.display import changes, words
 from farhand.display.transcript import Transcript
 from farhand.terminal import Line
 from harness.errors import UsageError
 from harness.session.events import Event, RunFinished, TurnBegan
 from harness.session.summary import SessionInfo
 from harness.text import one_line
+
+if TYPE_CHECKING:
+    from harness import Sessions
+    from harness.workspace import LeftBehind, Ref
 
 
 async def show(
@@ -38,6 +42,7 @@ async def show(
       farhand show --json | jq -r 'select(.type == "call_began").title'
     """
     from harness import Sessions
+    from harness.agent.outcome import other_work_json
 
     if as_json and html is not None:
         raise UsageError("--json and --html exclude each other.")
@@ -47,11 +52,26 @@ async def show(
         return
     async with Sessions() as sessions:
         history = await sessions.events(info.id)
+        refs, left_behind = await _other_work(sessions, info.id)
     if as_json:
         for event in history:
             terminal.stdout.print_json(event.model_dump(mode="json"))
+        if refs or left_behind:
+            line = {"version": 1, "at": info.summary.updated, "type": "other_work"}
+            terminal.stdout.print_json(line | other_work_json(refs, left_behind))
     else:
-        terminal.stdout.print_lines(_lines(info, history))
+        terminal.stdout.print_lines(_lines(info, history, changes.other_work(info.id, refs, left_behind)))
+
+
+async def _other_work(sessions: "Sessions", session: str) -> "tuple[list[Ref], list[LeftBehind]]":
+    from harness.workspace import WorkspaceError
+
+    try:
+        if workspace := await sessions.workspace(session):
+            return workspace.commits(), workspace.left_behind()
+    except WorkspaceError as error:
+        terminal.warn(f"The session's commits cannot be shown. {error}")
+    return [], []
 
 
 async def _write_page(info: SessionInfo, destination: str) -> None:
@@ -76,7 +96,7 @@ async def _write_page(info: SessionInfo, destination: str) -> None:
         terminal.note(f"Wrote {destination}.")
 
 
-def _lines(info: SessionInfo, history: Sequence[Event]) -> Iterator[Line]:
+def _lines(info: SessionInfo, history: Sequence[Event], other_work: Iterable[Line]) -> Iterator[Line]:
     summary = info.summary
     yield [("bold", f"Session {info.id}"), f", with {summary.model}", info.folder and f", in {info.folder}"]
     transcript = Transcript(result_lines=None)
@@ -87,6 +107,7 @@ def _lines(info: SessionInfo, history: Sequence[Event]) -> Iterator[Line]:
         elif isinstance(event, RunFinished) and event.reason:
             yield [("yellow", event.reason)]
     yield []
+    yield from other_work
     for call_id, call in transcript.running.items():
         since = words.duration(time.time() - call.began)
         yield [("cyan", "Still running: "), ("bold", one_line(call_id)), f"  {call.label}  ", ("dim", since)]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from farhand import status
 from farhand.display import words
-from farhand.display.changes import diffstat
+from farhand.display.changes import diffstat, other_work
 from farhand.terminal import Line
-from harness.agent.outcome import Outcome
+from harness.agent.outcome import Outcome, other_work_json
 from harness.coordinator.state import Spent
 
 _STATUSES = {
@@ -39,12 +39,18 @@ def summary(outcome: Outcome) -> Iterator[Line]:
     if (check := outcome.check) and check.passed:
         yield [("green", "The check passed.")]
     elif check:
-        yield [("red", f"The check failed, with exit code {check.exit_code}.")]
+        yield [("red", check.fault or f"The check failed, with exit code {check.exit_code}.")]
+        if "time limit" in check.fault:
+            yield [
+                "To allow it longer: ",
+                ("bold", f"farhand resume {outcome.session} --check-timeout DURATION"),
+            ]
         for line in check.output.splitlines()[-_CHECK_LINES:]:
             yield [("dim", f"  │ {line}")]
     if check and check.caveat:
         yield [("yellow", check.caveat)]
     yield from diffstat(outcome.changes, _MOST_FILES)
+    yield from other_work(outcome.session, outcome.commits, outcome.left_behind)
     if outcome.stale:
         yield [("yellow", "The model's last changes may be missing.")]
     yield [("dim", spending(outcome.spent))]
@@ -54,8 +60,10 @@ def next_step(outcome: Outcome) -> str:
     session = outcome.session
     if outcome.status != "finished":
         return f"farhand resume {session}"
-    if outcome.workspace and outcome.workspace.has_unapplied():
+    if outcome.workspace and outcome.workspace.has_unapplied_files():
         return f"farhand diff {session}, then farhand apply {session}"
+    if outcome.workspace and outcome.workspace.has_unapplied():
+        return f"farhand apply {session} --branch NAME"
     return f'farhand resume {session} "MESSAGE"'
 
 
@@ -77,8 +85,10 @@ def outcome_event(outcome: Outcome, exit_code: int, applied: list[str] | None) -
         "output_tokens": spent.output_tokens,
         "cost": spent.cost,
         "changes": [change._asdict() for change in outcome.changes],
+        **other_work_json(outcome.commits, outcome.left_behind),
         "stale": outcome.stale,
         "check": check and {"exit_code": check.exit_code, "output": check.output},
         "check_caveat": check and check.caveat,
+        "check_fault": check and check.fault,
         "applied": applied,
     }

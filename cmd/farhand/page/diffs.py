@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from farhand.display.changes import styled_diff
 from harness.session.items import Checkpointed, Forked, Item, Responded
-from harness.workspace import FileChange, Workspace
+from harness.workspace import FileChange, LeftBehind, Ref, Workspace
 
 _MOST_BYTES_IN_ALL = 4 << 20
 _MOST_BYTES_OF_A_TURN = 256 << 10
@@ -28,6 +28,8 @@ class Diffs:
     files: Sequence[FileChange] = ()
     whole: Diff | None = None
     by_turn: Mapping[int, Diff] = field(default_factory=dict)
+    refs: Sequence[Ref] = ()
+    left_behind: Sequence[LeftBehind] = ()
     problem: str = ""
     """Why the checkpoints could not be read."""
 
@@ -46,7 +48,13 @@ def read_diffs(workspace: Workspace, history: Sequence[Item]) -> Diffs:
         each = threads.map(lambda step: _cut(workspace.diff(step[2], since=step[1]), share), steps)
         by_turn = {turn: diff for (turn, _, _), diff in zip(steps, each, strict=True) if diff}
     whole = _cut(workspace.diff(since=workspace.baseline), _MOST_BYTES_IN_ALL)
-    return Diffs(workspace.diffstat(since=workspace.baseline), whole, by_turn)
+    return Diffs(
+        workspace.diffstat(since=workspace.baseline),
+        whole,
+        by_turn,
+        workspace.commits(),
+        workspace.left_behind(),
+    )
 
 
 def _cut(patch: bytes, most: int) -> Diff | None:

@@ -10,7 +10,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
-from farhand.display import ending, words
+from farhand.display import changes, ending, words
 from farhand.page.diffs import Diffs
 from farhand.page.story import Turn, arrange
 from farhand.page.timeline import strips
@@ -41,6 +41,7 @@ def render(info: SessionInfo, status: str, history: Sequence[Item], diffs: Diffs
         "moment": lambda at: f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC",
         "number": "{:,}".format,
         "one_line": one_line,
+        "ref_name": changes.ref_name,
         "source": _source,
     }
     style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
@@ -55,6 +56,7 @@ def render(info: SessionInfo, status: str, history: Sequence[Item], diffs: Diffs
         strips=list(strips(story.turns)),
         sizes=_request_sizes(story.turns),
         diffs=diffs,
+        why_left=changes.WHY_LEFT,
         style=Markup(style),
         style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     )

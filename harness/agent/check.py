@@ -1,0 +1,107 @@
+"""Runs a session's check, and says how far its result can be trusted."""
+
+import asyncio
+import os
+import posixpath
+import time
+from collections.abc import Iterator, Mapping
+
+from harness.agent.broadcast import Broadcast
+from harness.agent.custody import caveat
+from harness.agent.left_behind import undelivered
+from harness.agent.outcome import CheckResult
+from harness.agent.settings import Settings
+from harness.coordinator.journal import Journal
+from harness.errors import HarnessError
+from harness.sandbox import Completed, Sandbox
+from harness.sandbox.lifetime import to_completion
+from harness.session.items import CheckEnded, Checkpointed, CheckStarted
+from harness.text import clean, list_names
+from harness.workspace import Workspace
+from harness.workspace.setup import changed_since_setup
+
+_OUTPUT_BYTES = 64 << 10
+
+
+class Checker:
+    """Keeps whatever the check writes out of the model's work, even across a crash."""
+
+    def __init__(self, settings: Settings, journal: Journal, events: Broadcast) -> None:
+        self._settings = settings
+        self._journal = journal
+        self._events = events
+
+    async def run(self, command: str, box: Sandbox, workspace: Workspace | None) -> CheckResult:
+        """Raises HarnessError or OSError if the check could not run to an end."""
+        settings, state = self._settings, self._journal.state
+        doubts = [caveat(state), *(await asyncio.to_thread(self._doubts, workspace) if workspace else [])]
+        self._journal.record(CheckStarted(at=time.time()))
+        await to_completion(self._journal.commit())
+        done = None
+        try:
+            for destination, source in settings.check_files.items():
+                await box.upload(source, destination)
+            self._events.notice(f"Checking: {command}")
+            done = await box.run(
+                command, merge_output=True, max_output=_OUTPUT_BYTES, timeout=settings.check_timeout
+            )
+        finally:
+            judged = done is not None and not self._killed(done)
+            await to_completion(self._try_to_clean_up(box, workspace, judged))
+        fault = self._killed(done)
+        if not fault and done.exit_code and state.restarted:
+            fault = "The check failed in a sandbox that has restarted since the model's last turn."
+        output = clean(done.stdout.decode(errors="replace"))
+        return CheckResult(done.exit_code, output, " ".join(filter(None, doubts)), fault)
+
+    async def clean_up(self, box: Sandbox, workspace: Workspace | None, *, judged: bool = False) -> None:
+        """Puts the workdir back as the model left it, and records that the check is over."""
+        state = self._journal.state
+        if workspace is not None:
+            unwanted = await asyncio.to_thread(
+                lambda: list(_uploaded(self._settings.check_files, workspace.spec.workdir))
+            )
+            checkpoint = await workspace.discard_late_changes(box, unwanted=unwanted)
+            if checkpoint != state.checkpoint:
+                turn = state.responded_turn
+                self._journal.record(Checkpointed(at=time.time(), checkpoint=checkpoint, turn=turn))
+        self._journal.record(CheckEnded(at=time.time(), judged=judged))
+        await self._journal.commit()
+
+    async def _try_to_clean_up(self, box: Sandbox, workspace: Workspace | None, judged: bool) -> None:
+        try:
+            await self.clean_up(box, workspace, judged=judged)
+        except HarnessError as error:
+            if judged:
+                self._events.notice(f"The check's files stay until the next run. {error}", "warning")
+
+    def _doubts(self, workspace: Workspace) -> list[str]:
+        """How the sandbox's files differ from what the patch would give. It blocks."""
+        checkpoint = self._journal.state.checkpoint
+        changed = list_names(changed_since_setup(workspace, checkpoint)) if self._settings.setup else ""
+        return [
+            undelivered(workspace.left_behind(checkpoint)),
+            changed
+            and f"Setup ran before these files changed, so what it made of them may be stale: {changed}.",
+        ]
+
+    def _killed(self, done: Completed) -> str:
+        """Why the check did not run to its own end. Empty if it did, or passed all the same."""
+        if done.timed_out:
+            return f"The check was killed at its time limit of {self._settings.check_timeout:g} seconds."
+        if done.exit_code and done.out_of_memory:
+            return "The sandbox's memory limit killed a process during the check."
+        if done.exit_code and done.out_of_processes:
+            return "The check met the sandbox's limit on processes."
+        return ""
+
+
+def _uploaded(files: Mapping[str, str], workdir: str) -> Iterator[str]:
+    """Where the check's own files may lie, by their paths from the workdir."""
+    for destination, source in files.items():
+        target = posixpath.relpath(posixpath.join(workdir, destination), workdir)
+        if not os.path.isdir(source):
+            yield from (target, posixpath.normpath(posixpath.join(target, os.path.basename(source))))
+        for folder, folders, names in os.walk(source):
+            inside = posixpath.join(target, os.path.relpath(folder, source))
+            yield from (posixpath.normpath(posixpath.join(inside, name)) for name in (*folders, *names))
