@@ -10,7 +10,7 @@ import anyio
 import pytest
 
 from harness.workspace import ConflictError, NothingToUndoError, WorkspaceError
-from harness.workspace.apply import renames
+from harness.workspace.apply import backups, renames
 from harness.workspace.apply.transaction import Transaction
 from tests.workspace.projects import LINES, commit, contents, git, write
 
@@ -35,9 +35,10 @@ SAVES = {
 
 @pytest.fixture(params=["one step", "several steps"])
 def exchange(request, monkeypatch):
-    """The second is how it goes on NFS."""
+    """The second is how it goes on NFS, with the state folder on another file system."""
     if request.param == "several steps":
         monkeypatch.setattr(renames, "_rename_with", lambda *_: False)
+        monkeypatch.setattr(backups, "_link", lambda *_: False)
 
 
 @pytest.fixture

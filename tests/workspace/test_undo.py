@@ -75,6 +75,16 @@ async def test_undo_spares_later_edits(project, start):
     assert len(session.workspace.diffstat()) == 5
 
 
+async def test_a_backup_does_not_follow_the_files_other_name(project, start, tmp_path):
+    (tmp_path / "twin").hardlink_to(write(project, {"a": "mine"}) / "a")
+    session = await start(project)
+    await session.turn("echo agent >a")
+    session.workspace.apply()
+    (tmp_path / "twin").write_text("changed in place")
+    session.workspace.undo()
+    assert (project / "a").read_text() == "mine"
+
+
 async def test_undo_writes_through_no_link(project, start, tmp_path):
     session = await start(write(project, {"d/old": "mine"}))
     await session.turn("mv d/old d/new")

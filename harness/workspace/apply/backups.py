@@ -12,16 +12,19 @@ import shutil
 import stat
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from harness.home import session_folder, state_folder
-from harness.workspace.apply.folder import Version, digest, read_version, write_version
+from harness.workspace.apply.folder import Version, read_version, write_version
 from harness.workspace.apply.receipts import Receipt, sweep_families
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.layout import read_file, replace_file
+
+Side = Literal["before", "after"]
 
 KEPT_DAYS = 30
 _FORMAT = 1
@@ -83,38 +86,39 @@ class Backup:
         is_session = owner.resolve() == session_folder(owner.name).resolve()
         return owner.name.rpartition("-")[0] if is_session else None
 
-    def location(self, path: str, side: Literal["before", "after"] = "before") -> bytes:
+    def location(self, path: str, side: Side = "before") -> bytes:
         return os.fsencode(self.folder / side / path)
 
-    def keep(self, path: str, version: Version, side: Literal["before", "after"] = "before") -> None:
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        os.makedirs(os.path.dirname(location := self.location(path, side)), exist_ok=True)
-        write_version(location, version)
+    def keep(self, path: str, version: Version, original: bytes) -> None:
+        """Saves the user's file, which is at `original` and was read as `version`."""
+        if not _link(original, location := self._prepare(path, "before")):
+            write_version(location, version)
 
-    def keep_displaced(self, file: SavedFile, displaced: bytes) -> None:
-        """Makes the very file that was moved out of the user's folder the saved one, if it can.
+    def keep_written(self, path: str, version: Version) -> None:
+        """Saves what replaces the user's file, as the base from which undo merges later edits."""
+        write_version(self._prepare(path, "after"), version)
 
-        A program that still has it open then writes to the backup, rather than to a deleted file.
-        """
-        draft = os.fsencode(self.folder / "draft")
+    def keep_displaced(self, path: str, displaced: bytes) -> None:
+        """Makes sure that the saved file is the one that came out of the user's folder."""
+        saved, draft = self.location(path), os.fsencode(self.folder / "draft")
+        if os.path.samestat(os.lstat(displaced), os.lstat(saved)):
+            return
         with suppress(FileNotFoundError):
             os.unlink(draft)
-        if os.lstat(displaced).st_nlink == 1:
-            with suppress(OSError):  # It is on another file system.
-                os.link(displaced, draft, follow_symlinks=False)
-        if not os.path.lexists(draft):
-            if not (version := read_version(displaced)) or digest(version) == file.before:
+        if not _link(displaced, draft):
+            if not (version := read_version(displaced)) or version == read_version(saved):
                 return
             write_version(draft, version)
-            _flush(draft)
-        os.replace(draft, self.location(file.path))
+        _flush(draft)
+        os.replace(draft, saved)
 
     def seal(self) -> None:
-        """Makes all that has been kept durable, and then the record."""
+        """Makes the user's files durable, and then the record."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        for parent, _, names in os.walk(self.folder):
-            for name in (*names, "."):
-                _flush(os.path.join(parent, name))
+        saved = os.walk(self.folder / "before")
+        # Flushes that wait together share one write of the file system's journal.
+        with ThreadPoolExecutor(16) as threads:
+            list(threads.map(_flush, (f"{top}/{name}" for top, _, names in saved for name in (*names, "."))))
         self.save()
         for folder in (self.folder, *self.folder.parents[:2]):
             _flush(folder)
@@ -123,6 +127,11 @@ class Backup:
         replace_file(
             self.folder / _RECORD, json.dumps({"format": _FORMAT, **asdict(self)}).encode(), durable=True
         )
+
+    def _prepare(self, path: str, side: Side) -> bytes:
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        os.makedirs(os.path.dirname(location := self.location(path, side)), exist_ok=True)
+        return location
 
 
 def undoable() -> Iterator[Backup]:
@@ -160,6 +169,18 @@ def _backups() -> Path:
     folder = state_folder() / "backups"
     folder.mkdir(mode=0o700, exist_ok=True)
     return folder
+
+
+def _link(source: bytes, destination: bytes) -> bool:
+    """Hard-links a file if it can, so that a program that has it open goes on writing to the backup.
+
+    A file that has other names is not linked, since it could later be changed through them.
+    """
+    with suppress(OSError):  # As when the state folder is on another file system.
+        if os.lstat(source).st_nlink == 1:
+            os.link(source, destination, follow_symlinks=False)
+            return True
+    return False
 
 
 def _flush(location: str | bytes | Path) -> None:

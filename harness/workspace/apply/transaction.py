@@ -86,9 +86,9 @@ class Transaction:
         old_access = access_of(self._folder.locate(path)) if before else None
         slot = self._slot(len(backup.files))
         if before:
-            backup.keep(name, before)
+            backup.keep(name, before, self._folder.locate(path))
         if before and after:
-            backup.keep(name, after, "after")
+            backup.keep_written(name, after)
         if after:
             write_version(slot, after)
             # As when a user writes to it, a file loses its set-id bits with its content.
@@ -219,7 +219,7 @@ class Transaction:
         backup = self._backup
         for slot, file in swapped:
             if file.before and os.path.lexists(slot):
-                backup.keep_displaced(file, slot)
+                backup.keep_displaced(file.path, slot)
         backup.files = [file for _, file in swapped]
         backup.state = "done" if is_whole else "interrupted"
         if swapped:

@@ -133,7 +133,7 @@ def _reverse(folder: Folder, backup: Backup, file: SavedFile) -> Edit:
         raise WorkspaceError(f"The backup in {backup.folder} is damaged: it lacks {file.path!r}.")
 
     written = now if digest(now) == file.after else read_version(backup.location(file.path, "after"))
-    if now and not written and not before:
-        raise ClashError("the apply added it, and it has been edited since")
+    if digest(written) != file.after and now != before:
+        raise ClashError("it has been edited, and there is no base to merge from, as for an added file")
     has_new_access = now is not None and access_of(folder.locate(path)) != file.access_after
     return Edit(path, now, merge(written, now, before), None if has_new_access else file.access_before)
