@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from harness.home import cache_folder
 from harness.images.definition import content_hash
 from harness.images.errors import ImageError
 from harness.images.progress import OnProgress, Progress
+from harness.locks import Wait, try_lock
 
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EEXIST)
 
@@ -26,11 +28,11 @@ def folder(name: str) -> Path:
 def exclusive(name: str, progress: OnProgress) -> Iterator[None]:
     """Admits one thread of one process at a time. The kernel frees the lock of a holder that is killed."""
     with _disk_errors(), _lock_file(name).open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not try_lock(lock.fileno()):
             progress(Progress(f"Waiting for another build of {name}"))
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            wait = Wait(f"the build of {name}", lock.name)
+            while not try_lock(lock.fileno()):
+                time.sleep(wait.next_pause())
         yield
 
 
