@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from sandbox_agent.cgroup import Cgroup
-from sandbox_agent.local import LocalManager
+from sandbox_agent.local import Limits, LocalManager
 from sandbox_agent.operations import runners
 from sandbox_agent.operations.command.logs import Logs
 from sandbox_agent.operations.command.runner import CommandRunner
@@ -46,15 +46,20 @@ async def boot(
         if processes.is_init:
             _shield_from_commands()
             _allow_descriptors()
-            logs = Logs("/tmp/farhand-logs")
+            temporary = "/tmp"
+            logs = Logs(f"{temporary}/farhand-logs")
         else:
-            logs = Logs(os.path.join(os.environ.get("TMPDIR") or "/tmp", f"farhand-logs-{boot_id}"))
+            temporary = os.environ.get("TMPDIR") or "/tmp"
+            logs = Logs(os.path.join(temporary, f"farhand-logs-{boot_id}"))
             stack.callback(logs.remove_all)
         commands = CommandRunner(site, command_variables, logs)
         stack.callback(commands.close)
         duties = [commands.prepare(), cgroup.patrol()] if processes.is_init else [commands.prepare()]
         stack.push_async_callback(stop, [asyncio.create_task(duty) for duty in duties])
-        manager = LocalManager(runners(site, commands.run), boot_id)
+        # With a read-only root, the workdir is the only folder on a disk.
+        spill_folders = [temporary, "/var/tmp", *([site.workdir] if own_workdir else [])]
+        limits = Limits.within(cgroup.memory_limit)
+        manager = LocalManager(runners(site, commands.run), boot_id, limits, spill_folders)
         stack.push_async_callback(manager.aclose)
         yield (
             manager,

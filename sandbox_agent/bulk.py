@@ -17,6 +17,8 @@ async def chunks(channel: Channel, offset: int, kind: type[_Message]) -> AsyncIt
         # Filled in place: a message that is given a chunk copies it, slowly.
         message = kind()
         message.chunk.offset, message.chunk.data = offset, data
+        if isinstance(message, wire.FetchResponse):
+            message.confirm = channel.awaits_confirmation(offset + len(data))
         yield message
         # The receiver may be further on, if an earlier sender gave it the same bytes.
         offset = max(offset + len(data), channel.confirmed)

@@ -34,6 +34,12 @@ class Cgroup:
         self._process_count = _open(root, "pids.current", "pids/pids.current")
         self._memory = Memory(root) if root else None
 
+    @property
+    def memory_limit(self) -> int:
+        """In bytes. Where none shows, it is all the memory that the kernel reports."""
+        limit = self._memory.limit if self._memory else 0
+        return limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+
     def strikes(self) -> Strikes:
         memory = _count(self._memory_events, b"oom_kill") + self._memory_guard.kills
         return Strikes(memory, _count(self._process_events, b"max"))

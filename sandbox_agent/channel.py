@@ -4,17 +4,24 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 
+from sandbox_agent.budget import Budget
 from sandbox_agent.precedence import give_way
 
 WINDOW_BYTES = 8 << 20
 CHUNK_BYTES = 1 << 20
 _SMALL_CHUNK_BYTES = 16 << 10
+_LEAST_WINDOW_BYTES = 64 << 10
 
 
 class Channel:
-    """Keeps bytes until the reader confirms them, and holds the writer up once a window's worth waits."""
+    """Keeps bytes until the reader confirms them, and holds the writer up once a window's worth waits.
 
-    def __init__(self) -> None:
+    While the channels that share a `budget` are over it, each holds its writer up much sooner.
+    """
+
+    def __init__(self, budget: Budget | None = None) -> None:
+        self._budget = budget
+        self._must_confirm = 0
         self._chunks: deque[tuple[int, bytes]] = deque()
         self._changed = asyncio.Event()
         self.size = 0
@@ -26,7 +33,18 @@ class Channel:
 
     @property
     def full(self) -> bool:
-        return self.size - self.confirmed >= WINDOW_BYTES and not self.ended
+        is_behind = self.size - self.confirmed >= WINDOW_BYTES or self.confirmed < self._must_confirm
+        return is_behind and not self.ended
+
+    def awaits_confirmation(self, offset: int) -> bool:
+        """Whether the budget holds the writer up until the reader confirms this offset, or an earlier one."""
+        return self.confirmed < self._must_confirm <= offset
+
+    def leave_budget(self) -> None:
+        """Stop counting against the budget. What was written can still be read."""
+        if self._budget:
+            self._budget.used -= self.size - self.confirmed
+            self._budget = None
 
     async def room(self) -> None:
         while self.full:
@@ -43,6 +61,10 @@ class Channel:
                 offset, earlier = self._chunks.pop()
                 chunk = earlier + chunk
             self._chunks.append((offset, chunk))
+        if budget := self._budget:
+            budget.used += len(data)
+            if budget.used > budget.limit and self.size - self.confirmed >= _LEAST_WINDOW_BYTES:
+                self._must_confirm = self.size
         self._changed.set()
 
     async def write(self, data: bytes, offset: int | None = None) -> None:
@@ -72,7 +94,10 @@ class Channel:
 
     def confirm(self, offset: int) -> None:
         """Let go of all bytes before an offset."""
-        self.confirmed = max(self.confirmed, min(offset, self.size))
+        count = max(0, min(offset, self.size) - self.confirmed)
+        self.confirmed += count
+        if self._budget:
+            self._budget.used -= count
         while self._chunks and self._chunks[0][0] + len(self._chunks[0][1]) <= self.confirmed:
             self._chunks.popleft()
         self._changed.set()

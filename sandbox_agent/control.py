@@ -1,8 +1,8 @@
 """The agent's side of one control stream: orders in, updates out. No I/O happens here.
 
-Whoever carries the stream takes a response whenever it can send one. While an operation's last news
-still waits, the manager is told to hold its progress back, in the operation's own bounded buffers.
-So a host that is slow, or gone, costs no more memory than the output that it asked to keep.
+Whoever carries the stream takes a response whenever it can send one. Progress and large results are
+made into updates only then, one at a time, and until then wait in the operation's own bounded buffers.
+So a host that is slow, or gone, costs no more memory than those.
 """
 
 from collections import deque
@@ -14,9 +14,6 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 _RESPONSE_BYTES = 1 << 20
 """Updates share a response up to this size. A larger one goes alone."""
-
-_Key = tuple[str, int]
-"""A Submit's id and tag."""
 
 
 class VersionError(Exception):
@@ -42,7 +39,8 @@ class ControlStream:
         self._set_lease = set_lease
         self._wake = wake
         self._attached: dict[Listener, Detach] = {}
-        self._unsent: dict[_Key, deque[wire.Update]] = {}
+        self._unsent: deque[tuple[wire.Update, int]] = deque()
+        self._turns: deque[Callable[[], None]] = deque()
 
     def greet(self, request: wire.OperateRequest) -> wire.OperateResponse:
         """Answer the first request, and carry out any orders in it."""
@@ -75,21 +73,19 @@ class ControlStream:
 
     def take(self) -> wire.OperateResponse | None:
         """The next response, if there is news. Operations take turns, so that a noisy one holds up none."""
-        if not self._unsent:
+        if not self._has_news():
             return None
         response = wire.OperateResponse()
         size = 0
-        while self._unsent:
-            key, updates = next(iter(self._unsent.items()))
-            size += updates[0].ByteSize() + 16
+        while self._has_news():
+            update, tag = self._unsent[0]
+            size += update.ByteSize() + 16
             if size > _RESPONSE_BYTES and response.updates:
                 self._wake()
                 break
-            response.updates.append(updates.popleft())
-            response.updates[-1].tag = key[1]
-            del self._unsent[key]
-            if updates:
-                self._unsent[key] = updates
+            self._unsent.popleft()
+            response.updates.append(update)
+            response.updates[-1].tag = tag
         return response
 
     def close(self) -> None:
@@ -98,14 +94,24 @@ class ControlStream:
             detach()
         self._attached.clear()
         self._unsent.clear()
+        self._turns.clear()
+
+    def _has_news(self) -> bool:
+        while self._turns and not self._unsent:
+            self._turns.popleft()()
+        return bool(self._unsent)
+
+    def _queue_turn(self, turn: Callable[[], None]) -> None:
+        self._turns.append(turn)
+        self._wake()
 
     def _submit(self, submit: wire.Submit) -> None:
-        key = (submit.operation.id, submit.tag)
+        tag = submit.tag
         has_ended = False
 
         def listen(update: wire.Update) -> None:
             nonlocal has_ended
-            self._unsent.setdefault(key, deque()).append(update)
+            self._unsent.append((update, tag))
             if has_ended := update.HasField("result"):
                 self._attached.pop(listen, None)
             self._wake()
@@ -113,6 +119,6 @@ class ControlStream:
         # A part of the request would keep all of the request in memory for as long as the result.
         operation = wire.Operation()
         operation.CopyFrom(submit.operation)
-        detach = self._manager.submit(operation, listen, submit.offsets, lambda: key in self._unsent)
+        detach = self._manager.submit(operation, listen, submit.offsets, self._queue_turn)
         if not has_ended:
             self._attached[listen] = detach

@@ -6,13 +6,16 @@ loop's, and all I/O is the runners'.
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from sandbox_agent import precedence
-from sandbox_agent.channel import Channel
+from sandbox_agent.budget import Budget
+from sandbox_agent.capture import Storage
+from sandbox_agent.channel import WINDOW_BYTES, Channel
 from sandbox_agent.failure import failure, failure_from
-from sandbox_agent.job import Job, Runner
+from sandbox_agent.job import Job, Pace, Runner
 from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
 from sandbox_agent.spent import SpentIds, is_counted
 from sandbox_agent.tasks import start_now
@@ -25,18 +28,43 @@ MAX_ID_CHARACTERS = 256
 class Limits:
     running: int = 1024
     unacknowledged_bytes: int = 512 << 20
-    """Once results that no host has stored hold this much, new operations are refused."""
+    """Once results that no host has stored hold this much memory, new operations are refused."""
     kept_bytes: int = 64 << 20
     """The budget for acknowledged results with keep_result. The oldest go first."""
     spent_ids: int = 1_000_000
     """Beyond this many, only ids that count up are taken, so that files can still be fetched."""
+    captured_bytes: int = 256 << 20
+    """The memory for the heads and tails of all commands' output. The rest goes to disk."""
+    spilled_bytes: int = 8 << 30
+    """The most of that output on disk. The rest is cut."""
+    streaming_bytes: int = 256 << 20
+    """The memory for all streamed input and output. Beyond it, each stream moves one chunk at a time."""
+
+    @classmethod
+    def within(cls, memory: int) -> Self:
+        """The limits that suit a sandbox with this many bytes of memory."""
+        usual = cls()
+        return cls(
+            unacknowledged_bytes=min(usual.unacknowledged_bytes, memory // 2),
+            kept_bytes=min(usual.kept_bytes, memory // 4),
+            captured_bytes=min(usual.captured_bytes, memory // 8),
+            streaming_bytes=min(usual.streaming_bytes, max(memory // 16, WINDOW_BYTES)),
+        )
 
 
 class LocalManager:
-    def __init__(self, runners: Mapping[str, Runner], boot_id: str, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        runners: Mapping[str, Runner],
+        boot_id: str,
+        limits: Limits | None = None,
+        spill_folders: Sequence[str] = (),
+    ) -> None:
         self._runners = runners
         self._boot_id = boot_id
         self._limits = limits or Limits()
+        self._storage = Storage(self._limits.captured_bytes, self._limits.spilled_bytes, spill_folders)
+        self._streaming = Budget(self._limits.streaming_bytes)
         self._jobs: dict[str, Job] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
         self._cancelled: set[str] = set()
@@ -64,18 +92,14 @@ class LocalManager:
         operation: wire.Operation,
         listener: Listener,
         offsets: wire.Offsets | None = None,
-        congested: Callable[[], bool] | None = None,
+        pace: Pace | None = None,
     ) -> Detach:
-        """As OperationManager.submit. The listener may be called before this returns.
-
-        While `congested` answers True the listener gets no progress, which waits in the operation's own
-        bounded buffers instead of in the listener's queue.
-        """
+        """As OperationManager.submit. The listener may be called before this returns."""
         job = self._jobs.get(operation.id)
         if refusal := self._refusal(operation, job):
             listener(wire.Update(id=operation.id, result=refusal))
             return lambda: None
-        return (job or self._start(operation)).watch(listener, offsets, congested)
+        return (job or self._start(operation)).watch(listener, offsets, pace)
 
     def cancel(self, operation_id: str) -> None:
         # Only once, so that a repeated order cannot interrupt the runner while it cleans up.
@@ -87,8 +111,8 @@ class LocalManager:
     def acknowledge(self, operation_id: str) -> None:
         if operation_id not in self._ended.each:
             return
-        weight = self._ended.remove(operation_id)
-        if not self._jobs[operation_id].operation.keep_result or weight > self._limits.kept_bytes:
+        job, weight = self._jobs[operation_id], self._ended.remove(operation_id)
+        if not job.operation.keep_result or (weight := weight + job.spilled()) > self._limits.kept_bytes:
             self._spend(operation_id)
             return
         self._kept.add(operation_id, weight)
@@ -179,7 +203,7 @@ class LocalManager:
         return None
 
     def _start(self, operation: wire.Operation) -> Job:
-        job = self._jobs[operation.id] = Job(operation)
+        job = self._jobs[operation.id] = Job(operation, self._storage, self._streaming)
         if not (job.fed or job.streams):
             precedence.claim()
         task = start_now(self._run(job))
@@ -205,7 +229,7 @@ class LocalManager:
         job.report()
 
     def _spend(self, operation_id: str) -> None:
-        del self._jobs[operation_id]
+        self._jobs.pop(operation_id).close()
         self._spent.add(operation_id)
 
 

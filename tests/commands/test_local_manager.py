@@ -187,15 +187,16 @@ async def test_large_output_is_split_into_updates_that_fit():
 
 async def test_congested_listener_gets_only_what_is_kept_once_it_recovers():
     steered = Steered(ends=False)
-    congested = True
-    slow = Updates(steered.manager, operation(), congested=lambda: congested)
+    turns = []
+    slow = Updates(steered.manager, operation(), pace=turns.append)
     quick = Updates(steered.manager, operation())
     job = await steered.jobs.get()
     for _ in range(3):
         job.capture(bytes(1000))
         await quick.next()
     assert slow.empty()
-    congested = False
+    (turn,) = turns
+    turn()
     assert [(output.offset, len(output.data)) for output in (await slow.next()).output] == [
         (0, 100),
         (2900, 100),

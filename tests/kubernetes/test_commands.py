@@ -5,6 +5,7 @@ import pytest
 from harness.testing.managers import ManagerConformance
 from tests.commands.probes import nap, output, until
 from tests.commands.suite import AccidentCases, CommandCases, LimitCases
+from tests.sandbox.test_much_output import flood
 
 pytestmark = pytest.mark.slow
 
@@ -74,3 +75,8 @@ async def test_memory_guard_names_a_killed_child_and_leaves_other_processes_as_t
         done = await box.run("tail /dev/zero || exit 1", timeout=60)
         assert (done.exit_code, done.out_of_memory) == (1, True)
         await until(box, f"ps -o stat= {running} | grep -q S && ps -o stat= {stopped} | grep -q T")
+
+
+async def test_more_output_than_the_pod_has_memory(namespace):
+    async with namespace.open(memory="256m") as box:
+        await flood(box, 20)

@@ -22,7 +22,7 @@ CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID",
 
 def snapshot_lock(container: str) -> str:
     """The name of the lock that is held while a snapshot of a container is taken, which pauses it."""
-    return f"snapshot of {container}"
+    return f"a snapshot of {container}"
 
 
 def image_variables(image: Mapping[str, Any]) -> dict[str, str]:
