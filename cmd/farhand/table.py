@@ -33,7 +33,7 @@ COMMANDS: dict[str, Command | Group] = {
     "fork": Command("sessions:fork", "Branch a session, as of any turn."),
     "send": Command("steer:send", "Send a message to a session."),
     "stop": Command("steer:stop", "Stop a session, or cancel one of its calls."),
-    "diff": Command("changes:diff", "Show what a session changed."),
+    "diff": Command("changes:diff", "Show what a session changed that is not yet applied."),
     "apply": Command("changes:apply", "Write a session's changes to your folder.", rescues_work=True),
     "sessions": Command("sessions:sessions", "List sessions."),
     "show": Command("show:show", "Show a session's history."),

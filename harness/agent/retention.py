@@ -43,7 +43,7 @@ class Holdings:
     only_in_sandbox: tuple[str, ...] = ()
     unapplied: bool = False
     refs: tuple[str, ...] = ()
-    """The names under which the agent's commits are."""
+    """The names under which the agent's unapplied commits are."""
     stored_aside: tuple[str, ...] = ()
     """Files that the host has, but that are not in the diff."""
 
@@ -52,14 +52,14 @@ class Holdings:
         """Read the latest checkpoint. It blocks."""
         if workspace is None or workspace.spec.mode == "mount":
             return cls(session_id, is_checkpointed=workspace is not None)
-        left = workspace.left_behind()
+        left = workspace.unapplied_left_behind()
         return cls(
             session_id,
             is_checkpointed=True,
             unsaved=unsaved,
             only_in_sandbox=tuple(each.path for each in left if each.only_in_sandbox),
-            unapplied=workspace.has_unapplied(),
-            refs=tuple(ref.name for ref in workspace.commits()),
+            unapplied=workspace.has_unapplied_files(),
+            refs=tuple(ref.name for ref in workspace.unapplied_commits()),
             stored_aside=tuple(each.path for each in left if each.stored),
         )
 
@@ -84,10 +84,11 @@ class Holdings:
                 f"Session {session} has changes that were not applied. "
                 f"Keep them with `farhand apply {session}`"
             )
-            if self.refs:
-                risks[-1] += (
-                    f", and its commits ({listed(self.refs)}) with `farhand apply {session} --branch NAME`"
-                )
+        if self.refs:
+            risks.append(
+                f"Session {session} has commits that were not applied, on {listed(self.refs)}. "
+                f"Keep them with `farhand apply {session} --branch NAME`"
+            )
         if self.only_in_sandbox and has_sandbox:
             risks.append(
                 f"The sandbox of session {session} holds the only copy of {listed(self.only_in_sandbox)}. "

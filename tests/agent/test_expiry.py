@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import sqlite3
+import subprocess
 import tempfile
 from contextlib import closing
 
@@ -139,6 +140,18 @@ async def test_caches_and_stored_files_keep_nothing_but_the_files_are_named(
     assert len(await sessions.expire("host")) == 1
     await sessions.remove("s")
     assert "go with session s: run.log." in caplog.text
+
+
+async def test_commits_count_as_unapplied(sessions, project):
+    git = "git -c user.name=A -c user.email=a@example.com"
+    subprocess.run(f"git init -qb main; git add .; {git} commit -qm One", shell=True, cwd=project, check=True)
+    await work(
+        "s", project, f"git switch -c fix; echo two >>notes.txt; {git} commit -am Two; git switch main"
+    )
+
+    assert await sessions.prune("host") == []
+    with pytest.raises(UnappliedWorkError, match=r"commits .* on fix\. .*`farhand apply s --branch NAME`"):
+        await sessions.remove("s")
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ import pytest
 from harness import Agent, SandboxSpec
 from harness.agent.settings import Settings
 from harness.sandbox import remove_sandbox
+from harness.sandbox.folders import temporary_folder
 from harness.session.errors import StoreError
 from harness.session.items import Configured
 from harness.session.summary import Summary
@@ -68,9 +69,10 @@ async def test_a_typed_value_is_in_one_private_file_and_any_other_in_none(
         assert all(value in seen for seen in (first, restarted, replaced))
         assert value not in caplog.text + "".join(event.model_dump_json() for event in events)
     assert (farhand_home / "store/sessions.db-wal").stat().st_size
-    (private,) = holders(TYPED, farhand_home)
+    (engine,) = temporary_folder().glob(f"farhand-host-{(await sessions.state('s')).sandbox.sandbox_id}")
+    (private,) = holders(TYPED, farhand_home, engine)
     assert (private.name, private.stat().st_mode & 0o777) == ("private.json", 0o600)
-    assert holders(PASSED, farhand_home) == holders(UNSTORED, farhand_home) == []
+    assert holders(PASSED, farhand_home, engine) == holders(UNSTORED, farhand_home, engine) == []
 
 
 async def test_a_fork_has_its_own_copy_and_removal_deletes_each(sessions, farhand_home, project):
