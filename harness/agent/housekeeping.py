@@ -13,6 +13,7 @@ from harness.home import state_folder
 from harness.locks import locked
 from harness.sandbox import SandboxSpec
 from harness.session.events import Event, TurnBegan
+from harness.session.sqlite import SqliteStore
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +31,10 @@ class Housekeeping:
         self._task: asyncio.Task[None] | None = None
 
     def __call__(self, event: Event) -> None:
-        if self._task is None and isinstance(event, TurnBegan):
-            self._task = asyncio.create_task(self._sweep_if_due())
+        store = self._sessions.store
+        # Whoever brings another kind of store expects no files of ours, and calls `Sessions.expire` instead.
+        if self._task is None and isinstance(event, TurnBegan) and isinstance(store, SqliteStore):
+            self._task = asyncio.create_task(self._sweep_if_due(store.path.with_name("sweeps")))
 
     async def aclose(self) -> None:
         """Give a sweep a moment to end. One that is cut short goes on in the next run."""
@@ -39,12 +42,10 @@ class Housekeeping:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._task, _SECONDS_TO_FINISH)
 
-    async def _sweep_if_due(self) -> None:
+    async def _sweep_if_due(self, folder: Path) -> None:
         engine, options = self._spec.engine, self._spec.engine_options
-        store = getattr(self._sessions.store, "path", type(self._sessions.store).__name__)
         try:
-            folder = state_folder() / "sweeps"
-            stamp = folder / hashlib.sha256(repr((engine, options, store)).encode()).hexdigest()[:16]
+            stamp = folder / hashlib.sha256(repr((engine, options)).encode()).hexdigest()[:16]
             if _age(stamp) < _SECONDS_BETWEEN_SWEEPS:
                 return
             folder.mkdir(mode=0o700, exist_ok=True)

@@ -40,7 +40,7 @@ async def work(session, workspace, command="echo two >>notes.txt", **options):
 def pass_days(home, days):
     with closing(sqlite3.connect(home / "store/sessions.db")) as db, db:
         db.execute("UPDATE sessions SET updated = updated - ?", (days * 86400,))
-    for path in (*home.glob("sweeps/*"), *home.glob("tmp_*")):
+    for path in (*home.glob("store/sweeps/*"), *home.glob("tmp_*")):
         os.utime(path, (path.stat().st_mtime - days * 86400,) * 2)
 
 
