@@ -11,7 +11,7 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[kubernetes]' --group dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[azure,bedrock,kubernetes,vertex]' --group dev
 	touch $@
 
 demo: setup

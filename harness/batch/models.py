@@ -4,14 +4,18 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Any
 
 import anyio
 
 from harness.batch.task import Task
-from harness.llm.adapter import ModelAdapter, ModelInfo, Progress
+from harness.llm.adapter import Billed, Delta, ModelAdapter, ModelInfo, Progress, Retry
+from harness.llm.estimate import exchange_usage
 from harness.llm.gate import RateGate
 from harness.llm.open import open_adapter
 from harness.llm.types import Request, Response
+
+_MODEL_OPTIONS = ("base_url", "effort", "context_window", "max_output_tokens")
 
 
 class Models:
@@ -22,14 +26,10 @@ class Models:
     def of(self, task: Task) -> ModelAdapter:
         if not isinstance(task.model, str):
             return task.model
-        options = task.options
-        base_url, effort = options.get("base_url"), options.get("effort")
-        window = options.get("context_window")
-        key = task.model, base_url, effort, window
+        options: dict[str, Any] = {name: task.options.get(name) for name in _MODEL_OPTIONS}
+        key = task.model, *options.values()
         if key not in self._opened:
-            self._opened[key] = open_adapter(
-                task.model, base_url=base_url, effort=effort, context_window=window, gate=self._gate
-            )
+            self._opened[key] = open_adapter(task.model, gate=self._gate, **options)
         return self._opened[key]
 
     async def aclose(self) -> None:
@@ -40,40 +40,54 @@ class Models:
 class Account:
     """Keeps the total near its cap, however many requests are out at once.
 
-    A request's cost is known only afterwards. So each that is out counts as the dearest one so far, and a
-    new one waits while those could reach the cap.
+    A request's cost is known only afterwards. So each that is out counts as the dearest attempt so far, and
+    a new one waits while those could reach the cap. Once it is reached, no failed attempt is retried.
     """
 
     def __init__(self, cap: float | None) -> None:
         self.cap = cap
         self.spent = 0.0
         self._dearest: float | None = None
-        self._out = 0
-        self._settled = asyncio.Event()
+        self._out: dict[anyio.CancelScope, float] = {}
+        """The requests that are out, each with the time until which it waits to retry."""
+        self._changed = asyncio.Event()
 
     @property
     def used_up(self) -> bool:
         # Ten times 0.1 is a hair under 1.
         return self.cap is not None and (self.spent >= self.cap or math.isclose(self.spent, self.cap))
 
-    async def admit(self) -> bool:
-        """Wait until a request may go out, which must then be settled. False if none may."""
+    async def admit(self, request: anyio.CancelScope) -> bool:
+        """Wait until a request may go out, which must then be released. False if none may."""
         while self._out and self.cap is not None and not self.used_up:
-            if self._dearest is not None and self.spent + self._out * self._dearest < self.cap:
+            if self._dearest is not None and self.spent + len(self._out) * self._dearest < self.cap:
                 break
-            self._settled.clear()
-            await self._settled.wait()
+            self._changed.clear()
+            await self._changed.wait()
         if self.used_up:
             return False
-        self._out += 1
+        self._out[request] = -math.inf
         return True
 
-    def settle(self, response: Response | None) -> None:
-        self._out -= 1
-        if response is not None:
-            self.spent += response.cost or 0
-            self._dearest = max(self._dearest or 0, response.cost or 0)
-        self._settled.set()
+    def charge(self, cost: float) -> None:
+        """Add one attempt's cost. If that uses up the account, cancel the requests that wait to retry."""
+        self.spent += cost
+        self._dearest = max(self._dearest or 0, cost)
+        self._changed.set()
+        if self.used_up:
+            for request, retry_at in self._out.items():
+                if anyio.current_time() < retry_at:
+                    request.cancel()
+
+    def retry_after(self, request: anyio.CancelScope, delay: float) -> None:
+        """Note that a request waits to retry, or cancel it if the account is used up."""
+        self._out[request] = anyio.current_time() + delay
+        if self.used_up:
+            request.cancel()
+
+    def release(self, request: anyio.CancelScope) -> None:
+        del self._out[request]
+        self._changed.set()
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,15 +103,29 @@ class Metered:
         return self.model.info
 
     async def complete(self, request: Request, progress: Progress) -> Response:
-        if not await self.account.admit():
-            await self.stop()
-            await anyio.sleep_forever()  # The stop cancels this request.
-        response = None
-        try:
-            response = await self.model.complete(request, progress)
-            return response
-        finally:
-            self.account.settle(response)
+        def metered(event: Delta | Retry | Billed) -> None:
+            if isinstance(event, Billed):
+                self.account.charge(event.cost or 0)
+            elif isinstance(event, Retry):
+                self.account.retry_after(scope, event.delay)
+            progress(event)
+
+        with anyio.CancelScope() as scope:
+            if await self.account.admit(scope):
+                try:
+                    response = await self.model.complete(request, metered)
+                    self.account.charge(self._cost(request, response))
+                    return response
+                finally:
+                    self.account.release(scope)
+        await self.stop()
+        return await asyncio.Future[Response]()  # The stop cancels this request.
 
     async def aclose(self) -> None:
         """The model is shared, and its owner closes it."""
+
+    def _cost(self, request: Request, response: Response) -> float:
+        # A server that reports no usage must not make the cap endless.
+        if response.cost is None and self.info.prices:
+            return self.info.prices.cost(exchange_usage(request, response.message))
+        return response.cost or 0

@@ -3,16 +3,13 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+from harness.llm import quirks
 from harness.llm.adapter import Prices
 from harness.llm.endpoint import Endpoint
 from harness.llm.types import Usage
-
-# Nobody hosts these for themselves, so an unknown server that offers one is a gateway to its maker.
-_CLOSED = r"claude-|gpt-\d|o\d(-|$)|gemini-"
-# The price data says nothing of pictures. Any other text-only model is found out when it refuses one.
-_TEXT_ONLY = r"gpt-3\.5|gpt-oss|\bo[13]-mini|deepseek-(chat|reasoner|coder|r1|v3)|qwen[\d.]*-coder|codestral"
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,27 +21,34 @@ class Listing:
 
 
 def reads_only_text(model: str) -> bool:
-    return re.search(_TEXT_ONLY, model, re.IGNORECASE) is not None
+    return re.search(quirks.TEXT_ONLY, model, re.IGNORECASE) is not None
 
 
 def look_up(model: str, endpoint: Endpoint) -> Listing:
     """An open model on a server of one's own is not listed: its price and window there are its own."""
-    bare = model.rpartition("/")[2]
-    closed = re.match(_CLOSED, bare)
-    if endpoint.loopback and not closed:
-        return Listing()
-    with suppress(LookupError):
-        return _listing(model, str(endpoint))
-    with suppress(LookupError):
-        if closed:
-            return _listing(bare, None)
-    return Listing()
+    # A gateway puts the maker before a slash. Bedrock puts a region and the maker before dots.
+    bare = re.sub(r"^([a-z-]+\.)+(?=claude-|gpt-)", "", model.rpartition("/")[2])
+    closed = re.match(quirks.CLOSED_MODELS, bare, re.IGNORECASE)
+    places: list[tuple[str, dict[str, Any]]] = []
+    if cloud := endpoint.vendor.cloud:
+        places += [(name, {"provider_id": cloud.price_list}) for name in (model, model.rpartition("/")[2])]
+    elif closed or not endpoint.loopback:
+        places.append((model, {"provider_api_url": str(endpoint)}))
+    if closed:
+        places.append((bare, {}))
+    found = []
+    for name, place in places:
+        with suppress(LookupError):
+            found.append(_listing(name, place))
+    # A reseller's entry may lack the window that the maker's has.
+    window = next(filter(None, (listing.context_window for listing in found)), None)
+    return replace(found[0], context_window=window) if found else Listing()
 
 
-def _listing(model: str, url: str | None) -> Listing:
+def _listing(model: str, place: dict[str, Any]) -> Listing:
     import genai_prices
 
-    found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, provider_api_url=url)
+    found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, **place)
 
     def price(usage: Usage) -> float:
         # Like ours, its count of input tokens includes those read from and written to the cache.

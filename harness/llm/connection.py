@@ -1,64 +1,103 @@
-"""The official SDKs, as a way to send a ready body and read the events that come back.
+"""The official SDKs, as a way to sign in, send a ready body and get a stream back.
 
 Their typed methods walk and copy the whole history on each request, and build a model for each event.
-`post` is their documented way round both, and keeps their headers, timeouts, proxies and stream decoding.
+`post` is their documented way round both. Their event loops drop what gateways need read (`[DONE]`, events
+with no name, usage beside an error), so events are decoded by the HTTP library that they are built on.
 """
 
-from collections.abc import Callable
+import json
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
 from importlib import import_module
-from json import JSONDecodeError
 from typing import Any
 
 import anyio
 
+from harness.llm.clients import sdk_client
 from harness.llm.endpoint import Endpoint
 from harness.llm.failures import AttemptError
+from harness.llm.network import http_client, network_failure
+from harness.llm.wires.wire import DONE
+
+_LARGEST_EVENT = 64 * 2**20
 
 
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
-        """This imports the SDK, which takes a second or so: call it in a thread."""
+        """Importing the SDK takes a second or so: call this in a thread. Raises `ModelAccessError`."""
+        self._endpoint = endpoint
         # Both SDKs come from one generator, and agree on all that is used here.
-        self._sdk = sdk = import_module(endpoint.vendor.sdk)
+        self._sdk = import_module(endpoint.vendor.sdk)
         self._http = import_module("httpx2")
-        client = sdk.AsyncAnthropic if endpoint.vendor.sdk == "anthropic" else sdk.AsyncOpenAI
-        # A proxy named in the environment cannot reach this machine's loopback.
-        direct = endpoint.loopback and endpoint.url.startswith("http:")
-        self._client = client(
-            api_key=endpoint.key or "none",
-            base_url=endpoint.url,
-            default_query=endpoint.query,
-            max_retries=0,
-            http_client=sdk.DefaultAsyncHttpxClient(trust_env=False) if direct else None,
-        )
+        self._client = sdk_client(self._sdk, endpoint, http_client(self._sdk, endpoint))
 
     async def stream(self, path: str, body: bytes, on_event: Callable[[Any], None]) -> None:
-        """Raises `AttemptError`. Cancelling closes the connection."""
-        sdk = self._sdk
+        """Pass each event to `on_event`. Raises `AttemptError`. Cancelling closes the connection."""
+        stream = await self._post(path, body)
         try:
-            events = await self._client.post(
-                path, cast_to=object, content=body, stream=True, stream_cls=sdk.AsyncStream[object]
-            )
-            try:
-                if "html" in events.response.headers.get("content-type", ""):
-                    raise AttemptError("it answered with a web page", code="model_not_found")
+            async with aclosing(self._events(stream)) as events:
                 async for event in events:
                     on_event(event)
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await events.close()
-        except sdk.APIStatusError as error:
-            response = error.response
-            status = None if response.is_success else response.status_code
-            raise AttemptError.of(error.body, status, response.headers) from None
-        except (sdk.APIConnectionError, self._http.RequestError) as error:
-            cause = error.__cause__ if isinstance(error, sdk.APIError) else error
-            unreachable = isinstance(cause, (self._http.ConnectError, self._http.ConnectTimeout))
-            raise AttemptError(str(cause or "") or str(error), unreachable=unreachable) from None
-        except sdk.APIError as error:
-            raise AttemptError.of(error.body) from None
-        except (JSONDecodeError, UnicodeDecodeError) as error:
-            raise AttemptError(f"its stream cannot be read ({error})") from None
+        finally:
+            with anyio.CancelScope(shield=True):
+                await stream.close()
 
     async def aclose(self) -> None:
         await self._client.close()
+
+    async def _post(self, path: str, body: bytes) -> Any:
+        sent = {"body": json.loads(body)} if self._endpoint.vendor.rewrites_body else {"content": body}
+        try:
+            return await self._client.post(
+                path, cast_to=object, stream=True, stream_cls=self._sdk.AsyncStream[object], **sent
+            )
+        except self._sdk.APIStatusError as error:
+            raise AttemptError.of(error.body, error.status_code, error.response.headers) from None
+        except Exception as error:
+            # Credential libraries and SOCKS proxies raise errors of their own through the SDK.
+            raise network_failure(error, self._endpoint) from None
+
+    async def _events(self, stream: Any) -> AsyncGenerator[Any]:
+        response = stream.response
+        media_type = response.headers.get("content-type", "")
+        try:
+            if "amazon.eventstream" in media_type:
+                async for event in stream:
+                    yield event
+                return
+            if "html" in media_type:
+                advice = "Check the wire and the base URL."
+                raise AttemptError("it answered with a web page", cure="fix access", advice=advice)
+            response.headers["content-type"] = "text/event-stream"  # Some servers leave it out, or say JSON.
+            if "json" in media_type and not (await response.aread()).lstrip().startswith(
+                (b"data", b"event", b":")
+            ):
+                raise _not_a_stream(response.json())
+            async for event in self._http.EventSource(response, max_event_size=_LARGEST_EVENT):
+                if event.data.strip():
+                    yield _parse(event.event, event.data)
+        except AttemptError:
+            raise
+        except self._sdk.APIStatusError as error:
+            raise AttemptError.of(error.body) from None
+        except (ValueError, RecursionError) as error:
+            raise AttemptError(f"its stream cannot be read ({error})", cure="redo") from None
+        except Exception as error:
+            raise AttemptError(f"its stream broke off ({error.__cause__ or error!r})", cure="wait") from None
+
+
+def _parse(name: str, data: str) -> Any:
+    if name == "error":
+        return {"error": data}
+    if data.strip() == "[DONE]":
+        return DONE
+    event = json.loads(data)
+    # The type is the event's name, which some servers do not repeat in the data.
+    return {"type": name, **event} if name != "message" and isinstance(event, dict) else event
+
+
+def _not_a_stream(body: object) -> AttemptError:
+    # Gateways that commit to status 200 early can only report an error in the body.
+    if isinstance(body, dict) and body.get("error"):
+        return AttemptError.of(body)
+    return AttemptError("it did not answer with a stream", cure="redo")

@@ -4,78 +4,90 @@ import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
-from typing import Literal, Self
+from importlib.util import find_spec
+from typing import Self
 from urllib.parse import parse_qsl, urlsplit
 
 from harness.errors import UsageError
 from harness.llm.errors import ModelAccessError
+from harness.llm.vendors import ANTHROPIC as ANTHROPIC
+from harness.llm.vendors import OPENAI as OPENAI
+from harness.llm.vendors import Vendor
 
-
-@dataclass(frozen=True, slots=True)
-class Vendor:
-    """The maker of an SDK, with the defaults that the SDK itself has."""
-
-    sdk: Literal["anthropic", "openai"]
-    url: str
-    url_variable: str
-    key_variables: tuple[str, ...]
-
-
-ANTHROPIC = Vendor(
-    "anthropic",
-    "https://api.anthropic.com",
-    "ANTHROPIC_BASE_URL",
-    ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-)
-OPENAI = Vendor("openai", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",))
+# API keys, and the tokens of Google, Azure and AWS, which an error may quote.
+_SECRETS = r"\bsk-[\w*.-]{8,}|\bya29\.[\w.-]+|\beyJ[\w.-]{20,}|(?<=security-token:)[\w+/=]+"
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     vendor: Vendor
     url: str = field(repr=False)
+    """Empty where a cloud's SDK makes it."""
     key: str = field(repr=False)
-    """Empty for a server that needs none."""
+    """Empty for a server that needs none, or a cloud with a sign-in of its own."""
     query: dict[str, str] = field(default_factory=dict, repr=False)
     """Taken off the URL, since the SDKs would add their paths after it."""
 
     @classmethod
     def find(cls, vendor: Vendor, url: str | None, key: str | None) -> Self:
         """Fill in what is not given from the environment, and check both."""
-        url, _, query = (url or os.environ.get(vendor.url_variable) or vendor.url).strip().partition("?")
+        url, _, query = (url or first_variable(vendor.url_variable) or vendor.url).strip().partition("?")
         url = url.rstrip("/")
-        if not _is_http(url):
+        if (url or not vendor.cloud) and not _is_http(url):
             raise UsageError(
                 "The model's base URL must look like http://localhost:8000/v1 or https://HOST/PATH."
             )
-        if vendor is ANTHROPIC:
+        if url and not urlsplit(url).path:
+            url += vendor.root
+        if vendor.sdk == "anthropic" and not vendor.rewrites_body:
             # This SDK adds the version itself and the other does not, which nobody should have to know.
             url = url.removesuffix("/v1")
-        key = (key or next(filter(None, map(os.environ.get, vendor.key_variables)), "")).strip()
+        key = (key or first_variable(*vendor.key_variables)).strip()
         endpoint = cls(vendor, url, key, dict(parse_qsl(query)))
-        if not re.fullmatch(r"[ -~]*", key):
-            raise ModelAccessError(
-                f"The API key has a character that no key has. Check {endpoint.key_variable}."
-            )
-        if not key and endpoint.official:
-            raise ModelAccessError(
-                f"There is no API key for {endpoint}. Set {endpoint.key_variable}, "
-                "or give the base URL of a server of your own."
-            )
+        endpoint._check()
         return endpoint
 
+    def _check(self) -> None:
+        vendor, cloud = self.vendor, self.vendor.cloud
+        if not re.fullmatch(r"[ -~]*", self.key):
+            raise ModelAccessError(f"The API key has a character that no key has. Check {self.credentials}.")
+        if not self.key and self.official:
+            raise ModelAccessError(
+                f"There is no API key for {self}. Set {vendor.key_variables[0]}, "
+                "or give the base URL of a server of your own."
+            )
+        if cloud is None:
+            return
+        if self.key and not vendor.key_variables:
+            raise UsageError(f"{cloud.name} takes no API key. It uses {cloud.sign_in}.")
+        # Bedrock's streams need its library even with a key.
+        if (not self.key or cloud.extra == "bedrock") and not _is_installed(cloud.module):
+            other = f", or set {vendor.key_variables[-1]}" if cloud.extra == "azure" else ""
+            raise ModelAccessError(f"{cloud.name} needs the extra farhand[{cloud.extra}]. Install it{other}.")
+        if not self.url and vendor.needs and not first_variable(*vendor.needs):
+            raise ModelAccessError(
+                f"{cloud.name} needs to know where the model is. Set {' or '.join(vendor.needs)}."
+            )
+
     def __str__(self) -> str:
-        """The URL without any credentials in it."""
+        """The URL without any credentials in it, or else the cloud's name."""
+        if self.vendor.cloud and not self.url:
+            return self.vendor.cloud.name
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
     @property
-    def key_variable(self) -> str:
-        return self.vendor.key_variables[0]
+    def credentials(self) -> str:
+        """What to check when access is refused."""
+        names, cloud = self.vendor.key_variables, self.vendor.cloud
+        if cloud and not self.key:
+            return cloud.sign_in
+        return f"the key in {next(filter(first_variable, names), names[-1 if cloud else 0])}"
 
     @property
     def official(self) -> bool:
-        return urlsplit(self.url).hostname == urlsplit(self.vendor.url).hostname
+        """Whether it is the API of the SDK's own maker."""
+        return not self.vendor.cloud and urlsplit(self.url).hostname == urlsplit(self.vendor.url).hostname
 
     @property
     def loopback(self) -> bool:
@@ -91,9 +103,21 @@ class Endpoint:
         keys = [key for key in (self.key, *self.query.values()) if len(key) >= 7]
         for secret in filter(None, (*keys, urlsplit(self.url).password)):
             text = text.replace(secret, "[key]")
-        text = re.sub(r"\bsk-[\w*.-]{8,}", "[key]", text[:2000])
+        text = re.sub(_SECRETS, "[key]", text[:2000])
         line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return line if len(line) <= 600 else line[:600] + "…"
+
+
+def first_variable(*names: str) -> str:
+    """The value of the first of these environment variables that has one, or else an empty string."""
+    return next(filter(None, map(os.environ.get, names)), "")
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ModuleNotFoundError:  # Its parent package is missing too.
+        return False
 
 
 def _is_http(url: str) -> bool:

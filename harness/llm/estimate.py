@@ -2,14 +2,24 @@
 
 from collections.abc import Iterable
 
-from harness.llm.types import Answer, Call, Picture, Request, Text, Thinking
+from harness.llm.types import Answer, AssistantMessage, Call, Picture, Request, Text, Thinking, Usage
 
 _BYTES_PER_TOKEN = 4
 _PIXELS_PER_TOKEN = 750
 
 
+def tokens_in(size: int) -> int:
+    """The tokens in so many bytes of text."""
+    return -(-size // _BYTES_PER_TOKEN)
+
+
 def text_tokens(text: str) -> int:
-    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN)
+    return tokens_in(len(text.encode(errors="replace")))
+
+
+def exchange_usage(request: Request, reply: AssistantMessage) -> Usage:
+    """The usage of a whole reply, with nothing cached."""
+    return Usage(input_tokens=request_tokens(request), output_tokens=_tokens(reply.parts))
 
 
 def request_tokens(request: Request) -> int:

@@ -1,17 +1,20 @@
-"""Sorts the ways an attempt can fail by what to do next.
+"""Reads a failed attempt's error, and finds its cure in `quirks.ERROR_RULES`.
 
 Status codes alone do not tell: an overflow is a 400 known only by its text, a spent quota is a 429, and
 an error in mid-stream has no status at all.
 """
 
+import json
 import math
 import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Self
 
+from harness.llm import quirks
 from harness.llm.endpoint import Endpoint
 from harness.llm.errors import (
     ContextOverflowError,
@@ -20,28 +23,16 @@ from harness.llm.errors import (
     ModelError,
     PicturesRefusedError,
 )
+from harness.llm.quirks import Cure, ErrorRule
 
-_STATUS_OF_CODE = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "authentication_error": 401,
-    "billing_error": 402,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
+_LONGEST_TEXT = 4000
+_DEEPEST_CAUSE = 4
+_ERRORS: dict[Cure, type[ModelError]] = {
+    "drop pictures": PicturesRefusedError,
+    "simplify history": HistoryRefusedError,
+    "fix access": ModelAccessError,
+    "stop": ModelError,
 }
-_OVERFLOW = (
-    r"context[ _](length|window|size|limit)|(prompt|input) is too long|maximum (prompt|model) length"
-    r"|input token count|exceeded model token limit|string_above_max_length"
-)
-_WINDOW = r"(?:maximum \w+ length is |context size \(|\d (?:tokens )?> )(\d+)"
-_QUOTA = r"insufficient_quota|credit balance|spend(ing)?[ _]limit|usage[ _]limits?\b|billing_hard_limit"
-_PICTURES = r"image|\bvision|multi-?modal"
-_HISTORY = (
-    r"\bmessages?\b|\binput\b|\bitem\b|signature|thinking.? block|encrypted|reasoning_content"
-    r"|tool[ _](use|call|result)|function[ _]call|\broles?\b"
-)
 
 
 @dataclass(eq=False)
@@ -53,24 +44,34 @@ class AttemptError(Exception):
     code: str = ""
     """The server's names for the error and for the parameter at fault."""
     retry_after: float | None = None
+    cure: Cure | None = None
+    """Set where the client knows the cure. Otherwise the rules find it."""
+    advice: str = ""
     unreachable: bool = False
+    """The request never got to the server."""
+    web_page: bool = False
+    """It came from something in front of the server, so its words say nothing of the request."""
 
     @classmethod
     def of(cls, body: object, status: int | None = None, headers: Mapping[str, str] | None = None) -> Self:
         """Read an error's body, in any of the shapes that servers give it."""
-        if isinstance(body, list) and body:
-            body = body[0]
-        if isinstance(body, dict):
-            body = body.get("error") or body
-        fields = body if isinstance(body, dict) else {"message": body or "no reason given"}
-        codes = [str(fields[name]) for name in ("code", "type", "param") if fields.get(name)]
+        wait = _retry_after(headers or {})
+        if isinstance(body, str) and re.match(r"\s*<(!doctype|html|head|body)", body, re.IGNORECASE):
+            heading = re.search(r"<(?:title|h1)[^>]{0,200}>([^<]+)", body, re.IGNORECASE)
+            return cls(heading[1] if heading else "it sent a web page", status, "", wait, web_page=True)
+        text, codes = _read(body, _DEEPEST_CAUSE)
         for code in codes:
-            status = status or (int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_CODE.get(code))
-        text = str(fields.get("message") or fields.get("detail") or fields)
-        return cls(text, status, " ".join(codes), _retry_after(headers or {}))
+            named = int(code) if re.fullmatch(r"[45]\d\d", code) else quirks.STATUS_OF_CODE.get(code)
+            status = status or named
+        return cls(text or "no reason given", status, " ".join(codes), wait)
 
     def mentions(self, pattern: str) -> bool:
-        return re.search(pattern, f"{self.code} {self.text[:2000]}", re.IGNORECASE) is not None
+        return self._search(pattern) is not None
+
+    def number(self, pattern: str) -> int | None:
+        """The number that one of the groups in `pattern` finds."""
+        found = self._search(pattern)
+        return int(next(filter(None, found.groups()))) if found else None
 
     def describe(self, endpoint: Endpoint) -> str:
         text = endpoint.quote(self.text).rstrip(".")
@@ -80,32 +81,54 @@ class AttemptError(Exception):
             f"The model at {endpoint} failed{f' with status {self.status}' if self.status else ''}: {text}."
         )
 
+    def _search(self, pattern: str) -> re.Match[str] | None:
+        words = "" if self.web_page else f"{self.code[:_LONGEST_TEXT]} {self.text[:_LONGEST_TEXT]}"
+        return re.search(pattern, words, re.IGNORECASE)
+
+
+def rule_for(failure: AttemptError, *, pictures: bool) -> ErrorRule:
+    """The rule that says what to do. `pictures` is whether the request had any."""
+    if failure.cure is None:
+        for rule in quirks.ERROR_RULES:
+            applies = failure.status in rule.statuses and (pictures or rule.cure != "drop pictures")
+            if applies and failure.mentions(rule.words):
+                return rule
+    return ErrorRule(failure.cure or "wait", (), advice=failure.advice)
+
 
 def verdict(failure: AttemptError, endpoint: Endpoint, *, pictures: bool) -> ModelError | None:
     """The error to raise, or None if the same request may yet succeed."""
-    status, said = failure.status, failure.describe(endpoint)
-    if failure.unreachable:
-        return None
-    if status == 402 or failure.mentions(_QUOTA):
-        return ModelAccessError(f"{said} Check the account's credit and limits.")
-    if status in (401, 403):
-        return ModelAccessError(f"{said} Check the key in {endpoint.key_variable}.")
-    if status == 429:
-        # A request above the whole allowance for a minute never gets through, however long it waits.
-        return ContextOverflowError(said) if failure.mentions("request too large") else None
-    if status == 413 or failure.mentions(_OVERFLOW):
-        window = re.search(_WINDOW, failure.text[:2000])
-        return ContextOverflowError(said, int(window[1]) if window else None)
-    if pictures and failure.mentions(_PICTURES):
-        return PicturesRefusedError(said)
-    if failure.mentions("model_not_found") or (status in (404, 405) and not failure.mentions(r"\bitem\b")):
-        return ModelAccessError(f"{said} Check the model's name, the wire and the base URL.")
-    if status == 500 and failure.mentions("parse tool call|jinja"):
-        # llama.cpp takes the blame for a history that its chat template cannot render.
-        return HistoryRefusedError(said)
-    if status is None or status in (408, 409) or status >= 500:
-        return None
-    return HistoryRefusedError(said) if failure.mentions(_HISTORY) else ModelError(said)
+    rule = rule_for(failure, pictures=pictures)
+    advice = rule.advice.replace("{credentials}", endpoint.credentials)
+    said = f"{failure.describe(endpoint)} {advice}".strip()
+    if rule.cure == "shrink":
+        return ContextOverflowError(said, failure.number(quirks.NAMED_WINDOW))
+    return _ERRORS[rule.cure](said) if rule.cure in _ERRORS else None
+
+
+def _read(body: object, depth: int) -> tuple[str, list[str]]:
+    """An error's text and codes, with those of the upstream error that a gateway wrapped in it."""
+    if isinstance(body, str) and body.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            body = json.loads(body)
+    if isinstance(body, list) and body and isinstance(body[0], dict) and "error" in body[0]:
+        body = body[0]
+    if not isinstance(body, dict) or not depth:
+        return str(body or ""), []
+    codes = [str(body[name]) for name in ("code", "type", "param") if body.get(name)]
+    metadata = body.get("metadata")
+    causes = [
+        next(filter(None, map(body.get, ("message", "Message", "msg", "detail"))), None),
+        body.get("error"),
+        metadata.get("raw") if isinstance(metadata, dict) else None,
+        # Xiaomi gives the reason in place of a parameter's name.
+        body["param"] if " " in str(body.get("param")) else None,
+    ]
+    texts = []
+    for text, more in (_read(cause, depth - 1) for cause in causes if cause):
+        texts.append(text)
+        codes += more
+    return ": ".join(dict.fromkeys(texts)) or str(body or ""), codes
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

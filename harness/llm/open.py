@@ -1,25 +1,37 @@
 """From a model's name to an adapter."""
 
-import os
-
 from harness.errors import UsageError
+from harness.llm import vendors
 from harness.llm.adapter import ModelInfo
 from harness.llm.catalog import reads_only_text
-from harness.llm.endpoint import Endpoint
+from harness.llm.dialect import initial_dialect
+from harness.llm.endpoint import Endpoint, first_variable
 from harness.llm.gate import RateGate
 from harness.llm.provider import ProviderAdapter
+from harness.llm.retries import RetryPolicy
 from harness.llm.wires.chat import ChatWire
 from harness.llm.wires.messages import MessagesWire
 from harness.llm.wires.responses import ResponsesWire
 from harness.llm.wires.wire import Options, Wire
 
-WIRES: dict[str, type[Wire]] = {"anthropic": MessagesWire, "openai": ResponsesWire, "openai-chat": ChatWire}
+WIRES: dict[str, tuple[type[Wire], vendors.Vendor]] = {
+    "anthropic": (MessagesWire, vendors.ANTHROPIC),
+    "openai": (ResponsesWire, vendors.OPENAI),
+    "openai-chat": (ChatWire, vendors.OPENAI),
+    "bedrock": (MessagesWire, vendors.BEDROCK_ANTHROPIC),
+    "bedrock-openai": (ResponsesWire, vendors.BEDROCK_OPENAI),
+    "vertex": (MessagesWire, vendors.VERTEX_ANTHROPIC),
+    "vertex-chat": (ChatWire, vendors.VERTEX_OPENAI),
+    "azure": (ResponsesWire, vendors.AZURE_OPENAI),
+    "azure-chat": (ChatWire, vendors.AZURE_OPENAI),
+    "azure-anthropic": (MessagesWire, vendors.AZURE_ANTHROPIC),
+}
 
 
 def url_in_environment(spec: str) -> str | None:
     """The endpoint that the SDK's own variable names for this model, if any."""
-    wire = WIRES.get(spec.strip().partition(":")[0])
-    return (os.environ.get(wire.vendor.url_variable) or None) if wire else None
+    found = WIRES.get(spec.strip().partition(":")[0])
+    return (first_variable(found[1].url_variable) or None) if found else None
 
 
 def open_adapter(
@@ -32,35 +44,41 @@ def open_adapter(
     max_output_tokens: int | None = None,
     sees_images: bool | None = None,
     gate: RateGate | None = None,
-    retries: int = 3,
+    retries: int | None = None,
     backoff: float = 0.5,
+    idle_timeout: float = 600,
     load: bool = True,
 ) -> ProviderAdapter:
     """Make the adapter for `WIRE:NAME`. Close it with `aclose`.
 
     It returns at once, having checked all that can be checked offline, and loads the SDK in the background.
     With `load=False`, that waits for the adapter's `load`, or its first use.
-    The URL and the key default to the SDK's usual variables. `backoff` is the first wait between attempts,
-    in seconds. Raises `UsageError`, or `ModelAccessError` if the key is missing.
+    The URL and the key default to the SDK's usual variables. `retries` limits a request's retries; by
+    default an outage is waited out for about an hour. `backoff` is the first wait between attempts, and
+    `idle_timeout` how long an attempt may send only keep-alives, both in seconds.
+
+    Raises `UsageError`, or `ModelAccessError` if a key, an extra or a cloud's location is missing.
     """
     wire_name, _, model = spec.strip().partition(":")
-    wire = WIRES.get(wire_name)
-    if wire is None or not model or not model.isprintable():
+    if wire_name not in WIRES or not model or not model.isprintable():
         raise UsageError(f"Name the model as WIRE:NAME, not {spec!r}. The wires are {', '.join(WIRES)}.")
+    wire, vendor = WIRES[wire_name]
     if effort is not None and effort not in wire.efforts:
         raise UsageError(f"The effort for {wire_name} is one of {', '.join(wire.efforts)}, not {effort!r}.")
     for what, tokens in (("context window", context_window), ("output limit", max_output_tokens)):
         if tokens is not None and tokens < 1:
             raise UsageError(f"The {what} is a positive number of tokens, not {tokens}.")
-    endpoint = Endpoint.find(wire.vendor, base_url, api_key)
+    if (retries or 0) < 0 or not backoff >= 0 or not idle_timeout > 0:
+        raise UsageError("retries and backoff must be 0 or more, and idle_timeout above 0.")
+    name = f"{wire_name}:{model}"
+    endpoint = Endpoint.find(vendor, base_url, api_key)
     if sees_images is None:
         sees_images = not reads_only_text(model)
     adapter = ProviderAdapter(
-        wire(Options(model, endpoint, effort, context_window, max_output_tokens)),
-        ModelInfo(f"{wire_name}:{model}", context_window, sees_images),
+        wire(Options(model, endpoint, effort, context_window, max_output_tokens, initial_dialect(name))),
+        ModelInfo(name, context_window, sees_images),
         gate or RateGate(),
-        retries,
-        backoff,
+        RetryPolicy(retries, backoff, idle_timeout),
     )
     if load:
         adapter.load()

@@ -1,27 +1,24 @@
 """The adapter for a real provider. All that the wires have in common is here, once."""
 
-import random
-from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import anyio
 
-from harness.llm.adapter import Billed, Delta, ModelInfo, Progress, Retry
+from harness.llm.adapter import Billed, ModelInfo, Progress, Retry
+from harness.llm.attempt import Attempt
 from harness.llm.catalog import Listing, look_up
 from harness.llm.connection import Connection
-from harness.llm.errors import ContextOverflowError, ModelError
-from harness.llm.failures import AttemptError, verdict
+from harness.llm.dialect import corrected
+from harness.llm.failures import AttemptError, rule_for, verdict
 from harness.llm.gate import RateGate
+from harness.llm.retries import FailureKind, Retries, RetryPolicy
 from harness.llm.transcript import Transcripts
 from harness.llm.types import Answer, Message, Picture, Request, Response, Usage
-from harness.llm.wires.wire import Draft, Wire
-from harness.text import valid_unicode
-
-_LONGEST_WAIT = 300
-_LEAST_OUTPUT_LIMIT = 1024
+from harness.llm.wires.wire import Wire
 
 
 class _Loading(NamedTuple):
@@ -29,16 +26,26 @@ class _Loading(NamedTuple):
     connection: Future[Connection]
 
 
+class _Encoder:
+    """Writes request bodies in one dialect."""
+
+    def __init__(self, wire: Wire, model: ModelInfo) -> None:
+        self.wire = wire
+        self._transcripts = Transcripts(model, wire.encode, wire.options.dialect)
+
+    def body(self, request: Request) -> bytes:
+        return self.wire.body(request, self._transcripts.of(request.messages))
+
+
 class ProviderAdapter:
     """A `ModelAdapter` that any number of sessions on one event loop can share."""
 
-    def __init__(self, wire: Wire, given: ModelInfo, gate: RateGate, retries: int, backoff: float) -> None:
-        self._wire = wire
+    def __init__(self, wire: Wire, given: ModelInfo, gate: RateGate, policy: RetryPolicy) -> None:
+        self._encoder = _Encoder(wire, given)
         self._endpoint = wire.options.endpoint
         self._given = given
         self._gate = gate
-        self._retries = retries
-        self._backoff = backoff
+        self._policy = policy
         self._reached = False
         self._loading: _Loading | None = None
 
@@ -46,7 +53,7 @@ class ProviderAdapter:
         """Begin two slow imports in a thread, unless they have begun: the prices, and the SDK."""
         if self._loading is None:
             loader = ThreadPoolExecutor(1, "farhand-model")
-            listing = loader.submit(look_up, self._wire.options.model, self._endpoint)
+            listing = loader.submit(look_up, self._encoder.wire.options.model, self._endpoint)
             self._loading = _Loading(listing, loader.submit(Connection, self._endpoint))
             loader.shutdown(wait=False)
         return self._loading
@@ -58,30 +65,29 @@ class ProviderAdapter:
         priced = listing.price is not None
         return replace(self._given, context_window=window, priced=priced, prices=listing.prices)
 
-    @cached_property
-    def _transcripts(self) -> Transcripts:
-        return Transcripts(self._given, self._wire.encode)
-
     async def complete(self, request: Request, progress: Progress) -> Response:
-        transcript = self._transcripts.of(request.messages)
-        body = self._wire.body(request, transcript)
-        failures, served = 0, self._gate.served
+        retries, served = Retries(self._policy), self._gate.served
         while True:
             async with self._gate.place():
+                encoder = self._encoder
+                attempt = Attempt(encoder.wire, progress, retries.idle_timeout)
                 try:
-                    return await self._attempt(request, body, progress)
+                    return await self._run(attempt, encoder.body(request), request, progress)
                 except AttemptError as error:
                     failure = error
+                if not attempt.began and self._change_dialect(encoder, failure, request):
+                    continue
                 # Raised out here, an error has no hidden link to the failure, whose text may hold a key.
-                if final := verdict(failure, self._endpoint, pictures=_has_pictures(transcript.messages)):
-                    raise final
+                kind = self._kind_of(failure, attempt, request)
                 # While others get through, a rate limit is a queue and not a fault.
-                queued = failure.status == 429 and self._gate.served > served
-                failures, served = 1 if queued else failures + 1, self._gate.served
-                delay = self._delay(failure, failures)
+                if failure.status == 429 and self._gate.served > served:
+                    retries.forget_outage()
+                served = self._gate.served
+                reason = failure.describe(self._endpoint)
+                delay = retries.delay_after(failure, kind, reason)
                 if failure.status == 429:
                     self._gate.limited(delay)
-            progress(Retry(failure.describe(self._endpoint), delay))
+            progress(Retry(reason, delay))
             await anyio.sleep(delay)
 
     async def aclose(self) -> None:
@@ -89,69 +95,62 @@ class ProviderAdapter:
         if self._loading and (connection := self._loading.connection).done() and not connection.exception():
             await connection.result().aclose()
 
-    async def _attempt(self, request: Request, body: bytes, progress: Progress) -> Response:
+    async def _run(self, attempt: Attempt, body: bytes, request: Request, progress: Progress) -> Response:
+        """Make the attempt. If it is paid for and gives no response, report it as `Billed`."""
         connection = self.load().connection
         if not connection.done():
             await anyio.to_thread.run_sync(connection.result, abandon_on_cancel=True)
-        draft = Draft()
         try:
-            await connection.result().stream(self._wire.path, body, self._reader(draft, progress))
-            response = draft.response(self._given.name)
-            self._check(response)
-        except BaseException:
-            if draft.began:
-                usage = draft.counted(request)
-                progress(Billed(usage, self._cost(usage)))
+            response = await attempt.run(connection.result(), body, self._given.name)
+        except anyio.get_cancelled_exc_class():
+            with suppress(Exception):  # An error from the callback must not take the cancellation's place.
+                self._bill(attempt, request, progress)
             raise
+        except Exception:
+            self._bill(attempt, request, progress)
+            raise
+        self._reached = True
         self._gate.succeeded()
         cost = self._cost(response.usage) if response.usage.input_tokens else None
         return response.model_copy(update={"cost": cost})
+
+    def _bill(self, attempt: Attempt, request: Request, progress: Progress) -> None:
+        if attempt.began:
+            usage = attempt.usage(request)
+            progress(Billed(usage, self._cost(usage)))
 
     def _cost(self, usage: Usage) -> float | None:
         price = self.load().listing.result().price
         return price(usage) if price else None
 
-    def _reader(self, draft: Draft, progress: Progress) -> Callable[[Any], None]:
-        def read(event: Any) -> None:
-            self._reached = draft.began = True
-            try:
-                deltas = [
-                    Delta(d.kind, valid_unicode(d.text)) for d in self._wire.read(event, draft) if d.text
-                ]
-            except (LookupError, TypeError, AttributeError, ValueError) as error:
-                raise AttemptError(f"it sent an event that this wire does not have ({error!r})") from None
-            for delta in deltas:
-                draft.shown.append(delta.text)
-                progress(delta)
+    def _change_dialect(self, used: _Encoder, failure: AttemptError, request: Request) -> bool:
+        """Take up the dialect that a refusal asks for. True if the request is now worth sending again."""
+        options = used.wire.options
+        dialect = corrected(options.dialect, failure, request, used.wire.output_limit)
+        if dialect == options.dialect:
+            return False
+        # Another session may have met a refusal meanwhile, and its correction must stand.
+        if self._encoder is used:
+            self._encoder = _Encoder(type(used.wire)(replace(options, dialect=dialect)), self._given)
+        return self._encoder.body(request) != used.body(request)
 
-        return read
-
-    def _check(self, response: Response) -> None:
-        if response.stop == "finished" or response.message.text.strip() or response.message.calls:
-            return
-        if response.stop == "refusal":
-            raise ModelError("The model declined to answer, and gave no reason. Reword the task.")
-        if response.stop == "length" and response.usage.output_tokens < _LEAST_OUTPUT_LIMIT:
-            raise ContextOverflowError("The request left no room in the model's window for a reply.")
-
-    def _delay(self, failure: AttemptError, failures: int) -> float:
-        """How long to wait before the next attempt. Raises if there is to be none."""
-        said = failure.describe(self._endpoint)
+    def _kind_of(self, failure: AttemptError, attempt: Attempt, request: Request) -> FailureKind:
+        """Sort a failure that is worth a retry. Raises the `ModelError` for one that is not."""
         if failure.unreachable and not self._reached:
-            raise ModelError(f"{said} Check the base URL, and that the server is running.")
-        self._reached = True
-        if failures > self._retries:
-            raise ModelError(f"{said} Gave up after {failures} attempts; try again later.")
-        if failure.retry_after is None:
-            # Allowances are counted by the minute, so the waits for one must add up to about that.
-            first = self._backoff * (10 if failure.status == 429 else 1)
-            return min(first * 3.0 ** min(failures - 1, 10), 60) * random.uniform(1, 1.25)
-        if failure.retry_after > _LONGEST_WAIT:
-            raise ModelError(f"{said} It asks for a wait of {failure.retry_after:.0f} s; try again then.")
-        return failure.retry_after
+            # What has never worked is more likely set up wrongly than down.
+            failure = replace(failure, cure="stop" if failure.cure == "wait" else "fix access")
+        elif failure.unreachable:
+            return "outage"
+        self._reached |= not failure.unreachable
+        pictures = self._given.sees_images and _has_pictures(request.messages)
+        if error := verdict(failure, self._endpoint, pictures=pictures):
+            raise error
+        if rule_for(failure, pictures=pictures).cure == "redo":
+            return "bad reply"
+        return "broken reply" if attempt.had_output else "outage"
 
 
-def _has_pictures(messages: list[Message]) -> bool:
+def _has_pictures(messages: tuple[Message, ...]) -> bool:
     return any(
         isinstance(piece, Picture)
         for message in messages

@@ -4,7 +4,8 @@ It holds every history to the strictest rule of any wire, so a wire only has to 
 
 - Roles alternate, and the user has the first and the last word.
 - No message is empty, no text is blank, and all text is valid Unicode.
-- Each call has a plain name, a plain id of its own and a JSON object for arguments.
+- Each call has a plain name, an id of its own and a JSON object for arguments.
+- An id goes back unchanged to the model that wrote it. Any other model gets it in a style that it takes.
 - Each call has one answer, at the start of the next message, in the order of the calls.
 - Thinking goes back only to the model that wrote it, and never ends a message.
 
@@ -16,10 +17,12 @@ import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable
+from itertools import count
 
 from pydantic_core import from_json
 
 from harness.llm.adapter import ModelInfo
+from harness.llm.quirks import Dialect
 from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture, Text, Thinking, UserMessage
 from harness.text import valid_unicode
 
@@ -31,10 +34,11 @@ _PICTURE_SIDE = 2000
 class Repair:
     """Takes a history one message at a time."""
 
-    def __init__(self, model: ModelInfo) -> None:
+    def __init__(self, model: ModelInfo, dialect: Dialect) -> None:
         self.messages: list[Message] = []
         """The valid history so far. Only the last can still change, and only by gaining parts."""
         self._model = model
+        self._dialect = dialect
         self._ids: set[str] = set()
         self._open: list[tuple[str, str]] = []
         """The calls that wait for an answer: the id that each came with, and the id that it is sent with."""
@@ -107,17 +111,24 @@ class Repair:
         self.messages.append(AssistantMessage(parts=parts, model=message.model))
 
     def _said(self, part: Text | Thinking | Call, own: bool) -> Text | Thinking | Call:
-        replay = part.replay if own else None
+        refused = self._dialect.refused_fields
+        replay = {k: v for k, v in part.replay.items() if k not in refused} if own and part.replay else None
         if not isinstance(part, Call):
             return type(part)(text=valid_unicode(part.text), replay=replay)
-        id, number = part.id, len(self._ids)
-        while id in self._ids or not re.fullmatch(r"[A-Za-z0-9_-]{1,40}", id):
-            number += 1
-            id = f"call_{number}"
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name[:64]) or "unnamed"
+        id = self._id(part.id, name, own)
         self._ids.add(id)
         self._open.append((part.id, id))
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", part.name[:64]) or "unnamed"
         return Call(id=id, name=name, arguments=_arguments(part.arguments), replay=replay)
+
+    def _id(self, given: str, name: str, own: bool) -> str:
+        style = self._dialect.ids
+        intact = given.strip() and given.isprintable() and "\ufffd" not in given
+        trusted = own and intact and self._dialect.keeps_own_ids
+        if given not in self._ids and (trusted or re.fullmatch(style.pattern, given)):
+            return given
+        spare = (style.template.format(name=name, index=n, number=n + 1) for n in count(len(self._ids)))
+        return next(id for id in spare if id not in self._ids)
 
 
 def _worth_sending(part: Text | Thinking | Call, own: bool) -> bool:

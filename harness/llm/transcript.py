@@ -5,8 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from harness.llm.adapter import ModelInfo
+from harness.llm.quirks import Dialect
 from harness.llm.repair import Repair
 from harness.llm.types import Message
+
+_PLAIN = Dialect()
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +31,11 @@ class _Known:
 class Transcripts:
     """Serves any number of sessions. Each is known by its first message, and forgotten along with it."""
 
-    def __init__(self, model: ModelInfo, encode: Callable[[Message], bytes]) -> None:
+    def __init__(
+        self, model: ModelInfo, encode: Callable[[Message], bytes], dialect: Dialect = _PLAIN
+    ) -> None:
         self._model = model
+        self._dialect = dialect
         self._encode = encode
         self._known: dict[int, _Known] = {}
 
@@ -45,13 +51,13 @@ class Transcripts:
 
     def _recall(self, messages: tuple[Message, ...]) -> _Known:
         if not messages:
-            return _Known(Repair(self._model))
+            return _Known(Repair(self._model, self._dialect))
         key = id(messages[0])
         known = self._known.get(key)
         if known is None:
             weakref.finalize(messages[0], self._known.pop, key)
         elif messages[1 : 1 + len(known.later)] == known.later:
             return known
-        known = self._known[key] = _Known(Repair(self._model))
+        known = self._known[key] = _Known(Repair(self._model, self._dialect))
         known.repair.add(messages[0])
         return known

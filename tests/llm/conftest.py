@@ -4,6 +4,7 @@ import pytest
 
 from harness.llm import open_adapter
 from harness.testing.servers import SERVERS
+from tests.llm.tapes import Tape
 
 
 @pytest.fixture(autouse=True)
@@ -35,3 +36,19 @@ async def serve():
 
         yield start
     assert [refusal for server in servers for refusal in server.refusals] == []
+
+
+@pytest.fixture
+async def play():
+    """Starts a `Tape` of responses, and opens an adapter for `WIRE:NAME` on it."""
+    async with AsyncExitStack() as stack:
+
+        async def start(model, *responses, **options):
+            tape = await stack.enter_async_context(Tape(responses))
+            adapter = open_adapter(
+                model, base_url=f"http://127.0.0.1:{tape.port}", **{"backoff": 0, **options}
+            )
+            stack.push_async_callback(adapter.aclose)
+            return tape, adapter
+
+        yield start

@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from harness.llm.endpoint import OPENAI, Endpoint
+from harness.llm.endpoint import Endpoint
 from harness.llm.failures import AttemptError
+from harness.llm.vendors import OPENAI
 from harness.llm.wires.chat import ChatWire
 from harness.llm.wires.wire import Draft, Options
 

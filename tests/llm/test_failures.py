@@ -1,5 +1,6 @@
 """What each failure leads to: another attempt, a smaller request, or one clear message."""
 
+import json
 import logging
 import socket
 import time
@@ -10,7 +11,7 @@ import pytest
 
 from harness.llm import open_adapter
 from harness.llm.adapter import Retry
-from harness.llm.endpoint import OPENAI, Endpoint
+from harness.llm.endpoint import Endpoint
 from harness.llm.errors import (
     ContextOverflowError,
     HistoryRefusedError,
@@ -20,6 +21,7 @@ from harness.llm.errors import (
 )
 from harness.llm.failures import AttemptError, verdict
 from harness.llm.types import Thinking, Usage
+from harness.llm.vendors import OPENAI
 from harness.testing import bash, reply
 from harness.testing.servers import SERVERS, CutStream, HttpFault, StreamFault
 from harness.testing.servers.http import HttpResponse, HttpServer
@@ -37,8 +39,8 @@ PASSING = {
 
 
 @pytest.mark.parametrize("fault", PASSING.values(), ids=PASSING)
-async def test_a_passing_fault_is_retried_three_times_with_nothing_half_kept(serve, wire, fault):
-    server, adapter = await serve(wire, [*[fault] * 3, "Whole.", *[fault] * 4, "Again."])
+async def test_a_passing_fault_is_retried_as_often_as_asked_with_nothing_half_kept(serve, wire, fault):
+    server, adapter = await serve(wire, [*[fault] * 3, "Whole.", *[fault] * 4, "Again."], retries=3)
     seen = []
     response = await ask(adapter, progress=seen.append)
     assert [part.text for part in response.message.parts] == ["Whole."]
@@ -132,7 +134,7 @@ async def test_an_unreachable_endpoint_fails_at_the_first_attempt(wire):
 
 async def test_a_server_that_was_there_is_waited_for(wire):
     async with SERVERS[wire](["Here."]) as server:
-        adapter = open_adapter(server.model, base_url=server.url, backoff=0.001)
+        adapter = open_adapter(server.model, base_url=server.url, backoff=0.001, retries=3)
         await ask(adapter)
     with pytest.raises(ModelError, match=r"Cannot reach.* Gave up after 4 attempts"):
         await ask(adapter)
@@ -167,6 +169,17 @@ async def test_a_server_that_speaks_no_wire_gives_a_model_error(wire, content_ty
         await adapter.aclose()
 
 
+def upstream(raw):
+    """How OpenRouter passes on another provider's error."""
+    raw = raw if isinstance(raw, str) else json.dumps(raw)
+    return {"error": {"message": "Provider returned error", "code": 400, "metadata": {"raw": raw}}}
+
+
+def test_the_cause_that_a_gateway_wrapped_is_shown():
+    failure = AttemptError.of(upstream({"error": {"message": "Bad top_k."}}), 400)
+    assert failure.text == "Provider returned error: Bad top_k."
+
+
 @pytest.mark.parametrize(
     ("status", "body", "kind", "window"),
     [
@@ -189,6 +202,33 @@ async def test_a_server_that_speaks_no_wire_gives_a_model_error(wire, content_ty
         (None, {"error": {"code": 502, "message": "Upstream failed"}}, type(None), None),
         (None, {"error": {"type": "overloaded_error"}}, type(None), None),
         (502, None, type(None), None),
+        (400, "Range of input length should be [1, 30720]", ContextOverflowError, 30720),
+        (400, {"message": "Too long.", "type": "too_many_prompt_tokens"}, ContextOverflowError, None),
+        (400, {"message": "Input is too long for requested model."}, ContextOverflowError, None),
+        (400, "Input token count (9) exceeds the most tokens allowed (8)", ContextOverflowError, 8),
+        (400, upstream({"error": {"message": "prompt is too long: 9 tokens > 8"}}), ContextOverflowError, 8),
+        (400, upstream("Invalid `signature` in `thinking` block"), HistoryRefusedError, None),
+        (400, {"message": "messages.2: bad tool call of image", "code": "tool_use_failed"}, type(None), None),
+        (403, {"message": "Not for you.", "code": "multimodal_not_enabled"}, PicturesRefusedError, None),
+        (404, {"message": "No endpoints found that support image input"}, PicturesRefusedError, None),
+        (400, {"message": "messages[1].content must be a string"}, PicturesRefusedError, None),
+        (502, "<!DOCTYPE html><meta name=image><p>context window, spend limit", type(None), None),
+        (400, "<html><title>Bad image in messages.2</title>", ModelError, None),
+        (503, {"message": "The image service is down; mind the context window"}, type(None), None),
+        (None, {"code": "bio_policy", "message": "This input was blocked."}, ModelError, None),
+        (None, {"code": "data_inspection_failed", "message": "Bad output."}, ModelError, None),
+        (403, {"message": "Your input was flagged by moderation"}, ModelError, None),
+        (400, {"code": "invalid-argument", "error": "Incorrect API key provided."}, ModelAccessError, None),
+        (400, [{"error": {"message": "API key not valid."}}], ModelAccessError, None),
+        (400, {"message": "llama-vision is not a valid model ID"}, ModelAccessError, None),
+        (400, {"message": "Param Incorrect", "param": "Not supported model x"}, ModelAccessError, None),
+        (404, {"message": "model: llama-vision"}, ModelAccessError, None),
+        (400, {"message": "'messages[0].role' does not support 'system'"}, ModelAccessError, None),
+        (500, {"message": "tools param requires --jinja flag"}, ModelAccessError, None),
+        (400, {"message": "tools.0.input_schema: Input does not match the shape"}, ModelError, None),
+        (422, {"detail": [{"loc": ["body", "tools"], "input": {}, "msg": "No."}]}, ModelError, None),
+        (400, {"message": "Something in your message or input is off"}, ModelError, None),
+        (400, {"message": "No tool output found for function call a."}, HistoryRefusedError, None),
     ],
 )
 def test_errors_are_sorted_by_their_words(status, body, kind, window):

@@ -6,8 +6,9 @@ import pytest
 from harness.errors import UsageError
 from harness.llm import open_adapter
 from harness.llm.catalog import look_up
-from harness.llm.endpoint import OPENAI, Endpoint
+from harness.llm.endpoint import Endpoint
 from harness.llm.errors import ModelAccessError
+from harness.llm.vendors import OPENAI
 from harness.testing.servers import SERVERS, HttpFault
 from tests.llm.histories import ask
 

@@ -161,7 +161,7 @@ async def test_a_failing_provider_fails_the_run_and_resume_works_after_each(serv
         *(f for f in faults for _ in range(4)),
         HttpFault(401),
     ]
-    server, model = await serve(wire, [*script, "Done."])
+    server, model = await serve(wire, [*script, "Done."], retries=3)
     outcome = await Agent(model, sandbox=box).run("Go")
     for attempt in range(1, len(faults) + 1):
         assert (outcome.status, len(server.requests)) == ("failed", 1 + 4 * attempt)

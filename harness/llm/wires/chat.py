@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from harness.llm import quirks
 from harness.llm.adapter import Delta
-from harness.llm.endpoint import OPENAI
 from harness.llm.failures import AttemptError
 from harness.llm.transcript import Transcript
 from harness.llm.types import (
@@ -17,19 +17,26 @@ from harness.llm.types import (
     Thinking,
     UserMessage,
 )
-from harness.llm.wires.wire import Block, Draft, Json, Stop, Wire, data_url, dump, openai_usage, splice
+from harness.llm.wires.attachments import attachments
+from harness.llm.wires.wire import DONE, Block, Draft, Json, Stop, Wire, data_url, dump, openai_usage
 
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
-_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_KNOWN_IN_DELTA = ("role", "content", "refusal", "tool_calls", *quirks.REASONING_FIELDS)
 
 
 class ChatWire(Wire):
-    vendor = OPENAI
+    """A reply has one `Thinking` at most, which holds all that is attached to the message as a whole.
+
+    In its replay data, `field` names the field that its text came in. The rest are the message's fields.
+    """
+
     path = "/chat/completions"
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
     def encode(self, message: Message) -> bytes:
-        return dump(*_user(message)) if isinstance(message, UserMessage) else dump(_assistant(message))
+        if isinstance(message, UserMessage):
+            return dump(*_user(message, self.options.dialect))
+        return dump(_assistant(message, self.options.dialect))
 
     def body(self, request: Request, transcript: Transcript) -> bytes:
         options = self.options
@@ -43,34 +50,88 @@ class ChatWire(Wire):
         # Some other servers refuse a field that they do not know.
         if options.endpoint.official:
             fields["prompt_cache_key"] = request.cache_key[:64] or None
-            fields["max_completion_tokens"] = options.max_output_tokens
-        else:
-            fields["max_tokens"] = options.max_output_tokens
+        newer = options.endpoint.official or options.dialect.says_max_completion_tokens
+        fields["max_completion_tokens" if newer else "max_tokens"] = self.output_limit
         system = [dump({"role": "system", "content": request.system})] if request.system.strip() else []
-        return splice(fields, "messages", system + transcript.encoded)
+        return self.splice(fields, "messages", system + transcript.encoded)
+
+    def is_keep_alive(self, event: Json) -> bool:
+        """Some gateways keep a connection open with chunks that hold nothing."""
+        if "choices" not in event or event.get("usage") or event.get("error"):
+            return super().is_keep_alive(event)
+        return not any(
+            choice.get("finish_reason") or choice.get("error") or _holds_something(choice.get("delta") or {})
+            for choice in event["choices"] or ()
+        )
 
     def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
-        if usage := event.get("usage"):
-            draft.usage = openai_usage(
-                usage.get("prompt_tokens"), usage.get("prompt_tokens_details"), usage.get("completion_tokens")
-            )
+        # Some servers give no finish reason. Usage and an orderly end show that the reply is whole.
+        if event is DONE and draft.stop is None and draft.usage.input_tokens:
+            _stop("stop", draft)
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+            draft.usage = openai_usage(usage, "prompt_tokens", "completion_tokens")
         for choice in event.get("choices") or ():
+            reason = choice.get("finish_reason")
+            if choice.get("error") or reason in quirks.FAILED_FINISH_REASONS:
+                error = choice.get("error") or event.get("error")
+                raise AttemptError.of(error or f"it stopped with the reason {reason!r}")
             delta = choice.get("delta") or {}
-            # A server that sends both names sends the same text under each.
-            if name := next((name for name in _REASONING_FIELDS if delta.get(name)), None):
-                thinking = draft.blocks.setdefault("thinking", Block("thinking", replay={"field": name}))
-                thinking.pieces.append(delta[name])
-                yield Delta("thinking", delta[name])
+            yield from _read_reasoning(delta, draft)
             for name in ("content", "refusal"):
-                if delta.get(name):
-                    draft.blocks.setdefault(name, Block("text")).pieces.append(delta[name])
-                    yield Delta("text", delta[name])
+                yield from _read_content(name, delta.get(name) or "", draft)
             for piece in delta.get("tool_calls") or ():
                 _read_call(piece, draft)
-            if reason := choice.get("finish_reason"):
-                if reason in ("error", "abort", "insufficient_system_resource"):
-                    raise AttemptError.of(choice.get("error") or f"it stopped with the reason {reason!r}")
-                draft.stop = "refusal" if "refusal" in draft.blocks else _STOPS.get(reason, "finished")
+            if reason:
+                _stop(reason, draft)
+
+
+def _holds_something(delta: Json) -> bool:
+    return any(value for name, value in delta.items() if name != "role")
+
+
+def _stop(reason: str, draft: Draft) -> None:
+    draft.stop = "refusal" if "refusal" in draft.blocks else _STOPS.get(reason, "finished")
+
+
+def _thinking(draft: Draft) -> Block:
+    # It goes first even if it comes last, as a signature may: thinking that ends a message is not sent back.
+    if "thinking" not in draft.blocks:
+        draft.blocks = {"thinking": Block("thinking", attached=[{}]), **draft.blocks}
+    return draft.blocks["thinking"]
+
+
+def _think(text: str, field: str | None, draft: Draft) -> Delta:
+    block = _thinking(draft)
+    block.pieces.append(draft.count(text))
+    if field and (text or "field" not in block.attached[0]):
+        block.attached[0]["field"] = field
+    return Delta("thinking", text)
+
+
+def _read_reasoning(delta: Json, draft: Draft) -> Iterator[Delta]:
+    # A server that sends both names sends the same text under each. An empty one must go back too.
+    names = [name for name in quirks.REASONING_FIELDS if delta.get(name) is not None]
+    if names:
+        name = next(filter(delta.get, names), names[0])
+        yield _think(delta[name], name, draft)
+    if attached := attachments(delta, _KNOWN_IN_DELTA):
+        _thinking(draft).attached.append(attached)
+        if not any(map(delta.get, names)):
+            for detail in attached.get("reasoning_details", ()):
+                yield _think(detail.get("text") or detail.get("summary") or "", None, draft)
+
+
+def _read_content(name: str, content: str | list[Json], draft: Draft) -> Iterator[Delta]:
+    """Mistral sends a list of parts, with thinking among them."""
+    for part in content if isinstance(content, list) else [{"text": content}]:
+        if thought := part.get("thinking"):
+            text = thought if isinstance(thought, str) else "".join(p.get("text") or "" for p in thought)
+            yield _think(text, "content", draft)
+        elif text := part.get("text") or "":
+            draft.blocks.setdefault(name, Block("text")).pieces.append(draft.count(text))
+            yield Delta("text", text)
+        if "thinking" in part and (attached := attachments(part, ("type", "thinking"))):
+            _thinking(draft).attached.append({"content": attached})
 
 
 def _read_call(piece: Json, draft: Draft) -> None:
@@ -85,12 +146,13 @@ def _read_call(piece: Json, draft: Draft) -> None:
     block.id = block.id or piece.get("id") or ""
     block.name = block.name or function.get("name") or ""
     arguments = function.get("arguments") or ""
-    block.pieces.append(dump(arguments).decode() if isinstance(arguments, dict) else arguments)
-    if extra := piece.get("extra_content"):
-        block.replay["extra_content"] = extra
+    block.pieces.append(draft.count(dump(arguments).decode() if isinstance(arguments, dict) else arguments))
+    block.attached.append(attachments(piece, ("id", "type", "function")))
+    if inner := attachments(function, ("name", "arguments")):
+        block.attached.append({"function": inner})
 
 
-def _user(message: UserMessage) -> Iterator[Json]:
+def _user(message: UserMessage, dialect: quirks.Dialect) -> Iterator[Json]:
     rest: list[Text | Picture] = []
     for part in message.parts:
         if not isinstance(part, Answer):
@@ -102,11 +164,15 @@ def _user(message: UserMessage) -> Iterator[Json]:
             texts.append("(The picture is in the next user message.)")
             rest += [Text(text=f"The picture from tool call {part.call_id}:"), *pictures]
         yield {"role": "tool", "tool_call_id": part.call_id, "content": "\n".join(texts)}
-    match rest:
-        case [Text(text=text)]:
-            yield {"role": "user", "content": text}
-        case [_, *_]:
-            yield {"role": "user", "content": [_content(part) for part in rest]}
+    if not rest:
+        return
+    if dialect.needs_reply_after_results and isinstance(message.parts[0], Answer):
+        yield {"role": "assistant", "content": "I have read the results."}
+    texts = [part.text for part in rest if isinstance(part, Text)]
+    if len(texts) == len(rest) and (len(texts) == 1 or dialect.needs_string_content):
+        yield {"role": "user", "content": "\n\n".join(texts)}
+    else:
+        yield {"role": "user", "content": [_content(part) for part in rest]}
 
 
 def _content(part: Text | Picture) -> Json:
@@ -115,14 +181,35 @@ def _content(part: Text | Picture) -> Json:
     return {"type": "image_url", "image_url": {"url": data_url(part)}}
 
 
-def _assistant(message: AssistantMessage) -> Json:
+def _assistant(message: AssistantMessage, dialect: quirks.Dialect) -> Json:
     spelled: Json = {"role": "assistant", "content": message.text or None}
     for part in message.parts:
         match part:
-            case Thinking(replay={"field": str(name)}) if name in _REASONING_FIELDS:
-                spelled[name] = spelled.get(name, "") + part.text
+            case Thinking():
+                _add_thinking(part, spelled, dialect)
             case Call():
-                function = {"name": part.name, "arguments": part.arguments}
-                call = {"id": part.id, "type": "function", "function": function, **(part.replay or {})}
-                spelled.setdefault("tool_calls", []).append(call)
+                spelled.setdefault("tool_calls", []).append(_call(part))
+    if calls := spelled.get("tool_calls"):
+        if dialect.needs_reasoning_content:
+            spelled["reasoning_content"] = spelled.get("reasoning_content") or " "
+        if dialect.needs_thought_signature:
+            calls[0].setdefault("extra_content", quirks.STAND_IN_THOUGHT_SIGNATURE)
     return spelled
+
+
+def _add_thinking(part: Thinking, spelled: Json, dialect: quirks.Dialect) -> None:
+    attached: Json = dict(part.replay or {})
+    field, in_part = attached.pop("field", None), attached.pop("content", {})
+    if field == "content":
+        thought = {"type": "thinking", "thinking": [{"type": "text", "text": part.text}], **in_part}
+        said = [{"type": "text", "text": spelled["content"]}] if spelled["content"] else []
+        spelled["content"] = [thought, *said]
+    elif field in quirks.REASONING_FIELDS and field not in dialect.refused_fields:
+        spelled[field] = spelled.get(field, "") + part.text
+    spelled.update(attached)
+
+
+def _call(call: Call) -> Json:
+    attached: Json = dict(call.replay or {})
+    function = {"name": call.name, "arguments": call.arguments, **attached.pop("function", {})}
+    return {"id": call.id, "type": "function", "function": function, **attached}

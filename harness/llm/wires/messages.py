@@ -3,38 +3,41 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 
+from harness.llm import quirks
 from harness.llm.adapter import Delta
-from harness.llm.endpoint import ANTHROPIC
+from harness.llm.dialect import output_share
 from harness.llm.transcript import Transcript
 from harness.llm.types import Answer, Call, Message, Picture, Request, Text, Thinking, Usage
-from harness.llm.wires.wire import Block, Draft, Json, Stop, Wire, base64, dump, splice
+from harness.llm.wires.attachments import attachments, joined
+from harness.llm.wires.wire import Block, Draft, Json, Stop, Wire, base64, dump
 
 _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
 }
-_OUTPUT_TOKENS = 32_000
-_BEFORE_ADAPTIVE_THINKING = r"claude-(3|\w+-4-([015]\b|2025))"
 
 
 class MessagesWire(Wire):
-    vendor = ANTHROPIC
     path = "/v1/messages"
     efforts = ("low", "medium", "high", "xhigh", "max")
 
     def encode(self, message: Message) -> bytes:
         return dump(_message(message))
 
+    def default_output_limit(self) -> int:
+        model, window = self.options.model, self.options.context_window
+        own = next(limit for name, limit in quirks.OUTPUT_LIMITS if re.search(name, model, re.IGNORECASE))
+        return min(own, output_share(window)) if window else own
+
     def body(self, request: Request, transcript: Transcript) -> bytes:
         options = self.options
-        # This wire demands a limit, and some servers count all of it against the window.
-        room = max(options.context_window // 4, 1) if options.context_window else _OUTPUT_TOKENS
         fields: Json = {
             "model": options.model,
             "stream": True,
-            "max_tokens": options.max_output_tokens or min(room, _OUTPUT_TOKENS),
+            "max_tokens": self.output_limit,
             "tools": [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
                 for tool in request.tools
@@ -45,7 +48,7 @@ class MessagesWire(Wire):
             fields["system"] = _marked([{"type": "text", "text": request.system}])
         if options.effort:
             fields["output_config"] = {"effort": options.effort}
-            if not re.search(_BEFORE_ADAPTIVE_THINKING, options.model):
+            if not re.search(quirks.BEFORE_ADAPTIVE_THINKING, options.model, re.IGNORECASE):
                 fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         # The last message is marked to write the cache. The end of the last request is marked to read it,
         # since the provider looks only twenty blocks back from a mark, and a turn can add more.
@@ -53,49 +56,72 @@ class MessagesWire(Wire):
             if len(transcript.messages) >= -index:
                 spelled = _message(transcript.messages[index])
                 transcript.encoded[index] = dump({**spelled, "content": _marked(spelled["content"])})
-        return splice(fields, "messages", transcript.encoded)
+        return self.splice(fields, "messages", transcript.encoded)
 
     def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
         match event:
-            case {"type": "message_start", "message": {"usage": dict(usage)}}:
-                _count(usage, draft)
+            case {"type": "message_start", "message": dict(message)}:
+                _count(message.get("usage") or {}, draft)
+                # A reply that needs no streaming can come whole.
+                for index, start in enumerate(message.get("content") or ()):
+                    yield from _begin(index, start, draft)
+                _stop(message, draft)
             case {"type": "content_block_start", "index": index, "content_block": start}:
-                if block := _begin(start):
-                    draft.blocks[index] = block
-                    if block.kind != "call":
-                        yield Delta(block.kind, "".join(block.pieces))
+                yield from _begin(index, start, draft)
             case {"type": "content_block_delta", "index": index, "delta": delta} if index in draft.blocks:
-                yield from _extend(draft.blocks[index], delta)
+                yield from _extend(draft.blocks[index], delta, draft)
+            case {"type": "content_block_stop", "index": index} if index in draft.blocks:
+                _end(draft.blocks[index])
             case {"type": "message_delta", "delta": delta}:
                 _count(event.get("usage") or {}, draft)
-                if reason := delta.get("stop_reason"):
-                    draft.stop = _STOPS.get(reason, "finished")
+                _stop(delta, draft)
 
 
-def _begin(start: Json) -> Block | None:
+def _begin(index: int, start: Json, draft: Draft) -> Iterator[Delta]:
+    attached = [attachments(start, ("type", "text", "thinking", "id", "name", "input"))]
     match start["type"]:
         case "text":
-            return Block("text", [start.get("text") or ""])
+            block = Block("text", [start.get("text") or ""], attached=attached)
         case "thinking":
-            return Block(
-                "thinking", [start.get("thinking") or ""], replay={"signature": start.get("signature") or ""}
-            )
+            block = Block("thinking", [start.get("thinking") or ""], attached=[{"signature": ""}, *attached])
         case "redacted_thinking":
-            return Block("thinking", replay={"data": start["data"]})
+            block = Block("thinking", attached=attached)
         case "tool_use":
             whole = [dump(start["input"]).decode()] if start.get("input") else []
-            return Block("call", whole, id=start.get("id") or "", name=start.get("name") or "")
-    return None
+            block = Block("call", whole, start.get("id") or "", start.get("name") or "", attached=attached)
+        case _:
+            # Kept whole, as thinking with no text, which only this model is sent.
+            block = Block("thinking", attached=[start], opaque=True)
+    draft.blocks[index] = block
+    text = draft.count("".join(block.pieces))
+    if block.kind != "call":
+        yield Delta(block.kind, text)
 
 
-def _extend(block: Block, delta: Json) -> Iterator[Delta]:
+def _extend(block: Block, delta: Json, draft: Draft) -> Iterator[Delta]:
     match delta:
         case {"text": str(text)} | {"thinking": str(text)} | {"partial_json": str(text)}:
-            block.pieces.append(text)
-            if block.kind != "call":
+            block.pieces.append(draft.count(text))
+            if block.kind != "call" and not block.opaque:
                 yield Delta(block.kind, text)
         case {"signature": str(signature)}:
-            block.replay["signature"] = signature
+            block.attached = [{**joined(block.attached), "signature": signature}]
+        case _:
+            block.attached.append(attachments(delta, ("type",)))
+
+
+def _end(block: Block) -> None:
+    if block.opaque and (streamed := "".join(block.pieces)):
+        block.pieces = []
+        with suppress(ValueError):
+            block.attached.append({"input": json.loads(streamed)})
+
+
+def _stop(fields: Json, draft: Draft) -> None:
+    if reason := fields.get("stop_reason"):
+        draft.stop = _STOPS.get(reason, "finished")
+        details = fields.get("stop_details") or {}
+        draft.refusal = ": ".join(filter(None, (details.get("category"), details.get("explanation"))))
 
 
 def _count(usage: Json, draft: Draft) -> None:
@@ -118,7 +144,7 @@ def _message(message: Message) -> Json:
 def _block(part: Text | Picture | Answer | Thinking | Call) -> Json | None:
     match part:
         case Text():
-            return {"type": "text", "text": part.text}
+            return {"type": "text", "text": part.text, **(part.replay or {})}
         case Picture():
             source = {"type": "base64", "media_type": part.media_type, "data": base64(part)}
             return {"type": "image", "source": source}
@@ -133,11 +159,14 @@ def _block(part: Text | Picture | Answer | Thinking | Call) -> Json | None:
                 "is_error": failed,
             }
         case Call():
-            return {"type": "tool_use", "id": part.id, "name": part.name, "input": json.loads(part.arguments)}
-        case Thinking(replay={"signature": signature}):
-            return {"type": "thinking", "thinking": part.text, "signature": signature}
-        case Thinking(replay={"data": data}):
-            return {"type": "redacted_thinking", "data": data}
+            call = {"type": "tool_use", "id": part.id, "name": part.name, "input": json.loads(part.arguments)}
+            return call | (part.replay or {})
+        case Thinking(replay=dict(whole)) if "type" in whole:
+            return whole
+        case Thinking(replay=dict(replay)) if "signature" in replay:
+            return {"type": "thinking", "thinking": part.text, **replay}
+        case Thinking(replay=dict(replay)) if "data" in replay:
+            return {"type": "redacted_thinking", **replay}
     return None
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from harness.llm.adapter import Delta
-from harness.llm.endpoint import OPENAI
 from harness.llm.failures import AttemptError
 from harness.llm.transcript import Transcript
 from harness.llm.types import (
@@ -15,13 +14,14 @@ from harness.llm.types import (
     Request,
     Text,
     Thinking,
+    Usage,
     UserMessage,
 )
-from harness.llm.wires.wire import Block, Draft, Json, Wire, data_url, dump, openai_usage, splice
+from harness.llm.wires.attachments import attachments
+from harness.llm.wires.wire import Block, Draft, Json, Wire, data_url, dump, openai_usage
 
 
 class ResponsesWire(Wire):
-    vendor = OPENAI
     path = "/responses"
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -39,38 +39,44 @@ class ResponsesWire(Wire):
             "tools": [{"type": "function", "strict": False, **tool.model_dump()} for tool in request.tools]
             or None,
             "reasoning": {"effort": options.effort} if options.effort else None,
-            "max_output_tokens": options.max_output_tokens,
+            "max_output_tokens": self.output_limit,
             "prompt_cache_key": request.cache_key[:64] or None,
         }
-        return splice(fields, "input", transcript.encoded)
+        if options.dialect.asks_for_encrypted_reasoning:
+            fields["include"] = ["reasoning.encrypted_content"]
+        return self.splice(fields, "input", transcript.encoded)
 
     def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                yield Delta("text", event["delta"])
+                yield Delta("text", draft.count(event["delta"]))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                yield Delta("thinking", event["delta"])
+                yield Delta("thinking", draft.count(event["delta"]))
+            case "response.function_call_arguments.delta":
+                draft.count(event["delta"])
             case "response.output_item.done":
                 # Only here is an item sure to be whole, and some servers send little else.
-                _add(event["item"], draft)
+                _add(event["item"], event.get("output_index"), draft)
             case "response.completed" | "response.incomplete":
                 _finish(event["response"], draft)
             case "response.failed":
+                draft.usage = _usage(event["response"])
                 raise AttemptError.of(event["response"].get("error"))
             case "error":
                 raise AttemptError.of(event)
 
 
-def _add(item: Json, draft: Draft) -> None:
+def _add(item: Json, index: int | None, draft: Draft) -> None:
     content = item.get("content") or []
     match item["type"]:
         case "message":
             pieces = [piece.get("text") or piece.get("refusal") or "" for piece in content]
-            block = Block("text", pieces, replay=_pick(item, "id", "phase"))
+            block = Block("text", pieces, attached=[_attached(item, "role", "content")])
             if any(piece.get("type") == "refusal" for piece in content):
                 draft.stop = "refusal"
         case "function_call":
-            block = Block("call", [item.get("arguments") or ""], replay=_pick(item, "id"))
+            attached = _attached(item, "call_id", "name", "arguments")
+            block = Block("call", [item.get("arguments") or ""], attached=[attached])
             block.id, block.name = item.get("call_id") or "", item.get("name") or ""
             block.cut_off = item.get("status") == "incomplete"
         case "reasoning":
@@ -79,28 +85,32 @@ def _add(item: Json, draft: Draft) -> None:
             )
             # With storage off, an id alone names nothing.
             if content or item.get("encrypted_content"):
-                block.replay = {"summary": [], **_pick(item, "id", "summary", "content", "encrypted_content")}
+                block.attached = [{"summary": [], **_attached(item)}]
         case _:
-            return
-    draft.blocks[len(draft.blocks)] = block
+            # Kept whole, as thinking with no text, which only this model is sent.
+            block = Block("thinking", attached=[item])
+    # Items need not end in their order, and some servers give them all one index.
+    draft.blocks[index or 0, len(draft.blocks)] = block
 
 
 def _finish(response: Json, draft: Draft) -> None:
     if not draft.blocks:
-        for item in response.get("output") or ():
-            _add(item, draft)
-    usage = response.get("usage") or {}
-    draft.usage = openai_usage(
-        usage.get("input_tokens"), usage.get("input_tokens_details"), usage.get("output_tokens")
-    )
+        for index, item in enumerate(response.get("output") or ()):
+            _add(item, index, draft)
+    draft.blocks = dict(sorted(draft.blocks.items()))
+    draft.usage = _usage(response)
     if response.get("status") == "incomplete":
         reason = (response.get("incomplete_details") or {}).get("reason")
         draft.stop = "refusal" if reason == "content_filter" else "length"
     draft.stop = draft.stop or "finished"
 
 
-def _pick(item: Json, *names: str) -> Json:
-    return {name: item[name] for name in names if item.get(name)}
+def _usage(response: Json) -> Usage:
+    return openai_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
+
+
+def _attached(item: Json, *known: str) -> Json:
+    return {name: value for name, value in attachments(item, ("type", *known)).items() if value != ""}
 
 
 def _user(message: UserMessage) -> Iterator[Json]:

@@ -3,13 +3,13 @@
 import json
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from harness.llm import quirks
 from harness.llm.adapter import Delta
-from harness.llm.endpoint import Endpoint, Vendor
-from harness.llm.estimate import request_tokens, text_tokens
+from harness.llm.endpoint import Endpoint
 from harness.llm.failures import AttemptError
 from harness.llm.transcript import Transcript
 from harness.llm.types import (
@@ -23,10 +23,14 @@ from harness.llm.types import (
     Thinking,
     Usage,
 )
+from harness.llm.wires.attachments import joined
 from harness.text import valid_unicode
 
 Json = dict[str, Any]
 Stop = Literal["finished", "length", "refusal"]
+
+DONE: Json = {"type": "[DONE]"}
+"""Stands for `data: [DONE]`, which ends a Chat Completions stream, and any stream from some gateways."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,7 @@ class Options:
     effort: str | None = None
     context_window: int | None = None
     max_output_tokens: int | None = None
+    dialect: quirks.Dialect = field(default_factory=quirks.Dialect)
 
 
 @dataclass(slots=True)
@@ -48,12 +53,15 @@ class Block:
     id: str = ""
     name: str = ""
     cut_off: bool = False
-    replay: Json = field(default_factory=dict)
+    opaque: bool = False
+    """It is of a kind that the wire does not know, so nothing of it is shown."""
+    attached: list[Json] = field(default_factory=list)
+    """The pieces of what is to go back with it."""
 
     def part(self, cut_off: bool) -> Text | Thinking | Call:
         # A stream can split a character in two.
         text = "".join(self.pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        valid, replay = valid_unicode(text), json.loads(dump(self.replay)) or None
+        valid, replay = valid_unicode(text), json.loads(dump(joined(self.attached))) or None
         if self.kind == "text":
             return Text(text=valid, replay=replay)
         if self.kind == "thinking":
@@ -73,50 +81,64 @@ class Block:
 class Draft:
     """A response that is still arriving."""
 
-    blocks: dict[Hashable, Block] = field(default_factory=dict)
+    blocks: dict[Any, Block] = field(default_factory=dict)
     """In the order they began, under whatever the wire knows them by."""
     stop: Stop | None = None
     counts: dict[str, int] = field(default_factory=dict)
     """The server's counts of tokens so far, for a wire that gets them bit by bit."""
     usage: Usage = field(default_factory=Usage)
-    began: bool = False
-    """Whether any event has come, which shows that the provider took the request on."""
-    shown: list[str] = field(default_factory=list)
-    """The text of the deltas so far."""
+    refusal: str = ""
+    """Why the model declined, if the provider said."""
+    output_bytes: int = 0
+    """How much text, thinking and arguments have been streamed."""
 
-    def counted(self, request: Request) -> Usage:
-        """The tokens to pay for: those reported, and an estimate of those that were not."""
-        if self.stop and self.usage.input_tokens:
-            return self.usage
-        kept = "".join(str(piece) for block in self.blocks.values() for piece in block.pieces)
-        streamed = max(text_tokens(kept), text_tokens("".join(self.shown)))
-        return self.usage.model_copy(
-            update={
-                "input_tokens": self.usage.input_tokens or request_tokens(request),
-                "output_tokens": max(self.usage.output_tokens, streamed),
-            }
-        )
+    @property
+    def whole(self) -> bool:
+        """Whether the reply has ended, and its usage has come."""
+        return self.stop is not None and self.usage.input_tokens > 0
+
+    def count(self, text: str) -> str:
+        """Add a streamed piece to `output_bytes`, and return it."""
+        self.output_bytes += len(text.encode(errors="replace"))
+        return text
 
     def response(self, model: str) -> Response:
         # The SDKs raise nothing for a stream that just stops.
         if self.stop is None:
-            raise AttemptError("its stream ended early")
+            raise AttemptError("its stream ended early", cure="wait")
         blocks = list(self.blocks.values())
         last_call = next((block for block in reversed(blocks) if block.kind == "call"), None)
         try:
             parts = tuple(block.part(block is last_call and self.stop != "finished") for block in blocks)
         except (TypeError, AttributeError, ValueError) as error:
-            raise AttemptError(f"its reply cannot be read ({error!r})") from None
+            raise AttemptError(f"its reply cannot be read ({error!r})", cure="redo") from None
         return Response(message=AssistantMessage(parts=parts, model=model), stop=self.stop, usage=self.usage)
 
 
 class Wire(ABC):
-    vendor: ClassVar[Vendor]
     path: ClassVar[str]
     efforts: ClassVar[tuple[str, ...]]
 
     def __init__(self, options: Options) -> None:
         self.options = options
+
+    @property
+    def output_limit(self) -> int | None:
+        """The limit to send, if any."""
+        asked = self.options.max_output_tokens or self.default_output_limit()
+        return asked and min(asked, self.options.dialect.output_limit or asked)
+
+    def default_output_limit(self) -> int | None:
+        return None
+
+    def is_keep_alive(self, event: Json) -> bool:
+        return event.get("type") in quirks.KEEP_ALIVE_EVENTS
+
+    def splice(self, fields: Json, name: str, items: list[bytes]) -> bytes:
+        """A JSON object of the fields that are not None or refused, and a list of JSON items."""
+        refused = self.options.dialect.refused_fields & quirks.OPTIONAL_FIELDS
+        head = dump({key: value for key, value in fields.items() if value is not None and key not in refused})
+        return b"".join((head[:-1], b',"', name.encode(), b'":[', b",".join(items), b"]}"))
 
     @abstractmethod
     def encode(self, message: Message) -> bytes:
@@ -136,12 +158,6 @@ def dump(*values: Json) -> bytes:
     return valid_unicode(",".join(texts)).encode()
 
 
-def splice(fields: Json, name: str, items: list[bytes]) -> bytes:
-    """A JSON object of the fields that are not None, and of a list whose items are already JSON."""
-    head = dump({key: value for key, value in fields.items() if value is not None})
-    return b"".join((head[:-1], b',"', name.encode(), b'":[', b",".join(items), b"]}"))
-
-
 def base64(picture: Picture) -> str:
     return b64encode(picture.data).decode()
 
@@ -150,13 +166,21 @@ def data_url(picture: Picture) -> str:
     return f"data:{picture.media_type};base64,{base64(picture)}"
 
 
-def openai_usage(whole: int | None, details: Json | None, output: int | None) -> Usage:
-    """On both of OpenAI's wires, the count of input tokens includes the cached ones."""
-    read = (details or {}).get("cached_tokens") or 0
-    written = (details or {}).get("cache_write_tokens") or 0
+def openai_usage(usage: Json, input_name: str, output_name: str) -> Usage:
+    """Read the usage of either of OpenAI's wires."""
+    places = usage.get(f"{input_name}_details") or {}, usage
+
+    def first(names: tuple[str, ...]) -> int:
+        return next((place[name] for name in names for place in places if place.get(name)), 0)
+
+    read, written = first(quirks.CACHE_READ_FIELDS), first(quirks.CACHE_WRITE_FIELDS)
+    given = usage.get(input_name) or 0
+    rest = (usage.get("total_tokens") or 0) - given if given else 0
     return Usage(
-        input_tokens=max(whole or 0, read + written),
+        # The count includes the cached tokens, unless it is too small to, as with Grok on Azure.
+        input_tokens=given if given >= read + written else given + read + written,
         cache_read_tokens=read,
         cache_write_tokens=written,
-        output_tokens=output or 0,
+        # xAI and Gemini leave thinking out of the output, but not out of the total or the bill.
+        output_tokens=max(usage.get(output_name) or 0, rest),
     )

@@ -1,7 +1,7 @@
 """Model servers on loopback that play a script, and refuse what their provider documents as invalid."""
 
 from harness.testing.servers.chat import ChatServer
-from harness.testing.servers.faults import CutStream, HttpFault, StreamFault
+from harness.testing.servers.faults import CutStream, HttpFault, StalledStream, StreamFault
 from harness.testing.servers.messages import MessagesServer
 from harness.testing.servers.responses import ResponsesServer
 from harness.testing.servers.server import ModelServer
@@ -18,5 +18,6 @@ __all__ = [
     "MessagesServer",
     "ModelServer",
     "ResponsesServer",
+    "StalledStream",
     "StreamFault",
 ]

@@ -56,9 +56,8 @@ class ChatServer(ModelServer):
             parts.append(Text(text=_text(item["content"])))
         for call in item.get("tool_calls") or ():
             name, arguments = call["function"]["name"], call["function"]["arguments"]
-            require(
-                call["type"] == "function" and 0 < len(call["id"]) <= 40, "messages: invalid tool call id"
-            )
+            require(call["type"] == "function", "messages: invalid tool call type")
+            self.call_id(call["id"], "messages: tool call id", ".{1,40}")
             require(isinstance(from_json(arguments), dict), "messages: tool call arguments must be an object")
             extra = {"extra_content": call["extra_content"]} if "extra_content" in call else None
             name = require_name(name, "messages: function.name", 64)

@@ -28,3 +28,10 @@ class CutStream(Exception):  # noqa: N818
 
     reply: Reply
     drop: bool = False
+
+
+@dataclass(eq=False)
+class StalledStream(Exception):  # noqa: N818
+    """Stream this reply, and send only keep-alive comments in place of its end, until the client hangs up."""
+
+    reply: Reply

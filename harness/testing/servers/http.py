@@ -9,6 +9,8 @@ from typing import Self
 
 from anyio.from_thread import start_blocking_portal
 
+_FILLER_SECONDS = 0.01
+
 
 @dataclass(frozen=True, slots=True)
 class HttpResponse:
@@ -17,6 +19,8 @@ class HttpResponse:
     headers: dict[str, str] = field(default_factory=dict)
     drop: bool = False
     """Close the connection in place of ending the body."""
+    filler: bytes = b""
+    """Send this again and again in place of ending the body."""
 
 
 class HttpServer(ABC):
@@ -76,6 +80,10 @@ class HttpServer(ABC):
                     return
                 writer.write(_spell(response))
                 await writer.drain()
+                while response.filler:
+                    await asyncio.sleep(_FILLER_SECONDS)
+                    writer.write(_chunk(response.filler))
+                    await writer.drain()
                 if response.drop:
                     return
 
@@ -102,5 +110,9 @@ class HttpServer(ABC):
 def _spell(response: HttpResponse) -> bytes:
     headers = {"content-type": "application/json", "transfer-encoding": "chunked", **response.headers}
     head = f"HTTP/1.1 {response.status} \r\n" + "".join(f"{k}: {v}\r\n" for k, v in headers.items()) + "\r\n"
-    chunks = [*response.chunks] if response.drop else [*response.chunks, b""]
-    return head.encode() + b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks)
+    chunks = [*response.chunks] if response.drop or response.filler else [*response.chunks, b""]
+    return head.encode() + b"".join(map(_chunk, chunks))
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)

@@ -79,7 +79,7 @@ class MessagesServer(ModelServer):
                     parts.append(Thinking(text=text))
                 case "tool_use":
                     require(isinstance(block["input"], dict), "messages: tool_use.input must be an object")
-                    id = require_name(block["id"], "messages: tool_use.id", 256)
+                    id = self.call_id(block["id"], "messages: tool_use.id", "[a-zA-Z0-9_-]{1,256}")
                     name = require_name(block["name"], "messages: tool_use.name", 200)
                     parts.append(Call(id=id, name=name, arguments=json.dumps(block["input"])))
                 case _:

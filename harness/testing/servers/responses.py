@@ -64,7 +64,7 @@ class ResponsesServer(ModelServer):
                     )
                     parts.append(Thinking(text=text))
                 case "function_call":
-                    require(0 < len(item["call_id"]) <= 64, "input: call_id has 1 to 64 characters")
+                    self.call_id(item["call_id"], "input: call_id", ".{1,64}")
                     require(
                         isinstance(from_json(item["arguments"]), dict), "input: arguments must be an object"
                     )

@@ -1,6 +1,7 @@
 """What the three strict servers share: checking a request, playing the script, and counting tokens."""
 
 import json
+import re
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +12,9 @@ from pydantic_core import from_json
 
 from harness.llm.adapter import Billed
 from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
-from harness.llm.types import AssistantMessage, Message, Request, ToolSchema, Usage, UserMessage
+from harness.llm.types import AssistantMessage, Call, Message, Request, ToolSchema, Usage, UserMessage
 from harness.testing.model import Player, Reply, Script
-from harness.testing.servers.faults import CutStream, HttpFault, StreamFault
+from harness.testing.servers.faults import CutStream, HttpFault, StalledStream, StreamFault
 from harness.testing.servers.http import HttpResponse, HttpServer
 from harness.testing.servers.rules import Json, Prefix, require, require_name, sign, tokens
 
@@ -63,6 +64,7 @@ class ModelServer(HttpServer):
         self._window = context_window
         self._sees_images = sees_images
         self._cached: set[str] = set()
+        self._own_ids: set[str] = set()
         self._last: list[tuple[list[Json], Message, Prefix]] = []
         self._last_head = ""
 
@@ -115,6 +117,12 @@ class ModelServer(HttpServer):
         for tool in request.tools:
             require_name(tool.name, "tools.name", 64)
             require(tool.parameters.get("type") == "object", "tools: the schema must be of an object")
+
+    def call_id(self, id: str, what: str, pattern: str) -> str:
+        """Check a call's id. One that this server wrote itself need not match the pattern."""
+        valid = id in self._own_ids or re.fullmatch(pattern, id)
+        require(valid, f"{what}: {id!r} does not match the pattern")
+        return id
 
     def caches(self, body: Json) -> bool:
         return True
@@ -174,7 +182,7 @@ class ModelServer(HttpServer):
         size, fault = prefixes[-1].tokens, None
         try:
             reply = await self._player.play(request)
-        except (StreamFault, CutStream) as error:
+        except (StreamFault, CutStream, StalledStream) as error:
             reply, fault = error.reply, error
         except ContextOverflowError as error:
             raise self.overflow(size, error.window or size - 1) from None
@@ -182,6 +190,7 @@ class ModelServer(HttpServer):
             raise HttpFault(401 if isinstance(error, ModelAccessError) else 400, str(error)) from None
         if isinstance(reply, Billed):
             reply, fault = Reply((), usage=reply.usage), StreamFault(Reply(()))
+        self._own_ids.update(part.id for part in reply.parts if isinstance(part, Call) and part.id)
         cached = next((prefix.tokens for prefix in reversed(prefixes) if prefix.digest in self._cached), 0)
         if self.caches(body):
             self._cached.add(prefixes[-1].digest)
@@ -196,7 +205,10 @@ class ModelServer(HttpServer):
         elif isinstance(fault, StreamFault):
             events.append(self.stream_error())
         drop = isinstance(fault, CutStream) and fault.drop
-        return HttpResponse(200, list(map(_event, events)), {"content-type": "text/event-stream"}, drop)
+        filler = b": keep-alive\n\n" if isinstance(fault, StalledStream) else b""
+        return HttpResponse(
+            200, list(map(_event, events)), {"content-type": "text/event-stream"}, drop, filler
+        )
 
 
 def _event(event: Json | str) -> bytes:

@@ -1,0 +1,101 @@
+"""One attempt at a request: reads its stream, gives up on a stall, and counts what must be paid for."""
+
+from typing import Any
+
+import anyio
+
+from harness.llm.adapter import Delta, Progress
+from harness.llm.connection import Connection
+from harness.llm.errors import ContextOverflowError
+from harness.llm.estimate import request_tokens, tokens_in
+from harness.llm.failures import AttemptError
+from harness.llm.types import Request, Response, Usage
+from harness.llm.wires.wire import Draft, Wire
+from harness.text import valid_unicode
+
+_LEAST_OUTPUT_LIMIT = 1024
+_SECONDS_FOR_LAST_EVENTS = 5
+
+
+class Attempt:
+    def __init__(self, wire: Wire, progress: Progress, idle_timeout: float) -> None:
+        self.began = False
+        """Whether the provider took the request on, and so charges for it."""
+        self._wire = wire
+        self._progress = progress
+        self._idle_timeout = idle_timeout
+        self._draft = Draft()
+        self._idle = anyio.CancelScope()
+
+    @property
+    def had_output(self) -> bool:
+        return self._draft.output_bytes > 0
+
+    async def run(self, connection: Connection, body: bytes, model: str) -> Response:
+        """Send `body`, and return the reply as written by `model`.
+
+        Raises `AttemptError`, or `ContextOverflowError` if there was no room for a reply.
+        """
+        self._idle.deadline = anyio.current_time() + self._idle_timeout
+        try:
+            with self._idle:
+                await connection.stream(self._wire.path, body, self._read)
+            if self._idle.cancelled_caught:
+                self.began = True
+                raise AttemptError(f"it sent nothing for {self._idle_timeout:g} s", cure="redo")
+        except AttemptError:
+            # What goes wrong after the end of a reply does not spoil it.
+            if not self._draft.whole:
+                raise
+        response = self._draft.response(model)
+        self._check(response)
+        return response
+
+    def usage(self, request: Request) -> Usage:
+        """The tokens to pay for: those reported, and an estimate of those that were not."""
+        reported = self._draft.usage
+        if self._draft.whole:
+            return reported
+        return reported.model_copy(
+            update={
+                "input_tokens": reported.input_tokens or request_tokens(request),
+                "output_tokens": max(reported.output_tokens, tokens_in(self._draft.output_bytes)),
+            }
+        )
+
+    def _read(self, event: Any) -> None:
+        try:
+            keep_alive = self._wire.is_keep_alive(event)
+            deltas = [Delta(d.kind, valid_unicode(d.text)) for d in self._wire.read(event, self._draft)]
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            raise AttemptError(
+                f"it sent an event that this wire does not have ({error!r})", cure="redo"
+            ) from None
+        finally:
+            # An error can come with usage.
+            self.began |= self._draft.usage != Usage()
+        if event.get("error"):
+            raise AttemptError.of(event)
+        self.began = True
+        if keep_alive:
+            return
+        wait = min(_SECONDS_FOR_LAST_EVENTS, self._idle_timeout) if self._draft.whole else self._idle_timeout
+        self._idle.deadline = anyio.current_time() + wait
+        for delta in deltas:
+            if delta.text:
+                self._progress(delta)
+
+    def _check(self, response: Response) -> None:
+        empty = not (response.message.text.strip() or response.message.calls)
+        if response.stop == "refusal" and (empty or self._draft.refusal):
+            reason = self._draft.refusal or "it gave no reason"
+            raise AttemptError(f"it declined to answer ({reason})", cure="stop", advice="Reword the task.")
+        if empty and response.stop == "length" and self._stopped_short():
+            raise ContextOverflowError("The request left no room in the model's window for a reply.")
+
+    def _stopped_short(self) -> bool:
+        """Whether the usage shows that the window, and not an output limit, ended the reply."""
+        if (self._wire.options.max_output_tokens or _LEAST_OUTPUT_LIMIT) < _LEAST_OUTPUT_LIMIT:
+            return False
+        least = min(_LEAST_OUTPUT_LIMIT, self._wire.output_limit or _LEAST_OUTPUT_LIMIT)
+        return self._draft.whole and self._draft.usage.output_tokens < least

@@ -1,0 +1,87 @@
+"""Makes an SDK's client for an endpoint, with the sign-in that its cloud's own libraries provide."""
+
+from collections.abc import Awaitable, Callable
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import anyio
+
+from harness.llm.endpoint import Endpoint, first_variable
+from harness.llm.errors import ModelAccessError
+from harness.llm.vendors import VERTEX_PROJECT, VERTEX_REGION
+
+_GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+_AZURE_SCOPES = {
+    "openai": "https://cognitiveservices.azure.com/.default",
+    "anthropic": "https://ai.azure.com/.default",
+}
+
+
+def sdk_client(sdk: ModuleType, endpoint: Endpoint, http_client: Any) -> Any:
+    """It may block while it looks for credentials. Raises `ModelAccessError`."""
+    options = {"default_query": endpoint.query, "max_retries": 0, "http_client": http_client}
+    cloud = endpoint.vendor.cloud
+    if cloud is None:
+        client = sdk.AsyncAnthropic if endpoint.vendor.sdk == "anthropic" else sdk.AsyncOpenAI
+        return client(api_key=endpoint.key or "none", base_url=endpoint.url, **options)
+    try:
+        return {"bedrock": _bedrock, "vertex": _vertex, "azure": _azure}[cloud.extra](sdk, endpoint, options)
+    except ModelAccessError:
+        raise
+    except Exception as error:  # Each cloud's library has errors of its own.
+        cause = endpoint.quote(str(error)).rstrip(".")
+        raise ModelAccessError(
+            f"Cannot sign in to {cloud.name}: {cause}. Check {endpoint.credentials}."
+        ) from None
+
+
+def _bedrock(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> Any:
+    region = (
+        first_variable("AWS_REGION", "AWS_DEFAULT_REGION") or import_module("boto3").Session().region_name
+    )
+    if not region:
+        raise ModelAccessError("Amazon Bedrock needs a region. Set AWS_REGION, or give your AWS profile one.")
+    place = {"base_url": endpoint.url or None, "api_key": endpoint.key or None}
+    if endpoint.vendor.sdk == "anthropic":
+        return sdk.AsyncAnthropicBedrock(aws_region=region, **place, **options)
+    provider = import_module("openai.providers").bedrock(region=region, **place)
+    return sdk.AsyncOpenAI(provider=provider, **options)
+
+
+def _vertex(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> Any:
+    # Anthropic's client would look for credentials only after it needs their project.
+    credentials, own_project = import_module("google.auth").default(scopes=[_GOOGLE_SCOPE])
+    project = first_variable(*VERTEX_PROJECT) or own_project
+    region = first_variable(*VERTEX_REGION) or "global"
+    if not project:
+        raise ModelAccessError(f"Vertex AI needs a project. Set {' or '.join(VERTEX_PROJECT)}.")
+    if endpoint.vendor.sdk == "anthropic":
+        return sdk.AsyncAnthropicVertex(
+            region=region,
+            project_id=project,
+            credentials=credentials,
+            base_url=endpoint.url or None,
+            **options,
+        )
+    # The provider's own default is the root of Responses, which Gemini does not have.
+    host = "aiplatform.googleapis.com" if region == "global" else f"{region}-aiplatform.googleapis.com"
+    url = endpoint.url or f"https://{host}/v1/projects/{project}/locations/{region}/endpoints/openapi"
+    provider = import_module("openai.providers").vertex(base_url=url, credentials=credentials)
+    return sdk.AsyncOpenAI(provider=provider, **options)
+
+
+def _azure(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> Any:
+    key = endpoint.key or _entra_token(_AZURE_SCOPES[endpoint.vendor.sdk])
+    if endpoint.vendor.sdk == "openai":
+        # The plain client is the one that OpenAI documents for Azure's v1 API.
+        return sdk.AsyncOpenAI(api_key=key, base_url=endpoint.url, **options)
+    sign_in = {"api_key" if endpoint.key else "azure_ad_token_provider": key}
+    return sdk.AsyncAnthropicFoundry(base_url=endpoint.url or None, **sign_in, **options)
+
+
+def _entra_token(scope: str) -> Callable[[], Awaitable[str]]:
+    identity = import_module("azure.identity")
+    # It keeps a token until that is about to expire.
+    provider: Callable[[], str] = identity.get_bearer_token_provider(identity.DefaultAzureCredential(), scope)
+    return lambda: anyio.to_thread.run_sync(provider, abandon_on_cancel=True)

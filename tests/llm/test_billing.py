@@ -1,0 +1,159 @@
+"""Every attempt that is paid for is reported once, and retries last as long as suits their cost."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from harness.llm.adapter import Billed, Delta, Retry
+from harness.llm.errors import ContextOverflowError, ModelError
+from harness.llm.failures import AttemptError
+from harness.llm.retries import Retries, RetryPolicy
+from harness.llm.types import Thinking, Usage
+from harness.testing import bash, reply
+from harness.testing.servers import CutStream, HttpFault, StalledStream, StreamFault
+from tests.llm.histories import ask, user
+from tests.llm.tapes import HELLO, USAGE, chunk, line, refusal, stream
+
+PRICED = {"name": "gpt-5"}
+LONG = reply(Thinking(text="a" * 400), "b" * 400, bash("c" * 385))
+PROMPT = user("p" * 4000)
+
+
+class CapReachedError(Exception):
+    pass
+
+
+def kinds(events):
+    return [type(event) for event in events if not isinstance(event, Delta)]
+
+
+@pytest.mark.parametrize("fault", [CutStream(LONG), CutStream(LONG, drop=True), StreamFault(LONG)])
+async def test_a_broken_stream_is_billed_by_what_was_seen(serve, wire, fault):
+    usage = Usage(input_tokens=7, output_tokens=3)
+    _, adapter = await serve(wire, [HttpFault(529), fault, reply("Whole.", usage=usage)], PRICED)
+    seen = []
+    response = await ask(adapter, PROMPT, progress=seen.append)
+    assert kinds(seen) == [Retry, Billed, Retry]
+    [billed] = (event for event in seen if isinstance(event, Billed))
+    assert 1000 < billed.usage.input_tokens < 1100
+    assert billed.usage.output_tokens == 300
+    cost = adapter.info.prices.cost
+    assert (billed.cost, response.cost) == pytest.approx((cost(billed.usage), cost(usage)))
+
+
+@pytest.mark.parametrize(("stop", "error"), [("refusal", ModelError), ("length", ContextOverflowError)])
+async def test_a_reply_that_is_raised_is_billed_as_reported(serve, wire, stop, error):
+    usage = Usage(input_tokens=9000, cache_read_tokens=8000, output_tokens=5)
+    _, adapter = await serve(wire, [reply(stop=stop, usage=usage)])
+    seen = []
+    with pytest.raises(error):
+        await ask(adapter, progress=seen.append)
+    assert seen == [Billed(usage)]
+
+
+@pytest.mark.parametrize(
+    ("wire", "event"),
+    [
+        ("openai-chat", {**USAGE, "error": {"code": 502}}),
+        ("openai-chat", {**USAGE, **chunk({}, "error")}),
+        (
+            "openai",
+            {"type": "response.failed", "response": {"usage": {"input_tokens": 10, "output_tokens": 2}}},
+        ),
+    ],
+)
+async def test_usage_that_comes_with_an_error_is_billed(play, wire, event):
+    _, adapter = await play(f"{wire}:m", stream({"error": "Busy."}), stream(event), HELLO[wire])
+    seen = []
+    await ask(adapter, progress=seen.append)
+    assert kinds(seen) == [Retry, Billed, Retry]
+    assert seen[1] == Billed(Usage(input_tokens=10, output_tokens=2))
+
+
+async def test_a_cancelled_attempt_is_billed_and_stays_cancelled(serve, wire):
+    _, adapter = await serve(wire, [StalledStream(reply("Half"))])
+    seen = []
+
+    def progress(event):
+        seen.append(event)
+        if isinstance(event, Billed):
+            raise CapReachedError
+        request.cancel()
+
+    request = asyncio.create_task(ask(adapter, PROMPT, progress=progress))
+    with pytest.raises(asyncio.CancelledError):
+        await request
+    assert kinds(seen) == [Billed]
+    assert seen[-1].usage.input_tokens > 1000
+
+
+@pytest.mark.parametrize("kind", [Billed, Retry])
+async def test_an_exception_from_progress_ends_the_retries(serve, wire, kind):
+    def progress(event):
+        if isinstance(event, kind):
+            raise CapReachedError
+
+    server, adapter = await serve(wire, lambda _: CutStream(LONG))
+    with pytest.raises(CapReachedError):
+        await ask(adapter, progress=progress)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("wire", "filler"),
+    [
+        ("anthropic", line({"type": "ping"})),
+        ("openai", line({"type": "keepalive", "sequence_number": 1})),
+        ("openai-chat", line(chunk({"role": "assistant", "content": ""}))),
+        ("openai-chat", b": OPENROUTER PROCESSING\n\n"),
+    ],
+)
+async def test_a_stream_of_keep_alives_ends_and_is_billed(play, wire, filler):
+    _, adapter = await play(
+        f"{wire}:m", replace(HELLO[wire], chunks=[], filler=filler), idle_timeout=0.05, retries=1
+    )
+    seen = []
+    with pytest.raises(ModelError, match=r"sent nothing for 0\.1 s"):
+        await ask(adapter, progress=seen.append)
+    assert kinds(seen) == [Billed, Retry, Billed]
+
+
+async def test_each_real_event_puts_off_the_deadline(play):
+    slow = stream(filler=line(chunk({"content": "a"})))
+    _, adapter = await play("openai-chat:m", slow, idle_timeout=0.5, retries=0)
+    seen = []
+
+    def progress(event):
+        seen.append(event)
+        if len(seen) == 70:  # They come 10 ms or more apart.
+            raise CapReachedError
+
+    with pytest.raises(CapReachedError):
+        await ask(adapter, progress=progress)
+    assert set(seen[:70]) == {Delta("text", "a")}
+
+
+@pytest.mark.parametrize(
+    ("response", "attempts"),
+    [
+        (refusal("Overloaded", 529), 65),
+        (stream(chunk({"content": "Half"})), 9),
+        (refusal("Bad call.", code="tool_use_failed"), 4),
+    ],
+    ids=["outage", "broken reply", "bad reply"],
+)
+async def test_the_dearer_a_failure_the_fewer_its_retries(play, response, attempts):
+    tape, adapter = await play("openai-chat:m", response)
+    with pytest.raises(ModelError, match=f"Gave up after {attempts} attempts"):
+        await ask(adapter)
+    assert len(tape.bodies) == attempts
+
+
+@pytest.mark.parametrize("retry_after", [None, 0, 1])
+@pytest.mark.parametrize("status", [429, 529])
+def test_an_outage_is_waited_out_for_an_hour(status, retry_after):
+    retries, failure = Retries(RetryPolicy(None, 0.5, 600)), AttemptError("", status, "", retry_after)
+    waits = [retries.delay_after(failure, "outage", "") for _ in range(64)]
+    assert sum(waits) > 3600
+    assert max(waits) <= 75
