@@ -168,7 +168,11 @@ class Follower:
     def _note_staged(self, entries: list[index.IndexEntry]) -> None:
         start = os.fsencode(folder_of(self._key))
         self._staged = entries
-        self.tracked = {start + each.path for each in entries if each.mode != GITLINK}
+        # No ignore rule can keep a virtual environment of any name from `git add -A`.
+        parts = (each.path.rpartition(b"/") for each in entries)
+        swept = tuple(folder + b"/" for folder, _, name in parts if folder and name in rules.MARKERS)
+        files = (each.path for each in entries if each.mode != GITLINK)
+        self.tracked = {start + path for path in files if not path.startswith(swept)}
         self.submodules = {
             os.fsdecode(start + each.path) + "/.git" for each in entries if each.mode == GITLINK
         }

@@ -51,7 +51,7 @@ class RemoteFolder:
             if not await self._follow_file():
                 return None
             listing = await self._list(self._path, _SKIPPED)
-        wanted = {
+        wanted: dict[bytes, Signature] = {
             path: signature
             for path, signature in listing.items()
             if control.is_control_file(name := os.fsdecode(path)) or name in (EXPORT_ID, "commondir")

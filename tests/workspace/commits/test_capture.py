@@ -41,7 +41,7 @@ async def test_all_kinds_of_work_are_named_and_reach_a_fork(project, start, ids)
     fork = await forked(session)
     assert await fork.run(EVERYTHING) == await session.run(EVERYTHING)
     assert await fork.turn("true") == checkpoint
-    assert await fork.run("git reset -q --hard; git stash pop -q; cat new") == "two\n"
+    assert await fork.run("git reset -q --hard; git stash pop -q >&2; cat new") == "two\n"
 
 
 @pytest.mark.parametrize(
