@@ -69,9 +69,19 @@ def load(
     _load(api, name, dict(zip(ids, layers, strict=True)), architecture, config, progress, ids)
 
 
-def describe(api: APIClient, layers: Sequence[str], architecture: str, config: Mapping[str, Any]) -> str:
-    """Makes an image with no name and no parent from the ids of layers that the engine has. Gives its id."""
-    return _load(api, None, {}, architecture, config, silent, layers)
+def describe(
+    api: APIClient,
+    layers: Sequence[str],
+    architecture: str,
+    config: Mapping[str, Any],
+    on_top: Sequence[Path] = (),
+) -> str:
+    """Makes an image with no name and no parent, and gives its id.
+
+    `layers` are the ids of layers that the engine has, and `on_top` are new ones.
+    """
+    files = {f"sha256:{_digest(layer)}": layer for layer in on_top}
+    return _load(api, None, files, architecture, config, silent, [*layers, *files])
 
 
 def _load(

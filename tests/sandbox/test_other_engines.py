@@ -16,7 +16,7 @@ from harness.sandbox import (
     snapshot_sandbox,
 )
 from tests import foreign_images
-from tests.sandbox import daemons
+from tests.sandbox import daemons, volumes
 from tests.sandbox.engine import docker
 
 pytestmark = pytest.mark.slow
@@ -106,6 +106,12 @@ async def test_rootless_docker(busybox):
         ) as box:
             await box.run("touch made")
         assert (project / "made").stat().st_uid == daemons.NOBODY
+
+
+async def test_podman_snapshot_keeps_volumes(tmp_path):
+    with daemons.podman(volumes.image()) as address:
+        # Podman's archives give every file to root.
+        await volumes.check_snapshot_keeps_volumes(tmp_path, owners=False, engine_options={"host": address})
 
 
 async def test_podman():

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import docker
 import requests
 from docker.context import ContextAPI
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, DockerException, NotFound, create_api_error_from_http_exception
 from docker.utils import kwargs_from_env
 
 from harness.errors import UsageError
@@ -64,6 +64,14 @@ class Client(docker.APIClient):
             with suppress(NotFound):
                 self.wait(name, timeout=self.timeout, condition="removed")
         return "removed"
+
+
+def raise_for_status(response: requests.Response) -> None:
+    """Raise docker-py's error for a request that was made without it."""
+    try:
+        response.raise_for_status()
+    except requests.HTTPError as error:
+        create_api_error_from_http_exception(error)
 
 
 def _settings(host: str | None, context: str | None) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import secrets
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -10,15 +11,16 @@ from typing import Any
 import docker
 import docker.errors
 import docker.utils
-import requests
 
 from harness.home import cache_folder
-from harness.images import layers
+from harness.images import cache, layers
 from harness.images.build import workspace_name
 from harness.images.catalog import engine_architecture, find
 from harness.images.progress import silent
-from harness.sandbox.docker.config import image_variables
+from harness.sandbox.docker.client import raise_for_status
+from harness.sandbox.docker.config import image_variables, snapshot_lock
 from harness.sandbox.docker.daemon import Daemon
+from harness.sandbox.docker.volume_layer import own_volumes, write_layer
 from harness.sandbox.engine import NAME_PREFIX, hides_files
 
 
@@ -58,20 +60,31 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
     if hides_files(record["HostConfig"].get("Runtime")):
         return None
     base = _inspect_image(api, record["Image"])
-    settings = base["Config"] or {}
-    image = _commit(api, container, _restored(record["Config"], settings, labels))
-    committed = _inspect_image(api, image)
-    settings = {**settings, "Labels": {**(settings.get("Labels") or {}), **labels}}
-    if committed["Config"].get("Entrypoint") == record["Config"]["Entrypoint"]:
-        # Podman commits the container's own settings, whatever it is told.
-        api.remove_image(image)
-        return _flatten(api, container, name, base["Architecture"], settings)
-    # Beside an image's settings, Docker's own store records the container's, with the sandbox's variables.
-    if set(record["Config"]["Env"] or ()) - set(settings.get("Env") or ()) and not _uses_containerd(api):
-        try:
-            image = layers.describe(api, committed["RootFS"]["Layers"], base["Architecture"], settings)
-        finally:
-            api.remove_image(committed["Id"], noprune=True)
+    architecture, settings = base["Architecture"], base["Config"] or {}
+    volumes = own_volumes(record, settings)
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as work:
+        root, on_top = Path(work, "root.tar"), [Path(work, "volumes.tar")] if volumes else []
+        with _held_still(api, container, pause=bool(volumes)):
+            if volumes:
+                write_layer(api, record, volumes, on_top[0])
+            # The containerd store takes no layer on top of others unless it is sent those too.
+            committed = None if volumes and _uses_containerd(api) else _commit(api, record, settings, labels)
+            if committed is None:
+                with root.open("wb") as file:
+                    file.writelines(api.export(container))
+        settings = {**settings, "Labels": {**(settings.get("Labels") or {}), **labels}}
+        if committed is None:
+            name = name or f"farhand-snapshot:{secrets.token_hex(8)}"
+            layers.load(api, name, [root, *on_top], architecture, settings, silent)
+            return name
+        image: str = committed["Id"]
+        # Beside an image's settings, Docker's own store records the container's, variables and all.
+        has_variables = set(record["Config"]["Env"] or ()) - set(settings.get("Env") or ())
+        if on_top or (has_variables and not _uses_containerd(api)):
+            try:
+                image = layers.describe(api, committed["RootFS"]["Layers"], architecture, settings, on_top)
+            finally:
+                api.remove_image(committed["Id"], noprune=True)
     try:
         if name:
             api.tag(image, *docker.utils.parse_repository_tag(name), force=True)
@@ -81,24 +94,29 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
     return name or image
 
 
+@contextmanager
+def _held_still(api: docker.APIClient, container: str, *, pause: bool) -> Iterator[None]:
+    """Tell hosts that any pause is a snapshot's. With `pause`, pause the container for the whole block."""
+    with cache.exclusive(snapshot_lock(container), silent), ExitStack() as undo:
+        if pause:
+            # It is stopped or paused already, or the engine cannot pause, as rootless under cgroup v1.
+            with suppress(docker.errors.APIError):
+                api.pause(container)
+                undo.callback(_unpause, api, container)
+        yield
+
+
+def _unpause(api: docker.APIClient, container: str) -> None:
+    with suppress(docker.errors.APIError):  # It was removed or unpaused meanwhile.
+        api.unpause(container)
+
+
 def _uses_containerd(api: docker.APIClient) -> bool:
     return ["driver-type", "io.containerd.snapshotter.v1"] in (api.info().get("DriverStatus") or ())
 
 
 def _inspect_image(api: docker.APIClient, image: str) -> dict[str, Any]:
     return dict(api.inspect_image(image))  # type: ignore[no-untyped-call]
-
-
-def _flatten(
-    api: docker.APIClient, container: str, name: str | None, architecture: str, settings: Mapping[str, Any]
-) -> str:
-    """A snapshot that shares no layer with its base."""
-    name = name or f"farhand-snapshot:{secrets.token_hex(8)}"
-    with tempfile.NamedTemporaryFile(dir=cache_folder()) as layer:
-        layer.writelines(api.export(container))
-        layer.flush()
-        layers.load(api, name, [Path(layer.name)], architecture, settings, silent)
-    return name
 
 
 def _restored(
@@ -120,13 +138,20 @@ def _restored(
     }
 
 
-def _commit(api: docker.APIClient, container: str, config: Mapping[str, Any]) -> str:
+def _commit(
+    api: docker.APIClient, record: Mapping[str, Any], settings: Mapping[str, Any], labels: Mapping[str, str]
+) -> dict[str, Any] | None:
+    """The description of a new image of a container. None if the engine cannot give it these settings."""
     # Not api.commit, which would give up on a large image after the client's timeout.
     response = api.post(
-        f"{api.base_url}/v{api.api_version}/commit", params={"container": container}, json=config
+        f"{api.base_url}/v{api.api_version}/commit",
+        params={"container": record["Id"]},
+        json=_restored(record["Config"], settings, labels),
     )
-    try:
-        response.raise_for_status()
-    except requests.HTTPError as error:
-        docker.errors.create_api_error_from_http_exception(error)
-    return str(response.json()["Id"])
+    raise_for_status(response)
+    committed = _inspect_image(api, response.json()["Id"])
+    if committed["Config"].get("Entrypoint") == record["Config"]["Entrypoint"]:
+        # Podman commits the container's own settings, whatever it is told.
+        api.remove_image(committed["Id"])
+        return None
+    return committed
