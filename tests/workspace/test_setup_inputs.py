@@ -155,3 +155,20 @@ async def test_reads_are_seen_for_a_user_who_is_not_root(project, prepared):
     options = {"command": "cat src/* >installed", "image": foreign_images.non_root()}
     spec = await prepared(WorkspaceSpec(write(project, PROJECT)), **options)
     assert SetupRecord.of_image(spec.image).reads == Reads({b"src/a.py", b"installed"}, {b"src"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("volume", ["/srv", "/srv/app", "/srv/app/deps"])
+async def test_what_setup_writes_in_a_volume_is_kept(project, create, prepared, new_box, volume):
+    image = foreign_images.with_config(Volumes={volume: {}})
+    write(project, {"a": "old\n", "stale": ""})
+    command = "mkdir -p deps; echo installed >deps/lib"
+    spec = await prepared(create(project, workdir="/srv/app"), command, image)
+    (write(project, {"a": "new\n"}) / "stale").unlink()
+    workspace = create(project, workdir="/srv/app")
+    assert await prepared(workspace, command, image) == spec
+    session = Session(await new_box(spec), workspace)
+    await workspace.copy_in(session.box)
+    assert await session.run("echo *; cat a deps/lib") == "a deps\nnew\ninstalled\n"
+    await session.turn("true")
+    assert session.changed() == {}
