@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .cache/lowest
 PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
 
 # Most tests start Python afresh, which is slow if it may not keep its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow test-hosts lint wire bench
+.PHONY: setup demo test test-slow test-hosts test-lowest lint wire bench
 
 setup: .venv/installed
 
@@ -26,6 +27,13 @@ test-slow: setup
 
 test-hosts: setup
 	scripts/test-hosts
+
+# The test tools go in second, so that they are not held to their oldest versions too.
+test-lowest: setup
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[azure,bedrock,vertex]'
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --group lowest
+	$(LOWEST)/bin/pytest tests/llm tests/batch/test_cost_cap.py -m 'not hosted' --ignore tests/llm/test_llama.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import os
+import socket
 from contextlib import AsyncExitStack
 
 import pytest
@@ -52,3 +54,28 @@ async def play():
             return tape, adapter
 
         yield start
+
+
+@pytest.fixture
+def loopback_only(monkeypatch):
+    """Unsets the proxies, refuses to look up or dial any other host, and fails the test that tries."""
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    strays = []
+
+    def guard(owner, name, host_of):
+        original = getattr(owner, name)
+
+        def guarded(*arguments, **options):
+            if (host := host_of(*arguments)) not in ("127.0.0.1", b"127.0.0.1"):
+                strays.append(host)
+                raise OSError(f"A test may not reach {host!r}.")
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, guarded)
+
+    guard(socket, "getaddrinfo", lambda host, *_: host)
+    guard(socket.socket, "connect", lambda _, address: address[0])
+    yield
+    assert strays == []

@@ -186,3 +186,9 @@ async def test_anthropic_marks_the_system_prompt_and_the_ends_of_this_request_an
         False,
         True,
     ]
+
+
+async def test_anthropic_pays_for_no_cache_of_a_request_that_is_never_extended(serve):
+    server, adapter = await serve("anthropic", ["A summary."])
+    await adapter.complete(Request("Summarise.", (), (user("A long history."),)), lambda _: None)
+    assert "cache_control" not in json.dumps(server.last_body["messages"])

@@ -52,7 +52,8 @@ class MessagesWire(Wire):
                 fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         # The last message is marked to write the cache. The end of the last request is marked to read it,
         # since the provider looks only twenty blocks back from a mark, and a turn can add more.
-        for index in (-1, -3):
+        # A request with neither tools nor a cache key, such as a summary's, is never extended.
+        for index in (-1, -3) if request.tools or request.cache_key else ():
             if len(transcript.messages) >= -index:
                 spelled = _message(transcript.messages[index])
                 transcript.encoded[index] = dump({**spelled, "content": _marked(spelled["content"])})
