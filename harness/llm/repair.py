@@ -103,12 +103,12 @@ class Repair:
         kept = [part for part in message.parts if _worth_sending(part, own)]
         while kept and isinstance(kept[-1], Thinking):
             kept.pop()
-        if not kept:
-            return
+        # Even an empty reply answered a request, and the next request must begin with all of that one.
         self.messages += self.closing()
         self._open = []
-        parts = tuple(self._said(part, own) for part in kept)
-        self.messages.append(AssistantMessage(parts=parts, model=message.model))
+        if kept:
+            parts = tuple(self._said(part, own) for part in kept)
+            self.messages.append(AssistantMessage(parts=parts, model=message.model))
 
     def _said(self, part: Text | Thinking | Call, own: bool) -> Text | Thinking | Call:
         refused = self._dialect.refused_fields

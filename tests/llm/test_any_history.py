@@ -5,7 +5,7 @@ import weakref
 
 import pytest
 from anyio.from_thread import start_blocking_portal
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from harness.llm import open_adapter
@@ -72,6 +72,7 @@ def test_no_history_is_refused_and_each_request_extends_the_last(wire):
         assert response is not None
 
     @settings(max_examples=50)
+    @example([user(), reply(), user("Late.")])
     @given(st.lists(users | users | foreigners | replies | replies, min_size=4, max_size=12))
     def check(steps):
         server.refusals.clear()
