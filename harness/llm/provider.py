@@ -47,6 +47,7 @@ class ProviderAdapter:
         self._gate = gate
         self._policy = policy
         self._reached = False
+        self._answered = False
         self._loading: _Loading | None = None
 
     def load(self) -> _Loading:
@@ -109,7 +110,7 @@ class ProviderAdapter:
         except Exception:
             self._bill(attempt, request, progress)
             raise
-        self._reached = True
+        self._reached = self._answered = True
         self._gate.succeeded()
         cost = self._cost(response.usage) if response.usage.input_tokens else None
         return response.model_copy(update={"cost": cost})
@@ -147,7 +148,11 @@ class ProviderAdapter:
             raise error
         if rule_for(failure, pictures=pictures).cure == "redo":
             return "bad reply"
-        return "broken reply" if attempt.had_output else "outage"
+        broke_off = failure.cure == "wait"
+        if attempt.had_output or (broke_off and attempt.began and self._answered):
+            return "broken reply"
+        # A server that hangs up with no word, and has never done better, may not speak this wire at all.
+        return "bad reply" if broke_off and not self._answered else "outage"
 
 
 def _has_pictures(messages: tuple[Message, ...]) -> bool:

@@ -55,6 +55,7 @@ NOT_SENT_BACK = frozenset(
         "channel",  # Groq labels each delta, and refuses a message with a field that it does not know.
         "executed_tools",  # Groq's log of its own tools.
         "index",  # Mistral's place of a delta in the stream.
+        "function_call",  # The old form of a call, which some servers send empty beside the new.
         "token_id",  # Together's id of a delta's token.
         "provider_metadata",  # Vercel's routing and billing record, of some kilobytes.
         "annotations",  # Sources, for display.

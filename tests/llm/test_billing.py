@@ -140,14 +140,22 @@ async def test_each_real_event_puts_off_the_deadline(play):
         (refusal("Overloaded", 529), 65),
         (stream(chunk({"content": "Half"})), 9),
         (refusal("Bad call.", code="tool_use_failed"), 4),
+        (stream(drop=True), 4),
+        (HELLO["anthropic"], 4),
     ],
-    ids=["outage", "broken reply", "bad reply"],
+    ids=["outage", "broken reply", "bad reply", "never a word", "another wire"],
 )
 async def test_the_dearer_a_failure_the_fewer_its_retries(play, response, attempts):
     tape, adapter = await play("openai-chat:m", response)
     with pytest.raises(ModelError, match=f"Gave up after {attempts} attempts"):
         await ask(adapter)
     assert len(tape.bodies) == attempts
+
+
+async def test_a_server_that_worked_and_now_hangs_up_is_waited_for(play):
+    hello = HELLO["openai-chat"]
+    _, adapter = await play("openai-chat:m", hello, *[stream(drop=True)] * 12, hello)
+    assert await ask(adapter) == await ask(adapter)
 
 
 @pytest.mark.parametrize("retry_after", [None, 0, 1])

@@ -123,6 +123,7 @@ ATTACHED = {
         [{"musing": "a", "seal": {"kind": "k"}}, {"musing": "b", "seal": {"kind": "k", "n": 1}}],
         {"musing": "ab", "seal": {"kind": "k", "n": 1}},
     ),
+    "blank fields": ([{"name": "", "function_call": {"name": "", "arguments": ""}}], {}),
     "labels of the stream": ([{"channel": "analysis", "token_id": 7}], {}),
 }
 

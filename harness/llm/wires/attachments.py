@@ -15,7 +15,7 @@ def attachments(piece: Json, known: Container[str]) -> Json:
     return {
         name: value
         for name, value in piece.items()
-        if name not in known and name not in NOT_SENT_BACK and value not in (None, [], {})
+        if name not in known and name not in NOT_SENT_BACK and value not in (None, "", [], {})
     }
 
 

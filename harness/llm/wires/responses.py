@@ -71,11 +71,11 @@ def _add(item: Json, index: int | None, draft: Draft) -> None:
     match item["type"]:
         case "message":
             pieces = [piece.get("text") or piece.get("refusal") or "" for piece in content]
-            block = Block("text", pieces, attached=[_attached(item, "role", "content")])
+            block = Block("text", pieces, attached=[attachments(item, ("type", "role", "content"))])
             if any(piece.get("type") == "refusal" for piece in content):
                 draft.stop = "refusal"
         case "function_call":
-            attached = _attached(item, "call_id", "name", "arguments")
+            attached = attachments(item, ("type", "call_id", "name", "arguments"))
             block = Block("call", [item.get("arguments") or ""], attached=[attached])
             block.id, block.name = item.get("call_id") or "", item.get("name") or ""
             block.cut_off = item.get("status") == "incomplete"
@@ -85,7 +85,7 @@ def _add(item: Json, index: int | None, draft: Draft) -> None:
             )
             # With storage off, an id alone names nothing.
             if content or item.get("encrypted_content"):
-                block.attached = [{"summary": [], **_attached(item)}]
+                block.attached = [{"summary": [], **attachments(item, ("type",))}]
         case _:
             # Kept whole, as thinking with no text, which only this model is sent.
             block = Block("thinking", attached=[item])
@@ -107,10 +107,6 @@ def _finish(response: Json, draft: Draft) -> None:
 
 def _usage(response: Json) -> Usage:
     return openai_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
-
-
-def _attached(item: Json, *known: str) -> Json:
-    return {name: value for name, value in attachments(item, ("type", *known)).items() if value != ""}
 
 
 def _user(message: UserMessage) -> Iterator[Json]:
