@@ -49,6 +49,13 @@ class Git:
     def configured(self, setting: str) -> "Git":
         return Git((*self.options, "-c", setting), self.env)
 
+    def writing_to(self, objects: Path, borrowing: Path | None = None) -> "Git":
+        """The same git with another folder of objects, so that it adds none to its own repository."""
+        env = {**self.env, "GIT_OBJECT_DIRECTORY": str(objects)}
+        if borrowing:
+            env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = os.fsdecode(quote(os.fsencode(borrowing)))
+        return Git(self.options, env)
+
     def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
         status, output, complaint = self.attempt(*arguments, stdin=stdin)
         if status not in ok:

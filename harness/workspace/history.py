@@ -19,7 +19,7 @@ from harness.workspace.checkout import Checkout
 from harness.workspace.commits import control, partial
 from harness.workspace.commits.origin import EXPORT_ID, FILTERED, REAL_HEAD, write_files
 from harness.workspace.errors import GitError
-from harness.workspace.git import Git, initialise, quote, records
+from harness.workspace.git import Git, initialise, records
 from harness.workspace.layout import read_file
 from harness.workspace.repository import link
 
@@ -229,14 +229,10 @@ def _pack(git: Git, objects: Path, revisions: list[bytes], base: Path, *options:
     Git drafts a pack in its main object folder, so the export's is named as that, and the user's
     is only borrowed from.
     """
-    folders = {
-        "GIT_OBJECT_DIRECTORY": str(base.parents[1]),
-        "GIT_ALTERNATE_OBJECT_DIRECTORIES": os.fsdecode(quote(os.fsencode(objects))),
-    }
     # Existing deltas are kept, and no new ones are looked for. A partial clone lacks old objects.
     quick = ("--delta-base-offset", "--window=0", "--compression=1", "--missing=allow-any")
     arguments = ("pack-objects", "--quiet", "--non-empty", *quick, *options, str(base))
-    Git(git.options, {**git.env, **folders})(*arguments, stdin=_lines(revisions))
+    git.writing_to(base.parents[1], objects)(*arguments, stdin=_lines(revisions))
 
 
 def _lines(items: list[bytes]) -> bytes:

@@ -1,11 +1,30 @@
 """Delivers the agent's commits to the user's repository, as new branches and tags."""
 
+import dataclasses
 import os
-from typing import Literal, NamedTuple
+import re
+import subprocess
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Literal, NamedTuple, TypeVar
 
-from harness.workspace.commits.refs import Ref, describe
+from harness.errors import UsageError
+from harness.locks import locked
+from harness.workspace.checkout import Checkout
+from harness.workspace.commits import control
+from harness.workspace.commits.objects import lines
+from harness.workspace.commits.origin import Origin, bookkeeping, origin_keys
+from harness.workspace.commits.plan import Files, Plan, Wanted
+from harness.workspace.commits.refs import Ref, Tip, tips_of
+from harness.workspace.commits.state import Snapshot, folder_of, load_state, opened, unchanged
+from harness.workspace.commits.uncommitted import Withheld
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.layout import Layout
+from harness.workspace.git import records
+from harness.workspace.layout import Layout, read_file, replace_file
+
+T = TypeVar("T")
+
+_MAX_NAMED_FILES = 20
 
 
 class MadeRef(NamedTuple):
@@ -28,15 +47,225 @@ class BranchResult(NamedTuple):
 
 
 def apply_branch(layout: Layout, checkpoint: str, name: str, target: str | os.PathLike[str]) -> BranchResult:
-    """Makes the branch `name` in the repository of the folder `target`."""
-    raise WorkspaceError("Commits cannot be delivered yet.")
+    """Makes the branch `name` in the repository of the folder `target`, with the agent's line of work.
+
+    The agent's other branches, its tags and its stashes get names that begin with `name`. A submodule gets
+    its own commits in the same way. No working tree, index, hook or existing ref is touched.
+
+    Raises:
+        UsageError: There is no repository or no identity, or the name is taken or invalid.
+        WorkspaceError: A commit holds a secret, or something else that the user had not committed.
+    """
+    folder = os.path.realpath(target)
+    if not os.path.isdir(folder) or not (checkout := Checkout.find(folder)):
+        raise UsageError(f"{folder} is not in a git repository, so it cannot get a branch.")
+    if not control.is_ref_name(f"refs/heads/{name}") or name in ("HEAD", "@"):
+        raise UsageError(f"{name!r} is not a valid name for a branch.")
+    try:
+        with ExitStack() as stack:
+            withheld = Withheld(stack.enter_context(layout.repository.reading()))
+            plans = list(_plans(layout, checkpoint, checkout, withheld, stack))
+            _build(plans)
+            _refuse(withheld.found)
+            refs = _name_refs(plans, name)
+            for plan in (each for each in plans if each.wanted):
+                _write(plan, refs[plan])
+            _note_delivered(layout, checkpoint, plans)
+    except OSError as error:
+        raise WorkspaceError(f"Could not make the branch in {folder}: {error}") from error
+    made = (
+        MadeRef(
+            ref,
+            wanted.kind,
+            wanted.source,
+            os.fsdecode(plan.users_folder.rstrip(b"/")) if plan.is_users else "",
+        )
+        for plan in reversed(plans)
+        for ref, wanted in refs[plan].items()
+    )
+    return BranchResult(tuple(made), sum(plan.commits for plan in plans if plan.wanted))
 
 
 def undelivered(layout: Layout, checkpoint: str) -> list[Ref]:
     """The refs of a checkpoint that no branch has delivered."""
-    return describe(layout, layout.repository.details(checkpoint).git)
+    repositories = load_state(layout, layout.repository.details(checkpoint).git).repositories
+    delivered = _delivered(layout)
+    tips = ((key, snapshot, tip) for key, snapshot in repositories.items() for tip in tips_of(snapshot))
+    return [tip.describe(key, snapshot) for key, snapshot, tip in tips if _receipt(tip) not in delivered]
 
 
 def files_delivered(layout: Layout, checkpoint: str) -> bool:
     """Whether a branch has delivered the files of a checkpoint."""
-    return False
+    return bool(delivered := _delivered(layout)) and _files_receipt(layout, checkpoint) in delivered
+
+
+def _plans(
+    layout: Layout, checkpoint: str, top: Checkout, withheld: Withheld, stack: ExitStack
+) -> Iterator[Plan]:
+    """A plan for each repository, the innermost first."""
+    repository, baseline = layout.repository, layout.read_manifest().baseline
+    details = repository.details(checkpoint)
+    snapshots = {key: unchanged(Origin(layout, key)) for key in origin_keys(layout)}
+    snapshots |= load_state(layout, details.git).repositories
+    if ".git" not in snapshots or not snapshots[".git"].head:
+        snapshots[".git"] = unchanged(Origin(layout, ".git" if ".git" in snapshots else None))
+    copied, final = repository.entries(baseline or checkpoint), repository.entries(checkpoint)
+    withheld.gone = copied.keys() - final.keys()
+    unstored = {os.fsencode(each.path.rstrip("/")): None for each in details.left_behind}
+    time = int(repository.git("log", "-1", "--format=%ct", checkpoint))
+    moved = {each.origin for key, each in snapshots.items() if each.origin != key}
+    for key in sorted(snapshots, key=lambda each: each.count("/"), reverse=True):
+        snapshot = snapshots[key]
+        old, new = (os.fsencode(folder_of(each)) for each in (snapshot.origin or key, key))
+        checkout = top if key == ".git" else _own_checkout(top, snapshot)
+        files = None
+        if checkout and (snapshot.head or key == ".git"):
+            files = Files(_take(copied, old), _take(final, new), set(_take(dict(unstored), new)), time)
+        elif checkout and key not in moved:  # It was removed, or made plain files.
+            committed = records(checkout.git.attempt("ls-tree", "-r", "-z", "--name-only", "HEAD")[1])
+            for path in committed:
+                copied.pop(old + path, None)
+            continue
+        elif not snapshot.commits or "shallow" in snapshot.files or snapshot.origin:
+            continue
+        checkout = checkout or dataclasses.replace(top, prefix="")
+        id_length = 64 if checkout.settings().get("extensions.objectformat") == "sha256" else 40
+        if snapshot.id_length != id_length and (snapshot.packs or snapshot.head_commit):
+            if not files:
+                continue
+            raise WorkspaceError(
+                f"The repository in {checkout.folder} has another kind of ids than the sandbox's."
+            )
+        borrowed = [checkout.objects, *([repository.folder / "objects"] if id_length == 40 else [])]
+        snapshot = dataclasses.replace(snapshot, id_length=id_length)
+        store = stack.enter_context(opened(layout, details.git, snapshot, *borrowed))
+        yield Plan(withheld, store, snapshot, Origin(layout, snapshot.origin), checkout, (old, new), files)
+
+
+def _own_checkout(top: Checkout, snapshot: Snapshot) -> Checkout | None:
+    """The user's repository that a nested one was copied from."""
+    folder = os.path.join(top.folder, folder_of(snapshot.origin or ""))
+    found = Checkout.find(folder) if snapshot.origin and os.path.isdir(folder) else None
+    return found if found and not found.prefix else None
+
+
+def _take(entries: dict[bytes, T], folder: bytes) -> dict[bytes, T]:
+    """Removes the entries in a folder, and returns them by their paths from it."""
+    return {path.removeprefix(folder): entries.pop(path) for path in list(entries) if path.startswith(folder)}
+
+
+def _build(plans: list[Plan]) -> None:
+    agents_commits = {name for plan in plans for name in plan.snapshot.commits}
+    for number, plan in enumerate(plans):
+        inner = (each for each in plans[:number] if each.is_users and each.folder.startswith(plan.folder))
+        folders = ((path, each) for each in inner for path in (each.folder, each.users_folder))
+        plan.build(
+            {path.removeprefix(plan.folder).rstrip(b"/"): each for path, each in folders}, agents_commits
+        )
+
+
+def _refuse(found: Mapping[bytes, str]) -> None:
+    if found:
+        named = [f"\n  {os.fsdecode(path)!r}: {reason}" for path, reason in sorted(found.items())]
+        more = f"\n  and {len(named) - _MAX_NAMED_FILES} more" if len(named) > _MAX_NAMED_FILES else ""
+        raise WorkspaceError(
+            f"No branch was made, because of what it would commit:{''.join(named[:_MAX_NAMED_FILES])}{more}\n"
+            "Commit what is yours and try again, or have the agent take it out of its commits. "
+            "The files can still be applied without a branch."
+        )
+
+
+def _name_refs(plans: list[Plan], name: str) -> dict[Plan, dict[str, Wanted]]:
+    """Gives each ref a name that is free in its repository, also on a file system that ignores case."""
+    named: dict[Plan, dict[str, Wanted]] = {plan: {} for plan in plans}
+    taken: dict[str, set[str]] = {}
+    for plan in (each for each in reversed(plans) if each.wanted or not each.folder):
+        git = plan.checkout.git
+        if plan.checkout.folder not in taken:
+            refs = git("for-each-ref", "--format=%(refname)") + git("symbolic-ref", "-q", "HEAD", ok=(0, 1))
+            taken[plan.checkout.folder] = set(os.fsdecode(refs).casefold().split("\n"))
+            if _clashes(f"refs/heads/{name}", taken[plan.checkout.folder]):
+                raise UsageError(
+                    f"A branch in {plan.checkout.folder} is in the way of {name!r}. Choose another name."
+                )
+        used = taken[plan.checkout.folder]
+        for wanted in plan.wanted:
+            suffix = ("" if plan.is_users else os.fsdecode(plan.folder)) + wanted.suffix
+            ref = _free_name(name, suffix, used) if suffix else name
+            used.add(_full_name(ref, wanted).casefold())
+            named[plan][ref] = wanted
+    return named
+
+
+def _free_name(name: str, suffix: str, taken: set[str]) -> str:
+    words = re.findall(r"\w+(?:\.(?!lock)\w+)*", suffix[:100]) or ["ref"]
+    ref = stem = "-".join([name, *words])
+    number = 1
+    while any(_clashes(f"refs/{kind}/{ref}", taken) for kind in ("heads", "tags")):
+        number += 1
+        ref = f"{stem}-{number}"
+    return ref
+
+
+def _clashes(ref: str, taken: set[str]) -> bool:
+    """Whether a ref exists, or one that would have to be a folder of it or in it."""
+    ref = ref.casefold()
+    return any(f"{ref}/".startswith(f"{each}/") or each.startswith(f"{ref}/") for each in taken)
+
+
+def _full_name(ref: str, wanted: Wanted) -> str:
+    return f"refs/{'tags' if wanted.kind == 'tag' else 'heads'}/{ref}"
+
+
+def _write(plan: Plan, refs: Mapping[str, Wanted]) -> None:
+    """Adds one pack to the user's repository, and then makes all of the refs or none."""
+    store, git = plan.store, plan.checkout.git.configured(f"core.hooksPath={os.devnull}")
+    git = git.writing_to(plan.checkout.objects)  # In a subfolder, `index-pack` would make a `.git` there.
+    ids = {
+        _full_name(ref, each): plan.replay.tag(each.annotation, ref, each.commit)
+        if each.annotation
+        else each.commit
+        for ref, each in refs.items()
+    }
+    # A commit that the user has dropped since the copy comes back from the exported history.
+    answers = git("cat-file", "--batch-check=%(objectname)", stdin=lines(plan.replay.bases)).decode()
+    present = plan.replay.bases & set(answers.split("\n"))
+    if present != plan.replay.bases:
+        present |= set(git("for-each-ref", "--format=%(objectname)").decode().split())
+    (store.folder / "shallow").write_bytes(read_file(plan.checkout.common_dir / "shallow"))
+    revisions = lines([*ids.values(), *(f"^{each}" for each in present)])
+    options = ("--revs", "--quiet", "--non-empty", "--delta-base-offset", str(store.folder / "out"))
+    if digest := store.git("pack-objects", *options, stdin=revisions).decode().strip():
+        with (
+            open(store.folder / f"out-{digest}.pack", "rb") as pack,
+            git.start("index-pack", "--stdin", stdin=pack, stderr=subprocess.PIPE) as process,
+        ):
+            complaint = process.communicate()[1]
+        if process.returncode:
+            raise git.failure("index-pack", complaint)
+    script = b"".join(b"create %s\0%s\0" % (os.fsencode(ref), name.encode()) for ref, name in ids.items())
+    git("update-ref", "-m", "Delivered by Farhand", "-z", "--stdin", stdin=script)
+
+
+def _delivered(layout: Layout) -> set[bytes]:
+    return set(read_file(bookkeeping(layout) / "delivered").split(b"\n")) - {b""}
+
+
+def _receipt(tip: Tip) -> bytes:
+    return os.fsencode(f"tag {tip.name} {tip.id}" if tip.kind == "tag" else tip.id)
+
+
+def _files_receipt(layout: Layout, checkpoint: str) -> bytes:
+    return b"files " + layout.repository.git("rev-parse", f"{checkpoint}^{{tree}}").strip()
+
+
+def _note_delivered(layout: Layout, checkpoint: str, plans: list[Plan]) -> None:
+    receipts = {_receipt(tip) for plan in plans for tip in plan.delivered}
+    receipts.update(name.encode() for plan in plans if plan.wanted for name in plan.replay.made)
+    if all(plan.has_all_files for plan in plans):
+        receipts.add(_files_receipt(layout, checkpoint))
+    bookkeeping(layout).mkdir(exist_ok=True)
+    with locked(bookkeeping(layout)):
+        replace_file(
+            bookkeeping(layout) / "delivered", b"\n".join(_delivered(layout) | receipts), durable=True
+        )

@@ -18,7 +18,7 @@ _OPERATION = (
     r"|(rebase-merge|rebase-apply|sequencer)/\w[\w.-]{0,63})"
 )
 _INDEX = r"index|sharedindex\.[0-9a-f]{40,64}"
-_OTHER = rf"HEAD|packed-refs|shallow|refs/.+|{STASH_LOG}|worktrees/[^/]+/HEAD|reftable/tables\.list"
+_OTHER = rf"HEAD|packed-refs|shallow|refs/.+|{STASH_LOG}|worktrees/[^/]+/HEAD"
 _BAD_IN_REF = r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$|^refs/(heads|tags)/-"
 _MAX_REF_CHARACTERS = 1024
 

@@ -45,6 +45,7 @@ class Follower:
         """The files that the last snapshot was made from, and that snapshot."""
         self._faulty_objects: Mapping[str, Signature] | None = None
         self._origin_index: tuple[str | None, bytes] | None = None
+        self._unchanged: Snapshot | None = None
         self._in_image: set[str] = set()
         self._staged: list[index.IndexEntry] = []
         """The entries of the index that its origin did not have."""
@@ -58,8 +59,7 @@ class Follower:
     ) -> Snapshot | None:
         """The repository's snapshot, or None if it has gone. Raises UnreadableError.
 
-        If a git command changes the repository all the while, the snapshot before stands, and the next
-        call looks again.
+        A snapshot counts only if the refs and the index were the same before and after it was taken.
         """
         for _ in range(_ATTEMPTS):
             if (listing := await self._refresh(remote)) is None:
@@ -74,8 +74,7 @@ class Follower:
                 self._faulty_objects = objects if snapshot.unstored else None
                 self._read = dict(self._files), snapshot
                 return snapshot
-        self._read = None
-        return before or self._start()
+        raise UnreadableError("It kept changing while it was read.")
 
     async def restore(self, remote: RemoteFolder, wanted: Snapshot, stored: Attachments) -> None:
         """Makes the repository that of a snapshot. One that is so already keeps its reflogs and settings."""
@@ -88,6 +87,8 @@ class Follower:
                 return
         except (UnreadableError, OSError):
             listing = None
+        if listing is None and origin.is_images and not wanted.packs:
+            return  # The host has nothing to make it from.
         is_new = listing is None or not await remote.is_folder() or self._origin().key != origin.key
         present = set() if is_new else set(await remote.list_objects())
         async with _entered(temporary_store(self._layout.folder, wanted.id_length, origin.objects)) as store:
@@ -96,6 +97,18 @@ class Follower:
             names = [name for name in self._files if control.is_control_file(name)]
             await remote.write(source, remove=[""] if is_new else [*names, *stale])
         self._signatures, self._files, self._read = {}, {}, None
+
+    def is_unchanged(self, snapshot: Snapshot) -> bool:
+        """Whether the latest snapshot is that of the repository as it began, and where it began."""
+        return snapshot.origin == self._key and snapshot == self._start()
+
+    async def holds_work(self, remote: RemoteFolder) -> bool:
+        """Whether the sandbox has the repository, and not as it began."""
+        try:
+            listing = await self._refresh(remote)
+        except (UnreadableError, OSError):
+            return True
+        return listing is not None and not await to_thread.run_sync(self._stands_at, self._start())
 
     async def is_fresh_copy(self, remote: RemoteFolder, origin: Origin | None) -> bool:
         """Whether the repository is an export, as it was uploaded. If so, the next capture reads nothing."""
@@ -122,8 +135,6 @@ class Follower:
             kept = {name: content for name, content in self._files.items() if name not in stale}
             self._files = kept | await remote.read(_names(changed))
             self._signatures = self._ticks.settle(listing, listed_at)
-        if "commondir" in self._files or "reftable/tables.list" in self._files:
-            raise UnreadableError("It is a linked worktree, or keeps its refs in a reftable.")
         return listing
 
     def _origin(self) -> Origin:
@@ -135,7 +146,10 @@ class Follower:
         return own or Origin(self._layout, None)
 
     def _start(self) -> Snapshot:
-        return unchanged(self._origin())
+        origin = self._origin()
+        if not self._unchanged or self._unchanged.origin != origin.key:
+            self._unchanged = unchanged(origin)
+        return self._unchanged
 
     def _stands_at(self, wanted: Snapshot) -> bool:
         if self._read and self._read == (self._files, wanted):

@@ -30,11 +30,9 @@ def list_index(store: ObjectStore, files: Mapping[str, bytes]) -> bytes:
     (store.folder / "index").unlink(missing_ok=True)
     write_files(store.folder, files)
     listing = store.git("ls-files", "-z", "--stage", "-v") if "index" in files else b""
-    empty = store.id_of("blob", b"").encode()
-    # Only `--debug` shows the flag, and it is slow. Such an entry has no times, unlike one that was added.
-    if re.search(
-        b"\0{8}.{4}\0{12}" + re.escape(bytes.fromhex(empty.decode())), files.get("index", b""), re.S
-    ):
+    empty = re.escape(bytes.fromhex(store.id_of("blob", b"")))
+    # Only `--debug` shows the flag, and it is slow. Such an entry is an empty file with no inode.
+    if re.search(rb"(?s)%s(?<=\0{8}.{4}\0{12}%s)" % (empty, empty), files.get("index", b"")):
         about = re.findall(rb"([^\0]*)\0[^\0]*?flags: (\w+)\n", store.git("ls-files", "-z", "--debug"))
         intended = {path for path, flags in about if int(flags, 16) & _INTENT_TO_ADD}
         marked = (b"N" + each[1:] if _path(each) in intended else each for each in records(listing))

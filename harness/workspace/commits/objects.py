@@ -5,20 +5,24 @@ import os
 import re
 import subprocess
 import tempfile
+import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.workspace.apply.folder import Version
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, initialise, quote, records
-from harness.workspace.repository import Change, Entry, Repository
+from harness.workspace.repository import Change, Entry, parse_change
 
 TREE, GITLINK = 0o40000, 0o160000
 MAX_OBJECT_BYTES = 1 << 30
 
+_MAX_LISTING_BYTES = 256 << 20
+_MAX_LISTING_SECONDS = 60
 _QUERIES_AT_ONCE = 100
 """Their answers fit in any system's pipe."""
 
@@ -42,6 +46,13 @@ def format_config(id_length: int) -> str:
     if id_length == 64:
         return "[core]\n    repositoryformatversion = 1\n[extensions]\n    objectformat = sha256\n"
     return "[core]\n    repositoryformatversion = 0\n"
+
+
+def object_id(kind: str, content: bytes, id_length: int) -> str:
+    digest = hashlib.new("sha256" if id_length == 64 else "sha1", usedforsecurity=False)
+    digest.update(b"%s %d\0" % (kind.encode(), len(content)))
+    digest.update(content)
+    return digest.hexdigest()
 
 
 def parse_commit(content: bytes) -> RawCommit:
@@ -72,6 +83,18 @@ def tag_target(content: bytes) -> str:
 
 def lines(items: Iterable[str]) -> bytes:
     return "".join(item + "\n" for item in items).encode()
+
+
+@contextmanager
+def time_limit(seconds: float, give_up: Callable[[], object]) -> Iterator[None]:
+    """Calls `give_up` in another thread if the block takes too long."""
+    timer = threading.Timer(seconds, give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 @contextmanager
@@ -141,14 +164,22 @@ class ObjectStore:
         self.close()
         raise GitError(f"The git object {name} is missing or damaged.")
 
+    def version(self, entry: Entry | None) -> Version | None:
+        """The file that an entry stands for. A folder or a submodule is none."""
+        return (
+            Version(entry.mode, self.read(entry.blob))
+            if entry and entry.mode not in (TREE, GITLINK)
+            else None
+        )
+
+    def add(self, version: Version | None) -> Entry | None:
+        return Entry(version.mode, self.write("blob", version.content).encode()) if version else None
+
     def commit(self, name: str) -> RawCommit:
         return parse_commit(self.read(name))
 
     def id_of(self, kind: str, content: bytes) -> str:
-        digest = hashlib.new("sha256" if self.id_length == 64 else "sha1", usedforsecurity=False)
-        digest.update(b"%s %d\0" % (kind.encode(), len(content)))
-        digest.update(content)
-        return digest.hexdigest()
+        return object_id(kind, content, self.id_length)
 
     def write(self, kind: str, content: bytes) -> str:
         name = self.id_of(kind, content)
@@ -172,11 +203,12 @@ class ObjectStore:
 
     def files(self, tree: str) -> dict[bytes, Entry]:
         """All that a tree holds but its folders, by path."""
-        listing = (line.partition(b"\t") for line in records(self.git("ls-tree", "-r", "-z", tree)))
+        listing = (line.partition(b"\t") for line in self._list("ls-tree", "-r", "-z", tree))
         return {path: Entry(int(about[:6], 8), about.split()[2]) for about, _, path in listing}
 
     def changes(self, old: str, new: str) -> list[Change]:
-        return Repository(self.folder).changes(old, new)
+        fields = self._list("diff-tree", "-r", "-z", "--no-renames", old, new)
+        return list(map(parse_change, fields[::2], fields[1::2]))
 
     def edit(self, tree: str | None, changes: Mapping[bytes, Entry | None]) -> str:
         """Makes a tree with these entries, and without the paths that map to None."""
@@ -199,6 +231,18 @@ class ObjectStore:
         order = sorted(entries.items(), key=lambda item: item[0] + b"/" * (item[1].mode == TREE))
         kept = ((mode, name, blob.decode()) for name, (mode, blob) in order if blob.decode() != empty)
         return self.write("tree", b"".join(b"%o %s\0%s" % (m, n, bytes.fromhex(b)) for m, n, b in kept))
+
+    def _list(self, *arguments: str) -> list[bytes]:
+        """Runs a command that expands trees. A few small ones can stand for billions of files."""
+        with self.git.start(*arguments, stderr=subprocess.DEVNULL) as process:
+            assert process.stdout
+            with time_limit(_MAX_LISTING_SECONDS, process.kill):
+                output = process.stdout.read(_MAX_LISTING_BYTES)
+            if len(output) == _MAX_LISTING_BYTES:
+                process.kill()
+        if process.returncode:
+            raise GitError(f"The git tree {arguments[-1]} is incomplete, or has too many files.")
+        return records(output)
 
     def _ask(self, option: str, ids: list[str]) -> "subprocess.Popen[bytes]":
         if option not in self._readers:

@@ -28,6 +28,13 @@ def image_origins(layout: Layout) -> Path:
     return bookkeeping(layout) / "origins"
 
 
+def origin_keys(layout: Layout) -> list[str]:
+    """The `.git` folders that the workdir had before the agent began."""
+    recorded = image_origins(layout)
+    images = (os.path.relpath(path, recorded) for path, _, _ in os.walk(recorded) if path.endswith("/.git"))
+    return [*layout.read_manifest().git_folders, *images]
+
+
 def record_image_origin(folder: Path, files: Mapping[str, bytes], objects: list[str]) -> None:
     """`objects` are the names of the files in the repository's `objects` folder."""
     indexes = {name: content for name, content in files.items() if control.is_index_file(name)}

@@ -8,13 +8,18 @@ from collections.abc import Collection
 from pathlib import Path
 
 from harness.workspace.checkout import Checkout
-from harness.workspace.commits.objects import lines, temporary_store
+from harness.workspace.commits.objects import lines, object_id, temporary_store
 from harness.workspace.repository import FILE, Entry
 
 NOTICE = b"This version is missing: the repository is a partial clone, and the sandbox cannot fetch it.\n"
 NOTICE_FILE = b"MISSING-FROM-PARTIAL-CLONE"
 MAX_NOTICES = 20_000
 _RECENT_COMMITS = 1_000
+
+
+def notice_id() -> bytes:
+    """That of a file that holds the notice, in the checkpoints."""
+    return object_id("blob", NOTICE, 40).encode()
 
 
 def is_partial(checkout: Checkout) -> bool:

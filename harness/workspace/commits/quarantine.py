@@ -1,5 +1,6 @@
 """Checks objects that came from a sandbox, and packs those that are new, sound and complete."""
 
+import math
 import re
 import threading
 from collections import defaultdict
@@ -7,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from harness.text import one_line
+from harness.workspace import rules
 from harness.workspace.commits import control
 from harness.workspace.commits.objects import (
     GITLINK,
@@ -18,6 +20,7 @@ from harness.workspace.commits.objects import (
     parse_tree,
     tag_target,
     temporary_store,
+    time_limit,
 )
 from harness.workspace.commits.state import CommitNote
 from harness.workspace.errors import GitError
@@ -28,6 +31,7 @@ MAX_BYTES = 2 << 30
 MAX_STRUCTURE_BYTES = 16 << 20
 """Of one commit, tree or tag."""
 MAX_SECONDS = 120
+_MAX_TREE_ENTRIES = 10_000_000
 _MAX_ROUNDS = 20
 # Git finds fault with a `.gitmodules` that it cannot see, and this check sees only the new objects.
 _FSCK_ERROR = re.compile(rb"^error in \w+ ([0-9a-f]+): (?!git(?:modules|attributes)(?:Missing|Blob))", re.M)
@@ -47,6 +51,7 @@ class Quarantine:
 
     def _clear(self) -> None:
         self._links: dict[str, list[str]] = {}
+        self._trees: dict[str, None] = {}
         self._bad: set[str] = set()
         self._room = MAX_BYTES
         self._optional: set[str] = set()
@@ -66,9 +71,7 @@ class Quarantine:
             late.set()
             self.store.interrupt()
 
-        timer = threading.Timer(MAX_SECONDS, give_up)
-        timer.start()
-        try:
+        with time_limit(MAX_SECONDS, give_up):
             seen, history = set[str](), set(tips)
             # History first: if the room runs out, it is the index that goes without.
             for level in (set(tips), set(blobs)):
@@ -81,10 +84,9 @@ class Quarantine:
                         if late.is_set() or not self._visit(name, header, history):
                             self._bad.add(name)
                     level = {link for name in headers for link in self._links.get(name, ())}
-            self.missing_history = self.missing & history - self._optional
-        finally:
-            timer.cancel()
-            timer.join()
+        self.missing_history = self.missing & history - self._optional
+        counts: dict[str, float] = {}
+        self._bad.update(tree for tree in self._trees if self._count_entries(tree, counts) > _MAX_TREE_ENTRIES)
 
     def pack(
         self, roots: Mapping[str, set[str]], *, is_partial: bool, into: Path
@@ -132,7 +134,17 @@ class Quarantine:
         if not all(control.is_id(link) and len(link) == self.store.id_length for link in links):
             return False
         self._links[name] = links
+        if header.kind == "tree":
+            self._trees[name] = None
         return True
+
+    def _count_entries(self, tree: str, counts: dict[str, float], depth: int = 0) -> float:
+        """How many files and folders a checkout of a tree would make, counting only what is new."""
+        if tree in self._trees and tree not in counts:
+            counts[tree] = math.inf  # Stays so if it is too deep, or holds itself.
+            if depth < rules.MAX_DEPTH:
+                counts[tree] = 1 + sum([self._count_entries(each, counts, depth + 1) for each in self._links[tree]])
+        return counts.get(tree, 1)
 
     def _linked_from(self) -> dict[str, list[str]]:
         sources = defaultdict(list)

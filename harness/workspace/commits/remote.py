@@ -54,8 +54,10 @@ class RemoteFolder:
         wanted: dict[bytes, Signature] = {
             path: signature
             for path, signature in listing.items()
-            if control.is_control_file(name := os.fsdecode(path)) or name in (EXPORT_ID, "commondir")
+            if control.is_control_file(name := os.fsdecode(path)) or name == EXPORT_ID
         }
+        if b"HEAD" not in listing or b"commondir" in listing or b"reftable/tables.list" in listing:
+            raise UnreadableError("It is no repository, is a linked worktree, or keeps its refs in a reftable.")
         if len(wanted) > MAX_CONTROL_FILES or sum(each[1] for each in wanted.values()) > MAX_CONTROL_BYTES:
             raise UnreadableError("Its refs and index are too large.")
         return wanted

@@ -14,11 +14,18 @@ from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.workspace import rules
 from harness.workspace.commits.follower import Follower
-from harness.workspace.commits.origin import EXPORT_ID, Origin, image_origins, record_image_origin
+from harness.workspace.commits.origin import (
+    EXPORT_ID,
+    Origin,
+    image_origins,
+    origin_keys,
+    record_image_origin,
+)
 from harness.workspace.commits.reconcile import Reconciler
 from harness.workspace.commits.remote import RemoteFolder, UnreadableError
 from harness.workspace.commits.state import Attachments, Snapshot, State, load_state, unchanged
 from harness.workspace.details import LeftBehind
+from harness.workspace.errors import WorkspaceError
 from harness.workspace.history import AGENT_SETTINGS
 from harness.workspace.layout import Layout, Manifest
 
@@ -26,7 +33,7 @@ MAX_REPOSITORIES = 100
 """Of those that the agent makes. Any more are named, and not stored."""
 
 _UNREADABLE = (
-    UnreadableError,
+    WorkspaceError,
     transfer.BadContentError,
     transfer.TooLargeError,
     UsageError,  # Its path is not UTF-8.
@@ -54,6 +61,8 @@ class GitTracker:
         self._followers: dict[str, Follower] = {}
         self._adopted: set[str] = set()
         self._looked_at: set[str] = set()
+        self._unsaved: list[str] = []
+        """The repositories whose latest snapshot the host had no room for."""
         self._loaded: tuple[str | None, State] = None, State()
         self._tracked: tuple[list[Set[bytes]], Set[bytes]] = [], frozenset()
         self._reconciler = Reconciler(layout)
@@ -69,7 +78,7 @@ class GitTracker:
             if is_first and state is None:
                 with suppress(*_UNREADABLE):
                     await follower.is_fresh_copy(remote, origin)
-            elif key in wanted.unstored and await self._exists(remote):
+            elif key in (*wanted.unstored, *self._unsaved) and await follower.holds_work(remote):
                 continue  # The sandbox has the only copy.
             elif snapshot and snapshot.head:
                 with closing(Attachments(self._layout, state)) as stored:
@@ -104,11 +113,9 @@ class GitTracker:
                 inner = self._follower(key).submodules
                 waiting += sorted(inner - self._looked_at)[:MAX_REPOSITORIES]
                 self._looked_at |= inner
-            state = State(snapshots, sorted(unstored))
-            if state != before:
-                stored = await to_thread.run_sync(new.save, state) if state != State() else None
-                self._loaded = stored, state
-        return Captured(self._loaded[0], self._all_tracked(), state.left_behind)
+            await self._save(State(snapshots, sorted(unstored)), before, new)
+        state_id, state = self._loaded
+        return Captured(state_id, self._all_tracked(), State({}, self._unsaved).left_behind + state.left_behind)
 
     async def adopt(self, folders: Collection[bytes]) -> bool:
         """Learns where the workdir has a `.git` folder. Returns whether `capture` must be called again."""
@@ -122,6 +129,16 @@ class GitTracker:
         """A commit of the files to deliver, given those of the sandbox. It blocks. Usually it is `files`."""
         loaded = self._loaded[1] if self._loaded[0] == state else load_state(self._layout, state)
         return self._reconciler.deliverable(files, state, loaded)
+
+    async def _save(self, state: State, before: State, new: Attachments) -> None:
+        """If this fails, the checkpoint of the files must still succeed."""
+        self._unsaved = []
+        try:
+            if state != before:
+                self._loaded = await to_thread.run_sync(new.save, state) if state != State() else None, state
+        except (WorkspaceError, OSError):
+            changed = (key for key, each in state.repositories.items() if each != before.repositories.get(key))
+            self._unsaved = sorted({*changed, *state.unstored} - {*before.unstored})
 
     async def _snapshot(
         self, box: Sandbox, key: str, before: State, new: Attachments, count: int
@@ -139,7 +156,7 @@ class GitTracker:
         if origin is None:
             return snapshot
         snapshot = snapshot or Snapshot(key, "")
-        return None if snapshot == unchanged(origin) else snapshot
+        return None if self._follower(key).is_unchanged(snapshot) else snapshot
 
     def _all_tracked(self) -> Set[bytes]:
         """The very same set for as long as no index changes."""
@@ -150,9 +167,7 @@ class GitTracker:
 
     @cached_property
     def _origins(self) -> dict[str, Origin]:
-        recorded = image_origins(self._layout)
-        images = (os.path.relpath(p, recorded) for p, _, _ in os.walk(recorded) if p.endswith("/.git"))
-        return {key: Origin(self._layout, key) for key in (*self._manifest.git_folders, *images)}
+        return {key: Origin(self._layout, key) for key in origin_keys(self._layout)}
 
     async def _learn_origins(self, box: Sandbox, *, is_late: bool = False) -> bool:
         """Records the repositories that came with the image, once. Returns whether it did so now.
@@ -160,7 +175,7 @@ class GitTracker:
         A session that an earlier version began has no such record, and its agent may have made commits.
         There, only the files that are older than the baseline count as the image's.
         """
-        if "_origins" in vars(self) or (folder := image_origins(self._layout)).exists():
+        if (folder := image_origins(self._layout)).exists():
             return False
         baseline = self._layout.read_manifest().baseline
         latest = self._layout.latest.read_text() if self._layout.latest.exists() else baseline
@@ -188,8 +203,7 @@ class GitTracker:
             older = [os.fsdecode(path) for path, each in listing.items() if not cutoff or each[2] < cutoff]
             if cutoff and not objects:
                 return
-            if b"commondir" not in listing and b"reftable/tables.list" not in listing:
-                files = await remote.read({*older, "HEAD"})
+            files = await remote.read({*older, "HEAD"})
         await to_thread.run_sync(record_image_origin, folder, files, objects)
 
     async def _give_identity(self, box: Sandbox, key: str) -> None:
@@ -198,14 +212,6 @@ class GitTracker:
         with suppress(*_UNREADABLE):
             if not (theirs := await transfer.read_file(box, path, max_bytes=1 << 20)).startswith(ours):
                 await transfer.write_file(box, path, ours + theirs)
-
-    async def _exists(self, remote: RemoteFolder) -> bool:
-        """Whether a repository is there that no fill has just made."""
-        try:
-            listing = await remote.list_control()
-        except _UNREADABLE:
-            return True
-        return listing is not None and EXPORT_ID.encode() not in listing
 
     async def _load(self, state: str | None) -> State:
         if self._loaded[0] != state:

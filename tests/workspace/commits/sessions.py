@@ -4,7 +4,7 @@ import secrets
 import shutil
 
 from harness.workspace import Workspace
-from tests.workspace.projects import Session
+from tests.workspace.projects import Session, commit, git
 
 EVERYTHING = """
 git for-each-ref; git stash list; cat .git/HEAD; git ls-files --stage -v; git status | tail -n+2
@@ -59,3 +59,15 @@ async def in_new_image(session, project):
 
 def stored_bytes(session):
     return sum(path.stat().st_size for path in session.workspace.folder.rglob("*") if path.is_file())
+
+
+def partial_clone(tmp_path, project, without):
+    origin = tmp_path / "origin"
+    for number in "123":
+        commit(
+            origin, {"d/a": "".join(f"{line}\n" for line in range(int(number))), f"f{number}": number}, number
+        )
+    for setting in ("uploadpack.allowFilter", "uploadpack.allowAnySHA1InWant"):
+        git(origin, "config", setting, "true")
+    git(tmp_path, "clone", f"--filter={without}", f"file://{origin}", project)
+    return project

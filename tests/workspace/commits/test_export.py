@@ -2,20 +2,8 @@ import subprocess
 
 import pytest
 
-from tests.workspace.commits.sessions import forked, left_behind, named
+from tests.workspace.commits.sessions import forked, left_behind, named, partial_clone
 from tests.workspace.projects import commit, git
-
-
-def partial_clone(tmp_path, project, without):
-    origin = tmp_path / "origin"
-    for number in "123":
-        commit(
-            origin, {"d/a": "".join(f"{line}\n" for line in range(int(number))), f"f{number}": number}, number
-        )
-    for setting in ("uploadpack.allowFilter", "uploadpack.allowAnySHA1InWant"):
-        git(origin, "config", setting, "true")
-    git(tmp_path, "clone", f"--filter={without}", f"file://{origin}", project)
-    return project
 
 
 @pytest.mark.parametrize("without", ["tree:0", "blob:none"])

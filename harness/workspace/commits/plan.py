@@ -1,0 +1,269 @@
+"""Works out the commits, branches and tags for one of the user's repositories. Writes nothing there."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from harness.text import one_line
+from harness.workspace import rules
+from harness.workspace.apply.folder import ClashError
+from harness.workspace.apply.merge import merge
+from harness.workspace.checkout import Checkout
+from harness.workspace.commits.identity import Identity
+from harness.workspace.commits.objects import GITLINK, ObjectStore
+from harness.workspace.commits.origin import Origin
+from harness.workspace.commits.refs import Tip, tips_of
+from harness.workspace.commits.replay import Replay
+from harness.workspace.commits.state import Snapshot
+from harness.workspace.commits.uncommitted import Uncommitted, Withheld
+from harness.workspace.repository import Change, Entry
+
+_LAST_COMMIT = "the agent's uncommitted changes"
+_LAST_MESSAGE = b"Add the agent's uncommitted changes"
+
+
+class Wanted(NamedTuple):
+    """A ref to make."""
+
+    suffix: str
+    """What follows the name that was asked for. Empty for the agent's line of work."""
+    kind: Literal["branch", "tag"]
+    source: str
+    commit: str
+    annotation: str | None = None
+    """The agent's tag object."""
+
+
+@dataclass(frozen=True)
+class Files:
+    """The files of one repository in the checkpoints, by their paths from its folder."""
+
+    copied: Mapping[bytes, Entry]
+    final: Mapping[bytes, Entry]
+    unstored: set[bytes]
+    """Files and folders that the sandbox has, and `final` lacks."""
+    time: int
+
+
+class Plan:
+    def __init__(
+        self,
+        withheld: Withheld,
+        store: ObjectStore,
+        snapshot: Snapshot,
+        origin: Origin,
+        checkout: Checkout,
+        folders: tuple[bytes, bytes],
+        files: Files | None,
+    ) -> None:
+        """`folders` are the repository's in the user's folder, and in the sandbox.
+
+        There are no `files` for a repository that the agent made, whose history stands apart from the user's.
+        """
+        self.store, self.snapshot, self.checkout = store, snapshot, checkout
+        self.users_folder, self.folder = folders
+        self._withheld = withheld
+        self._files = files
+        self.is_users = files is not None
+        self.replay = Replay(store, snapshot, origin, checkout, Identity.of(checkout))
+        self.wanted: list[Wanted] = []
+        self.delivered: list[Tip] = []
+        self.commits = 0
+        self.has_all_files = True
+        self.checked_out: str | None = None
+        """What the sandbox had checked out, with its uncommitted changes, if that is new."""
+        self._written: dict[bytes, tuple[Change, str]] = {}
+        self._head = snapshot.head_commit
+        self._first = origin.control.head_commit
+        if self._first and not store.headers([self._first]) and not snapshot.commits:
+            self._first = self._head = None  # The image has another history, but no commit needs it.
+        if files and (not self._first or checkout.prefix):
+            self.replay.root = self.replay.users_head
+        self.replay.replay(self._first)
+        self._start = self._tree(self._first)
+        trees = (self._start, self.replay.folder_tree(self.replay.users_head if files else None))
+        copied = files.copied if files else {}
+        self._users = Uncommitted(withheld, store, checkout, self.users_folder, copied, trees)
+        if not self._first:
+            self.replay.kept = {
+                path: entry for path, entry in self._users.committed.items() if path not in copied
+            }
+
+    def build(self, submodules: Mapping[bytes, "Plan"], agents_commits: set[str]) -> None:
+        """Makes the objects, and reports what stops them. The submodules' plans must have been built."""
+        self.replay.submodules = {path: plan.replay.made for path, plan in submodules.items()}
+        snapshot, tips = self.snapshot, tips_of(self.snapshot)
+        lines = [tip for tip in tips if tip.kind != "stash" and snapshot.peel(tip.id) in snapshot.commits]
+        line = max(lines, key=self._rank, default=None)
+        stashes = [tip for tip in tips if tip.kind == "stash"]
+        tops = [*(tip.id for tip in lines), *(self._base_of(tip) for tip in stashes)]
+        self._check(snapshot.new_commits(*tops), agents_commits)
+        tip = snapshot.peel(line.id) if line else self._head
+        self._add_line(tip, line.name if line else "", submodules)
+        held = set(snapshot.new_commits(tip))
+        for each in tips:
+            if self._add_tip(each, held):
+                self.delivered.append(each)
+        self.commits += len(self.replay.made)
+        self._withheld.search(self.store, self._written, self.folder)
+
+    def _rank(self, tip: Tip) -> tuple[bool, bool, int, int]:
+        """The line of work is what is checked out, or else the branch with the latest commit."""
+        time = self.snapshot.commits[self.snapshot.peel(tip.id)].time
+        return tip.is_current, tip.kind == "branch", time, len(self.snapshot.new_commits(tip.id))
+
+    def _tree(self, commit: str | None) -> str:
+        return self.store.tree_of(commit) if commit else self.replay.folder_tree(self.replay.root)
+
+    def _base_of(self, stash: Tip) -> str | None:
+        return next(iter(self.snapshot.commits[stash.id].parents), None)
+
+    def _check(self, commits: list[str], agents_commits: set[str]) -> None:
+        """Reports each commit that brings in what the user had not committed."""
+        messages, changes = [], []
+        for name in commits:
+            commit = self.store.commit(name)
+            where = f"the commit {name[:12]} ({one_line(self.snapshot.commits[name].subject, 60)})"
+            messages.append((commit.message, where))
+            for parent in commit.parents:
+                self.replay.replay(parent)  # Says so if the user's repository lacks it.
+            trees = [self.store.tree_of(parent) for parent in commit.parents] or [self._start]
+            first, *others = (self.store.changes(tree, commit.tree) for tree in trees)
+            own = {change.path for change in first}.intersection(*({c.path for c in each} for each in others))
+            changes += [(change, where) for change in first if change.path in own]
+        self._users.expect({change.path for change, _ in changes if rules.is_storable(change.path)})
+        for change, where in changes:
+            if change.new and change.new.mode == GITLINK:
+                target, made = change.new.blob.decode(), self.replay.submodules.get(change.path, {})
+                if target in agents_commits and target not in made:
+                    reason = f"{where} points it at a commit that none of your repositories would get"
+                    self._withheld.found[self.folder + change.path] = reason
+            elif change.new or change.path not in self.replay.kept:
+                self._users.check(change, where)
+                self._note(change, where)
+        self._withheld.search_messages(messages)
+
+    def _note(self, change: Change, where: str) -> None:
+        if change.new and change.new.mode != GITLINK:
+            self._written.setdefault(change.new.blob, (change, where))
+            if self.folder + change.path in self._withheld.files:
+                self._withheld.report(self.folder + change.path, where)
+
+    def _add_line(self, tip: str | None, source: str, submodules: Mapping[bytes, "Plan"]) -> None:
+        """Adds the branch for the line of work. Changes that clash with it get a branch of their own."""
+        here = self._tree(self._head)
+        changes = self._differing(here, self._uncommitted(here, submodules), _LAST_COMMIT)
+        time = self._files.time if self._files else 0
+        end = self.replay.replay(tip) if source or self._head != self._first else None
+        self.checked_out = self.replay.replay(self._head) if self._head != self._first else None
+        if changes and (merged := self._onto(self._tree(tip), changes)) != {}:
+            parent, entries = (
+                (self._head, {c.path: c.new for c in changes}) if merged is None else (tip, merged)
+            )
+            last = self.replay.add(parent, self.store.edit(self._tree(parent), entries), _LAST_MESSAGE, time)
+            self.commits += 1
+            self.checked_out = last
+            if merged is None:
+                self.wanted.append(Wanted("uncommitted", "branch", "", last))
+            else:
+                end = last
+        if end:
+            self.wanted.insert(0, Wanted("", "branch", source, end))
+
+    def _uncommitted(self, here: str, submodules: Mapping[bytes, "Plan"]) -> dict[bytes, Entry | None]:
+        """The agent's version of each file that may differ from what the sandbox has checked out."""
+        if not (files := self._files):
+            return {}
+        tracked = self.store.files(here)
+        links = {path for path, entry in tracked.items() if entry.mode == GITLINK}
+        paths = {
+            p for p in files.copied.keys() | files.final.keys() if files.copied.get(p) != files.final.get(p)
+        }
+        committed = (c.path for c in self.store.changes(self._start, here))
+        paths |= {path for path in committed if path in files.copied or path not in self._users.committed}
+        inside = {path for path in paths if not links.isdisjoint((path, *rules.parents(path)))}
+        self.has_all_files = inside <= links
+        paths = {
+            p for p in paths - inside if p in files.final or files.unstored.isdisjoint((p, *rules.parents(p)))
+        }
+        nested = tuple(path + b"/" for path in submodules)
+        paths = {path for path in paths if rules.is_storable(path) and not path.startswith(nested)}
+        self._users.expect(paths)
+        entries = {}
+        for path in paths:
+            final = files.final.get(path)
+            if final is None or final != tracked.get(path):
+                entry = self.store.add(self._users.cleaned(path, final))
+                entries[path] = self._users.agents_own(path, entry, _LAST_COMMIT)
+        for path in links & submodules.keys():
+            moved_to, made = submodules[path].checked_out, submodules[path].replay.made
+            if moved_to and moved_to != made.get(tracked[path].blob.decode()):
+                entries[path] = Entry(GITLINK, moved_to.encode())
+        return entries
+
+    def _differing(self, tree: str, entries: Mapping[bytes, Entry | None], where: str) -> list[Change]:
+        changes = self.store.changes(tree, self.store.edit(tree, entries)) if entries else []
+        for change in changes:
+            self._note(change, where)
+        return changes
+
+    def _onto(self, tree: str, changes: list[Change]) -> dict[bytes, Entry | None] | None:
+        """The entries that bring changes into another tree, or None if they clash with it."""
+        entries, version, files = {}, self.store.version, self.store.files(tree)
+        deleted = {change.path for change in changes if not change.new}
+        folders = rules.folders_of(files.keys() - deleted)
+        for path, old, new in changes:
+            if new and (path in folders or any(p in files and p not in deleted for p in rules.parents(path))):
+                return None
+            if (ours := files.get(path)) not in (old, new):
+                if any(each and each.mode == GITLINK for each in (old, ours, new)):
+                    return None
+                try:
+                    new = self.store.add(merge(version(old), version(ours), version(new)))
+                except ClashError:
+                    return None
+            if new != ours:
+                entries[path] = new
+        return entries
+
+    def _add_tip(self, tip: Tip, held: set[str]) -> bool:
+        """Adds a ref for what the line of work lacks. Returns whether the tip will have been delivered."""
+        commit = self.snapshot.peel(tip.id)
+        if tip.kind == "stash":
+            self._add_stash(tip, held)
+        elif tip.kind == "tag":
+            annotation = tip.id if tip.id in self.snapshot.tags else None
+            if (header := self.store.headers([commit]).get(commit)) is None or header.kind != "commit":
+                return False
+            if annotation:
+                self._withheld.search_messages(
+                    [(self.store.read(annotation), f"the tag {one_line(tip.name)}")]
+                )
+            self.wanted.append(
+                Wanted(tip.name, "tag", tip.name, self.replay.replay(commit) or "", annotation)
+            )
+        elif commit not in held:
+            self.wanted.append(Wanted(tip.name, "branch", tip.name, self.replay.replay(commit) or ""))
+        return True
+
+    def _add_stash(self, tip: Tip, held: set[str]) -> None:
+        """A stash becomes one commit of the agent's changes in it, which leaves out the user's own."""
+        stash, base = self.store.commit(tip.id), self._base_of(tip)
+        self.replay.replay(base)
+        tree = self._tree(base)
+        stashed = dict(self._stashed(tree, stash.tree, stash.parents[2:3]))
+        self._users.expect(stashed)
+        entries = {path: self._users.agents_own(path, entry, tip.name) for path, entry in stashed.items()}
+        self._withheld.search_messages([(stash.message, tip.name)])
+        if self._differing(tree, entries, tip.name):
+            time = self.snapshot.commits[tip.id].time
+            commit = self.replay.add(base, self.store.edit(tree, entries), stash.message, time)
+            self.wanted.append(Wanted(tip.name, "branch", tip.name, commit))
+            self.commits += 1
+        elif base in self.snapshot.commits and base not in held:
+            self.wanted.append(Wanted(tip.name, "branch", tip.name, self.replay.made[base]))
+
+    def _stashed(self, base: str, tree: str, untracked: list[str]) -> Iterator[tuple[bytes, Entry | None]]:
+        yield from ((path, new) for path, _, new in self.store.changes(base, tree))
+        for commit in untracked:
+            yield from self.store.files(self.store.tree_of(commit)).items()

@@ -1,0 +1,144 @@
+"""Makes the agent's commits anew: by the user, and on the user's real history."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+
+from harness.workspace.checkout import Checkout
+from harness.workspace.commits.identity import Identity, dated_like, person_of, with_trailer
+from harness.workspace.commits.objects import GITLINK, TREE, ObjectStore, lines
+from harness.workspace.commits.origin import REAL_HEAD, Origin
+from harness.workspace.commits.state import Snapshot
+from harness.workspace.errors import WorkspaceError
+from harness.workspace.history import MAX_SUBFOLDER_COMMITS
+from harness.workspace.repository import Entry
+
+
+class Replay:
+    """Names a commit by its id in the sandbox. None stands for `root`."""
+
+    def __init__(
+        self, store: ObjectStore, snapshot: Snapshot, origin: Origin, checkout: Checkout, identity: Identity
+    ) -> None:
+        self._store = store
+        self._snapshot = snapshot
+        self._origin = origin
+        self._checkout = checkout
+        self._identity = identity
+        self._prefix = os.fsencode(checkout.prefix.rstrip("/"))
+        self.made: dict[str, str] = {}
+        """The new id of each commit that has been replayed."""
+        self.bases: set[str] = set()
+        """The user's commits that the new ones descend from."""
+        self.kept: dict[bytes, Entry] = {}
+        """Files that the sandbox never had, and that every commit keeps."""
+        self.submodules: dict[bytes, Mapping[str, str]] = {}
+        """The new ids of each submodule's commits."""
+        self.root: str | None = None
+        """The parent for a commit that has none."""
+        self._outside: dict[str, tuple[int, str]] = {}
+        """For a subfolder's commit: the age and the id of the real one that has the rest of the tree."""
+
+    @cached_property
+    def users_head(self) -> str | None:
+        return self._checkout.git.attempt("rev-parse", "-q", "--verify", "HEAD")[1].decode().strip() or None
+
+    def folder_tree(self, commit: str | None) -> str:
+        """The tree that a commit of the user's has for the folder."""
+        entry = self._store.entry(self._store.tree_of(commit), self._prefix)
+        return entry.blob.decode() if entry and entry.mode == TREE else self._store.tree_of(None)
+
+    def replay(self, tip: str | None) -> str | None:
+        """The id of a commit in the user's repository, once it and its ancestors are made."""
+        for name in self._snapshot.new_commits(tip):
+            if name not in self.made:
+                commit = self._store.commit(name)
+                is_anothers = person_of(commit.author) != person_of(commit.committer)
+                is_picked = is_anothers and commit.author in self._earlier_authors
+                author = commit.author if is_picked else dated_like(self._identity.author, commit.author)
+                parents = [each for parent in commit.parents if (each := self._real(parent))]
+                self.made[name] = self._write(
+                    commit.tree, parents, author, commit.committer, commit.message, commit.encoding
+                )
+        return self._real(tip)
+
+    def add(self, parent: str | None, tree: str, message: bytes, time: int) -> str:
+        """Makes one more commit after a commit of the sandbox's."""
+        date = b"> %d +0000" % time
+        parents = [real] if (real := self.replay(parent)) else []
+        return self._write(tree, parents, dated_like(self._identity.author, date), date, message, b"")
+
+    def tag(self, old: str, name: str, commit: str) -> str:
+        """Makes an annotated tag like the agent's."""
+        headers, _, message = self._store.read(old).partition(b"\n\n")
+        tagger = dated_like(self._identity.committer, headers.partition(b"\ntagger ")[2].partition(b"\n")[0])
+        fields = (commit.encode(), os.fsencode(name), tagger, with_trailer(message))
+        return self._store.write("tag", b"object %s\ntype commit\ntag %s\ntagger %s\n\n%s" % fields)
+
+    def _write(
+        self, tree: str, parents: list[str], author: bytes, dated: bytes, message: bytes, encoding: bytes
+    ) -> str:
+        parents = list(dict.fromkeys(parents)) or ([root] if (root := self._real(None)) else [])
+        changes: dict[bytes, Entry | None] = {
+            p: e for p, e in self.kept.items() if not self._store.entry(tree, p)
+        }
+        for path, made in self.submodules.items():
+            if (
+                (entry := self._store.entry(tree, path))
+                and entry.mode == GITLINK
+                and entry.blob.decode() in made
+            ):
+                changes[path] = Entry(GITLINK, made[entry.blob.decode()].encode())
+        tree = self._store.edit(tree, changes) if changes else tree
+        outside = min((self._outside[each] for each in parents if each in self._outside), default=None)
+        if self._prefix:
+            around = self._store.tree_of(outside[1] if outside else None)
+            tree = self._store.edit(around, {self._prefix: Entry(TREE, tree.encode())})
+        headers = [b"tree " + tree.encode(), *(b"parent " + each.encode() for each in parents)]
+        headers += [b"author " + author, b"committer " + dated_like(self._identity.committer, dated)]
+        headers += [b"encoding " + encoding] if encoding.replace(b"-", b"").isalnum() else []
+        name = self._store.write("commit", b"\n".join(headers) + b"\n\n" + with_trailer(message))
+        self._outside |= {name: outside} if outside else {}
+        return name
+
+    def _real(self, commit: str | None) -> str | None:
+        if commit in self.made:
+            return self.made[commit]
+        if commit and not self._store.headers([commit]):
+            raise WorkspaceError(
+                f"The agent's commits follow {commit[:12]}, which the repository in {self._checkout.folder} "
+                "does not have. Fetch it, and try again."
+            )
+        age, real = self._find_real(commit) if commit and self._prefix else (0, commit or self.root)
+        if real:
+            self.bases.add(real)
+            self._outside[real] = age, real
+        return real
+
+    def _find_real(self, commit: str) -> tuple[int, str]:
+        """The user's commit that a subfolder's commit retells, and how far back it lies."""
+        tree, candidates = self._store.tree_of(commit), self._real_history
+        is_tip = commit == self._origin.control.head_commit
+        for age, real in enumerate(candidates):
+            if (is_tip or age or len(candidates) == 1) and self.folder_tree(real) == tree:
+                return age, real
+        raise WorkspaceError(
+            f"The history of {self._checkout.folder} no longer has the files that the agent began with. "
+            "Check out the branch that you had then, and try again."
+        )
+
+    @cached_property
+    def _real_history(self) -> list[str]:
+        """The head at the time of the copy, and then the commits that changed the subfolder."""
+        recorded = self._origin.read(REAL_HEAD).decode()
+        head = recorded if recorded and self._store.headers([recorded]) else self.users_head
+        options = ("--first-parent", f"-n{10 * MAX_SUBFOLDER_COMMITS}", head or "HEAD", "--", ".")
+        return [head, *self._checkout.git.attempt("rev-list", *options)[1].decode().split()] if head else []
+
+    @cached_property
+    def _earlier_authors(self) -> set[bytes]:
+        """Who wrote the commits that were there before, and when. A rebase or a cherry-pick keeps both."""
+        options = ("--ignore-missing", "--date=raw", "--format=%an <%ae> %ad", "--stdin")
+        return set(
+            self._store.git.attempt("rev-list", *options, stdin=lines(self._origin.tips))[1].split(b"\n")
+        )

@@ -1,0 +1,193 @@
+"""Keeps what the user had not committed out of the commits that are delivered."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from harness.workspace import rules
+from harness.workspace.apply.folder import ClashError, Version
+from harness.workspace.apply.merge import merge
+from harness.workspace.checkout import Checkout
+from harness.workspace.commits.edits import lines_of, share_held
+from harness.workspace.commits.objects import GITLINK, ObjectStore
+from harness.workspace.git import records
+from harness.workspace.repository import FILE, LINK, Blobs, Change, Entry
+
+_MIN_SECRET_BYTES = 8
+_MAX_SEARCHED_BYTES = 64 << 20
+_ALIKE = "-M60%"
+
+
+@dataclass
+class Withheld:
+    """The user's uncommitted files in all of a workspace's repositories, by their paths from the workdir."""
+
+    blobs: Blobs
+    """Reads the checkpoints."""
+    files: dict[bytes, Entry] = field(default_factory=dict)
+    """Those that no commit had, as they were copied in."""
+    contents: dict[bytes, Entry] = field(default_factory=dict)
+    """Those of them, and of the edited ones, whose content no committed file has."""
+    gone: set[bytes] = field(default_factory=set)
+    """The paths that the agent deleted, or moved away."""
+    found: dict[bytes, str] = field(default_factory=dict)
+    """Why each file stops the delivery."""
+
+    def report(self, path: bytes, where: str, copy: bytes | None = None) -> None:
+        what = "an edit that you had not committed"
+        if path in self.files:
+            what = "a secret" if _is_secret(path) else "a file that you had not committed"
+        renamed = f" as {os.fsdecode(copy)!r}" if copy and copy != path else ""
+        self.found.setdefault(path, f"{what}, held{renamed} by {where}")
+
+    def search(self, store: ObjectStore, written: Mapping[bytes, tuple[Change, str]], start: bytes) -> None:
+        """Looks for the files under other names. `written` has each new blob, and where it came."""
+        blobs = [blob.decode() for blob in written]
+        sizes = {name.encode(): header.size for name, header in store.headers(blobs).items()}
+        own = {path: self._in(store, entry) for path, entry in self.contents.items()} if written else {}
+        pairs = [(path, entry.blob) for path, entry in own.items() if sizes.get(entry.blob)]
+        moved = {path: entry for path, entry in own.items() if path in self.gone and path in self.files}
+        added = {
+            blob: Entry(FILE, blob)
+            for blob, (change, _) in written.items()
+            if sizes.get(blob) and not change.old
+        }
+        if moved and added:
+            options = ("-r", "-z", _ALIKE, "--name-status", "--diff-filter=R")
+            fields = records(
+                store.git("diff-tree", *options, store.edit(None, moved), store.edit(None, added))
+            )
+            pairs += zip(fields[1::3], fields[2::3], strict=True)
+        if secrets := self._secrets():
+            for blob in (each for each, size in sizes.items() if size <= _MAX_SEARCHED_BYTES):
+                pairs += [(path, blob) for path in _quoted(secrets, store.read(blob))]
+        for path, blob in pairs:
+            self.report(path, written[blob][1], start + written[blob][0].path)
+
+    def search_messages(self, messages: Iterable[tuple[bytes, str]]) -> None:
+        secrets = self._secrets()
+        for message, where in messages:
+            for path in _quoted(secrets, message):
+                self.report(path, f"the message of {where}")
+
+    def _secrets(self) -> dict[bytes, set[bytes]]:
+        """The lines of each secret."""
+        paths = filter(_is_secret, self.contents.keys() & self.files.keys())
+        found = {path: lines_of(self.blobs.read(self.contents[path].blob)) for path in paths}
+        return {path: lines for path, lines in found.items() if sum(map(len, lines)) >= _MIN_SECRET_BYTES}
+
+    def _in(self, store: ObjectStore, entry: Entry) -> Entry:
+        if store.id_length == len(entry.blob):  # The store borrows the checkpoints' objects.
+            return entry
+        return Entry(entry.mode, store.write("blob", self.blobs.read(entry.blob)).encode())
+
+
+class Uncommitted:
+    """How the files that were copied from one repository differ from its head. Paths start at its folder."""
+
+    def __init__(
+        self,
+        withheld: Withheld,
+        store: ObjectStore,
+        checkout: Checkout,
+        start: bytes,
+        copied: Mapping[bytes, Entry],
+        trees: tuple[str, str],
+    ) -> None:
+        """`trees` are those of the user's head when the files were copied, and now."""
+        self._withheld = withheld
+        self._store = store
+        self._checkout = checkout
+        self._start = start
+        self._copied = copied
+        self.committed = store.files(trees[0])
+        self._now = self.committed if trees[0] == trees[1] else store.files(trees[1])
+        self._attributed: set[bytes] = set()
+        known = {entry.blob for entry in (*self.committed.values(), *self._now.values())}
+        for path, entry in copied.items():
+            is_known = self._raw_id(entry) in known
+            if path not in self.committed and not self._is_committed_now(path, None):
+                withheld.files[start + path] = entry
+            elif is_known or path not in self.committed or self._now.get(path) != self.committed[path]:
+                continue
+            if not is_known:
+                withheld.contents[start + path] = entry
+
+    def check(self, change: Change, where: str) -> None:
+        """Reports a commit's change to a file if it has uncommitted work of the user's in it."""
+        if edit := self._edit(change.path):
+            old, new = self._store.version(change.old), self._store.version(change.new)
+            if share_held(*edit, new) >= 0.5 > share_held(*edit, old):
+                self._withheld.report(self._start + change.path, where)
+
+    def agents_own(self, path: bytes, entry: Entry | None, where: str) -> Entry | None:
+        """A version of a file without the user's uncommitted work. It is reported if that cannot be done."""
+        if self._start + path in self._withheld.files:
+            if entry and self._store.version(entry) != self.cleaned(path, self._copied[path]):
+                self._withheld.report(self._start + path, where)
+            return None
+        if not (edit := self._edit(path)):
+            return entry
+        committed, users = edit
+        theirs = self._store.version(entry)
+        try:
+            return self._store.add(merge(users, committed, theirs))
+        except ClashError:
+            if share_held(committed, users, theirs):
+                self._withheld.report(self._start + path, where)
+            return entry
+
+    def expect(self, paths: Iterable[bytes]) -> None:
+        """Learns at once which of these paths git may convert, so that `cleaned` need not ask for each."""
+        names = b"".join(path + b"\0" for path in paths)
+        asked = ("check-attr", "-z", "--stdin", "filter", "ident", "working-tree-encoding")
+        fields = records(self._checkout.git(*asked, stdin=names)) if names else []
+        values = zip(fields[::3], fields[2::3], strict=True)
+        self._attributed |= {path for path, value in values if value not in (b"unspecified", b"unset")}
+
+    def cleaned(self, path: bytes, entry: Entry | None) -> Version | None:
+        """A file of a checkpoint as the user's `git add` would store it."""
+        if entry is None:
+            return None
+        content = self._withheld.blobs.read(entry.blob)
+        committed = self.committed.get(path)
+        if entry.mode != LINK and (path in self._attributed or b"\r\n" in content):
+            # Git leaves alone the line endings of a file that was committed with them.
+            before = self._store.version(committed) if path not in self._attributed else None
+            if not before or b"\r\n" not in before.content:
+                git = self._checkout.git.configured("core.safecrlf=false").writing_to(self._store.objects)
+                name = git("hash-object", "-w", "--stdin", f"--path={os.fsdecode(path)}", stdin=content)
+                content = self._store.read(name.strip())
+        # Not every file system has a run bit, so only a change of it counts.
+        copied = self._copied.get(path)
+        keeps_mode = (
+            committed and copied and copied.mode == entry.mode and LINK not in (committed.mode, entry.mode)
+        )
+        return Version(committed.mode if committed and keeps_mode else entry.mode, content)
+
+    def _edit(self, path: bytes) -> tuple[Version | None, Version | None] | None:
+        """A committed file and the user's version of it, if that differed and is still not committed."""
+        committed, copied = self.committed.get(path), self._copied.get(path)
+        if not committed or committed.mode == GITLINK or (copied and self._raw_id(copied) == committed.blob):
+            return None
+        before, users = self._store.version(committed), self.cleaned(path, copied)
+        return None if before == users or self._is_committed_now(path, before) else (before, users)
+
+    def _is_committed_now(self, path: bytes, before: Version | None) -> bool:
+        if (now := self._now.get(path)) == self.committed.get(path):
+            return False
+        self.expect([path])
+        return share_held(before, self.cleaned(path, self._copied.get(path)), self._store.version(now)) == 1
+
+    def _raw_id(self, entry: Entry) -> bytes:
+        if self._store.id_length == len(entry.blob):
+            return entry.blob
+        return self._store.id_of("blob", self._withheld.blobs.read(entry.blob)).encode()
+
+
+def _is_secret(path: bytes) -> bool:
+    return any(map(rules.looks_secret, path.split(b"/")))
+
+
+def _quoted(secrets: Mapping[bytes, set[bytes]], text: bytes) -> list[bytes]:
+    return [path for path, lines in secrets.items() if all(line in text for line in lines)]
