@@ -137,7 +137,7 @@ class Repository:
 
     def changes(self, old: str, new: str) -> list[Change]:
         fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
-        return list(map(_change, fields[::2], fields[1::2]))
+        return list(map(parse_change, fields[::2], fields[1::2]))
 
     def patch(self, old: str, new: str, prefix: str, *, utf8: bool = False) -> bytes:
         """With `utf8`, a file whose part of the patch would not be valid UTF-8 gets a binary patch."""
@@ -271,7 +271,7 @@ def _is_utf8(content: bytes) -> bool:
     return content.decode(errors="ignore").encode() == content
 
 
-def _change(summary: bytes, path: bytes) -> Change:
+def parse_change(summary: bytes, path: bytes) -> Change:
     old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
     old, new = Entry(int(old_mode, 8), old_blob), Entry(int(new_mode, 8), new_blob)
     return Change(path, old if old.mode else None, new if new.mode else None)

@@ -86,7 +86,9 @@ class Quarantine:
                     level = {link for name in headers for link in self._links.get(name, ())}
         self.missing_history = self.missing & history - self._optional
         counts: dict[str, float] = {}
-        self._bad.update(tree for tree in self._trees if self._count_entries(tree, counts) > _MAX_TREE_ENTRIES)
+        self._bad.update(
+            tree for tree in self._trees if self._count_entries(tree, counts) > _MAX_TREE_ENTRIES
+        )
 
     def pack(
         self, roots: Mapping[str, set[str]], *, is_partial: bool, into: Path
@@ -143,7 +145,9 @@ class Quarantine:
         if tree in self._trees and tree not in counts:
             counts[tree] = math.inf  # Stays so if it is too deep, or holds itself.
             if depth < rules.MAX_DEPTH:
-                counts[tree] = 1 + sum([self._count_entries(each, counts, depth + 1) for each in self._links[tree]])
+                counts[tree] = 1 + sum(
+                    [self._count_entries(each, counts, depth + 1) for each in self._links[tree]]
+                )
         return counts.get(tree, 1)
 
     def _linked_from(self) -> dict[str, list[str]]:

@@ -57,7 +57,9 @@ class RemoteFolder:
             if control.is_control_file(name := os.fsdecode(path)) or name == EXPORT_ID
         }
         if b"HEAD" not in listing or b"commondir" in listing or b"reftable/tables.list" in listing:
-            raise UnreadableError("It is no repository, is a linked worktree, or keeps its refs in a reftable.")
+            raise UnreadableError(
+                "It is no repository, is a linked worktree, or keeps its refs in a reftable."
+            )
         if len(wanted) > MAX_CONTROL_FILES or sum(each[1] for each in wanted.values()) > MAX_CONTROL_BYTES:
             raise UnreadableError("Its refs and index are too large.")
         return wanted

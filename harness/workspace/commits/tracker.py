@@ -15,7 +15,6 @@ from harness.sandbox import Sandbox, transfer
 from harness.workspace import rules
 from harness.workspace.commits.follower import Follower
 from harness.workspace.commits.origin import (
-    EXPORT_ID,
     Origin,
     image_origins,
     origin_keys,
@@ -115,7 +114,9 @@ class GitTracker:
                 self._looked_at |= inner
             await self._save(State(snapshots, sorted(unstored)), before, new)
         state_id, state = self._loaded
-        return Captured(state_id, self._all_tracked(), State({}, self._unsaved).left_behind + state.left_behind)
+        return Captured(
+            state_id, self._all_tracked(), State({}, self._unsaved).left_behind + state.left_behind
+        )
 
     async def adopt(self, folders: Collection[bytes]) -> bool:
         """Learns where the workdir has a `.git` folder. Returns whether `capture` must be called again."""
@@ -137,7 +138,9 @@ class GitTracker:
             if state != before:
                 self._loaded = await to_thread.run_sync(new.save, state) if state != State() else None, state
         except (WorkspaceError, OSError):
-            changed = (key for key, each in state.repositories.items() if each != before.repositories.get(key))
+            changed = (
+                key for key, each in state.repositories.items() if each != before.repositories.get(key)
+            )
             self._unsaved = sorted({*changed, *state.unstored} - {*before.unstored})
 
     async def _snapshot(

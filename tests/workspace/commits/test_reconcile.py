@@ -76,7 +76,7 @@ def filtered(project, user_home):
 
 async def test_a_filters_stored_form_is_never_applied_as_the_file(filtered, start):
     session = await start(filtered)
-    await session.turn("git checkout -qf other")
+    await session.turn("rm a.bin; git checkout -q other")
     with pytest.raises(ConflictError, match="stored form") as refusal:
         session.workspace.apply()
     assert list(refusal.value.conflicts) == ["a.bin", "b.bin"]
@@ -89,7 +89,7 @@ async def test_a_merge_of_filtered_files_can_be_delivered_as_a_branch(filtered, 
     for key in ("user.name", "user.email"):
         git(filtered, "config", key, "Ada")
     session = await start(filtered)
-    await session.turn("git checkout -qf other; git checkout -q -; git merge -q --no-ff -m Merge other")
+    await session.turn("rm a.bin; git merge -q --no-ff -m Merge other")
     assert session.workspace.apply_branch("work").commits == 1
     git(filtered, "checkout", "-q", "work")
     assert [(filtered / name).read_text() for name in ("a.bin", "b.bin")] == ["two\n", "new\n"]
