@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Unpack
 
 from harness.errors import HarnessError, UsageError
-from harness.sandbox.errors import SandboxLostError, StartError
+from harness.sandbox.errors import SandboxLostError, SandboxUnreachableError, StartError
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import SandboxOptions, SandboxSpec
 
@@ -55,7 +55,7 @@ async def check(
             findings = [Finding("start", "works", detail)]
             probes = _FILE_PROBES | _SHELL_PROBES if found.shell else _FILE_PROBES | {"shell": _shell}
             findings += [await _try(subject, probe, box) for subject, probe in probes.items()]
-    except (StartError, SandboxLostError) as error:
+    except (StartError, SandboxLostError, SandboxUnreachableError) as error:
         findings = [Finding("start", "fails", str(error))]
     return ImageReport(tuple(findings))
 

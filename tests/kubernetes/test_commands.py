@@ -1,8 +1,16 @@
 """The suites that every engine must pass, on real pods."""
 
+import os
+import signal
+import subprocess
+
 import pytest
 
+from harness.proxy import watchdog
+from harness.sandbox import SandboxUnreachableError
+from harness.sandbox.ticket import Ticket
 from harness.testing.managers import ManagerConformance
+from sandbox_agent.token import token_hash
 from tests.commands.probes import nap, output, until
 from tests.commands.suite import AccidentCases, CommandCases, LimitCases
 from tests.sandbox.test_much_output import flood
@@ -80,3 +88,22 @@ async def test_memory_guard_names_a_killed_child_and_leaves_other_processes_as_t
 async def test_more_output_than_the_pod_has_memory(namespace):
     async with namespace.open(memory="256m") as box:
         await flood(box, 20)
+
+
+async def test_a_frozen_agent_ends_a_call_and_is_used_again_once_it_wakes(namespace, monkeypatch):
+    async with namespace.open() as box:
+        # Only a process outside the pod can stop its PID 1.
+        pid = agent_pid(box)
+        os.kill(pid, signal.SIGSTOP)
+        with monkeypatch.context() as hurried:
+            hurried.setattr(watchdog, "TICK_SECONDS", 0.01)
+            with pytest.raises(SandboxUnreachableError, match="not answering"):
+                await box.read_file("/etc/passwd")
+        os.kill(pid, signal.SIGCONT)
+        assert await output(box, "echo ok") == "ok"
+
+
+def agent_pid(box):
+    """As this machine numbers it. The hash of its token is among its arguments."""
+    own = token_hash(Ticket.decode(box.ticket).token)
+    return int(subprocess.check_output(["pgrep", "-f", f"token-hash={own}"]))

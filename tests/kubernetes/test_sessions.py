@@ -127,3 +127,22 @@ async def test_batch_scores_each_task_and_leaves_no_pod(namespace, busybox, tmp_
     )
     assert all("+right" in result["patch"] for result in results)
     assert {pod["metadata"]["name"] for pod in staying(namespace)} <= before
+
+
+async def test_session_whose_pod_runs_out_of_memory_keeps_the_work_of_earlier_turns(namespace, tmp_path):
+    # Under cgroup v1 the kernel kills one process, so the agent is made the likeliest. No kill frees a tmpfs.
+    hog = "echo 1000 >/proc/1/oom_score_adj; while :; do cat /dev/zero >>/dev/shm/hog; done"
+    shared_memory = {
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+        "containers": [{"name": "sandbox", "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}]}],
+    }
+    (tmp_path / "notes").write_text("start\n")
+    steps = [bash("echo earlier >>notes"), bash(hog, wait=600), bash("cat notes"), "Done."]
+    async with ChatServer(steps) as server:
+        pod = f"--engine-option=pod={json.dumps({'spec': shared_memory})}"
+        options = ["--session=starved", "--memory=128m", pod, *on_cluster(namespace, server)]
+        await printed(await farhand(namespace, "run", "Go.", *options, cwd=tmp_path))
+
+    assert "this is a new one" in text_of(*server.requests[-1].messages)
+    assert "start\nearlier\n" in newest(server.requests[-1])
+    assert "+earlier" in await printed(await farhand(namespace, "diff", "starved"))
