@@ -5,7 +5,7 @@ import pytest
 
 from harness.testing import bash
 from tests.cli.driving import through
-from tests.workspace.projects import commit, write
+from tests.workspace.projects import commit, git, write
 
 
 @pytest.fixture
@@ -73,3 +73,20 @@ def test_a_fork_goes_on_after_its_parent_is_applied(farhand, run, project):
     assert os.stat(project / "token").st_mode & 0o777 == 0o600
     farhand("apply", "--undo")
     assert "farhand apply child" in farhand("rm", "child", status=1).err
+
+
+def test_commits_are_named_until_a_branch_delivers_them(farhand, run, project):
+    commit(project, {})
+    git(project, "config", "user.name", "User")
+    git(project, "config", "user.email", "user@example.invalid")
+    script = "git checkout -qb fix; echo two >>notes.txt; git commit -qam Fix; echo 1 >loose"
+    run(script, "run", "--session", "first", "--engine", "host")
+    assert "farhand apply first --branch" in farhand("diff").err
+
+    done = farhand("apply", "--branch", "theirs")
+
+    assert ("Delivered 2 commits" in done.out, done.err) == (True, "")
+    assert git(project, "diff", "--name-only", "HEAD", "theirs").split() == ["loose", "notes.txt"]
+    assert git(project, "status", "--porcelain") == ""
+    assert "+two" in farhand("diff").out
+    farhand("rm", "first")
