@@ -12,7 +12,7 @@ from harness.llm.errors import ModelError
 from harness.llm.types import Thinking, Usage
 from harness.testing import ScriptedModel, reply
 from harness.testing.servers import SERVERS, CutStream, HttpFault, StreamFault
-from tests.batch.parts import task
+from tests.batch.parts import run, task
 from tests.llm.histories import ask, user
 
 PROMPT = user("p" * 8000)
@@ -113,3 +113,19 @@ async def test_tasks_with_different_output_limits_do_not_share_an_adapter():
             await ask(models.of(task("t", "p", server.model, base_url=server.url, max_output_tokens=limit)))
             assert server.last_body["max_output_tokens"] == limit
         await models.aclose()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("broken", [False, True], ids=["cut off", "broken off"])
+async def test_replies_that_are_all_thinking_stop_a_batch_at_its_cap_in_this_run_and_the_next(
+    results, broken
+):
+    usage = Usage(input_tokens=1000, output_tokens=40_000)  # A little over $0.40.
+    said = reply(Thinking(text="word" * 40_000), stop="length", usage=usage)
+    async with SERVERS["openai"](lambda _: CutStream(said) if broken else said, name="gpt-5") as server:
+        model = open_adapter(server.model, base_url=server.url, backoff=0)
+        tasks = [task(str(number), "Think.", model) for number in range(3)]
+        for _ in range(2):
+            assert await run(results, tasks, max_total_cost=1, parallel=1) == "out_of_budget"
+            assert len(server.requests) == 3
+        await model.aclose()
