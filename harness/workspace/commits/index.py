@@ -32,7 +32,7 @@ def list_index(store: ObjectStore, files: Mapping[str, bytes]) -> bytes:
     listing = store.git("ls-files", "-z", "--stage", "-v") if "index" in files else b""
     empty = re.escape(bytes.fromhex(store.id_of("blob", b"")))
     # Only `--debug` shows the flag, and it is slow. Such an entry is an empty file with no inode.
-    if re.search(rb"(?s)%s(?<=\0{8}.{4}\0{12}%s)" % (empty, empty), files.get("index", b"")):
+    if any(re.search(rb"(?s)%s(?<=\0{8}.{4}\0{12}%s)" % (empty, empty), each) for each in files.values()):
         about = re.findall(rb"([^\0]*)\0[^\0]*?flags: (\w+)\n", store.git("ls-files", "-z", "--debug"))
         intended = {path for path, flags in about if int(flags, 16) & _INTENT_TO_ADD}
         marked = (b"N" + each[1:] if _path(each) in intended else each for each in records(listing))

@@ -32,7 +32,8 @@ class Intake:
     def known(self, ids: Collection[str]) -> set[str]:
         """Those of these objects that a new sandbox would have."""
         images = self._in_image.intersection(ids)
-        return images | self._stored.headers(set(ids) - images).keys()
+        implied = self._stored.id_of("tree", b"")  # Git can always read it, but `fsck` wants it stored.
+        return images | self._stored.headers(set(ids) - images - {implied}).keys()
 
     @property
     def is_partial(self) -> bool:

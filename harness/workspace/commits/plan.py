@@ -83,7 +83,7 @@ class Plan:
         self._start = self._tree(self._first)
         trees = (self._start, self.replay.folder_tree(self.replay.users_head if files else None))
         copied = files.copied if files else {}
-        self._users = Uncommitted(withheld, store, checkout, self.users_folder, copied, trees)
+        self._users = Uncommitted(withheld, store, checkout, self.users_folder, copied, trees, origin)
         if not self._first:
             self.replay.kept = {
                 path: entry for path, entry in self._users.committed.items() if path not in copied

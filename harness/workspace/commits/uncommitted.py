@@ -8,8 +8,10 @@ from harness.workspace import rules
 from harness.workspace.apply.folder import ClashError, Version
 from harness.workspace.apply.merge import merge
 from harness.workspace.checkout import Checkout
+from harness.workspace.commits import index
 from harness.workspace.commits.edits import lines_of, share_held
 from harness.workspace.commits.objects import GITLINK, ObjectStore
+from harness.workspace.commits.origin import Origin
 from harness.workspace.git import records
 from harness.workspace.repository import FILE, LINK, Blobs, Change, Entry
 
@@ -93,6 +95,7 @@ class Uncommitted:
         start: bytes,
         copied: Mapping[bytes, Entry],
         trees: tuple[str, str],
+        origin: Origin,
     ) -> None:
         """`trees` are those of the user's head when the files were copied, and now."""
         self._withheld = withheld
@@ -103,8 +106,24 @@ class Uncommitted:
         self.committed = store.files(trees[0])
         self._now = self.committed if trees[0] == trees[1] else store.files(trees[1])
         self._attributed: set[bytes] = set()
+        indexed = index.entries(index.list_index(store, origin.index_files))
+        staged = {
+            (each.path, blob)
+            for each in indexed
+            if each.mode != GITLINK and each.tag != b"N"
+            if (blob := each.blob.encode()) != self.committed.get(each.path, Entry(0, b"")).blob
+        }
+        # What is staged in a merge or a rebase is there to be committed, and the agent may finish it.
+        is_under_way = any(
+            name.endswith("_HEAD") or name.startswith("rebase-") for name in origin.control.files
+        )
+        self._in_operation = {path for path, _ in staged if is_under_way and not _is_secret(path)}
+        self._staged = {
+            (path, blob) for path, blob in staged if self._now.get(path, Entry(0, b"")).blob != blob
+        }
         known = {entry.blob for entry in (*self.committed.values(), *self._now.values())}
-        for path, entry in copied.items():
+        for path in copied.keys() - self._in_operation:
+            entry = copied[path]
             is_known = self._raw_id(entry) in known
             if path not in self.committed and not self._is_committed_now(path, None):
                 withheld.files[start + path] = entry
@@ -115,7 +134,11 @@ class Uncommitted:
 
     def check(self, change: Change, where: str) -> None:
         """Reports a commit's change to a file if it has uncommitted work of the user's in it."""
-        if edit := self._edit(change.path):
+        if change.path in self._in_operation:
+            return
+        if change.new and (change.path, change.new.blob) in self._staged:
+            self._withheld.report(self._start + change.path, where)
+        elif edit := self._edit(change.path):
             old, new = self._store.version(change.old), self._store.version(change.new)
             if share_held(*edit, new) >= 0.5 > share_held(*edit, old):
                 self._withheld.report(self._start + change.path, where)
@@ -126,7 +149,7 @@ class Uncommitted:
             if entry and self._store.version(entry) != self.cleaned(path, self._copied[path]):
                 self._withheld.report(self._start + path, where)
             return None
-        if not (edit := self._edit(path)):
+        if path in self._in_operation or not (edit := self._edit(path)):
             return entry
         committed, users = edit
         theirs = self._store.version(entry)

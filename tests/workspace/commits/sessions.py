@@ -8,7 +8,7 @@ from tests.workspace.projects import Session, commit, git
 
 EVERYTHING = """
 git for-each-ref; git stash list; cat .git/HEAD; git ls-files --stage -v; git status | tail -n+2
-git log --all --format=%H%d%s --raw; git fsck --no-dangling 2>&1
+git log --all --format=%H%d%s --raw; git fsck --no-dangling >&2
 """
 
 

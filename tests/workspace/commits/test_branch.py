@@ -1,12 +1,13 @@
 import os
 import shutil
+import subprocess
 
 import pytest
 
 from harness.errors import UsageError
 from harness.workspace import WorkspaceError
 from tests.workspace.commits.sessions import forked, start_in_image
-from tests.workspace.projects import LINES, commit, contents, git, write
+from tests.workspace.projects import LINES, ODD_NAMES, commit, contents, git, write
 
 slow = pytest.mark.slow
 TRAILER = "Farhand <agent@farhand.invalid>"
@@ -275,3 +276,39 @@ async def test_bad_requests_are_refused(project, start, user_home, monkeypatch):
     shutil.rmtree(project / ".git")
     with pytest.raises(UsageError, match="not in a git repository"):
         session.workspace.apply_branch("work")
+
+
+@slow
+async def test_a_version_that_the_user_had_only_staged_stops_the_branch(project, start):
+    git(write(commit(project, {"a": "1\n"}), {"a": "staged\n"}), "add", "a")
+    session = await start(write(project, {"a": "1\n"}))
+    await session.turn("touch new; git add new; git commit -qm New")
+    with pytest.raises(WorkspaceError, match="'a': an edit"):
+        session.workspace.apply_branch("work")
+
+
+@slow
+@pytest.mark.parametrize(
+    ("begin", "finish"), [("merge", "commit --no-edit"), ("rebase", "rebase --continue")]
+)
+async def test_the_agent_can_finish_the_users_operation(project, start, begin, finish):
+    git(commit(project, {"a": "1\n", "b": LINES}), "checkout", "-qb", "fix")
+    git(commit(project, {"a": "2\n", "b": "top\n" + LINES, "c": "c"}, "Two"), "checkout", "-q", "-")
+    commit(project, {"a": "3\n", "b": LINES + "end\n", "d": "d"}, "Three")
+    subprocess.run(["git", begin, "fix"], cwd=project, check=False)
+    session = await start(project)
+    await session.turn(f"printf '2\\n3\\n' >a; git add a; GIT_EDITOR=true git {finish}")
+    assert session.workspace.apply_branch("work").commits == 1
+    assert git(project, "rev-parse", "work^{tree}") == await session.run("git rev-parse HEAD^{tree}")
+
+
+@slow
+async def test_odd_names_links_and_folders_that_replace_files_are_delivered(project, start, tmp_path):
+    session = await start(commit(project, {"file": "1", "folder/a": "1", **dict.fromkeys(ODD_NAMES, "1\n")}))
+    await session.turn("""rm -r file folder; for each in ./*; do echo 2 >>"$each"; done; git commit -qam All
+        for each in ./*; do echo 3 >>"$each"; done
+        mkdir file; touch file/a file.b folder; chmod +x folder; ln -s file link""")
+    session.workspace.apply_branch("work")
+    git(project, "checkout", "-q", "work")
+    assert contents(project) == await session.download(tmp_path / "copy")
+    git(project, "fsck", "--strict")

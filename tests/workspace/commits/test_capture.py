@@ -1,10 +1,13 @@
+import errno
 import os
+import random
 import shutil
 
 import pytest
 
 from harness.workspace.commits import remote
 from harness.workspace.commits.origin import bookkeeping
+from harness.workspace.commits.state import Attachments
 from harness.workspace.git import Git
 from harness.workspace.layout import Layout
 from tests.workspace.commits.sessions import (
@@ -17,7 +20,7 @@ from tests.workspace.commits.sessions import (
     start_in_image,
     stored_bytes,
 )
-from tests.workspace.projects import LINES, commit, git
+from tests.workspace.projects import LINES, Session, commit, git
 
 slow = pytest.mark.slow
 WORK = """set -e
@@ -195,3 +198,86 @@ async def test_the_images_repository_has_an_identity_and_no_diff(box, create, pr
     session = await start_in_image(box, create, commit(project, {"a": "1\n"}))
     assert await session.turn("git status") == session.workspace.baseline
     assert await session.run("git commit -q --allow-empty -m Empty; git log -1 --format=%an") == "Farhand\n"
+
+
+STEPS = (
+    "echo $RANDOM >>a",
+    "mkdir -p d; echo $RANDOM >d/$((RANDOM % 3))",
+    "git add -A",
+    "git add -N .",
+    "git commit -qam Step",
+    "git commit -q --amend -m Amended",
+    "git checkout -qb b/$RANDOM",
+    "git checkout -q -",
+    "git checkout -q --detach HEAD~",
+    "git tag -am Tag t$RANDOM",
+    "git stash -qu",
+    "git stash pop -q",
+    "git merge --no-edit --autostash @{-1}",
+    "git reset -q --hard HEAD~",
+    "git branch -D @{-1}",
+    "git gc -q --prune=now",
+    "git update-index --split-index",
+    "git update-index --index-version 4",
+    "git update-index --assume-unchanged b",
+    "git rm -q --cached b",
+)
+
+
+@slow
+@pytest.mark.parametrize("seed", [2, 8])
+async def test_a_fork_of_any_turn_has_the_git_of_that_turn(project, start, seed):
+    chance = random.Random(seed)
+    session = await start(commit(commit(project, {"a": "1\n", "b": "1\n"}), {"a": "2\n"}, "Second"))
+    turns = {}
+    for turn in range(8):
+        script = f"RANDOM={seed}{turn}; {'; '.join(chance.choices(STEPS, k=5))}; true"
+        checkpoint = await session.turn(script)
+        turns[checkpoint] = await session.run(EVERYTHING)
+        assert not left_behind(session), script
+    for checkpoint, expected in turns.items():
+        assert await (await forked(session, checkpoint)).run(EVERYTHING) == expected
+
+
+@slow
+async def test_commits_outlast_the_container(project, create, new_box):
+    workspace = create(commit(project, {"a": "1\n"}))
+    first = await new_box()
+    await workspace.copy_in(first)
+    await Session(first, workspace).turn(
+        "git checkout -qb fix; echo 2 >a; git commit -qam Fix; git checkout -q -"
+    )
+    await first.destroy()
+    second = await new_box()
+    session = reattached(Session(second, workspace))
+    checkpoint = await session.workspace.restore(second)
+    assert await session.turn("git log -1 --format=%s fix | grep Fix") == checkpoint
+    await session.turn("git checkout -q fix; git commit -q --allow-empty -m More")
+    assert named(session) == {"fix": ["More", "Fix"]}
+
+
+@slow
+async def test_commits_that_the_host_cannot_store_are_named_and_stay_in_the_sandbox(
+    project, start, monkeypatch
+):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    session = await start(commit(project, {"a": "1\n"}))
+    with monkeypatch.context() as patch:
+        patch.setattr(Attachments, "save", full)
+        await session.turn("git checkout -qb fix; echo 2 >a; git commit -qam Fix")
+        assert (session.changed(), left_behind(session)) == ({"a": "modified"}, {".git/"})
+        await session.workspace.discard_late_changes(session.box)
+    await session.turn("true")
+    assert (named(session), left_behind(session)) == ({"fix": ["Fix"]}, set())
+
+
+@slow
+async def test_a_clone_in_the_workdir_is_kept_and_only_new_commits_are_the_agents(project, start):
+    session = await start(commit(commit(project, {"a": "1"}), {"a": "2"}, "Second"))
+    await session.turn("""git clone -q --depth=1 file://$PWD shallow; git clone -q . whole; cd shallow
+        git checkout -qb fix; git -c user.name=x -c user.email=x commit -q --allow-empty -m Mine""")
+    assert (named(session), left_behind(session)) == ({"shallow:fix": ["Mine"]}, set())
+    script = "git -C shallow log --format=%s; git -C whole log --format=%s"
+    assert await (await forked(session)).run(script) == "Mine\nSecond\nSecond\nFirst\n"
