@@ -10,10 +10,10 @@ import anyio
 
 from harness.batch.task import Task
 from harness.llm.adapter import Billed, Delta, ModelAdapter, ModelInfo, Progress, Retry
-from harness.llm.estimate import exchange_usage
+from harness.llm.estimate import message_tokens, request_tokens
 from harness.llm.gate import RateGate
 from harness.llm.open import open_adapter
-from harness.llm.types import Request, Response
+from harness.llm.types import Request, Response, Usage
 
 _MODEL_OPTIONS = ("base_url", "effort", "context_window", "max_output_tokens")
 
@@ -127,5 +127,6 @@ class Metered:
     def _cost(self, request: Request, response: Response) -> float:
         # A server that reports no usage must not make the cap endless.
         if response.cost is None and self.info.prices:
-            return self.info.prices.cost(exchange_usage(request, response.message))
+            output = message_tokens([response.message])
+            return self.info.prices.cost(Usage(input_tokens=request_tokens(request), output_tokens=output))
         return response.cost or 0

@@ -7,7 +7,7 @@ import anyio
 from harness.llm.adapter import Delta, Progress
 from harness.llm.connection import Connection
 from harness.llm.errors import ContextOverflowError
-from harness.llm.estimate import request_tokens, tokens_in
+from harness.llm.estimate import request_tokens, text_tokens
 from harness.llm.failures import AttemptError
 from harness.llm.types import Request, Response, Usage
 from harness.llm.wires.wire import Draft, Wire
@@ -29,7 +29,7 @@ class Attempt:
 
     @property
     def had_output(self) -> bool:
-        return self._draft.output_bytes > 0
+        return any(self._draft.streamed)
 
     async def run(self, connection: Connection, body: bytes, model: str) -> Response:
         """Send `body`, and return the reply as written by `model`.
@@ -59,7 +59,7 @@ class Attempt:
         return reported.model_copy(
             update={
                 "input_tokens": reported.input_tokens or request_tokens(request),
-                "output_tokens": max(reported.output_tokens, tokens_in(self._draft.output_bytes)),
+                "output_tokens": max(reported.output_tokens, text_tokens("".join(self._draft.streamed))),
             }
         )
 

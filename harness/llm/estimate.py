@@ -1,42 +1,52 @@
-"""Estimates the tokens of an attempt whose provider did not report them."""
+"""Estimates of how many tokens things take, for when no provider has counted them."""
 
-from collections.abc import Iterable
+import json
+import string
+from collections.abc import Iterable, Iterator
 
-from harness.llm.types import Answer, AssistantMessage, Call, Picture, Request, Text, Thinking, Usage
+from harness.llm.types import Answer, Call, Message, Picture, Request, Text, Thinking, ToolSchema
 
-_BYTES_PER_TOKEN = 4
+Leaf = Text | Picture | Thinking | Call
+
+_PROSE = (string.ascii_letters + " ").encode() + bytes(range(128, 256))
+_TOKENS_PER_PART = 6
 _PIXELS_PER_TOKEN = 750
 
 
-def tokens_in(size: int) -> int:
-    """The tokens in so many bytes of text."""
-    return -(-size // _BYTES_PER_TOKEN)
-
-
 def text_tokens(text: str) -> int:
-    return tokens_in(len(text.encode(errors="replace")))
+    # Prose, in any script, packs about four bytes into a token. Digits and punctuation pack far fewer.
+    data = text.encode(errors="replace")
+    dense = len(data.translate(None, _PROSE))
+    return (len(data) - dense) // 4 + dense * 3 // 5
 
 
-def exchange_usage(request: Request, reply: AssistantMessage) -> Usage:
-    """The usage of a whole reply, with nothing cached."""
-    return Usage(input_tokens=request_tokens(request), output_tokens=_tokens(reply.parts))
+def leaves(messages: Iterable[Message]) -> Iterator[Leaf]:
+    """Every part, with each answer taken apart into its content."""
+    for message in messages:
+        for part in message.parts:
+            if isinstance(part, Answer):
+                yield from part.content
+            else:
+                yield part
+
+
+def leaf_tokens(leaf: Leaf) -> int:
+    match leaf:
+        case Picture():
+            return _TOKENS_PER_PART + leaf.width * leaf.height // _PIXELS_PER_TOKEN
+        case Call():
+            return _TOKENS_PER_PART + text_tokens(leaf.arguments)
+        case Text() | Thinking():
+            return _TOKENS_PER_PART + text_tokens(leaf.text)
+
+
+def message_tokens(messages: Iterable[Message]) -> int:
+    return sum(map(leaf_tokens, leaves(messages)))
+
+
+def frame_tokens(system: str, tools: Iterable[ToolSchema]) -> int:
+    return text_tokens(system + json.dumps([tool.model_dump() for tool in tools]))
 
 
 def request_tokens(request: Request) -> int:
-    tools = sum(text_tokens(tool.model_dump_json()) for tool in request.tools)
-    return text_tokens(request.system) + tools + sum(_tokens(message.parts) for message in request.messages)
-
-
-def _tokens(parts: Iterable[Text | Picture | Answer | Thinking | Call]) -> int:
-    total = 0
-    for part in parts:
-        match part:
-            case Answer():
-                total += _tokens(part.content)
-            case Picture():
-                total += part.width * part.height // _PIXELS_PER_TOKEN
-            case Call():
-                total += text_tokens(part.name + part.arguments)
-            case _:
-                total += text_tokens(part.text)
-    return total
+    return frame_tokens(request.system, request.tools) + message_tokens(request.messages)

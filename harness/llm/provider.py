@@ -13,11 +13,12 @@ from harness.llm.attempt import Attempt
 from harness.llm.catalog import Listing, look_up
 from harness.llm.connection import Connection
 from harness.llm.dialect import corrected
+from harness.llm.estimate import leaves
 from harness.llm.failures import AttemptError, rule_for, verdict
 from harness.llm.gate import RateGate
 from harness.llm.retries import FailureKind, Retries, RetryPolicy
 from harness.llm.transcript import Transcripts
-from harness.llm.types import Answer, Message, Picture, Request, Response, Usage
+from harness.llm.types import Picture, Request, Response, Usage
 from harness.llm.wires.wire import Wire
 
 
@@ -143,7 +144,9 @@ class ProviderAdapter:
         elif failure.unreachable:
             return "outage"
         self._reached |= not failure.unreachable
-        pictures = self._given.sees_images and _has_pictures(request.messages)
+        pictures = self._given.sees_images and any(
+            isinstance(leaf, Picture) for leaf in leaves(request.messages)
+        )
         if error := verdict(failure, self._endpoint, pictures=pictures):
             raise error
         if rule_for(failure, pictures=pictures).cure == "redo":
@@ -153,12 +156,3 @@ class ProviderAdapter:
             return "broken reply"
         # A server that hangs up with no word, and has never done better, may not speak this wire at all.
         return "bad reply" if broke_off and not self._answered else "outage"
-
-
-def _has_pictures(messages: tuple[Message, ...]) -> bool:
-    return any(
-        isinstance(piece, Picture)
-        for message in messages
-        for part in message.parts
-        for piece in (part.content if isinstance(part, Answer) else (part,))
-    )

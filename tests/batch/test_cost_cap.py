@@ -69,7 +69,7 @@ async def test_a_batch_passes_its_cap_by_at_most_the_responses_in_flight(wire, s
                 tasks.start_soon(spend, model, account)
         await model.aclose()
     # The estimate of a broken stream's input counts the system prompt and the tools too.
-    assert sum(bill) - 1e-9 <= account.spent <= sum(bill) * 1.05
+    assert sum(bill) - 1e-9 <= account.spent <= sum(bill) * 1.1
     assert account.used_up
     assert len(late) < sessions
     assert sum(bill) < account.cap + sum(sorted(bill)[-sessions:])

@@ -37,7 +37,7 @@ async def test_a_broken_stream_is_billed_by_what_was_seen(serve, wire, fault):
     assert kinds(seen) == [Retry, Billed, Retry]
     [billed] = (event for event in seen if isinstance(event, Billed))
     assert 1000 < billed.usage.input_tokens < 1100
-    assert billed.usage.output_tokens == 300
+    assert 300 <= billed.usage.output_tokens < 310
     cost = adapter.info.prices.cost
     assert (billed.cost, response.cost) == pytest.approx((cost(billed.usage), cost(usage)))
 

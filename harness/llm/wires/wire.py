@@ -89,8 +89,8 @@ class Draft:
     usage: Usage = field(default_factory=Usage)
     refusal: str = ""
     """Why the model declined, if the provider said."""
-    output_bytes: int = 0
-    """How much text, thinking and arguments have been streamed."""
+    streamed: list[str] = field(default_factory=list)
+    """All the text, thinking and arguments so far, to estimate their tokens by."""
 
     @property
     def whole(self) -> bool:
@@ -98,8 +98,10 @@ class Draft:
         return self.stop is not None and self.usage.input_tokens > 0
 
     def count(self, text: str) -> str:
-        """Add a streamed piece to `output_bytes`, and return it."""
-        self.output_bytes += len(text.encode(errors="replace"))
+        """Add a streamed piece to `streamed`, and return it."""
+        if not isinstance(text, str):
+            raise TypeError(f"{type(text).__name__} in place of text")
+        self.streamed.append(text)
         return text
 
     def response(self, model: str) -> Response:
