@@ -18,9 +18,9 @@ from harness.agent.agent import Agent
 from harness.agent.sessions import Sessions
 from harness.errors import HarnessError
 from harness.home import cache_folder, state_folder
-from harness.llm.endpoint import ANTHROPIC, OPENAI
 from harness.llm.open import open_adapter
 from harness.llm.types import Text
+from harness.llm.vendors import ANTHROPIC, OPENAI
 from harness.sandbox import Hooks, Sandbox, SandboxSpec
 from harness.sandbox.check import Status
 from harness.sandbox.docker.daemon import Daemon

@@ -3,7 +3,7 @@
 import asyncio
 
 from farhand import status, terminal
-from farhand.display import ending, words
+from farhand.display import applying, ending, words
 from farhand.display.session import Display
 from harness import Agent, HarnessError, Outcome, Sessions
 from harness.agent.custody import is_stale
@@ -53,6 +53,7 @@ def finish(outcome: Outcome, *, apply: bool, as_json: bool, then: str | None = N
                 code = status.FAILED
             else:
                 out.print(f"Applied {words.count(len(applied), 'file')} to {outcome.workspace.spec.source}.")
+                out.print_lines(applying.undo_hint(outcome.session, applied))
     out.print("Next: ", ("bold", then or ending.next_step(outcome)))
     if as_json:
         terminal.stdout.print_json(ending.outcome_event(outcome, code, applied))

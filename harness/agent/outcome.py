@@ -58,6 +58,13 @@ class Outcome:
         return self.patch_bytes.decode(errors="surrogateescape")
 
     @cached_property
+    def patch_utf8(self) -> str:
+        """The patch as valid Unicode: a file whose lines near a change are not UTF-8 gets a binary one."""
+        if not self.workspace:
+            return ""
+        return self.workspace.diff(self.checkpoint, since=self.workspace.baseline, utf8=True).decode()
+
+    @cached_property
     def changes(self) -> list[FileChange]:
         return (
             self.workspace.diffstat(self.checkpoint, since=self.workspace.baseline) if self.workspace else []

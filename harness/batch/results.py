@@ -61,7 +61,7 @@ class Result(BaseModel):
 
     def brief(self) -> "Result":
         """Without its long fields, which would add up over a large batch."""
-        long = {
+        long: dict[str, Any] = {
             "patch": "",
             "text": "",
             "check_output": None,

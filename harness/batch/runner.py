@@ -181,7 +181,7 @@ def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:
         check_exit_code=check and check.exit_code,
         check_output=check and check.output,
         **other_work_json(outcome.commits, outcome.left_behind),
-        patch=outcome.patch,
+        patch=outcome.patch_utf8,
     )
 
 

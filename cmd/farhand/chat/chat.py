@@ -147,7 +147,7 @@ class Chat:
         is_new, self._checkpoint = outcome.checkpoint != self._checkpoint, outcome.checkpoint
         workspace = outcome.workspace
         unapplied = workspace is not None and await asyncio.to_thread(workspace.has_unapplied_files)
-        if outcome.check or (is_new and outcome.changes):
+        if outcome.check or (is_new and (outcome.changes or outcome.commits or outcome.left_behind)):
             terminal.stdout.print_lines(ending.summary(outcome))
             if unapplied and not self._apply:
                 terminal.note("/diff shows the changes, and /apply writes them to your folder.")
