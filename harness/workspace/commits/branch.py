@@ -106,28 +106,29 @@ def _plans(
     repository, baseline = layout.repository, layout.read_manifest().baseline
     details = repository.details(checkpoint)
     snapshots = {key: unchanged(Origin(layout, key)) for key in origin_keys(layout)}
-    snapshots |= load_state(layout, details.git).repositories
+    state = load_state(layout, details.git)
+    snapshots |= state.repositories
     if ".git" not in snapshots or not snapshots[".git"].head:
         snapshots[".git"] = unchanged(Origin(layout, ".git" if ".git" in snapshots else None))
     copied, final = repository.entries(baseline or checkpoint), repository.entries(checkpoint)
     withheld.gone = copied.keys() - final.keys()
     unstored = {os.fsencode(each.path.rstrip("/")): None for each in details.left_behind}
     time = int(repository.git("log", "-1", "--format=%ct", checkpoint))
-    moved = {each.origin for key, each in snapshots.items() if each.origin != key}
     for key in sorted(snapshots, key=lambda each: each.count("/"), reverse=True):
         snapshot = snapshots[key]
         old, new = (os.fsencode(folder_of(each)) for each in (snapshot.origin or key, key))
-        checkout = top if key == ".git" else _own_checkout(top, snapshot)
+        is_users = snapshot.origin == key or key in state.moved.values()
+        checkout = top if key == ".git" else _nested_checkout(top, os.fsdecode(old)) if is_users else None
         files = None
         if checkout and (snapshot.head or key == ".git"):
             files = Files(_take(copied, old), _take(final, new), set(_take(dict(unstored), new)), time)
-        elif checkout and key not in moved:  # It was removed, or made plain files.
+        elif checkout and key not in state.moved:  # It was removed, or made plain files.
             committed = records(checkout.git.attempt("ls-tree", "-r", "-z", "--name-only", "HEAD")[1])
             for path in committed:
                 copied.pop(old + path, None)
             continue
-        elif not snapshot.commits or "shallow" in snapshot.files or snapshot.origin:
-            continue
+        elif not snapshot.commits or "shallow" in snapshot.files or Origin(layout, snapshot.origin).is_images:
+            continue  # It has no commits, or the host lacks their history.
         checkout = checkout or dataclasses.replace(top, prefix="")
         id_length = 64 if checkout.settings().get("extensions.objectformat") == "sha256" else 40
         if snapshot.id_length != id_length and (snapshot.packs or snapshot.head_commit):
@@ -142,10 +143,10 @@ def _plans(
         yield Plan(withheld, store, snapshot, Origin(layout, snapshot.origin), checkout, (old, new), files)
 
 
-def _own_checkout(top: Checkout, snapshot: Snapshot) -> Checkout | None:
+def _nested_checkout(top: Checkout, path: str) -> Checkout | None:
     """The user's repository that a nested one was copied from."""
-    folder = os.path.join(top.folder, folder_of(snapshot.origin or ""))
-    found = Checkout.find(folder) if snapshot.origin and os.path.isdir(folder) else None
+    folder = os.path.join(top.folder, path)
+    found = Checkout.find(folder) if os.path.isdir(folder) else None
     return found if found and not found.prefix else None
 
 

@@ -186,7 +186,9 @@ class Follower:
         parts = (each.path.rpartition(b"/") for each in entries)
         swept = tuple(folder + b"/" for folder, _, name in parts if folder and name in rules.MARKERS)
         files = (each.path for each in entries if each.mode != GITLINK)
-        self.tracked = {start + path for path in files if not path.startswith(swept)}
+        # What a clone tracks, as in an ignored build folder, is not thereby part of the project.
+        is_projects = self._key == ".git" or self._key in self._origins
+        self.tracked = {start + path for path in files if is_projects and not path.startswith(swept)}
         self.submodules = {
             os.fsdecode(start + each.path) + "/.git" for each in entries if each.mode == GITLINK
         }

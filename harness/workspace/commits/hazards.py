@@ -25,11 +25,10 @@ def find(layout: Layout, checkpoint: str, state: State) -> dict[bytes, str]:
     changes = layout.repository.changes(manifest.baseline, checkpoint)
     paths = [change.path for change in changes]
     found: dict[bytes, str] = {}
-    for key, snapshot in state.repositories.items():
-        if snapshot.origin not in (key, None):
-            old, new = folder_of(snapshot.origin or ""), folder_of(key)
-            moved = (p for p in paths if os.fsdecode(p).startswith((old, new)) or p.endswith(b".gitmodules"))
-            found |= dict.fromkeys(moved, _MOVED.format(old.rstrip("/")))
+    for old, new in state.moved.items():
+        folders = (folder_of(old), folder_of(new))
+        moved = (p for p in paths if os.fsdecode(p).startswith(folders) or p.endswith(b".gitmodules"))
+        found |= dict.fromkeys(moved, _MOVED.format(folders[0].rstrip("/")))
     if any(os.path.basename(path) == partial.NOTICE_FILE for path in paths):
         return dict.fromkeys(paths, _MISSING)
     notice = partial.notice_id()

@@ -61,7 +61,7 @@ class Plan:
         There are no `files` for a repository that the agent made, whose history stands apart from the user's.
         """
         self.store, self.snapshot, self.checkout = store, snapshot, checkout
-        self.users_folder, self.folder = folders
+        self.users_folder, self.folder = folders if files else (folders[1], folders[1])
         self._withheld = withheld
         self._files = files
         self.is_users = files is not None

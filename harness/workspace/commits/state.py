@@ -85,6 +85,14 @@ class State:
     """The `.git` folders that could not be read at all. A snapshot of one is from before that."""
 
     @property
+    def moved(self) -> dict[str, str]:
+        """Where each nested repository that the agent moved has gone. A copy leaves its origin in place."""
+        gone = {key for key, each in self.repositories.items() if not each.head and key != ".git"}
+        return {
+            each.origin: key for key, each in self.repositories.items() if each.head and each.origin in gone
+        }
+
+    @property
     def left_behind(self) -> tuple[LeftBehind, ...]:
         parts = (f"{key}/{name}" for key, each in self.repositories.items() for name in each.unstored)
         return tuple(LeftBehind(path, "repository") for path in (*(f"{k}/" for k in self.unstored), *parts))

@@ -312,3 +312,16 @@ async def test_odd_names_links_and_folders_that_replace_files_are_delivered(proj
     git(project, "checkout", "-q", "work")
     assert contents(project) == await session.download(tmp_path / "copy")
     git(project, "fsck", "--strict")
+
+
+@slow
+async def test_a_copy_or_a_clone_in_an_ignored_folder_is_no_part_of_the_project(project, start):
+    session = await start(commit(project, {"a": "1\n", ".gitignore": "build/\n"}))
+    await session.turn("""mkdir -p build/copy; cp -r .git a .gitignore build/copy; git clone -q . build/clone
+        (cd build/copy; git checkout -qb try; git commit -q --allow-empty -m Try); echo 2 >a""")
+    assert session.changed() == {"a": "modified"}
+    assert [ref.name for ref in session.workspace.apply_branch("work").refs] == [
+        "work",
+        "work-build-copy-try",
+    ]
+    assert session.workspace.apply() == ["a"]

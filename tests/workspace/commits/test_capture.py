@@ -51,7 +51,7 @@ async def test_all_kinds_of_work_are_named_and_reach_a_fork(project, start, ids)
     ("begin", "finish"),
     [
         pytest.param("merge fix", "commit --no-edit", marks=slow),
-        ("rebase fix", "rebase --continue"),
+        pytest.param("rebase fix", "rebase --continue", marks=slow),
         pytest.param("rebase --apply fix", "rebase --continue", marks=slow),
         pytest.param("cherry-pick fix~ fix", "cherry-pick --continue", marks=slow),
     ],
@@ -102,7 +102,7 @@ async def test_a_look_at_an_unchanged_repository_runs_no_git(project, start, mon
     assert not started
 
 
-@pytest.mark.parametrize("in_image", [False, True])
+@pytest.mark.parametrize("in_image", [False, pytest.param(True, marks=slow)])
 async def test_a_repack_does_not_store_the_history_again(box, create, project, start, in_image):
     commit(project, {"old": os.urandom(1 << 20), "d/kept": os.urandom(1 << 20), "d/a": LINES})
     (project / "old").unlink()
@@ -120,6 +120,7 @@ async def test_a_repack_does_not_store_the_history_again(box, create, project, s
     assert await session.run(EVERYTHING) == expected
 
 
+@slow
 async def test_submodules_and_new_repositories_keep_their_commits(project, start, tmp_path):
     library = commit(tmp_path / "library", {"lib.py": "1\n"}, "Library")
     git(commit(project, {"a": "1"}), "submodule", "add", library, "lib")
@@ -134,6 +135,7 @@ async def test_submodules_and_new_repositories_keep_their_commits(project, start
     assert await (await forked(session)).run(script) == await session.run(script)
 
 
+@slow
 async def test_git_init_in_a_plain_project_is_noticed(project, start):
     (project / "a").write_text("1")
     session = await start(project)

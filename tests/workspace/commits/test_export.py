@@ -34,7 +34,7 @@ async def test_a_subfolder_of_a_partial_clone_starts(project, start, tmp_path, w
 @pytest.mark.parametrize(
     ("begin", "finish"),
     [
-        ("merge fix", "commit --no-edit"),
+        pytest.param("merge fix", "commit --no-edit", marks=pytest.mark.slow),
         ("rebase fix", "rebase --continue"),
         pytest.param("rebase --apply fix", "rebase --continue", marks=pytest.mark.slow),
         pytest.param("cherry-pick fix~ fix", "cherry-pick --continue", marks=pytest.mark.slow),

@@ -58,6 +58,7 @@ async def test_settings_hooks_alternates_and_grafts_are_never_used(session, proj
     assert not canary.exists()
 
 
+@slow
 async def test_damaged_lying_and_dangerous_objects_are_refused(session, project):
     await session.turn(rf"""{BEGIN}
         id=$(blob corrupt); holding corrupt $id; echo rubbish | overwrite $id
