@@ -16,7 +16,7 @@ from harness.workspace.commits.objects import lines
 from harness.workspace.commits.origin import Origin, bookkeeping, origin_keys
 from harness.workspace.commits.plan import Files, Plan, Wanted
 from harness.workspace.commits.refs import Ref, Tip, tips_of
-from harness.workspace.commits.state import Snapshot, folder_of, load_state, opened, unchanged
+from harness.workspace.commits.state import folder_of, load_state, opened, unchanged
 from harness.workspace.commits.uncommitted import Withheld
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import records

@@ -322,6 +322,6 @@ async def test_a_copy_or_a_clone_in_an_ignored_folder_is_no_part_of_the_project(
     assert session.changed() == {"a": "modified"}
     assert [ref.name for ref in session.workspace.apply_branch("work").refs] == [
         "work",
-        "work-build-copy-try",
+        "work-build-copy",
     ]
     assert session.workspace.apply() == ["a"]
