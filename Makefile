@@ -33,7 +33,7 @@ test-lowest: setup
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[azure,bedrock,vertex]'
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --group lowest
-	$(LOWEST)/bin/pytest tests/llm tests/batch/test_cost_cap.py -m 'not hosted' --ignore tests/llm/test_llama.py $(ARGS)
+	$(LOWEST)/bin/pytest tests/llm tests/batch/test_cost_cap.py tests/workspace/test_patterns.py -m 'not hosted' --ignore tests/llm/test_llama.py $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

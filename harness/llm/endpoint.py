@@ -10,8 +10,6 @@ from urllib.parse import parse_qsl, urlsplit
 
 from harness.errors import UsageError
 from harness.llm.errors import ModelAccessError
-from harness.llm.vendors import ANTHROPIC as ANTHROPIC
-from harness.llm.vendors import OPENAI as OPENAI
 from harness.llm.vendors import Vendor
 
 # API keys, and the tokens of Google, Azure and AWS, which an error may quote.
