@@ -528,7 +528,9 @@ class Command(google.protobuf.message.Message):
     merge_output: builtins.bool
     """Send stderr to stdout, in the order written."""
     head_bytes: builtins.int
-    """How much of each stream is kept: its first head_bytes and its last tail_bytes."""
+    """How much of each stream is kept: its first head_bytes and its last tail_bytes. An agent that has no
+    room for that, in memory or on disk, keeps less. The rest is a gap in the updates.
+    """
     tail_bytes: builtins.int
     log_bytes: builtins.int
     """Above zero: also write stdout to a log in the sandbox, of at most this size. The log is made only
