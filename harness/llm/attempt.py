@@ -10,7 +10,7 @@ from harness.llm.errors import ContextOverflowError
 from harness.llm.estimate import request_tokens, text_tokens
 from harness.llm.failures import AttemptError
 from harness.llm.types import Request, Response, Usage
-from harness.llm.wires.wire import Draft, Wire
+from harness.llm.wires.wire import DONE, Draft, Wire
 from harness.text import valid_unicode
 
 _LEAST_OUTPUT_LIMIT = 1024
@@ -21,6 +21,10 @@ class Attempt:
     def __init__(self, wire: Wire, progress: Progress, idle_timeout: float) -> None:
         self.began = False
         """Whether the provider took the request on, and so charges for it."""
+        self.stalled = False
+        """Whether it was given up for sending nothing but keep-alives."""
+        self._ended = False
+        """Whether the reply is complete, so that nothing after it can spoil it."""
         self._wire = wire
         self._progress = progress
         self._idle_timeout = idle_timeout
@@ -41,11 +45,12 @@ class Attempt:
             with self._idle:
                 await connection.stream(self._wire.path, body, self._read)
             if self._idle.cancelled_caught:
-                self.began = True
+                self.stalled = True
                 raise AttemptError(f"it sent nothing for {self._idle_timeout:g} s", cure="redo")
-        except AttemptError:
-            # What goes wrong after the end of a reply does not spoil it.
-            if not self._draft.whole:
+        except AttemptError as error:
+            # A stall or a garbled reply comes from a server that took the request on.
+            self.began |= error.cure == "redo"
+            if not self._ended:
                 raise
         response = self._draft.response(model)
         self._check(response)
@@ -79,7 +84,8 @@ class Attempt:
         self.began = True
         if keep_alive:
             return
-        wait = min(_SECONDS_FOR_LAST_EVENTS, self._idle_timeout) if self._draft.whole else self._idle_timeout
+        self._ended |= self._draft.whole or (event is DONE and self._draft.stop is not None)
+        wait = min(_SECONDS_FOR_LAST_EVENTS, self._idle_timeout) if self._ended else self._idle_timeout
         self._idle.deadline = anyio.current_time() + wait
         for delta in deltas:
             if delta.text:
@@ -90,6 +96,8 @@ class Attempt:
         if response.stop == "refusal" and (empty or self._draft.refusal):
             reason = self._draft.refusal or "it gave no reason"
             raise AttemptError(f"it declined to answer ({reason})", cure="stop", advice="Reword the task.")
+        if self.had_output and not response.message.parts and response.stop == "finished":
+            raise AttemptError("its reply lacks what it had streamed", cure="redo")
         if empty and response.stop == "length" and self._stopped_short():
             raise ContextOverflowError("The request left no room in the model's window for a reply.")
 

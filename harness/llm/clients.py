@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from harness.llm.endpoint import Endpoint, first_variable
+from harness.llm.endpoint import Endpoint, aws_region, first_variable
 from harness.llm.errors import ModelAccessError
 from harness.llm.vendors import VERTEX_PROJECT, VERTEX_REGION
 
@@ -37,11 +37,7 @@ def sdk_client(sdk: ModuleType, endpoint: Endpoint, http_client: Any) -> Any:
 
 
 def _bedrock(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> Any:
-    region = (
-        first_variable("AWS_REGION", "AWS_DEFAULT_REGION") or import_module("boto3").Session().region_name
-    )
-    if not region:
-        raise ModelAccessError("Amazon Bedrock needs a region. Set AWS_REGION, or give your AWS profile one.")
+    region = aws_region()
     place = {"base_url": endpoint.url or None, "api_key": endpoint.key or None}
     if endpoint.vendor.sdk == "anthropic":
         return sdk.AsyncAnthropicBedrock(aws_region=region, **place, **options)

@@ -13,6 +13,7 @@ from typing import Any
 
 import anyio
 
+from harness.llm import quirks
 from harness.llm.clients import sdk_client
 from harness.llm.endpoint import Endpoint
 from harness.llm.failures import AttemptError
@@ -69,6 +70,7 @@ class Connection:
                 advice = "Check the wire and the base URL."
                 raise AttemptError("it answered with a web page", cure="fix access", advice=advice)
             response.headers["content-type"] = "text/event-stream"  # Some servers leave it out, or say JSON.
+            response.encoding = "utf-8-sig"  # A byte order mark would hide the first event.
             if "json" in media_type and not (await response.aread()).lstrip().startswith(
                 (b"data", b"event", b":")
             ):
@@ -89,6 +91,8 @@ class Connection:
 def _parse(name: str, data: str) -> Any:
     if name == "error":
         return {"error": data}
+    if name in quirks.KEEP_ALIVE_EVENTS or data.strip() == "null":
+        return {"type": "ping"}  # Its data need not be JSON.
     if data.strip() == "[DONE]":
         return DONE
     event = json.loads(data)

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Self
 from urllib.parse import parse_qsl, urlsplit
@@ -62,6 +63,8 @@ class Endpoint:
         if (not self.key or cloud.extra == "bedrock") and not _is_installed(cloud.module):
             other = f", or set {vendor.key_variables[-1]}" if cloud.extra == "azure" else ""
             raise ModelAccessError(f"{cloud.name} needs the extra farhand[{cloud.extra}]. Install it{other}.")
+        if cloud.extra == "bedrock":
+            aws_region()
         if not self.url and vendor.needs and not first_variable(*vendor.needs):
             raise ModelAccessError(
                 f"{cloud.name} needs to know where the model is. Set {' or '.join(vendor.needs)}."
@@ -109,6 +112,19 @@ class Endpoint:
 def first_variable(*names: str) -> str:
     """The value of the first of these environment variables that has one, or else an empty string."""
     return next(filter(None, map(os.environ.get, names)), "")
+
+
+def aws_region() -> str:
+    """The region in the environment, or else the AWS profile's. Raises `ModelAccessError` without one."""
+    if region := first_variable("AWS_REGION", "AWS_DEFAULT_REGION"):
+        return region
+    try:
+        region = import_module("botocore.session").Session().get_config_variable("region")
+    except import_module("botocore.exceptions").BotoCoreError as error:
+        raise ModelAccessError(f"Cannot read your AWS profile: {error}. Check AWS_PROFILE.") from None
+    if not region:
+        raise ModelAccessError("Amazon Bedrock needs a region. Set AWS_REGION, or give your AWS profile one.")
+    return region
 
 
 def _is_installed(module: str) -> bool:

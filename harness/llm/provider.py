@@ -48,7 +48,7 @@ class ProviderAdapter:
         self._gate = gate
         self._policy = policy
         self._reached = False
-        self._answered = False
+        self._answers = 0
         self._loading: _Loading | None = None
 
     def load(self) -> _Loading:
@@ -68,7 +68,7 @@ class ProviderAdapter:
         return replace(self._given, context_window=window, priced=priced, prices=listing.prices)
 
     async def complete(self, request: Request, progress: Progress) -> Response:
-        retries, served = Retries(self._policy), self._gate.served
+        retries, served, answers = Retries(self._policy), self._gate.served, self._answers
         while True:
             async with self._gate.place():
                 encoder = self._encoder
@@ -80,11 +80,11 @@ class ProviderAdapter:
                 if not attempt.began and self._change_dialect(encoder, failure, request):
                     continue
                 # Raised out here, an error has no hidden link to the failure, whose text may hold a key.
-                kind = self._kind_of(failure, attempt, request)
+                kind = self._kind_of(failure, attempt, request, others_answered=self._answers > answers)
                 # While others get through, a rate limit is a queue and not a fault.
                 if failure.status == 429 and self._gate.served > served:
                     retries.forget_outage()
-                served = self._gate.served
+                served, answers = self._gate.served, self._answers
                 reason = failure.describe(self._endpoint)
                 delay = retries.delay_after(failure, kind, reason)
                 if failure.status == 429:
@@ -111,7 +111,8 @@ class ProviderAdapter:
         except Exception:
             self._bill(attempt, request, progress)
             raise
-        self._reached = self._answered = True
+        self._reached = True
+        self._answers += 1
         self._gate.succeeded()
         cost = self._cost(response.usage) if response.usage.input_tokens else None
         return response.model_copy(update={"cost": cost})
@@ -136,8 +137,13 @@ class ProviderAdapter:
             self._encoder = _Encoder(type(used.wire)(replace(options, dialect=dialect)), self._given)
         return self._encoder.body(request) != used.body(request)
 
-    def _kind_of(self, failure: AttemptError, attempt: Attempt, request: Request) -> FailureKind:
-        """Sort a failure that is worth a retry. Raises the `ModelError` for one that is not."""
+    def _kind_of(
+        self, failure: AttemptError, attempt: Attempt, request: Request, *, others_answered: bool
+    ) -> FailureKind:
+        """Sort a failure that is worth a retry. Raises the `ModelError` for one that is not.
+
+        `others_answered` is whether any request has succeeded since this one's last attempt.
+        """
         if failure.unreachable and not self._reached:
             # What has never worked is more likely set up wrongly than down.
             failure = replace(failure, cure="stop" if failure.cure == "wait" else "fix access")
@@ -150,9 +156,12 @@ class ProviderAdapter:
         if error := verdict(failure, self._endpoint, pictures=pictures):
             raise error
         if rule_for(failure, pictures=pictures).cure == "redo":
-            return "bad reply"
+            return "stall" if attempt.stalled else "bad reply"
+        # A 500 is no outage if the server has never done better, or serves others meanwhile.
+        if failure.status == 500 and (others_answered or not self._answers):
+            return "broken reply"
         broke_off = failure.cure == "wait"
-        if attempt.had_output or (broke_off and attempt.began and self._answered):
+        if attempt.had_output or (broke_off and attempt.began and self._answers):
             return "broken reply"
         # A server that hangs up with no word, and has never done better, may not speak this wire at all.
-        return "bad reply" if broke_off and not self._answered else "outage"
+        return "bad reply" if broke_off and not self._answers else "outage"

@@ -31,8 +31,8 @@ OUTPUT_LIMITS = (
 
 # Streams
 
-KEEP_ALIVE_EVENTS = ("ping", "keepalive", "response.keep_alive")
-"""Anthropic's, OpenAI's and OpenRouter's. They show that the connection is alive, not that the model is."""
+KEEP_ALIVE_EVENTS = ("ping", "keepalive", "response.keep_alive", "response.in_progress", "response.queued")
+"""Anthropic's, OpenAI's and gateways'. They show that the connection is alive, not that the model is."""
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 """Chat Completions has no field for reasoning. DeepSeek's name for one, and OpenRouter's."""
@@ -223,6 +223,8 @@ ERROR_RULES = (
     # A request above the whole allowance for a minute never gets through, however long it waits.
     ErrorRule("shrink", {429}, r"request too large"),
     ErrorRule("wait", {429}),
+    # A gateway may pass on a rate limit under another status.
+    ErrorRule("wait", {400, 403}, r"rate.limit.(exceeded|reached|error)"),
     ErrorRule("shrink", {413}),
     # An overflow is known only by its words, and llama.cpp sends one as 500.
     ErrorRule(
@@ -232,7 +234,13 @@ ERROR_RULES = (
         r"|input token count|exceeded model token limit|string_above_max_length|range of input length"
         r"|too_many_prompt_tokens|max_model_len|reduce the length of|prompt exceeds max length",
     ),
-    ErrorRule("shrink", {500}, r"context size has been exceeded|exceeds the (available )?context"),
+    # A gateway may pass one on as 500 or 502, where only the plainest words count.
+    ErrorRule(
+        "shrink",
+        {500, 502},
+        r"context size has been exceeded|exceeds the (available )?context|maximum context length is"
+        r"|prompt (is )?too long|context.?(length|window).?exceeded",
+    ),
     # The model wrote a call that Groq or Ollama could not parse. The request was good.
     ErrorRule(
         "redo", _ANY, r"tool_use_failed|output_parse_failed|error parsing tool call|failed to parse input"
@@ -284,7 +292,7 @@ ERROR_RULES = (
     ErrorRule("simplify history", {500}, r"parse tool call arguments|jinja exception"),
     # llama.cpp sends 500 for a request that can never work, and gateways 404.
     ErrorRule("stop", {404, 500}, r"input is not supported|support \w+ input|cannot use both"),
-    ErrorRule("fix access", {404, 405}, advice=_NAME),
+    ErrorRule("fix access", {404, 405, 501}, advice=_NAME),
     ErrorRule("stop", _REFUSED),
 )
 """The first match counts. Any other failure is an outage, and its cure is to wait."""

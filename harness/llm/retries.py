@@ -8,10 +8,11 @@ from typing import Literal
 from harness.llm.errors import ModelError
 from harness.llm.failures import AttemptError
 
-FailureKind = Literal["outage", "broken reply", "bad reply"]
+FailureKind = Literal["outage", "broken reply", "bad reply", "stall"]
 
 # An outage costs nothing to wait out: about an hour. Each broken reply is paid for: about four minutes.
-_MOST_RETRIES: dict[FailureKind, int] = {"outage": 64, "broken reply": 8, "bad reply": 3}
+# Three stalls take an hour too.
+_MOST_RETRIES: dict[FailureKind, int] = {"outage": 64, "broken reply": 8, "bad reply": 3, "stall": 2}
 _LONGEST_BACKOFF = 120
 """As a multiple of the first."""
 _LONGEST_RETRY_AFTER = 1800
@@ -37,8 +38,8 @@ class Retries:
 
     @property
     def idle_timeout(self) -> float:
-        """Doubles after a bad reply, such as a stall, since some models think for long in silence."""
-        return self._policy.idle_timeout * 2.0 ** min(self._failures["bad reply"], 2)
+        """Grows after a stall, since some models think for long in silence."""
+        return self._policy.idle_timeout * (1 + min(self._failures["stall"], 2))
 
     def forget_outage(self) -> None:
         del self._failures["outage"]

@@ -12,9 +12,11 @@ from harness.llm.retries import Retries, RetryPolicy
 from harness.llm.types import Thinking, Usage
 from harness.testing import bash, reply
 from harness.testing.servers import CutStream, HttpFault, StalledStream, StreamFault
+from harness.testing.servers.http import HttpResponse
 from tests.llm.histories import ask, user
 from tests.llm.tapes import HELLO, USAGE, chunk, line, refusal, stream
 
+JSON = {"content-type": "application/json"}
 PRICED = {"name": "gpt-5"}
 LONG = reply(Thinking(text="a" * 400), "b" * 400, bash("c" * 385))
 PROMPT = user("p" * 4000)
@@ -57,6 +59,7 @@ async def test_a_reply_that_is_raised_is_billed_as_reported(serve, wire, stop, e
     [
         ("openai-chat", {**USAGE, "error": {"code": 502}}),
         ("openai-chat", {**USAGE, **chunk({}, "error")}),
+        ("openai-chat", {**USAGE, **chunk({}, "stop"), "error": {"code": 502}}),
         (
             "openai",
             {"type": "response.failed", "response": {"usage": {"input_tokens": 10, "output_tokens": 2}}},
@@ -105,6 +108,7 @@ async def test_an_exception_from_progress_ends_the_retries(serve, wire, kind):
     [
         ("anthropic", line({"type": "ping"})),
         ("openai", line({"type": "keepalive", "sequence_number": 1})),
+        ("openai", line({"type": "response.in_progress"})),
         ("openai-chat", line(chunk({"role": "assistant", "content": ""}))),
         ("openai-chat", b": OPENROUTER PROCESSING\n\n"),
     ],
@@ -142,8 +146,9 @@ async def test_each_real_event_puts_off_the_deadline(play):
         (refusal("Bad call.", code="tool_use_failed"), 4),
         (stream(drop=True), 4),
         (HELLO["anthropic"], 4),
+        (refusal("KeyError", 500), 9),
     ],
-    ids=["outage", "broken reply", "bad reply", "never a word", "another wire"],
+    ids=["outage", "broken reply", "bad reply", "never a word", "another wire", "only ever 500"],
 )
 async def test_the_dearer_a_failure_the_fewer_its_retries(play, response, attempts):
     tape, adapter = await play("openai-chat:m", response)
@@ -152,10 +157,47 @@ async def test_the_dearer_a_failure_the_fewer_its_retries(play, response, attemp
     assert len(tape.bodies) == attempts
 
 
-async def test_a_server_that_worked_and_now_hangs_up_is_waited_for(play):
+@pytest.mark.parametrize("fault", [stream(drop=True), refusal("Oops", 500)], ids=["hangs up", "500"])
+async def test_a_server_that_worked_and_now_fails_is_waited_for(play, fault):
     hello = HELLO["openai-chat"]
-    _, adapter = await play("openai-chat:m", hello, *[stream(drop=True)] * 12, hello)
+    _, adapter = await play("openai-chat:m", hello, *[fault] * 12, hello)
     assert await ask(adapter) == await ask(adapter)
+
+
+async def test_a_500_for_one_request_while_others_succeed_is_no_outage(play):
+    def respond(body):
+        return refusal("Oops", 500) if "poison" in str(body) else HELLO["openai-chat"]
+
+    async def keep_asking():
+        while True:
+            await ask(adapter)
+
+    tape, adapter = await play("openai-chat:m", respond, backoff=0.0002)
+    await ask(adapter)
+    others = asyncio.create_task(keep_asking())
+    with pytest.raises(ModelError, match="Gave up"):
+        await ask(adapter, user("poison"))
+    others.cancel()
+    await asyncio.gather(others, return_exceptions=True)
+    assert sum("poison" in str(body) for body in tape.bodies) < 64
+
+
+@pytest.mark.parametrize("garbled", [stream("{oops"), HttpResponse(200, [b"{}"], JSON)])
+async def test_a_reply_that_cannot_be_read_is_billed(play, wire, garbled):
+    _, adapter = await play(f"{wire}:m", garbled, HELLO[wire])
+    seen = []
+    await ask(adapter, progress=seen.append)
+    assert kinds(seen) == [Billed, Retry]
+
+
+def test_stalls_are_waited_out_for_an_hour():
+    retries, deadlines = Retries(RetryPolicy(None, 0.5, 600)), []
+    for _ in range(2):
+        deadlines.append(retries.idle_timeout)
+        retries.delay_after(AttemptError(""), "stall", "")
+    assert [*deadlines, retries.idle_timeout] == [600, 1200, 1800]
+    with pytest.raises(ModelError):
+        retries.delay_after(AttemptError(""), "stall", "")
 
 
 @pytest.mark.parametrize("retry_after", [None, 0, 1])

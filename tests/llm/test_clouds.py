@@ -167,15 +167,17 @@ async def test_a_revoked_sign_in_is_named(cloud, tokens, wire):
     assert tokens.paths
 
 
-async def test_a_missing_aws_region_is_named(cloud):
-    _, adapter = await cloud("bedrock", [])
-    with pytest.raises(ModelAccessError, match="Set AWS_REGION"):
-        await ask(adapter)
+def test_a_missing_aws_profile_is_named_at_once(environment):
+    environment(AWS_PROFILE="typo")
+    with pytest.raises(ModelAccessError, match=r"typo.* Check AWS_PROFILE"):
+        open_adapter("bedrock:m", load=False)
 
 
 @pytest.mark.parametrize(
     ("wire", "variable"),
     [
+        ("bedrock", "AWS_REGION"),
+        ("bedrock-openai", "AWS_REGION"),
         ("vertex", "CLOUD_ML_REGION"),
         ("azure", "AZURE_OPENAI_ENDPOINT"),
         ("azure-anthropic", "FOUNDRY_RESOURCE"),

@@ -205,3 +205,54 @@ async def test_a_policy_block_in_mid_stream_is_not_retried(play, wire, failure):
     with pytest.raises(ModelError, match=r"Blocked\. Reword") as raised:
         await ask(adapter)
     assert (type(raised.value), len(tape.bodies)) == (ModelError, 1)
+
+
+@pytest.mark.parametrize("noise", [b"\xef\xbb\xbf", b"event: ping\ndata: 10:00\n\n", b"data: null\n\n"])
+async def test_noise_before_the_first_event_loses_nothing(play, wire, noise):
+    _, adapter = await play(f"{wire}:m", replace(HELLO[wire], chunks=[noise, *HELLO[wire].chunks]), retries=0)
+    response = await ask(adapter)
+    assert (response.message.text, response.usage.input_tokens) == ("Hello.", 10)
+
+
+@pytest.mark.parametrize("ending", [{"drop": True}, {"filler": b": open\n\n"}], ids=["dropped", "left open"])
+async def test_done_ends_a_reply_that_has_no_usage(play, ending):
+    done = stream(chunk({"content": "Hello."}, "stop"), "[DONE]", **ending)
+    _, adapter = await play("openai-chat:m", done, retries=0, idle_timeout=0.5)
+    assert (await ask(adapter)).message.text == "Hello."
+
+
+def chat_usage(*usages):
+    return "openai-chat", [chunk({}, "stop"), *({"usage": usage} for usage in usages)]
+
+
+def messages_usage(**last):
+    start = {"type": "message_start", "message": {"usage": {"input_tokens": 10}}}
+    return "anthropic", [
+        start,
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": last},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("wire", "events"),
+    [
+        chat_usage(USAGE["usage"], {"prompt_tokens": 0, "completion_tokens": 0}),
+        chat_usage({**USAGE["usage"], "prompt_tokens_details": {"cached_tokens": -1}}),
+        chat_usage({"prompt_tokens": 10, "completion_tokens_details": {"reasoning_tokens": 2}}),
+        ("openai-chat", [{"choices": [{"finish_reason": "stop", "usage": USAGE["usage"]}]}]),
+        messages_usage(input_tokens=0, output_tokens=2),
+        messages_usage(input_tokens=-1, cache_read_input_tokens=-1, output_tokens=2),
+    ],
+)
+async def test_usage_is_found_in_any_place_and_no_blank_count_hides_it(play, wire, events):
+    _, adapter = await play(f"{wire}:gpt-5", stream(*events))
+    response = await ask(adapter)
+    assert response.usage == Usage(input_tokens=10, output_tokens=2)
+    assert response.cost > 0
+
+
+async def test_a_reply_is_not_taken_for_empty_or_finished_when_it_is_neither(play):
+    usage = {"usage": {"input_tokens": 10, "output_tokens": 5000}}
+    lost = stream({"type": "response.output_text.delta", "delta": "Hi"}, *response_events())
+    _, adapter = await play("openai:m", lost, stream({"type": "response.incomplete", "response": usage}))
+    assert (await ask(adapter)).stop == "length"

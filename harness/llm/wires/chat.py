@@ -68,8 +68,10 @@ class ChatWire(Wire):
         # Some servers give no finish reason. Usage and an orderly end show that the reply is whole.
         if event is DONE and draft.stop is None and draft.usage.input_tokens:
             _stop("stop", draft)
-        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
-            draft.usage = openai_usage(usage, "prompt_tokens", "completion_tokens")
+        # Kimi puts usage in the choice, and Groq in a field of its own.
+        for place in (*(event.get("choices") or ()), event.get("x_groq") or {}, event):
+            if usage := place.get("usage"):
+                draft.report(openai_usage(usage, "prompt_tokens", "completion_tokens"))
         for choice in event.get("choices") or ():
             reason = choice.get("finish_reason")
             if choice.get("error") or reason in quirks.FAILED_FINISH_REASONS:

@@ -127,15 +127,16 @@ def _stop(fields: Json, draft: Draft) -> None:
 
 def _count(usage: Json, draft: Draft) -> None:
     counts = draft.counts
-    counts.update((name, count) for name, count in usage.items() if isinstance(count, int))
+    counts.update((name, count) for name, count in usage.items() if isinstance(count, int) and count >= 0)
     read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
-    draft.usage = Usage(
+    latest = Usage(
         # Here `input_tokens` is only what the cache had no part in.
         input_tokens=counts.get("input_tokens", 0) + read + written,
         cache_read_tokens=read,
         cache_write_tokens=written,
         output_tokens=counts.get("output_tokens", 0),
     )
+    draft.report(latest)
 
 
 def _message(message: Message) -> Json:

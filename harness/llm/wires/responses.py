@@ -58,7 +58,7 @@ class ResponsesWire(Wire):
                 # Only here is an item sure to be whole, and some servers send little else.
                 _add(event["item"], event.get("output_index"), draft)
             case "response.completed" | "response.incomplete":
-                _finish(event["response"], draft)
+                _finish({"status": event["type"].removeprefix("response."), **event["response"]}, draft)
             case "response.failed":
                 draft.usage = _usage(event["response"])
                 raise AttemptError.of(event["response"].get("error"))

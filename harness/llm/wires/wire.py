@@ -97,6 +97,12 @@ class Draft:
         """Whether the reply has ended, and its usage has come."""
         return self.stop is not None and self.usage.input_tokens > 0
 
+    def report(self, usage: Usage) -> None:
+        """Take the server's latest counts. Some gateways fill a later event with zeros, which say nothing."""
+        kept = usage if usage.input_tokens else self.usage
+        output = usage.output_tokens or self.usage.output_tokens
+        self.usage = kept.model_copy(update={"output_tokens": output})
+
     def count(self, text: str) -> str:
         """Add a streamed piece to `streamed`, and return it."""
         if not isinstance(text, str):
@@ -170,19 +176,23 @@ def data_url(picture: Picture) -> str:
 
 def openai_usage(usage: Json, input_name: str, output_name: str) -> Usage:
     """Read the usage of either of OpenAI's wires."""
-    places = usage.get(f"{input_name}_details") or {}, usage
+    places = usage.get(f"{input_name}_details") or {}, usage, usage.get(f"{output_name}_details") or {}
 
-    def first(names: tuple[str, ...]) -> int:
-        return next((place[name] for name in names for place in places if place.get(name)), 0)
+    def first(*names: str) -> int:
+        # A count below zero is no count.
+        return next((place[name] for name in names for place in places if (place.get(name) or 0) > 0), 0)
 
-    read, written = first(quirks.CACHE_READ_FIELDS), first(quirks.CACHE_WRITE_FIELDS)
-    given = usage.get(input_name) or 0
-    rest = (usage.get("total_tokens") or 0) - given if given else 0
+    read, written = first(*quirks.CACHE_READ_FIELDS), first(*quirks.CACHE_WRITE_FIELDS)
+    given, output, thinking = first(input_name), first(output_name), first("reasoning_tokens")
+    if given and (total := first("total_tokens")):
+        # xAI and Gemini leave thinking out of the output, but not out of the total or the bill.
+        output = max(output, total - given)
+    elif thinking > output:
+        output += thinking
     return Usage(
         # The count includes the cached tokens, unless it is too small to, as with Grok on Azure.
         input_tokens=given if given >= read + written else given + read + written,
         cache_read_tokens=read,
         cache_write_tokens=written,
-        # xAI and Gemini leave thinking out of the output, but not out of the total or the bill.
-        output_tokens=max(usage.get(output_name) or 0, rest),
+        output_tokens=output,
     )
