@@ -1,11 +1,14 @@
 """Attempts that fail are paid for too. `tests/simulation/test_long_sessions.py` has the property test."""
 
+import asyncio
+
 import pytest
 
 from harness import Agent, Sessions
-from harness.llm.adapter import Billed
+from harness.context.builder import Draft, StandardBuilder
+from harness.llm.adapter import Billed, Retry
 from harness.llm.errors import ModelError
-from harness.llm.types import Usage
+from harness.llm.types import Request, Usage
 from harness.testing import ScriptedModel, bash
 
 BROKE_OFF = Billed(Usage(input_tokens=1000, output_tokens=50), 0.1)
@@ -33,3 +36,34 @@ async def test_what_a_failed_run_paid_is_stored_and_counts_after_a_resume(box):
             e.cost for e in await sessions.events(failed.session) if e.type in ("billed", "model_replied")
         ]
     assert paid == [0.1, 0.01, 0.1, 0.01]
+
+
+class AlwaysSummarising(StandardBuilder):
+    def review(self, context, model):
+        return ["cost"]
+
+    def draft(self, context, model, cause, attempt):
+        return Draft(tuple(context.messages), (), Request("Summarise.", (), tuple(context.messages)))
+
+
+async def test_a_request_that_waits_to_retry_is_not_sent_again_once_a_summary_has_reached_the_cap(box):
+    waiting, summarised = asyncio.Event(), asyncio.Event()
+
+    class Model(ScriptedModel):
+        async def complete(self, request, progress):
+            if request.tools:
+                progress(Retry("Overloaded.", 1))
+                waiting.set()
+                await summarised.wait()
+                self.requests.append(request)
+                return await super().complete(request, progress)
+            await waiting.wait()
+            summary = await super().complete(request, progress)
+            summarised.set()
+            return summary
+
+    model = Model(lambda request: "Said.", cost=1)
+    outcome = await Agent(model, sandbox=box, builder=AlwaysSummarising(), max_cost=1).run("Go.")
+
+    assert (outcome.status, outcome.cost) == ("out_of_budget", 1)
+    assert [request.system for request in model.requests] == ["Summarise."]
