@@ -69,7 +69,7 @@ def best_saving(context: Context, prices: Prices, *, may_summarise: bool = True)
     if may_summarise and removable - droppable - summary >= _LEAST_SHARE * (total - droppable) > 0:
         kept = total - removable + summary
         record = removable - droppable + min(droppable, outputs * compaction.EXCERPT_TOKENS)
-        writing = record * write + summary * prices.output
+        writing = record * prices.input + summary * prices.output
         saved = (removable_reads - summary * turns) * read
         gains["summarise"] = saved - kept * (write - read) - writing - refetching(kept)
     return max((saving for saving in gains if gains[saving] > 0), key=gains.__getitem__, default=None)
