@@ -42,7 +42,7 @@ async def price(agent: Agent, steps: list[Step]) -> PricingServer:
 
 def _series(name: str, bills: list[PricingServer]) -> dict[str, Series]:
     """Each with a round for each seed."""
-    counts = {
+    counts: dict[str, list[float]] = {
         "cents": [round(100 * bill.dollars, 1) for bill in bills],
         "outputs fetched again": [bill.fetches for bill in bills],
         "summaries": [bill.summaries for bill in bills],
