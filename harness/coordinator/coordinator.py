@@ -49,12 +49,15 @@ class Coordinator:
         tools: ToolRegistry,
         operations: OperationManager,
         recover: Recover,
-        budget: Budget,
+        budget: Budget | Allowance,
         clock: Callable[[], float] = time.time,
         reframe: Callable[[], ToolRegistry] | None = None,
         workspace: WorkspaceHooks | None = None,
     ) -> None:
-        """`reframe` chooses the tools again after a context reset, which may have taught something."""
+        """`reframe` chooses the tools again after a context reset, which may have taught something.
+
+        A `Budget` begins afresh with this run. An `Allowance` can be shared with earlier ones.
+        """
         self._journal = journal
         self._state = journal.state
         self._intake = intake
@@ -66,8 +69,7 @@ class Coordinator:
         self._clock = clock
         self._wake = asyncio.Event()
         self._dispatcher = Dispatcher(operations, self._wake.set, self._show_output)
-        deadline = clock() + (budget.seconds or math.inf) - self._state.seconds_run
-        self._allowance = Allowance(budget, self._state.spent_by_ended_runs, deadline)
+        self._allowance = budget.begin(self._state, clock()) if isinstance(budget, Budget) else budget
         self._meter = Meter(asker.model, journal, self._allowance, clock, self._wake.set)
         self._resets = Resets(self._state, asker.builder, self._meter, clock)
         self._request: asyncio.Task[Response | items.ContextReset] | None = None

@@ -21,6 +21,11 @@ class Budget:
     """In US dollars."""
     seconds: float | None = None
 
+    def begin(self, state: State, now: float) -> "Allowance":
+        """The allowance of a run that starts now. What a crashed run used still counts."""
+        deadline = now + (self.seconds or math.inf) - state.seconds_run
+        return Allowance(self, state.spent_by_ended_runs, deadline)
+
 
 @dataclass(frozen=True, slots=True)
 class Allowance:
