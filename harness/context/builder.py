@@ -105,6 +105,8 @@ class StandardBuilder:
             return _save_money(context, model, may_summarise=not attempt)
         editor = _without_thinking(context)
         match cause:
+            case "window" | "overflow" | "filling" if _is_mostly_thinking(context):
+                pass
             case "window" | "overflow":
                 return _halve(editor, context, model.context_window)
             case "filling":
@@ -167,6 +169,11 @@ def _drop_if_enough(editor: Editor, context: Context, end: int, target: int) -> 
         return None
     compaction.drop_outputs(editor, context, end)
     return _draft(editor)
+
+
+def _is_mostly_thinking(context: Context) -> bool:
+    """Whether leaving out the thinking halves the context, so that nothing else need go."""
+    return 2 * context.thinking_tokens > context.tokens
 
 
 def _without_thinking(context: Context) -> Editor:

@@ -55,6 +55,8 @@ class Context:
         self.cache_age = 0.0
         """Seconds from the last response to this turn's request. Infinite if a reset came between."""
         self.tokens = 0
+        self.thinking_tokens = 0
+        """How many of `tokens` are thinking, by the provider's counts. Much of it may be hidden."""
         self.pictures = 0
         self.picture_bytes = 0
         self.added_tools: tuple[ToolSchema, ...] = ()
@@ -113,7 +115,7 @@ class Context:
         self.messages, self.sizes = [], []
         self.reframed = False
         self.tokens = frame_tokens(self.system, self.tools)
-        self.pictures = self.picture_bytes = 0
+        self.thinking_tokens = self.pictures = self.picture_bytes = 0
         for message in messages:
             self.append(message)
 
@@ -126,7 +128,14 @@ class Context:
         if self.pictures:
             self.takes_pictures = True
         if (usage := response.usage).input_tokens:
-            self.tokens = usage.input_tokens + usage.output_tokens
+            size, message = self.sizes[-1], response.message
+            # The estimate may be half of the truth. Beyond that, the output is thinking.
+            said = min(usage.output_tokens, 2 * (size.tokens - size.thinking))
+            thought = any(isinstance(part, Thinking) and part.replay for part in message.parts)
+            # Thinking goes back only with its replay data, and only beside text or a call.
+            thinking = usage.output_tokens - said if thought and said else 0
+            self.thinking_tokens += thinking
+            self.tokens = usage.input_tokens + said + thinking
 
     def _has_own_tool(self, name: str) -> bool:
         return any(tool.name == name for tool in self._frame_tools)

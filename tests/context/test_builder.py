@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -20,6 +21,7 @@ from harness.llm.types import (
 BUILDER = StandardBuilder()
 SMALL = ModelInfo("test:small", context_window=8000)
 SEQ = Text(text="\n".join(map(str, range(3000))))
+SIGNED = Thinking(text="Hm.", replay={"signature": "s"})
 PICTURE = Picture(media_type="image/png", data=b"x" * 100, width=10, height=10)
 
 
@@ -114,3 +116,25 @@ def test_every_reset_keeps_calls_paired_with_answers_and_no_thinking(turns, caus
         assert [call.id for call in asked.calls] == [part.call_id for part in answered.parts]
     if cause == "overflow":
         assert message_tokens(messages) < 0.8 * 8000
+
+
+def thought_hard(*parts):
+    """A context whose last reply took most of the window, though little of that shows."""
+    context = context_of([(Text(text="short"),)], task="Keep this rule. " * 100)
+    usage = Usage(input_tokens=600, output_tokens=7000)
+    context.answered(Response(message=AssistantMessage(parts=parts, model=SMALL.name), usage=usage))
+    context.append(UserMessage(parts=(Text(text="Go on."),)))
+    return context
+
+
+@pytest.mark.parametrize("part", [Text(text="Yes."), SIGNED], ids=["never shown", "the whole reply"])
+def test_thinking_that_is_not_sent_back_takes_no_room(part):
+    assert BUILDER.review(thought_hard(part), SMALL) == []
+
+
+@pytest.mark.parametrize("cause", ["filling", "window", "overflow"])
+def test_a_window_full_of_hidden_thinking_loses_only_that(cause):
+    context = thought_hard(SIGNED, Text(text="Yes."))
+    assert BUILDER.review(context, SMALL) == ["window"]
+    draft = BUILDER.draft(context, SMALL, cause, 0)
+    assert (actions(draft), draft.summary_request) == ({("omitted", "thinking blocks"): 2}, None)
