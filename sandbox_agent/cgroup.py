@@ -44,17 +44,13 @@ class Cgroup:
         memory = _count(self._memory_events, b"oom_kill") + self._memory_guard.kills
         return Strikes(memory, _count(self._process_events, b"max"))
 
-    def has_room(self, processes: int, memory: int = 0) -> bool:
-        """Whether so many more processes or threads, and bytes, would leave half of each limit free.
+    def has_room(self, processes: int) -> bool:
+        """Whether so many more processes or threads would leave half of the limit free.
 
         Ask before taking any for speed alone: to meet a limit has a command, or a server, killed.
         """
         limit = _number(self._process_limits[0]) or _UNSEEN_PROCESS_LIMIT
-        if (_number(self._process_count) or 0) + processes > limit // 2:
-            return False
-        if memory and self._memory and self._memory.limit:
-            return self._memory.held() + memory <= self._memory.limit // 2
-        return True
+        return (_number(self._process_count) or 0) + processes <= limit // 2
 
     async def relieve(self) -> None:
         """After a refused fork: kill the tree that holds half of the processes allowed, if one does.

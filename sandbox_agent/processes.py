@@ -11,7 +11,7 @@ from typing import Self
 
 from sandbox_agent.child import Child
 from sandbox_agent.marks import Marks
-from sandbox_agent.pipes import Ends, open_pipes
+from sandbox_agent.pipes import open_pipes
 from sandbox_agent.signals import on_child_exit
 from sandbox_agent.users import User
 
@@ -49,7 +49,6 @@ class Processes:
         env: Mapping[str, str],
         stdin: bool = False,
         merge_output: bool = False,
-        pass_fds: Sequence[int] = (),
     ) -> Child:
         """Start a program in a session of its own, with pipes. Without `stdin` it reads /dev/null."""
         with user.assumed():
@@ -62,7 +61,6 @@ class Processes:
                         stdin=subprocess.DEVNULL if theirs.stdin is None else theirs.stdin,
                         stdout=theirs.stdout,
                         stderr=theirs.stderr or theirs.stdout,
-                        pass_fds=pass_fds,
                         cwd=cwd,
                         env=env,
                         start_new_session=True,
@@ -77,22 +75,8 @@ class Processes:
         process.returncode = 0  # Or subprocess would try to reap it.
         if self.is_init:
             _offer_to_oom_killer(process.pid)
-        return self._keep(process.pid, mark, ours)
-
-    def adopt(self, pid: int, mark: int, ends: Ends) -> Child:
-        """Take on an orphan, as its user, with a mark lower than its own. Raises OSError if it is gone."""
-        os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        self.marks.fix(pid, mark)
-        return self._keep(pid, mark, ends)
-
-    def has_strays(self, session: int) -> bool:
-        """Whether a session holds a process that is none of the children here."""
-        for name in os.listdir("/proc"):
-            if name.isdecimal() and (pid := int(name)) not in self._children:
-                with suppress(ProcessLookupError):
-                    if os.getsid(pid) == session:
-                        return True
-        return False
+        child = self._children[process.pid] = Child(ours.stdin, ours.stdout, ours.stderr, process.pid, mark)
+        return child
 
     async def turn(self) -> None:
         """Wait to spawn. A spawn pays for every open pipe, so what has ended is cleared away between two."""
@@ -126,10 +110,6 @@ class Processes:
             if not groups:
                 return
             await asyncio.sleep(0.002)
-
-    def _keep(self, pid: int, mark: int, ends: Ends) -> Child:
-        child = self._children[pid] = Child(ends.stdin, ends.stdout, ends.stderr, pid, mark)
-        return child
 
     def _notice_exit(self) -> None:
         """Reaping takes the kernel a while, so the first child to have ended is answered before that."""

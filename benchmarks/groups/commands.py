@@ -77,8 +77,8 @@ async def _back_to_back(run: Run, shells: dict[str, Shell]) -> None:
     sides = {name: repeated(command(shell), run.pick(50, 3)) for name, shell in shells.items()}
     got = await run.compare(sides, 8, of="Bash, back to back")
     run.report(
-        Row("Bash, direct, back to back", got["direct"], got["SWE-ReX"], Better(3), headline=True),
-        Row("Bash, tunnel, back to back", got["tunnel"], got["SWE-ReX"], Better(2)),
+        Row("Bash, direct, back to back", got["direct"], got["SWE-ReX"], headline=True),
+        Row("Bash, tunnel, back to back", got["tunnel"], got["SWE-ReX"]),
         Row("Bash, direct, back to back, p99", got["direct"], got["SWE-ReX"], statistic="p99"),
         Row("Bash, direct, back to back", got["direct"], got["bare spawn"]),
     )
@@ -88,7 +88,7 @@ async def _crowded(run: Run, shells: dict[str, Shell]) -> None:
     title = f"Commands a second, {CROWD} at a time"
     sides = {name: crowd(shell, run.pick(8, 1)) for name, shell in shells.items()}
     got = await run.compare(sides, 5, of=title, unit="a second")
-    run.report(Row(title, got["direct"], got["SWE-ReX"], Better(3), headline=True))
+    run.report(Row(title, got["direct"], got["SWE-ReX"], headline=True))
 
 
 async def _pings(run: Run, pings: dict[str, Probe]) -> None:

@@ -17,9 +17,6 @@ from harness.images.definition import (
 )
 from harness.images.progress import OnProgress
 
-_FORK_FILE = "operations/command/+c"
-"""It must be executable, whatever an installer did to its mode."""
-
 
 @dataclass(frozen=True, slots=True)
 class Part:
@@ -61,7 +58,7 @@ def _agent() -> Part:
 
 def agent_part(package: Path) -> Part:
     """Reads the source once, so that an edit made meanwhile cannot be stored under the old name."""
-    files = sorted([*package.rglob("*.py"), *package.glob(_FORK_FILE)])
+    files = sorted(package.rglob("*.py"))
     sources = {str(path.relative_to(package)): path.read_bytes() for path in files}
 
     def assemble(work: Path, progress: OnProgress) -> Path:
@@ -71,7 +68,7 @@ def agent_part(package: Path) -> Part:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(source)
         toolchain.compile_bytecode(tree, folder, "unchecked-hash", progress)
-        return layers.pack(tree, {f"{folder}/sandbox_agent/{_FORK_FILE}": 0o755})
+        return layers.pack(tree)
 
     digest = content_hash(sources, runtime_definition().python_series)
     return Part(f"farhand-agent-{digest}", AGENT, assemble)

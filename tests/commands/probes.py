@@ -27,11 +27,6 @@ async def until(box, condition):
             await asyncio.sleep(0.01)
 
 
-async def until_broods_leave(box):
-    """Those shells are the only children of the agent that lead no session."""
-    await until(box, ["sh", "-c", "! ps --ppid 1 -o comm=,pid=,sid= | awk '/^bash/ && $2 != $3' | grep -q ."])
-
-
 async def agent_usage(box):
     """The agent's resident memory and the most that it has been, in MiB, and its open descriptors."""
     status = await output(box, "cat /proc/1/status")

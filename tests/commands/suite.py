@@ -20,7 +20,6 @@ from tests.commands.probes import (
     nap,
     output,
     until,
-    until_broods_leave,
 )
 
 
@@ -195,10 +194,8 @@ class CommandCases:
             assert (done.exit_code, done.stdout, done.stderr) == (0, b"", b"")
 
         await in_parallel(100, 16, one)
-        await until_broods_leave(sandbox)
         memory, _, descriptors = await agent_usage(sandbox)
         await in_parallel(2000, 16, one)
-        await until_broods_leave(sandbox)
         memory_after, _, descriptors_after = await agent_usage(sandbox)
         assert memory_after < memory + 2
         assert descriptors_after <= descriptors + 6  # Two waiting shells may be there or not.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.commands.probes import agent_usage, in_parallel, memory_in, until_broods_leave
+from tests.commands.probes import agent_usage, in_parallel, memory_in
 
 pytestmark = pytest.mark.slow
 
@@ -24,10 +24,8 @@ async def test_fifty_thousand_commands(new_box):
         assert (await box.run(f"echo {number}")).stdout == b"%d\n" % number
 
     await in_parallel(2000, 32, one)
-    await until_broods_leave(box)
     before = await agent_usage(box), host_usage()
     await in_parallel(50_000, 32, one)
-    await until_broods_leave(box)
     after = await agent_usage(box), host_usage()
     print("agent and host (MiB, peak MiB, descriptors):", before, after)
     for (memory, _, descriptors), (memory_after, _, descriptors_after) in zip(before, after, strict=True):

@@ -1,6 +1,5 @@
 """What a command's process starts with, and how a shell that has already started is given a script."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from sandbox_agent.child import Child
@@ -9,13 +8,13 @@ from sandbox_agent.users import User
 
 Environment = tuple[tuple[str, str], ...]
 
-SCRATCH = "BASH_EXECUTION_STRING"
+_SCRATCH = "BASH_EXECUTION_STRING"
 """The variable in which `bash -c` keeps its script. A stub uses no other, so it leaves nothing behind."""
 
-_READ_COUNT = f"read -r -N 8 {SCRATCH}"
-_READ = f"read -r -N ${SCRATCH} {SCRATCH}"
+_READ_COUNT = f"read -r -N 8 {_SCRATCH}"
+_READ = f"read -r -N ${_SCRATCH} {_SCRATCH}"
 # Bash counts characters. To change its locale takes a while, and ASCII can do without.
-_READ_TEXT = f"case ${SCRATCH} in +*) {_READ};; *) LC_ALL=C {_READ};; esac"
+_READ_TEXT = f"case ${_SCRATCH} in +*) {_READ};; *) LC_ALL=C {_READ};; esac"
 
 
 def counted(script: str) -> bytes:
@@ -33,9 +32,7 @@ class Launch(NamedTuple):
     merge_output: bool
     has_input: bool
 
-    def spawn(
-        self, processes: Processes, argv: list[str], *, piped: bool = False, pass_fds: Sequence[int] = ()
-    ) -> Child:
+    def spawn(self, processes: Processes, argv: list[str], *, piped: bool = False) -> Child:
         return processes.spawn(
             argv,
             user=self.user,
@@ -43,18 +40,11 @@ class Launch(NamedTuple):
             env=dict(self.env),
             stdin=piped or self.has_input,
             merge_output=self.merge_output,
-            pass_fds=pass_fds,
         )
 
     def spawn_shell(self, processes: Processes, shell: str) -> Child:
-        return self.spawn(processes, [shell, "-c", self.stub()], piped=True)
-
-    def stub(self, *first: str) -> str:
-        """Bash that reads a script from its standard input, and runs it.
-
-        `first` runs when the script has come. If any of it fails, the shell exits with the text unread.
-        """
+        """Start a bash that reads a script from its standard input, and runs it."""
         # Programs such as ripgrep read a pipe, even an empty one, where they would pass over /dev/null.
         redirect = "" if self.has_input else "exec </dev/null; "
-        read = " && ".join([_READ_COUNT, *first, _READ_TEXT])
-        return f'{read} || exit; {redirect}SECONDS=0; eval -- "${SCRATCH}"'
+        stub = f'{_READ_COUNT} && {_READ_TEXT} || exit; {redirect}SECONDS=0; eval -- "${_SCRATCH}"'
+        return self.spawn(processes, [shell, "-c", stub], piped=True)

@@ -34,7 +34,7 @@ class CommandRunner:
         self._variables = variables
         self._cgroup = site.cgroup
         self._logs = logs
-        self._shells = Shells(site.processes, variables.shell, site.cgroup)
+        self._shells = Shells(site.processes, variables.shell)
         self._prepared = asyncio.Event()
         self._environment = lru_cache(8)(self._make_environment)
 
@@ -74,7 +74,7 @@ class CommandRunner:
             with suppress(asyncio.CancelledError):  # Too late: the command has ended.
                 await self._cgroup.relieve()
         if is_script:
-            self._loop.call_soon(self._shells.expect, launch, result.duration_seconds)
+            self._loop.call_soon(self._shells.expect, launch)
         return answer
 
     def _launch(self, operation: wire.Operation, is_script: bool) -> Launch:

@@ -8,9 +8,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from sandbox_agent.cgroup import Cgroup
 from sandbox_agent.child import Child
-from sandbox_agent.operations.command.broods import suits_fork
 from sandbox_agent.operations.command.launch import Launch, counted
 from sandbox_agent.operations.command.stock import Stock
 from sandbox_agent.processes import Processes
@@ -29,12 +27,11 @@ class Start(NamedTuple):
 
 
 class Shells:
-    def __init__(self, processes: Processes, shell: str, cgroup: Cgroup) -> None:
+    def __init__(self, processes: Processes, shell: str) -> None:
         self._processes = processes
         self._shell = shell
         # The bash of macOS is too old for `read -N`.
         self._reads_script = os.path.basename(shell) == "bash" and sys.platform == "linux"
-        self._cgroup = cgroup
         self._stocks: dict[Launch, Stock] = {}
         self._last_new: Launch | None = None
         self._is_closed = False
@@ -44,13 +41,12 @@ class Shells:
             await self._processes.turn()
             return Start(launch.spawn(self._processes, self._argv(script)))
         preamble = counted(script)
-        if fresh or not (stock := self._stocks.get(launch)):
-            await self._processes.turn()
-        elif child := await (stock.take() if suits_fork(script) else stock.take_single()):
+        if not fresh and (stock := self._stocks.get(launch)) and (child := stock.take()):
             return Start(child, preamble, waited=True)
+        await self._processes.turn()
         return Start(launch.spawn_shell(self._processes, self._shell), preamble)
 
-    def expect(self, launch: Launch, took: float) -> None:
+    def expect(self, launch: Launch) -> None:
         """Have shells wait for the next command like one that has ended."""
         if self._is_closed or not self._reads_script or launch.has_input:
             return
@@ -59,11 +55,11 @@ class Shells:
             if self._stocks and launch != self._last_new:
                 self._last_new = launch
                 return
-            stock = Stock(self._processes, self._shell, launch, self._cgroup)
+            stock = Stock(self._processes, self._shell, launch)
         self._stocks[launch] = stock
         if len(self._stocks) > LAUNCHES_REMEMBERED:
             self._stocks.pop(next(iter(self._stocks))).close()
-        stock.refill(took)
+        stock.refill()
 
     def close(self) -> None:
         self._is_closed = True
