@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from sandbox_agent.channel import Channel
-from sandbox_agent.precedence import give_way
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _Message = TypeVar("_Message", wire.FeedRequest, wire.FetchResponse)
@@ -13,7 +12,6 @@ _Message = TypeVar("_Message", wire.FeedRequest, wire.FetchResponse)
 async def chunks(channel: Channel, offset: int, kind: type[_Message]) -> AsyncIterator[_Message]:
     """For one connection. Raises ValueError if the channel no longer has the offset, or never had."""
     while data := await channel.read(offset):
-        await give_way(offset)
         # Filled in place: a message that is given a chunk copies it, slowly.
         message = kind()
         message.chunk.offset, message.chunk.data = offset, data

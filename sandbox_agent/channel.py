@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import AsyncIterator
 
 from sandbox_agent.budget import Budget
-from sandbox_agent.precedence import give_way
 
 WINDOW_BYTES = 8 << 20
 CHUNK_BYTES = 1 << 20
@@ -69,7 +68,6 @@ class Channel:
 
     async def write(self, data: bytes, offset: int | None = None) -> None:
         """Wait for room, and add bytes. Given their offset, repeats are dropped and a gap is a ValueError."""
-        await give_way(self.size)
         await self.room()
         if offset is not None:
             if offset > self.size:

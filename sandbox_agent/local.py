@@ -10,7 +10,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Seq
 from dataclasses import dataclass
 from typing import Self
 
-from sandbox_agent import precedence
 from sandbox_agent.budget import Budget
 from sandbox_agent.capture import Storage
 from sandbox_agent.channel import WINDOW_BYTES, Channel
@@ -204,8 +203,6 @@ class LocalManager:
 
     def _start(self, operation: wire.Operation) -> Job:
         job = self._jobs[operation.id] = Job(operation, self._storage, self._streaming)
-        if not (job.fed or job.streams):
-            precedence.claim()
         task = start_now(self._run(job))
         if job.result is None:
             self._running[operation.id] = task

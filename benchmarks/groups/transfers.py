@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks import folders
 from benchmarks.peers import docker
 from benchmarks.programs import output
-from benchmarks.rows import Better, Row, Within
+from benchmarks.rows import Better, Row
 from benchmarks.run import Run
 from harness import Sandbox
 from harness.bench.probes import PAUSE, command, in_sandbox
@@ -69,4 +69,4 @@ async def _beside_a_transfer(run: Run, box: Sandbox, file: Path) -> None:
         return samples
 
     got = await run.compare({"during a transfer": during, "idle": commands}, 6, of="Bash, 10 ms pauses")
-    run.report(Row("A command's p99 in a transfer", got["during a transfer"], got["idle"], Within(5), "p99"))
+    run.report(Row("A command's p99 in a transfer", got["during a transfer"], got["idle"], statistic="p99"))

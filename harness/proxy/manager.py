@@ -21,7 +21,6 @@ from harness.proxy.spans import traced
 from harness.proxy.transfers import Transfers
 from harness.proxy.watchdog import Paused, Silence, Watchdog
 from harness.tracing import active_tracer
-from sandbox_agent import precedence
 from sandbox_agent.manager import Detach, Listener
 from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -120,8 +119,6 @@ class ProxyManager:
     ) -> Detach:
         streamed = operation.streamed_input or operation.streamed_output
         submit = self._transfers.submit if streamed else self._ledger.submit
-        if not streamed:
-            precedence.claim()
         if tracer := active_tracer():
             return traced(tracer, operation, listener, lambda listen: submit(operation, listen, offsets))
         return submit(operation, listener, offsets)

@@ -17,7 +17,6 @@ from sandbox_agent.bulk import chunks
 from sandbox_agent.channel import CHUNK_BYTES, WINDOW_BYTES, Channel
 from sandbox_agent.grpc_library import grpc
 from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
-from sandbox_agent.precedence import give_way
 from sandbox_agent.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
@@ -152,7 +151,6 @@ class Transfers:
                     async for response in messages(call):
                         if data := _new_bytes(response.chunk, offset):
                             offset += len(data)
-                            await give_way(offset)
                             yield data
                         if response.chunk.end:
                             return

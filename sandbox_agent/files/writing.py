@@ -9,11 +9,9 @@ import contextlib
 import errno
 import os
 import stat
-import time
 from collections.abc import Iterable
 from typing import IO
 
-from sandbox_agent import precedence
 from sandbox_agent.files import CHUNK_BYTES, fuse
 from sandbox_agent.files.reading import require_regular
 
@@ -44,8 +42,6 @@ def write_all(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
             most = _UNCACHED_WRITE_BYTES
         size += len(piece)
         while piece:
-            if seconds := precedence.delay(size):
-                time.sleep(seconds)
             piece = piece[os.write(descriptor, piece[:most]) :]
 
 
