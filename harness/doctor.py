@@ -23,9 +23,9 @@ from harness.llm.types import Text
 from harness.llm.vendors import ANTHROPIC, OPENAI
 from harness.sandbox import Hooks, Sandbox, SandboxSpec
 from harness.sandbox.check import Status
-from harness.sandbox.docker.daemon import Daemon
-from harness.sandbox.docker.engine import DockerEngine
 from harness.sandbox.engine import find_engine
+from harness.sandbox.engines.docker.daemon import Daemon
+from harness.sandbox.engines.docker.engine import DockerEngine
 from harness.session.errors import SessionNotFoundError
 from harness.session.events import CallFinished, Event
 from harness.session.memory import MemoryStore

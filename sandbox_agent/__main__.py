@@ -7,12 +7,12 @@ import sys
 def main(arguments: list[str]) -> int:
     match arguments:
         case ["relay", address]:
-            from sandbox_agent.relay import relay
+            from sandbox_agent.server.relay import relay
 
             return relay(address)
         case ["serve", *options]:
             gc.disable()  # Imports make no garbage. `serve` turns it on again.
-            from sandbox_agent.serve import serve
+            from sandbox_agent.server.serve import serve
 
             return serve(options)
     print("usage: python -m sandbox_agent (serve OPTION... | relay SOCKET)", file=sys.stderr)

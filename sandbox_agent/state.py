@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from sandbox_agent.output import OutputBuffer
+from sandbox_agent.shared.output import OutputBuffer
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 

@@ -10,7 +10,7 @@ import docker
 from benchmarks.programs import bash_behind, output
 from harness.bench import probes
 from harness.bench.sampling import Probe, Stopwatch, expect
-from harness.sandbox.docker.engine import DockerEngine
+from harness.sandbox.engines.docker.engine import DockerEngine
 
 
 @contextmanager

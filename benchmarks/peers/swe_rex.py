@@ -12,7 +12,7 @@ from swerex.runtime.abstract import Command
 
 from benchmarks.peers import loopback
 from harness.bench.probes import Shell
-from harness.sandbox.docker.engine import DockerEngine
+from harness.sandbox.engines.docker.engine import DockerEngine
 
 
 class Server(DockerDeployment):  # type: ignore[misc]

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 from farhand.options import EngineOptions
 
 if TYPE_CHECKING:
-    from harness.sandbox.docker.daemon import Daemon
+    from harness.sandbox.engines.docker.daemon import Daemon
 
 
 def daemon(options: EngineOptions) -> "Daemon":
     """Images are built with Docker even where sandboxes run on another engine."""
-    from harness.sandbox.docker.engine import DockerEngine
+    from harness.sandbox.engines.docker.engine import DockerEngine
 
     is_docker = options.engine == "docker"
     return DockerEngine(

@@ -13,7 +13,7 @@ from harness.coordinator.decision import Budget
 from harness.errors import UsageError
 from harness.home import session_folder
 from harness.llm.types import Frozen
-from harness.sandbox.folders import remove_tree
+from harness.sandbox.private_folder import remove_tree
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 from harness.session.errors import UnknownFormatError
 from harness.skills.skill import Skill

@@ -21,7 +21,7 @@ from harness.batch.task import Task, content_digest
 from harness.batch.watcher import Watcher
 from harness.errors import HarnessError, UsageError
 from harness.sandbox import Hooks
-from harness.sandbox.descriptors import make_room
+from harness.sandbox.file_limit import make_room
 from harness.sandbox.lifetime import to_completion
 from harness.session.store import SessionStore
 

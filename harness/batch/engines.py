@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable
 
 from harness import images
 from harness.sandbox import SandboxSpec, list_sandboxes, remove_sandbox
-from harness.sandbox.docker.engine import DockerEngine
 from harness.sandbox.engine import OnProgress, find_engine
+from harness.sandbox.engines.docker.engine import DockerEngine
 
 BATCH_LABEL = "farhand.batch"
 

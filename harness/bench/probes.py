@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 
 from harness.bench.sampling import Probe, Stopwatch, expect
 from harness.sandbox import Sandbox, SandboxSpec
-from harness.sandbox.docker.engine import DockerEngine
+from harness.sandbox.engines.docker.engine import DockerEngine
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 Shell = Callable[[str], Awaitable[bytes]]

@@ -8,8 +8,8 @@ from harness.bench.sampling import Side, Stopwatch, expect, interleave, repeated
 from harness.bench.series import Series
 from harness.errors import UsageError
 from harness.sandbox import Sandbox
-from harness.sandbox.docker.engine import DockerEngine
 from harness.sandbox.engine import NAME_PREFIX
+from harness.sandbox.engines.docker.engine import DockerEngine
 
 COMMAND = "Command, 10 ms pauses"
 DOCKER_EXEC = "docker exec, 10 ms pauses"

@@ -18,7 +18,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from harness.llm.types import Call, Picture, Text
 from harness.sandbox import Sandbox
-from harness.sandbox.calls import Caller
+from harness.sandbox.transport.calls import Caller
 from harness.tools import Bash, Invalid, ToolOutput, ToolRegistry, ViewImage, text_output
 from harness.tools.bash import BashArguments
 

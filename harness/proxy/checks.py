@@ -1,9 +1,9 @@
 """What the host accepts from a sandbox, which may be in the hands of whatever ran there."""
 
 from harness.proxy.errors import ProtocolError
-from sandbox_agent.failure import MAX_MESSAGE_CHARACTERS
 from sandbox_agent.manager import PROTOCOL_VERSION
 from sandbox_agent.pictures import MAX_BYTES, MAX_SIDE
+from sandbox_agent.shared.failure import MAX_MESSAGE_CHARACTERS
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _PATH_CHARACTERS = 4096

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 from harness.proxy.checks import quote
 from harness.proxy.errors import AuthenticationError, ProtocolError
-from sandbox_agent.grpc_library import close_channel, grpc, open_channel
-from sandbox_agent.tasks import race
-from sandbox_agent.token import token_metadata
+from sandbox_agent.shared.grpc_library import close_channel, grpc, open_channel
+from sandbox_agent.shared.tasks import race
+from sandbox_agent.shared.token import token_metadata
 
 Address = str | os.PathLike[str] | Callable[[], Awaitable[str]]
 """A Unix socket's path, or a function that is asked for it before each dial, and may raise OSError."""

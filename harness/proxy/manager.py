@@ -22,7 +22,7 @@ from harness.proxy.transfers import Transfers
 from harness.proxy.watchdog import Paused, Silence, Watchdog
 from harness.tracing import active_tracer
 from sandbox_agent.manager import Detach, Listener
-from sandbox_agent.tasks import race
+from sandbox_agent.shared.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 

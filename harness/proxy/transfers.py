@@ -13,11 +13,11 @@ from typing import Any
 from harness.proxy.errors import ProtocolError, TransferError
 from harness.proxy.ledger import Ledger
 from harness.proxy.line import CallError, Line, messages, pauses
-from sandbox_agent.bulk import chunks
-from sandbox_agent.channel import CHUNK_BYTES, WINDOW_BYTES, Channel
-from sandbox_agent.grpc_library import grpc
 from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
-from sandbox_agent.tasks import race
+from sandbox_agent.shared.bulk import chunks
+from sandbox_agent.shared.channel import CHUNK_BYTES, WINDOW_BYTES, Channel
+from sandbox_agent.shared.grpc_library import grpc
+from sandbox_agent.shared.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 

@@ -7,8 +7,6 @@ from harness.lazy import exporter
 if TYPE_CHECKING:
     from harness.sandbox.commands import CommandOptions as CommandOptions
     from harness.sandbox.commands import Completed as Completed
-    from harness.sandbox.endpoint import Endpoint as Endpoint
-    from harness.sandbox.endpoint import serve_endpoint as serve_endpoint
     from harness.sandbox.engine import SandboxInfo as SandboxInfo
     from harness.sandbox.errors import ArchitectureError as ArchitectureError
     from harness.sandbox.errors import ConflictError as ConflictError
@@ -37,6 +35,8 @@ if TYPE_CHECKING:
     from harness.sandbox.transfer import BadContentError as BadContentError
     from harness.sandbox.transfer import Picture as Picture
     from harness.sandbox.transfer import TooLargeError as TooLargeError
+    from harness.sandbox.transport.endpoint import Endpoint as Endpoint
+    from harness.sandbox.transport.endpoint import serve_endpoint as serve_endpoint
 
 # Whoever only reads a spec or lists sandboxes should not pay for gRPC.
 _MODULES = {
@@ -45,7 +45,7 @@ _MODULES = {
     "CommandOptions": "commands",
     "Completed": "commands",
     "ConflictError": "errors",
-    "Endpoint": "endpoint",
+    "Endpoint": "transport.endpoint",
     "EngineError": "errors",
     "EngineUnavailableError": "errors",
     "ExpiredError": "errors",
@@ -70,7 +70,7 @@ _MODULES = {
     "prune_sandboxes": "inventory",
     "remove_sandbox": "inventory",
     "remove_snapshot": "snapshots",
-    "serve_endpoint": "endpoint",
+    "serve_endpoint": "transport.endpoint",
     "snapshot_sandbox": "snapshots",
 }
 

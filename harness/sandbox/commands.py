@@ -10,7 +10,7 @@ from typing import Self, TypedDict
 
 from harness.errors import UsageError
 from harness.sandbox.transfer.performer import slices
-from sandbox_agent.output import OutputBuffer
+from sandbox_agent.shared.output import OutputBuffer
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 Command = str | Sequence[str | os.PathLike[str]]

@@ -34,9 +34,9 @@ AGENT = ("-m", "sandbox_agent")
 _LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
 
 _ENGINES = {
-    "docker": "harness.sandbox.docker.engine:DockerEngine",
-    "host": "harness.sandbox.host:HostEngine",
-    "kubernetes": "harness.sandbox.kubernetes.engine:KubernetesEngine",
+    "docker": "harness.sandbox.engines.docker.engine:DockerEngine",
+    "host": "harness.sandbox.engines.host:HostEngine",
+    "kubernetes": "harness.sandbox.engines.kubernetes.engine:KubernetesEngine",
 }
 
 

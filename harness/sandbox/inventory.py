@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from pydantic import JsonValue
 
 from harness.sandbox.engine import SandboxInfo, find_engine
-from harness.sandbox.routes import sweep_tunnels
 from harness.sandbox.ticket import check_id
+from harness.sandbox.transport.routes import sweep_tunnels
 
 START_PATIENCE = timedelta(minutes=5)
 """A sandbox that has not started after this long has lost the host that was starting it."""

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import AsyncIterator
 
 from harness.errors import UsageError
-from harness.sandbox.calls import Caller
 from harness.sandbox.commands import Completed, input_bytes
 from harness.sandbox.errors import OperationInterruptedError
 from harness.sandbox.lifetime import to_completion
-from sandbox_agent.output import OutputBuffer
-from sandbox_agent.tasks import stop
+from harness.sandbox.transport.calls import Caller
+from sandbox_agent.shared.output import OutputBuffer
+from sandbox_agent.shared.tasks import stop
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 READ_AHEAD = 16 << 20

@@ -12,7 +12,6 @@ from harness.errors import HarnessError, UsageError
 from harness.proxy import ProxyManager, SandboxGoneError, SandboxSilentError
 from harness.proxy.watchdog import Silence
 from harness.sandbox import transfer
-from harness.sandbox.calls import Caller, lost, unreachable
 from harness.sandbox.commands import Command, CommandOptions, Completed, command_operation, set_input
 from harness.sandbox.egress import Allowlist, Egress
 from harness.sandbox.engine import (
@@ -32,7 +31,8 @@ from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
 from harness.sandbox.transfer.performer import Sink
-from sandbox_agent.token import token_hash
+from harness.sandbox.transport.calls import Caller, lost, unreachable
+from sandbox_agent.shared.token import token_hash
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import os
 from harness.llm.types import Text
 from harness.text import clean, one_line
 from harness.tools.translator import ToolOutput
-from sandbox_agent.output import OutputBuffer
+from sandbox_agent.shared.output import OutputBuffer
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 

@@ -19,7 +19,7 @@ from harness.workspace.layout import (
 from harness.workspace.repository import link
 from harness.workspace.survey import Survey
 from harness.workspace.ticks import UNSETTLED, differences
-from sandbox_agent.files.names import tick
+from sandbox_agent.shared.files.names import tick
 
 _MAX_SHARED_PACKS = 32
 

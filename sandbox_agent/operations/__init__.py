@@ -3,8 +3,8 @@
 from functools import partial
 from importlib import import_module
 
-from sandbox_agent.job import Job, Runner
-from sandbox_agent.site import Site
+from sandbox_agent.jobs.job import Job, Runner
+from sandbox_agent.operations.context import Site
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _KINDS = ("view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files")

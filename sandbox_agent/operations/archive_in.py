@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from sandbox_agent.files.entries import read_entries
-from sandbox_agent.files.unpacking import Manner, remove, unpack
-from sandbox_agent.files.writing import make_folders
-from sandbox_agent.job import Job
+from sandbox_agent.jobs.job import Job
+from sandbox_agent.operations.context import Site
 from sandbox_agent.operations.file_work import stream_in
-from sandbox_agent.site import Site
+from sandbox_agent.shared.files.entries import read_entries
+from sandbox_agent.shared.files.unpacking import Manner, remove, unpack
+from sandbox_agent.shared.files.writing import make_folders
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 

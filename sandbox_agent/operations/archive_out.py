@@ -1,9 +1,9 @@
 """ArchiveOut: streams a file, a folder or some of its entries as tar."""
 
-from sandbox_agent.files.packing import pack, pack_members
-from sandbox_agent.job import Job
+from sandbox_agent.jobs.job import Job
+from sandbox_agent.operations.context import Site
 from sandbox_agent.operations.file_work import stream_out
-from sandbox_agent.site import Site
+from sandbox_agent.shared.files.packing import pack, pack_members
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 

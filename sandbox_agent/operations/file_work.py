@@ -5,12 +5,12 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from sandbox_agent.allocator import reusing_memory
-from sandbox_agent.failure import OperationError
-from sandbox_agent.files import ContentError, worker
-from sandbox_agent.job import Job
-from sandbox_agent.site import Site
-from sandbox_agent.users import User
+from sandbox_agent.jobs.job import Job
+from sandbox_agent.operations.context import Site
+from sandbox_agent.process.users import User
+from sandbox_agent.shared.allocator import reusing_memory
+from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.files import ContentError, worker
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 

@@ -1,9 +1,9 @@
 """ListFiles: streams a record of each file and link under a folder."""
 
-from sandbox_agent.files.listing import Lister
-from sandbox_agent.job import Job
+from sandbox_agent.jobs.job import Job
+from sandbox_agent.operations.context import Site
 from sandbox_agent.operations.file_work import stream_out
-from sandbox_agent.site import Site
+from sandbox_agent.shared.files.listing import Lister
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _lister = Lister()

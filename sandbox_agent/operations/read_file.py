@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from sandbox_agent.files import reading, worker
-from sandbox_agent.job import Job
+from sandbox_agent.jobs.job import Job
+from sandbox_agent.operations.context import Site
 from sandbox_agent.operations.file_work import stream_out
-from sandbox_agent.site import Site
+from sandbox_agent.shared.files import reading, worker
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_INLINE_BYTES = 3 << 20

@@ -8,13 +8,13 @@ import sys
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from sandbox_agent.failure import OperationError
-from sandbox_agent.job import Job
+from sandbox_agent.jobs.job import Job
+from sandbox_agent.operations.context import Site
 from sandbox_agent.pictures import MAX_BYTES, MAX_SIDE
-from sandbox_agent.pipes import read_some, write_all
-from sandbox_agent.processes import Processes
-from sandbox_agent.site import Site
-from sandbox_agent.users import User
+from sandbox_agent.process.pipes import read_some, write_all
+from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.users import User
+from sandbox_agent.shared.failure import OperationError
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 IDLE_SECONDS = 60.0

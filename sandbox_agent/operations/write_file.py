@@ -1,10 +1,10 @@
 """WriteFile: the input becomes a file's content, once all of it has arrived."""
 
-from sandbox_agent.failure import OperationError
-from sandbox_agent.files.writing import write_file
-from sandbox_agent.job import Job
+from sandbox_agent.jobs.job import Job
+from sandbox_agent.operations.context import Site
 from sandbox_agent.operations.file_work import stream_in
-from sandbox_agent.site import Site
+from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.files.writing import write_file
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 

@@ -7,9 +7,9 @@ from typing import IO
 
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from sandbox_agent.files import ContentError
 from sandbox_agent.pictures import colour
 from sandbox_agent.pictures.describe import describe
+from sandbox_agent.shared.files import ContentError
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_PIXELS = 200_000_000

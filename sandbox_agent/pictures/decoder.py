@@ -7,10 +7,10 @@ import os
 import sys
 import warnings
 
-from sandbox_agent.failure import failure, failure_from
-from sandbox_agent.files import ContentError
-from sandbox_agent.files.reading import open_regular
 from sandbox_agent.pictures.convert import convert, load_formats
+from sandbox_agent.shared.failure import failure, failure_from
+from sandbox_agent.shared.files import ContentError
+from sandbox_agent.shared.files.reading import open_regular
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_FILE_BYTES = 1 << 30

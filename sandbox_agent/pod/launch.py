@@ -6,8 +6,8 @@ import re
 import socket
 
 from sandbox_agent.pod import DESCRIPTION, LOADER_VARIABLES, VARIABLES_SOCKET
-from sandbox_agent.serve import serve
-from sandbox_agent.users import find_user
+from sandbox_agent.process.users import find_user
+from sandbox_agent.server.serve import serve
 
 # The kubelet sets these in every container, even without service links.
 _OF_THE_CLUSTER = re.compile("KUBERNETES_(SERVICE_(HOST|PORT.*)|PORT(_.*)?)")

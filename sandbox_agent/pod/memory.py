@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from sandbox_agent.memory import Memory, read
+from sandbox_agent.process.memory import Memory, read
 
 _FASTEST_BYTES_PER_SECOND = 8 << 30
 _LEAST_MARGIN = 12 << 20

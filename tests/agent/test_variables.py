@@ -13,7 +13,7 @@ import pytest
 from harness import Agent, SandboxSpec
 from harness.agent.settings import Settings
 from harness.sandbox import remove_sandbox
-from harness.sandbox.folders import temporary_folder
+from harness.sandbox.private_folder import temporary_folder
 from harness.session.errors import StoreError
 from harness.session.items import Configured
 from harness.session.summary import Summary

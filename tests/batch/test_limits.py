@@ -6,7 +6,7 @@ import pytest
 from harness import Hooks, images
 from harness.batch.models import Models
 from harness.llm.types import Request, Text, UserMessage
-from harness.sandbox.docker.daemon import Daemon
+from harness.sandbox.engines.docker.daemon import Daemon
 from harness.testing.model import ScriptedModel
 from harness.testing.servers import ChatServer, HttpFault
 from tests import foreign_images

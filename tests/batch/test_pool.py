@@ -6,7 +6,7 @@ import pytest
 from harness import SandboxPool, UsageError
 from harness.images import ImageError
 from harness.sandbox import list_sandboxes, remove_sandbox
-from harness.sandbox.docker.daemon import Daemon
+from harness.sandbox.engines.docker.daemon import Daemon
 
 
 async def test_each_sandbox_is_prepared_handed_out_once_and_gone_with_the_pool(own_labels):

@@ -14,7 +14,7 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from farhand import tickets
 from harness import SandboxSpec
 from harness.sandbox.ticket import Ticket
-from sandbox_agent.token import token_metadata
+from sandbox_agent.shared.token import token_metadata
 from tests import foreign_images
 from tests.cli.driving import records
 from tests.images.registries import registry

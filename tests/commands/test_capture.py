@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from sandbox_agent import capture
-from sandbox_agent.capture import FREE_BYTES, Capture, Storage
-from sandbox_agent.output import OutputBuffer
+from sandbox_agent.jobs import capture
+from sandbox_agent.jobs.capture import FREE_BYTES, Capture, Storage
+from sandbox_agent.shared.output import OutputBuffer
 
 PLENTY = 1 << 30
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox_agent.boot import boot
+from sandbox_agent.server.boot import boot
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 

@@ -5,9 +5,9 @@ import errno
 
 import pytest
 
-from sandbox_agent.channel import WINDOW_BYTES
-from sandbox_agent.failure import OperationError
-from sandbox_agent.local import Limits, LocalManager
+from sandbox_agent.jobs.local import Limits, LocalManager
+from sandbox_agent.shared.channel import WINDOW_BYTES
+from sandbox_agent.shared.failure import OperationError
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 

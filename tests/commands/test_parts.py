@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_agent.cgroup import Cgroup
-from sandbox_agent.channel import Channel
+from sandbox_agent.jobs.completed_ids import SpentIds
 from sandbox_agent.operations.command.logs import Logs
 from sandbox_agent.operations.command.variables import merge_paths
-from sandbox_agent.output import OutputBuffer
-from sandbox_agent.spent import SpentIds
-from sandbox_agent.users import find_user
+from sandbox_agent.process.cgroup import Cgroup
+from sandbox_agent.process.users import find_user
+from sandbox_agent.shared.channel import Channel
+from sandbox_agent.shared.output import OutputBuffer
 
 IDS = [f"{prefix}{number}" for prefix in ("a.", "a.0", "b.", ".", "") for number in range(8)] + ["a.٣", "a."]
 

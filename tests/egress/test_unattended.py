@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 
-from sandbox_agent import egress
+from sandbox_agent.server import egress
 
 
 async def test_a_connection_that_no_host_carries_is_told_so(monkeypatch):

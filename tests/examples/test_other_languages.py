@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.sandbox.routes import SocketStream, Splicer
+from harness.sandbox.transport.routes import SocketStream, Splicer
 from tests.cli.driving import Farhand
 
 pytestmark = pytest.mark.slow

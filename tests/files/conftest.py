@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox_agent.boot import boot
+from sandbox_agent.server.boot import boot
 from tests.files.boxes import LocalBox
 
 

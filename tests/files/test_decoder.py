@@ -8,7 +8,7 @@ import pytest
 
 from harness.sandbox.transfer import BadContentError
 from sandbox_agent.operations import view_image
-from sandbox_agent.processes import Processes
+from sandbox_agent.process.processes import Processes
 from tests.files.pictures import assert_shows_quarters, encoded, quarters
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from harness.errors import UsageError
 from harness.sandbox import transfer
-from sandbox_agent.files.packing import pack
+from sandbox_agent.shared.files.packing import pack
 from tests.files.boxes import entry, folder_archive, make_project, snapshot, stream
 
 

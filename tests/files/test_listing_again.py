@@ -4,7 +4,7 @@ import pytest
 
 from harness.sandbox import transfer
 from harness.sandbox.transfer.listing import Parsed
-from sandbox_agent.files.listing import Lister
+from sandbox_agent.shared.files.listing import Lister
 
 CHANGES = (
     "touch a/b/new",

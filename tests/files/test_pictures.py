@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageCms, ImageDraw
 
 from harness.sandbox.transfer import BadContentError
-from sandbox_agent.boot import boot
+from sandbox_agent.server.boot import boot
 from tests.files.boxes import LocalBox
 from tests.files.pictures import BLACK, BLUE, GREEN, RED, WHITE, assert_quarters, encoded, quarters
 

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from sandbox_agent.files import fuse
-from sandbox_agent.files.entries import read_entries
-from sandbox_agent.files.unpacking import Manner, unpack
+from sandbox_agent.shared.files import fuse
+from sandbox_agent.shared.files.entries import read_entries
+from sandbox_agent.shared.files.unpacking import Manner, unpack
 from tests.files.boxes import entry, folder_archive, snapshot
 
 

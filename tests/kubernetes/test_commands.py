@@ -10,7 +10,7 @@ from harness.proxy import watchdog
 from harness.sandbox import SandboxUnreachableError
 from harness.sandbox.ticket import Ticket
 from harness.testing.managers import ManagerConformance
-from sandbox_agent.token import token_hash
+from sandbox_agent.shared.token import token_hash
 from tests.commands.probes import nap, output, until
 from tests.commands.suite import AccidentCases, CommandCases, LimitCases
 from tests.sandbox.test_much_output import flood

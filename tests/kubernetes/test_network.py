@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from harness.sandbox import Hooks
-from harness.sandbox.kubernetes.network import NetworkNotIsolatedError
-from harness.sandbox.kubernetes.policies import DENY_ALL
+from harness.sandbox.engines.kubernetes.network import NetworkNotIsolatedError
+from harness.sandbox.engines.kubernetes.policies import DENY_ALL
 from tests.commands.probes import output
 from tests.egress.servers import web_server
 from tests.kubernetes.looking import pod_of, staying

@@ -5,9 +5,9 @@ import yaml
 
 from harness.errors import UsageError
 from harness.sandbox import Mount, Sandbox
-from harness.sandbox.kubernetes import policies, status
-from harness.sandbox.kubernetes.network import NetworkNotIsolatedError
-from harness.sandbox.kubernetes.overlay import merge
+from harness.sandbox.engines.kubernetes import policies, status
+from harness.sandbox.engines.kubernetes.network import NetworkNotIsolatedError
+from harness.sandbox.engines.kubernetes.overlay import merge
 from tests.kubernetes.cluster import MANIFEST
 
 

@@ -70,6 +70,6 @@ def test_read_only_folders_are_removed_by_a_user_with_no_power_to_override_them(
     for name in ("locked/inner", "locked"):
         (tmp_path / "tree" / name).chmod(0)
     plain = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
-    script = "import sys; from harness.sandbox.folders import remove_tree; remove_tree(sys.argv[1])"
+    script = "import sys; from harness.sandbox.private_folder import remove_tree; remove_tree(sys.argv[1])"
     subprocess.run([*plain, sys.executable, "-c", script, tmp_path / "tree"], check=True)
     assert not (tmp_path / "tree").exists()

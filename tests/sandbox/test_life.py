@@ -24,8 +24,8 @@ from harness.sandbox import (
     prune_sandboxes,
     remove_sandbox,
 )
-from harness.sandbox.docker.sockets import SocketFolder
 from harness.sandbox.engine import FIRST_LEASE
+from harness.sandbox.engines.docker.sockets import SocketFolder
 from tests.sandbox.engine import container, containers, docker, inspect, until, wait_for_file
 
 

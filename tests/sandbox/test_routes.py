@@ -14,10 +14,10 @@ from hypothesis import strategies as st
 
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, SandboxLostError, SandboxSpec, serve_endpoint
-from harness.sandbox.docker import sockets
-from harness.sandbox.docker.daemon import Daemon
-from harness.sandbox.docker.stream import ProcessStream
-from harness.sandbox.routes import DirectRoute
+from harness.sandbox.engines.docker import sockets
+from harness.sandbox.engines.docker.daemon import Daemon
+from harness.sandbox.engines.docker.stream import ProcessStream
+from harness.sandbox.transport.routes import DirectRoute
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 from tests.sandbox.engine import wait_for_file

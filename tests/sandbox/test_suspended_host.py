@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from sandbox_agent.lease import SILENT_HOST_SECONDS, Hosts, Lease
+from sandbox_agent.server.lease import SILENT_HOST_SECONDS, Hosts, Lease
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.sandbox.engine import containers, docker, until
 from tests.transport.clock import run_virtually

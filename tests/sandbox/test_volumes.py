@@ -8,7 +8,7 @@ from harness.images import cache
 from harness.images.progress import silent
 from harness.proxy import watchdog
 from harness.sandbox import prune_sandboxes, remove_snapshot
-from harness.sandbox.docker.config import snapshot_lock
+from harness.sandbox.engines.docker.config import snapshot_lock
 from tests.sandbox import volumes
 from tests.sandbox.engine import container, docker, inspect, until
 

@@ -21,7 +21,7 @@ from harness.session.items import Attached, Billed, ContextReset, Framed, Respon
 from harness.session.memory import MemoryStore
 from harness.session.summary import Summary
 from harness.tools import Bash, Parameters, Plan, Tool, ToolRegistry, command_output, text_output
-from sandbox_agent.local import LocalManager
+from sandbox_agent.jobs.local import LocalManager
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.simulation.provider import Provider
 from tests.transport.link import Link

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from harness.proxy import ProxyManager
-from sandbox_agent.tasks import race, stop
-from sandbox_agent.token import token_hash
+from sandbox_agent.shared.tasks import race, stop
+from sandbox_agent.shared.token import token_hash
 
 TOKEN = "a token for tests"
 

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 
 from harness.proxy.ledger import Ledger
-from sandbox_agent.control import ControlStream
+from sandbox_agent.server.control import ControlStream
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 

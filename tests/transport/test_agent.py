@@ -10,9 +10,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
 from harness.testing.managers import Watch, script
-from sandbox_agent.grpc_library import close_channel, grpc, open_channel
-from sandbox_agent.lease import Lease
-from sandbox_agent.token import token_hash, token_metadata
+from sandbox_agent.server.lease import Lease
+from sandbox_agent.shared.grpc_library import close_channel, grpc, open_channel
+from sandbox_agent.shared.token import token_hash, token_metadata
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 from tests.transport.agents import TOKEN, Agent
@@ -117,12 +117,12 @@ def test_start_up_loads_only_what_a_first_command_needs():
         "tarfile",
         "grpc_health.v1",
         "grpc_reflection.v1alpha",
-        "sandbox_agent.egress",
+        "sandbox_agent.server.egress",
     }
-    assert loaded("sandbox_agent.serve") & heavy == set()
-    assert loaded("sandbox_agent.relay") - loaded("os") <= {
+    assert loaded("sandbox_agent.server.serve") & heavy == set()
+    assert loaded("sandbox_agent.server.relay") - loaded("os") <= {
         "sandbox_agent",
-        "sandbox_agent.relay",
+        "sandbox_agent.server.relay",
         "_socket",
         "fcntl",
     }

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.testing.managers import ManagerConformance
-from sandbox_agent.boot import boot
+from sandbox_agent.server.boot import boot
 
 
 class TestLocalManager(ManagerConformance):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from harness.proxy import ProtocolError, ProxyManager
 from harness.proxy.ledger import Ledger
 from harness.testing.managers import Watch, operation, pieces, script
-from sandbox_agent.grpc_library import grpc
+from sandbox_agent.shared.grpc_library import grpc
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.transport.clock import run_virtually
 

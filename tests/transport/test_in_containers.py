@@ -1,7 +1,7 @@
 """What a careless command can do to the way in, done where it harms only a sandbox of the test's own."""
 
 from harness.sandbox import Sandbox
-from harness.sandbox.docker.config import SOCKET_FOLDER
+from harness.sandbox.engines.docker.config import SOCKET_FOLDER
 
 
 async def test_the_agent_is_reached_after_its_socket_and_tmp_are_emptied(new_box, route):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from google.protobuf import json_format, text_format
 
-from sandbox_agent.grpc_library import close_channel, open_channel
-from sandbox_agent.token import token_metadata
+from sandbox_agent.shared.grpc_library import close_channel, open_channel
+from sandbox_agent.shared.token import token_metadata
 from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 from tests.transport.agents import TOKEN

@@ -8,7 +8,7 @@ import pytest
 
 from harness.proxy import SandboxGoneError
 from harness.testing.managers import Watch, operation, script
-from sandbox_agent.local import LocalManager
+from sandbox_agent.jobs.local import LocalManager
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.transport.clock import run_virtually
 from tests.transport.link import Link

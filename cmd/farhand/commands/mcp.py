@@ -36,7 +36,7 @@ async def serve(
     from farhand.opening import create_sandbox
     from harness import Hooks, Sandbox
     from harness.integrations.mcp import mcp_server, serve_stdio
-    from sandbox_agent.tasks import race
+    from sandbox_agent.shared.tasks import race
 
     # A first start builds images, for longer than a client waits to be greeted.
     ready: asyncio.Future[Sandbox] = asyncio.Future()

@@ -19,8 +19,8 @@ from harness.errors import UsageError
 from harness.images import ImageError, resolve
 from harness.sandbox import Mount, Sandbox, SandboxSpec
 from harness.sandbox.commands import LARGEST_MAX_OUTPUT
-from harness.sandbox.docker.build import with_built_image
-from harness.sandbox.docker.engine import DockerEngine
+from harness.sandbox.engines.docker.build import with_built_image
+from harness.sandbox.engines.docker.engine import DockerEngine
 from harness.sandbox.spec import MIB, RouteName
 
 _ROOT = "0"

@@ -59,7 +59,7 @@ async def resolve(config: SandboxEnvironmentConfigType | None) -> SandboxSpec:
     if dockerfile is None:
         return spec
 
-    from harness.sandbox.docker.build import with_built_image
+    from harness.sandbox.engines.docker.build import with_built_image
 
     return await with_built_image(spec, dockerfile, context=context)
 

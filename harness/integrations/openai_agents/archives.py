@@ -16,7 +16,7 @@ from agents.sandbox.util import tar_utils
 from harness.errors import HarnessError
 from harness.sandbox import Sandbox
 from harness.sandbox.transfer import fetch_archive, send_archive
-from sandbox_agent.files import CHUNK_BYTES
+from sandbox_agent.shared.files import CHUNK_BYTES
 
 
 async def chunks(stream: io.IOBase) -> AsyncIterator[bytes]:

@@ -15,7 +15,7 @@ from agents.sandbox.session.pty_types import PtyExecUpdate
 from harness.errors import UsageError
 from harness.sandbox import Process, Sandbox
 from harness.sandbox.commands import DEFAULT_TIMEOUT, Command
-from sandbox_agent.output import OutputBuffer
+from sandbox_agent.shared.output import OutputBuffer
 
 _CTRL_C, _CTRL_D = "\x03", "\x04"
 _FIRST_WAIT_SECONDS = 10.0

@@ -10,7 +10,7 @@ from harness.proxy import ProxyError, ProxyManager
 from harness.proxy.line import CallError, messages, pauses
 from harness.sandbox.egress.allowlist import Allowlist
 from harness.sandbox.egress.gate import Ask, Gate, OnRefused, Resolve, resolve_name
-from sandbox_agent.tasks import race, stop
+from sandbox_agent.shared.tasks import race, stop
 from sandbox_agent.wire import egress_pb2 as wire
 from sandbox_agent.wire.egress_pb2_grpc import EgressServiceStub
 

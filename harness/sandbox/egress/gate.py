@@ -11,7 +11,7 @@ import socket
 from collections.abc import Awaitable, Callable, Sequence
 
 from harness.sandbox.egress.allowlist import Address, Allowlist, Host
-from sandbox_agent.channel import CHUNK_BYTES
+from sandbox_agent.shared.channel import CHUNK_BYTES
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import h11
 
 from harness.sandbox.egress.allowlist import Host, parse_host, split_authority
 from harness.sandbox.egress.gate import BlockedError, Gate
-from harness.sandbox.routes import SocketStream
-from sandbox_agent.tasks import race, together
+from harness.sandbox.transport.routes import SocketStream
+from sandbox_agent.shared.tasks import race, together
 
 _URL = re.compile(rb"http://(?P<authority>[^/?#@]+)(?P<rest>[/?][^#]*)?", re.IGNORECASE)
 _HOP_HEADERS = frozenset(

@@ -13,7 +13,7 @@ from harness.sandbox.transfer.performer import (
     sandbox_path,
     slices,
 )
-from sandbox_agent.allocator import expect_bulk
+from sandbox_agent.shared.allocator import expect_bulk
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 INLINE_BYTES = 512 << 10

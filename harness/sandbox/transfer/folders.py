@@ -19,11 +19,11 @@ from harness.sandbox.transfer.performer import (
     expect,
     sandbox_path,
 )
-from sandbox_agent.allocator import expect_bulk
-from sandbox_agent.files import ContentError, packing, reading, worker
-from sandbox_agent.files.entries import Entry, read_entries
-from sandbox_agent.files.listing import is_plain_relative
-from sandbox_agent.files.unpacking import Manner, unpack
+from sandbox_agent.shared.allocator import expect_bulk
+from sandbox_agent.shared.files import ContentError, packing, reading, worker
+from sandbox_agent.shared.files.entries import Entry, read_entries
+from sandbox_agent.shared.files.listing import is_plain_relative
+from sandbox_agent.shared.files.unpacking import Manner, unpack
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_DOWNLOAD_BYTES = 16 << 30

@@ -16,7 +16,7 @@ from harness.sandbox.transfer.performer import (
     expect,
     sandbox_path,
 )
-from sandbox_agent.files.listing import is_plain_relative
+from sandbox_agent.shared.files.listing import is_plain_relative
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_FILES = 1_000_000

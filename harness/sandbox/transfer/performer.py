@@ -6,8 +6,8 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Protocol
 
 from harness.errors import HarnessError, UsageError
-from sandbox_agent.failure import MAX_MESSAGE_CHARACTERS
-from sandbox_agent.files import CHUNK_BYTES
+from sandbox_agent.shared.failure import MAX_MESSAGE_CHARACTERS
+from sandbox_agent.shared.files import CHUNK_BYTES
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 StrPath = str | os.PathLike[str]

@@ -16,7 +16,7 @@ from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.fetch import fetching, retry_as_root
 from harness.workspace.ticks import Signature
-from sandbox_agent.files import packing, worker
+from sandbox_agent.shared.files import packing, worker
 
 MAX_CONTROL_FILES = 20_000
 MAX_CONTROL_BYTES = 256 << 20

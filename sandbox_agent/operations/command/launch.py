@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from sandbox_agent.child import Child
-from sandbox_agent.processes import Processes
-from sandbox_agent.users import User
+from sandbox_agent.process.child import Child
+from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.users import User
 
 Environment = tuple[tuple[str, str], ...]
 

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from contextlib import suppress
 
-from sandbox_agent.users import User
+from sandbox_agent.process.users import User
 
 BUDGET_BYTES = 256 << 20
 MAX_LOGS = 1000

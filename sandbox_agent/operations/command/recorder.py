@@ -3,11 +3,11 @@
 import asyncio
 from functools import partial
 
-from sandbox_agent.child import Child
-from sandbox_agent.job import Job
+from sandbox_agent.jobs.job import Job
 from sandbox_agent.operations.command.logs import Log, Logs
-from sandbox_agent.pipes import Pump
-from sandbox_agent.users import User
+from sandbox_agent.process.child import Child
+from sandbox_agent.process.pipes import Pump
+from sandbox_agent.process.users import User
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 LOG_AFTER_SECONDS = 0.1

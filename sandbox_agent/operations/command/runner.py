@@ -8,17 +8,17 @@ import signal
 from contextlib import suppress
 from functools import lru_cache
 
-from sandbox_agent.child import Child
-from sandbox_agent.failure import OperationError
-from sandbox_agent.job import Job
+from sandbox_agent.jobs.job import Job
 from sandbox_agent.operations.command.launch import Environment, Launch
 from sandbox_agent.operations.command.logs import Logs
 from sandbox_agent.operations.command.recorder import Recorder
 from sandbox_agent.operations.command.shells import Shells, Start
 from sandbox_agent.operations.command.variables import Variables
-from sandbox_agent.pipes import unread, write_all
-from sandbox_agent.site import Site
-from sandbox_agent.users import User
+from sandbox_agent.operations.context import Site
+from sandbox_agent.process.child import Child
+from sandbox_agent.process.pipes import unread, write_all
+from sandbox_agent.process.users import User
+from sandbox_agent.shared.failure import OperationError
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_CAPTURE_BYTES = 256 << 20

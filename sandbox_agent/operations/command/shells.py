@@ -8,10 +8,10 @@ import os
 import sys
 from typing import NamedTuple
 
-from sandbox_agent.child import Child
 from sandbox_agent.operations.command.launch import Launch, counted
-from sandbox_agent.operations.command.stock import Stock
-from sandbox_agent.processes import Processes
+from sandbox_agent.operations.command.warm_shells import Stock
+from sandbox_agent.process.child import Child
+from sandbox_agent.process.processes import Processes
 
 LAUNCHES_REMEMBERED = 3
 _ARGUMENT_CHARACTERS = 30_000

@@ -7,9 +7,9 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 
-from sandbox_agent.pipes import Pump
-from sandbox_agent.site import Site, variables_of
-from sandbox_agent.users import User, find_user
+from sandbox_agent.operations.context import Site, variables_of
+from sandbox_agent.process.pipes import Pump
+from sandbox_agent.process.users import User, find_user
 
 START_UP_SECONDS = 10.0
 STANDARD_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")

@@ -1,0 +1,1 @@
+"""The engines that run sandboxes: Docker, Kubernetes and a plain process on the host."""

@@ -1,0 +1,24 @@
+"""Builds a Dockerfile on the engine that a sandbox will run on."""
+
+import os
+from collections.abc import Mapping
+
+from harness.errors import UsageError
+from harness.images import build_dockerfile
+from harness.sandbox.engines.docker.engine import DockerEngine
+from harness.sandbox.spec import SandboxSpec
+
+
+async def with_built_image(
+    spec: SandboxSpec,
+    dockerfile: str | os.PathLike[str],
+    *,
+    context: str | os.PathLike[str] | None = None,
+    arguments: Mapping[str, str] | None = None,
+) -> SandboxSpec:
+    """The spec, with the image that the Dockerfile makes. `context` is by default the file's folder."""
+    if spec.engine != "docker":
+        raise UsageError(f"The {spec.engine} engine cannot build {dockerfile}. Build it, and name the image.")
+    daemon = DockerEngine(spec.engine_options).daemon
+    image = await daemon.call_at_length(build_dockerfile, dockerfile, context=context, arguments=arguments)
+    return spec.model_copy(update={"image": image.name})

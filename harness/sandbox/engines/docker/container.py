@@ -1,0 +1,234 @@
+"""One sandbox as a Docker container."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import JsonValue
+
+from harness import images
+from harness.errors import UsageError
+from harness.images import cache
+from harness.images.progress import silent
+from harness.sandbox.engine import NAME_PREFIX, OnProgress, cannot_start, hides_files, last_words
+from harness.sandbox.engines.docker.config import RELAY, SOCKET_FOLDER, container_config, snapshot_lock
+from harness.sandbox.engines.docker.daemon import Daemon
+from harness.sandbox.engines.docker.sockets import Routes, SocketFolder, direct_obstacle
+from harness.sandbox.engines.docker.stream import ProcessStream, open_exec, open_stderr
+from harness.sandbox.errors import ArchitectureError, EngineError, StartError
+from harness.sandbox.lifetime import to_completion
+from harness.sandbox.spec import SandboxSpec
+
+if TYPE_CHECKING:
+    from harness.proxy.watchdog import PauseCause
+    from harness.sandbox.engines.docker.client import Client
+
+logger = logging.getLogger(__name__)
+
+LIVE_STATES = ("running", "paused", "restarting")
+
+
+class Container:
+    def __init__(
+        self, daemon: Daemon, sandbox_id: str, spec: SandboxSpec, overlay: Mapping[str, JsonValue]
+    ) -> None:
+        self._daemon = daemon
+        self._id = sandbox_id
+        self._name = NAME_PREFIX + sandbox_id
+        self._spec = spec
+        self._overlay = overlay
+        self._folder = SocketFolder(sandbox_id)
+        self._routes = Routes(spec.route, self._folder, self._open_relay)
+        self._stderr: ProcessStream | None = None
+        self._prepared: tuple[images.Image, dict[str, str]] | None = None
+
+    @property
+    def route(self) -> Literal["direct", "tunnel"]:
+        return self._routes.last
+
+    async def prepare(self, progress: OnProgress | None) -> tuple[images.Image, dict[str, str]]:
+        if self._prepared is None:
+            self._prepared = await self._daemon.call_at_length(self._prepare, progress)
+        return self._prepared
+
+    @asynccontextmanager
+    async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
+        image, volumes = await self.prepare(progress)
+        try:
+            async with self._daemon.start_places():
+                await to_completion(self._daemon.call(self._start, token_hash, image, volumes))
+                try:
+                    yield
+                except StartError as error:
+                    raise await self._explain(error, image) from error
+        finally:
+            if self._stderr:
+                await self._stderr.aclose()
+
+    async def address(self) -> str:
+        return await self._routes.address()
+
+    async def ended(self) -> str | None:
+        if self._folder.has_listener():
+            return None
+        record = await self._daemon.ask(lambda api: api.find_container(self._name))
+        state = record["State"] if record else {}
+        match _status(record):
+            case status if status in LIVE_STATES:
+                return None
+            case "removing" | "dead":
+                return "its container was removed" + ("" if self._spec.keep else ", or its lease ended")
+            case "created":
+                return "its container was never started"
+            case _ if state["ExitCode"] == 0:
+                return "its container stopped when its lease ended"
+            case _:
+                memory = ", after it ran out of memory" if state["OOMKilled"] else ""
+                return f"its container stopped with status {state['ExitCode']}{memory}"
+
+    async def paused(self) -> PauseCause | None:
+        def look(api: Client) -> PauseCause | None:
+            if cache.is_held(snapshot_lock(self._name)):
+                return "snapshot"
+            return "paused" if _status(api.find_container(self._name)) == "paused" else None
+
+        return await self._daemon.ask(look)
+
+    async def restart(self, token_hash: str) -> bool:
+        return await self._daemon.call(self._restart)
+
+    async def stop(self) -> None:
+        await self._daemon.call(lambda api: api.halt_container(self._name))
+
+    async def close(self) -> None:
+        await self._routes.close()
+
+    async def _open_relay(self) -> ProcessStream:
+        opening = asyncio.ensure_future(self._daemon.call(open_exec, self._name, RELAY))
+        try:
+            return await to_completion(opening)
+        except asyncio.CancelledError:
+            if not opening.exception():
+                await opening.result().aclose()
+            raise
+
+    async def _explain(self, error: StartError, image: images.Image) -> StartError:
+        # A container that has removed itself has no logs, so its stderr was attached before it started.
+        assert self._stderr
+        with suppress(OSError):
+            async with asyncio.timeout(1):
+                await self._stderr.receive()
+        if image.architecture != self._daemon.architecture:
+            return ArchitectureError(
+                f"The image {image.name} is for {image.architecture}, which this {self._daemon.architecture} "
+                f"engine could not run. Use its {self._daemon.architecture} build, or set up QEMU."
+            )
+        return last_words(error, self._stderr.stderr)
+
+    # ---- These block ----
+
+    def _prepare(self, api: Client, progress: OnProgress | None) -> tuple[images.Image, dict[str, str]]:
+        self._check_mounts()
+        image = images.resolve(api, self._spec.image, progress)
+        if image.architecture not in ("amd64", "arm64"):
+            raise ArchitectureError(
+                f"The image {image.name} is for {image.architecture}. Use one for amd64 or arm64."
+            )
+        return image, {} if image.has_runtime else images.runtime_volumes(api, image.architecture, progress)
+
+    def _check_mounts(self) -> None:
+        for mount in self._spec.mounts:
+            if not self._daemon.is_local:
+                raise UsageError(f"A remote Docker cannot mount {mount.source}. Upload it instead.")
+            if not os.path.exists(mount.source):
+                raise UsageError(f"Cannot mount {mount.source}: there is no such file or folder.")
+
+    def _start(self, api: Client, token_hash: str, image: images.Image, volumes: Mapping[str, str]) -> None:
+        spec = self._spec
+        if not spec.user and (owner := self._mount_owner()):
+            # An image made for root has no home that another user can write.
+            homeless = owner.partition(":")[0] != "0" and not image.config.get("User")
+            env = {"HOME": "/tmp", **spec.env} if homeless else spec.env
+            spec = spec.model_copy(update={"user": owner, "env": env})
+
+        def create(direct: bool) -> None:
+            shared = self._folder.shared if direct else None
+            config = container_config(self._id, spec, token_hash, image, volumes, shared, self._overlay)
+            made = api.create_container_from_config(config, self._name)  # type: ignore[no-untyped-call]
+            for warning in made.get("Warnings") or ():
+                logger.warning("Docker says of sandbox %s: %s", self._id, warning)
+
+        if spec.route == "tunnel":
+            create(direct=False)
+        elif obstacle := direct_obstacle(self._daemon, spec) or self._try_direct(lambda: create(direct=True)):
+            if spec.route == "direct":
+                raise UsageError(f"The direct route cannot work here: {obstacle}. Use route='auto'.")
+            logger.debug("Sandbox %s takes the tunnel: %s", self._id, obstacle)
+            create(direct=False)
+        self._stderr = open_stderr(api, self._name)
+        api.start(self._name)
+
+    def _restart(self, api: Client) -> bool:
+        record = api.find_container(self._name)
+        if _status(record) == "paused":
+            # A snapshot ends its own pause.
+            with cache.exclusive(snapshot_lock(self._name), silent):
+                if _status(record := api.find_container(self._name)) == "paused":
+                    api.unpause(self._name)
+        if record is None or _status(record) != "exited" or not self._has_kept_files(record):
+            return _status(record) in LIVE_STATES
+        try:
+            if any(mount["Destination"] == SOCKET_FOLDER for mount in record["Mounts"]):
+                self._folder.make()
+            with self._daemon.session():
+                api.start(self._name)
+        except (EngineError, OSError) as error:
+            if api.find_container(self._name) is None:
+                return False
+            raise cannot_start(self._id, str(error)) from error
+        return True
+
+    def _try_direct(self, create: Callable[[], None]) -> str | None:
+        try:
+            self._folder.make()
+        except OSError as error:
+            return f"there is no folder for the socket: {error}"
+        try:
+            with self._daemon.session():
+                create()
+        except EngineError as error:
+            if str(self._folder.shared) not in str(error):
+                raise
+            self._folder.remove()
+            return "Docker does not see this process's files, as when this host is itself in a container"
+        return None
+
+    def _mount_owner(self) -> str | None:
+        """Who commands must be for the files that they make in a live mount to be the user's."""
+        writable = next((mount for mount in self._spec.mounts if not mount.read_only), None)
+        # Docker in a virtual machine maps owners by itself.
+        if writable is None or not self._daemon.shares_kernel:
+            return None
+        if self._daemon.has_security_option("rootless"):
+            return "0"
+        if os.geteuid() != 0:
+            return f"{os.geteuid()}:{os.getegid()}"
+        # Under sudo, the user is whoever owns the folder.
+        owner = os.stat(writable.source)
+        return f"{owner.st_uid}:{owner.st_gid}"
+
+    def _has_kept_files(self, record: Mapping[str, Any]) -> bool:
+        """Started with an empty workdir, it would look as if the agent had deleted the project."""
+        settings, workdir = record["HostConfig"], PurePosixPath(self._spec.workdir or "/")
+        is_in_memory = any(map(workdir.is_relative_to, settings.get("Tmpfs") or ()))
+        return self._spec.keep and not is_in_memory and not hides_files(settings.get("Runtime"))
+
+
+def _status(record: Mapping[str, Any] | None) -> str:
+    return str(record["State"]["Status"]) if record else "removing"

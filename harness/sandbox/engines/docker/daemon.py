@@ -1,0 +1,115 @@
+"""The connection to a Docker daemon, which all of a process's sandboxes share."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
+
+from harness.sandbox.lifetime import DaemonThread, in_thread
+
+if TYPE_CHECKING:
+    from harness.sandbox.engines.docker.client import Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+WORKERS = 8
+_VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
+_queues: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
+
+
+class Daemon:
+    """docker-py blocks, so requests run on a few threads of its own, and never on the host's."""
+
+    def __init__(self, host: str | None, context: str | None) -> None:
+        self._host = host
+        self._context = context
+        self._workers = ThreadPoolExecutor(WORKERS, thread_name_prefix="farhand-docker")
+        self._askers = ThreadPoolExecutor(2, thread_name_prefix="farhand-docker-ask")
+
+    @staticmethod
+    def find(host: str | None = None, context: str | None = None) -> Daemon:
+        """The daemon at this address or context; by default, the one that the `docker` command would use."""
+        return _shared(host, context, os.getpid(), *map(os.environ.get, _VARIABLES))
+
+    async def call(
+        self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        return await in_thread(lambda: self._perform(request, *args, **kwargs), self._workers)
+
+    async def ask(self, request: Callable[[Client], T]) -> T:
+        """For a quick question, which must not queue behind a hundred starts or removals."""
+        return await in_thread(lambda: self._perform(request), self._askers)
+
+    def start_places(self) -> asyncio.Semaphore:
+        """Agents that all boot at once starve each other, and each has only so long to answer."""
+        return _places("starts")
+
+    async def call_at_length(
+        self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For pulls and builds. They hold up no other call, and neither a cancellation nor an exit waits."""
+        async with _places("long calls"):
+            with DaemonThread() as thread:
+                return await thread.run(lambda: self._perform(request, *args, **kwargs))
+
+    def _perform(self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        with self.session() as api:
+            return request(api, *args, **kwargs)
+
+    @contextmanager
+    def session(self) -> Iterator[Client]:
+        """The blocking client, with its errors turned into Farhand's."""
+        with self._api.own_errors():
+            yield self._api
+
+    @cached_property
+    def _api(self) -> Client:
+        from harness.sandbox.engines.docker.client import Client
+
+        return Client(self._host, self._context)
+
+    # What follows blocks when first read, so read it inside `call` or `session`.
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        return self._api.info()
+
+    @property
+    def architecture(self) -> str:
+        machine: str = self.info["Architecture"]
+        return {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
+
+    @property
+    def is_local(self) -> bool:
+        return self._api.base_url == "http+docker://localhost"
+
+    @property
+    def shares_kernel(self) -> bool:
+        """False for a remote daemon, and for one in a virtual machine, as Docker Desktop's is."""
+        return (
+            sys.platform == "linux"
+            and self.is_local
+            and self.info["KernelVersion"] == os.uname().release
+            and "Docker Desktop" not in self.info["OperatingSystem"]
+        )
+
+    def has_security_option(self, name: str) -> bool:
+        return any(f"name={name}" in option.split(",") for option in self.info.get("SecurityOptions") or ())
+
+
+def _places(purpose: str) -> asyncio.Semaphore:
+    """The running loop's. It is forgotten while nobody holds it or waits for it."""
+    return _queues.setdefault((asyncio.get_running_loop(), purpose), asyncio.Semaphore(WORKERS))
+
+
+@cache
+def _shared(host: str | None, context: str | None, *circumstances: object) -> Daemon:
+    return Daemon(host, context)

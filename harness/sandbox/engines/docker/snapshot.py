@@ -1,0 +1,157 @@
+"""Saves a container's files as an image that has its base image's settings, and none of the sandbox's."""
+
+import secrets
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+import docker
+import docker.errors
+import docker.utils
+
+from harness.home import cache_folder
+from harness.images import cache, layers
+from harness.images.build import workspace_name
+from harness.images.catalog import engine_architecture, find
+from harness.images.progress import silent
+from harness.sandbox.engine import NAME_PREFIX, hides_files
+from harness.sandbox.engines.docker.client import raise_for_status
+from harness.sandbox.engines.docker.config import image_variables, snapshot_lock
+from harness.sandbox.engines.docker.daemon import Daemon
+from harness.sandbox.engines.docker.volume_layer import own_volumes, write_layer
+
+
+class DockerSnapshots:
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+
+    async def take(self, sandbox_id: str, name: str | None, labels: Mapping[str, str]) -> str | None:
+        return await self._daemon.call_at_length(_take, NAME_PREFIX + sandbox_id, name, labels)
+
+    async def image_id(self, image: str | None) -> str | None:
+        def look_up(api: docker.APIClient) -> str | None:
+            found = find(api, image or workspace_name(engine_architecture(api)))
+            return found.id if found else None
+
+        return await self._daemon.call(look_up)
+
+    async def remove(self, name: str) -> bool:
+        return await self._daemon.call(_remove, name)
+
+
+def _remove(api: docker.APIClient, name: str) -> bool:
+    try:
+        api.remove_image(name)
+    except docker.errors.APIError as error:
+        if error.status_code in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+            return False
+        raise
+    return True
+
+
+def _take(api: docker.APIClient, container: str, name: str | None, labels: Mapping[str, str]) -> str | None:
+    try:
+        record = api.inspect_container(container)
+    except docker.errors.NotFound:
+        return None
+    if hides_files(record["HostConfig"].get("Runtime")):
+        return None
+    base = _inspect_image(api, record["Image"])
+    architecture, settings = base["Architecture"], base["Config"] or {}
+    volumes = own_volumes(record, settings)
+    with tempfile.TemporaryDirectory(dir=cache_folder()) as work:
+        root, on_top = Path(work, "root.tar"), [Path(work, "volumes.tar")] if volumes else []
+        with _held_still(api, container, pause=bool(volumes)):
+            if volumes:
+                write_layer(api, record, volumes, on_top[0])
+            # The containerd store takes no layer on top of others unless it is sent those too.
+            committed = None if volumes and _uses_containerd(api) else _commit(api, record, settings, labels)
+            if committed is None:
+                with root.open("wb") as file:
+                    file.writelines(api.export(container))
+        settings = {**settings, "Labels": {**(settings.get("Labels") or {}), **labels}}
+        if committed is None:
+            name = name or f"farhand-snapshot:{secrets.token_hex(8)}"
+            layers.load(api, name, [root, *on_top], architecture, settings, silent)
+            return name
+        image: str = committed["Id"]
+        # Beside an image's settings, Docker's own store records the container's, variables and all.
+        has_variables = set(record["Config"]["Env"] or ()) - set(settings.get("Env") or ())
+        if on_top or (has_variables and not _uses_containerd(api)):
+            try:
+                image = layers.describe(api, committed["RootFS"]["Layers"], architecture, settings, on_top)
+            finally:
+                api.remove_image(committed["Id"], noprune=True)
+    try:
+        if name:
+            api.tag(image, *docker.utils.parse_repository_tag(name), force=True)
+    except docker.errors.APIError:
+        api.remove_image(image)
+        raise
+    return name or image
+
+
+@contextmanager
+def _held_still(api: docker.APIClient, container: str, *, pause: bool) -> Iterator[None]:
+    """Tell hosts that any pause is a snapshot's. With `pause`, pause the container for the whole block."""
+    with cache.exclusive(snapshot_lock(container), silent), ExitStack() as undo:
+        if pause:
+            # It is stopped or paused already, or the engine cannot pause, as rootless under cgroup v1.
+            with suppress(docker.errors.APIError):
+                api.pause(container)
+                undo.callback(_unpause, api, container)
+        yield
+
+
+def _unpause(api: docker.APIClient, container: str) -> None:
+    with suppress(docker.errors.APIError):  # It was removed or unpaused meanwhile.
+        api.unpause(container)
+
+
+def _uses_containerd(api: docker.APIClient) -> bool:
+    return ["driver-type", "io.containerd.snapshotter.v1"] in (api.info().get("DriverStatus") or ())
+
+
+def _inspect_image(api: docker.APIClient, image: str) -> dict[str, Any]:
+    return dict(api.inspect_image(image))  # type: ignore[no-untyped-call]
+
+
+def _restored(
+    container: Mapping[str, Any], base: Mapping[str, Any], labels: Mapping[str, str]
+) -> dict[str, Any]:
+    """A commit takes from the container whatever this leaves out, so each setting needs its own blank."""
+    variables = image_variables(base)
+    names = (entry.partition("=")[0] for entry in container["Env"] or ())
+    return {
+        # To Docker, a name with no "=" is a variable that is not set.
+        "Env": [f"{name}={variables[name]}" if name in variables else name for name in names],
+        "Labels": {**dict.fromkeys(container["Labels"], ""), **(base.get("Labels") or {}), **labels},
+        "Entrypoint": base.get("Entrypoint") or [],
+        "Cmd": base.get("Cmd") or [],
+        "User": base.get("User") or "",
+        "WorkingDir": base.get("WorkingDir") or "",
+        "StopSignal": base.get("StopSignal") or "SIGTERM",
+        "Healthcheck": base.get("Healthcheck"),
+    }
+
+
+def _commit(
+    api: docker.APIClient, record: Mapping[str, Any], settings: Mapping[str, Any], labels: Mapping[str, str]
+) -> dict[str, Any] | None:
+    """The description of a new image of a container. None if the engine cannot give it these settings."""
+    # Not api.commit, which would give up on a large image after the client's timeout.
+    response = api.post(
+        f"{api.base_url}/v{api.api_version}/commit",
+        params={"container": record["Id"]},
+        json=_restored(record["Config"], settings, labels),
+    )
+    raise_for_status(response)
+    committed = _inspect_image(api, response.json()["Id"])
+    if committed["Config"].get("Entrypoint") == record["Config"]["Entrypoint"]:
+        # Podman commits the container's own settings, whatever it is told.
+        api.remove_image(committed["Id"])
+        return None
+    return committed

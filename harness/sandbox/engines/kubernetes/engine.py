@@ -1,0 +1,78 @@
+"""Finds, lists and removes the pods that are sandboxes."""
+
+import json
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from pydantic import JsonValue
+
+from harness.errors import UsageError
+from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, Instance, SandboxInfo
+from harness.sandbox.engines.kubernetes import status
+from harness.sandbox.engines.kubernetes.manifest import LABELS_ANNOTATION, PROBE_LABEL, SANDBOX
+from harness.sandbox.engines.kubernetes.options import KubernetesOptions
+from harness.sandbox.spec import SandboxSpec
+
+if TYPE_CHECKING:
+    from harness.sandbox.engines.kubernetes.api import Api
+
+
+class KubernetesEngine:
+    snapshots = None
+
+    def __init__(self, options: Mapping[str, JsonValue]) -> None:
+        if not find_spec("kubernetes_asyncio"):
+            raise UsageError("The Kubernetes engine needs an extra: pip install 'farhand[kubernetes]'.")
+        from harness.sandbox.engines.kubernetes import api
+
+        self._options = KubernetesOptions(**options)
+        self._api: Api = api.Api(self._options)
+
+    def instance(self, sandbox_id: str, spec: SandboxSpec) -> Instance:
+        from harness.sandbox.engines.kubernetes.pod import Pod
+
+        return Pod(self._api, sandbox_id, spec, self._options)
+
+    async def list(self) -> list[SandboxInfo]:
+        pods = await self._api.items("pods", labelSelector=ID_LABEL)
+        return [_info(pod) for pod in pods if _is_sandbox(pod)]
+
+    async def remove(self, sandbox_id: str, *, force: bool = True) -> bool:
+        path = f"pods/{NAME_PREFIX}{sandbox_id}"
+        pod = await self._api.get(path)
+        if not pod or not _is_sandbox(pod) or (not force and self._may_be_wanted(_info(pod))):
+            return False
+        await self._api.delete(path)
+        return True
+
+    async def sweep(self) -> None:
+        for pod in await self._api.items("pods", labelSelector=PROBE_LABEL):
+            if status.is_over(pod):
+                await self._api.delete(f"pods/{pod['metadata']['name']}")
+
+    def _may_be_wanted(self, info: SandboxInfo) -> bool:
+        """A host may wait a long time for a node or a pull."""
+        age = (datetime.now(UTC) - info.created).total_seconds()
+        return info.state == "running" or (info.state == "starting" and age < self._options.start_timeout)
+
+
+def _is_sandbox(pod: dict[str, Any]) -> bool:
+    """Labels pass to a copy of a pod, such as `kubectl debug` makes. Its name does not."""
+    metadata = pod["metadata"]
+    is_own = metadata["name"] == NAME_PREFIX + metadata.get("labels", {}).get(ID_LABEL, "")
+    return is_own and not status.is_leaving(pod)
+
+
+def _info(pod: dict[str, Any]) -> SandboxInfo:
+    metadata = pod["metadata"]
+    has_stopped = status.is_over(pod) or status.fatal_exit(pod, SANDBOX)
+    return SandboxInfo(
+        id=metadata["labels"][ID_LABEL],
+        engine="kubernetes",
+        image=next(found["image"] for found in pod["spec"]["containers"] if found["name"] == SANDBOX),
+        state="stopped" if has_stopped else "running" if status.is_running(pod, SANDBOX) else "starting",
+        created=datetime.fromisoformat(metadata["creationTimestamp"]),
+        labels=json.loads(metadata.get("annotations", {}).get(LABELS_ANNOTATION, "{}")),
+    )

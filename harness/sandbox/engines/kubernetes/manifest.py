@@ -1,0 +1,206 @@
+"""Turns a spec into a pod's manifest. No I/O.
+
+A sandbox's pod has three containers. `runtime` copies the agent and its Python into a volume. `describe` runs
+in the user's image, as that would, to learn its user and workdir. `sandbox` is the agent.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from harness import images
+from harness.images.catalog import own_kind
+from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, TUNNEL_SOCKET, serve_arguments
+from harness.sandbox.engines.docker.config import CAPABILITIES
+from harness.sandbox.engines.kubernetes.options import KubernetesOptions
+from harness.sandbox.engines.kubernetes.overlay import merge
+from harness.sandbox.spec import DEFAULT_WORKDIR, MIB, SandboxSpec
+from sandbox_agent.pod import LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
+
+RUNTIME, DESCRIBE, SANDBOX, PROBE = "runtime", "describe", "sandbox", "probe"
+NETWORK_LABEL = "farhand.network"
+PROBE_LABEL = "farhand.probe"
+LABELS_ANNOTATION = "farhand.labels"
+"""A spec's labels may be any text, which a cluster's may not."""
+POD_STEP = (*images.PYTHON, "-m", "sandbox_agent.pod")
+
+_NOBODY = 65532
+_NEWS_SECONDS = 60
+"""The longest that a host should take to hear that its pod runs."""
+_CLEAR_LOADER = """set -- "$@" --env="LD_PRELOAD=$LD_PRELOAD" --env="LD_AUDIT=$LD_AUDIT"
+unset LD_PRELOAD LD_AUDIT; exec "$@"
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """What only a first try can tell about the namespace and the image."""
+
+    restricted: bool = False
+    """Nothing runs as root, so the agent runs as the same user as commands do."""
+    own_workdir: str | None = None
+    """The image's workdir, which cannot be written without a volume."""
+    through_shell: bool = False
+    """The image preloads a library that stops the runtime, so its own shell must take that away."""
+
+
+def sandbox_pod(
+    sandbox_id: str, spec: SandboxSpec, options: KubernetesOptions, token_hash: str, shape: Shape
+) -> dict[str, Any]:
+    resources = _resources(spec, options)
+    copy = "/.farhand-copy"
+    runtime = _container(RUNTIME, options.runtime(), resources) | {
+        "args": [copy],
+        "securityContext": _unprivileged(),
+        "volumeMounts": [{"name": "farhand", "mountPath": copy}],
+    }
+    image = spec.image or options.default_image()
+    workdir = spec.workdir or shape.own_workdir or DEFAULT_WORKDIR
+    volume = workdir if (shape.restricted or spec.read_only) and workdir not in ("/", "/tmp") else None
+    describe: dict[str, Any] = _container(DESCRIBE, image, resources) | {
+        "command": _describe(spec, shape, volume),
+        "securityContext": _security(spec, shape),
+        "volumeMounts": [{"name": "farhand", "mountPath": images.ROOT}],
+    }
+    sandbox: dict[str, Any] = _container(SANDBOX, image, resources) | {
+        "command": _launch(spec, token_hash),
+        "workingDir": "/",
+        "env": [{"name": name, "value": ""} for name in LOADER_VARIABLES],
+        "securityContext": _security(spec, shape) | ({} if shape.restricted else {"runAsUser": 0}),
+        "volumeMounts": [{"name": "farhand", "mountPath": images.ROOT, "readOnly": True}],
+    }
+    volumes = ["farhand"]
+    if spec.read_only:
+        volumes.append("farhand-tmp")
+        sandbox["volumeMounts"].append({"name": "farhand-tmp", "mountPath": "/tmp"})
+    if volume:
+        volumes.append("farhand-work")
+        describe["volumeMounts"].append({"name": "farhand-work", "mountPath": WORK_VOLUME})
+        sandbox["volumeMounts"].append({"name": "farhand-work", "mountPath": volume, "subPath": WORK_FOLDER})
+    pod_spec = _pod_spec(spec, options, options.deadline) | {
+        "initContainers": [runtime, describe],
+        "containers": [sandbox],
+        "volumes": [{"name": name, "emptyDir": {}} for name in volumes],
+    }
+    annotations = {
+        LABELS_ANNOTATION: json.dumps(spec.labels),
+        "kubectl.kubernetes.io/default-container": SANDBOX,
+        # A sandbox cannot be moved, so an autoscaler must not drain its node to save money.
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+        "karpenter.sh/do-not-disrupt": "true",
+    }
+    own = {"name": NAME_PREFIX + sandbox_id, "labels": {ID_LABEL: sandbox_id, NETWORK_LABEL: spec.network}}
+    metadata = merge(merge({"annotations": annotations}, options.overlay("metadata")), own)
+    return _pod(metadata, merge(pod_spec, options.overlay("spec")))
+
+
+def probe_pod(
+    name: str, network: str, spec: SandboxSpec, options: KubernetesOptions, life: int
+) -> dict[str, Any]:
+    """Placed as a sandbox's pod would be, with only the runtime in it."""
+    resources = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}}
+    probe = _container(PROBE, options.runtime(), resources)
+    probe |= {"command": [*POD_STEP, "listen"], "securityContext": _unprivileged()}
+    own = {"name": name, "labels": {PROBE_LABEL: "true", NETWORK_LABEL: network}}
+    placed = merge(_pod_spec(spec, options, life), options.overlay("spec"))
+    alone = {"containers": [probe], "initContainers": [], "volumes": []}
+    return _pod(merge(options.overlay("metadata"), own), placed | alone)
+
+
+def awaits_host(spec: SandboxSpec) -> bool:
+    """Whether the agent starts only once it is sent its variables. A short lease must not run sooner."""
+    return bool(spec.env) or spec.lease < _NEWS_SECONDS
+
+
+def _pod(metadata: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _pod_spec(spec: SandboxSpec, options: KubernetesOptions, deadline: int) -> dict[str, Any]:
+    # With no network, a look-up should fail at once, and not wait for a server that it cannot reach.
+    no_names = {"dnsPolicy": "None", "dnsConfig": {"nameservers": ["127.0.0.1"]}}
+    return {
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": deadline,
+        # The agent ignores SIGTERM, which a command could send.
+        "terminationGracePeriodSeconds": 1,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "runtimeClassName": spec.runtime,
+        "nodeSelector": {"kubernetes.io/os": "linux", "kubernetes.io/arch": options.architecture},
+        "imagePullSecrets": [{"name": name} for name in options.pull_secrets],
+        "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+        **(no_names if spec.network == "none" else {}),
+    }
+
+
+def _container(name: str, image: str, resources: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "name": name,
+        "image": image,
+        # A name that Farhand gave to a build is no registry's to answer for.
+        **({"imagePullPolicy": "Never"} if own_kind(image) else {}),
+        "resources": resources,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+
+
+def _resources(spec: SandboxSpec, options: KubernetesOptions) -> dict[str, Any]:
+    millicores = round(spec.cpus * 1000) if spec.cpus else None
+    requests = {
+        "cpu": options.cpu_request or f"{min(100, millicores or 100)}m",
+        "memory": options.memory_request or str(min(256 * MIB, spec.memory or 256 * MIB)),
+        # Left out, the request would be the whole limit.
+        "ephemeral-storage": options.disk and "100Mi",
+    }
+    limits = {
+        "cpu": millicores and f"{millicores}m",
+        "memory": spec.memory,
+        "ephemeral-storage": options.disk,
+    }
+    return {
+        kind: {name: str(amount) for name, amount in amounts.items() if amount}
+        for kind, amounts in (("requests", requests), ("limits", limits))
+    }
+
+
+def _unprivileged() -> dict[str, Any]:
+    return {
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+        "runAsNonRoot": True,
+        "runAsUser": _NOBODY,
+    }
+
+
+def _security(spec: SandboxSpec, shape: Shape) -> dict[str, Any]:
+    security: dict[str, Any] = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": spec.read_only}
+    if not shape.restricted:
+        return security | {"capabilities": {"drop": ["ALL"], "add": list(CAPABILITIES)}}
+    security |= {"capabilities": {"drop": ["ALL"]}, "runAsNonRoot": True}
+    if ids := re.fullmatch(r"([0-9]+)(?::([0-9]+))?", spec.user or ""):
+        security |= {"runAsUser": int(ids[1])} | ({"runAsGroup": int(ids[2])} if ids[2] else {})
+    return security
+
+
+def _describe(spec: SandboxSpec, shape: Shape, volume: str | None) -> list[str]:
+    command = [*POD_STEP, "describe"]
+    if volume:
+        command += [f"--volume={volume}"] + ([] if spec.workdir else ["--or-own-workdir"])
+    return _literal(["/bin/sh", "-c", _CLEAR_LOADER, "sh", *command] if shape.through_shell else command)
+
+
+def _launch(spec: SandboxSpec, token_hash: str) -> list[str]:
+    _, *arguments = serve_arguments(spec, token_hash, spec.workdir or DEFAULT_WORKDIR, spec.user)
+    arguments.append("--own-workdir")
+    if not spec.workdir:
+        arguments.append(f"--default-workdir={DEFAULT_WORKDIR}")
+    patience = max(spec.lease, _NEWS_SECONDS) if awaits_host(spec) else 0
+    return _literal([*POD_STEP, "launch", str(patience), *arguments, f"--socket={TUNNEL_SOCKET}"])
+
+
+def _literal(words: Iterable[str]) -> list[str]:
+    """The kubelet would expand $(NAME), and halve $$."""
+    return [word.replace("$", "$$") for word in words]

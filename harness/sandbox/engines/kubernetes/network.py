@@ -1,0 +1,139 @@
+"""Makes sure that a sandbox with no network will have none.
+
+Any cluster accepts a NetworkPolicy, and many ignore it. So Farhand tries: of two pods of its own, the one
+under the policy must fail to reach a third, which the other does reach.
+"""
+
+import asyncio
+import json
+import secrets
+from contextlib import aclosing, suppress
+from http import HTTPStatus
+
+from harness.errors import HarnessError
+from harness.images import OnProgress, Progress
+from harness.images.definition import content_hash
+from harness.sandbox.engines.kubernetes import policies, verdicts
+from harness.sandbox.engines.kubernetes.api import Api, Object, RefusedError
+from harness.sandbox.engines.kubernetes.manifest import POD_STEP, PROBE, probe_pod
+from harness.sandbox.engines.kubernetes.options import KubernetesOptions
+from harness.sandbox.engines.kubernetes.sharing import Shared
+from harness.sandbox.engines.kubernetes.startup import Startup
+from harness.sandbox.errors import EngineError, StartError
+from harness.sandbox.lifetime import to_completion
+from harness.sandbox.spec import SandboxSpec
+from sandbox_agent.pod.probe import LIFE_SECONDS
+from sandbox_agent.shared.tasks import stop, together
+
+_TRIES = 3
+_OR_OPEN = "or accept that sandboxes reach all that pods can, with `--network open`."
+_tests: Shared[asyncio.Task[None]] = Shared(lambda task: stop([task]))
+
+
+class NetworkNotIsolatedError(EngineError):
+    """The cluster would give a network to a sandbox that is to have none."""
+
+
+class Isolation:
+    def __init__(self, api: Api, spec: SandboxSpec, options: KubernetesOptions) -> None:
+        self._api = api
+        self._spec = spec
+        self._options = options
+
+    async def require(self, manifest: Object, progress: OnProgress) -> None:
+        if manifest["spec"].get("hostNetwork"):
+            raise NetworkNotIsolatedError(f"No policy applies with hostNetwork. Leave it out, {_OR_OPEN}")
+        labels = manifest["metadata"]["labels"]
+        found = await self._policies(labels)
+        applied = policies.selecting(found, labels)
+        if names := policies.allowing(applied):
+            raise NetworkNotIsolatedError(
+                f"The network policy {names[0]!r} would let a sandbox's traffic through. "
+                f"Make it pass over pods labelled farhand.network=none, {_OR_OPEN}"
+            )
+        versions = [(policy["metadata"]["uid"], policy["metadata"].get("generation")) for policy in applied]
+        placement = json.dumps([self._spec.runtime, self._options.architecture, self._options.pod])
+        verdict = content_hash(await self._api.place(), versions, placement)
+        if verdicts.has_passed(verdict):
+            return
+        progress(Progress("Testing the cluster's network policy"))
+        name = (verdict, self._options.runtime())
+        async with _tests.use(name, lambda: asyncio.create_task(self._test(found, verdict))) as test:
+            await asyncio.shield(test)
+
+    async def _policies(self, labels: dict[str, str]) -> list[Object]:
+        """The namespace's, with Farhand's own added if it is needed and this user may add it."""
+        for may_add in (True, False):
+            found = await self._api.items("networkpolicies")
+            if policies.isolated_directions(policies.selecting(found, labels)) == {"Ingress", "Egress"}:
+                return found
+            try:
+                if may_add:
+                    await self._api.create("networkpolicies", policies.DENY_ALL)
+            except RefusedError as error:
+                if error.status != HTTPStatus.FORBIDDEN:
+                    raise
+        _, namespace = await self._api.place()
+        raise NetworkNotIsolatedError(
+            f"The namespace {namespace} has no policy that keeps sandboxes off the network. "
+            f"Apply deploy/farhand.yaml to it, {_OR_OPEN}"
+        )
+
+    async def _test(self, found: list[Object], verdict: str) -> None:
+        prefix = f"farhand-probe-{secrets.token_hex(4)}"
+        listener, control, confined = manifests = [
+            probe_pod(f"{prefix}-{role}", network, self._spec, self._options, LIFE_SECONDS)
+            for role, network in (("listener", "open"), ("control", "open"), ("confined", "none"))
+        ]
+
+        async def start(manifest: Object) -> None:
+            manifest.update(await Startup(self._api, self._options, manifest, PROBE).run())
+
+        try:
+            await together(*map(start, manifests))
+            # Under a policy for the whole namespace no pod may connect, which shows just as much.
+            all_confined = policies.selecting(found, control["metadata"]["labels"])
+            witness = listener if all_confined else control
+            await self._require_reach(witness, listener)
+            if not await self._comes_to(False, confined, listener):
+                raise NetworkNotIsolatedError(
+                    "This cluster does not enforce network policies: a pod under a deny-all policy reached "
+                    f"another. Use a network plug-in that does, such as Calico or Cilium, {_OR_OPEN}"
+                )
+            await self._require_reach(witness, listener)  # A listener that had ended would prove nothing.
+        finally:
+            await to_completion(asyncio.gather(*map(self._discard, manifests)))
+        verdicts.record_pass(verdict)
+
+    async def _require_reach(self, source: Object, target: Object) -> None:
+        if not await self._comes_to(True, source, target):
+            raise NetworkNotIsolatedError(
+                "Farhand cannot test the network policy, since its pods cannot reach each other even "
+                f"without it. Mend the cluster's network, {_OR_OPEN}"
+            )
+
+    async def _comes_to(self, wanted: bool, source: Object, target: Object) -> bool:
+        """Whether the source reaches the target, or fails to, as wanted. New rules take a moment to act."""
+        for _ in range(_TRIES):
+            if await self._reaches(source, target) == wanted:
+                return True
+            await asyncio.sleep(0.5)
+        return False
+
+    async def _reaches(self, source: Object, target: Object) -> bool:
+        argv = [*POD_STEP, "reach", target["status"]["podIP"]]
+        said = b""
+        async with aclosing(
+            await self._api.exec(source["metadata"]["name"], PROBE, argv, stdin=False)
+        ) as run:
+            while data := await run.receive():
+                said += data
+        if said.strip() not in (b"reached", b"blocked"):
+            raise StartError(
+                f"The test of the network policy broke off ({run.failure or said!r}). Try again."
+            )
+        return said.strip() == b"reached"
+
+    async def _discard(self, pod: Object) -> None:
+        with suppress(HarnessError):  # It ends by itself in any case.
+            await self._api.delete(f"pods/{pod['metadata']['name']}")

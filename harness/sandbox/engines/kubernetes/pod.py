@@ -1,0 +1,144 @@
+"""One sandbox as a pod."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import replace
+from http import HTTPStatus
+from typing import Literal
+
+from harness import images
+from harness.errors import HarnessError, UsageError
+from harness.images.progress import silent
+from harness.sandbox.engine import AGENT, NAME_PREFIX, TUNNEL_SOCKET, OnProgress
+from harness.sandbox.engines.kubernetes import status
+from harness.sandbox.engines.kubernetes.api import Api, RefusedError
+from harness.sandbox.engines.kubernetes.manifest import DESCRIBE, SANDBOX, Shape, awaits_host, sandbox_pod
+from harness.sandbox.engines.kubernetes.network import Isolation
+from harness.sandbox.engines.kubernetes.options import KubernetesOptions
+from harness.sandbox.engines.kubernetes.startup import PodEndedError, Startup, events
+from harness.sandbox.engines.kubernetes.stream import ExecStream
+from harness.sandbox.errors import EngineError, StartError
+from harness.sandbox.spec import SandboxSpec
+from harness.sandbox.transport.routes import TunnelRoute
+from sandbox_agent.pod import EXIT_FAILED, EXIT_OTHER_WORKDIR, VARIABLES_SOCKET
+
+_RELAY = (*images.PYTHON, *AGENT, "relay")
+
+
+class Pod:
+    route: Literal["tunnel"] = "tunnel"
+
+    def __init__(self, api: Api, sandbox_id: str, spec: SandboxSpec, options: KubernetesOptions) -> None:
+        _check(spec)
+        self._api = api
+        self._id = sandbox_id
+        self._name = NAME_PREFIX + sandbox_id
+        self._path = f"pods/{self._name}"
+        self._spec = spec
+        self._options = options
+        self._tunnel = TunnelRoute(self._open_tunnel)
+        self._has_connected = False
+        self._refusal: EngineError | None = None
+        self._ending: str | None = None
+
+    @asynccontextmanager
+    async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
+        report = progress or silent
+        shape = Shape(restricted=self._options.restricted)
+        if self._spec.network == "none":
+            manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, shape)
+            await Isolation(self._api, self._spec, self._options).require(manifest, report)
+        report(images.Progress("Starting a pod"))
+        await self._start(token_hash, shape)
+        if awaits_host(self._spec):
+            await self._send_variables()
+        try:
+            yield
+        except StartError as error:
+            if self._refusal and not self._ending:
+                raise StartError(f"The sandbox's pod runs, but cannot be reached. {self._refusal}") from error
+            raise
+
+    async def address(self) -> str:
+        # Later on this may pass: an API server that has just restarted forbids all for a moment.
+        if isinstance(self._refusal, RefusedError) and self._refusal.status == HTTPStatus.FORBIDDEN:
+            raise self._refusal
+        return await self._tunnel.address()
+
+    async def ended(self) -> str | None:
+        if self._ending is None:
+            pod = await self._api.get(self._path)
+            self._ending = (
+                status.ending(pod, SANDBOX) if pod else status.vanishing(await events(self._api, self._name))
+            )
+        return self._ending
+
+    async def restart(self, token_hash: str) -> None:
+        """A pod that has stopped has lost its files."""
+
+    async def stop(self) -> None:
+        await self._api.delete(self._path)
+
+    async def close(self) -> None:
+        await self._tunnel.close()
+        if self._ending:
+            # The cluster keeps a stopped pod only to say why it stopped, and that has been heard.
+            with suppress(HarnessError):
+                await self.stop()
+
+    async def _start(self, token_hash: str, shape: Shape) -> None:
+        manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, shape)
+        try:
+            await Startup(self._api, self._options, manifest, SANDBOX).run()
+        except RefusedError as error:
+            if shape.restricted or 'violates PodSecurity "restricted' not in error.words:
+                raise
+            await self._start(token_hash, replace(shape, restricted=True))
+        except PodEndedError as error:
+            if (better := _better_shape(shape, error.exit)) == shape:
+                raise
+            await self._api.delete(self._path, gracePeriodSeconds=0)
+            try:
+                await self._start(token_hash, better)
+            except PodEndedError as second:
+                raise (error if better.through_shell else second) from None
+
+    async def _send_variables(self) -> None:
+        """Not in the manifest, which is stored, logged, and shown to all who may list pods."""
+        async with aclosing(await self._api.exec(self._name, SANDBOX, [*_RELAY, VARIABLES_SOCKET])) as relay:
+            with suppress(OSError):
+                async with asyncio.timeout(60):
+                    await relay.send(json.dumps(self._spec.env).encode() + b"\n")
+                    if await relay.receive():
+                        return
+        raise PodEndedError(
+            await self.ended() or f"its variables did not arrive ({relay.failure or 'cut off'})"
+        )
+
+    async def _open_tunnel(self) -> ExecStream:
+        try:
+            stream = await self._api.exec(self._name, SANDBOX, [*_RELAY, TUNNEL_SOCKET])
+        except EngineError as error:
+            self._refusal = None if self._has_connected else error
+            raise
+        self._has_connected, self._refusal = True, None
+        return stream
+
+
+def _better_shape(shape: Shape, exit: status.Exit | None) -> Shape:
+    if exit is None or exit.container != DESCRIBE or exit.reason != "Error" or exit.status == EXIT_FAILED:
+        return shape
+    if exit.status == EXIT_OTHER_WORKDIR:
+        return replace(shape, own_workdir=shape.own_workdir or exit.last_line)
+    return replace(shape, through_shell=True)
+
+
+def _check(spec: SandboxSpec) -> None:
+    if spec.mounts:
+        raise UsageError(f"A pod cannot mount {spec.mounts[0].source} from this machine. Upload it instead.")
+    if spec.route == "direct":
+        raise UsageError("A pod can be reached only through the tunnel. Use route='auto'.")
+    if spec.processes not in (None, SandboxSpec.model_fields["processes"].default):
+        raise UsageError("A pod cannot set its own limit on processes. Set podPidsLimit on the kubelets.")

@@ -1,0 +1,74 @@
+"""A plain gRPC address for a sandbox on any engine and route, for hosts written in other languages."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.errors import UsageError
+from harness.proxy import SandboxGoneError
+from harness.sandbox.engine import Instance, find_engine
+from harness.sandbox.lifetime import to_completion
+from harness.sandbox.sandbox import Hooks, Sandbox
+from harness.sandbox.ticket import Ticket
+from harness.sandbox.transport.calls import lost
+from harness.sandbox.transport.routes import CHUNK_BYTES, SocketStream, Splicer
+
+POLL_SECONDS = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    address: str
+    """HOST:PORT on loopback, with no TLS."""
+    token_file: Path
+    """Holds the token that each call must carry. Only this user can read it."""
+    _instance: Instance = field(repr=False)
+
+    async def wait(self) -> str:
+        """Serve until the sandbox has ended, and say how it did."""
+        while not (reason := await self._instance.ended()):
+            await asyncio.sleep(POLL_SECONDS)
+        return reason
+
+
+@asynccontextmanager
+async def serve_endpoint(
+    ticket: str, *, port: int = 0, hooks: Hooks | None = None
+) -> AsyncIterator[Endpoint]:
+    """Carry connections from a loopback port to a sandbox's agent, for the length of a block.
+
+    Only the clients hold off the lease, unless the sandbox has a proxy for allowed hosts: this process
+    then stays attached to serve it.
+    """
+    decoded = Ticket.decode(ticket)
+    spec = decoded.spec
+    instance = find_engine(spec.engine, spec.engine_options).instance(decoded.id, spec)
+
+    async def dial() -> SocketStream:
+        return SocketStream(*await asyncio.open_unix_connection(await instance.address(), limit=CHUNK_BYTES))
+
+    stack = AsyncExitStack()
+    try:
+        stack.push_async_callback(instance.close)
+        if reason := await instance.ended():
+            raise lost(decoded.id, SandboxGoneError(reason))
+        if spec.has_proxy:
+            await stack.enter_async_context(Sandbox.attach(ticket, hooks=hooks))
+        splicer = Splicer(dial)
+        stack.push_async_callback(splicer.close)
+        try:
+            server = await asyncio.start_server(splicer.accept, "127.0.0.1", port, limit=CHUNK_BYTES)
+        except (OSError, OverflowError) as error:
+            raise UsageError(
+                f"Cannot listen on port {port}: {error}. Choose another, or 0 for any."
+            ) from error
+        stack.callback(server.close)
+        token_file = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="farhand-token-"))) / "token"
+        token_file.touch(0o600)
+        token_file.write_text(decoded.token)
+        yield Endpoint(f"127.0.0.1:{server.sockets[0].getsockname()[1]}", token_file, instance)
+    finally:
+        await to_completion(stack.aclose())

@@ -1,0 +1,152 @@
+"""The two ways to an agent's socket. Each gives gRPC the path of a Unix socket to dial."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import stat
+import tempfile
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from harness.errors import HarnessError
+from harness.sandbox.private_folder import remove_if_abandoned, remove_private, temporary_folder
+from sandbox_agent.shared.tasks import race, stop
+
+logger = logging.getLogger(__name__)
+
+CHUNK_BYTES = 256 * 1024
+_TUNNEL_PREFIX = "farhand-tunnel-"
+
+
+class DirectRoute:
+    """A socket in a folder that the sandbox can write, and so could swap for a link to another socket."""
+
+    def __init__(self, socket: Path) -> None:
+        self._socket = socket
+        self._descriptor: int | None = None
+
+    def address(self) -> str:
+        opened = os.open(self._socket, os.O_PATH | os.O_NOFOLLOW)
+        try:
+            if not stat.S_ISSOCK(os.fstat(opened).st_mode):
+                raise ConnectionRefusedError(f"{self._socket} is not a socket")
+            # The number stays the same: gRPC may dial an earlier address, which must not name another file.
+            if self._descriptor is None:
+                self._descriptor = os.dup(opened)
+            else:
+                os.dup2(opened, self._descriptor, inheritable=False)
+        finally:
+            os.close(opened)
+        return f"/proc/self/fd/{self._descriptor}"
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
+
+
+class ByteStream(Protocol):
+    """A two-way stream, such as an engine's exec of the relay. A broken one raises OSError."""
+
+    async def receive(self) -> bytes:
+        """Some bytes, or none at the end."""
+
+    async def send(self, data: bytes) -> None:
+        """Takes at most CHUNK_BYTES."""
+
+    async def aclose(self) -> None: ...
+
+
+class Splicer:
+    """Joins each connection that a server accepts to a stream of its own, until either side ends."""
+
+    def __init__(self, open_stream: Callable[[], Awaitable[ByteStream]]) -> None:
+        self._open_stream = open_stream
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(self._splice(SocketStream(reader, writer)))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(lambda _: writer.close())
+
+    async def close(self) -> None:
+        await stop(self._tasks)
+
+    async def _splice(self, near: ByteStream) -> None:
+        try:
+            far = await self._open_stream()
+        except (OSError, HarnessError) as error:
+            logger.debug("Could not open a stream to the sandbox: %s", error)
+            return
+        try:
+            await race(_pump(near, far), _pump(far, near))
+        finally:
+            await far.aclose()
+
+
+class SocketStream:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader = reader
+        self._writer = writer
+
+    async def receive(self) -> bytes:
+        return await self._reader.read(CHUNK_BYTES)
+
+    async def send(self, data: bytes) -> None:
+        self._writer.write(data)
+        await self._writer.drain()
+
+    async def aclose(self) -> None:
+        self._writer.close()
+
+
+async def _pump(source: ByteStream, sink: ByteStream) -> None:
+    with contextlib.suppress(OSError):
+        while data := await source.receive():
+            await sink.send(data)
+
+
+class TunnelRoute:
+    """A local socket whose connections each go over one long-lived stream of the engine.
+
+    When a stream drops, so does its connection. The proxy dials again, which opens a new stream.
+    """
+
+    def __init__(self, open_stream: Callable[[], Awaitable[ByteStream]]) -> None:
+        self._splicer = Splicer(open_stream)
+        self._lock = asyncio.Lock()
+        self._server: asyncio.Server | None = None
+        self._socket: Path | None = None
+
+    async def address(self) -> str:
+        async with self._lock:
+            # Cleaners of the temporary folder take sockets that have been there for days.
+            if self._socket is None or not self._socket.exists():
+                self._stop_listening()
+                self._socket = (
+                    Path(tempfile.mkdtemp(prefix=_TUNNEL_PREFIX, dir=temporary_folder())) / "socket"
+                )
+                self._server = await asyncio.start_unix_server(
+                    self._splicer.accept, self._socket, limit=CHUNK_BYTES
+                )
+            return str(self._socket)
+
+    async def close(self) -> None:
+        self._stop_listening()
+        await self._splicer.close()
+
+    def _stop_listening(self) -> None:
+        if self._server:
+            self._server.close()
+        if self._socket:
+            remove_private(self._socket.parent)
+
+
+def sweep_tunnels() -> None:
+    """Remove the sockets of hosts that were killed."""
+    for folder in temporary_folder().glob(f"{_TUNNEL_PREFIX}*"):
+        remove_if_abandoned(folder, partial(str, folder / "socket"))

@@ -1,0 +1,253 @@
+"""The operation manager inside a sandbox: runs each id once, and keeps its result until it is stored.
+
+An id moves one way: running, ended, kept (only if it asked to be), spent. The only clock is the event
+loop's, and all I/O is the runners'.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from sandbox_agent.jobs.capture import Storage
+from sandbox_agent.jobs.completed_ids import SpentIds, is_counted
+from sandbox_agent.jobs.job import Job, Pace, Runner
+from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
+from sandbox_agent.shared.budget import Budget
+from sandbox_agent.shared.channel import WINDOW_BYTES, Channel
+from sandbox_agent.shared.failure import failure, failure_from
+from sandbox_agent.shared.tasks import start_now
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+MAX_ID_CHARACTERS = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    running: int = 1024
+    unacknowledged_bytes: int = 512 << 20
+    """Once results that no host has stored hold this much memory, new operations are refused."""
+    kept_bytes: int = 64 << 20
+    """The budget for acknowledged results with keep_result. The oldest go first."""
+    spent_ids: int = 1_000_000
+    """Beyond this many, only ids that count up are taken, so that files can still be fetched."""
+    captured_bytes: int = 256 << 20
+    """The memory for the heads and tails of all commands' output. The rest goes to disk."""
+    spilled_bytes: int = 8 << 30
+    """The most of that output on disk. The rest is cut."""
+    streaming_bytes: int = 256 << 20
+    """The memory for all streamed input and output. Beyond it, each stream moves one chunk at a time."""
+
+    @classmethod
+    def within(cls, memory: int) -> Self:
+        """The limits that suit a sandbox with this many bytes of memory."""
+        usual = cls()
+        return cls(
+            unacknowledged_bytes=min(usual.unacknowledged_bytes, memory // 2),
+            kept_bytes=min(usual.kept_bytes, memory // 4),
+            captured_bytes=min(usual.captured_bytes, memory // 8),
+            streaming_bytes=min(usual.streaming_bytes, max(memory // 16, WINDOW_BYTES)),
+        )
+
+
+class LocalManager:
+    def __init__(
+        self,
+        runners: Mapping[str, Runner],
+        boot_id: str,
+        limits: Limits | None = None,
+        spill_folders: Sequence[str] = (),
+    ) -> None:
+        self._runners = runners
+        self._boot_id = boot_id
+        self._limits = limits or Limits()
+        self._storage = Storage(self._limits.captured_bytes, self._limits.spilled_bytes, spill_folders)
+        self._streaming = Budget(self._limits.streaming_bytes)
+        self._jobs: dict[str, Job] = {}
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._cancelled: set[str] = set()
+        self._ended = _Weights()
+        self._kept = _Weights()
+        self._spent = SpentIds()
+        self._submitted = asyncio.Event()
+        self.on_busy: Callable[[bool], None] = lambda busy: None
+        """Called with True when an operation starts while none runs, and with False when the last ends."""
+
+    @property
+    def boot_id(self) -> str:
+        return self._boot_id
+
+    @property
+    def kinds(self) -> list[str]:
+        return list(self._runners)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def submit(
+        self,
+        operation: wire.Operation,
+        listener: Listener,
+        offsets: wire.Offsets | None = None,
+        pace: Pace | None = None,
+    ) -> Detach:
+        """As OperationManager.submit. The listener may be called before this returns."""
+        job = self._jobs.get(operation.id)
+        if refusal := self._refusal(operation, job):
+            listener(wire.Update(id=operation.id, result=refusal))
+            return lambda: None
+        return (job or self._start(operation)).watch(listener, offsets, pace)
+
+    def cancel(self, operation_id: str) -> None:
+        # Only once, so that a repeated order cannot interrupt the runner while it cleans up.
+        if operation_id in self._running and operation_id not in self._cancelled:
+            self._cancelled.add(operation_id)
+            # After its first step, since a task that is cancelled before that never runs to leave a result.
+            asyncio.get_running_loop().call_soon(self._running[operation_id].cancel)
+
+    def acknowledge(self, operation_id: str) -> None:
+        if operation_id not in self._ended.each:
+            return
+        job, weight = self._jobs[operation_id], self._ended.remove(operation_id)
+        if not job.operation.keep_result or (weight := weight + job.spilled()) > self._limits.kept_bytes:
+            self._spend(operation_id)
+            return
+        self._kept.add(operation_id, weight)
+        while self._kept.total > self._limits.kept_bytes:
+            oldest = next(iter(self._kept.each))
+            self._kept.remove(oldest)
+            self._spend(oldest)
+
+    async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
+        job = self._jobs.get(operation_id)
+        if job is None or job.fed is None or job.fed.ended:
+            return
+        copying = asyncio.create_task(_copy(chunks, job.fed))
+        try:
+            # The source may be silent for ever, as a terminal is.
+            await asyncio.wait([copying, self._running[operation_id]], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            copying.cancel()
+            await asyncio.wait([copying])
+        if not copying.cancelled():
+            copying.result()
+
+    async def fetch(
+        self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
+    ) -> AsyncIterator[bytes]:
+        if (job := self._jobs.get(operation_id)) and stream in job.streams:
+            async for chunk in job.streams[stream]:
+                yield chunk
+
+    async def find(self, operation_id: str, patience: float = 0) -> Job | None:
+        """The job that holds an operation's channels, waiting up to `patience` seconds for its submission."""
+        try:
+            async with asyncio.timeout(patience):
+                while operation_id not in self._jobs and operation_id not in self._spent:
+                    self._submitted.clear()
+                    await self._submitted.wait()
+        except TimeoutError:
+            return None
+        return self._jobs.get(operation_id)
+
+    async def aclose(self) -> None:
+        """Cancel all that runs, and wait for it to end."""
+        while self._running:
+            for operation_id in self._running:
+                self.cancel(operation_id)
+            await asyncio.wait(self._running.values())
+
+    def _refusal(self, operation: wire.Operation, known: Job | None) -> wire.Result | None:
+        if operation.version != OPERATION_VERSION:
+            return failure(
+                wire.FAILURE_KIND_UNSUPPORTED,
+                f"This sandbox runs operations of version {OPERATION_VERSION}, not {operation.version}.",
+            )
+        if not 0 < len(operation.id) <= MAX_ID_CHARACTERS:
+            return failure(wire.FAILURE_KIND_INVALID, f"An id has 1 to {MAX_ID_CHARACTERS} characters.")
+        if operation.boot_id != self._boot_id:
+            return failure(
+                wire.FAILURE_KIND_INTERRUPTED, "The sandbox has restarted. The operation may have run."
+            )
+        if known:
+            if known.operation == operation:
+                return None
+            return failure(wire.FAILURE_KIND_CONFLICT, "This id belongs to an operation with other content.")
+        if operation.id in self._spent:
+            return failure(wire.FAILURE_KIND_EXPIRED, "This operation has run, and its result is gone.")
+        if (kind := operation.WhichOneof("kind")) not in self._runners:
+            return failure(
+                wire.FAILURE_KIND_UNSUPPORTED,
+                f"This sandbox runs {', '.join(self._runners)}; not {kind or 'this kind of operation'}.",
+            )
+        if len(self._running) >= self._limits.running:
+            return failure(
+                wire.FAILURE_KIND_LIMIT,
+                f"{self._limits.running} operations are running. Wait for one to end.",
+            )
+        if self._ended.total >= self._limits.unacknowledged_bytes:
+            return failure(
+                wire.FAILURE_KIND_LIMIT,
+                f"Results hold over {self._limits.unacknowledged_bytes} bytes. Acknowledge some first.",
+            )
+        if len(self._spent) >= self._limits.spent_ids and (
+            operation.keep_result or not is_counted(operation.id)
+        ):
+            return failure(
+                wire.FAILURE_KIND_LIMIT,
+                f"This sandbox remembers {self._limits.spent_ids:,} ids, and takes no more. Open a new one.",
+            )
+        return None
+
+    def _start(self, operation: wire.Operation) -> Job:
+        job = self._jobs[operation.id] = Job(operation, self._storage, self._streaming)
+        task = start_now(self._run(job))
+        if job.result is None:
+            self._running[operation.id] = task
+            if len(self._running) == 1:
+                self.on_busy(True)
+        self._submitted.set()
+        return job
+
+    async def _run(self, job: Job) -> None:
+        operation_id = job.operation.id
+        try:
+            job.finish(await self._runners[job.operation.WhichOneof("kind") or ""](job))
+        except asyncio.CancelledError:
+            job.finish(failure(wire.FAILURE_KIND_CANCELLED, "The operation was cancelled."))
+        except Exception as error:
+            job.finish(failure_from(error))
+        self._cancelled.discard(operation_id)
+        self._ended.add(operation_id, job.weight())
+        if self._running.pop(operation_id, None) and not self._running:
+            self.on_busy(False)
+        job.report()
+
+    def _spend(self, operation_id: str) -> None:
+        self._jobs.pop(operation_id).close()
+        self._spent.add(operation_id)
+
+
+class _Weights:
+    """The bytes that each of some results holds, oldest first."""
+
+    def __init__(self) -> None:
+        self.each: OrderedDict[str, int] = OrderedDict()
+        self.total = 0
+
+    def add(self, operation_id: str, weight: int) -> None:
+        self.each[operation_id] = weight
+        self.total += weight
+
+    def remove(self, operation_id: str) -> int:
+        weight = self.each.pop(operation_id)
+        self.total -= weight
+        return weight
+
+
+async def _copy(chunks: AsyncIterable[bytes], channel: Channel) -> None:
+    async for chunk in chunks:
+        await channel.write(chunk)
+    channel.end()

@@ -1,0 +1,1 @@
+"""Spawns and kills processes: their pipes, users and resource limits."""

@@ -1,0 +1,99 @@
+"""Watches the container's limits on memory and processes, under cgroup v1 or v2."""
+
+import asyncio
+import os
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
+
+from sandbox_agent.pod.memory import MemoryGuard
+from sandbox_agent.process.memory import Memory
+from sandbox_agent.process.processes import Processes
+
+_PATROL_SECONDS = 0.5
+_UNSEEN_PROCESS_LIMIT = 512
+"""Taken to hold where none shows, as in a pod."""
+
+
+class Strikes(NamedTuple):
+    """How often each limit has struck since the container started."""
+
+    memory: int
+    processes: int
+
+
+class Cgroup:
+    """With no root, or one that shows no such files, no limit ever strikes."""
+
+    def __init__(self, processes: Processes, root: str | None) -> None:
+        self._processes = processes
+        self._memory_events = _open(root, "memory.events", "memory/memory.oom_control")
+        self._memory_guard = MemoryGuard(root)
+        self._process_events = _open(root, "pids.events", "pids/pids.events")
+        # A pod's limit is set on a parent group, out of sight. After a refusal it shows as the peak.
+        self._process_limits = [_open(root, name, f"pids/{name}") for name in ("pids.max", "pids.peak")]
+        self._process_count = _open(root, "pids.current", "pids/pids.current")
+        self._memory = Memory(root) if root else None
+
+    @property
+    def memory_limit(self) -> int:
+        """In bytes. Where none shows, it is all the memory that the kernel reports."""
+        limit = self._memory.limit if self._memory else 0
+        return limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+
+    def strikes(self) -> Strikes:
+        memory = _count(self._memory_events, b"oom_kill") + self._memory_guard.kills
+        return Strikes(memory, _count(self._process_events, b"max"))
+
+    def has_room(self, processes: int) -> bool:
+        """Whether so many more processes or threads would leave half of the limit free.
+
+        Ask before taking any for speed alone: to meet a limit has a command, or a server, killed.
+        """
+        limit = _number(self._process_limits[0]) or _UNSEEN_PROCESS_LIMIT
+        return (_number(self._process_count) or 0) + processes <= limit // 2
+
+    async def relieve(self) -> None:
+        """After a refused fork: kill the tree that holds half of the processes allowed, if one does.
+
+        The kernel frees memory by killing, but leaves a full process table full: not even `kill` could start.
+        """
+        for descriptor in self._process_limits:
+            if (limit := _number(descriptor)) is not None:
+                await self._processes.kill_largest_tree(at_least=limit // 2)
+                return
+
+    async def patrol(self) -> NoReturn:
+        seen = 0
+        while True:
+            await asyncio.sleep(_PATROL_SECONDS)
+            if (refusals := _count(self._process_events, b"max")) > seen:
+                seen = refusals
+                await self.relieve()
+
+    def close(self) -> None:
+        self._memory_guard.close()
+        for descriptor in (
+            self._memory_events,
+            self._process_events,
+            self._process_count,
+            *self._process_limits,
+        ):
+            if descriptor is not None:
+                os.close(descriptor)
+
+
+def _open(root: str | None, *names: str) -> int | None:
+    for name in names if root else ():
+        with suppress(OSError):
+            return os.open(f"{root}/{name}", os.O_RDONLY)
+    return None
+
+
+def _number(descriptor: int | None) -> int | None:
+    text = b"" if descriptor is None else os.pread(descriptor, 32, 0).strip()
+    return int(text) if text.isdigit() else None
+
+
+def _count(descriptor: int | None, key: bytes) -> int:
+    words = [] if descriptor is None else os.pread(descriptor, 512, 0).split()
+    return int(words[words.index(key) + 1]) if key in words else 0

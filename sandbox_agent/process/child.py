@@ -1,0 +1,59 @@
+"""A process that the agent has started, and its end."""
+
+import asyncio
+import math
+import os
+import signal
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from sandbox_agent.process.pipes import Ends
+
+
+@dataclass(slots=True, eq=False)
+class Child(Ends):
+    """A process, with the agent's ends of its pipes, which the caller closes."""
+
+    pid: int
+    mark: int
+    status: int | None = None
+    """Its exit code, or the signal that it died of, negated."""
+    _waiters: list[asyncio.Future[None]] = field(default_factory=list)
+
+    async def wait(self) -> int:
+        while self.status is None:
+            await self.ends_within(math.inf)
+        return self.status
+
+    async def ends_within(self, seconds: float) -> bool:
+        if self.status is None:
+            loop = asyncio.get_running_loop()
+            self._waiters.append(waiter := loop.create_future())
+            timer = loop.call_later(seconds, _wake, waiter) if seconds < math.inf else None
+            try:
+                await waiter
+            finally:
+                if timer:
+                    timer.cancel()
+        return self.status is not None
+
+    def resume(self) -> None:
+        """Any command may have stopped it."""
+        if self.status is None:
+            with suppress(OSError):
+                os.kill(self.pid, signal.SIGCONT)
+
+    def dismiss(self) -> None:
+        """For one that waits for input, and exits when that ends."""
+        self.close()
+        self.resume()
+
+    def end(self, status: int) -> None:
+        self.status = status
+        for waiter in self._waiters:
+            _wake(waiter)
+
+
+def _wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -1,0 +1,144 @@
+"""Starts, reaps and kills the agent's children. Nothing else in the agent may wait for a process."""
+
+import asyncio
+import os
+import signal
+import subprocess
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Self
+
+from sandbox_agent.process.child import Child
+from sandbox_agent.process.pipes import open_pipes
+from sandbox_agent.process.signals import on_child_exit
+from sandbox_agent.process.tags import Marks
+from sandbox_agent.process.users import User
+
+_KILL_SECONDS = 5.0
+"""How long to wait for killed processes to go. One that is stuck in the kernel may never."""
+
+
+class Processes:
+    """Use it as a context manager, on the main thread's event loop."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.is_init = os.getpid() == 1
+        """The agent is PID 1 of a container, and not a guest on someone's machine."""
+        self._children: dict[int, Child] = {}
+        self.marks = Marks()
+        self._turnstile = asyncio.Lock()
+        self._exits = ExitStack()
+
+    async def __aenter__(self) -> Self:
+        self._exits.enter_context(on_child_exit(self._notice_exit))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with self._exits:
+            if not self.is_init:  # When PID 1 ends, the kernel does this.
+                await self._kill(self.marks.given, list(self._children.values()))
+
+    def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        user: User,
+        cwd: str,
+        env: Mapping[str, str],
+        stdin: bool = False,
+        merge_output: bool = False,
+    ) -> Child:
+        """Start a program in a session of its own, with pipes. Without `stdin` it reads /dev/null."""
+        with user.assumed():
+            ours, theirs = open_pipes(stdin=stdin, merge_output=merge_output)
+            try:
+                mark = self.marks.new()
+                with self.marks.inherited(mark):
+                    process = subprocess.Popen(
+                        argv,
+                        stdin=subprocess.DEVNULL if theirs.stdin is None else theirs.stdin,
+                        stdout=theirs.stdout,
+                        stderr=theirs.stderr or theirs.stdout,
+                        cwd=cwd,
+                        env=env,
+                        start_new_session=True,
+                    )
+            except BaseException:
+                ours.close()
+                raise
+            finally:
+                theirs.close()
+            with suppress(OSError):
+                self.marks.fix(process.pid, mark)
+        process.returncode = 0  # Or subprocess would try to reap it.
+        if self.is_init:
+            _offer_to_oom_killer(process.pid)
+        child = self._children[process.pid] = Child(ours.stdin, ours.stdout, ours.stderr, process.pid, mark)
+        return child
+
+    async def turn(self) -> None:
+        """Wait to spawn. A spawn pays for every open pipe, so what has ended is cleared away between two."""
+        await self._turnstile.acquire()
+        self._loop.call_soon(self._turnstile.release)
+
+    async def kill(self, child: Child) -> None:
+        """Kill a child and all that descends from it, and wait until they are gone."""
+        await self._kill(range(child.mark, child.mark + 1), [child])
+
+    async def kill_largest_tree(self, at_least: int) -> None:
+        """Kill the tree that has the most threads, if it has this many."""
+        sizes: Counter[int] = Counter()
+        for process in self.marks.find(self.marks.given):
+            sizes[process.mark] += process.threads
+        for mark, size in sizes.most_common(1):
+            if size >= at_least:
+                await self._kill(range(mark, mark + 1), [])
+
+    async def _kill(self, marks: range, children: list[Child]) -> None:
+        deadline = self._loop.time() + _KILL_SECONDS
+        while self._loop.time() < deadline:
+            # Once a child is reaped its number may be another's.
+            groups = {child.pid for child in children if child.status is None}
+            for group in groups:
+                _kill_group(group)
+            # A whole group dies in one step, which a loop of forks cannot outrun.
+            for process in self.marks.find(marks):
+                groups.add(process.group)
+                _kill_group(process.group)
+            if not groups:
+                return
+            await asyncio.sleep(0.002)
+
+    def _notice_exit(self) -> None:
+        """Reaping takes the kernel a while, so the first child to have ended is answered before that."""
+        self._collect(os.WNOWAIT)
+        self._loop.call_soon(self._collect)
+
+    def _collect(self, peek: int = 0) -> None:
+        # Only PID 1 inherits orphans. Elsewhere, other children of this process are not ours to take.
+        for wanted in [(os.P_ALL, 0)] if self.is_init else [(os.P_PID, pid) for pid in self._children]:
+            with suppress(ChildProcessError):
+                while ended := os.waitid(*wanted, os.WEXITED | os.WNOHANG | peek):
+                    if child := self._children.get(ended.si_pid):
+                        exited = ended.si_code == os.CLD_EXITED
+                        child.end(ended.si_status if exited else -ended.si_status)
+                    if peek:
+                        break
+                    self._children.pop(ended.si_pid, None)
+
+
+def _kill_group(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
+
+
+def _offer_to_oom_killer(pid: int) -> None:
+    """Many small hogs are each smaller than the agent, which the kernel would otherwise pick first."""
+    with suppress(OSError):
+        descriptor = os.open(f"/proc/{pid}/oom_score_adj", os.O_WRONLY)
+        try:
+            os.write(descriptor, b"1000")
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Serves gRPC inside the sandbox: sockets, streams, authentication and the lease."""

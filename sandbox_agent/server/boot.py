@@ -1,0 +1,90 @@
+"""Sets up one boot of the agent: its duties as PID 1, its runners, and their manager."""
+
+import asyncio
+import fcntl
+import os
+import resource
+import signal
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from sandbox_agent.jobs.local import Limits, LocalManager
+from sandbox_agent.operations import runners
+from sandbox_agent.operations.command.logs import Logs
+from sandbox_agent.operations.command.runner import CommandRunner
+from sandbox_agent.operations.command.variables import Variables
+from sandbox_agent.operations.context import Site, starting_variables
+from sandbox_agent.process.cgroup import Cgroup
+from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.users import find_user, libc
+from sandbox_agent.shared.tasks import stop
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+_PR_SET_DUMPABLE = 4
+_DESCRIPTORS = 8192
+"""Enough for as many commands as may run at once. Newer engines start a container with 1,024."""
+_USUAL_DESCRIPTORS = 512
+
+
+@asynccontextmanager
+async def boot(
+    *,
+    user: str = "",
+    workdir: str = "",
+    own_workdir: bool = False,
+    variables: Mapping[str, str] | None = None,
+) -> AsyncIterator[tuple[LocalManager, wire.Environment]]:
+    """Leaving the block ends every operation, and every process that one started. Main thread only."""
+    boot_id = os.urandom(12).hex()
+    async with AsyncExitStack() as stack:
+        processes = await stack.enter_async_context(Processes())
+        cgroup = Cgroup(processes, "/sys/fs/cgroup" if processes.is_init else None)
+        stack.callback(cgroup.close)
+        site = Site(processes, cgroup, os.path.abspath(workdir or "."), find_user(user), own_workdir)
+        site.make_workdir()
+        command_variables = Variables(site, starting_variables() if variables is None else variables)
+        if processes.is_init:
+            _shield_from_commands()
+            _allow_descriptors()
+            temporary = "/tmp"
+            logs = Logs(f"{temporary}/farhand-logs")
+        else:
+            temporary = os.environ.get("TMPDIR") or "/tmp"
+            logs = Logs(os.path.join(temporary, f"farhand-logs-{boot_id}"))
+            stack.callback(logs.remove_all)
+        commands = CommandRunner(site, command_variables, logs)
+        stack.callback(commands.close)
+        duties = [commands.prepare(), cgroup.patrol()] if processes.is_init else [commands.prepare()]
+        stack.push_async_callback(stop, [asyncio.create_task(duty) for duty in duties])
+        # With a read-only root, the workdir is the only folder on a disk.
+        spill_folders = [temporary, "/var/tmp", *([site.workdir] if own_workdir else [])]
+        limits = Limits.within(cgroup.memory_limit)
+        manager = LocalManager(runners(site, commands.run), boot_id, limits, spill_folders)
+        stack.push_async_callback(manager.aclose)
+        yield (
+            manager,
+            wire.Environment(
+                shell=command_variables.shell,
+                workdir=site.workdir,
+                home=command_variables.for_program(site.default_user)["HOME"],
+                uid=site.default_user.uid,
+                gid=site.default_user.gid,
+                architecture=os.uname().machine,
+            ),
+        )
+
+
+def _shield_from_commands() -> None:
+    # The kernel drops a signal sent to PID 1 from inside, unless it has a handler. To ignore signals
+    # instead would pass that on to every command.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    libc().prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+
+
+def _allow_descriptors() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < _DESCRIPTORS:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard), hard))
+    # Once there are threads, each doubling of the table of descriptors stalls the agent for some 10 ms.
+    with suppress(OSError):
+        os.close(fcntl.fcntl(0, fcntl.F_DUPFD_CLOEXEC, _USUAL_DESCRIPTORS - 1))

@@ -1,0 +1,119 @@
+"""The agent's life: boot, serve until the lease runs out, and stop."""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+
+from sandbox_agent.operations.context import starting_variables
+from sandbox_agent.process.signals import on_signal
+from sandbox_agent.server import discovery, sockets
+from sandbox_agent.server.boot import boot
+from sandbox_agent.server.lease import Lease
+from sandbox_agent.server.router import Methods, Router
+from sandbox_agent.server.service import SandboxService
+from sandbox_agent.shared.allocator import use_one_arena
+from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.grpc_library import SERVER_OPTIONS, grpc
+from sandbox_agent.shared.tasks import race
+
+_Services = dict[str, Callable[[], Methods]]
+
+
+def serve(arguments: list[str]) -> int:
+    use_one_arena()
+    try:
+        asyncio.run(_serve(_parser().parse_args(arguments)))
+    except (OperationError, OSError) as error:
+        print(f"The sandbox's agent cannot start: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    # A width of its own spares argparse the import of shutil, to ask the terminal for one.
+    parser = argparse.ArgumentParser(
+        "sandbox_agent serve", formatter_class=partial(argparse.HelpFormatter, width=100)
+    )
+    add = parser.add_argument
+    add("--socket", action="append", required=True, help="a Unix socket's path, or @NAME for an abstract one")
+    add("--token-hash", required=True, help="the SHA-256 of the hosts' token, in hexadecimal")
+    add("--lease", type=float, default=600, help="seconds to live with no client and no running operation")
+    add("--user", default="", help="who runs operations that name no user")
+    add("--workdir", default="", help="where operations start")
+    add("--own-workdir", action="store_true", help="give an empty workdir to that user, even if mounted")
+    add("--env", action="append", default=[], metavar="NAME=VALUE", help="a variable for commands")
+    add("--unset", action="append", default=[], metavar="NAME", help="a variable to keep from commands")
+    add("--egress", action="store_true", help="give commands an HTTP proxy, which a host serves")
+    add("--no-proxy", default="localhost,127.0.0.1,::1", help="the names that commands reach without it")
+    return parser
+
+
+async def _serve(options: argparse.Namespace) -> None:
+    lease = Lease(options.lease)
+    services: _Services = {}
+    variables = {name: value for name, value in starting_variables().items() if name not in options.unset}
+    variables.update(entry.partition("=")[::2] for entry in options.env)
+    async with contextlib.AsyncExitStack() as stack:
+        if options.egress:
+            from sandbox_agent.server.egress import EgressService, proxy_variables
+
+            egress = EgressService()
+            listener = await egress.listen()
+            stack.callback(listener.close)
+            variables.update(proxy_variables(listener, options.no_proxy))
+            services["farhand.v1.EgressService"] = egress.methods
+        manager, environment = await stack.enter_async_context(
+            boot(
+                user=options.user,
+                workdir=options.workdir,
+                own_workdir=options.own_workdir,
+                variables=variables,
+            )
+        )
+        manager.on_busy = lambda is_busy: lease.hold() if is_busy else lease.release()
+        services["farhand.v1.SandboxService"] = SandboxService(manager, environment, lease).methods
+        # PID 1 takes no signal that it has no handler for, which is what keeps a command from ending it.
+        if os.getpid() != 1:
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+                stack.enter_context(on_signal(number, lease.expired.set))
+        await _listen(options.socket, Router(options.token_hash.lower(), _with_discovery(services)), lease)
+
+
+def _with_discovery(services: _Services) -> _Services:
+    health, reflection = "grpc.health.v1.Health", "grpc.reflection.v1alpha.ServerReflection"
+    return {
+        **services,
+        health: partial(discovery.health, list(services)),
+        reflection: partial(discovery.reflection, [*services, health, reflection]),
+    }
+
+
+async def _listen(addresses: list[str], router: Router, lease: Lease) -> None:
+    server = grpc.aio.server(handlers=[router], options=SERVER_OPTIONS)
+    paths = [address for address in addresses if not sockets.is_abstract(address)]
+    spare = [f"@farhand-{os.urandom(12).hex()}"] if paths and sys.platform == "linux" else []
+    for path in paths:
+        sockets.clear(path)
+    for address in addresses + spare:
+        try:
+            server.add_insecure_port(sockets.grpc_target(address))
+        except RuntimeError:
+            raise OSError(f"{address} cannot be bound: it is in use, read-only, or over 107 bytes.") from None
+    published = {path: sockets.publish(path) for path in paths}
+    # What has been loaded stays, and a collection that walked it would stall some command.
+    gc.freeze()
+    gc.enable()
+    await server.start()
+    try:
+        keepers = [
+            sockets.keep(path, found, abstract) for path, found in published.items() for abstract in spare
+        ]
+        await race(lease.expired.wait(), *keepers)
+    finally:
+        await server.stop(None)

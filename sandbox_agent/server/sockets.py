@@ -1,0 +1,89 @@
+"""Keeps the agent reachable at its socket's path, which a command can delete or replace.
+
+gRPC cannot bind again once it has started. So it also listens on an abstract socket, which has no file
+to lose, and a path that goes missing is made anew with a forwarder to that.
+"""
+
+import asyncio
+import contextlib
+import os
+from urllib.parse import quote
+
+from sandbox_agent.shared.tasks import race
+
+_CHECK_SECONDS = 0.5
+_READ_BYTES = 256 << 10
+_MODE = 0o666
+"""The host's user is not the agent's. The folder's privacy and the token are what guard the socket."""
+
+
+def is_abstract(address: str) -> bool:
+    return address.startswith("@")
+
+
+def grpc_target(address: str) -> str:
+    return f"unix-abstract:{quote(address[1:])}" if is_abstract(address) else f"unix:{quote(address)}"
+
+
+def clear(path: str) -> None:
+    """Make room for a socket, whatever lies there."""
+    os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.isdir(path) and not os.path.islink(path):
+            os.rename(path, f"{path}.{os.urandom(4).hex()}")
+        else:
+            os.unlink(path)
+
+
+def publish(path: str) -> os.stat_result:
+    os.chmod(path, _MODE)
+    return os.lstat(path)
+
+
+async def keep(path: str, published: os.stat_result, abstract: str) -> None:
+    """Run until cancelled."""
+    forwarder: asyncio.Server | None = None
+    forwarding: set[asyncio.Task[None]] = set()
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(_forward(reader, writer, abstract))
+        forwarding.add(task)
+        task.add_done_callback(forwarding.discard)
+
+    try:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            if _is_intact(path, published):
+                continue
+            if forwarder:
+                forwarder.close()
+            with contextlib.suppress(OSError):  # A full disk, say. The next round tries again.
+                clear(path)
+                forwarder = await asyncio.start_unix_server(accept, path, limit=_READ_BYTES)
+                published = publish(path)
+    finally:
+        if forwarder:
+            forwarder.close()
+
+
+def _is_intact(path: str, published: os.stat_result) -> bool:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return False
+    return os.path.samestat(found, published) and found.st_mode == published.st_mode
+
+
+async def _forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, abstract: str) -> None:
+    with contextlib.closing(writer), contextlib.suppress(OSError):
+        inner_reader, inner_writer = await asyncio.open_unix_connection(
+            "\0" + abstract[1:], limit=_READ_BYTES
+        )
+        with contextlib.closing(inner_writer):
+            await race(_copy(reader, inner_writer), _copy(inner_reader, writer))
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    while data := await reader.read(_READ_BYTES):
+        writer.write(data)
+        await writer.drain()

@@ -1,0 +1,166 @@
+"""Walks a folder without following links, and describes what is in it."""
+
+import os
+import stat
+from collections.abc import Callable, Container, Generator, Iterable, Iterator
+
+from sandbox_agent.shared.files import ContentError
+from sandbox_agent.shared.files.names import Names
+
+VANISHED = (FileNotFoundError, NotADirectoryError)
+"""Commands run during a walk, so any entry may be gone by the time that it is looked at."""
+
+_RECORDS_CHUNK_BYTES = 128 << 10
+_REMEMBERED_ROOTS = 16
+
+
+def _read_names(folder: bytes, status: os.stat_result) -> Iterator[bytes]:
+    with os.scandir(folder) as entries:
+        yield from (entry.name for entry in entries)
+
+
+def walk(
+    root: bytes,
+    skip_paths: Container[bytes] = (),
+    skip_names: Container[bytes] = (),
+    unreadable: list[bytes] | None = None,
+    names_in: Callable[[bytes, os.stat_result], Iterable[bytes]] = _read_names,
+    marked: dict[bytes, bool] | None = None,
+) -> Iterator[tuple[bytes, os.stat_result]]:
+    """Yield each entry's relative path and status, a folder before its content.
+
+    Given a list, what may not be read goes there, and raises nothing. `marked` gets True for each
+    folder that is not entered, by path or by name, and False for each that is empty.
+    """
+    top = os.path.join(root, b"")
+    marked = {} if marked is None else marked
+    folders = [(b"", os.stat(top))]
+    while folders:
+        prefix, status = folders.pop()
+        try:
+            name = b""
+            for name in names_in(top + prefix, status):
+                path = prefix + name
+                try:
+                    status = os.lstat(top + path)
+                    if unreadable is not None and status.st_mode & 0o444 != 0o444:
+                        _require_readable(top + path, status)
+                except VANISHED:
+                    continue
+                except PermissionError:
+                    if unreadable is None:
+                        raise
+                    unreadable.append(path)
+                    continue
+                if stat.S_ISDIR(status.st_mode):
+                    if path not in skip_paths and name not in skip_names:
+                        folders.append((path + b"/", status))
+                    else:
+                        marked[path] = True
+                yield path, status
+            if prefix and not name:
+                marked[prefix[:-1]] = False
+        except VANISHED:
+            if not prefix:
+                raise
+        except PermissionError:
+            if not prefix or unreadable is None:
+                raise
+            unreadable.append(prefix[:-1])
+
+
+def _require_readable(path: bytes, status: os.stat_result) -> None:
+    if stat.S_ISREG(status.st_mode) and not os.access(path, os.R_OK):
+        raise PermissionError
+
+
+def look_up(root: bytes, members: Iterable[bytes]) -> Iterator[tuple[bytes, os.stat_result]]:
+    """As `walk`, for chosen entries. Those that are missing, or lie behind a link, are skipped."""
+    os.stat(root + b"/")
+    real_folders = {b""}
+
+    def is_real(folder: bytes) -> bool:
+        """Whether no link lies on the way to it."""
+        unknown = []
+        while folder not in real_folders:
+            unknown.append(folder)
+            folder = os.path.dirname(folder)
+        for folder in reversed(unknown):
+            if not stat.S_ISDIR(os.lstat(root + b"/" + folder).st_mode):
+                return False
+            real_folders.add(folder)
+        return True
+
+    for member in members:
+        if not is_plain_relative(member):
+            raise ContentError(f"{os.fsdecode(member)!r} is not a plain path inside the folder")
+        try:
+            if is_real(os.path.dirname(member)):
+                yield member, os.lstat(root + b"/" + member)
+        except VANISHED:
+            continue
+
+
+def is_plain_relative(path: bytes) -> bool:
+    """Whether a path names something under a folder, in its one plain spelling."""
+    return b"\0" not in path and {b"", b".", b".."}.isdisjoint(path.split(b"/"))
+
+
+class Lister:
+    """Makes the records of ListFiles. Each listing draws on the last of the same folder."""
+
+    def __init__(self) -> None:
+        self._last: dict[bytes, Names] = {}
+
+    def list_files(
+        self,
+        root: str,
+        skip_paths: Container[bytes],
+        skip_names: Container[bytes],
+        mark_unreadable: bool,
+        mark_folders: bool = False,
+    ) -> Generator[bytes, None, None]:
+        unreadable: list[bytes] | None = [] if mark_unreadable else None
+        marked: dict[bytes, bool] | None = {} if mark_folders else None
+        records = self._records(os.fsencode(root), skip_paths, skip_names, unreadable, marked)
+        return gather(records, _RECORDS_CHUNK_BYTES)
+
+    def _records(
+        self,
+        root: bytes,
+        skip_paths: Container[bytes],
+        skip_names: Container[bytes],
+        unreadable: list[bytes] | None,
+        marked: dict[bytes, bool] | None,
+    ) -> Iterator[bytes]:
+        names = Names(self._last.pop(root, None))
+        for path, status in walk(root, skip_paths, skip_names, unreadable, names.of, marked):
+            if marked is None and os.path.basename(path) in skip_names:
+                continue
+            if stat.S_ISREG(mode := status.st_mode) or stat.S_ISLNK(mode):
+                yield b"%o %d %d %d %b\0" % (
+                    mode,
+                    status.st_size,
+                    status.st_mtime_ns,
+                    status.st_ctime_ns,
+                    path,
+                )
+        self._last = dict([*self._last.items(), (root, names)][-_REMEMBERED_ROOTS:])
+        for path, is_skipped in (marked or {}).items():
+            yield b"%o %d 0 0 %b\0" % (stat.S_IFDIR, is_skipped, path)
+        for path in unreadable or ():
+            yield b"0 0 0 0 %b\0" % path
+
+
+def gather(pieces: Iterable[bytes], size: int) -> Generator[bytes, None, None]:
+    """Join small pieces into chunks of about `size`. A piece that large passes with no copy."""
+    held: list[bytes] = []
+    total = 0
+    for piece in pieces:
+        held.append(piece)
+        total += len(piece)
+        if total >= size:
+            yield b"".join(held)
+            held, total = [], 0
+    if total:
+        yield b"".join(held)

@@ -1,0 +1,195 @@
+"""Makes an archive's entries in a folder.
+
+Every step is taken from the descriptor of a folder that is already open, so neither a link in the
+archive nor one that appears meanwhile can redirect it. A file is either whole or as it was before.
+"""
+
+import contextlib
+import enum
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable
+
+from sandbox_agent.shared.files import ContentError, fuse, worker
+from sandbox_agent.shared.files.entries import Entry, raw, relative_path, siblings
+from sandbox_agent.shared.files.listing import look_up
+from sandbox_agent.shared.files.writing import make_folders, staging_name, write_all
+
+MAX_DEPTH = 256
+
+_HELPERS = 3
+_FILES_A_HELPER = 3
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+
+
+class Manner(enum.Enum):
+    COPY = enum.auto()
+    """As `cp` would: a link to a folder is followed, and a clash of a file with a folder is an error."""
+    REPLACE = enum.auto()
+    """No link is followed, and whatever is in an entry's way is removed."""
+    DISTRUST = enum.auto()
+    """No link is followed, a clash is an error, and nothing is made set-id or writable by others."""
+
+
+def remove(paths: Iterable[bytes], folder: str) -> None:
+    """Remove entries of a folder with all that they hold. Missing ones are skipped."""
+    for path, status in look_up(os.fsencode(folder), paths):
+        _remove(os.path.join(os.fsencode(folder), path), status)
+
+
+def _remove(path: bytes, status: os.stat_result, folder: int | None = None) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        shutil.rmtree(path, dir_fd=folder)
+    else:
+        os.unlink(path, dir_fd=folder)
+
+
+def unpack(
+    entries: Iterable[Entry],
+    folder: str,
+    manner: Manner,
+    has_room: Callable[[int], bool] = lambda threads: True,
+) -> None:
+    """Lay the entries over what the folder holds. Devices and FIFOs are left out."""
+
+    def add(entry: Entry) -> None:
+        try:
+            tree.add(entry)
+        except OSError as error:
+            raise OSError(
+                error.errno, error.strerror, os.path.join(folder, os.fsdecode(entry.path))
+            ) from None
+        except (OverflowError, ValueError) as error:
+            raise ContentError(f"The archive's entry {entry.path[:200]!r} is invalid ({error})") from None
+
+    with contextlib.closing(_Tree(folder, manner)) as tree:
+        if tree.is_served:
+            # One thread and the daemon would spend most of their time waking each other.
+            for first, *others in siblings(entries):
+                add(first)  # This enters their folder, so the others only read what the tree holds.
+                helpers = min(len(others) // _FILES_A_HELPER, _HELPERS)
+                worker.share(add, others, helpers if helpers and has_room(helpers) else 0)
+        else:
+            for entry in entries:
+                add(entry)
+        tree.finish()
+
+
+class _Tree:
+    def __init__(self, root: str, manner: Manner) -> None:
+        make_folders(root)
+        self._trusted = manner is not Manner.DISTRUST
+        self._replacing = manner is Manner.REPLACE
+        self._no_follow = 0 if manner is Manner.COPY else os.O_NOFOLLOW
+        # The way to the folder used last, since the next entry is most often beside it.
+        self._names: list[bytes] = []
+        self._descriptors = [os.open(root, _FOLDER)]
+        self._folder_modes: list[tuple[list[bytes], int]] = []
+        self.is_served = fuse.is_served(self._descriptors[0])
+
+    def add(self, entry: Entry) -> None:
+        header = entry.header
+        if not entry.path:
+            return
+        *parents, name = entry.path.split(b"/")
+        folder = self._enter(parents)
+        mode = header.mode & (0o7777 if self._trusted else 0o755)
+        if header.isreg():
+            self._place(folder, name, lambda new: self._write(folder, new, entry, mode))
+        elif header.isdir():
+            self._make_folder(folder, [*parents, name], mode)
+        elif header.issym():
+            self._place(folder, name, lambda new: os.symlink(raw(header.linkname), new, dir_fd=folder))
+        elif header.islnk():
+            self._link(relative_path(header.linkname), parents, name)
+
+    def finish(self) -> None:
+        """Give folders the modes that would have kept their content out, or that a umask would trim."""
+        for (*parents, name), mode in reversed(self._folder_modes):
+            os.chmod(name, mode, dir_fd=self._enter(parents))
+
+    def close(self) -> None:
+        for descriptor in self._descriptors:
+            os.close(descriptor)
+
+    def _enter(self, names: list[bytes]) -> int:
+        if len(names) > MAX_DEPTH:
+            raise ContentError(f"The archive has folders nested more than {MAX_DEPTH} deep")
+        while self._names != names[: len(self._names)]:
+            self._names.pop()
+            os.close(self._descriptors.pop())
+        for name in names[len(self._names) :]:
+            self._descriptors.append(self._open_folder(self._descriptors[-1], name))
+            self._names.append(name)
+        return self._descriptors[-1]
+
+    def _open_folder(self, parent: int, name: bytes) -> int:
+        try:
+            return os.open(name, _FOLDER | self._no_follow, dir_fd=parent)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            if error.errno not in (errno.ENOTDIR, errno.ELOOP):
+                raise
+            if not self._replacing:
+                raise OSError(errno.ENOTDIR, "A file or a link is in the way of a folder") from None
+            os.unlink(name, dir_fd=parent)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(name, 0o755, dir_fd=parent)
+        return os.open(name, _FOLDER | self._no_follow, dir_fd=parent)
+
+    def _make_folder(self, parent: int, names: list[bytes], mode: int) -> None:
+        try:
+            os.mkdir(names[-1], mode | 0o700, dir_fd=parent)
+        except FileExistsError:
+            self._enter(names)
+        else:
+            if self._trusted and mode & ~0o055 != 0o700:
+                self._folder_modes.append((names, mode))
+
+    def _write(self, folder: int, name: bytes, entry: Entry, mode: int) -> None:
+        descriptor = os.open(name, _NEW_FILE, mode if self._trusted else mode | 0o400, dir_fd=folder)
+        try:
+            write_all(descriptor, entry.content)
+            if mode & ~0o755:
+                os.fchmod(descriptor, mode)
+            os.utime(descriptor, (entry.header.mtime, entry.header.mtime))
+        except BaseException:
+            os.unlink(name, dir_fd=folder)
+            raise
+        finally:
+            os.close(descriptor)
+
+    def _link(self, target: bytes, parents: list[bytes], name: bytes) -> None:
+        *target_parents, target_name = target.split(b"/")
+        source = os.dup(self._enter(target_parents))
+        try:
+            folder = self._enter(parents)
+            self._place(
+                folder,
+                name,
+                lambda new: os.link(
+                    target_name, new, src_dir_fd=source, dst_dir_fd=folder, follow_symlinks=False
+                ),
+            )
+        finally:
+            os.close(source)
+
+    def _place(self, folder: int, name: bytes, make: Callable[[bytes], None]) -> None:
+        """Make something under a name. What is there already is replaced, never written into."""
+        try:
+            make(name)
+        except FileExistsError:
+            staged = staging_name().encode()
+            make(staged)
+            try:
+                if self._replacing and stat.S_ISDIR((old := os.lstat(name, dir_fd=folder)).st_mode):
+                    _remove(name, old, folder)
+                os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
+            finally:
+                # Also left behind by a rename between two links to one file.
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(staged, dir_fd=folder)
