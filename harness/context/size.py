@@ -1,48 +1,5 @@
-"""Estimates of how many tokens things take, for when no provider has counted them."""
+"""The token estimates that context builders use. Adapters bill by the same ones."""
 
-import json
-import string
-from collections.abc import Iterable, Iterator
+from harness.llm.estimate import Leaf, frame_tokens, leaf_tokens, leaves, message_tokens, text_tokens
 
-from harness.llm.types import Answer, Call, Message, Picture, Text, Thinking, ToolSchema
-
-Leaf = Text | Picture | Thinking | Call
-
-_PROSE = (string.ascii_letters + " ").encode() + bytes(range(128, 256))
-_TOKENS_PER_PART = 6
-_PIXELS_PER_TOKEN = 750
-
-
-def text_tokens(text: str) -> int:
-    # Prose, in any script, packs about four bytes into a token. Digits and punctuation pack far fewer.
-    data = text.encode(errors="replace")
-    dense = len(data.translate(None, _PROSE))
-    return (len(data) - dense) // 4 + dense * 3 // 5
-
-
-def leaves(messages: Iterable[Message]) -> Iterator[Leaf]:
-    """Every part, with each answer taken apart into its content."""
-    for message in messages:
-        for part in message.parts:
-            if isinstance(part, Answer):
-                yield from part.content
-            else:
-                yield part
-
-
-def leaf_tokens(leaf: Leaf) -> int:
-    match leaf:
-        case Picture():
-            return _TOKENS_PER_PART + leaf.width * leaf.height // _PIXELS_PER_TOKEN
-        case Call():
-            return _TOKENS_PER_PART + text_tokens(leaf.arguments)
-        case Text() | Thinking():
-            return _TOKENS_PER_PART + text_tokens(leaf.text)
-
-
-def message_tokens(messages: Iterable[Message]) -> int:
-    return sum(map(leaf_tokens, leaves(messages)))
-
-
-def frame_tokens(system: str, tools: Iterable[ToolSchema]) -> int:
-    return text_tokens(system + json.dumps([tool.model_dump() for tool in tools]))
+__all__ = ["Leaf", "frame_tokens", "leaf_tokens", "leaves", "message_tokens", "text_tokens"]
