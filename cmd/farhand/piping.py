@@ -8,8 +8,8 @@ from collections.abc import AsyncIterable
 from functools import partial
 
 from farhand import terminal
+from harness.concurrency import DaemonThread
 from harness.sandbox import Completed, Process
-from harness.sandbox.lifetime import DaemonThread
 from harness.text import harmless
 
 _CHUNK_BYTES = 1 << 20

@@ -17,13 +17,13 @@ from harness.agent.outcome import Outcome
 from harness.agent.pending import PendingRun, let_new_tasks_start
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
+from harness.concurrency import to_completion
 from harness.context.builder import ContextBuilder, StandardBuilder
 from harness.coordinator.journal import Journal, Observer
 from harness.errors import UsageError
 from harness.llm.adapter import ModelAdapter
 from harness.locks import interruptible
 from harness.sandbox import Hooks, Sandbox, SandboxSpec
-from harness.sandbox.lifetime import to_completion
 from harness.session.errors import SessionNotFoundError
 from harness.session.events import Event, SessionOpened
 from harness.session.inputs import CancelCall, Input, Say, Stop, say

@@ -11,10 +11,10 @@ from harness.agent.custody import caveat
 from harness.agent.left_behind import undelivered
 from harness.agent.outcome import CheckResult
 from harness.agent.settings import Settings
+from harness.concurrency import to_completion
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
 from harness.sandbox import Completed, Sandbox
-from harness.sandbox.lifetime import to_completion
 from harness.session.items import CheckEnded, Checkpointed, CheckStarted
 from harness.text import clean, list_names
 from harness.workspace import Workspace

@@ -19,6 +19,7 @@ from harness.agent.provision import Provision
 from harness.agent.refusals import telling_the_model
 from harness.agent.settings import Settings
 from harness.agent.spans import traced_run
+from harness.concurrency import to_completion
 from harness.context.builder import ContextBuilder
 from harness.coordinator.asking import Asker
 from harness.coordinator.coordinator import Coordinator
@@ -30,7 +31,6 @@ from harness.errors import HarnessError
 from harness.llm.adapter import ModelAdapter
 from harness.llm.errors import ContextOverflowError
 from harness.sandbox import Hooks, Sandbox, SandboxUnreachableError
-from harness.sandbox.lifetime import to_completion
 from harness.sandbox.sandbox import on_unreachable
 from harness.session.inputs import Crash, Input, Say, Stop
 from harness.session.store import SessionStore

@@ -11,11 +11,11 @@ from harness.agent.broadcast import Broadcast
 from harness.agent.custody import is_stale
 from harness.agent.labels import OWNER_LABEL, SESSION_LABEL
 from harness.agent.settings import Settings
+from harness.concurrency import to_completion
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
 from harness.images import ImageError
 from harness.sandbox import Hooks, Sandbox, SandboxLostError, SandboxSpec
-from harness.sandbox.lifetime import to_completion
 from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.session.items import Attached, Checkpointed, Configured
 from harness.skills import install_skills

@@ -14,6 +14,7 @@ from harness.agent.labels import OWNER_LABEL, SESSION_LABEL
 from harness.agent.names import new_folder_name, new_session_id, placed
 from harness.agent.retention import HOME_LABEL, Holdings, home_label, is_idle, listed
 from harness.agent.settings import Settings
+from harness.concurrency import to_completion
 from harness.coordinator.fork import plan_fork
 from harness.coordinator.state import State
 from harness.errors import HarnessError
@@ -28,7 +29,6 @@ from harness.sandbox import (
     snapshot_sandbox,
 )
 from harness.sandbox.engine import Engine, find_engine
-from harness.sandbox.lifetime import to_completion
 from harness.session.errors import SessionBusyError
 from harness.session.events import Event, events_of
 from harness.session.items import Attached, Configured, Item

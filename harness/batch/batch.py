@@ -19,10 +19,10 @@ from harness.batch.results import Result, ResultsFile
 from harness.batch.runner import Job, Runner
 from harness.batch.task import Task, content_digest
 from harness.batch.watcher import Watcher
+from harness.concurrency import to_completion
 from harness.errors import HarnessError, UsageError
 from harness.sandbox import Hooks
 from harness.sandbox.file_limit import make_room
-from harness.sandbox.lifetime import to_completion
 from harness.session.store import SessionStore
 
 logger = logging.getLogger(__name__)

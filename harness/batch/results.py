@@ -12,8 +12,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from harness.concurrency import to_completion
 from harness.errors import HarnessError, UsageError
-from harness.sandbox.lifetime import to_completion
 
 Status = Literal["passed", "failed", "finished", "out_of_budget", "error"]
 """Only "error" is a failure of Farhand or of what it runs on, and only that is tried again."""

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self, Unpack
 
+from harness.concurrency import Opening, to_completion
 from harness.errors import HarnessError, UsageError
 from harness.sandbox.errors import StartError
 from harness.sandbox.file_limit import make_room
-from harness.sandbox.lifetime import Opening, to_completion
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import SandboxOptions, SandboxSpec
 

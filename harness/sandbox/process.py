@@ -4,10 +4,10 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 
+from harness.concurrency import to_completion
 from harness.errors import UsageError
 from harness.sandbox.commands import Completed, input_bytes
 from harness.sandbox.errors import OperationInterruptedError
-from harness.sandbox.lifetime import to_completion
 from harness.sandbox.transport.calls import Caller
 from sandbox_agent.shared.output import OutputBuffer
 from sandbox_agent.shared.tasks import stop

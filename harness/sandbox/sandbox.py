@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Literal, Self, Unpack
 
+from harness.concurrency import Opening, to_completion
 from harness.errors import HarnessError, UsageError
 from harness.proxy import ProxyManager, SandboxGoneError, SandboxSilentError
 from harness.proxy.watchdog import Silence
@@ -25,7 +26,6 @@ from harness.sandbox.engine import (
     find_engine,
 )
 from harness.sandbox.errors import SandboxUnreachableError, StartError
-from harness.sandbox.lifetime import Opening, to_completion
 from harness.sandbox.process import Process
 from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import SandboxOptions, SandboxSpec

@@ -9,7 +9,7 @@ def printed_by(script):
 def test_work_is_shielded_from_the_first_scope_that_a_program_makes():
     script = """
 import asyncio, anyio
-from harness.sandbox.lifetime import to_completion
+from harness.concurrency import to_completion
 
 async def main():
     print(await to_completion(asyncio.sleep(0, "plain")))
@@ -25,7 +25,7 @@ asyncio.run(main())
 def test_neither_a_cancellation_nor_the_exit_waits_for_a_daemon_thread():
     script = """
 import asyncio, threading
-from harness.sandbox.lifetime import DaemonThread
+from harness.concurrency import DaemonThread
 
 async def main():
     began = threading.Event()

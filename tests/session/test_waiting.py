@@ -11,8 +11,8 @@ from contextlib import aclosing, closing, contextmanager
 import pytest
 
 from harness import Agent, SandboxSpec, locks
+from harness.concurrency import to_completion
 from harness.locks import interruptible, locked
-from harness.sandbox.lifetime import to_completion
 from harness.session.inputs import Say
 from harness.session.sqlite import SqliteStore
 from harness.session.summary import Summary

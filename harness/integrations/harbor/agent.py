@@ -18,6 +18,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from harness.agent.agent import Agent
 from harness.agent.outcome import Outcome
 from harness.agent.sessions import Sessions
+from harness.concurrency import to_completion
 from harness.coordinator.state import State
 from harness.errors import HarnessError, UsageError
 from harness.integrations.harbor.environment import FarhandEnvironment
@@ -26,7 +27,6 @@ from harness.llm.adapter import ModelAdapter
 from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
 from harness.llm.open import open_adapter
 from harness.sandbox import Sandbox
-from harness.sandbox.lifetime import to_completion
 from harness.session.items import Item
 from harness.session.memory import MemoryStore
 

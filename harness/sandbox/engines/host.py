@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, JsonValue
 
+from harness.concurrency import in_thread, to_completion
 from harness.errors import UsageError
 from harness.sandbox.engine import AGENT, OnProgress, SandboxInfo, last_words, serve_arguments
 from harness.sandbox.errors import EngineError, StartError
-from harness.sandbox.lifetime import in_thread, to_completion
 from harness.sandbox.private_folder import is_private, make_private, remove_tree, temporary_folder
 from harness.sandbox.spec import SandboxSpec
 from harness.sandbox.transport.routes import DirectRoute

@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterable, Coroutine, Mapping
 from typing import Any
 
+from harness.concurrency import to_completion
 from harness.errors import HarnessError, UsageError
 from harness.proxy import ProxyManager, SandboxGoneError, SandboxSilentError
 from harness.proxy.watchdog import Silence
@@ -21,7 +22,6 @@ from harness.sandbox.errors import (
     SandboxLostError,
     SandboxUnreachableError,
 )
-from harness.sandbox.lifetime import to_completion
 from harness.sandbox.transfer.performer import Sink
 from sandbox_agent.manager import OPERATION_VERSION
 from sandbox_agent.shared.tasks import together

@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.concurrency import to_completion
 from harness.errors import UsageError
 from harness.proxy import SandboxGoneError
 from harness.sandbox.engine import Instance, find_engine
-from harness.sandbox.lifetime import to_completion
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.ticket import Ticket
 from harness.sandbox.transport.calls import lost

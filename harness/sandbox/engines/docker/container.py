@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import JsonValue
 
 from harness import images
+from harness.concurrency import to_completion
 from harness.errors import UsageError
 from harness.images import cache
 from harness.images.progress import silent
@@ -22,7 +23,6 @@ from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.engines.docker.sockets import Routes, SocketFolder, direct_obstacle
 from harness.sandbox.engines.docker.stream import ProcessStream, open_exec, open_stderr
 from harness.sandbox.errors import ArchitectureError, EngineError, StartError
-from harness.sandbox.lifetime import to_completion
 from harness.sandbox.spec import SandboxSpec
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
-from harness.sandbox.lifetime import DaemonThread, in_thread
+from harness.concurrency import DaemonThread, in_executor
 
 if TYPE_CHECKING:
     from harness.sandbox.engines.docker.client import Client
@@ -42,11 +42,11 @@ class Daemon:
     async def call(
         self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        return await in_thread(lambda: self._perform(request, *args, **kwargs), self._workers)
+        return await in_executor(self._workers, lambda: self._perform(request, *args, **kwargs))
 
     async def ask(self, request: Callable[[Client], T]) -> T:
         """For a quick question, which must not queue behind a hundred starts or removals."""
-        return await in_thread(lambda: self._perform(request), self._askers)
+        return await in_executor(self._askers, lambda: self._perform(request))
 
     def start_places(self) -> asyncio.Semaphore:
         """Agents that all boot at once starve each other, and each has only so long to answer."""

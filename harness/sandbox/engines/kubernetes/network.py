@@ -10,6 +10,7 @@ import secrets
 from contextlib import aclosing, suppress
 from http import HTTPStatus
 
+from harness.concurrency import to_completion
 from harness.errors import HarnessError
 from harness.images import OnProgress, Progress
 from harness.images.definition import content_hash
@@ -20,7 +21,6 @@ from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.engines.kubernetes.sharing import Shared
 from harness.sandbox.engines.kubernetes.startup import Startup
 from harness.sandbox.errors import EngineError, StartError
-from harness.sandbox.lifetime import to_completion
 from harness.sandbox.spec import SandboxSpec
 from sandbox_agent.pod.probe import LIFE_SECONDS
 from sandbox_agent.shared.tasks import stop, together

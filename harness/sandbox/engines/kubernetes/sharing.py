@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from contextlib import asynccontextmanager
 from typing import Generic, TypeVar
 
-from harness.sandbox.lifetime import to_completion
+from harness.concurrency import to_completion
 
 T = TypeVar("T")
 

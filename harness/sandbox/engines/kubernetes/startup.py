@@ -6,12 +6,12 @@ import time
 from contextlib import aclosing
 from http import HTTPStatus
 
+from harness.concurrency import to_completion
 from harness.images import ImageError
 from harness.sandbox.engines.kubernetes import status
 from harness.sandbox.engines.kubernetes.api import Api, Object, RefusedError
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.errors import StartError
-from harness.sandbox.lifetime import to_completion
 
 _FIRST_WATCH_SECONDS = 8
 _LONGEST_WATCH_SECONDS = 45

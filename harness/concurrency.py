@@ -1,29 +1,31 @@
-"""Tools for things that must be cleaned up."""
+"""The host's one way to run blocking work in a thread, and its one way to finish despite cancellation."""
 
 import asyncio
 import contextvars
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import Executor, Future
-from contextlib import nullcontext
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from queue import SimpleQueue
-from typing import Any, Generic, Self, TypeVar
-
-import anyio
+from typing import Any, Generic, ParamSpec, Self, TypeVar
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+_THREADS = ThreadPoolExecutor(64, thread_name_prefix="farhand")
+"""Threads start on demand. asyncio's own pool has so few that waits for locks could use it up."""
 
 
 async def to_completion(work: Awaitable[T]) -> T:
-    """Await work to its end, and only then give way to a cancellation.
+    """Await `work` to its end and return its result. A cancellation that comes meanwhile is raised then.
 
-    A shielded scope would not do: `Task.cancel`, and so Ctrl-C and `asyncio.timeout`, goes through it.
+    An anyio shield alone would not do: `Task.cancel`, and so Ctrl-C and `asyncio.timeout`, goes through it.
     """
     task = asyncio.ensure_future(work)
     cancellation = None
-    # The first scope loads most of anyio. Until that has happened, there is none to be shielded from.
-    with anyio.CancelScope(shield=True) if "anyio.abc" in sys.modules else nullcontext():
+    with _anyio_shield():
         while not task.done():
             try:
                 await asyncio.wait([task])
@@ -34,15 +36,29 @@ async def to_completion(work: Awaitable[T]) -> T:
     return task.result()
 
 
-async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> T:
+async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call a blocking function in a worker thread, with the caller's context variables.
+
+    A cancelled caller leaves at once and the function runs on, unless the call is given to `to_completion`.
+    """
+    return await in_executor(_THREADS, partial(function, *args, **kwargs))
+
+
+async def in_executor(executor: Executor, work: Callable[[], T]) -> T:
+    """As `in_thread`, in a pool that limits one kind of work."""
     try:
-        result = asyncio.get_running_loop().run_in_executor(executor, work)
+        result = asyncio.get_running_loop().run_in_executor(executor, contextvars.copy_context().run, work)
     except RuntimeError:
         if threading.main_thread().is_alive():
             raise
         # Executors close before `atexit` runs, which is where many programs destroy their sandboxes.
         return work()
     return await result
+
+
+def _anyio_shield() -> AbstractContextManager[object]:
+    """Keeps out the cancel scopes of a host that uses anyio. Until anyio is loaded, there can be none."""
+    return sys.modules["anyio"].CancelScope(shield=True) if "anyio.abc" in sys.modules else nullcontext()
 
 
 class DaemonThread:
