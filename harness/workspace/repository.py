@@ -8,7 +8,7 @@ import stat
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -20,6 +20,8 @@ from harness.workspace.objects import ObjectFolder
 
 FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
 
+_BLOBS_AT_ONCE = 64
+"""So few that their ids fit in any pipe."""
 _CONFIG = """\
 [core]
     repositoryformatversion = 0
@@ -209,14 +211,21 @@ class Blobs:
         self._requests, self._answers = process.stdin, process.stdout
 
     def read(self, blob: bytes) -> bytes:
-        self._requests.write(blob + b"\n")
-        self._requests.flush()
-        header = self._answers.readline().split()
-        if len(header) != 3:
-            raise WorkspaceError(f"The stored checkpoints are damaged: {blob.decode()} is missing.")
-        content = self._answers.read(int(header[2]))
-        self._answers.read(1)
-        return content
+        return next(self.read_all([blob]))
+
+    def read_all(self, blobs: Sequence[bytes]) -> Iterator[bytes]:
+        """The content of each in turn, asked for in batches. Read nothing else until it has ended."""
+        for start in range(0, len(blobs), _BLOBS_AT_ONCE):
+            batch = blobs[start : start + _BLOBS_AT_ONCE]
+            self._requests.write(b"".join(blob + b"\n" for blob in batch))
+            self._requests.flush()
+            for blob in batch:
+                header = self._answers.readline().split()
+                if len(header) != 3:
+                    raise WorkspaceError(f"The stored checkpoints are damaged: {blob.decode()} is missing.")
+                content = self._answers.read(int(header[2]))
+                self._answers.read(1)
+                yield content
 
 
 def mode_of(file_mode: int) -> int:

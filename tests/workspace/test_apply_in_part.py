@@ -144,3 +144,36 @@ async def test_private_files_stay_private_when_made_moved_or_copied(project, sta
         "e/public": (usual := permissions(write(project.parent, {"usual": ""}) / "usual")),
         "blank": usual,
     } | dict.fromkeys(kept, 0o640)
+
+
+async def test_a_copy_of_an_unchanged_private_file_is_private(project, start):
+    write(project, {"conf": "1\n", "public": "2\n"})
+    (project / "conf").chmod(0o640)
+    session = await start(project)
+    await session.turn("cp conf conf.bak; cp public public.bak")
+    session.workspace.apply()
+    assert permissions(project / "conf.bak") == 0o640
+    assert permissions(project / "public.bak") == permissions(project / "public")
+
+
+async def test_a_moved_private_file_stays_private_when_its_deletion_is_applied_first(project, start):
+    write(project, {"old/same": "1\n", "old/edited": LINES, "old/again": "2\n"})
+    for path in (project / "old").iterdir():
+        path.chmod(0o640)
+    session = await start(project)
+    await session.turn("mv old/same a; mv old/edited b; echo more >>b; mv old/again c")
+    session.workspace.apply(only=["old"])
+    await session.turn("mv c d")
+    session.workspace.apply(only=["a"])
+    session.workspace.apply()
+    assert {name: permissions(project / name) for name in contents(project)} == dict.fromkeys("abd", 0o640)
+
+
+async def test_a_file_that_the_sandboxs_git_made_unfit_is_a_conflict_that_spares_the_rest(project, start):
+    session = await start(write(commit(project, {"a": "1\n"}), {"a": "mine\n"}))
+    await session.turn("git stash -q; echo agent | tee a b c")
+    workspace = session.workspace
+    assert workspace.apply(only=["b"]) == ["b"]
+    applied = workspace.apply(markers=True)
+    assert (applied, list(applied.conflicts), (project / "a").read_text()) == (["c"], ["a"], "mine\n")
+    assert session.changed() == {"a": "modified"}

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import tempfile
 
 import anyio
 import pytest
@@ -198,3 +199,16 @@ async def test_a_save_of_the_last_instant_survives_a_kill(project, workspace):
     assert (project / "a").read_text() == LINES + "agent\n"
     workspace.undo()
     assert (project / "a").read_text() == "saved"
+
+
+async def test_a_state_disk_that_fills_once_files_are_being_changed_stops_nothing(project, workspace):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "the disk is full")
+
+    before = contents(project)
+    with pytest.MonkeyPatch.context() as patch:
+        before_call(patch, "_swap", lambda: patch.setattr(tempfile, "mkstemp", full))
+        assert len(workspace.apply()) == 5
+    assert (sorted(os.listdir(project)), workspace.has_unapplied()) == (["a", "b", "new", "z"], False)
+    workspace.undo()
+    assert contents(project) == before

@@ -8,7 +8,7 @@ from harness.workspace.apply.backups import Backup, SavedFile, undoable
 from harness.workspace.apply.folder import ClashError, Folder, Version, digest, digest_of_entry
 from harness.workspace.apply.merge import TextClashError, merge
 from harness.workspace.apply.pending import Pending
-from harness.workspace.apply.privacy import PRIVATE, inherited_access
+from harness.workspace.apply.privacy import PRIVATE, inherited_access, private_access
 from harness.workspace.apply.receipts import Family, Receipt
 from harness.workspace.apply.transaction import Edit, Transaction
 from harness.workspace.commits.reconcile import obstacles
@@ -75,15 +75,18 @@ class Applier:
         inherited = inherited_access(self._repository, self._pending, self._folder)
         private, earlier = set(self._details.private), self._pending.extras
         unfit = obstacles(self._layout, self._pending.checkpoint)
-        with self._repository.reading() as blobs:
-            for path, old, new in sorted(changes, key=lambda change: change.new is not None):
+        changes = sorted(changes, key=lambda change: change.new is not None)
+        with self._repository.reading() as blobs, self._repository.reading() as incoming:
+            contents = incoming.read_all([new.blob for _, _, new in changes if new])
+            for path, old, new in changes:
                 name, ours = os.fsdecode(path), None
+                theirs = Version(new.mode, next(contents)) if new else None
                 try:
                     if name in unfit:
                         raise ClashError(unfit[name])
                     ours = self._folder.read(path, writing=new is not None)
-                    is_ours_applied = ours and name in earlier and digest(ours) == earlier[name]
-                    merged = merge(ours if is_ours_applied else _load(blobs, old), ours, _load(blobs, new))
+                    is_untouched = ours and digest(ours) in (digest_of_entry(old), earlier.get(name))
+                    merged = theirs if is_untouched else merge(_load(blobs, old), ours, theirs)
                 except ClashError as clash:
                     if not markers or not isinstance(clash, TextClashError):
                         self._result.conflicts[name] = str(clash)
@@ -108,7 +111,13 @@ class Applier:
 
         (family := Family(self._layout)).register()
         files = digests({path: new for path, _, new in self._pending.changes})
-        return Receipt(name, family.name, self._root, self._pending.history, files, digests(extras))
+        private = {
+            os.fsdecode(path): (gone, *access)
+            for path, old, new in self._pending.changes
+            if not new and path in merged and (gone := digest_of_entry(old))
+            if (access := private_access(self._folder, path))
+        }
+        return Receipt(name, family.name, self._root, self._pending.history, files, digests(extras), private)
 
 
 def _load(blobs: Blobs, entry: Entry | None) -> Version | None:

@@ -14,7 +14,8 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
@@ -29,6 +30,8 @@ Side = Literal["before", "after"]
 KEPT_DAYS = 30
 _FORMAT = 1
 _RECORD = "backup.json"
+_FINAL_RECORD = "done.json"
+_RECEIPT = "receipt.json"
 
 
 class Access(NamedTuple):
@@ -75,7 +78,7 @@ class Backup:
         files = [SavedFile(*each[:3], *(a and Access(*a) for a in each[3:])) for each in stored["files"]]
         return cls(**stored | {"files": files, "receipt": stored["receipt"] and Receipt(**stored["receipt"])})
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         return _backups() / self.id
 
@@ -87,7 +90,7 @@ class Backup:
         return owner.name.rpartition("-")[0] if is_session else None
 
     def location(self, path: str, side: Side = "before") -> bytes:
-        return os.fsencode(self.folder / side / path)
+        return os.fsencode(f"{self.folder}/{side}/{path}")
 
     def keep(self, path: str, version: Version, original: bytes) -> None:
         """Saves the user's file, which is at `original` and was read as `version`."""
@@ -100,7 +103,7 @@ class Backup:
 
     def keep_displaced(self, path: str, displaced: bytes) -> None:
         """Makes sure that the saved file is the one that came out of the user's folder."""
-        saved, draft = self.location(path), os.fsencode(self.folder / "draft")
+        saved, draft = self.location(path), os.fsencode(f"{self.folder}/draft")
         if os.path.samestat(os.lstat(displaced), os.lstat(saved)):
             return
         with suppress(FileNotFoundError):
@@ -113,24 +116,47 @@ class Backup:
         os.replace(draft, saved)
 
     def seal(self) -> None:
-        """Makes the user's files durable, and then the record."""
+        """Makes the user's files durable, and then the record.
+
+        It also drafts what `deliver_receipt` and `finish` will put in place, so that those need no room.
+        """
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        saved = os.walk(self.folder / "before")
+        replace_file(self.folder / _FINAL_RECORD, self._encode("done"), durable=True)
+        if self.receipt:
+            replace_file(self.folder / _RECEIPT, self.receipt.encode(), durable=True)
+        saved = [
+            f"{top}/{name}" for top, _, names in os.walk(self.folder / "before") for name in (*names, ".")
+        ]
+        # A hard link has no content of its own to flush.
+        unlinked = (each for each in saved if each.endswith("/.") or os.lstat(each).st_nlink == 1)
         # Flushes that wait together share one write of the file system's journal.
         with ThreadPoolExecutor(16) as threads:
-            list(threads.map(_flush, (f"{top}/{name}" for top, _, names in saved for name in (*names, "."))))
+            list(threads.map(_flush, unlinked))
         self.save()
         for folder in (self.folder, *self.folder.parents[:2]):
             _flush(folder)
 
+    def deliver_receipt(self) -> None:
+        """Counts the work of a sealed backup as applied."""
+        if self.receipt:
+            os.replace(self.folder / _RECEIPT, self.receipt.location)
+
+    def finish(self) -> None:
+        """Records that every file of a sealed backup has been changed."""
+        os.replace(self.folder / _FINAL_RECORD, self.folder / _RECORD)
+        self.state = "done"
+
     def save(self) -> None:
-        replace_file(
-            self.folder / _RECORD, json.dumps({"format": _FORMAT, **asdict(self)}).encode(), durable=True
-        )
+        replace_file(self.folder / _RECORD, self._encode(self.state), durable=True)
+
+    def _encode(self, state: str) -> bytes:
+        record = {each.name: getattr(self, each.name) for each in fields(self)}
+        return json.dumps({"format": _FORMAT, **record, "state": state}, default=vars).encode()
 
     def _prepare(self, path: str, side: Side) -> bytes:
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        os.makedirs(os.path.dirname(location := self.location(path, side)), exist_ok=True)
+        if not os.path.isdir(parent := os.path.dirname(location := self.location(path, side))):
+            self.folder.mkdir(mode=0o700, exist_ok=True)
+            os.makedirs(parent)
         return location
 
 

@@ -59,6 +59,11 @@ class Pending:
         """The digest with which each ignored or late file was last applied."""
         return {path: found for each in self._receipts for path, found in each.extras.items()}
 
+    @property
+    def deleted_private(self) -> dict[str, tuple[str, int, int, int]]:
+        """The private files that earlier applies deleted, as `Receipt.private` has them."""
+        return {path: found for each in self._receipts for path, found in each.private.items()}
+
     def base(self) -> str:
         """A commit that differs from the checkpoint by exactly `changes`."""
         if not self._shared:

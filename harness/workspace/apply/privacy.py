@@ -3,11 +3,11 @@
 import os
 
 from harness.workspace.apply.backups import Access
-from harness.workspace.apply.folder import Folder
+from harness.workspace.apply.folder import Folder, entry_of_digest
 from harness.workspace.apply.pending import Pending
 from harness.workspace.apply.transaction import access_of
 from harness.workspace.git import records
-from harness.workspace.repository import Repository
+from harness.workspace.repository import Change, Entry, Repository
 
 PRIVATE = Access(0o600)
 _READ_BY_OTHERS = 0o004
@@ -15,23 +15,40 @@ _EMPTY = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 """The id of every empty file, which says nothing of where one came from."""
 
 
+def private_access(folder: Folder, path: bytes) -> Access | None:
+    """The access of a file of the user's, if others may not read it."""
+    access = access_of(folder.locate(path))
+    if not access or access.permissions & _READ_BY_OTHERS:
+        return None
+    return access._replace(permissions=access.permissions & 0o777)
+
+
 def inherited_access(repository: Repository, pending: Pending, folder: Folder) -> dict[bytes, Access]:
     """For each file that the agent moved or copied from a private one of the user's, that one's access.
 
     It came from there if it has the same content, the same name as a deleted file, or git finds it alike.
     """
-    private = {}
-    for path, old, _ in pending.changes:
-        if old and (access := access_of(folder.locate(path))) and not access.permissions & _READ_BY_OTHERS:
-            private[path] = access._replace(permissions=access.permissions & 0o777)
+    changes = pending.changes
+    files = repository.entries(pending.checkpoint)
+    written = {new.blob for _, _, new in changes if new}
+    # A file that is unchanged can only have been copied.
+    sources = {path: Change(path, entry, entry) for path, entry in files.items() if entry.blob in written}
+    sources |= {change.path: change for change in changes}
+    private = {p: access for p, old, _ in sources.values() if old and (access := private_access(folder, p))}
+    deleted = {}
+    for name, (digest, *numbers) in pending.deleted_private.items():
+        if (path := os.fsencode(name)) not in files and path not in sources:
+            deleted[path] = entry_of_digest(digest)
+            sources[path], private[path] = Change(path, deleted[path], None), Access(*numbers)
     if not private:
         return {}
-    sources = [change for change in pending.changes if change.path in private]
-    by_content = {old.blob: path for path, old, _ in sources if old and old.blob != _EMPTY}
-    by_name = {os.path.basename(path): path for path, _, new in sources if not new}
-    alike = _copies(repository, pending) if any(not change.old for change in pending.changes) else {}
+    by_content = {
+        old.blob: p for p, old, _ in sources.values() if p in private and old and old.blob != _EMPTY
+    }
+    by_name = {os.path.basename(path): path for path in private if not sources[path].new}
+    alike = _copies(repository, pending, deleted) if any(not change.old for change in changes) else {}
     found = {}
-    for path, old, new in pending.changes:
+    for path, old, new in changes:
         if new and path not in private:
             named = None if old else by_name.get(os.path.basename(path))
             origins = (by_content.get(new.blob), alike.get(path), named)
@@ -40,8 +57,16 @@ def inherited_access(repository: Repository, pending: Pending, folder: Folder) -
     return found
 
 
-def _copies(repository: Repository, pending: Pending) -> dict[bytes, bytes]:
-    """The origin of each file that git takes for a renamed or copied one."""
+def _copies(
+    repository: Repository, pending: Pending, deleted: dict[bytes, Entry | None]
+) -> dict[bytes, bytes]:
+    """The origin of each file that git takes for a renamed or copied one. Origins include the `deleted`."""
+    base = pending.base()
+    # A relative of this workspace may have deleted a version that only it has stored.
+    asked = b"".join(entry.blob + b"\n" for entry in deleted.values() if entry)
+    known = repository.git("cat-file", "--batch-check", stdin=asked) if asked else b""
+    if stored := {path: entry for path, entry in deleted.items() if entry and entry.blob + b" blob" in known}:
+        base = repository.commit_entries(base, stored)
     options = ("-r", "-z", "-C", "--no-rename-empty", "--name-status", "--diff-filter=CR")
-    fields = records(repository.git("diff-tree", *options, pending.base(), pending.checkpoint))
+    fields = records(repository.git("diff-tree", *options, base, pending.checkpoint))
     return dict(zip(fields[2::3], fields[1::3], strict=True))

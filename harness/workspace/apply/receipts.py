@@ -11,7 +11,7 @@ import secrets
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -34,11 +34,19 @@ class Receipt:
     """The checkpoint's digest of each delivered file. None is a deletion."""
     extras: dict[str, str | None] = field(default_factory=dict)
     """The same for ignored and late files."""
+    private: dict[str, tuple[str, int, int, int]] = field(default_factory=dict)
+    """The digest, permissions, user and group of each private file that it deleted."""
+
+    @property
+    def location(self) -> Path:
+        return _families() / self.family / f"{self.id}.json"
+
+    def encode(self) -> bytes:
+        return json.dumps(vars(self)).encode()
 
     def save(self) -> None:
-        folder = _families() / self.family
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_file(folder / f"{self.id}.json", json.dumps(asdict(self)).encode(), durable=True)
+        self.location.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        replace_file(self.location, self.encode(), durable=True)
 
     def without(self, paths: Collection[str]) -> Self:
         files = {path: found for path, found in self.files.items() if path not in paths}
@@ -50,7 +58,7 @@ class Receipt:
         for later in _read(self.family):
             if later.id > self.id and later.root == self.root and (rest := later.without(restored)) != later:
                 rest.save()
-        (_families() / self.family / f"{self.id}.json").unlink(missing_ok=True)
+        self.location.unlink(missing_ok=True)
 
 
 class Family:

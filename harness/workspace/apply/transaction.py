@@ -99,7 +99,7 @@ class Transaction:
                 _grant(slot, access, after.mode)
         else:
             self._folder.will_delete(path)
-        for parent in (*rules.parents(path), *self._folder.folders_under(path)):
+        for parent in (*rules.parents(path), *([] if before else self._folder.folders_under(path))):
             if os.fsdecode(parent) not in backup.folders and self._folder.is_plain_folder(parent):
                 backup.folders[os.fsdecode(parent)] = stat.S_IMODE(
                     os.lstat(self._folder.locate(parent)).st_mode
@@ -113,29 +113,29 @@ class Transaction:
         permissions of any that must be made.
         """
         backup, folders = self._backup, folders or {}
-        if backup.files:
-            backup.seal()
-            _refuse([file for file in backup.files if not self._is_as_staged(file)])
-        self._is_swapping = bool(backup.files)
+        if not backup.files:
+            if backup.receipt:
+                backup.receipt.save()
+            return
+        backup.seal()
+        _refuse([file for file in backup.files if not self._is_as_staged(file)])
+        self._is_swapping = True
         made: list[bytes] = []
         try:
             for slot, file in self._slots():
                 self._swap(slot, file, folders, made)
             _refuse([file for slot, file in self._slots() if digest(read_version(slot)) != file.before])
-            if backup.receipt:
-                backup.receipt.save()
+            backup.deliver_receipt()
         except BaseException:
-            if backup.files:
-                self._roll_back(made)
+            self._roll_back(made)
             raise
-        if backup.files:
-            try:
-                self._close(self._slots(), is_whole=True)
-            except OSError as error:
-                logger.warning(
-                    "The files were changed, but %s stays behind: %s", os.fsdecode(self._staging), error
-                )
-            self._prune(folders)
+        try:
+            self._close(self._slots(), is_whole=True)
+        except OSError as error:
+            logger.warning(
+                "The files were changed, but %s stays behind: %s", os.fsdecode(self._staging), error
+            )
+        self._prune(folders)
 
     def recover(self) -> None:
         """Keeps, as an apply of its own, as much as a killed transaction had done."""
@@ -221,8 +221,10 @@ class Transaction:
             if file.before and os.path.lexists(slot):
                 backup.keep_displaced(file.path, slot)
         backup.files = [file for _, file in swapped]
-        backup.state = "done" if is_whole else "interrupted"
-        if swapped:
+        if is_whole:
+            backup.finish()
+        elif swapped:
+            backup.state = "interrupted"
             backup.save()
         else:
             backups.discard(backup.id)
