@@ -4,6 +4,7 @@ import gc
 import os
 import pkgutil
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Annotated
 
@@ -30,6 +31,8 @@ _OBJECTS_BEFORE_FIRST_COLLECTION = 500_000
 def main() -> None:
     gc.set_threshold(_OBJECTS_BEFORE_FIRST_COLLECTION)
     gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
+    # Requests silences it only while it is imported, which an import in another thread can undo.
+    warnings.filterwarnings("ignore", "SOCKS support in urllib3")
     completing = "_FARHAND_COMPLETE" in os.environ
     words = _words_to_complete() if completing else sys.argv[1:]
     app = typer.Typer(

@@ -2,13 +2,12 @@
 
 import hashlib
 import os
-import posixpath
-import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Self
 
+from harness.agent.advice import copy_command
 from harness.home import state_folder
 from harness.sandbox import SandboxInfo
 from harness.session.summary import SessionInfo
@@ -92,15 +91,9 @@ class Holdings:
         if self.only_in_sandbox and has_sandbox:
             risks.append(
                 f"The sandbox of session {session} holds the only copy of {listed(self.only_in_sandbox)}. "
-                f"Copy out what you need, as with `{self._copy_command()}`"
+                f"Copy out what you need, as with `{copy_command(session, self.only_in_sandbox)}`"
             )
         return ". ".join(risks)
-
-    def _copy_command(self) -> str:
-        """Its destination has the session's id in front, so that it replaces no file of the user's."""
-        path = next(filter(str.isprintable, self.only_in_sandbox), ".").rstrip("/")
-        destination = f"./{self.session_id}-{posixpath.basename(path)}"
-        return shlex.join(["farhand", "sandbox", "cp", f"{self.session_id}:{path}", destination])
 
 
 def listed(names: Iterable[str]) -> str:

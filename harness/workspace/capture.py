@@ -11,10 +11,12 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
+from functools import partial
 
 from anyio import to_thread
 
 from harness.sandbox import Sandbox
+from harness.sandbox.transfer.listing import EMPTY_FOLDER
 from harness.workspace import delivery, rules, shared
 from harness.workspace.commits.tracker import Captured, GitTracker
 from harness.workspace.details import Details, LeftBehind
@@ -111,20 +113,42 @@ class Checkpointer:
         # What is too large to store stays where it is, since that is its only copy.
         stays = late.left.keys() | ignored
         reverted = (changed | deleted) - same - stays
-        await delivery.remove(box, workdir, reverted - ledger.signatures.keys())
         rewritten = reverted & ledger.signatures.keys()
-        await delivery.send_files(box, workdir, self._repository, files, rewritten, private=details.private)
-        await self._git.restore(box, details.git)
-
         new = {path: why for path, why in selection.left.items() if path.rstrip(b"/") not in self._listing}
-        watcher.foreign.add(listing, stays | {path.rstrip(b"/") for path in new})
+        empty = {path[:-1] for path, why in selection.left.items() if why == "empty folder"}
+        watcher.foreign.add(listing, stays | {path.rstrip(b"/") for path in new} - empty)
         late.left |= {path: why for path, why in new.items() if LeftBehind("", why).only_in_sandbox}
         late.leave(copies.keys() - same, "late")
         named = dict.fromkeys([*details.left_behind, *summarise(late.left, watcher.work_folders)])
         details = replace(details, late=stored, left_behind=tuple(named))
         signatures = ledger.signatures | dict.fromkeys(rewritten, UNSETTLED)
+        # Saved first, so that no failure from here on loses a late file.
         await to_thread.run_sync(self._save_details, replace(ledger, signatures=signatures), details)
+
+        await delivery.remove(box, workdir, reverted - rewritten)
+        send = partial(delivery.send_files, box, workdir, self._repository, private=details.private)
+        await send(files, rewritten)
+        if details.ignored and (lost := ledger.ignored.keys() - listing.keys()):
+            await send(details.ignored, lost, stale=True)
+        await self._reset_folders(box, listing, empty | rules.folders_of(empty | reverted - rewritten))
+        await self._git.restore(box, details.git)
         return self._ledger.commit
+
+    async def _reset_folders(self, box: Sandbox, listing: Listing, suspects: set[bytes]) -> None:
+        """Makes the checkpoint's empty folders again, and removes the `suspects` that are new and empty."""
+        workdir, watcher = self._spec.workdir, self._watcher
+        own = {os.fsencode(path)[:-1] for path, why in self._details.left_behind if why == "empty folder"}
+        if own:
+            missing = own - listing.keys() - rules.folders_of(listing)
+            await delivery.make_folders(box, workdir, list(map(os.fsdecode, missing)))
+        suspects = suspects - watcher.work_folders - watcher.foreign.untouched
+        suspects = {path for path in suspects if own.isdisjoint((path, *rules.parents(path)))}
+        while suspects:
+            # Only a listing can say that a folder holds nothing, not even a mount or a socket.
+            listing = await watcher.list_all(box)
+            empty = {path for path in suspects if listing.get(path) == EMPTY_FOLDER}
+            await delivery.remove(box, workdir, empty)
+            suspects &= rules.folders_of(empty)
 
     async def _look(self, box: Sandbox) -> tuple[Listing, Selection, Captured]:
         """Lists the files and captures the repositories, side by side."""
@@ -189,14 +213,17 @@ class Checkpointer:
         stored = before.ignored
         if ignored or dropped:
             stored = repository.commit(stored, ignored, dropped) if selection.ignored else None
-        added = set(map(os.fsdecode, work.keys() - self._ledger.signatures.keys())) if before.late else set()
-        late = [each for each in before.left_behind if each.reason == "late" and each.path not in added]
+        late, named_late = self._still_late(work, ignored.keys() | deleted)
         details = Details(
             ignored=stored,
-            late=before.late,
+            late=late,
             git=git.state,
             private=self._private(selection, copies.keys(), deleted | dropped),
-            left_behind=(*git.left_behind, *summarise(selection.left, self._watcher.work_folders), *late),
+            left_behind=(
+                *git.left_behind,
+                *summarise(selection.left, self._watcher.work_folders),
+                *named_late,
+            ),
         )
         is_same = details == replace(before, files=None)
         if is_same and not work and not deleted:
@@ -212,6 +239,28 @@ class Checkpointer:
         details = replace(details, files=None if deliverable == files else files)
         entries = {change.path: change.new for change in repository.changes(last, deliverable)}
         return repository.commit_entries(last, entries, message=details.encode()), details
+
+    def _still_late(
+        self, work: Mapping[bytes, bytes], changed: Set[bytes]
+    ) -> tuple[str | None, list[LeftBehind]]:
+        """The commit of late files and their names, less those that the agent has changed since.
+
+        `work` are the files just fetched, which may be unchanged. `changed` are certainly not.
+        """
+        repository, late = self._repository, self._details.late
+        named = [each for each in self._details.left_behind if each.reason == "late"]
+        if not late or not (work or changed):
+            return late, named
+        paths, files = repository.paths(late), self._details.files or self._ledger.commit
+        outdated = paths & changed
+        if fetched := {path: work[path] for path in paths & work.keys()}:
+            outdated |= {each.path for each in repository.changes(files, repository.commit(files, fetched))}
+        if not outdated:
+            return late, named
+        paths -= outdated
+        paths |= {folder + b"/" for folder in rules.folders_of(paths)}
+        named = [each for each in named if os.fsencode(each.path) in paths]
+        return repository.commit_entries(late, dict.fromkeys(outdated)) if paths else None, named
 
     def _private(self, selection: Selection, fetched: Set[bytes], gone: Set[bytes]) -> tuple[str, ...]:
         modes = {path: (selection.work.get(path) or selection.ignored[path])[0] for path in fetched}

@@ -110,6 +110,17 @@ async def hand_over(box: Sandbox, spec: WorkspaceSpec) -> bool:
     return done.exit_code == 0
 
 
+async def unlock_folders(box: Sandbox, spec: WorkspaceSpec) -> None:
+    """Lets the sandbox's user change each folder of the workdir, though a command has made some read-only."""
+    await hand_over(box, spec)
+    mounted = (f"{spec.workdir}/{os.fsdecode(path)}" for path in shared.mounts_inside(box, spec.workdir))
+    spared = [word for path in mounted for word in ("-path", path, "-prune", "-o")]
+    locked = ("-type", "d", "!", "-perm", "-700")
+    await box.run(
+        ["find", f"{spec.workdir}/", *spared, *locked, "-exec", "chmod", "u+rwx", "{}", ";"], cwd="/"
+    )
+
+
 async def take_as_it_stands(box: Sandbox, spec: WorkspaceSpec) -> None:
     """Sees to it that the user can write in the image's folder."""
     if box.environment.uid == 0 or not shared.is_sandboxes_own(box, spec):

@@ -71,7 +71,12 @@ class Mirror:
 
     async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[str] = ()) -> str:
         async with self._working("reset"):
-            return await (await self._current()).discard_late_changes(box, map(os.fsencode, unwanted))
+            checkpointer, paths = await self._current(), list(map(os.fsencode, unwanted))
+            try:
+                return await checkpointer.discard_late_changes(box, paths)
+            except PermissionError:
+                await delivery.unlock_folders(box, self._spec)
+            return await checkpointer.discard_late_changes(box, paths)
 
     async def _fill(self, box: Sandbox, checkpoint: str | None, setup: str | None) -> str:
         stored = await to_thread.run_sync(self._read, checkpoint) if checkpoint else None

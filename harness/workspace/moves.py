@@ -81,7 +81,7 @@ def _match_by_status(gone: Listing, candidates: Listing, since_ns: int) -> dict[
         namesake, changed_ns = carried.get((os.path.basename(path), signature[1:3]), (None, 0))
         if namesake and (signature[3] == changed_ns or signature[3] >= since_ns):
             moved[path] = [namesake]
-        elif signature[3] >= since_ns and signature[1] and signature[1:3] in renamed:
+        elif signature[3] >= since_ns and signature[1:3] in renamed:
             moved[path] = renamed[signature[1:3]]
     return moved
 

@@ -165,8 +165,9 @@ def test_the_advice_to_copy_works_as_printed_on_a_stopped_container(project):
         "Read.",
     ]
     with closing(Farhand(project)) as farhand, ChatServer(steps) as server:
-        farhand("run", "Go", "--session", "fix-1", *through(server))
+        summary = farhand("run", "Go", "--session", "fix-1", *through(server))
         (advice,) = re.findall("`farhand (sandbox cp .*?)`", farhand("rm", "fix-1", status=1).err)
+        assert advice in summary.out + summary.err
 
         farhand(*shlex.split(advice))
         assert (project / "fix-1-.env").read_text() == "KEY=1\n"

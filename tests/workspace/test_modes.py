@@ -34,6 +34,19 @@ async def test_the_images_user_owns_the_copy_and_cannot_hide_work(project, creat
     assert session.changed() == {"d/a": "modified"}
 
 
+async def test_read_only_folders_that_a_check_leaves_do_not_stop_the_reset(project, create, new_box):
+    workspace = create(commit(project, {"d/a": "1\n"}), workdir="/srv/app")
+    ready = await prepare(SandboxSpec(image=foreign_images.non_root()), workspace.spec)
+    session = Session(await new_box(ready.sandbox), workspace)
+    await workspace.copy_in(session.box)
+    await session.run(
+        "mkdir out pipes; mkfifo pipes/p; echo 2 | tee d/a first out/b pipes/c; chmod 555 d out"
+    )
+    await workspace.discard_late_changes(session.box)
+    assert await session.run("cat d/a; ls . pipes") == "1\n.:\nd\npipes\n\npipes:\np\n"
+    assert [each.path for each in workspace.left_behind()] == ["d/a", "first", "out/b", "pipes/c"]
+
+
 async def test_the_copy_is_laid_over_the_images_own_folder(project, create, box):
     session = Session(box, create(commit(project, {"a": "mine\n", "c": ""})))
     await box.run(IMAGE_PROJECT.format(session.workspace.spec.workdir))

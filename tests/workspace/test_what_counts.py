@@ -172,6 +172,40 @@ async def test_late_changes_are_stored_apart_and_never_become_work(project, star
     assert repository.git("show", f"{late}:a", f"{late}:report.xml") == b"3\nr\n"
 
 
+async def test_what_a_check_cleans_away_comes_back_and_its_folders_go(project, start):
+    (commit(project, {**IGNORES, "src/a": "1\n"}) / "mine").mkdir()
+    session = await start(project)
+    await session.turn("mkdir lib hollow filled; echo only >lib/util.py")
+    before = await session.run(listed := "find . -name .git -prune -o -print | sort")
+    await session.run("rm -r lib hollow src/a; mkdir -p out/x new/empty; touch {out/x,filled,mine,src}/r")
+    await session.workspace.discard_late_changes(session.box)
+    assert await session.run(listed) == before
+    await session.turn("true")
+    assert session.workspace.apply(with_ignored=["lib"]) == ["lib/util.py"]
+    assert (project / "lib/util.py").read_text() == "only\n"
+
+
+async def test_a_late_file_never_replaces_what_the_agent_did_after_it(project, start):
+    session = await start(commit(project, {**IGNORES, "edited": "1\n", "deleted": "1\n", "spared": "1\n"}))
+    await session.run("mkdir out; echo check | tee edited deleted spared x.log out/{1..11}")
+    await session.workspace.discard_late_changes(session.box)
+    await session.turn("mkdir out; rm deleted; echo the agent | tee edited x.log out/1")
+    assert [each.path for each in session.workspace.left_behind() if each.reason == "late"] == [
+        "out/",
+        "spared",
+    ]
+    session.workspace.apply(with_ignored=["*"])
+    assert {(project / name).read_text() for name in ("edited", "x.log", "out/1")} == {"the agent\n"}
+    assert {(project / name).read_text() for name in ("spared", "out/2")} == {"check\n"}
+    assert not (project / "deleted").exists()
+
+
+async def test_an_empty_file_that_is_renamed_into_an_ignored_folder_moves(project, start):
+    session = await start(write(project, {**IGNORES, "marker": "", "gone": ""}))
+    await session.turn("mkdir lib; mv marker lib/renamed; rm gone; touch lib/other")
+    assert session.changed() == {"marker": "deleted", "gone": "deleted", "lib/renamed": "added"}
+
+
 async def test_the_images_own_ignored_files_are_not_the_agents(create, box):
     session = Session(box, create(None))
     workdir = session.workspace.spec.workdir

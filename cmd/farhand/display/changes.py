@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from farhand.display import words
 from farhand.terminal import Line, Style
+from harness.agent.advice import copy_command
 from harness.text import list_names, one_line
 
 if TYPE_CHECKING:
@@ -72,8 +73,8 @@ def other_work(session: str, refs: Sequence[Ref], left_behind: Sequence[LeftBehi
         yield [("yellow", "Not in the diff,"), " but delivered by ", ("bold", command), ":"]
         yield from ([f"  {line}"] for line in _by_reason(stored))
     if unstored := [each for each in left_behind if each.only_in_sandbox]:
-        command = f"farhand sandbox cp {session}:PATH ."
-        yield [("yellow", "Only in the sandbox,"), " and copied out by ", ("bold", command), ":"]
+        command = copy_command(session, (each.path for each in unstored))
+        yield [("yellow", "Only in the sandbox,"), " and copied out as by ", ("bold", command), ":"]
         yield from ([f"  {line}"] for line in _by_reason(unstored))
     if rest := [each for each in left_behind if not each.stored and not each.only_in_sandbox]:
         yield [("dim", f"Left out: {'; '.join(_by_reason(rest))}")]

@@ -55,11 +55,9 @@ def only_under(changes: Sequence[Change], root: str, paths: Sequence[str | os.Pa
 
 
 def _stored(repository: Repository, details: Details) -> dict[bytes, Entry]:
-    # A late file that has since become work is stored still, but no longer named.
-    named = {_path_of(each) for each in details.left_behind if each.reason == "late"}
     late = repository.entries(details.late) if details.late else {}
     ignored = repository.entries(details.ignored) if details.ignored else {}
-    return {path: entry for path, entry in late.items() if _is_under(path, named)} | ignored
+    return late | ignored
 
 
 def _path_of(left: LeftBehind) -> bytes:
