@@ -65,10 +65,18 @@ class Checkpointer:
         listing, selection, git = await self._look(box)
         listed_at = time.monotonic_ns()
         changed, deleted = await to_thread.run_sync(self._work_changes, selection)
-        files, watcher = details.files or ledger.commit, self._watcher
-        if deleted and (
+        files, watcher, gone = details.files or ledger.commit, self._watcher, deleted
+        if details.files and git.state != details.git:
+            # A file that a stash or a branch had taken may have come back, and been moved at once.
+            aside = await to_thread.run_sync(self._repository.changes, details.files, ledger.commit)
+            if returned := {
+                each.path: each.new for each in aside if not each.old and each.path not in listing
+            }:
+                files = await to_thread.run_sync(self._repository.commit_entries, files, returned)
+                gone = deleted | returned.keys()
+        if gone and (
             moved := await find_moved(
-                box, watcher, self._repository, files, self._listing, listing, selection, deleted
+                box, watcher, self._repository, files, self._listing, listing, selection, gone
             )
         ):
             listing = await self._list_keeping(box, moved, listing)

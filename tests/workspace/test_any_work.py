@@ -182,6 +182,8 @@ class Play:
             return False
         self.assert_recoverable(before)
         later = {line for line in lines_of(*before.values()) if line.startswith("user")}
+        # The agent may have brought back, from the history, a line that the user had deleted.
+        later -= self.deleted
         assert later - lines_of(*self.copied_in.values()) <= lines_of(*files_in(self.project).values())
         return True
 

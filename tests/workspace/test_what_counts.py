@@ -206,6 +206,14 @@ async def test_an_empty_file_that_is_renamed_into_an_ignored_folder_moves(projec
     assert session.changed() == {"marker": "deleted", "gone": "deleted", "lib/renamed": "added"}
 
 
+async def test_a_file_that_comes_out_of_a_stash_and_is_moved_in_one_turn_moves(project, start):
+    session = await start(write(commit(project, IGNORES), {"util.py": "only\n", "key.txt": LINES}))
+    await session.turn("git stash -qu")
+    await session.turn("git stash pop -q; mkdir lib; mv util.py lib; mv key.txt .env")
+    session.workspace.apply()
+    assert set(contents(project)) == {".gitignore", ".env", "lib/util.py"}
+
+
 async def test_the_images_own_ignored_files_are_not_the_agents(create, box):
     session = Session(box, create(None))
     workdir = session.workspace.spec.workdir

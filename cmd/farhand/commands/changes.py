@@ -111,7 +111,7 @@ async def apply(
             )
         raise
     _name_other_work(session, workspace)
-    terminal.stdout.print_lines(applying.applied(session, applied, target))
+    terminal.stdout.print_lines(applying.applied(session, applied, os.path.abspath(target)))
     return status.FAILED if applied.marked or applied.conflicts else status.FINISHED
 
 
