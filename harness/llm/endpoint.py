@@ -124,7 +124,7 @@ def aws_region() -> str:
         raise ModelAccessError(f"Cannot read your AWS profile: {error}. Check AWS_PROFILE.") from None
     if not region:
         raise ModelAccessError("Amazon Bedrock needs a region. Set AWS_REGION, or give your AWS profile one.")
-    return region
+    return str(region)
 
 
 def _is_installed(module: str) -> bool:
