@@ -19,7 +19,7 @@ from sandbox_agent.server.router import Methods, Router
 from sandbox_agent.server.service import SandboxService
 from sandbox_agent.shared.allocator import use_one_arena
 from sandbox_agent.shared.failure import OperationError
-from sandbox_agent.shared.grpc_library import SERVER_OPTIONS, grpc
+from sandbox_agent.shared.grpc_library import open_server
 from sandbox_agent.shared.tasks import race
 
 _Services = dict[str, Callable[[], Methods]]
@@ -95,7 +95,7 @@ def _with_discovery(services: _Services) -> _Services:
 
 
 async def _listen(addresses: list[str], router: Router, lease: Lease) -> None:
-    server = grpc.aio.server(handlers=[router], options=SERVER_OPTIONS)
+    server = open_server(router)
     paths = [address for address in addresses if not sockets.is_abstract(address)]
     spare = [f"@farhand-{os.urandom(12).hex()}"] if paths and sys.platform == "linux" else []
     for path in paths:

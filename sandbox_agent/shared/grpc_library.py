@@ -1,19 +1,40 @@
-"""gRPC, set up alike at both ends. Import it from here, before any generated stub."""
+"""Imports gRPC and opens its channels and servers, with the same settings at both ends.
+
+Import `grpc` from here, before any generated stub, so that it loads with those settings.
+"""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from urllib.parse import quote
 
 from sandbox_agent.manager import MAX_MESSAGE_BYTES
 
-# gRPC takes these only from the environment, as it loads and starts. Its fork handlers would run in each
-# of the program's own subprocess calls, and its log would go to stderr.
+# gRPC's fork handlers would run each time the program starts a process, and its log would go to stderr.
 _SETTINGS = {"GRPC_ENABLE_FORK_SUPPORT": "0", "GRPC_VERBOSITY": "NONE"}
-_borrowed = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
-os.environ.update(_borrowed)
 
-import grpc  # noqa: E402
 
-__all__ = ["SERVER_OPTIONS", "close_channel", "grpc", "open_channel"]
+@contextmanager
+def _settings_in_environment() -> Iterator[None]:
+    """Set the variables that gRPC reads as it loads and as it starts, unless the program has set them.
+
+    They are removed afterwards, so that child processes do not inherit them.
+    """
+    added = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+with _settings_in_environment():
+    import grpc
+
+__all__ = ["close_channel", "grpc", "open_channel", "open_server"]
+
+_first_use = iter([_settings_in_environment()])
 
 _BOTH_ENDS = (
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -31,20 +52,24 @@ _CHANNEL_OPTIONS = (
     # Channels to one address would otherwise share a connection, and commands would queue behind bulk data.
     ("grpc.use_local_subchannel_pool", 1),
 )
-SERVER_OPTIONS = (
+_SERVER_OPTIONS = (
     *_BOTH_ENDS,
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ("grpc.keepalive_permit_without_calls", 1),
 )
 
 
+def open_server(handler: grpc.GenericRpcHandler) -> grpc.aio.Server:
+    """Make a server that has no address yet."""
+    with _settings_in_environment():
+        return grpc.aio.server(handlers=[handler], options=_SERVER_OPTIONS)
+
+
 def open_channel(path: str) -> grpc.aio.Channel:
-    channel = grpc.aio.insecure_channel(f"unix:{quote(path)}", _CHANNEL_OPTIONS)
-    # gRPC has started now, and the program's children should not inherit its settings.
-    for name in list(_borrowed):
-        if _borrowed.pop(name, None):
-            os.environ.pop(name, None)
-    return channel
+    """Make a channel to a Unix socket, with a connection of its own. It connects on the first call."""
+    # Only the first reads the settings. After it gRPC has threads, beside which `setenv` is not safe.
+    with next(_first_use, nullcontext()):
+        return grpc.aio.insecure_channel(f"unix:{quote(path)}", _CHANNEL_OPTIONS)
 
 
 async def close_channel(channel: grpc.aio.Channel) -> None:

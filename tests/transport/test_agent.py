@@ -122,6 +122,7 @@ def test_start_up_loads_only_what_a_first_command_needs():
     assert loaded("sandbox_agent.server.serve") & heavy == set()
     assert loaded("sandbox_agent.server.relay") - loaded("os") <= {
         "sandbox_agent",
+        "sandbox_agent.server",
         "sandbox_agent.server.relay",
         "_socket",
         "fcntl",

@@ -1,0 +1,37 @@
+"""Importing the library changes nothing in the host's process that a child would inherit."""
+
+import os
+import subprocess
+import sys
+
+PROGRAM = """
+import asyncio, subprocess
+
+def inherited():
+    script = "env; umask; pwd; cat /proc/self/limits; grep ^Sig[IB] /proc/self/status; ls /proc/$$/fd"
+    return subprocess.run(["sh", "-c", script], capture_output=True, close_fds=False, check=True).stdout
+
+before = inherited()
+
+import harness
+from sandbox_agent.shared.grpc_library import close_channel, open_channel
+
+for name in harness.__all__:
+    getattr(harness, name)
+assert inherited() == before, set(inherited().splitlines()) ^ set(before.splitlines())
+
+async def connect():
+    channel = open_channel("missing.sock")
+    assert inherited() == before, set(inherited().splitlines()) ^ set(before.splitlines())
+    await close_channel(channel)
+
+asyncio.run(connect())
+"""
+
+
+def test_a_child_inherits_the_same_before_and_after_the_import_and_the_first_channel(tmp_path):
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("GRPC_")}
+    done = subprocess.run(
+        [sys.executable, "-c", PROGRAM], env=variables, cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr) == (0, "")
