@@ -10,11 +10,11 @@ from weakref import WeakKeyDictionary
 
 from sandbox_agent.jobs.job import Job
 from sandbox_agent.operations.context import Site
-from sandbox_agent.pictures import MAX_BYTES, MAX_SIDE
 from sandbox_agent.process.pipes import read_some, write_all
 from sandbox_agent.process.processes import Processes
 from sandbox_agent.process.users import User
 from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.pictures import picture_limits
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 IDLE_SECONDS = 60.0
@@ -28,11 +28,8 @@ _pools: "WeakKeyDictionary[Processes, _Pool]" = WeakKeyDictionary()
 
 async def run(job: Job, site: Site) -> wire.Result:
     asked = job.operation.view_image
-    request = wire.ViewImage(
-        path=site.path(asked.path),
-        max_side=asked.max_side or MAX_SIDE,
-        max_bytes=min(asked.max_bytes or MAX_BYTES, MAX_BYTES),
-    )
+    max_side, max_bytes = picture_limits(asked)
+    request = wire.ViewImage(path=site.path(asked.path), max_side=max_side, max_bytes=max_bytes)
     if len(request.path.encode()) > _MAX_PATH_BYTES:
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
     pool = _pools.setdefault(site.processes, _Pool())

@@ -2,7 +2,7 @@
 
 import sys
 
-from sandbox_agent.pod import EXIT_FAILED
+from sandbox_agent.shared.pod import EXIT_FAILED
 
 
 def main(arguments: list[str]) -> int:

@@ -5,7 +5,13 @@ import json
 import os
 import sys
 
-from sandbox_agent.pod import DESCRIPTION, EXIT_OTHER_WORKDIR, LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
+from sandbox_agent.shared.pod import (
+    DESCRIPTION,
+    EXIT_OTHER_WORKDIR,
+    LOADER_VARIABLES,
+    WORK_FOLDER,
+    WORK_VOLUME,
+)
 
 
 def describe(arguments: list[str]) -> int:

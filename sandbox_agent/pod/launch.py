@@ -5,9 +5,9 @@ import os
 import re
 import socket
 
-from sandbox_agent.pod import DESCRIPTION, LOADER_VARIABLES, VARIABLES_SOCKET
 from sandbox_agent.process.users import find_user
 from sandbox_agent.server.serve import serve
+from sandbox_agent.shared.pod import DESCRIPTION, LOADER_VARIABLES, VARIABLES_SOCKET
 
 # The kubelet sets these in every container, even without service links.
 _OF_THE_CLUSTER = re.compile("KUBERNETES_(SERVICE_(HOST|PORT.*)|PORT(_.*)?)")

@@ -3,8 +3,10 @@
 import socket
 import time
 
+from sandbox_agent.shared.pod import PROBE_LIFE_SECONDS
+
 PORT = 7411
-LIFE_SECONDS = 600
+LIFE_SECONDS = PROBE_LIFE_SECONDS
 _PATIENCE_SECONDS = 2
 
 
@@ -14,7 +16,7 @@ def listen() -> int:
     with socket.create_server(
         ("", PORT), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
     ):
-        time.sleep(LIFE_SECONDS)
+        time.sleep(PROBE_LIFE_SECONDS)
     return 0
 
 

@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
 from sandbox_agent.server.router import Context, Methods, StatusError, first_request, stream_stream
-from sandbox_agent.shared.channel import CHUNK_BYTES
 from sandbox_agent.shared.grpc_library import grpc
+from sandbox_agent.shared.streams import READ_BYTES, SocketStream, copy_stream
 from sandbox_agent.shared.tasks import together
 from sandbox_agent.wire import egress_pb2 as wire
 
@@ -38,7 +38,7 @@ class EgressService:
         self._arrived = asyncio.Event()
 
     async def listen(self) -> asyncio.Server:
-        return await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=CHUNK_BYTES)
+        return await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=READ_BYTES)
 
     def methods(self) -> Methods:
         return {
@@ -76,8 +76,10 @@ class EgressService:
             raise StatusError(grpc.StatusCode.NOT_FOUND, "No such connection is waiting.")
         connection.timer.cancel()
         self._carried += 1
+        command = SocketStream(connection.reader, connection.writer)
+        host = _CarryStream(first, requests, context)
         try:
-            await together(_send(connection.reader, context), _deliver(first, requests, connection.writer))
+            await together(copy_stream(command, host), copy_stream(host, command))
         except BaseException as error:
             _reset(connection.writer)
             if not isinstance(error, OSError):
@@ -95,23 +97,32 @@ def proxy_variables(server: asyncio.Server, no_proxy: str) -> dict[str, str]:
     return lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
 
-async def _send(reader: asyncio.StreamReader, context: Context) -> None:
-    while data := await reader.read(CHUNK_BYTES):
-        await context.write(wire.CarryResponse(data=data))
-    await context.write(wire.CarryResponse(end=True))
+class _CarryStream:
+    """The host's end of a connection: a Carry call as a ByteSource and a ByteSink."""
 
+    def __init__(
+        self, first: wire.CarryRequest, later: AsyncIterator[wire.CarryRequest], context: Context
+    ) -> None:
+        self._first: wire.CarryRequest | None = first
+        self._later = later
+        self._context = context
+        self._has_ended = False
 
-async def _deliver(
-    request: wire.CarryRequest, later: AsyncIterator[wire.CarryRequest], writer: asyncio.StreamWriter
-) -> None:
-    while True:
-        writer.write(request.data)
-        await writer.drain()
-        if request.end:
-            return writer.write_eof()
-        if (following := await anext(later, None)) is None:
-            raise ConnectionResetError
-        request = following
+    async def receive(self) -> bytes:
+        while not self._has_ended:
+            request, self._first = self._first or await anext(self._later, None), None
+            if request is None:
+                raise ConnectionResetError
+            self._has_ended = request.end
+            if data := request.data:
+                return data
+        return b""
+
+    async def send(self, data: bytes) -> None:
+        await self._context.write(wire.CarryResponse(data=data))
+
+    async def end(self) -> None:
+        await self._context.write(wire.CarryResponse(end=True))
 
 
 def _reset(writer: asyncio.StreamWriter) -> None:

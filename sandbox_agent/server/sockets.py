@@ -9,10 +9,10 @@ import contextlib
 import os
 from urllib.parse import quote
 
-from sandbox_agent.shared.tasks import race
+from sandbox_agent.shared.streams import READ_BYTES, SocketStream, copy_stream
+from sandbox_agent.shared.tasks import race, stop
 
 _CHECK_SECONDS = 0.5
-_READ_BYTES = 256 << 10
 _MODE = 0o666
 """The host's user is not the agent's. The folder's privacy and the token are what guard the socket."""
 
@@ -59,11 +59,12 @@ async def keep(path: str, published: os.stat_result, abstract: str) -> None:
                 forwarder.close()
             with contextlib.suppress(OSError):  # A full disk, say. The next round tries again.
                 clear(path)
-                forwarder = await asyncio.start_unix_server(accept, path, limit=_READ_BYTES)
+                forwarder = await asyncio.start_unix_server(accept, path, limit=READ_BYTES)
                 published = publish(path)
     finally:
         if forwarder:
             forwarder.close()
+        await stop(list(forwarding))
 
 
 def _is_intact(path: str, published: os.stat_result) -> bool:
@@ -75,15 +76,8 @@ def _is_intact(path: str, published: os.stat_result) -> bool:
 
 
 async def _forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, abstract: str) -> None:
-    with contextlib.closing(writer), contextlib.suppress(OSError):
-        inner_reader, inner_writer = await asyncio.open_unix_connection(
-            "\0" + abstract[1:], limit=_READ_BYTES
-        )
-        with contextlib.closing(inner_writer):
-            await race(_copy(reader, inner_writer), _copy(inner_reader, writer))
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    while data := await reader.read(_READ_BYTES):
-        writer.write(data)
-        await writer.drain()
+    with contextlib.suppress(OSError):
+        async with contextlib.aclosing(SocketStream(reader, writer)) as host:
+            connection = await asyncio.open_unix_connection("\0" + abstract[1:], limit=READ_BYTES)
+            async with contextlib.aclosing(SocketStream(*connection)) as server:
+                await race(copy_stream(host, server), copy_stream(server, host))
