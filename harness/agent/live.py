@@ -23,7 +23,7 @@ from harness.concurrency import to_completion
 from harness.context.builder import ContextBuilder
 from harness.coordinator.asking import Asker
 from harness.coordinator.coordinator import Coordinator
-from harness.coordinator.decision import End
+from harness.coordinator.decision import Allowance, End
 from harness.coordinator.intake import Intake
 from harness.coordinator.journal import Journal
 from harness.coordinator.state import sandbox_crash_id
@@ -104,13 +104,15 @@ class LiveSession:
 
     async def run(self) -> Outcome:
         with traced_run(self._events, self._session_id, self._settings.model):
-            outcome = await self._work(await self.start())
+            box = await self.start()
+            allowance = self._settings.budget.begin(self._state, time.time())
+            outcome = await self._work(box, allowance)
             if (
                 (check := self._settings.check)
                 and outcome.status == "finished"
                 and await self._has_restarted()
             ):
-                outcome = await self._work(await self.start())
+                outcome = await self._work(await self.start(), allowance)
             overflowed = isinstance(outcome.error, ContextOverflowError)
             if check and (overflowed or outcome.status in ("finished", "out_of_budget")):
                 outcome = await self._check_unless_stopped(check, outcome)
@@ -127,7 +129,7 @@ class LiveSession:
         await self.start()
         return self._state.sandbox != before
 
-    async def _work(self, box: Sandbox) -> Outcome:
+    async def _work(self, box: Sandbox, allowance: Allowance) -> Outcome:
         reframe = partial(frame, self._journal, self._settings, self._own_tools, self._asker.model.info, box)
         watching = ExitStack()
 
@@ -146,7 +148,7 @@ class LiveSession:
             reframe=reframe,
             operations=box.operations,
             recover=recover,
-            budget=self._settings.budget,
+            budget=allowance,
             workspace=self._checkpoints,
         )
         watching.callback(on_unreachable(box, coordinator.give_up))

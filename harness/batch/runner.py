@@ -120,12 +120,13 @@ class Runner:
         task, mark = job.task, self.identity.mark(job.task, job.fingerprint)
         if history and Settings.of(state.settings).sandbox.labels.get(_TASK_LABEL) != mark:
             raise UsageError(f"The session {job.session} exists, and is not this task's. Name another.")
-        if history and not state.spent.turns:
+        begun = state.spent.turns or state.spent.priced_cost
+        if history and not begun:
             # Nothing is lost, and a new one takes the settings that the user may have put right.
             await self.sessions.remove(job.session, force=True)
         options: AgentOptions = {**task.options, "keep": False}
         start: dict[str, Any]
-        if state.spent.turns:
+        if begun:
             options.pop("pass_env", None)
             # The first release stored no value of a variable that was named like a secret.
             options["unstored_env"] = task.sandbox.env

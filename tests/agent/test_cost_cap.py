@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from harness import Agent, Sessions
+from harness.agent import live
 from harness.context.builder import Draft, StandardBuilder
 from harness.llm.adapter import Billed, Retry
 from harness.llm.errors import ModelError
@@ -67,3 +68,18 @@ async def test_a_request_that_waits_to_retry_is_not_sent_again_once_a_summary_ha
 
     assert (outcome.status, outcome.cost) == ("out_of_budget", 1)
     assert [request.system for request in model.requests] == ["Summarise."]
+
+
+async def test_asking_again_after_a_restart_does_not_renew_the_budget(project, monkeypatch):
+    has_restarted = live.LiveSession._has_restarted
+
+    async def kill_the_sandbox_first(self):
+        await (await self.start()).destroy()
+        return await has_restarted(self)
+
+    monkeypatch.setattr(live.LiveSession, "_has_restarted", kill_the_sandbox_first)
+    steps = iter([bash("true"), bash("true"), "Done."])
+    model = ScriptedModel(lambda _: next(steps, bash("true")), cost=0.25)
+    outcome = await Agent(model, workspace=project, check="true", max_cost=1, keep=False).run("Go.")
+
+    assert (outcome.status, outcome.cost) == ("out_of_budget", 1)

@@ -1,10 +1,12 @@
 """Over any sequence of faults, a batch passes its cap by at most the responses in flight."""
 
 import random
+from dataclasses import replace
 
 import anyio
 import pytest
 
+from harness import SandboxSpec
 from harness.batch.models import Account, Metered, Models
 from harness.llm import open_adapter
 from harness.llm.adapter import Billed
@@ -12,7 +14,7 @@ from harness.llm.errors import ModelError
 from harness.llm.types import Thinking, Usage
 from harness.testing import ScriptedModel, reply
 from harness.testing.servers import SERVERS, CutStream, HttpFault, StreamFault
-from tests.batch.parts import run, task
+from tests.batch.parts import latest, run, task
 from tests.llm.histories import ask, user
 
 PROMPT = user("p" * 8000)
@@ -129,3 +131,15 @@ async def test_replies_that_are_all_thinking_stop_a_batch_at_its_cap_in_this_run
             assert await run(results, tasks, max_total_cost=1, parallel=1) == "out_of_budget"
             assert len(server.requests) == 3
         await model.aclose()
+
+
+async def test_a_task_that_paid_before_its_first_reply_keeps_that_cost_when_it_is_tried_again(results):
+    paid = Billed(Usage(), 0.25)
+    steps = iter([paid, paid, paid, ModelError("Down.")])
+    model = ScriptedModel(lambda _: next(steps, paid), cost=0.25)
+    tasks = [replace(task("t", "Go.", model, max_cost=1), sandbox=SandboxSpec(engine="host"))]
+    for _ in range(2):
+        await run(results, tasks, retries=0)
+
+    result = latest(results)["t"]
+    assert (result.status, result.cost, len(model.requests)) == ("out_of_budget", 1, 5)
