@@ -107,12 +107,13 @@ class LiveSession:
             box = await self.start()
             allowance = self._settings.budget.begin(self._state, time.time())
             outcome = await self._work(box, allowance)
-            if (
-                (check := self._settings.check)
-                and outcome.status == "finished"
-                and await self._has_restarted()
-            ):
-                outcome = await self._work(await self.start(), allowance)
+            if (check := self._settings.check) and outcome.status == "finished":
+                try:
+                    restarted = await self.start() if await self._has_restarted() else None
+                except (HarnessError, OSError) as error:
+                    restarted, outcome = None, _unchecked(outcome, error)
+                if restarted:
+                    outcome = await self._work(restarted, allowance)
             overflowed = isinstance(outcome.error, ContextOverflowError)
             if check and (overflowed or outcome.status in ("finished", "out_of_budget")):
                 outcome = await self._check_unless_stopped(check, outcome)
@@ -206,7 +207,7 @@ class LiveSession:
         try:
             return replace(outcome, check=checking.result())
         except (HarnessError, OSError) as error:
-            return replace(outcome, status="failed", reason=f"The check could not run. {error}", error=error)
+            return _unchecked(outcome, error)
 
     async def _check(self, command: str) -> CheckResult:
         box = await self.start()
@@ -220,6 +221,10 @@ class LiveSession:
         self._intake.accept(time.time())
         if self._state.user_spoke:
             self._events.notice("A message has not reached the model. The next run gives it.", "warning")
+
+
+def _unchecked(outcome: Outcome, error: Exception) -> Outcome:
+    return replace(outcome, status="failed", reason=f"The check could not run. {error}", error=error)
 
 
 def _failed(end: End, reason: str, error: HarnessError) -> End:

@@ -1,4 +1,5 @@
-from harness import Agent
+from harness import Agent, Sandbox
+from harness.agent.live import LiveSession
 from harness.testing import ScriptedModel, bash
 
 
@@ -19,3 +20,17 @@ async def test_calls_run_as_the_user_that_the_model_is_told_of(box):
     await Agent(model, sandbox=box, workspace=False, run_as="nobody").run("Go")
     assert "as user nobody." in model.requests[0].system
     assert model.requests[1].messages[-1].parts[0].content[0].text.startswith("nobody")
+
+
+async def test_a_lent_sandbox_that_dies_just_before_the_check_fails_the_run(monkeypatch):
+    has_restarted = LiveSession._has_restarted
+
+    async def end_the_sandbox_first(self):
+        await box.destroy()
+        return await has_restarted(self)
+
+    monkeypatch.setattr(LiveSession, "_has_restarted", end_the_sandbox_first)
+    async with Sandbox.open(engine="host") as box:
+        outcome = await Agent(ScriptedModel(["Done."]), sandbox=box, workspace=False, check="true").run("Go")
+    assert (outcome.status, outcome.text, outcome.check) == ("failed", "Done.", None)
+    assert outcome.reason.startswith("The check could not run. The sandbox that this agent was given")
