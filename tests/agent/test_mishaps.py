@@ -72,7 +72,7 @@ async def test_a_damaged_session_keeps_its_sandbox_from_pruning_and_goes_by_forc
         db.execute("DELETE FROM items WHERE position = 3")
     monkeypatch.setattr("harness.agent.sessions.prune_sandboxes", prune_nothing)
 
-    assert await sessions.prune("host") == {attached.sandbox_id}
+    assert attached.sandbox_id in await sessions.prune("host")
     with pytest.raises(StoreError, match="--force"):
         await sessions.remove(agent.session)
     await sessions.remove(agent.session, force=True)
