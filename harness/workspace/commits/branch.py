@@ -4,23 +4,37 @@ import dataclasses
 import os
 import re
 import subprocess
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 from harness.errors import UsageError
 from harness.locks import locked
+from harness.workspace import ignores
 from harness.workspace.checkout import Checkout
-from harness.workspace.commits import control
+from harness.workspace.commits import control, index
 from harness.workspace.commits.objects import lines
 from harness.workspace.commits.origin import Origin, bookkeeping, origin_keys
 from harness.workspace.commits.plan import Files, Plan, Wanted
 from harness.workspace.commits.refs import Ref, Tip, tips_of
-from harness.workspace.commits.state import folder_of, load_state, opened, unchanged
+from harness.workspace.commits.state import (
+    CLONED,
+    Attachments,
+    Snapshot,
+    commit_time,
+    folder_of,
+    load_state,
+    opened,
+    unchanged,
+)
 from harness.workspace.commits.uncommitted import Withheld
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import records
 from harness.workspace.layout import Layout, read_file, replace_file
+from harness.workspace.repository import Entry
 
 T = TypeVar("T")
 
@@ -58,7 +72,10 @@ def apply_branch(layout: Layout, checkpoint: str, name: str, target: str | os.Pa
     """
     folder = os.path.realpath(target)
     if not os.path.isdir(folder) or not (checkout := Checkout.find(folder)):
-        raise UsageError(f"{folder} is not in a git repository, so it cannot get a branch.")
+        raise UsageError(
+            f"{folder} is not in a git repository, so it cannot get a branch. "
+            "Run `git init` there, commit your files, and try again."
+        )
     if not control.is_ref_name(f"refs/heads/{name}") or name in ("HEAD", "@"):
         raise UsageError(f"{name!r} is not a valid name for a branch.")
     try:
@@ -113,7 +130,7 @@ def _plans(
     copied, final = repository.entries(baseline or checkpoint), repository.entries(checkpoint)
     withheld.gone = copied.keys() - final.keys()
     unstored = {os.fsencode(each.path.rstrip("/")): None for each in details.left_behind}
-    time = int(repository.git("log", "-1", "--format=%ct", checkpoint))
+    time, all_final = commit_time(layout, checkpoint), dict(final)
     for key in sorted(snapshots, key=lambda each: each.count("/"), reverse=True):
         snapshot = snapshots[key]
         old, new = (os.fsencode(folder_of(each)) for each in (snapshot.origin or key, key))
@@ -121,14 +138,20 @@ def _plans(
         checkout = top if key == ".git" else _nested_checkout(top, os.fsdecode(old)) if is_users else None
         files = None
         if checkout and (snapshot.head or key == ".git"):
-            files = Files(_take(copied, old), _take(final, new), set(_take(dict(unstored), new)), time)
+            passed_over = partial(_passed_over, layout, details.git, snapshot, all_final, new)
+            lacking = set(_take(dict(unstored), new))
+            files = Files(_take(copied, old), _take(final, new), lacking, time, passed_over)
         elif checkout and key not in state.moved:  # It was removed, or made plain files.
             committed = records(checkout.git.attempt("ls-tree", "-r", "-z", "--name-only", "HEAD")[1])
             for path in committed:
                 copied.pop(old + path, None)
             continue
-        elif not snapshot.commits or "shallow" in snapshot.files or Origin(layout, snapshot.origin).is_images:
+        elif not snapshot.commits or Origin(layout, snapshot.origin).is_images:
             continue  # It has no commits, or the host lacks their history.
+        elif not snapshot.origin:
+            if not tips_of(snapshot):
+                continue
+            snapshot = _without_foreign_history(snapshot, top)
         checkout = checkout or dataclasses.replace(top, prefix="")
         id_length = 64 if checkout.settings().get("extensions.objectformat") == "sha256" else 40
         if snapshot.id_length != id_length and (snapshot.packs or snapshot.head_commit):
@@ -141,6 +164,48 @@ def _plans(
         snapshot = dataclasses.replace(snapshot, id_length=id_length)
         store = stack.enter_context(opened(layout, details.git, snapshot, *borrowed))
         yield Plan(withheld, store, snapshot, Origin(layout, snapshot.origin), checkout, (old, new), files)
+
+
+def _passed_over(
+    layout: Layout,
+    state: str | None,
+    snapshot: Snapshot,
+    final: Mapping[bytes, Entry],
+    folder: bytes,
+    untracked: set[bytes],
+) -> set[bytes]:
+    """Those of these paths from `folder` that are ignored or in a linked worktree, and are not staged."""
+    if untracked and snapshot.index:
+        staged = index.entries(Attachments(layout, state).read(snapshot.index))
+        untracked = untracked - {entry.path for entry in staged}
+    if not (paths := {folder + path for path in untracked}):
+        return set()
+    with tempfile.TemporaryDirectory() as scratch, layout.repository.reading() as blobs:
+        copies = {}
+        for name in ignores.rule_files(paths) & final.keys():
+            (copy := Path(scratch, final[name].blob.decode())).write_bytes(blobs.read(final[name].blob))
+            copies[name] = os.fsencode(copy)
+        ignored = ignores.find_ignored(layout, layout.read_manifest(), copies, paths, set())[0]
+    worktrees = tuple(map(os.fsencode, snapshot.worktrees))
+    return {path.removeprefix(folder) for path in paths if path in ignored or path.startswith(worktrees)}
+
+
+def _without_foreign_history(snapshot: Snapshot, user: Checkout) -> Snapshot:
+    """Makes a root of each cloned commit that the agent built on, unless the user has it.
+
+    The history before it may be shallow, and has not been searched for secrets.
+    """
+    bases = {parent for note in snapshot.commits.values() for parent in note.parents}
+    bases = (bases | set(filter(None, [snapshot.head_commit]))) - snapshot.commits.keys()
+    foreign = bases - _present(user, bases)
+    refs = {name: value for name, value in snapshot.refs.items() if snapshot.peel(value or "") not in foreign}
+    return dataclasses.replace(snapshot, refs=refs, commits=snapshot.commits | dict.fromkeys(foreign, CLONED))
+
+
+def _present(checkout: Checkout, ids: set[str]) -> set[str]:
+    """Those of these objects that a repository has."""
+    answers = checkout.git("cat-file", "--batch-check=%(objectname)", stdin=lines(ids))
+    return ids.intersection(answers.decode().split("\n"))
 
 
 def _nested_checkout(top: Checkout, path: str) -> Checkout | None:
@@ -171,7 +236,8 @@ def _refuse(found: Mapping[bytes, str]) -> None:
         more = f"\n  and {len(named) - _MAX_NAMED_FILES} more" if len(named) > _MAX_NAMED_FILES else ""
         raise WorkspaceError(
             f"No branch was made, because of what it would commit:{''.join(named[:_MAX_NAMED_FILES])}{more}\n"
-            "Commit what is yours and try again, or have the agent take it out of its commits. "
+            "Have the agent take it out of its commits and changes. "
+            "Or, if it is no secret, commit it yourself and try again. "
             "The files can still be applied without a branch."
         )
 
@@ -229,8 +295,7 @@ def _write(plan: Plan, refs: Mapping[str, Wanted]) -> None:
         for ref, each in refs.items()
     }
     # A commit that the user has dropped since the copy comes back from the exported history.
-    answers = git("cat-file", "--batch-check=%(objectname)", stdin=lines(plan.replay.bases)).decode()
-    present = plan.replay.bases & set(answers.split("\n"))
+    present = _present(plan.checkout, plan.replay.bases)
     if present != plan.replay.bases:
         present |= set(git("for-each-ref", "--format=%(objectname)").decode().split())
     (store.folder / "shallow").write_bytes(read_file(plan.checkout.common_dir / "shallow"))

@@ -18,7 +18,7 @@ _OPERATION = (
     r"|(rebase-merge|rebase-apply|sequencer)/\w[\w.-]{0,63})"
 )
 _INDEX = r"index|sharedindex\.[0-9a-f]{40,64}"
-_OTHER = rf"HEAD|packed-refs|shallow|refs/.+|{STASH_LOG}|worktrees/[^/]+/HEAD"
+_OTHER = rf"HEAD|packed-refs|shallow|refs/.+|{STASH_LOG}|worktrees/[^/]+/(HEAD|gitdir)"
 _BAD_IN_REF = r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$|^refs/(heads|tags)/-"
 _MAX_REF_CHARACTERS = 1024
 
@@ -78,6 +78,13 @@ def resolve(value: str, refs: Mapping[str, str]) -> str | None:
     for _ in range(5):
         value = refs.get(value.removeprefix(SYMBOLIC), "") if value.startswith(SYMBOLIC) else value
     return value if is_id(value) else None
+
+
+def worktrees_in(workdir: str, files: Mapping[str, bytes]) -> set[str]:
+    """The folders of the linked worktrees that lie in the workdir, each ending in a slash."""
+    paths = (os.fsdecode(text) for name, text in files.items() if re.fullmatch("worktrees/.+/gitdir", name))
+    found = (re.fullmatch(rf"{re.escape(workdir)}/(.{{1,1024}}/)\.git\n?", path) for path in paths)
+    return {match[1] for match in found if match}
 
 
 def stash_id(line: str) -> str:

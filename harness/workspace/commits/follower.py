@@ -19,7 +19,7 @@ from harness.workspace.commits.objects import GITLINK, ObjectStore, format_confi
 from harness.workspace.commits.origin import EXPORT_ID, Origin, write_files
 from harness.workspace.commits.quarantine import Quarantine
 from harness.workspace.commits.remote import RemoteFolder, UnreadableError
-from harness.workspace.commits.state import Attachments, Snapshot, all_refs, folder_of, unchanged
+from harness.workspace.commits.state import Attachments, Snapshot, all_refs, commit_time, folder_of, unchanged
 from harness.workspace.errors import GitError
 from harness.workspace.history import AGENT_SETTINGS
 from harness.workspace.layout import Layout
@@ -217,6 +217,8 @@ class Follower:
         if not found.head and not before.head:
             raise UnreadableError("It has no head.")
         refused |= {"index"} if changes is None else set()
+        worktrees = control.worktrees_in(self._layout.read_manifest().spec.workdir, self._files)
+        before = dataclasses.replace(before, worktrees=sorted({*before.worktrees, *worktrees}))
         return await to_thread.run_sync(_snapshot, found, changes, refused, origin, before, new), objects
 
     async def _store_objects(
@@ -253,11 +255,21 @@ class Follower:
             packs = [*before.packs, new.add_pack(pack)] if pack else before.packs
         commits, tags = before.commits | quarantine.commits, before.tags | quarantine.tags
         after = dataclasses.replace(before, packs=packs, commits=commits, tags=tags)
-        if origin.key is None and self._key != ".git":  # What a clone brought with it is not the agent's.
-            cloned = [value for name, value in found.refs.items() if name.startswith("refs/remotes/")]
-            for name in after.new_commits(*cloned):
+        if origin.key is None and self._key != ".git":
+            for name in await to_thread.run_sync(self._cloned, after, found, shallow):
                 del commits[name]
         return after, refused, intake.listing
+
+    def _cloned(self, snapshot: Snapshot, found: Control, shallow: set[str]) -> list[str]:
+        """The commits that a clone brought with it, and that are therefore not the agent's.
+
+        No remote branch need lead to them, as in the clone of one tag. Such a commit is known by its age.
+        """
+        tips = [*shallow, *(value for name, value in found.refs.items() if name.startswith("refs/remotes/"))]
+        if tips and (baseline := self._layout.read_manifest().baseline):
+            began = commit_time(self._layout, baseline)
+            tips += [name for name, note in snapshot.commits.items() if note.time < began]
+        return snapshot.new_commits(*tips)
 
     def _build(
         self,

@@ -1,6 +1,6 @@
 """Works out the commits, branches and tags for one of the user's repositories. Writes nothing there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -43,6 +43,8 @@ class Files:
     unstored: set[bytes]
     """Files and folders that the sandbox has, and `final` lacks."""
     time: int
+    passed_over: Callable[[set[bytes]], set[bytes]]
+    """Picks those of some untracked paths that `git add -A` would not add."""
 
 
 class Plan:
@@ -122,12 +124,12 @@ class Plan:
         """Reports each commit that brings in what the user had not committed."""
         messages, changes = [], []
         for name in commits:
-            commit = self.store.commit(name)
-            where = f"the commit {name[:12]} ({one_line(self.snapshot.commits[name].subject, 60)})"
+            commit, (parents, subject, _) = self.store.commit(name), self.snapshot.commits[name]
+            where = f"the commit {name[:12]} ({one_line(subject, 60)})"
             messages.append((commit.message, where))
-            for parent in commit.parents:
+            for parent in parents:
                 self.replay.replay(parent)  # Says so if the user's repository lacks it.
-            trees = [self.store.tree_of(parent) for parent in commit.parents] or [self._start]
+            trees = [self.store.tree_of(parent) for parent in parents] or [self._start]
             first, *others = (self.store.changes(tree, commit.tree) for tree in trees)
             own = {change.path for change in first}.intersection(*({c.path for c in each} for each in others))
             changes += [(change, where) for change in first if change.path in own]
@@ -188,6 +190,9 @@ class Plan:
         }
         nested = tuple(path + b"/" for path in submodules)
         paths = {path for path in paths if rules.is_storable(path) and not path.startswith(nested)}
+        passed_over = files.passed_over((paths & files.final.keys()) - tracked.keys())
+        self.has_all_files &= all(files.copied.get(path) == files.final[path] for path in passed_over)
+        paths -= passed_over
         self._users.expect(paths)
         entries = {}
         for path in paths:

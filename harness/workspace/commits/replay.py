@@ -8,7 +8,7 @@ from harness.workspace.checkout import Checkout
 from harness.workspace.commits.identity import Identity, dated_like, person_of, with_trailer
 from harness.workspace.commits.objects import GITLINK, TREE, ObjectStore, lines
 from harness.workspace.commits.origin import REAL_HEAD, Origin
-from harness.workspace.commits.state import Snapshot
+from harness.workspace.commits.state import CLONED, Snapshot
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.history import MAX_SUBFOLDER_COMMITS
 from harness.workspace.repository import Entry
@@ -52,11 +52,11 @@ class Replay:
         """The id of a commit in the user's repository, once it and its ancestors are made."""
         for name in self._snapshot.new_commits(tip):
             if name not in self.made:
-                commit = self._store.commit(name)
+                commit, note = self._store.commit(name), self._snapshot.commits[name]
                 is_anothers = person_of(commit.author) != person_of(commit.committer)
-                is_picked = is_anothers and commit.author in self._earlier_authors
+                is_picked = note is CLONED or (is_anothers and commit.author in self._earlier_authors)
                 author = commit.author if is_picked else dated_like(self._identity.author, commit.author)
-                parents = [each for parent in commit.parents if (each := self._real(parent))]
+                parents = [each for parent in note.parents if (each := self._real(parent))]
                 self.made[name] = self._write(
                     commit.tree, parents, author, commit.committer, commit.message, commit.encoding
                 )

@@ -31,6 +31,10 @@ class CommitNote(NamedTuple):
     time: int
 
 
+CLONED = CommitNote([], "what the agent cloned", 0)
+"""Stands for a commit of another project's, which is delivered without its history."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     """How one repository differs from its origin."""
@@ -54,6 +58,8 @@ class Snapshot:
     """The agent's commits in the packs."""
     tags: dict[str, str] = field(default_factory=dict)
     """What each annotated tag in the packs points to."""
+    worktrees: list[str] = field(default_factory=list)
+    """The folders in the workdir that have been linked worktrees, each ending in a slash."""
     unstored: list[str] = field(default_factory=list)
     """Paths from `.git` of what could not be stored, and so is as in the snapshot before."""
 
@@ -101,6 +107,11 @@ class State:
 def folder_of(key: str) -> str:
     """The working tree of a `.git` folder, from the workdir: empty, or ending in a slash."""
     return key.removesuffix(".git")
+
+
+def commit_time(layout: Layout, checkpoint: str) -> int:
+    """When a checkpoint was made, in seconds since the epoch."""
+    return int(layout.repository.git("log", "-1", "--format=%ct", checkpoint))
 
 
 def load_state(layout: Layout, state: str | None) -> State:

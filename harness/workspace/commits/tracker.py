@@ -22,7 +22,7 @@ from harness.workspace.commits.origin import (
 )
 from harness.workspace.commits.reconcile import Reconciler
 from harness.workspace.commits.remote import RemoteFolder, UnreadableError
-from harness.workspace.commits.state import Attachments, Snapshot, State, load_state, unchanged
+from harness.workspace.commits.state import Attachments, Snapshot, State, commit_time, load_state, unchanged
 from harness.workspace.details import LeftBehind
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.history import AGENT_SETTINGS
@@ -184,10 +184,7 @@ class GitTracker:
         latest = self._layout.latest.read_text() if self._layout.latest.exists() else baseline
         cutoff = None
         if baseline and (is_late or latest != baseline):
-            stamp = await to_thread.run_sync(
-                self._layout.repository.git, "log", "-1", "--format=%ct", baseline
-            )
-            cutoff = (int(stamp) + 1) * 10**9
+            cutoff = (await to_thread.run_sync(commit_time, self._layout, baseline) + 1) * 10**9
         folder.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder) as staging:
             (draft := Path(staging, "origins")).mkdir()

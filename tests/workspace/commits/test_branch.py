@@ -325,3 +325,48 @@ async def test_a_copy_or_a_clone_in_an_ignored_folder_is_no_part_of_the_project(
         "work-build-copy",
     ]
     assert session.workspace.apply() == ["a"]
+
+
+async def test_the_last_commit_has_only_what_git_add_would_add(project, start):
+    commit(project, {"a": "1", "local.ini": "1", ".gitignore": ".env\n*.out\n"})
+    session = await start(write(project, {".env": "TOKEN=0123456789\n"}), include=[".env"])
+    await session.turn("echo 1 >run.log")
+    await session.turn("""set -e; printf 'local.ini\\n*.log\\n' >>.gitignore; git rm -q --cached local.ini
+        git commit -qam Untrack; git worktree add -q side; echo MORE=1 >>.env
+        touch new forced.out; git add -f forced.out""")
+    session = await forked(session)
+    await session.turn("echo 2 >a")
+    session.workspace.apply_branch("work")
+    files = git(project, "ls-tree", "-r", "--name-only", "work").split()
+    assert files == [".gitignore", "a", "forced.out", "new"]
+    assert session.workspace.has_unapplied_files()
+
+
+UPSTREAM = """set -e; git init -q $PWD-up; cd $PWD-up; git config user.name Up; git config user.email up@x
+    for n in 1 2 3; do echo $n >u; git add u; GIT_COMMITTER_DATE=2001-01-01T00:00 git commit -qm Up$n; done
+    git tag v1; git reset -q --hard HEAD~; cd $OLDPWD
+"""
+
+
+@slow
+@pytest.mark.parametrize("options", ["--depth=1 -b v1", "--depth=2 -b v1", "-b v1"])
+async def test_a_clone_is_no_work_until_the_agent_commits_in_it(project, start, options):
+    session = await start(commit(project, {".gitignore": "vendor/\n"}))
+    await session.turn(UPSTREAM + f"git clone -q {options} file://$PWD-up vendor")
+    assert not session.workspace.has_unapplied()
+    await session.turn("cd vendor; echo 4 >u; git -c user.name=x -c user.email=x commit -qam Mine")
+    assert [ref.name for ref in session.workspace.apply_branch("work").refs] == ["work-vendor"]
+    assert git(project, "log", "--format=%an %s", "work-vendor") == "Ada Mine\nUp Up3\n"
+    assert not session.workspace.has_unapplied()
+    git(project, "fsck", "--strict")
+
+
+@slow
+async def test_a_secret_does_not_come_by_way_of_a_clone(project, start):
+    commit(project, {".gitignore": ".env\nvendor/\n"})
+    session = await start(write(project, {".env": "TOKEN=0123456789\n"}), include=[".env"])
+    await session.turn("""set -e; git add -f .env; git commit -qm Oops; git clone -q . vendor
+        git reset -q HEAD~
+        git -C vendor -c user.name=x -c user.email=x commit -q --allow-empty -m Mine""")
+    with pytest.raises(WorkspaceError, match=r"'\.env': a secret"):
+        session.workspace.apply_branch("work")

@@ -10,6 +10,7 @@ from harness.workspace.commits.origin import bookkeeping
 from harness.workspace.commits.state import Attachments
 from harness.workspace.git import Git
 from harness.workspace.layout import Layout
+from tests import foreign_images
 from tests.workspace.commits.sessions import (
     EVERYTHING,
     forked,
@@ -256,6 +257,22 @@ async def test_commits_outlast_the_container(project, create, new_box):
     assert await session.turn("git log -1 --format=%s fix | grep Fix") == checkpoint
     await session.turn("git checkout -q fix; git commit -q --allow-empty -m More")
     assert named(session) == {"fix": ["More", "Fix"]}
+
+
+@slow
+async def test_commits_pass_through_an_image_with_no_git(project, create, new_box):
+    workspace = create(commit(project, {"a": "1\n"}))
+    await workspace.copy_in(first := await new_box())
+    await Session(first, workspace).turn("echo 2 >a; git commit -qam Fix; echo 3 >a; git stash -q")
+    for box, script in (
+        (await new_box(image=foreign_images.busybox()), "! command -v git && echo 1 >b"),
+        (await new_box(), "git stash pop && grep 3 a && git log -1 --format=%s | grep Fix && git stash"),
+    ):
+        session = reattached(Session(box, workspace))
+        await session.workspace.restore(box)
+        await session.turn(script)
+        assert (next(iter(named(session).values())), len(named(session))) == (["Fix"], 2)
+        assert (session.changed(), left_behind(session)) == ({"a": "modified", "b": "added"}, set())
 
 
 @slow
