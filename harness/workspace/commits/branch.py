@@ -130,7 +130,8 @@ def _plans(
     copied, final = repository.entries(baseline or checkpoint), repository.entries(checkpoint)
     withheld.gone = copied.keys() - final.keys()
     unstored = {os.fsencode(each.path.rstrip("/")): None for each in details.left_behind}
-    time, all_final = commit_time(layout, checkpoint), dict(final)
+    began, time = commit_time(layout, baseline or checkpoint), commit_time(layout, checkpoint)
+    all_final = dict(final)
     for key in sorted(snapshots, key=lambda each: each.count("/"), reverse=True):
         snapshot = snapshots[key]
         old, new = (os.fsencode(folder_of(each)) for each in (snapshot.origin or key, key))
@@ -140,7 +141,7 @@ def _plans(
         if checkout and (snapshot.head or key == ".git"):
             passed_over = partial(_passed_over, layout, details.git, snapshot, all_final, new)
             lacking = set(_take(dict(unstored), new))
-            files = Files(_take(copied, old), _take(final, new), lacking, time, passed_over)
+            files = Files(_take(copied, old), _take(final, new), lacking, began, time, passed_over)
         elif checkout and key not in state.moved:  # It was removed, or made plain files.
             committed = records(checkout.git.attempt("ls-tree", "-r", "-z", "--name-only", "HEAD")[1])
             for path in committed:

@@ -80,6 +80,11 @@ def resolve(value: str, refs: Mapping[str, str]) -> str | None:
     return value if is_id(value) else None
 
 
+def remote_tips(refs: Mapping[str, str | None]) -> list[str]:
+    """What the remote branches among these refs point at."""
+    return [value for name, value in refs.items() if value and name.startswith("refs/remotes/")]
+
+
 def worktrees_in(workdir: str, files: Mapping[str, bytes]) -> set[str]:
     """The folders of the linked worktrees that lie in the workdir, each ending in a slash."""
     paths = (os.fsdecode(text) for name, text in files.items() if re.fullmatch("worktrees/.+/gitdir", name))

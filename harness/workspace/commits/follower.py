@@ -265,7 +265,7 @@ class Follower:
 
         No remote branch need lead to them, as in the clone of one tag. Such a commit is known by its age.
         """
-        tips = [*shallow, *(value for name, value in found.refs.items() if name.startswith("refs/remotes/"))]
+        tips = [*shallow, *control.remote_tips(found.refs)]
         if tips and (baseline := self._layout.read_manifest().baseline):
             began = commit_time(self._layout, baseline)
             tips += [name for name, note in snapshot.commits.items() if note.time < began]

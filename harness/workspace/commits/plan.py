@@ -9,6 +9,7 @@ from harness.workspace import rules
 from harness.workspace.apply.folder import ClashError
 from harness.workspace.apply.merge import merge
 from harness.workspace.checkout import Checkout
+from harness.workspace.commits.control import remote_tips
 from harness.workspace.commits.identity import Identity
 from harness.workspace.commits.objects import GITLINK, ObjectStore
 from harness.workspace.commits.origin import Origin
@@ -42,7 +43,9 @@ class Files:
     final: Mapping[bytes, Entry]
     unstored: set[bytes]
     """Files and folders that the sandbox has, and `final` lacks."""
+    began: int
     time: int
+    """That of `final`, as `began` is that of `copied`."""
     passed_over: Callable[[set[bytes]], set[bytes]]
     """Picks those of some untracked paths that `git add -A` would not add."""
 
@@ -81,6 +84,9 @@ class Plan:
             self._first = self._head = None  # The image has another history, but no commit needs it.
         if files and (not self._first or checkout.prefix):
             self.replay.root = self.replay.users_head
+        if files and not checkout.prefix:  # A remote branch also has what the agent pushed, which is newer.
+            remote = snapshot.new_commits(*remote_tips(snapshot.refs))
+            self.replay.fetched = {name for name in remote if snapshot.commits[name].time < files.began}
         self.replay.replay(self._first)
         self._start = self._tree(self._first)
         trees = (self._start, self.replay.folder_tree(self.replay.users_head if files else None))

@@ -34,6 +34,8 @@ class Replay:
         """Files that the sandbox never had, and that every commit keeps."""
         self.submodules: dict[bytes, Mapping[str, str]] = {}
         """The new ids of each submodule's commits."""
+        self.fetched: set[str] = set()
+        """Other people's commits, which stay as they are if their parents do."""
         self.root: str | None = None
         """The parent for a commit that has none."""
         self._outside: dict[str, tuple[int, str]] = {}
@@ -57,6 +59,9 @@ class Replay:
                 is_picked = note is CLONED or (is_anothers and commit.author in self._earlier_authors)
                 author = commit.author if is_picked else dated_like(self._identity.author, commit.author)
                 parents = [each for parent in note.parents if (each := self._real(parent))]
+                if name in self.fetched and parents == note.parents:
+                    self.made[name] = name
+                    continue
                 self.made[name] = self._write(
                     commit.tree, parents, author, commit.committer, commit.message, commit.encoding
                 )

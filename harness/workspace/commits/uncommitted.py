@@ -1,6 +1,7 @@
 """Keeps what the user had not committed out of the commits that are delivered."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -16,8 +17,11 @@ from harness.workspace.git import records
 from harness.workspace.repository import FILE, LINK, Blobs, Change, Entry
 
 _MIN_SECRET_BYTES = 8
+_MIN_KEY_SYMBOLS = 8
+"""A long word with fewer distinct characters is a placeholder."""
 _MAX_SEARCHED_BYTES = 64 << 20
 _ALIKE = "-M60%"
+_LONG_WORD = re.compile(rb"[A-Za-z0-9]{20,}")
 
 
 @dataclass
@@ -62,7 +66,11 @@ class Withheld:
             pairs += zip(fields[1::3], fields[2::3], strict=True)
         if secrets := self._secrets():
             for blob in (each for each, size in sizes.items() if size <= _MAX_SEARCHED_BYTES):
-                pairs += [(path, blob) for path in _quoted(secrets, store.read(blob))]
+                if _quoted(secrets, text := store.read(blob)):
+                    before = store.version(written[blob][0].old)
+                    pairs += [
+                        (path, blob) for path in _quoted(secrets, text, before.content if before else b"")
+                    ]
         for path, blob in pairs:
             self.report(path, written[blob][1], start + written[blob][0].path)
 
@@ -212,5 +220,12 @@ def _is_secret(path: bytes) -> bool:
     return any(map(rules.looks_secret, path.split(b"/")))
 
 
-def _quoted(secrets: Mapping[bytes, set[bytes]], text: bytes) -> list[bytes]:
-    return [path for path, lines in secrets.items() if all(line in text for line in lines)]
+def _quoted(secrets: Mapping[bytes, set[bytes]], text: bytes, before: bytes = b"") -> list[bytes]:
+    """The secrets of which a text has all lines, or a key that its earlier version did not have."""
+    words = set(_LONG_WORD.findall(text)).difference(_LONG_WORD.findall(before))
+    keys = {word for word in words if not word.isalpha() and len(set(word)) >= _MIN_KEY_SYMBOLS}
+    return [
+        path
+        for path, lines in secrets.items()
+        if all(line in text for line in lines) or not keys.isdisjoint(_LONG_WORD.findall(b" ".join(lines)))
+    ]

@@ -370,3 +370,31 @@ async def test_a_secret_does_not_come_by_way_of_a_clone(project, start):
         git -C vendor -c user.name=x -c user.email=x commit -q --allow-empty -m Mine""")
     with pytest.raises(WorkspaceError, match=r"'\.env': a secret"):
         session.workspace.apply_branch("work")
+
+
+@slow
+async def test_commits_that_were_fetched_keep_their_ids_and_authors(project, start):
+    session = await start(commit(project, {"a": "1"}))
+    await session.turn("""set -e; git clone -q . $PWD-up; git remote add up $PWD-up
+        GIT_COMMITTER_DATE=2001-01-01T00:00 git -C $PWD-up -c user.name=Up -c user.email=up@x \\
+            commit -q --allow-empty -m Theirs
+        git commit -q --allow-empty -m Mine; git push -q up HEAD:refs/heads/mine
+        git fetch -q up; git merge -q -m Merge up/$(git branch --show-current)""")
+    session.workspace.apply_branch("work")
+    people = git(project, "log", "--format=%s %an", "HEAD..work").splitlines()
+    assert sorted(people) == ["Merge Ada", "Mine Ada", "Theirs Up"]
+    assert git(project, "rev-parse", "work^2") == await session.run("git rev-parse HEAD^2")
+    git(project, "fsck", "--strict")
+
+
+@slow
+async def test_one_key_from_a_secret_stops_the_branch_and_its_other_values_do_not(project, start):
+    key, public = "k3Yq81LmZx0PaV7tRw52Bn", "0123456789abcdef0123456789"
+    commit(project, {".gitignore": ".env\n", "app": f"id = {public}\n"})
+    write(project, {".env": f"MODEL=some-long-model-name-20240101\nID={public}\nKEY=sk-{key}\n"})
+    session = await start(project, include=[".env"])
+    await session.turn("grep MODEL .env >>app; git commit -qam Model")
+    assert session.workspace.apply_branch("work").commits == 1
+    await session.turn(f"echo 'key = \"sk-{key}\"' >>app; git commit -qam Key")
+    with pytest.raises(WorkspaceError, match=r"'\.env': a secret, held as 'app'"):
+        session.workspace.apply_branch("again")
