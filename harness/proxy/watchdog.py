@@ -96,7 +96,11 @@ class Watchdog:
                 await self._watched.redial()
             silence = Silence(ticks, bool(cause), ticks >= (_PAUSE_TICKS if cause else self._timeout))
             for listener in list(self.listeners):
-                listener(silence)
+                try:
+                    listener(silence)
+                except Exception:
+                    # One listener's fault must not end the connection for all callers.
+                    logger.exception("A listener for a sandbox's silence raised")
 
     async def _wait(self, ticks: int) -> None:
         await asyncio.sleep(ticks * TICK_SECONDS)

@@ -146,3 +146,38 @@ async def test_a_kept_sandbox_that_cannot_start_is_not_called_lost(new_box, busy
     await box.destroy()
     with pytest.raises(SandboxLostError, match="removed"):
         await Sandbox.attach(box.ticket, restart=True)
+
+
+async def test_a_call_that_is_cancelled_in_a_pause_leaves_the_handle_usable(new_box, hurry, caplog):
+    box = await new_box(engine="host")
+    agent = int((await box.run("echo $PPID")).stdout)
+    os.kill(agent, signal.SIGSTOP)
+    hurry()
+    too_long = asyncio.Queue()
+    on_unreachable(box, too_long.put_nowait)
+    running = asyncio.create_task(box.run("true"))
+    await asyncio.sleep(0)
+    running.cancel()
+    # The cancelled call still waits to hear of its end when the pause becomes too long.
+    async with asyncio.timeout(60):
+        for _ in range(3):
+            await too_long.get()
+    hurry(1)
+    os.kill(agent, signal.SIGCONT)
+    await asyncio.wait([running])
+    assert running.cancelled()
+    assert (await box.run("echo ok")).stdout == b"ok\n"
+    assert not [record for record in caplog.records if record.exc_info]
+
+
+async def test_a_listener_that_raises_does_not_end_the_connection(new_box, hurry):
+    box = await new_box(engine="host")
+    agent = int((await box.run("echo $PPID")).stdout)
+    os.kill(agent, signal.SIGSTOP)
+    hurry()
+    box.operations.silence_listeners.add(lambda silence: 1 / 0)
+    with pytest.raises(SandboxUnreachableError, match="paused"):
+        await box.run("true")
+    hurry(1)
+    os.kill(agent, signal.SIGCONT)
+    assert (await box.run("echo ok")).stdout == b"ok\n"

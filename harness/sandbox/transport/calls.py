@@ -96,21 +96,22 @@ class Call:
         Raises SandboxUnreachableError if the sandbox stops answering for too long.
         """
         patience = _Patience(self.state.operation.command.timeout_seconds or math.inf)
-        self._manager.silence_listeners.add(patience.bear)
         try:
             async with patience.scope:
-                if source is None and not sinks:
-                    await self._ended.wait()
-                else:
-                    await self._stream(source, sinks or {})
+                self._manager.silence_listeners.add(patience.bear)
+                try:
+                    if source is None and not sinks:
+                        await self._ended.wait()
+                    else:
+                        await self._stream(source, sinks or {})
+                finally:
+                    self._manager.silence_listeners.discard(patience.bear)
         except BaseException as error:
             if patience.ended_by and isinstance(error, TimeoutError):
                 raise self._give_up(patience.ended_by) from None
             self.release()
             await to_completion(self._linger())
             raise
-        finally:
-            self._manager.silence_listeners.discard(patience.bear)
         self.release()
         assert self.state.result is not None
         return self.state.result
