@@ -12,7 +12,6 @@ import docker
 import docker.errors
 import docker.utils
 
-from harness.home import cache_folder
 from harness.images import cache, layers
 from harness.images.build import workspace_name
 from harness.images.catalog import engine_architecture, find
@@ -62,7 +61,8 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
     base = _inspect_image(api, record["Image"])
     architecture, settings = base["Architecture"], base["Config"] or {}
     volumes = own_volumes(record, settings)
-    with tempfile.TemporaryDirectory(dir=cache_folder()) as work:
+    # In the scratch folder, pruning finds what a killed host leaves.
+    with tempfile.TemporaryDirectory(prefix="snapshot-", dir=cache.folder("scratch")) as work:
         root, on_top = Path(work, "root.tar"), [Path(work, "volumes.tar")] if volumes else []
         with _held_still(api, container, pause=bool(volumes)):
             if volumes:
