@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Unpack
 
 from harness.errors import HarnessError, UsageError
+from harness.sandbox.engine import capabilities_of
 from harness.sandbox.errors import SandboxLostError, SandboxUnreachableError, StartError
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import SandboxOptions, SandboxSpec
@@ -46,7 +47,7 @@ async def check(
 ) -> ImageReport:
     """An image that does not start is a finding. One that cannot be had, or no engine, is an error."""
     spec = SandboxSpec.of(image, **options)
-    if spec.mounts or spec.engine == "host":
+    if spec.mounts or not capabilities_of(spec.engine).isolates:
         raise UsageError("A check writes files, so it takes neither mounts nor the host engine.")
     try:
         async with Sandbox.open(spec, hooks=hooks) as box:

@@ -50,6 +50,26 @@ class SandboxInfo:
     labels: Mapping[str, str]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class EngineCapabilities:
+    """What an engine can do. An engine class declares it as the attribute `capabilities`."""
+
+    isolates: bool = True
+    """Sandboxes have their own file system and network. False: commands run directly on this machine."""
+    mounts: bool = False
+    """A spec's `mounts` can be honoured."""
+    snapshots: bool = False
+    """`Engine.snapshots` can save a sandbox's files as an image."""
+    keeps_files: bool = False
+    """A sandbox made with `keep` still has its files after it stops."""
+    companions: bool = False
+    """Several sandboxes can share one private network and one lease. No engine offers this yet."""
+
+
+_UNDECLARED = EngineCapabilities(mounts=True, snapshots=True)
+"""For an engine that declares nothing: it is asked, and refuses what it cannot do."""
+
+
 class Instance(Protocol):
     """One sandbox, as its engine sees it from this process."""
 
@@ -110,7 +130,11 @@ class Snapshots(Protocol):
 
 
 class Engine(Protocol):
-    """Made from a spec's `engine_options`. Making one does no I/O."""
+    """Creates, lists and removes sandboxes.
+
+    An engine class is called with a spec's `engine_options`, and must do no I/O then. It may have the class
+    attribute `capabilities`, an `EngineCapabilities`. Without one it is taken to isolate.
+    """
 
     @property
     def snapshots(self) -> Snapshots | None: ...
@@ -130,15 +154,39 @@ class Engine(Protocol):
         """Remove what was left by sandboxes that ended with no host to clean up after them."""
 
 
-def find_engine(name: str, options: Mapping[str, JsonValue] | None = None) -> Engine:
-    """The engine with this name, or one of the user's own, named as "module:Class"."""
+def engine_class(name: str) -> Callable[[Mapping[str, JsonValue]], Engine]:
+    """Import the class of a built-in engine, or of a user's own, named as "module:Class".
+
+    Raises:
+        UsageError: There is no such engine, or it cannot be imported.
+    """
     if name not in _ENGINES and ":" not in name:
         raise UsageError(f"There is no engine named {name!r}. Choose from: {', '.join(_ENGINES)}.")
     try:
         make: Callable[[Mapping[str, JsonValue]], Engine] = pkgutil.resolve_name(_ENGINES.get(name, name))
     except (ImportError, AttributeError, ValueError) as error:
         raise UsageError(f"The engine {name!r} cannot be loaded: {error}") from error
-    return make(options or {})
+    return make
+
+
+def find_engine(name: str, options: Mapping[str, JsonValue] | None = None) -> Engine:
+    """Make the engine that a spec names in `engine`, from its `engine_options`.
+
+    Raises:
+        UsageError: There is no such engine, or it rejects the options.
+    """
+    return engine_class(name)(options or {})
+
+
+def capabilities_of(name: str) -> EngineCapabilities:
+    """Return what the engine with this name can do, without making one.
+
+    An engine that cannot be imported counts as declaring nothing, so that its stored sessions still open.
+    """
+    try:
+        return getattr(engine_class(name), "capabilities", _UNDECLARED)
+    except UsageError:
+        return _UNDECLARED
 
 
 def serve_arguments(spec: SandboxSpec, token_hash: str, workdir: str, user: str | None) -> list[str]:

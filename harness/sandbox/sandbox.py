@@ -23,6 +23,7 @@ from harness.sandbox.engine import (
     Pausable,
     Preparing,
     cannot_start,
+    capabilities_of,
     find_engine,
 )
 from harness.sandbox.errors import SandboxUnreachableError, StartError
@@ -95,7 +96,7 @@ class Sandbox:
         """A new sandbox that lives until `destroy`, or until its lease ends after `detach`."""
         hooks = hooks or Hooks()
         spec = SandboxSpec.of(image, **options)
-        if hooks.ask_host and spec.ask_hosts is None and spec.engine != "host":
+        if hooks.ask_host and spec.ask_hosts is None and capabilities_of(spec.engine).isolates:
             spec = spec.model_copy(update={"ask_hosts": True})
         ticket = Ticket.issue(spec)
         engine = find_engine(ticket.spec.engine, ticket.spec.engine_options)

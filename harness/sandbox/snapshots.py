@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 from pydantic import JsonValue
 
-from harness.sandbox.engine import Snapshots, find_engine, hides_files
+from harness.sandbox.engine import Snapshots, capabilities_of, find_engine, hides_files
 from harness.sandbox.spec import SandboxSpec
 from harness.sandbox.ticket import Ticket
 
 
 def snapshots_for(spec: SandboxSpec) -> Snapshots | None:
     """None if the engine takes no snapshots, or if one would miss what such a sandbox writes."""
-    if spec.read_only or hides_files(spec.runtime):
+    if spec.read_only or hides_files(spec.runtime) or not capabilities_of(spec.engine).snapshots:
         return None
     return find_engine(spec.engine, spec.engine_options).snapshots
 

@@ -17,7 +17,14 @@ from pydantic import BaseModel, JsonValue
 
 from harness.concurrency import in_thread, to_completion
 from harness.errors import UsageError
-from harness.sandbox.engine import AGENT, OnProgress, SandboxInfo, last_words, serve_arguments
+from harness.sandbox.engine import (
+    AGENT,
+    EngineCapabilities,
+    OnProgress,
+    SandboxInfo,
+    last_words,
+    serve_arguments,
+)
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.private_folder import is_private, make_private, remove_tree, temporary_folder
 from harness.sandbox.spec import SandboxSpec
@@ -171,6 +178,7 @@ class HostProcess:
 
 
 class HostEngine:
+    capabilities = EngineCapabilities(isolates=False, keeps_files=True)
     snapshots = None
 
     def __init__(self, options: Mapping[str, JsonValue]) -> None:

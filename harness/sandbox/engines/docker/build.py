@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from harness.errors import UsageError
 from harness.images import build_dockerfile
-from harness.sandbox.engines.docker.engine import DockerEngine
+from harness.sandbox.engines.docker.engine import find_docker
 from harness.sandbox.spec import SandboxSpec
 
 
@@ -17,8 +17,8 @@ async def with_built_image(
     arguments: Mapping[str, str] | None = None,
 ) -> SandboxSpec:
     """The spec, with the image that the Dockerfile makes. `context` is by default the file's folder."""
-    if spec.engine != "docker":
+    if not (engine := find_docker(spec.engine, spec.engine_options)):
         raise UsageError(f"The {spec.engine} engine cannot build {dockerfile}. Build it, and name the image.")
-    daemon = DockerEngine(spec.engine_options).daemon
+    daemon = engine.daemon
     image = await daemon.call_at_length(build_dockerfile, dockerfile, context=context, arguments=arguments)
     return spec.model_copy(update={"image": image.name})

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, JsonValue
 
+from harness.concurrency import in_thread
 from harness.images import cache
-from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, SandboxInfo, Snapshots
+from harness.sandbox.engine import (
+    ID_LABEL,
+    NAME_PREFIX,
+    EngineCapabilities,
+    SandboxInfo,
+    Snapshots,
+    engine_class,
+)
 from harness.sandbox.engines.docker.config import IMAGE_LABEL, snapshot_lock
 from harness.sandbox.engines.docker.container import LIVE_STATES, Container
 from harness.sandbox.engines.docker.daemon import Daemon
@@ -30,6 +37,8 @@ class DockerOptions(Settings):
 
 
 class DockerEngine:
+    capabilities = EngineCapabilities(mounts=True, snapshots=True, keeps_files=True)
+
     def __init__(self, options: Mapping[str, JsonValue]) -> None:
         self._options = DockerOptions(**options)
         self.daemon = Daemon.find(self._options.host, self._options.context)
@@ -56,7 +65,13 @@ class DockerEngine:
         return await self.daemon.call(_remove, sandbox_id, force)
 
     async def sweep(self) -> None:
-        await asyncio.to_thread(sweep_folders)
+        await in_thread(sweep_folders)
+
+
+def find_docker(name: str, options: Mapping[str, JsonValue]) -> DockerEngine | None:
+    """Make the named engine if it runs on Docker, for work that needs the daemon itself. Else return None."""
+    make = engine_class(name)
+    return make(options) if isinstance(make, type) and issubclass(make, DockerEngine) else None
 
 
 def _info(record: Mapping[str, Any]) -> SandboxInfo:

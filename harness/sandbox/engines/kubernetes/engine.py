@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import JsonValue
 
 from harness.errors import UsageError
-from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, Instance, SandboxInfo
+from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, EngineCapabilities, Instance, SandboxInfo
 from harness.sandbox.engines.kubernetes import status
 from harness.sandbox.engines.kubernetes.manifest import LABELS_ANNOTATION, PROBE_LABEL, SANDBOX
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 class KubernetesEngine:
+    capabilities = EngineCapabilities()
     snapshots = None
 
     def __init__(self, options: Mapping[str, JsonValue]) -> None:
