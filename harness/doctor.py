@@ -16,7 +16,7 @@ from typing import Any, Literal
 from harness import images
 from harness.agent.agent import Agent
 from harness.agent.sessions import Sessions
-from harness.errors import HarnessError
+from harness.errors import HarnessError, advice
 from harness.home import cache_folder, state_folder
 from harness.llm.open import open_adapter
 from harness.llm.types import Text
@@ -35,7 +35,6 @@ _LITTLE_SPACE = 2e9
 _NO_SPACE = 2e8
 _PROBE = "FARHAND_PROBE"
 _PROBE_SECONDS = 120
-_FREE_SPACE = "Free some space. `farhand sandbox prune` and `farhand rm` remove what Farhand keeps."
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +77,7 @@ async def examine(
         try:
             async with Sandbox.open(spec, env={**spec.env, _PROBE: secret}, hooks=hooks) as box:
                 yield await _attempt(remaining.pop(0), _images(box))
-                yield (route := await _attempt(remaining.pop(0), _route(box), "Try --route tunnel."))
+                yield (route := await _attempt(remaining.pop(0), _route(box), f"Try {_tunnel()}."))
                 if model and try_model and all(each.status != "fails" for each in (git, disk, keys, route)):
                     yield await _attempt(remaining.pop(0), _tool_call(box, model, secret))
         except (HarnessError, OSError) as error:
@@ -95,6 +94,15 @@ async def _attempt(subject: str, check: Awaitable[Diagnosis], remedy: str = "") 
         return Diagnosis(subject, "fails", str(error), remedy)
 
 
+def _tunnel() -> str:
+    return advice("route-tunnel", "route='tunnel'")
+
+
+def _free_space() -> str:
+    prune, remove = advice("prune", "Sessions.prune"), advice("remove", "Sessions.remove")
+    return f"Free some space. {prune} and {remove} remove what Farhand keeps."
+
+
 def _git() -> Diagnosis:
     return Diagnosis("git", "works", installed_version())
 
@@ -106,7 +114,7 @@ def _disk() -> Diagnosis:
     free = {name: shutil.disk_usage(folder).free for name, folder in folders.items()}
     detail = "; ".join(f"{free[name] / 1e9:,.1f} GB free for {name}, in {folders[name]}" for name in folders)
     if (least := min(free.values())) < _LITTLE_SPACE:
-        return Diagnosis("disk", "fails" if least < _NO_SPACE else "limited", detail, _FREE_SPACE)
+        return Diagnosis("disk", "fails" if least < _NO_SPACE else "limited", detail, _free_space())
     return Diagnosis("disk", "works", detail)
 
 
@@ -121,7 +129,8 @@ async def _keys(model: ModelChoice | None) -> Diagnosis:
         )
     if present:
         return Diagnosis("keys", "works", detail)
-    remedy = "Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or give --base-url for a server of your own."
+    base_url = advice("base-url", "base_url")
+    remedy = f"Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or give {base_url} for a server of your own."
     return Diagnosis("keys", "limited", detail, remedy)
 
 
@@ -131,7 +140,8 @@ async def _engine(spec: SandboxSpec) -> Diagnosis:
     if isinstance(engine, DockerEngine):
         return await engine.daemon.call(lambda _: _docker(engine.daemon))
     if spec.engine == "host":
-        return Diagnosis("engine", "limited", "The host engine isolates nothing.", "Use --engine docker.")
+        docker = advice("engine", "engine='docker'", name="docker")
+        return Diagnosis("engine", "limited", "The host engine isolates nothing.", f"Use {docker}.")
     return Diagnosis("engine", "works", spec.engine)
 
 
@@ -152,7 +162,7 @@ def _docker(daemon: Daemon) -> Diagnosis:
         and (free := shutil.disk_usage(root).free) < _LITTLE_SPACE
     ):
         return Diagnosis(
-            "engine", "limited", f"{detail} has {free / 1e9:.1f} GB free in {root}.", _FREE_SPACE
+            "engine", "limited", f"{detail} has {free / 1e9:.1f} GB free in {root}.", _free_space()
         )
     return Diagnosis("engine", "works", detail)
 
@@ -160,14 +170,14 @@ def _docker(daemon: Daemon) -> Diagnosis:
 def _no_sandbox(error: Exception, spec: SandboxSpec) -> Diagnosis:
     if isinstance(error, images.ImageError):
         return Diagnosis("images", "fails", str(error))
-    remedy = "" if spec.route == "tunnel" else "If the image is sound, try --route tunnel."
+    remedy = "" if spec.route == "tunnel" else f"If the image is sound, try {_tunnel()}."
     return Diagnosis("route", "fails", str(error), remedy)
 
 
 async def _images(box: Sandbox) -> Diagnosis:
     name = "This machine" if box.spec.engine == "host" else box.spec.image or "The default image"
     if not (shell := box.environment.shell):
-        remedy = "Choose an image with bash or sh, or leave --image out."
+        remedy = f"Choose an image with bash or sh, or leave {advice('image', 'the image')} out."
         return Diagnosis("images", "fails", f"{name} has no shell for the model's Bash tool.", remedy)
     return Diagnosis("images", "works", f"{name} starts, with {shell}")
 

@@ -17,8 +17,9 @@ from typing import Any, get_type_hints
 import typer
 
 from farhand import status, terminal
+from farhand.advice import advise
 from farhand.table import Command
-from harness.errors import HarnessError, UsageError
+from harness.errors import HarnessError, UsageError, set_advisor
 from harness.home import state_folder
 
 
@@ -33,6 +34,7 @@ def adapt(function: Callable[..., Any], entry: Command) -> Callable[..., None]:
     ]
 
     def command(**arguments: Any) -> None:
+        set_advisor(advise)
         failing = None
         try:
             if options:

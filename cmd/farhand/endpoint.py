@@ -7,8 +7,9 @@ import subprocess
 import sys
 
 from farhand import terminal
+from farhand.advice import advise
 from farhand.interrupts import run_until_interrupted
-from harness.errors import HarnessError
+from harness.errors import HarnessError, set_advisor
 from harness.sandbox import serve_endpoint
 
 
@@ -48,4 +49,5 @@ async def _serve(ticket: str, port: int) -> None:
 
 
 if __name__ == "__main__":
+    set_advisor(advise)
     run_until_interrupted(_serve(sys.stdin.read(), int(sys.argv[1])))

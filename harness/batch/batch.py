@@ -20,7 +20,7 @@ from harness.batch.runner import Job, Runner
 from harness.batch.task import Task, content_digest
 from harness.batch.watcher import Watcher
 from harness.concurrency import to_completion
-from harness.errors import HarnessError, UsageError
+from harness.errors import HarnessError, UsageError, advice
 from harness.sandbox import Hooks
 from harness.sandbox.file_limit import make_room
 from harness.session.store import SessionStore
@@ -138,8 +138,9 @@ class Batch:
             raise UsageError(
                 f"These tasks have changed since their results were written to {self._path.name}: "
                 f"{', '.join(changed[:_MOST_NAMED])}{more}. The prompt, model, budgets, image, workspace and "
-                "check all count, whether a line or a flag sets them. Run those tasks again with "
-                "--rerun-changed, or keep both sets of results with --results FILE."
+                "check all count, whether a line or a default sets them. Run those tasks again with "
+                f"{advice('rerun-changed', 'rerun_changed=True')}, or keep both sets of results with "
+                f"{advice('results', 'another results file')}."
             )
         return {task_id: done[task_id] for task_id in done.keys() - changed}
 

@@ -24,7 +24,7 @@ from harness.batch.task import Task
 from harness.batch.verdict import budget_left, budget_reason, status_of
 from harness.batch.watcher import Watcher
 from harness.coordinator.state import Spent, State
-from harness.errors import HarnessError, UsageError
+from harness.errors import HarnessError, UsageError, advice
 from harness.llm.errors import ModelAccessError
 from harness.sandbox import Hooks, SandboxSpec
 from harness.session.errors import SessionNotFoundError, StoreError
@@ -79,9 +79,9 @@ class Runner:
                 raise error
             reason = str(error) if isinstance(error, HarnessError | OSError) else repr(error)
             if isinstance(error, WorkLostError):
-                reason += (
-                    f" To start the task afresh, `farhand rm --force {job.session}` and run the batch again."
-                )
+                remove = f"remove the session {job.session} with force=True"
+                remove = advice("remove-by-force", remove, session=job.session)
+                reason += f" To start the task afresh, {remove} and run the batch again."
             if attempt > self.retries or isinstance(error, UsageError | WorkLostError):
                 await stamp_and_keep(await self._error_result(job, reason))
                 return

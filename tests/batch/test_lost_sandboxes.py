@@ -65,7 +65,7 @@ async def test_lost_work_that_the_model_cannot_redo_is_never_scored(results, mod
         await run(results, tasks, watcher)
         result = latest(results)["a"]
         assert (result.status, result.score, result.patch) == ("error", None, "")
-        assert f"farhand rm --force {result.session}" in result.reason
+        assert f"remove the session {result.session} with force" in result.reason
     assert await containers(results) == []
 
 

@@ -1,0 +1,60 @@
+"""The flags and commands that the library's messages suggest. See `harness.errors.advice`."""
+
+import posixpath
+import shlex
+from collections.abc import Callable, Iterable
+
+
+def copy_command(session: str, paths: Iterable[str]) -> str:
+    """The command that copies the first printable path out of a session's sandbox.
+
+    Its destination has the session's id in front, so that it replaces no file of the user's.
+    """
+    path = next(filter(str.isprintable, paths), ".").rstrip("/")
+    destination = f"./{session}-{posixpath.basename(path)}"
+    return shlex.join(["farhand", "sandbox", "cp", f"{session}:{path}", destination])
+
+
+ADVICE: dict[str, str | Callable[..., str]] = {
+    # Options
+    "allow-host": "--allow-host {host}",
+    "base-url": "--base-url",
+    "engine": "--engine {name}",
+    "force": "--force",
+    "image": "--image",
+    "include": "--include {pattern}",
+    "mount": "--mount",
+    "network-open": "`--network open`",
+    "no-copy": "--no-copy",
+    "no-copy-workdir": "--no-copy --workdir",
+    "rerun-changed": "--rerun-changed",
+    "results": "--results FILE",
+    "route-tunnel": "--route tunnel",
+    "setup": "--setup COMMAND",
+    "workdir": "--workdir",
+    "workspace": "--workspace",
+    # Commands
+    "apply": "`farhand apply {session}`",
+    "apply-branch": "`farhand apply {session} --branch NAME`",
+    "copy-out": lambda session, paths: f"`{copy_command(session, paths)}`",
+    "diff": "`farhand diff`",
+    "image-build": "`farhand image build`",
+    "list-sandboxes": "`farhand sandbox list`",
+    "list-sessions": "`farhand sessions`",
+    "prune": "`farhand sandbox prune`",
+    "remove": "`farhand rm`",
+    "remove-by-force": "`farhand rm --force {session}`",
+    "remove-sandbox": "farhand sandbox rm {sandbox}",
+    "resume": "`farhand resume {session}`",
+    "send": "`farhand send`",
+    "stop": "`farhand stop`",
+    # Sentences
+    "check-image": "Try the image with `farhand image check`.",
+    "push-images": "Run `farhand image build --push REGISTRY`",
+}
+
+
+def advise(key: str, **values: object) -> str | None:
+    """Word one piece of the library's advice for the command line."""
+    wording = ADVICE.get(key)
+    return wording.format(**values) if isinstance(wording, str) else wording and wording(**values)
