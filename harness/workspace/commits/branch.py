@@ -139,9 +139,14 @@ def _plans(
         checkout = top if key == ".git" else _nested_checkout(top, os.fsdecode(old)) if is_users else None
         files = None
         if checkout and (snapshot.head or key == ".git"):
-            passed_over = partial(_passed_over, layout, details.git, snapshot, all_final, new)
+            passed_over = partial(_passed_over, layout, snapshot, all_final, new)
+            staged = (
+                index.tracking(Attachments(layout, details.git).read(snapshot.index))
+                if snapshot.index
+                else {}
+            )
             lacking = set(_take(dict(unstored), new))
-            files = Files(_take(copied, old), _take(final, new), lacking, began, time, passed_over)
+            files = Files(_take(copied, old), _take(final, new), lacking, began, time, staged, passed_over)
         elif checkout and key not in state.moved:  # It was removed, or made plain files.
             committed = records(checkout.git.attempt("ls-tree", "-r", "-z", "--name-only", "HEAD")[1])
             for path in committed:
@@ -168,17 +173,9 @@ def _plans(
 
 
 def _passed_over(
-    layout: Layout,
-    state: str | None,
-    snapshot: Snapshot,
-    final: Mapping[bytes, Entry],
-    folder: bytes,
-    untracked: set[bytes],
+    layout: Layout, snapshot: Snapshot, final: Mapping[bytes, Entry], folder: bytes, untracked: set[bytes]
 ) -> set[bytes]:
-    """Those of these paths from `folder` that are ignored or in a linked worktree, and are not staged."""
-    if untracked and snapshot.index:
-        staged = index.entries(Attachments(layout, state).read(snapshot.index))
-        untracked = untracked - {entry.path for entry in staged}
+    """Those of these paths from `folder` that are ignored or in a linked worktree."""
     if not (paths := {folder + path for path in untracked}):
         return set()
     with tempfile.TemporaryDirectory() as scratch, layout.repository.reading() as blobs:

@@ -12,13 +12,16 @@ STASH_LOG = "logs/refs/stash"
 SYMBOLIC = "ref: "
 WORKTREE_HEADS = "refs/farhand/worktrees/"
 """Where the detached head of a linked worktree is kept, since the worktree itself is not."""
+LEFT_HEADS = "refs/farhand/left/"
+"""Where a detached head is kept that was committed on and then left, since the reflog is not."""
 
+_HEAD_LOG = "logs/HEAD"
 _OPERATION = (
     r"(MERGE_(HEAD|MSG|MODE|AUTOSTASH)|(CHERRY_PICK|REVERT|REBASE)_HEAD|SQUASH_MSG|BISECT_[A-Z_]{1,30}"
     r"|(rebase-merge|rebase-apply|sequencer)/\w[\w.-]{0,63})"
 )
 _INDEX = r"index|sharedindex\.[0-9a-f]{40,64}"
-_OTHER = rf"HEAD|packed-refs|shallow|refs/.+|{STASH_LOG}|worktrees/[^/]+/(HEAD|gitdir)"
+_OTHER = rf"HEAD|packed-refs|shallow|refs/.+|{STASH_LOG}|{_HEAD_LOG}|worktrees/[^/]+/(HEAD|gitdir)"
 _BAD_IN_REF = r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|/\.|\.lock(/|$)|[/.]$|^refs/(heads|tags)/-"
 _MAX_REF_CHARACTERS = 1024
 
@@ -106,6 +109,7 @@ def parse(files: Mapping[str, bytes]) -> Control:
             found[name] = text.strip()
         elif name.startswith("worktrees/") and is_id(text.strip()):
             found[WORKTREE_HEADS + name.split("/")[1]] = text.strip()
+    found |= {LEFT_HEADS + name[:12]: name for name in _left_heads(texts.get(_HEAD_LOG, ""))}
     head = texts.get("HEAD", "").strip()
     control = Control(head if _is_value(head) else "")
     for name, value in found.items():
@@ -121,6 +125,17 @@ def parse(files: Mapping[str, bytes]) -> Control:
 
 def _is_value(value: str) -> bool:
     return is_id(value) or (value.startswith(SYMBOLIC) and is_ref_name(value.removeprefix(SYMBOLIC)))
+
+
+def _left_heads(log: str) -> list[str]:
+    """The commits that were made on a detached head, and that a checkout then moved away from."""
+    made, left = set(), []
+    for old, new, action in re.findall(r"(?m)^(\w{40,64}) (\w{40,64}) [^\t\n]*\t(.*)", log):
+        if not action.startswith(("checkout:", "reset:", "clone:")):
+            made.add(new)
+        elif old in made and old != new and action.startswith(f"checkout: moving from {old} "):
+            left.append(old)
+    return left
 
 
 def _stashes(log: str, newest: str) -> list[str]:

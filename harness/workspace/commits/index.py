@@ -59,6 +59,11 @@ def entries(listing: bytes) -> Iterator[IndexEntry]:
             yield IndexEntry(tag, int(mode, 8), blob.decode(), _path(record))
 
 
+def tracking(changes: bytes) -> dict[bytes, bool]:
+    """Whether the index still has each path of a difference."""
+    return dict.fromkeys(map(_path, records(changes)), False) | {each.path: True for each in entries(changes)}
+
+
 def rebuild(store: ObjectStore, files: Mapping[str, bytes], changes: bytes) -> bytes:
     """The index that has these differences from the one in `files`."""
     write_files(store.folder, files)

@@ -46,6 +46,8 @@ class Files:
     began: int
     time: int
     """That of `final`, as `began` is that of `copied`."""
+    staged: Mapping[bytes, bool]
+    """Whether the sandbox's index has each path whose entry the agent changed."""
     passed_over: Callable[[set[bytes]], set[bytes]]
     """Picks those of some untracked paths that `git add -A` would not add."""
 
@@ -196,11 +198,12 @@ class Plan:
         }
         nested = tuple(path + b"/" for path in submodules)
         paths = {path for path in paths if rules.is_storable(path) and not path.startswith(nested)}
-        passed_over = files.passed_over((paths & files.final.keys()) - tracked.keys())
+        present = (paths | files.staged.keys()) & files.final.keys()
+        passed_over = files.passed_over({p for p in present if not files.staged.get(p, p in tracked)})
         self.has_all_files &= all(files.copied.get(path) == files.final[path] for path in passed_over)
         paths -= passed_over
         self._users.expect(paths)
-        entries = {}
+        entries: dict[bytes, Entry | None] = dict.fromkeys(passed_over & tracked.keys())
         for path in paths:
             final = files.final.get(path)
             if final is None or final != tracked.get(path):

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from harness.workspace.commits.control import SYMBOLIC, WORKTREE_HEADS, is_id
+from harness.workspace.commits.control import LEFT_HEADS, SYMBOLIC, WORKTREE_HEADS, is_id
 from harness.workspace.commits.state import Snapshot, folder_of, load_state
 from harness.workspace.layout import Layout
 
@@ -78,9 +78,14 @@ def tips_of(snapshot: Snapshot) -> list[Tip]:
             tips.append(Tip(name.removeprefix("refs/tags/"), "tag", value))
         elif name.startswith(WORKTREE_HEADS):
             others.append(Tip(f"worktrees/{name.removeprefix(WORKTREE_HEADS)}/HEAD", "detached", value))
+        elif name.startswith(LEFT_HEADS):
+            others.append(Tip(name.removeprefix(LEFT_HEADS), "detached", value))
         elif is_new and not name.startswith(_NOT_WORK):
             others.append(Tip(name, "branch", value))
     held = set(snapshot.new_commits(*(tip.id for tip in tips if tip.kind == "branch")))
-    tips += [tip for tip in others if tip.id in snapshot.commits and tip.id not in held]
+    for tip in others:
+        if tip.id in snapshot.commits and tip.id not in held:
+            tips.append(tip)
+            held.update(snapshot.new_commits(tip.id))
     tips += [Tip(name, "stash", commit) for name, commit in snapshot.new_stashes.items()]
     return sorted(tips, key=lambda tip: not tip.is_current)

@@ -7,8 +7,9 @@ from harness.workspace import Workspace
 from tests.workspace.projects import Session, commit, git
 
 EVERYTHING = """
-git for-each-ref; git stash list; cat .git/HEAD; git ls-files --stage -v; git status | tail -n+2
-git log --all --format=%H%d%s --raw; git fsck --no-dangling >&2
+git for-each-ref | grep -v refs/farhand/left/ # These stand in for the reflog.
+git stash list; cat .git/HEAD; git ls-files --stage -v; git status | tail -n+2
+git log --exclude='refs/farhand/left/*' --all --format=%H%d%s --raw; git fsck --no-dangling >&2
 """
 
 

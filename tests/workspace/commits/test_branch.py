@@ -328,12 +328,12 @@ async def test_a_copy_or_a_clone_in_an_ignored_folder_is_no_part_of_the_project(
 
 
 async def test_the_last_commit_has_only_what_git_add_would_add(project, start):
-    commit(project, {"a": "1", "local.ini": "1", ".gitignore": ".env\n*.out\n"})
+    commit(project, {"a": "1", "local.ini": "1", "old.log": "1", ".gitignore": ".env\n*.out\n"})
     session = await start(write(project, {".env": "TOKEN=0123456789\n"}), include=[".env"])
     await session.turn("echo 1 >run.log")
     await session.turn("""set -e; printf 'local.ini\\n*.log\\n' >>.gitignore; git rm -q --cached local.ini
         git commit -qam Untrack; git worktree add -q side; echo MORE=1 >>.env
-        touch new forced.out; git add -f forced.out""")
+        touch new forced.out; git add -f forced.out; git rm -q --cached old.log""")
     session = await forked(session)
     await session.turn("echo 2 >a")
     session.workspace.apply_branch("work")
@@ -398,3 +398,14 @@ async def test_one_key_from_a_secret_stops_the_branch_and_its_other_values_do_no
     await session.turn(f"echo 'key = \"sk-{key}\"' >>app; git commit -qam Key")
     with pytest.raises(WorkspaceError, match=r"'\.env': a secret, held as 'app'"):
         session.workspace.apply_branch("again")
+
+
+async def test_commits_on_a_detached_head_that_was_left_are_delivered(project, start):
+    session = await start(commit(project, {"a": "1"}))
+    await session.turn("""set -e; git checkout -q --detach; echo 2 >a; git commit -qam Left; git checkout -q -
+        git checkout -q --detach; git commit -q --allow-empty -m Draft; git checkout -qb fix
+        git commit -q --allow-empty --amend -m Fix""")
+    session = await forked(session)
+    await session.turn("git commit -q --allow-empty -m More")
+    refs = session.workspace.apply_branch("work").refs
+    assert [subjects(project, f"HEAD..{ref.name}") for ref in refs] == [["More", "Fix"], ["Left"]]
