@@ -24,6 +24,7 @@ from harness.errors import HarnessError, UsageError, advice
 from harness.sandbox import Hooks
 from harness.sandbox.file_limit import make_room
 from harness.session.store import SessionStore
+from harness.session.summary import SessionInfo
 
 logger = logging.getLogger(__name__)
 
@@ -147,7 +148,7 @@ class Batch:
     async def _run(self, runner: Runner, file: ResultsFile) -> None:
         identity, sessions = runner.identity, runner.sessions
         stored = {
-            info.id: info.summary.cost
+            info.id: await _known_cost(sessions, info)
             for info in await sessions.store.sessions()
             if identity.named(info.id) or info.id in self._named_sessions
         }
@@ -208,3 +209,10 @@ class Batch:
         states = [await runner.sessions.state(job.session) for job in waiting if job.session in stored]
         spare = {state.sandbox.sandbox_id for state in states if state.sandbox}
         await sweep(runner.identity.key, (task.sandbox for task in self.tasks.values()), spare)
+
+
+async def _known_cost(sessions: Sessions, info: SessionInfo) -> float:
+    """What a session's priced replies cost. Its summary has no total if any reply had no price."""
+    if info.summary.cost is not None:
+        return info.summary.cost
+    return (await sessions.state(info.id)).spent.priced_cost

@@ -12,7 +12,7 @@ from harness.llm import open_adapter
 from harness.llm.adapter import Billed
 from harness.llm.errors import ModelError
 from harness.llm.types import Thinking, Usage
-from harness.testing import ScriptedModel, reply
+from harness.testing import ScriptedModel, bash, reply
 from harness.testing.servers import SERVERS, CutStream, HttpFault, StreamFault
 from tests.batch.parts import latest, run, task
 from tests.llm.histories import ask, user
@@ -143,3 +143,16 @@ async def test_a_task_that_paid_before_its_first_reply_keeps_that_cost_when_it_i
 
     result = latest(results)["t"]
     assert (result.status, result.cost, len(model.requests)) == ("out_of_budget", 1, 5)
+
+
+async def test_a_rerun_counts_the_priced_replies_of_a_session_that_had_one_with_no_usage(results):
+    usage = Usage(input_tokens=1000, output_tokens=40_000)  # A little over $0.40.
+    steps = iter([reply(bash("true"), usage=Usage())])
+    paid = reply(bash("true"), usage=usage)
+    async with SERVERS["openai-chat"](lambda _: next(steps, paid), name="gpt-5") as server:
+        tasks = [
+            replace(task("t", "Go.", server.model, base_url=server.url), sandbox=SandboxSpec(engine="host"))
+        ]
+        for _ in range(2):
+            assert await run(results, tasks, max_total_cost=1) == "out_of_budget"
+            assert len(server.requests) == 4
