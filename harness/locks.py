@@ -1,7 +1,7 @@
-"""Takes turns with other threads and processes.
+"""File locks (`flock`) between threads and processes, and waits for them that can be interrupted.
 
 A holder may be stopped (Ctrl-Z, a debugger) for any length of time, so no wait has a time limit. Instead a
-long wait logs whom it waits for, and gives up once the work that waits has been interrupted.
+long wait logs which process holds the lock, and gives up once the waiting work has been interrupted.
 """
 
 import asyncio
@@ -57,7 +57,14 @@ def interruptible(is_interrupted: Callable[[], bool] | None = None) -> Iterator[
 
 
 class Wait:
-    """One wait for a lock on any of `paths`. Make it where the waiting work runs; any thread may go on."""
+    """Paces the attempts to take one lock, and logs who holds it if that takes long.
+
+    Make it in the task that waits, whose `interruptible` scopes it keeps. Any thread may then use it.
+
+    Args:
+        what: Completes "Waiting for …".
+        paths: The files on which the holder may have its lock.
+    """
 
     def __init__(self, what: str, *paths: str | Path) -> None:
         self._what = what
@@ -88,18 +95,27 @@ class Wait:
             logger.warning("Waiting for %s, which is held by %s.", self._what, holder)
 
 
-def try_lock(descriptor: int) -> bool:
-    """Lock an open file or folder if nobody else holds it, and say whether that worked."""
+def try_lock(descriptor: int, *, shared: bool = False) -> bool:
+    """Lock an open file or folder without waiting, and say whether that worked.
+
+    A `shared` lock keeps out only exclusive ones.
+    """
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True
 
 
+def unlock_and_close(descriptor: int) -> None:
+    """Release a lock. Closing alone is not enough: a child process that was just forked shares the lock."""
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
+
+
 @contextmanager
 def locked(folder: str | Path, what: str | None = None, *, wait: bool = True) -> Iterator[None]:
-    """Hold a folder against all others who lock it. The kernel frees the lock of a holder that is killed.
+    """Hold an exclusive lock on a folder. The kernel frees the lock of a holder that is killed.
 
     `what` completes "Waiting for …". Raises InterruptedError if the wait is given up, and without `wait`,
     BlockingIOError if the folder is held.
@@ -113,13 +129,11 @@ def locked(folder: str | Path, what: str | None = None, *, wait: bool = True) ->
             time.sleep(waiting.next_pause())
         yield
     finally:
-        # Closing is not enough: a child process that was just forked shares the lock.
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-        os.close(descriptor)
+        unlock_and_close(descriptor)
 
 
 def _holder(paths: Sequence[str | Path]) -> int | None:
-    """The pid that has an exclusive lock on one of the files. Only Linux tells.
+    """The pid that has an exclusive lock on one of the files, from /proc/locks. None where that is unknown.
 
     The kernel is asked, since a holder can be stopped before it leaves a note, or be another program.
     """

@@ -1,4 +1,4 @@
-"""Makes untrusted text fit to read. Every function here takes time linear in its input."""
+"""Makes untrusted text safe to print. Every function here takes time linear in its input."""
 
 import re
 import shlex
@@ -57,9 +57,9 @@ def valid_unicode(text: str) -> str:
 
 
 def harmless(text: str) -> str:
-    """Text that a terminal will only display. Line feeds and tabs stay.
+    """Replace control characters with symbols, so that a terminal only displays the text.
 
-    Control characters are shown rather than obeyed or dropped, so that nothing can hide behind them.
+    Line feeds and tabs stay. The others are shown rather than dropped, so that nothing can hide behind them.
     For a program's output, call `clean` first.
     """
     shown = valid_unicode(text).replace("\r\n", "\n").translate(_CONTROL_PICTURES)
@@ -72,7 +72,17 @@ def one_line(text: str, limit: int = 200) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def printable(text: str, replacement: str = " ") -> str:
+    """The text with each unprintable character replaced, line feeds and tabs included."""
+    return "".join(character if character.isprintable() else replacement for character in text)
+
+
+def quote_name(name: str) -> str:
+    """A file name quoted as a shell would need it, or with escapes if it has unprintable characters."""
+    return shlex.quote(name) if name.isprintable() else ascii(name)
+
+
 def list_names(names: Sequence[str], most: int = 8) -> str:
-    """The first of some file names, each quoted as a shell would need it, and how many more there are."""
-    quoted = (shlex.quote(name) if name.isprintable() else ascii(name) for name in names[:most])
-    return ", ".join(quoted) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    """The first `most` file names, quoted and joined by commas, and how many more there are."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(quote_name, names[:most])) + more

@@ -1,7 +1,5 @@
 """The results file: one JSON object a line, only ever appended to. A task's last line is its result."""
 
-import asyncio
-import fcntl
 import json
 import os
 import threading
@@ -12,8 +10,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from harness.concurrency import to_completion
+from harness.concurrency import in_thread, to_completion
 from harness.errors import HarnessError, UsageError
+from harness.locks import try_lock, unlock_and_close
 
 Status = Literal["passed", "failed", "finished", "out_of_budget", "error"]
 """Only "error" is a failure of Farhand or of what it runs on, and only that is tried again."""
@@ -104,7 +103,8 @@ class ResultsFile:
         self._writing = threading.Lock()
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         try:
-            self._lock()
+            if not try_lock(self._descriptor):
+                raise BatchBusyError(f"Another batch is writing {path}. Wait for it, or stop it.")
             self.earlier = self._recover()
         except BaseException:
             self.close()
@@ -113,16 +113,11 @@ class ResultsFile:
     async def append(self, result: Result) -> None:
         """Returns once the line is on the disk."""
         line = json.dumps(dict(result)).encode() + b"\n"
-        await to_completion(asyncio.to_thread(self._write, line))
+        await to_completion(in_thread(self._write, line))
 
     def close(self) -> None:
-        os.close(self._descriptor)
-
-    def _lock(self) -> None:
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BatchBusyError(f"Another batch is writing {self._path}. Wait for it, or stop it.") from None
+        """Release the file, for another batch to use."""
+        unlock_and_close(self._descriptor)
 
     def _recover(self) -> list[Result]:
         """Read what is there, and leave the file so that the next line starts cleanly."""
