@@ -40,7 +40,9 @@ class PromptCache:
         marks = [mark for mark in marks if sizes[mark] >= _FEWEST_CACHED_TOKENS]
         searched = (i for mark in marks for i in range(max(0, mark - _LOOKBACK_BLOCKS + 1), mark + 1))
         hits = sorted(i for i in searched if self._expires.get(keys[i], -1) >= now)[-1:]
-        for index in (*hits, *marks):
+        # A mark within what is read keeps its entry alive, but cannot make one: that is a write, at a price.
+        marked = [i for i in marks if [i] >= hits or self._expires.get(keys[i], -1) >= now]
+        for index in (*hits, *marked):
             self._expires[keys[index]] = now + PRICES.cache_lifetime
         read = sizes[hits[0]] if hits else 0
         written = sizes[marks[-1]] - read if marks else 0

@@ -79,7 +79,8 @@ class ContextBuilder(Protocol):
 
 class StandardBuilder:
     def build(self, context: Context, cache_key: str) -> Request:
-        return Request(context.system, context.tools, tuple(context.messages), cache_key)
+        messages = tuple(context.messages)
+        return Request(context.system, context.tools, messages, cache_key, context.stable_prefixes)
 
     def review(self, context: Context, model: ModelInfo) -> Sequence[ResetCause]:
         causes: list[ResetCause] = []

@@ -54,6 +54,12 @@ class Context:
         """A run has failed since the last response."""
         self.cache_age = 0.0
         """Seconds from the last response to this turn's request. Infinite if a reset came between."""
+        self.stable_prefixes: tuple[int, ...] = ()
+        """The last is how many leading messages the next drop of old output will leave as they are.
+
+        From a reset until the next response, the count from before it comes first, if those messages
+        survived: the provider still has them in its cache.
+        """
         self.tokens = 0
         self.thinking_tokens = 0
         """How many of `tokens` are thinking, by the provider's counts. Much of it may be hidden."""
@@ -108,6 +114,7 @@ class Context:
         self.tokens += size.tokens
 
     def replace(self, messages: Iterable[Message], add_tools: tuple[ToolSchema, ...] = ()) -> None:
+        before = self.messages
         names = {tool.name for tool in self.added_tools}
         self.added_tools += tuple(tool for tool in add_tools if tool.name not in names)
         added = (tool for tool in self.added_tools if not self._has_own_tool(tool.name))
@@ -118,10 +125,14 @@ class Context:
         self.thinking_tokens = self.pictures = self.picture_bytes = 0
         for message in messages:
             self.append(message)
+        cached = (n for n in self.stable_prefixes[:1] if self.messages[:n] == before[:n])
+        editable = (index for index, size in enumerate(self.sizes) if size.outputs or size.thinking)
+        self.stable_prefixes = tuple(sorted({*cached, next(editable, len(self.messages))} - {0}))
 
     def answered(self, response: Response) -> None:
         """Add the response. The provider's count of everything so far takes the estimate's place."""
         self.append(response.message)
+        self.stable_prefixes = self.stable_prefixes[-1:]
         self.unread = []
         self.refused = None
         self.failed_before = False

@@ -1,11 +1,12 @@
 """Decides when shrinking the context saves money.
 
 Every request pays to read old tokens from the cache. A reset ends that, but pays once to write all that
-it keeps, and risks a turn to fetch each output that it dropped. Nobody knows how many turns are left, so
-this is the ski-rental rule: reset once the old tokens have cost, since they became old, what the reset
-would. So a session that ends just afterwards loses no more than it had already paid for them.
+it keeps after its first edit, and risks a turn to fetch each output that it dropped. Nobody knows how many
+turns are left, so this is the ski-rental rule: reset once the old tokens have cost, since they became old,
+what the reset would. So a session that ends just afterwards loses no more than it had already paid for them.
 """
 
+import math
 from typing import Literal
 
 from harness.context import compaction
@@ -59,10 +60,13 @@ def best_saving(context: Context, prices: Prices, *, may_summarise: bool = True)
         return context.outputs.refetch_rate * (outputs * turn + droppable * write)
 
     gains: dict[Saving, float] = {}
-    if outputs and droppable >= _LEAST_SHARE * total:
+    just_reset = context.cache_age == math.inf  # The thinking and the cache are both lost already.
+    if outputs and (just_reset or droppable >= _LEAST_SHARE * total):
         kept = total - droppable
+        stable = sum(size.tokens for size in context.sizes[: max(context.stable_prefixes, default=0)])
         # An expired cache is written again in any case, so nothing is lost, and less is written.
-        cache = droppable * write if context.cache_age > prices.cache_lifetime else kept * (read - write)
+        expired = context.cache_age > prices.cache_lifetime
+        cache = droppable * write if expired else (kept - stable) * (read - write)
         gains["drop"] = droppable_reads * read + cache - refetching(kept)
     summary = compaction.summary_tokens(total // 2)
     # A summary loses detail for good, so it must also be worth having once the outputs are gone.

@@ -37,6 +37,8 @@ class Repair:
     def __init__(self, model: ModelInfo, dialect: Dialect) -> None:
         self.messages: list[Message] = []
         """The valid history so far. Only the last can still change, and only by gaining parts."""
+        self.lengths: list[int] = []
+        """How long `messages` was after each call of `add`."""
         self._model = model
         self._dialect = dialect
         self._ids: set[str] = set()
@@ -48,6 +50,7 @@ class Repair:
             self._add_user(message)
         else:
             self._add_assistant(message)
+        self.lengths.append(len(self.messages))
 
     def closing(self) -> list[Message]:
         """What must follow `messages` before the model can speak."""

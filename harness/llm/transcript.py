@@ -14,10 +14,12 @@ _PLAIN = Dialect()
 
 @dataclass(frozen=True, slots=True)
 class Transcript:
-    """A valid history, and each of its messages as the wire spells it. Both lists are the caller's."""
+    """A valid history, and each of its messages as the wire spells it. The caller may change `encoded`."""
 
     messages: list[Message]
     encoded: list[bytes]
+    lengths: list[int]
+    """For each message of the original history, how many of `messages` there were once it was added."""
 
 
 @dataclass(slots=True)
@@ -47,7 +49,7 @@ class Transcripts:
         valid = known.repair.messages + known.repair.closing()
         settled = max(len(known.encoded) - 1, 0)
         known.encoded[settled:] = map(self._encode, valid[settled:])
-        return Transcript(valid, known.encoded.copy())
+        return Transcript(valid, known.encoded.copy(), known.repair.lengths)
 
     def _recall(self, messages: tuple[Message, ...]) -> _Known:
         if not messages:

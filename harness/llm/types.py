@@ -130,3 +130,8 @@ class Request:
     messages: tuple[Message, ...]
     cache_key: str = ""
     """The same for requests that share a prefix."""
+    stable_prefixes: tuple[int, ...] = ()
+    """Counts of leading messages that are likely to survive a context reset, in ascending order.
+
+    A hint, for an adapter whose provider caches only where it is told to. Any other may ignore it.
+    """

@@ -11,7 +11,7 @@ from harness.context.outputs import READ_OUTPUT
 from harness.context.savings import best_saving
 from harness.context.size import leaves, message_tokens
 from harness.llm.adapter import ModelInfo, Prices
-from harness.llm.types import Answer, AssistantMessage, Call, Text, UserMessage
+from harness.llm.types import Answer, AssistantMessage, Call, Response, Text, UserMessage
 
 PRICES = Prices(input=3e-6, cache_write=3.75e-6, cache_read=0.3e-6, output=15e-6)
 BUILDER = StandardBuilder()
@@ -63,6 +63,45 @@ def test_an_expired_cache_is_no_loss():
         turn(context)
     assert best_saving(context, PRICES) is None
     context.cache_age = PRICES.cache_lifetime + 1
+    assert best_saving(context, PRICES) == "drop"
+
+
+def drop(context):
+    draft = BUILDER.draft(context, ModelInfo("m", prices=PRICES), "cost", 1)
+    context.replace(draft.finish(None, []), draft.tools)
+
+
+def test_a_drop_leaves_the_stable_prefix_alone_and_names_it_until_the_next_response():
+    context = begin()
+    first_saving(context=context)
+    drop(context)
+    (stable,), before = context.stable_prefixes, context.messages
+    first_saving(context=context)
+    drop(context)
+
+    assert context.messages[:stable] == before[:stable]
+    assert context.messages[stable] != before[stable]
+    old, new = BUILDER.build(context, "").stable_prefixes
+    assert old == stable < new
+    context.answered(Response(message=AssistantMessage(parts=(Text(text="Done."),), model="m")))
+    assert context.stable_prefixes == (new,)
+
+
+def test_a_drop_is_not_charged_for_the_prefix_that_stays_in_the_cache():
+    cached, uncached = begin(), begin()
+    for context in (cached, uncached):
+        say(context, "rule " * 20_000)
+    cached.replace(cached.messages)
+    assert first_saving(context=cached)[0] < first_saving(context=uncached)[0]
+
+
+def test_even_a_little_old_output_is_dropped_just_after_another_reset():
+    context = begin()
+    for _ in range(13):
+        turn(context)
+    context.cache_age = PRICES.cache_lifetime + 1
+    assert best_saving(context, PRICES) is None
+    context.cache_age = math.inf
     assert best_saving(context, PRICES) == "drop"
 
 

@@ -188,6 +188,18 @@ async def test_anthropic_marks_the_system_prompt_and_the_ends_of_this_request_an
     ]
 
 
+@pytest.mark.parametrize(
+    ("stable", "marked"), [((4,), [2, 8, 10]), ((4, 7), [2, 5, 10]), ((0, 99), [8, 10]), ((12,), [8, 10])]
+)
+async def test_anthropic_marks_stable_prefixes_where_they_end_once_messages_are_merged(serve, stable, marked):
+    server, adapter = await serve("anthropic", lambda _: "Yes.")
+    said = (await ask(adapter)).message
+    history = (user("These two"), user("are merged."), *[said, user("Go on.")] * 5)
+    await adapter.complete(Request("Be brief.", (), history, "key", stable), lambda _: None)
+    sent = server.last_body["messages"]
+    assert [index for index, m in enumerate(sent) if "cache_control" in m["content"][-1]] == marked
+
+
 async def test_anthropic_pays_for_no_cache_of_a_request_that_is_never_extended(serve):
     server, adapter = await serve("anthropic", ["A summary."])
     await adapter.complete(Request("Summarise.", (), (user("A long history."),)), lambda _: None)

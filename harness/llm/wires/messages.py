@@ -18,6 +18,8 @@ _STOPS: dict[str, Stop] = {
     "model_context_window_exceeded": "length",
     "refusal": "refusal",
 }
+_MOST_MESSAGE_BREAKPOINTS = 3
+"""A request may have four, and the system prompt takes one."""
 
 
 class MessagesWire(Wire):
@@ -50,13 +52,9 @@ class MessagesWire(Wire):
             fields["output_config"] = {"effort": options.effort}
             if not re.search(quirks.BEFORE_ADAPTIVE_THINKING, options.model, re.IGNORECASE):
                 fields["thinking"] = {"type": "adaptive", "display": "summarized"}
-        # The last message is marked to write the cache. The end of the last request is marked to read it,
-        # since the provider looks only twenty blocks back from a mark, and a turn can add more.
-        # A request with neither tools nor a cache key, such as a summary's, is never extended.
-        for index in (-1, -3) if request.tools or request.cache_key else ():
-            if len(transcript.messages) >= -index:
-                spelled = _message(transcript.messages[index])
-                transcript.encoded[index] = dump({**spelled, "content": _marked(spelled["content"])})
+        for index in _cache_breakpoints(request, transcript):
+            spelled = _message(transcript.messages[index])
+            transcript.encoded[index] = dump({**spelled, "content": _marked(spelled["content"])})
         return self.splice(fields, "messages", transcript.encoded)
 
     def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
@@ -76,6 +74,25 @@ class MessagesWire(Wire):
             case {"type": "message_delta", "delta": delta}:
                 _count(event.get("usage") or {}, draft)
                 _stop(delta, draft)
+
+
+def _cache_breakpoints(request: Request, transcript: Transcript) -> list[int]:
+    """The indexes of the messages to mark for the prompt cache.
+
+    The provider writes the cache only at a mark, and finds an entry only within twenty blocks before one.
+    In order of worth, the marks are:
+
+    - The last message, for the next request to read.
+    - The end of each stable prefix, which the request after a context reset reads.
+    - The end of the previous request, since a turn can add more than twenty blocks. There are two stable
+      prefixes only just after a reset, when this one is not in the cache anyway.
+    """
+    if not request.tools and not request.cache_key:
+        return []  # Such a request, like a summary's, is never extended.
+    last, lengths = len(transcript.messages) - 1, transcript.lengths
+    stable = [lengths[count - 1] - 1 for count in request.stable_prefixes if 0 < count <= len(lengths)]
+    wanted = dict.fromkeys(index for index in (last, *reversed(stable), last - 2) if index >= 0)
+    return list(wanted)[:_MOST_MESSAGE_BREAKPOINTS]
 
 
 def _begin(index: int, start: Json, draft: Draft) -> Iterator[Delta]:
