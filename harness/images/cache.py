@@ -1,7 +1,6 @@
 """Build products on the host: each is made once, and appears whole or not at all."""
 
 import errno
-import fcntl
 import os
 import shutil
 import time
@@ -39,11 +38,10 @@ def exclusive(name: str, progress: OnProgress) -> Iterator[None]:
 def is_held(name: str) -> bool:
     """Whether some thread or process is within `exclusive(name)`."""
     try:
-        with _lock_file(name).open() as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
+        with _lock_file(name).open("r+") as lock:
+            return not try_lock(lock.fileno())
+    except OSError:
+        return False
 
 
 def forget_lock(name: str) -> None:

@@ -2,15 +2,14 @@
 
 from harness.proxy.errors import ProtocolError
 from sandbox_agent.manager import PROTOCOL_VERSION
-from sandbox_agent.pictures import MAX_BYTES, MAX_SIDE
 from sandbox_agent.shared.failure import MAX_MESSAGE_CHARACTERS
+from sandbox_agent.shared.pictures import picture_problem
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _PATH_CHARACTERS = 4096
 _WELCOME_BYTES = 32 << 10
 _ERRNOS = range(4096)
 _RESULT_KINDS = {"command": "command", "view_image": "picture", "read_file": "file"}
-_MEDIA_TYPES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 _FILE_BYTES = 3 << 20
 
 
@@ -54,8 +53,8 @@ def _vet_result(operation: wire.Operation, result: wire.Result) -> str | None:
     match kind:
         case "command" if not _is_sound_command(result.command):
             return "its result is not one that a process can have"
-        case "picture" if not _is_sound_picture(operation.view_image, result.picture):
-            return "its picture is not of the size or type that was asked for"
+        case "picture" if problem := picture_problem(operation.view_image, result.picture):
+            return f"its picture {problem}"
         case "file" if len(result.file.data) > (operation.read_file.max_bytes or _FILE_BYTES):
             return "it holds more of the file than was asked for"
     return None
@@ -71,14 +70,4 @@ def _is_sound_command(result: wire.CommandResult) -> bool:
         and not (result.stdout_bytes | result.stderr_bytes) >> 62
         and len(result.log_path) <= _PATH_CHARACTERS
         and len(result.spawn_path) <= 1 << 20
-    )
-
-
-def _is_sound_picture(asked: wire.ViewImage, picture: wire.Picture) -> bool:
-    side = asked.max_side or MAX_SIDE
-    return (
-        picture.media_type in _MEDIA_TYPES
-        and 0 < len(picture.data) <= min(asked.max_bytes or MAX_BYTES, MAX_BYTES)
-        and 0 < picture.width <= side
-        and 0 < picture.height <= side
     )

@@ -15,7 +15,8 @@ from pydantic import JsonValue
 from harness.errors import UsageError
 from harness.sandbox.egress import Allowlist
 from harness.sandbox.errors import SandboxUnreachableError, StartError
-from harness.sandbox.spec import SandboxSpec
+from harness.sandbox.spec import Route, SandboxSpec
+from sandbox_agent.shared.pod import LOADER_VARIABLES
 
 if TYPE_CHECKING:
     from harness.images import Progress
@@ -31,7 +32,6 @@ TUNNEL_SOCKET = "@farhand"
 FIRST_LEASE = 10.0
 """An agent waits at least this long for its first client, which then sets a shorter lease."""
 AGENT = ("-m", "sandbox_agent")
-_LOADER_VARIABLES = ("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH")
 
 _ENGINES = {
     "docker": "harness.sandbox.engines.docker.engine:DockerEngine",
@@ -74,7 +74,7 @@ class Instance(Protocol):
     """One sandbox, as its engine sees it from this process."""
 
     @property
-    def route(self) -> Literal["direct", "tunnel"]:
+    def route(self) -> Route:
         """The route that the last address was on."""
 
     def starting(self, token_hash: str, progress: OnProgress | None) -> AbstractAsyncContextManager[None]:
@@ -206,7 +206,7 @@ def agent_variables(image: Mapping[str, str], env: Mapping[str, str]) -> tuple[d
     The rest stay out of the arguments, which every user of the machine can read.
     """
     wanted = {**image, **env}
-    harmful = [name for name in _LOADER_VARIABLES if name in wanted]
+    harmful = [name for name in LOADER_VARIABLES if name in wanted]
     return {**env, **dict.fromkeys(harmful, "")}, [f"--env={name}={wanted[name]}" for name in harmful]
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from pydantic import JsonValue
 
+from harness.concurrency import in_thread
 from harness.sandbox.engine import SandboxInfo, find_engine
 from harness.sandbox.ticket import check_id
 from harness.sandbox.transport.routes import sweep_tunnels
@@ -52,5 +53,5 @@ async def prune_sandboxes(
     # Not by force: one may have been started again since the listing.
     removed = await asyncio.gather(*(chosen.remove(info.id, force=False) for info in dead))
     await chosen.sweep()
-    await asyncio.to_thread(sweep_tunnels)
+    await in_thread(sweep_tunnels)
     return [info for info, gone in zip(dead, removed, strict=True) if gone]

@@ -10,7 +10,7 @@ from harness.sandbox.commands import Completed, input_bytes
 from harness.sandbox.errors import OperationInterruptedError
 from harness.sandbox.transport.calls import Caller
 from sandbox_agent.shared.output import OutputBuffer
-from sandbox_agent.shared.tasks import stop
+from sandbox_agent.shared.tasks import race, stop
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 READ_AHEAD = 16 << 20
@@ -192,8 +192,4 @@ class Process:
             yield data
 
     async def _offer(self, data: bytes | None) -> None:
-        putting = asyncio.create_task(self._stdin.put(data))
-        try:
-            await asyncio.wait([putting, self._task], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            putting.cancel()
+        await race(self._stdin.put(data), asyncio.wait([self._task]))

@@ -6,7 +6,7 @@ import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Literal, Self, Unpack
+from typing import Self, Unpack
 
 from harness.concurrency import Opening, to_completion
 from harness.errors import HarnessError, UsageError
@@ -29,7 +29,7 @@ from harness.sandbox.engine import (
 from harness.sandbox.errors import SandboxUnreachableError, StartError
 from harness.sandbox.process import Process
 from harness.sandbox.snapshots import snapshots_for
-from harness.sandbox.spec import SandboxOptions, SandboxSpec
+from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
 from harness.sandbox.transfer.performer import Sink
 from harness.sandbox.transport.calls import Caller, lost, unreachable
@@ -260,7 +260,7 @@ class Sandbox:
         return bool(self._caller.closed)
 
     @property
-    def route(self) -> Literal["direct", "tunnel"]:
+    def route(self) -> Route:
         return self._instance.route
 
     @property

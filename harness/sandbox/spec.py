@@ -25,6 +25,7 @@ MIB = 1 << 20
 DEFAULT_WORKDIR = "/workspace"
 DEFAULT_LEASE = 600.0
 
+Route = Literal["direct", "tunnel"]
 RouteName = Literal["auto", "direct", "tunnel"]
 Network = Literal["none", "open"]
 

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
-from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from anyio.from_thread import BlockingPortalProvider
 
@@ -17,7 +17,7 @@ from harness.errors import UsageError
 from harness.sandbox.commands import Command, CommandOptions, Completed
 from harness.sandbox.process import OutputStream, Process
 from harness.sandbox.sandbox import Hooks, Sandbox
-from harness.sandbox.spec import SandboxOptions, SandboxSpec
+from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 P = ParamSpec("P")
@@ -206,7 +206,7 @@ class SyncSandbox:
         return self._box.closed
 
     @property
-    def route(self) -> Literal["direct", "tunnel"]:
+    def route(self) -> Route:
         return self._box.route
 
     @property

@@ -10,7 +10,7 @@ import h11
 
 from harness.sandbox.egress.allowlist import Host, parse_host, split_authority
 from harness.sandbox.egress.gate import BlockedError, Gate
-from harness.sandbox.transport.routes import SocketStream
+from sandbox_agent.shared.streams import ByteSink, ByteSource, SocketStream, copy_stream
 from sandbox_agent.shared.tasks import race, together
 
 _URL = re.compile(rb"http://(?P<authority>[^/?#@]+)(?P<rest>[/?][^#]*)?", re.IGNORECASE)
@@ -21,25 +21,8 @@ _FRAMING_HEADERS = frozenset({b"content-length", b"transfer-encoding"})
 _IDLE_SECONDS = 120
 
 
-class Peer(Protocol):
-    """One side of the proxy."""
-
-    async def receive(self) -> bytes:
-        """Some bytes, or none at the end."""
-
-    async def send(self, data: bytes) -> None: ...
-
-    async def end(self) -> None:
-        """Send no more."""
-
-
-class _Server(SocketStream):
-    async def end(self) -> None:
-        with contextlib.suppress(OSError):  # It may have closed already, having said all it had to.
-            self._writer.write_eof()
-
-    def close(self) -> None:
-        self._writer.close()
+class Peer(ByteSource, ByteSink, Protocol):
+    """One side of the proxy: a command's connection, or a server's."""
 
 
 class _Http:
@@ -88,16 +71,12 @@ async def _next_request(client: _Http) -> object:
 async def _tunnel(client: _Http, request: h11.Request, gate: Gate) -> None:
     if not isinstance(await client.receive(), h11.EndOfMessage):
         raise BlockedError(400, "A CONNECT request has no body")
-    with contextlib.closing(_Server(*await gate.connect(*_destination(request.target, 443)))) as server:
+    async with contextlib.aclosing(
+        SocketStream(*await gate.connect(*_destination(request.target, 443)))
+    ) as server:
         await client.send(h11.Response(status_code=200, headers=[], reason=b"Connection established"))
         await server.send(client.state.trailing_data[0])
-        await together(_copy(client.peer, server), _copy(server, client.peer))
-
-
-async def _copy(source: Peer, sink: Peer) -> None:
-    while data := await source.receive():
-        await sink.send(data)
-    await sink.end()
+        await together(copy_stream(client.peer, server), copy_stream(server, client.peer))
 
 
 async def _forward(client: _Http, request: h11.Request, gate: Gate) -> None:
@@ -108,7 +87,7 @@ async def _forward(client: _Http, request: h11.Request, gate: Gate) -> None:
     rest = url["rest"] or b""
     target = rest if rest.startswith(b"/") else b"/" + rest
     host, port = _destination(url["authority"], 80)
-    with contextlib.closing(_Server(*await gate.connect(host, port))) as peer:
+    async with contextlib.aclosing(SocketStream(*await gate.connect(host, port))) as peer:
         server = _Http(peer, h11.CLIENT)
 
         async def upload() -> None:

@@ -1,6 +1,5 @@
 """The host engine: the agent as a plain child process. It isolates nothing, and is never chosen for you."""
 
-import asyncio
 import contextlib
 import os
 import signal
@@ -28,7 +27,7 @@ from harness.sandbox.engine import (
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.private_folder import is_private, make_private, remove_tree, temporary_folder
 from harness.sandbox.spec import SandboxSpec
-from harness.sandbox.transport.routes import DirectRoute
+from harness.sandbox.transport.routes import DirectRoute, choose_route
 
 if TYPE_CHECKING:
     from harness.proxy.watchdog import PauseCause
@@ -120,7 +119,7 @@ class HostProcess:
 
     @contextlib.asynccontextmanager
     async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
-        await to_completion(asyncio.to_thread(self._spawn, token_hash, self._spec.env))
+        await to_completion(in_thread(self._spawn, token_hash, self._spec.env))
         try:
             yield
         except StartError as error:
@@ -141,7 +140,7 @@ class HostProcess:
         if self._folder.agent():
             self._folder.signal(signal.SIGCONT)
         elif self._spec.keep and (record := self._folder.read()):
-            await to_completion(asyncio.to_thread(self._spawn, token_hash, record.env | self._spec.env))
+            await to_completion(in_thread(self._spawn, token_hash, record.env | self._spec.env))
         else:
             return False
         return True
@@ -192,12 +191,11 @@ class HostEngine:
         asked = [name for name in _UNENFORCEABLE if getattr(spec, name) not in (None, getattr(plain, name))]
         if spec.ask_hosts:
             asked.append("ask_hosts")
-        if spec.route == "tunnel":
-            asked.append("the tunnel")
         if asked:
             raise UsageError(
                 f"The host engine cannot give you {', '.join(asked)}. Leave that out, or use Docker."
             )
+        choose_route(spec.route, no_tunnel="the host engine has no tunnel")
         return HostProcess(sandbox_id, spec)
 
     async def list(self) -> list[SandboxInfo]:

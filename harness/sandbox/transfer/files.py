@@ -8,7 +8,7 @@ from harness.sandbox.transfer.performer import (
     Performer,
     StrPath,
     capped,
-    expect,
+    perform,
     require_within,
     sandbox_path,
     slices,
@@ -26,7 +26,7 @@ async def read_file(
 ) -> bytes:
     path = sandbox_path(path)
     request = wire.ReadFile(path=path, max_bytes=INLINE_BYTES)
-    start = expect(await box.perform(wire.Operation(read_file=request, user=user or "")), "file", path).file
+    start = (await perform(box, wire.Operation(read_file=request), path, user, kind="file")).file
     data = start.data
     require_within(len(data), max_bytes, path)
     if not start.truncated:
@@ -38,8 +38,8 @@ async def read_file(
         content.write(chunk)
 
     # From the start again, so that the bytes are all of one file even if it was replaced meanwhile.
-    operation = wire.Operation(read_file=request, user=user or "")
-    expect(await box.perform(operation, sink=capped(keep, max_bytes, path)), "file", path)
+    sink = capped(keep, max_bytes, path)
+    await perform(box, wire.Operation(read_file=request), path, user, kind="file", sink=sink)
     return content.getvalue()
 
 
@@ -54,7 +54,7 @@ async def write_file(
     path = sandbox_path(path)
     if mode is not None and not 0 <= mode <= 0o7777:
         raise UsageError(f"A mode is from 0 to 0o7777, not {mode:#o}.")
-    operation = wire.Operation(write_file=wire.WriteFile(path=path, mode=mode), user=user or "")
+    operation = wire.Operation(write_file=wire.WriteFile(path=path, mode=mode))
     source = None
     if isinstance(data, AsyncIterable):
         source = data
@@ -64,4 +64,4 @@ async def write_file(
         operation.input = bytes(view)
     if source is not None:
         expect_bulk()
-    expect(await box.perform(operation, source=source), "done", path)
+    await perform(box, operation, path, user, source=source)

@@ -16,7 +16,7 @@ from harness.sandbox.transfer.performer import (
     StrPath,
     TooLargeError,
     capped,
-    expect,
+    perform,
     sandbox_path,
 )
 from sandbox_agent.shared.allocator import expect_bulk
@@ -71,10 +71,8 @@ async def send_archive(
     *earlier, last = list(_batches(_checked(remove))) or [[]]
     for batch, source in (*((batch, None) for batch in earlier), (last, chunks)):
         request = wire.ArchiveIn(path=path, remove=batch, replace=replace)
-        operation = wire.Operation(
-            archive_in=request, user=user or "", input=b"" if source else _EMPTY_ARCHIVE
-        )
-        expect(await box.perform(operation, source=source), "done", path)
+        operation = wire.Operation(archive_in=request, input=b"" if source else _EMPTY_ARCHIVE)
+        await perform(box, operation, path, user, source=source)
 
 
 async def download(
@@ -147,8 +145,8 @@ async def _stream(
     box: Performer, request: wire.ArchiveOut, sink: Sink, user: str | None, max_bytes: int
 ) -> None:
     expect_bulk()
-    operation = wire.Operation(archive_out=request, user=user or "")
-    expect(await box.perform(operation, sink=capped(sink, max_bytes, request.path)), "done", request.path)
+    sink = capped(sink, max_bytes, request.path)
+    await perform(box, wire.Operation(archive_out=request), request.path, user, sink=sink)
 
 
 async def _fetch(

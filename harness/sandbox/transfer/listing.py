@@ -13,7 +13,7 @@ from harness.sandbox.transfer.performer import (
     StrPath,
     TooLargeError,
     capped,
-    expect,
+    perform,
     sandbox_path,
 )
 from sandbox_agent.shared.files.listing import is_plain_relative
@@ -95,8 +95,7 @@ async def list_files(
         mark_unreadable=mark_unreadable,
         mark_folders=mark_folders,
     )
-    operation = wire.Operation(list_files=request, user=user or "")
-    expect(await box.perform(operation, sink=capped(parse, max_bytes, path)), "done", path)
+    await perform(box, wire.Operation(list_files=request), path, user, sink=capped(parse, max_bytes, path))
     if unfinished:
         raise malformed
     parsed.records = found

@@ -57,8 +57,24 @@ def sandbox_path(path: StrPath) -> str:
     return text
 
 
-def expect(result: wire.Result, kind: str, path: str) -> wire.Result:
-    """Return a result of this kind, and raise the error that any other stands for."""
+async def perform(
+    box: Performer,
+    operation: wire.Operation,
+    path: str,
+    user: str | None,
+    *,
+    kind: str = "done",
+    source: AsyncIterable[bytes] | None = None,
+    sink: Sink | None = None,
+) -> wire.Result:
+    """Run an operation on `path` as `user`, and return its result, which must be of this `kind`.
+
+    Raises:
+        OSError: The sandbox reported this error for the file.
+        BadContentError: The content is at fault, or the result is of another kind.
+    """
+    operation.user = user or ""
+    result = await box.perform(operation, source=source, sink=sink)
     if result.WhichOneof("kind") == kind:
         return result
     failure = result.failure

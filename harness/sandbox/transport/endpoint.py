@@ -14,7 +14,8 @@ from harness.sandbox.engine import Instance, find_engine
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.ticket import Ticket
 from harness.sandbox.transport.calls import lost
-from harness.sandbox.transport.routes import CHUNK_BYTES, SocketStream, Splicer
+from harness.sandbox.transport.routes import Splicer
+from sandbox_agent.shared.streams import READ_BYTES, SocketStream
 
 POLL_SECONDS = 1.0
 
@@ -48,7 +49,7 @@ async def serve_endpoint(
     instance = find_engine(spec.engine, spec.engine_options).instance(decoded.id, spec)
 
     async def dial() -> SocketStream:
-        return SocketStream(*await asyncio.open_unix_connection(await instance.address(), limit=CHUNK_BYTES))
+        return SocketStream(*await asyncio.open_unix_connection(await instance.address(), limit=READ_BYTES))
 
     stack = AsyncExitStack()
     try:
@@ -60,7 +61,7 @@ async def serve_endpoint(
         splicer = Splicer(dial)
         stack.push_async_callback(splicer.close)
         try:
-            server = await asyncio.start_server(splicer.accept, "127.0.0.1", port, limit=CHUNK_BYTES)
+            server = await asyncio.start_server(splicer.accept, "127.0.0.1", port, limit=READ_BYTES)
         except (OSError, OverflowError) as error:
             raise UsageError(
                 f"Cannot listen on port {port}: {error}. Choose another, or 0 for any."

@@ -11,14 +11,32 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from harness.errors import HarnessError
+from harness.errors import HarnessError, UsageError
 from harness.sandbox.private_folder import remove_if_abandoned, remove_private, temporary_folder
+from harness.sandbox.spec import Route, RouteName
+from sandbox_agent.shared.streams import READ_BYTES, ByteSink, ByteSource, SocketStream, copy_stream
 from sandbox_agent.shared.tasks import race, stop
 
 logger = logging.getLogger(__name__)
 
-CHUNK_BYTES = 256 * 1024
 _TUNNEL_PREFIX = "farhand-tunnel-"
+
+
+def choose_route(wanted: RouteName, *, no_direct: str | None = None, no_tunnel: str | None = None) -> Route:
+    """Return the route that a spec asks for. For "auto" that is the direct one, if it can work.
+
+    Args:
+        wanted: The spec's `route`.
+        no_direct: Why the direct route cannot work, if it cannot.
+        no_tunnel: The same for the tunnel.
+
+    Raises:
+        UsageError: The spec insists on a route that cannot work.
+    """
+    route: Route = wanted if wanted != "auto" else "tunnel" if no_direct else "direct"
+    if obstacle := no_direct if route == "direct" else no_tunnel:
+        raise UsageError(f"The {route} route cannot work here: {obstacle}. Use route='auto'.")
+    return route
 
 
 class DirectRoute:
@@ -48,16 +66,11 @@ class DirectRoute:
             self._descriptor = None
 
 
-class ByteStream(Protocol):
+class ByteStream(ByteSource, ByteSink, Protocol):
     """A two-way stream, such as an engine's exec of the relay. A broken one raises OSError."""
 
-    async def receive(self) -> bytes:
-        """Some bytes, or none at the end."""
-
-    async def send(self, data: bytes) -> None:
-        """Takes at most CHUNK_BYTES."""
-
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Close both directions."""
 
 
 class Splicer:
@@ -83,31 +96,14 @@ class Splicer:
             logger.debug("Could not open a stream to the sandbox: %s", error)
             return
         try:
-            await race(_pump(near, far), _pump(far, near))
+            await race(_copy_until_broken(near, far), _copy_until_broken(far, near))
         finally:
             await far.aclose()
 
 
-class SocketStream:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
-
-    async def receive(self) -> bytes:
-        return await self._reader.read(CHUNK_BYTES)
-
-    async def send(self, data: bytes) -> None:
-        self._writer.write(data)
-        await self._writer.drain()
-
-    async def aclose(self) -> None:
-        self._writer.close()
-
-
-async def _pump(source: ByteStream, sink: ByteStream) -> None:
+async def _copy_until_broken(source: ByteSource, sink: ByteSink) -> None:
     with contextlib.suppress(OSError):
-        while data := await source.receive():
-            await sink.send(data)
+        await copy_stream(source, sink)
 
 
 class TunnelRoute:
@@ -131,7 +127,7 @@ class TunnelRoute:
                     Path(tempfile.mkdtemp(prefix=_TUNNEL_PREFIX, dir=temporary_folder())) / "socket"
                 )
                 self._server = await asyncio.start_unix_server(
-                    self._splicer.accept, self._socket, limit=CHUNK_BYTES
+                    self._splicer.accept, self._socket, limit=READ_BYTES
                 )
             return str(self._socket)
 

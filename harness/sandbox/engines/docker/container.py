@@ -8,7 +8,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
@@ -23,7 +23,8 @@ from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.engines.docker.sockets import Routes, SocketFolder, direct_obstacle
 from harness.sandbox.engines.docker.stream import ProcessStream, open_exec, open_stderr
 from harness.sandbox.errors import ArchitectureError, EngineError, StartError
-from harness.sandbox.spec import SandboxSpec
+from harness.sandbox.spec import Route, SandboxSpec
+from harness.sandbox.transport.routes import choose_route
 
 if TYPE_CHECKING:
     from harness.proxy.watchdog import PauseCause
@@ -49,7 +50,7 @@ class Container:
         self._prepared: tuple[images.Image, dict[str, str]] | None = None
 
     @property
-    def route(self) -> Literal["direct", "tunnel"]:
+    def route(self) -> Route:
         return self._routes.last
 
     async def prepare(self, progress: OnProgress | None) -> tuple[images.Image, dict[str, str]]:
@@ -164,12 +165,11 @@ class Container:
             for warning in made.get("Warnings") or ():
                 logger.warning("Docker says of sandbox %s: %s", self._id, warning)
 
-        if spec.route == "tunnel":
-            create(direct=False)
-        elif obstacle := direct_obstacle(self._daemon, spec) or self._try_direct(lambda: create(direct=True)):
-            if spec.route == "direct":
-                raise UsageError(f"The direct route cannot work here: {obstacle}. Use route='auto'.")
-            logger.debug("Sandbox %s takes the tunnel: %s", self._id, obstacle)
+        obstacle = None
+        if spec.route != "tunnel":
+            obstacle = direct_obstacle(self._daemon, spec) or self._try_direct(lambda: create(direct=True))
+        if choose_route(spec.route, no_direct=obstacle) == "tunnel":
+            logger.debug("Sandbox %s takes the tunnel: %s", self._id, obstacle or "its spec says so")
             create(direct=False)
         self._stderr = open_stderr(api, self._name)
         api.start(self._name)

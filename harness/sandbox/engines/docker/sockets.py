@@ -4,7 +4,6 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Literal
 
 from harness.sandbox.engines.docker.config import SOCKET_NAME
 from harness.sandbox.engines.docker.daemon import Daemon
@@ -16,7 +15,7 @@ from harness.sandbox.private_folder import (
     remove_private,
     temporary_folder,
 )
-from harness.sandbox.spec import RouteName, SandboxSpec
+from harness.sandbox.spec import Route, RouteName, SandboxSpec
 from harness.sandbox.transport.routes import ByteStream, DirectRoute, TunnelRoute
 
 _PREFIX = "farhand-socket-"
@@ -88,7 +87,7 @@ class Routes:
         self._direct = DirectRoute(folder.socket)
         self._tunnel = TunnelRoute(open_stream)
         self._missing_since: float | None = None
-        self.last: Literal["direct", "tunnel"] = "tunnel"
+        self.last: Route = "tunnel"
 
     async def address(self) -> str:
         if self._folder.exists():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import logging
 import socket
@@ -10,11 +9,13 @@ import ssl
 import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from harness.sandbox.transport.routes import CHUNK_BYTES, ByteStream
+from harness.concurrency import in_executor
+from sandbox_agent.shared.streams import READ_BYTES
 
 if TYPE_CHECKING:
     import docker
@@ -28,7 +29,7 @@ _STDOUT = 1
 class ProcessStream:
     """Docker wraps each piece of output in a header that names its stream and its size."""
 
-    def __init__(self, connection: ByteStream, early: bytes = b"") -> None:
+    def __init__(self, connection: _Connection | _BlockingConnection, early: bytes = b"") -> None:
         self._connection = connection
         self._unread = bytearray(early)
         self.send = connection.send
@@ -42,6 +43,9 @@ class ProcessStream:
                 break
             self._unread += data
         return stdout
+
+    async def end(self) -> None:
+        """Do nothing: the process sees the end of its stdin when the stream is closed."""
 
     def _take_frames(self) -> bytes:
         stdout = []
@@ -90,7 +94,7 @@ class _Connection:
     async def receive(self) -> bytes:
         while True:
             try:
-                return self._socket.recv(CHUNK_BYTES)
+                return self._socket.recv(READ_BYTES)
             except (BlockingIOError, ssl.SSLWantReadError):
                 await anyio.wait_readable(self._socket)
 
@@ -116,10 +120,10 @@ class _BlockingConnection:
         self._threads = ThreadPoolExecutor(2, thread_name_prefix="farhand-stream")
 
     async def receive(self) -> bytes:
-        return await asyncio.wrap_future(self._threads.submit(self._channel.recv, CHUNK_BYTES))
+        return await in_executor(self._threads, partial(self._channel.recv, READ_BYTES))
 
     async def send(self, data: bytes) -> None:
-        await asyncio.wrap_future(self._threads.submit(self._channel.sendall, data))
+        await in_executor(self._threads, partial(self._channel.sendall, data))
 
     async def aclose(self) -> None:
         self._channel.close()

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
+from harness.concurrency import in_thread
 from harness.sandbox.errors import EngineUnavailableError
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -45,7 +46,7 @@ class CredentialSource:
         self._context = context
 
     async def get(self, refused: Credentials | None = None) -> Credentials:
-        return self._usable(refused) or await asyncio.to_thread(self._reload, refused)
+        return self._usable(refused) or await in_thread(self._reload, refused)
 
     def _usable(self, refused: Credentials | None) -> Credentials | None:
         found = _loaded.get((self._paths, self._context))

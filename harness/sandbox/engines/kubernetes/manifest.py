@@ -17,7 +17,7 @@ from harness.sandbox.engines.docker.config import CAPABILITIES
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.engines.kubernetes.overlay import merge
 from harness.sandbox.spec import DEFAULT_WORKDIR, MIB, SandboxSpec
-from sandbox_agent.pod import LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
+from sandbox_agent.shared.pod import LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
 
 RUNTIME, DESCRIBE, SANDBOX, PROBE = "runtime", "describe", "sandbox", "probe"
 NETWORK_LABEL = "farhand.network"

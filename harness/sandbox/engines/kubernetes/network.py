@@ -22,7 +22,7 @@ from harness.sandbox.engines.kubernetes.sharing import Shared
 from harness.sandbox.engines.kubernetes.startup import Startup
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.spec import SandboxSpec
-from sandbox_agent.pod.probe import LIFE_SECONDS
+from sandbox_agent.shared.pod import PROBE_LIFE_SECONDS
 from sandbox_agent.shared.tasks import stop, together
 
 _TRIES = 3
@@ -82,7 +82,7 @@ class Isolation:
     async def _test(self, found: list[Object], verdict: str) -> None:
         prefix = f"farhand-probe-{secrets.token_hex(4)}"
         listener, control, confined = manifests = [
-            probe_pod(f"{prefix}-{role}", network, self._spec, self._options, LIFE_SECONDS)
+            probe_pod(f"{prefix}-{role}", network, self._spec, self._options, PROBE_LIFE_SECONDS)
             for role, network in (("listener", "open"), ("control", "open"), ("confined", "none"))
         ]
 

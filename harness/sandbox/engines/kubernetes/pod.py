@@ -21,8 +21,8 @@ from harness.sandbox.engines.kubernetes.startup import PodEndedError, Startup, e
 from harness.sandbox.engines.kubernetes.stream import ExecStream
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.spec import SandboxSpec
-from harness.sandbox.transport.routes import TunnelRoute
-from sandbox_agent.pod import EXIT_FAILED, EXIT_OTHER_WORKDIR, VARIABLES_SOCKET
+from harness.sandbox.transport.routes import TunnelRoute, choose_route
+from sandbox_agent.shared.pod import EXIT_FAILED, EXIT_OTHER_WORKDIR, VARIABLES_SOCKET
 
 _RELAY = (*images.PYTHON, *AGENT, "relay")
 
@@ -138,7 +138,6 @@ def _better_shape(shape: Shape, exit: status.Exit | None) -> Shape:
 def _check(spec: SandboxSpec) -> None:
     if spec.mounts:
         raise UsageError(f"A pod cannot mount {spec.mounts[0].source} from this machine. Upload it instead.")
-    if spec.route == "direct":
-        raise UsageError("A pod can be reached only through the tunnel. Use route='auto'.")
+    choose_route(spec.route, no_direct="a pod can be reached only through the tunnel")
     if spec.processes not in (None, SandboxSpec.model_fields["processes"].default):
         raise UsageError("A pod cannot set its own limit on processes. Set podPidsLimit on the kubelets.")

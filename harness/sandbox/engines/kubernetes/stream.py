@@ -34,5 +34,8 @@ class ExecStream:
         for start in range(0, len(data), _FRAME_BYTES):
             await self._socket.send_bytes(_STDIN + data[start : start + _FRAME_BYTES])
 
+    async def end(self) -> None:
+        """Do nothing: the process sees the end of its stdin when the stream is closed."""
+
     async def aclose(self) -> None:
         await self._close()
