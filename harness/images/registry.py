@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.images.catalog import Image, ensure, find, own_kind
 from harness.images.errors import ImageError, refusals
 from harness.images.progress import OnProgress, Progress, checked, silent
@@ -31,9 +31,10 @@ def pull(api: APIClient, name: str, progress: OnProgress | None = None) -> Image
     def fetch() -> None:
         # Such a name is no registry's to answer for.
         if own_kind(name) or name.startswith("sha256:"):
-            raise ImageError(f"The image {name} is not on this engine. Make it with `farhand image build`.")
-        advice = "Check its name, build it, or run `docker login` if it is private."
-        with refusals(f"find the image {name} here, or pull it", advice):
+            build = advice("image-build", "harness.images.build_workspace")
+            raise ImageError(f"The image {name} is not on this engine. Make it with {build}.")
+        remedy = "Check its name, build it, or run `docker login` if it is private."
+        with refusals(f"find the image {name} here, or pull it", remedy):
             report(Progress(f"Pulling {name}"))
             _follow(api.pull(name, stream=True, decode=True), f"Pulling {name}", "Downloading", report)
 

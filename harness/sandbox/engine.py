@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 from pydantic import JsonValue
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.sandbox.egress import Allowlist
 from harness.sandbox.errors import SandboxUnreachableError, StartError
 from harness.sandbox.spec import Route, SandboxSpec
@@ -217,9 +217,10 @@ def hides_files(runtime: str | None) -> bool:
 
 def cannot_start(sandbox_id: str, reason: str) -> SandboxUnreachableError:
     """The error for a sandbox that has stopped with its files kept, and will not start again."""
+    remove = advice("remove-sandbox", f"remove_sandbox({sandbox_id!r})", sandbox=sandbox_id)
     return SandboxUnreachableError(
         f"Sandbox {sandbox_id} still has its files, but cannot be started: {reason.rstrip('.')}. "
-        f"Mend that and try again. To go on without those files: farhand sandbox rm {sandbox_id}"
+        f"Mend that and try again. To go on without those files: {remove}"
     )
 
 

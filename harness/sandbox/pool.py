@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Self, Unpack
 
 from harness.concurrency import Opening, to_completion
-from harness.errors import HarnessError, UsageError
+from harness.errors import HarnessError, UsageError, advice
 from harness.sandbox.errors import StartError
 from harness.sandbox.file_limit import make_room
 from harness.sandbox.sandbox import Hooks, Sandbox
@@ -127,9 +127,8 @@ class SandboxPool:
             if alive:
                 asyncio.get_running_loop().call_later(_REFILL_DELAY, self._update)
                 return box
-        raise StartError(
-            "The pool's sandboxes die while they wait. Try the image with `farhand image check`."
-        )
+        remedy = advice("check-image", "Try the image in a sandbox of its own.")
+        raise StartError(f"The pool's sandboxes die while they wait. {remedy}")
 
     async def _answers(self, box: Sandbox) -> bool:
         """One round trip, which also gives the sandbox its full lease."""

@@ -8,7 +8,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.sandbox.spec import SandboxSpec
 
 ID_PATTERN = "[0-9a-f]{16}"
@@ -17,7 +17,8 @@ _PREFIX = "farhand1."
 
 def check_id(sandbox_id: str) -> str:
     if not re.fullmatch(ID_PATTERN, sandbox_id):
-        raise UsageError("A sandbox's id is 16 hexadecimal digits. `farhand sandbox list` shows them.")
+        listing = advice("list-sandboxes", "list_sandboxes()")
+        raise UsageError(f"A sandbox's id is 16 hexadecimal digits. {listing} shows them.")
     return sandbox_id
 
 

@@ -106,7 +106,7 @@ async def test_each_request_on_a_connection_is_checked(rig):
 async def test_a_refusal_names_the_host_to_the_command_and_the_owner(rig, request_text, where):
     status = (await exchange(rig, request_text)).partition(b"\r\n")[0].decode()
     assert status.startswith("HTTP/1.1 403 Farhand refused other.test")
-    assert status.endswith("--allow-host other.test")
+    assert status.endswith("allow_hosts=['other.test']")
     assert rig.refused[-1] == where
 
 

@@ -27,7 +27,7 @@ def test_a_name_that_is_not_one_never_reaches_the_engine(name):
 
 def test_farhands_own_names_are_never_asked_of_a_registry(api, monkeypatch):
     monkeypatch.setattr(api, "pull", lambda *arguments, **options: pytest.fail("It was pulled."))
-    with pytest.raises(images.ImageError, match="farhand image build"):
+    with pytest.raises(images.ImageError, match="build_workspace"):
         images.resolve(api, "farhand-workspace:0123456789abcdef")
 
 

@@ -35,7 +35,7 @@ async def test_each_failure_to_start_is_told_in_the_clusters_words_and_leaves_no
         fails(StartError, "Unschedulable.*Insufficient cpu.*schedule_timeout", engine={"cpu_request": 9000}),
         fails(ImageError, "cannot pull .*missing:1.*not found", f"{cluster.registry}/missing:1"),
         fails(ImageError, "InvalidImageName", "No Such:Name"),
-        fails(ImageError, "ErrImageNeverPull.*image build --push", engine={"registry": None}),
+        fails(ImageError, "ErrImageNeverPull.*Push Farhand.s images", engine={"registry": None}),
         fails(StartError, "OOM", engine={"pod": {"spec": {"containers": [starved]}}}),
         fails(StartError, "no user 'stranger'", user="stranger"),
         fails(StartError, 'FailedCreatePodSandBox.*"absent"', runtime=broken),

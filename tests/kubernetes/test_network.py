@@ -35,7 +35,7 @@ async def test_sandbox_reaches_no_pod_but_does_reach_an_allowed_host(namespace, 
 
 async def test_cluster_that_ignores_policies_is_refused_unless_the_network_is_to_be_open(cluster, busybox):
     careless = cluster.namespace(UNENFORCED)
-    with pytest.raises(NetworkNotIsolatedError, match=r"does not enforce.*--network open"):
+    with pytest.raises(NetworkNotIsolatedError, match=r"does not enforce.*network='open'"):
         await careless.open(busybox).__aenter__()
     assert staying(careless) == []
     async with careless.open(busybox, network="open") as box:

@@ -10,6 +10,7 @@ import logging
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 
+from harness.errors import advice
 from harness.sandbox.egress.allowlist import Address, Allowlist, Host
 from sandbox_agent.shared.channel import CHUNK_BYTES
 
@@ -55,8 +56,8 @@ class Gate:
     async def addresses(self, host: Host, port: int) -> list[Address]:
         """Where a request may go: at least one address, or BlockedError."""
         if not self._allowlist.allows(host, port) and not await self._is_approved(host, port):
-            advice = f"The user can allow it with --allow-host {host}"
-            raise self._refuse(host, port, f"it is not an allowed host. {advice}")
+            option = advice("allow-host", f"allow_hosts=['{host}']", host=host)
+            raise self._refuse(host, port, f"it is not an allowed host. The user can allow it with {option}")
         if not isinstance(host, str):
             return [host]
         try:

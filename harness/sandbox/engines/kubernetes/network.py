@@ -11,7 +11,7 @@ from contextlib import aclosing, suppress
 from http import HTTPStatus
 
 from harness.concurrency import to_completion
-from harness.errors import HarnessError
+from harness.errors import HarnessError, advice
 from harness.images import OnProgress, Progress
 from harness.images.definition import content_hash
 from harness.sandbox.engines.kubernetes import policies, verdicts
@@ -26,12 +26,16 @@ from sandbox_agent.shared.pod import PROBE_LIFE_SECONDS
 from sandbox_agent.shared.tasks import stop, together
 
 _TRIES = 3
-_OR_OPEN = "or accept that sandboxes reach all that pods can, with `--network open`."
 _tests: Shared[asyncio.Task[None]] = Shared(lambda task: stop([task]))
 
 
 class NetworkNotIsolatedError(EngineError):
     """The cluster would give a network to a sandbox that is to have none."""
+
+
+def _or_open() -> str:
+    option = advice("network-open", "network='open'")
+    return f"or accept that sandboxes reach all that pods can, with {option}."
 
 
 class Isolation:
@@ -42,14 +46,14 @@ class Isolation:
 
     async def require(self, manifest: Object, progress: OnProgress) -> None:
         if manifest["spec"].get("hostNetwork"):
-            raise NetworkNotIsolatedError(f"No policy applies with hostNetwork. Leave it out, {_OR_OPEN}")
+            raise NetworkNotIsolatedError(f"No policy applies with hostNetwork. Leave it out, {_or_open()}")
         labels = manifest["metadata"]["labels"]
         found = await self._policies(labels)
         applied = policies.selecting(found, labels)
         if names := policies.allowing(applied):
             raise NetworkNotIsolatedError(
                 f"The network policy {names[0]!r} would let a sandbox's traffic through. "
-                f"Make it pass over pods labelled farhand.network=none, {_OR_OPEN}"
+                f"Make it pass over pods labelled farhand.network=none, {_or_open()}"
             )
         versions = [(policy["metadata"]["uid"], policy["metadata"].get("generation")) for policy in applied]
         placement = json.dumps([self._spec.runtime, self._options.architecture, self._options.pod])
@@ -76,7 +80,7 @@ class Isolation:
         _, namespace = await self._api.place()
         raise NetworkNotIsolatedError(
             f"The namespace {namespace} has no policy that keeps sandboxes off the network. "
-            f"Apply deploy/farhand.yaml to it, {_OR_OPEN}"
+            f"Apply deploy/farhand.yaml to it, {_or_open()}"
         )
 
     async def _test(self, found: list[Object], verdict: str) -> None:
@@ -98,7 +102,7 @@ class Isolation:
             if not await self._comes_to(False, confined, listener):
                 raise NetworkNotIsolatedError(
                     "This cluster does not enforce network policies: a pod under a deny-all policy reached "
-                    f"another. Use a network plug-in that does, such as Calico or Cilium, {_OR_OPEN}"
+                    f"another. Use a network plug-in that does, such as Calico or Cilium, {_or_open()}"
                 )
             await self._require_reach(witness, listener)  # A listener that had ended would prove nothing.
         finally:
@@ -109,7 +113,7 @@ class Isolation:
         if not await self._comes_to(True, source, target):
             raise NetworkNotIsolatedError(
                 "Farhand cannot test the network policy, since its pods cannot reach each other even "
-                f"without it. Mend the cluster's network, {_OR_OPEN}"
+                f"without it. Mend the cluster's network, {_or_open()}"
             )
 
     async def _comes_to(self, wanted: bool, source: Object, target: Object) -> bool:

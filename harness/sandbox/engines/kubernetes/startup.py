@@ -7,6 +7,7 @@ from contextlib import aclosing
 from http import HTTPStatus
 
 from harness.concurrency import to_completion
+from harness.errors import advice
 from harness.images import ImageError
 from harness.sandbox.engines.kubernetes import status
 from harness.sandbox.engines.kubernetes.api import Api, Object, RefusedError
@@ -90,24 +91,25 @@ class Startup:
         if failure := status.pull_failure(pod):
             raise self._pull_error(*failure)
         if words := status.create_failure(pod):
-            advice = ' This namespace admits no root: give a numeric user, such as "1000".'
+            remedy = ' This namespace admits no root: give a numeric user, such as "1000".'
             raise StartError(
-                f"The sandbox did not start ({words}).{advice if 'runAsNonRoot' in words else ''}"
+                f"The sandbox did not start ({words}).{remedy if 'runAsNonRoot' in words else ''}"
             )
         if words := status.unschedulable(pod):
             self._bear(words, _MORE_PATIENCE)
         return status.is_running(pod, self._main)
 
-    def _bear(self, obstacle: str | None, advice: str = "") -> None:
+    def _bear(self, obstacle: str | None, remedy: str = "") -> None:
         """Note what holds the pod up, and give up once something has for too long."""
         if not self._obstacle:
             self._obstructed_since = time.monotonic()
         self._obstacle = obstacle
         if obstacle and time.monotonic() - self._obstructed_since >= self._options.schedule_timeout:
-            raise StartError(f"The cluster cannot place the sandbox's pod ({obstacle}). {advice}")
+            raise StartError(f"The cluster cannot place the sandbox's pod ({obstacle}). {remedy}")
 
     def _pull_error(self, image: str, words: str) -> ImageError:
-        advice = "Check its name, push it where the nodes can pull it, or set the engine option pull_secrets."
+        remedy = "Check its name, push it where the nodes can pull it, or set the engine option pull_secrets."
         if image in (self._options.runtime(), self._options.default_image()):
-            advice = "Run `farhand image build --push REGISTRY`, and set the engine option registry=REGISTRY."
-        return ImageError(f"The cluster cannot pull {image} ({words}). {advice}")
+            push = advice("push-images", "Push Farhand's images to a registry")
+            remedy = f"{push}, and set the engine option registry=REGISTRY."
+        return ImageError(f"The cluster cannot pull {image} ({words}). {remedy}")
