@@ -1,45 +1,23 @@
 """Every release opens what the first one stored. See format-1/README.md before changing this."""
 
-import json
-import tarfile
-from pathlib import Path
-
 import pytest
-from pydantic import TypeAdapter
 
 from harness import Agent, Sessions
 from harness.context.builder import StandardBuilder
-from harness.llm.types import Request
 from harness.testing import ScriptedModel, bash
 from tests.agent.watching import assert_each_extends_the_last, newest
+from tests.session.samples import request_of, unpack, within
 
 
 @pytest.fixture
 def expected(tmp_path, monkeypatch):
-    with tarfile.open(Path(__file__).with_name("format-1") / "home.tar.xz") as sample:
-        sample.extraction_filter = getattr(tarfile, "data_filter", None)
-        sample.extractall(tmp_path)
-    monkeypatch.setenv("FARHAND_HOME", str(tmp_path / "home"))
-    return json.loads((tmp_path / "expected.json").read_text())
+    return unpack("format-1", tmp_path, monkeypatch)
 
 
 @pytest.fixture
 async def sessions(expected):
     async with Sessions() as sessions:
         yield sessions
-
-
-def request_of(session):
-    return TypeAdapter(Request).validate_json(json.dumps(session["request"]))
-
-
-def within(old, new):
-    """A later release may add fields."""
-    if isinstance(old, dict):
-        return all(key in new and within(value, new[key]) for key, value in old.items())
-    if isinstance(old, list):
-        return len(old) == len(new) and all(map(within, old, new))
-    return old == new
 
 
 async def test_its_sessions_list_show_and_diff_as_they_did(sessions, expected):
