@@ -1,10 +1,15 @@
 """Slows many sessions down together when a provider says that they go too fast."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 
 import anyio
+import anyio.lowlevel
+
+wait_listener: ContextVar[Callable[[bool], None]] = ContextVar("wait_listener", default=lambda waiting: None)
+"""Called with True when this context's request begins to wait at a gate, and False just before it is sent."""
 
 
 class RateGate:
@@ -25,11 +30,15 @@ class RateGate:
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
         """Wait for a turn to make one request."""
+        listener = wait_listener.get()
+        listener(True)
         while True:
             if self._shut():
                 await anyio.sleep_until(self._opens_at)
             async with self._places:
                 if not self._shut():
+                    listener(False)
+                    await anyio.lowlevel.checkpoint_if_cancelled()  # The listener may have cancelled it.
                     yield
                     return
 
