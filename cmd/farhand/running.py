@@ -6,7 +6,7 @@ from farhand import status, terminal
 from farhand.display import applying, ending, words
 from farhand.display.session import Display
 from harness import Agent, HarnessError, Outcome, Sessions
-from harness.agent.custody import is_stale
+from harness.agent.outcome import is_stale
 
 
 async def run_agent(agent: Agent, display: Display, prompt: str | None, *, resumable: bool = True) -> Outcome:

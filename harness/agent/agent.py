@@ -2,22 +2,22 @@
 
 import asyncio
 import contextlib
+import inspect
 import time
-from collections.abc import AsyncIterator, Coroutine, Sequence
+import weakref
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, Self, Unpack
 
-from harness.agent.broadcast import Broadcast
-from harness.agent.choices import Choices
-from harness.agent.founding import WorkspaceChoice, found, store_new
-from harness.agent.housekeeping import Housekeeping
+from harness.agent.configure import Overrides, WorkspaceChoice, initial_settings, store_new_session
+from harness.agent.events import Broadcast
 from harness.agent.live import LiveSession
 from harness.agent.names import new_session_id
 from harness.agent.outcome import Outcome
-from harness.agent.pending import PendingRun, let_new_tasks_start
-from harness.agent.sessions import Sessions
+from harness.agent.sessions import Housekeeping, Sessions
 from harness.agent.settings import AgentOptions, Settings
-from harness.concurrency import to_completion
+from harness.concurrency import in_thread, to_completion
 from harness.context.builder import ContextBuilder, StandardBuilder
 from harness.coordinator.journal import Journal, Observer
 from harness.errors import UsageError
@@ -30,6 +30,34 @@ from harness.session.inputs import CancelCall, Input, Say, Stop, say
 from harness.session.items import Configured
 from harness.session.store import SessionStore
 from harness.tools import Translator
+
+_LONGEST_WAIT_FOR_TASKS = 1.0
+"""Seconds. It only matters in a program that makes new tasks without pause."""
+
+
+class PendingRun:
+    """One call of `Agent.run`, from the call until the run takes inputs itself."""
+
+    def __init__(self, prompt: str | None, input_id: str | None) -> None:
+        self._prompt = prompt
+        self._input_id = input_id
+        self._coroutine: Callable[[], Coroutine[Any, Any, Any] | None] = lambda: None
+        self.inputs: list[Input] = []
+        """To deliver after the message."""
+
+    @cached_property
+    def message(self) -> Say | None:
+        """The prompt as an input. Raises UsageError for a bad one."""
+        return None if self._prompt is None else say(self._prompt, self._input_id)
+
+    def follow(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        self._coroutine = weakref.ref(coroutine)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether its coroutine has ended, or was cancelled or dropped before it started."""
+        coroutine = self._coroutine()
+        return coroutine is None or inspect.getcoroutinestate(coroutine) == inspect.CORO_CLOSED
 
 
 class Agent:
@@ -64,14 +92,14 @@ class Agent:
             raise UsageError("A session that is resumed keeps its workspace and its sandbox's settings.")
         self.session = new_session_id(session)
         self._stored = resume
-        self._choices = Choices(model, tools, options)
+        self._overrides = Overrides(model, tools, options)
         self._sandbox = sandbox
         self._workspace = workspace
         self._store = store
         self._builder = StandardBuilder() if builder is None else builder
         self._events = Broadcast(on_event)
         self._hooks = hooks or Hooks()
-        self._door = asyncio.Lock()
+        self._lock = asyncio.Lock()
         """Held to open or close the session, and to pass it an input."""
         self._running = False
         self._pending: list[PendingRun] = []
@@ -85,7 +113,7 @@ class Agent:
     async def __aenter__(self) -> Self:
         """Become the session's one writer. The sandbox starts with `start`, or the first run."""
         with interruptible():
-            async with self._door:
+            async with self._lock:
                 if self._live is not None:
                     raise UsageError(f"This agent already has session {self.session} open.")
                 await self._open()
@@ -145,7 +173,7 @@ class Agent:
         try:
             with interruptible():
                 async with contextlib.AsyncExitStack() as ending:
-                    async with self._door:
+                    async with self._lock:
                         early, self._before_first_run = self._before_first_run or [], None
                         if (live := self._live) is None:
                             live = await self._open()
@@ -161,7 +189,7 @@ class Agent:
     async def _deliver(self, arrival: Input) -> None:
         # The caller may just have made a task that will call `run`.
         await let_new_tasks_start(enough=lambda: self._running)
-        async with self._door:
+        async with self._lock:
             pending = self._next_run()
             if pending and not self._stored:
                 pending.inputs.append(arrival)
@@ -203,7 +231,7 @@ class Agent:
         return self._live
 
     async def _close(self) -> None:
-        async with self._door:
+        async with self._lock:
             self._live = None
             await self._closing.aclose()
 
@@ -215,20 +243,20 @@ class Agent:
         housekeeping = Housekeeping(sessions, settings.sandbox)
         self._closing.push_async_callback(housekeeping.aclose)
         self._closing.enter_context(self._events.observed_by(housekeeping))
-        lent = self._sandbox if isinstance(self._sandbox, Sandbox) else None
-        if lent or journal.state.sandbox:
-            self._choices.load_model()
+        caller_owned = self._sandbox if isinstance(self._sandbox, Sandbox) else None
+        if caller_owned or journal.state.sandbox:
+            self._overrides.load_model()
         live = LiveSession(
             session_id=self.session,
             store=store,
             settings=settings,
             journal=journal,
             model=model,
-            own_tools=self._choices.own_tools,
+            own_tools=self._overrides.own_tools,
             builder=self._builder,
             events=self._events,
             hooks=replace(self._hooks, booting=self._booting),
-            lent=lent,
+            caller_owned=caller_owned,
         )
         self._closing.push_async_callback(live.aclose)
         self._events(SessionOpened(at=time.time(), session=self.session, model=settings.model))
@@ -236,16 +264,16 @@ class Agent:
 
     def _booting(self) -> None:
         # Any sooner, the SDK's import would take the interpreter from the work that starts the sandbox.
-        self._choices.load_model()
+        self._overrides.load_model()
         if self._hooks.booting:
             self._hooks.booting()
 
     async def _reopen(self, store: SessionStore) -> tuple[Journal, Settings, ModelAdapter]:
         journal = await self._become_writer(store)
-        recalled = await asyncio.to_thread(Settings.recalled(journal.state.settings).with_private)
-        settings = self._choices.over(recalled)
-        model = self._choices.open_model(settings, self._closing)
-        await to_completion(asyncio.to_thread(settings.save_private))
+        recalled = await in_thread(Settings.recalled(journal.state.settings).with_private)
+        settings = self._overrides.apply_to(recalled)
+        model = self._overrides.open_model(settings, self._closing)
+        await to_completion(in_thread(settings.save_private))
         if missing := ", ".join(settings.missing_variables()):
             self._events.notice(
                 f"A new sandbox would lack these variables, unset here: {missing}.", "warning"
@@ -256,23 +284,23 @@ class Agent:
 
     async def _create(self, store: SessionStore) -> tuple[Journal, Settings, ModelAdapter]:
         """A session that never gets a sandbox is removed again, so that its name stays free."""
-        base = await asyncio.to_thread(found, self.session, self._sandbox, self._workspace, self._events)
-        settings = self._choices.over(base)
-        model = self._choices.open_model(settings, self._closing)
+        base = await in_thread(initial_settings, self.session, self._sandbox, self._workspace, self._events)
+        settings = self._overrides.apply_to(base)
+        model = self._overrides.open_model(settings, self._closing)
         journal = None
 
         async def create() -> None:
-            await store_new(store, self.session, settings)
+            await store_new_session(store, self.session, settings)
             self._stored = True
             self._closing.push_async_callback(forget_if_never_started)
             # Only now, so that no file holds the values unless a session exists to remove it with.
-            await asyncio.to_thread(settings.save_private)
+            await in_thread(settings.save_private)
 
         async def forget_if_never_started() -> None:
             if journal is None or journal.state.sandbox is None:
                 await store.remove(self.session)
                 self._stored = False
-                await asyncio.to_thread(settings.remove_folder)
+                await in_thread(settings.remove_folder)
 
         await to_completion(create())
         journal = await self._become_writer(store)
@@ -281,3 +309,15 @@ class Agent:
     async def _become_writer(self, store: SessionStore) -> Journal:
         writer = await self._closing.enter_async_context(store.write(self.session))
         return Journal(writer, await store.read(self.session), self._events)
+
+
+async def let_new_tasks_start(enough: Callable[[], bool]) -> None:
+    """Yield until every task, and every task that those make, has taken its first step, or until `enough`."""
+    deadline = time.monotonic() + _LONGEST_WAIT_FOR_TASKS
+    while not enough() and any(map(_is_new, asyncio.all_tasks())) and time.monotonic() < deadline:
+        await asyncio.sleep(0)
+
+
+def _is_new(task: asyncio.Task[Any]) -> bool:
+    coroutine = task.get_coro()
+    return inspect.iscoroutine(coroutine) and inspect.getcoroutinestate(coroutine) == inspect.CORO_CREATED

@@ -1,17 +1,15 @@
 """Runs a session's check, and says how far its result can be trusted."""
 
-import asyncio
 import os
 import posixpath
 import time
 from collections.abc import Iterator, Mapping
 
-from harness.agent.broadcast import Broadcast
-from harness.agent.custody import caveat
-from harness.agent.left_behind import undelivered
-from harness.agent.outcome import CheckResult
+from harness.agent.checkpoints import undelivered
+from harness.agent.events import Broadcast
+from harness.agent.outcome import CheckResult, caveat
 from harness.agent.settings import Settings
-from harness.concurrency import to_completion
+from harness.concurrency import in_thread, to_completion
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
 from harness.sandbox import Completed, Sandbox
@@ -34,7 +32,7 @@ class Checker:
     async def run(self, command: str, box: Sandbox, workspace: Workspace | None) -> CheckResult:
         """Raises HarnessError or OSError if the check could not run to an end."""
         settings, state = self._settings, self._journal.state
-        doubts = [caveat(state), *(await asyncio.to_thread(self._doubts, workspace) if workspace else [])]
+        caveats = [caveat(state), *(await in_thread(self._caveats, workspace) if workspace else [])]
         self._journal.record(CheckStarted(at=time.time()))
         await to_completion(self._journal.commit())
         done = None
@@ -46,20 +44,20 @@ class Checker:
                 command, merge_output=True, max_output=_OUTPUT_BYTES, timeout=settings.check_timeout
             )
         finally:
-            judged = done is not None and not self._killed(done)
+            judged = done is not None and not self._kill_reason(done)
             await to_completion(self._try_to_clean_up(box, workspace, judged))
-        fault = self._killed(done)
+        fault = self._kill_reason(done)
         if not fault and done.exit_code and state.restarted:
             fault = "The check failed in a sandbox that has restarted since the model's last turn."
         output = clean(done.stdout.decode(errors="replace"))
-        return CheckResult(done.exit_code, output, " ".join(filter(None, doubts)), fault)
+        return CheckResult(done.exit_code, output, " ".join(filter(None, caveats)), fault)
 
     async def clean_up(self, box: Sandbox, workspace: Workspace | None, *, judged: bool = False) -> None:
         """Puts the workdir back as the model left it, and records that the check is over."""
         state = self._journal.state
         if workspace is not None:
-            unwanted = await asyncio.to_thread(
-                lambda: list(_uploaded(self._settings.check_files, workspace.spec.workdir))
+            unwanted = await in_thread(
+                lambda: list(_uploaded_paths(self._settings.check_files, workspace.spec.workdir))
             )
             checkpoint = await workspace.discard_late_changes(box, unwanted=unwanted)
             if checkpoint != state.checkpoint:
@@ -75,7 +73,7 @@ class Checker:
             if judged:
                 self._events.notice(f"The check's files stay until the next run. {error}", "warning")
 
-    def _doubts(self, workspace: Workspace) -> list[str]:
+    def _caveats(self, workspace: Workspace) -> list[str]:
         """How the sandbox's files differ from what the patch would give. It blocks."""
         checkpoint = self._journal.state.checkpoint
         changed = list_names(changed_since_setup(workspace, checkpoint)) if self._settings.setup else ""
@@ -85,7 +83,7 @@ class Checker:
             and f"Setup ran before these files changed, so what it made of them may be stale: {changed}.",
         ]
 
-    def _killed(self, done: Completed) -> str:
+    def _kill_reason(self, done: Completed) -> str:
         """Why the check did not run to its own end. Empty if it did, or passed all the same."""
         if done.timed_out:
             return f"The check was killed at its time limit of {self._settings.check_timeout:g} seconds."
@@ -96,7 +94,7 @@ class Checker:
         return ""
 
 
-def _uploaded(files: Mapping[str, str], workdir: str) -> Iterator[str]:
+def _uploaded_paths(files: Mapping[str, str], workdir: str) -> Iterator[str]:
     """Where the check's own files may lie, by their paths from the workdir."""
     for destination, source in files.items():
         target = posixpath.relpath(posixpath.join(workdir, destination), workdir)

@@ -3,17 +3,24 @@
 import asyncio
 import logging
 import time
+from collections.abc import Sequence
 
-from harness.agent.custody import is_lost
-from harness.agent.left_behind import LeftBehindReporter
-from harness.agent.provision import Provision
+from harness.agent.events import Broadcast
+from harness.agent.outcome import is_lost
+from harness.agent.provision import Provisioner
 from harness.agent.settings import Settings
+from harness.concurrency import in_thread
 from harness.coordinator.hooks import WorkspaceHooks
+from harness.coordinator.intake import Intake
 from harness.coordinator.journal import Journal
+from harness.coordinator.state import State
 from harness.errors import HarnessError
+from harness.llm.types import Text
 from harness.sandbox import SandboxError
+from harness.session.inputs import Note
 from harness.session.items import Checkpointed
-from harness.workspace import WorkspaceError
+from harness.text import list_names, valid_unicode
+from harness.workspace import LeftBehind, Workspace, WorkspaceError
 
 logger = logging.getLogger(__name__)
 
@@ -21,6 +28,91 @@ _UNSAVED_LEASE = 24 * 3600.0
 _MOST_HOLD_SECONDS = 5.0
 _RESTARTED = "[Your work is about to be checked. Start again, or make again, whatever it needs that is gone.]"
 _REMINDER = "[If the user needs none of these, give your final answer again.]"
+
+_NOTE_ID = "left-behind:"
+"""With a checkpoint's id after it, so that a resumed session knows what its model has been told."""
+_OPENING = "[The user will not get "
+_IGNORED = ("ignored", "secret", "over budget")
+_UNSTORED = {
+    "too large": "they are over the limits of a workspace",
+    "no room": "the host's disk is full",
+    "unreadable": "they cannot be read",
+    "unsupported": "git cannot store their names",
+    "repository": "their git data is damaged or too large",
+}
+
+
+class LeftBehindReporter:
+    """Mentions each file once. The model reads that with its next turn's results."""
+
+    def __init__(self, state: State, intake: Intake, events: Broadcast) -> None:
+        self._state = state
+        self._intake = intake
+        self._events = events
+        self._told: set[LeftBehind] | None = None
+        self._failure = ""
+        self._reviewed = ""
+        self.lacks_room = False
+        """Whether the last checkpoint left out work because the host's disk is full."""
+
+    @property
+    def has_unread(self) -> bool:
+        """Whether the model has yet to read of files that it may have meant to deliver."""
+        return any(isinstance(part, Text) and part.text.startswith(_OPENING) for part in self._state.news)
+
+    async def review(self, workspace: Workspace, checkpoint: str) -> None:
+        """Reports what a checkpoint leaves behind that no earlier one did."""
+        self._failure = ""
+        if checkpoint == self._reviewed:
+            return
+        new = await in_thread(self._take_new, workspace, checkpoint)
+        self._reviewed = checkpoint
+        notes = []
+        if ignored := _names(new, _IGNORED):
+            notes.append(
+                f"{_OPENING}these new files, since git ignores them: {ignored}. "
+                "If one is part of your work, `git add -f` it or change the ignore rules.]"
+            )
+        for reason, why in _UNSTORED.items():
+            if names := _names(new, [reason]):
+                notes.append(f"{_OPENING}these files, since {why}: {names}.]")
+                self._events.notice(f"These files are not saved, since {why}: {names}.", "warning")
+        if empty := _names(new, ["empty folder"]):
+            notes.append(f"[An empty folder reaches the user only with a file in it: {empty}.]")
+        if notes:
+            self._intake.offer(Note(id=_NOTE_ID + checkpoint, text="\n".join(notes)))
+
+    def failed(self, error: Exception) -> None:
+        """Reports that a checkpoint failed, unless the last one failed in the same way."""
+        if str(error) != self._failure:
+            self._failure = str(error)
+            text = valid_unicode(f"The workspace could not be saved, and each turn will try again. {error}")
+            self._events.notice(text, "warning")
+            self._intake.offer(Note(text=f"[{text}]"))
+
+    def changed_after_run(self) -> None:
+        self._events.notice("A background job changed files after the run ended. They are saved.", "warning")
+
+    def _take_new(self, workspace: Workspace, checkpoint: str) -> list[LeftBehind]:
+        if self._told is None:
+            noted = [
+                each.removeprefix(_NOTE_ID)
+                for each in list(self._state.input_ids)
+                if each.startswith(_NOTE_ID)
+            ]
+            self._told = {each for earlier in noted for each in workspace.left_behind(earlier)}
+        told, left = self._told, workspace.left_behind(checkpoint)
+        self.lacks_room = any(each.reason == "no room" for each in left)
+        folders = {
+            why: tuple(p for p, r in told if r == why and p.endswith("/")) for why in {r for _, r in told}
+        }
+        new = [
+            each
+            for each in left
+            if each not in told and not each.path.startswith(folders.get(each.reason, ()))
+        ]
+        told.update(new)
+        return new
 
 
 class Checkpoints(WorkspaceHooks):
@@ -31,10 +123,10 @@ class Checkpoints(WorkspaceHooks):
     """
 
     def __init__(
-        self, settings: Settings, provision: Provision, journal: Journal, reporter: LeftBehindReporter
+        self, settings: Settings, provisioner: Provisioner, journal: Journal, reporter: LeftBehindReporter
     ) -> None:
         self._has_check = bool(settings.check)
-        self._provision = provision
+        self._provisioner = provisioner
         self._journal = journal
         self._reporter = reporter
         self._reminded_in_run = 0
@@ -51,7 +143,7 @@ class Checkpoints(WorkspaceHooks):
 
     async def before_calls(self) -> None:
         if not self._read.is_set():
-            await self._hold()
+            await self._wait_until_read()
         self._set_lease(_UNSAVED_LEASE)
 
     async def before_finish(self) -> str:
@@ -79,9 +171,9 @@ class Checkpoints(WorkspaceHooks):
 
     async def save_background_work(self) -> None:
         """Take one more checkpoint before a session's own sandbox stops, for what its jobs have written."""
-        box, state = self._provision.box, self._journal.state
+        box, state = self._provisioner.box, self._journal.state
         is_idle = not (state.unsaved or state.checking or self._journal.ahead_of_store)
-        if box and not box.operations.failure and self._provision.owns_box and state.call_ids and is_idle:
+        if box and not box.operations.failure and self._provisioner.owns_box and state.call_ids and is_idle:
             before = state.checkpoint
             try:
                 await self._save(state.responded_turn, asyncio.Event(), last=False)
@@ -95,7 +187,7 @@ class Checkpoints(WorkspaceHooks):
         if self._saving is not None:
             await self._saving
 
-    async def _hold(self) -> None:
+    async def _wait_until_read(self) -> None:
         try:
             await asyncio.wait_for(self._read.wait(), _MOST_HOLD_SECONDS)
         except TimeoutError:
@@ -114,7 +206,7 @@ class Checkpoints(WorkspaceHooks):
             read.set()
 
     async def _save(self, turn: int, read: asyncio.Event, *, last: bool) -> None:
-        box, workspace, state = self._provision.box, self._provision.workspace, self._journal.state
+        box, workspace, state = self._provisioner.box, self._provisioner.workspace, self._journal.state
         if box is None or workspace is None:
             return
         idle = not state.running
@@ -143,5 +235,15 @@ class Checkpoints(WorkspaceHooks):
             self._set_lease(box.spec.lease)
 
     def _set_lease(self, seconds: float) -> None:
-        if self._provision.owns_box and self._provision.box is not None:
-            self._provision.box.set_lease(seconds)
+        if self._provisioner.owns_box and self._provisioner.box is not None:
+            self._provisioner.box.set_lease(seconds)
+
+
+def undelivered(left_behind: Sequence[LeftBehind]) -> str:
+    """A sentence on the files that the work may need and the patch lacks. Empty if there are none."""
+    names = _names(left_behind, [*_IGNORED, *_UNSTORED], most=8)
+    return names and f"The sandbox had files that are not in the patch: {names}."
+
+
+def _names(left_behind: Sequence[LeftBehind], reasons: Sequence[str], most: int = 30) -> str:
+    return list_names([each.path for each in left_behind if each.reason in reasons], most)

@@ -8,17 +8,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from harness.agent.broadcast import Broadcast
 from harness.agent.check import Checker
-from harness.agent.checkpoints import Checkpoints
-from harness.agent.custody import WorkLostError, is_lost, is_stale
-from harness.agent.framing import frame
-from harness.agent.left_behind import LeftBehindReporter
-from harness.agent.outcome import CheckResult, Outcome
-from harness.agent.provision import Provision
-from harness.agent.refusals import telling_the_model
+from harness.agent.checkpoints import Checkpoints, LeftBehindReporter
+from harness.agent.configure import record_prompt_and_tools
+from harness.agent.events import Broadcast, traced_run
+from harness.agent.outcome import CheckResult, Outcome, WorkLostError, is_lost, is_stale
+from harness.agent.provision import Provisioner
 from harness.agent.settings import Settings
-from harness.agent.spans import traced_run
 from harness.concurrency import to_completion
 from harness.context.builder import ContextBuilder
 from harness.coordinator.asking import Asker
@@ -26,19 +22,22 @@ from harness.coordinator.coordinator import Coordinator
 from harness.coordinator.decision import Allowance, End
 from harness.coordinator.intake import Intake
 from harness.coordinator.journal import Journal
-from harness.coordinator.state import sandbox_crash_id
+from harness.coordinator.state import State, sandbox_crash_id
 from harness.errors import HarnessError
 from harness.llm.adapter import ModelAdapter
 from harness.llm.errors import ContextOverflowError
 from harness.sandbox import Hooks, Sandbox, SandboxUnreachableError
 from harness.sandbox.sandbox import on_unreachable
-from harness.session.inputs import Crash, Input, Say, Stop
+from harness.session.inputs import Crash, Input, Note, Say, Stop
 from harness.session.store import SessionStore
+from harness.text import one_line
 from harness.tools import Translator
 from sandbox_agent.manager import OperationManager
 
 _IDLE_SECONDS = 1.0
 """A session that stays open for longer after a run gets one more checkpoint when it closes."""
+
+_MOST_REFUSALS_IN_A_TURN = 10
 
 
 class LiveSession:
@@ -54,7 +53,7 @@ class LiveSession:
         builder: ContextBuilder,
         events: Broadcast,
         hooks: Hooks,
-        lent: Sandbox | None,
+        caller_owned: Sandbox | None,
     ) -> None:
         self._session_id = session_id
         self._store = store
@@ -64,10 +63,10 @@ class LiveSession:
         self._own_tools = own_tools
         self._events = events
         self._intake = Intake(journal)
-        hooks = telling_the_model(hooks, self._intake, journal.state)
-        self._provision = Provision(session_id, settings, journal, events, hooks, lent)
+        hooks = _reporting_refused_hosts(hooks, self._intake, journal.state)
+        self._provisioner = Provisioner(session_id, settings, journal, events, hooks, caller_owned)
         self._checkpoints = Checkpoints(
-            settings, self._provision, journal, LeftBehindReporter(journal.state, self._intake, events)
+            settings, self._provisioner, journal, LeftBehindReporter(journal.state, self._intake, events)
         )
         self._checker = Checker(settings, journal, events)
         self._ended_at = math.inf
@@ -78,7 +77,7 @@ class LiveSession:
             if self._settings.keep and time.monotonic() - self._ended_at > _IDLE_SECONDS:
                 await self._checkpoints.save_background_work()
         finally:
-            await self._provision.release()
+            await self._provisioner.release()
 
     async def deliver(self, arrival: Input) -> None:
         await self._store.post(self._session_id, arrival)
@@ -93,13 +92,13 @@ class LiveSession:
     async def start(self) -> Sandbox:
         """Have a sandbox ready. It does nothing if there is one."""
         before = self._state.sandbox
-        box, told = await self._provision.ensure()
+        box, told = await self._provisioner.ensure()
         if told:
             crash_id = sandbox_crash_id(before.boot_id if before else f"before-{self._session_id}")
             self._intake.put_first(Crash(id=crash_id, of="sandbox", text=told), time.time())
         await to_completion(self._journal.commit())
         if self._state.checking:
-            await to_completion(self._checker.clean_up(box, self._provision.workspace))
+            await to_completion(self._checker.clean_up(box, self._provisioner.workspace))
         return box
 
     async def run(self) -> Outcome:
@@ -131,13 +130,20 @@ class LiveSession:
         return self._state.sandbox != before
 
     async def _work(self, box: Sandbox, allowance: Allowance) -> Outcome:
-        reframe = partial(frame, self._journal, self._settings, self._own_tools, self._asker.model.info, box)
+        reframe = partial(
+            record_prompt_and_tools,
+            self._journal,
+            self._settings,
+            self._own_tools,
+            self._asker.model.info,
+            box,
+        )
         watching = ExitStack()
 
         async def recover() -> tuple[OperationManager, str]:
             watching.close()
             await self._checkpoints.aclose()
-            box, told = await self._provision.ensure()
+            box, told = await self._provisioner.ensure()
             watching.callback(on_unreachable(box, coordinator.give_up))
             return box.operations, told
 
@@ -185,7 +191,7 @@ class LiveSession:
             text=state.last_text,
             spent=state.spent,
             error=end.error,
-            workspace=self._provision.workspace,
+            workspace=self._provisioner.workspace,
             checkpoint=state.checkpoint,
             stale=is_stale(state),
         )
@@ -213,7 +219,7 @@ class LiveSession:
         box = await self.start()
         if is_lost(self._state):
             raise WorkLostError
-        return await self._checker.run(command, box, self._provision.workspace)
+        return await self._checker.run(command, box, self._provisioner.workspace)
 
     async def _mention_unread(self) -> None:
         # Whoever sent a message before the run's end was stored has been told only that it was delivered.
@@ -231,3 +237,22 @@ def _failed(end: End, reason: str, error: HarnessError) -> End:
     """For a run whose checkpoint lacks some of its work. An overflow must go, or the check would run."""
     earlier = None if isinstance(end.error, ContextOverflowError) else end.error
     return End("failed", f"{end.reason} {reason}".strip(), earlier or error)
+
+
+def _reporting_refused_hosts(hooks: Hooks, intake: Intake, state: State) -> Hooks:
+    turn = state.turn
+    told: set[str] = set()
+
+    def refused(host: str, port: int) -> None:
+        nonlocal turn
+        if turn != state.turn:
+            turn = state.turn
+            told.clear()
+        if host not in told and len(told) < _MOST_REFUSALS_IN_A_TURN:
+            told.add(host)
+            where = f"{one_line(host, 253)} (port {port})"
+            intake.offer(Note(text=f"[Farhand refused {where}. Only the user can allow a host.]"))
+        if hooks.host_refused:
+            hooks.host_refused(host, port)
+
+    return replace(hooks, host_refused=refused)

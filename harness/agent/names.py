@@ -1,12 +1,21 @@
 """A session's id, and the names of its folders."""
 
-import dataclasses
+import hashlib
+import os
+import posixpath
 import re
 import secrets
+import shlex
+from collections.abc import Iterable
 
 from harness.errors import UsageError
-from harness.home import session_folder
-from harness.workspace import WorkspaceSpec
+from harness.home import state_folder
+
+SESSION_LABEL = "farhand.session"
+OWNER_LABEL = "farhand.session.folder"
+"""Unlike a session's id, the name of its folder is not shared with a session of another store."""
+HOME_LABEL = "farhand.home"
+"""Tells this state folder's sandboxes from those of other users of the engine, and of the first release."""
 
 
 def new_session_id(chosen: str | None) -> str:
@@ -25,12 +34,15 @@ def new_folder_name(session_id: str) -> str:
     return f"{session_id}-{secrets.token_hex(4)}"
 
 
-def placed(workspace: WorkspaceSpec, engine: str, folder_name: str) -> WorkspaceSpec:
-    """With no container, /workspace would be the host's own, so a copy gets a private folder instead."""
-    if engine != "host" or workspace.mode == "no-copy":
-        return workspace
-    if workspace.mode == "mount":
-        raise UsageError(
-            "The host engine mounts nothing. To work in the folder itself, use --no-copy --workdir."
-        )
-    return dataclasses.replace(workspace, workdir=str(session_folder(folder_name) / "files"))
+def home_label() -> str:
+    return hashlib.sha256(os.fsencode(state_folder().resolve())).hexdigest()[:16]
+
+
+def copy_command(session_id: str, paths: Iterable[str]) -> str:
+    """The command that copies the first printable path out of a session's sandbox.
+
+    Its destination has the session's id in front, so that it replaces no file of the user's.
+    """
+    path = next(filter(str.isprintable, paths), ".").rstrip("/")
+    destination = f"./{session_id}-{posixpath.basename(path)}"
+    return shlex.join(["farhand", "sandbox", "cp", f"{session_id}:{path}", destination])

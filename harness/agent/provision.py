@@ -7,11 +7,11 @@ import shutil
 import time
 from typing import Literal
 
-from harness.agent.broadcast import Broadcast
-from harness.agent.custody import is_stale
-from harness.agent.labels import OWNER_LABEL, SESSION_LABEL
+from harness.agent.events import Broadcast
+from harness.agent.names import OWNER_LABEL, SESSION_LABEL
+from harness.agent.outcome import is_stale
 from harness.agent.settings import Settings
-from harness.concurrency import to_completion
+from harness.concurrency import in_thread, to_completion
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
 from harness.images import ImageError
@@ -25,9 +25,9 @@ from harness.workspace.setup import prepare
 
 logger = logging.getLogger(__name__)
 
-_Found = Literal["as it was", "restarted", "replaced", "renewed", "forked"]
+_Origin = Literal["as it was", "restarted", "replaced", "renewed", "forked"]
 _GONE = "All processes, caches, dependencies, large ignored files and files outside it are gone."
-_TOLD: dict[_Found, str] = {
+_MESSAGE_FOR_MODEL: dict[_Origin, str] = {
     "as it was": "",
     "restarted": "[The sandbox was restarted. Its files are kept, but its processes have ended.]",
     "replaced": (
@@ -39,7 +39,7 @@ _TOLD: dict[_Found, str] = {
 }
 
 
-class Provision:
+class Provisioner:
     def __init__(
         self,
         session_id: str,
@@ -47,43 +47,43 @@ class Provision:
         journal: Journal,
         events: Broadcast,
         hooks: Hooks,
-        lent: Sandbox | None,
+        caller_owned: Sandbox | None,
     ) -> None:
         self._session_id = session_id
         self._settings = settings
         self._journal = journal
         self._events = events
         self._hooks = hooks
-        self._lent = lent
+        self._caller_owned = caller_owned
         self.box: Sandbox | None = None
         self.workspace: Workspace | None = None
 
     @property
     def owns_box(self) -> bool:
-        return self._lent is None
+        return self._caller_owned is None
 
     async def ensure(self) -> tuple[Sandbox, str]:
         """A working sandbox, and what the model must be told of it."""
         state = self._journal.state
         before = state.sandbox
         box = self.box = await self._find(before)
-        found: _Found
+        found: _Origin
         try:
             if before is not None and box is not None and box.id == before.sandbox_id:
                 found = "as it was" if box.operations.boot_id == before.boot_id else "restarted"
                 self._open_workspace()
             else:
                 is_whole = state.checkpoint is not None and not is_stale(state)
-                replaced: _Found = "renewed" if is_whole else "replaced"
+                replaced: _Origin = "renewed" if is_whole else "replaced"
                 found = replaced if before else "forked" if state.turn else "as it was"
-                box = await self._furnish()
+                box = await self._create_and_fill()
             if before is None or found != "as it was":
-                await self._move_in(box)
+                await self._record_attached(box)
         except BaseException:
             if self.box is not None and (before is None or self.box.id != before.sandbox_id):
                 await self._discard()
             raise
-        return box, _TOLD[found]
+        return box, _MESSAGE_FOR_MODEL[found]
 
     async def release(self) -> None:
         """A sandbox is left running for as long as it may hold a result or a change that is not stored."""
@@ -100,10 +100,10 @@ class Provision:
             await box.destroy()
 
     async def _find(self, before: Attached | None) -> Sandbox | None:
-        if self._lent is not None:
-            if failure := self._lent.operations.failure:
+        if self._caller_owned is not None:
+            if failure := self._caller_owned.operations.failure:
                 raise SandboxLostError(f"The sandbox that this agent was given cannot be used. {failure}")
-            return self._lent
+            return self._caller_owned
         if self.box is not None:
             if self.box.operations.failure is None:
                 return self.box
@@ -117,11 +117,11 @@ class Provision:
             logger.info("Session %s needs a new sandbox: %s", self._session_id, error)
             return None
 
-    async def _furnish(self) -> Sandbox:
-        """Fill the lent sandbox, or a new one. The workspace is stored while that starts."""
-        if self.box is None and self._journal.state.checkpoint is None and self._settings.leaves_workdir_open:
-            await self._take_images_workdir()
-        storing = asyncio.create_task(asyncio.to_thread(self._open_workspace, await self._survey()))
+    async def _create_and_fill(self) -> Sandbox:
+        """Fill the caller_owned sandbox, or a new one. The workspace is stored while that starts."""
+        if self.box is None and self._journal.state.checkpoint is None and self._settings.needs_image_workdir:
+            await self._adopt_image_workdir()
+        storing = asyncio.create_task(in_thread(self._open_workspace, await self._survey()))
         try:
             if self._settings.setup:  # It runs on the stored baseline.
                 await to_completion(storing)
@@ -133,7 +133,7 @@ class Provision:
         await self._fill(box, setup)
         return box
 
-    async def _take_images_workdir(self) -> None:
+    async def _adopt_image_workdir(self) -> None:
         """Only a started sandbox knows it, on every engine."""
         box = await self._start(self._settings.sandbox_with_variables())
         named = box.environment.workdir
@@ -143,7 +143,7 @@ class Provision:
             # Commands must start elsewhere, or in the image that caches the setup.
             await self._discard()
 
-    async def _move_in(self, box: Sandbox) -> None:
+    async def _record_attached(self, box: Sandbox) -> None:
         for warning in await install_skills(box, self._settings.skills):
             self._events.notice(warning, "warning")
         ticket = box.ticket if self.owns_box else None
@@ -160,7 +160,7 @@ class Provision:
         """Look through the project, unless it is stored already."""
         if self._settings.workspace is None or self._journal.state.checkpoint is not None:
             return None
-        found = await asyncio.to_thread(survey, self._settings.workspace)
+        found = await in_thread(survey, self._settings.workspace)
         for sentence in found.notices:
             self._events.notice(sentence)
         return found

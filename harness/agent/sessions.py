@@ -2,26 +2,39 @@
 
 import asyncio
 import dataclasses
+import hashlib
 import logging
+import shutil
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pydantic import JsonValue
 
-from harness.agent.labels import OWNER_LABEL, SESSION_LABEL
-from harness.agent.names import new_folder_name, new_session_id, placed
-from harness.agent.retention import HOME_LABEL, Holdings, home_label, is_idle, listed
-from harness.agent.settings import Settings
-from harness.concurrency import to_completion
+from harness.agent.names import (
+    HOME_LABEL,
+    OWNER_LABEL,
+    SESSION_LABEL,
+    copy_command,
+    home_label,
+    new_folder_name,
+    new_session_id,
+)
+from harness.agent.settings import Settings, with_host_workdir
+from harness.concurrency import in_thread, to_completion
 from harness.coordinator.fork import plan_fork
 from harness.coordinator.state import State
 from harness.errors import HarnessError
-from harness.home import session_folder
+from harness.home import session_folder, state_folder
+from harness.locks import locked
 from harness.sandbox import (
     SandboxInfo,
     SandboxLostError,
+    SandboxSpec,
     list_sandboxes,
     prune_sandboxes,
     remove_sandbox,
@@ -30,11 +43,12 @@ from harness.sandbox import (
 )
 from harness.sandbox.engine import Engine, find_engine
 from harness.session.errors import SessionBusyError
-from harness.session.events import Event, events_of
+from harness.session.events import Event, TurnBegan, events_of
 from harness.session.items import Attached, Configured, Item
 from harness.session.sqlite import SqliteStore
 from harness.session.store import Branch, SessionStore
 from harness.session.summary import SessionInfo
+from harness.text import list_names
 from harness.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -42,11 +56,84 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+IDLE_LIMIT = timedelta(days=7)
+"""How long the stopped sandbox of an ended session is kept for a resume."""
+
+
+_SECONDS_BETWEEN_SWEEPS = 3600
+_SECONDS_TO_FINISH = 2
+_SECONDS_UNTIL_ABANDONED = 24 * 3600
+
 
 class UnappliedWorkError(HarnessError):
     """Removing the session would lose changes that exist nowhere else."""
 
     retry_safe = True
+
+
+@dataclass(frozen=True)
+class UndeliveredWork:
+    """What a session has that its user does not."""
+
+    session_id: str
+    is_checkpointed: bool = False
+    """False if it has no workspace, so that nothing in its sandbox is known or saved."""
+    unsaved: bool = False
+    only_in_sandbox: tuple[str, ...] = ()
+    unapplied: bool = False
+    refs: tuple[str, ...] = ()
+    """The names under which the agent's unapplied commits are."""
+    stored_outside_diff: tuple[str, ...] = ()
+    """Files that the host has, but that are not in the diff."""
+
+    @classmethod
+    def of(cls, session_id: str, workspace: Workspace | None, *, unsaved: bool) -> Self:
+        """Read the latest checkpoint. It blocks."""
+        if workspace is None or workspace.spec.mode == "mount":
+            return cls(session_id, is_checkpointed=workspace is not None)
+        left = workspace.unapplied_left_behind()
+        return cls(
+            session_id,
+            is_checkpointed=True,
+            unsaved=unsaved,
+            only_in_sandbox=tuple(each.path for each in left if each.only_in_sandbox),
+            unapplied=workspace.has_unapplied_files(),
+            refs=tuple(ref.name for ref in workspace.unapplied_commits()),
+            stored_outside_diff=tuple(each.path for each in left if each.stored),
+        )
+
+    def allows_expiry(self, box: SandboxInfo) -> bool:
+        """Whether the checkpoint can stand in for the sandbox.
+
+        The first release stored neither commits nor what was left behind, so its sandboxes never expire.
+        """
+        is_known = self.is_checkpointed and HOME_LABEL in box.labels
+        return is_known and not (self.unsaved or self.only_in_sandbox)
+
+    def at_risk(self, *, has_sandbox: bool) -> str:
+        """What removal would lose, and how to keep it, with no final full stop. Empty if nothing."""
+        session, risks = self.session_id, []
+        if self.unsaved:
+            risks.append(
+                f"Session {session} may have changes that are only in its sandbox. "
+                f"Save them with `farhand resume {session}`"
+            )
+        elif self.unapplied:
+            risks.append(
+                f"Session {session} has changes that were not applied. "
+                f"Keep them with `farhand apply {session}`"
+            )
+        if self.refs:
+            risks.append(
+                f"Session {session} has commits that were not applied, on {list_names(self.refs)}. "
+                f"Keep them with `farhand apply {session} --branch NAME`"
+            )
+        if self.only_in_sandbox and has_sandbox:
+            risks.append(
+                f"The sandbox of session {session} holds the only copy of {list_names(self.only_in_sandbox)}. "
+                f"Copy out what you need, as with `{copy_command(session, self.only_in_sandbox)}`"
+            )
+        return ". ".join(risks)
 
 
 class Sessions:
@@ -118,15 +205,15 @@ class Sessions:
                 state = State.of(history)
                 settings = Settings.recalled(state.settings)
             if settings is not None:
-                holdings = Holdings(session_id) if force else await _holdings(session_id, state)
-                has_sandbox = bool(holdings.only_in_sandbox and await _sandboxes_of(settings))
-                if risk := holdings.at_risk(has_sandbox=has_sandbox):
+                work = UndeliveredWork(session_id) if force else await _undelivered_work(session_id, state)
+                has_sandbox = bool(work.only_in_sandbox and await _sandboxes_of(settings))
+                if risk := work.at_risk(has_sandbox=has_sandbox):
                     raise UnappliedWorkError(f"{risk}, or lose them with --force.")
                 with _unless_forced(force, f"Any sandbox or snapshot of session {session_id} stays behind."):
-                    await _clear_engine(settings, history)
-                await asyncio.to_thread(settings.remove_folder)
-                if holdings.stored_aside:
-                    names = listed(holdings.stored_aside)
+                    await _remove_from_engine(settings, history)
+                await in_thread(settings.remove_folder)
+                if work.stored_outside_diff:
+                    names = list_names(work.stored_outside_diff)
                     logger.warning("These files, in no diff, go with session %s: %s.", session_id, names)
         await self.store.remove(session_id)
 
@@ -175,7 +262,7 @@ class Sessions:
         info, state = await self.store.info(session_id), await self.state(session_id)
         if not (is_idle(info, time.time()) and _owns(state, box)):
             return False
-        if not (await _holdings(session_id, state)).lets_expire(box):
+        if not (await _undelivered_work(session_id, state)).allows_expiry(box):
             return False
         async with self.store.write(session_id):
             is_unchanged = (await self.store.info(session_id)).summary == info.summary
@@ -185,29 +272,29 @@ class Sessions:
         try:
             if info is None or not _owns(state := await self.state(info.id), box):
                 return "Its session is in another store." if _is_of_another_store(box) else ""
-            holdings = await _holdings(info.id, state)
+            work = await _undelivered_work(info.id, state)
         except HarnessError as error:
             return str(error)
-        if is_idle(info, time.time()) and holdings.lets_expire(box):
+        if is_idle(info, time.time()) and work.allows_expiry(box):
             return ""
-        risk = holdings.at_risk(has_sandbox=True)
+        risk = work.at_risk(has_sandbox=True)
         return risk and f"{risk}, or remove the sandbox with --force."
 
     async def _fork(self, session_id: str, at: int | None, new_id: str) -> str:
         history = await self.store.read(session_id)
         parent = State.of(history)
         plan = plan_fork(session_id, history, at, time.time())
-        inherited = await asyncio.to_thread(Settings.recalled(parent.settings).with_private)
+        inherited = await in_thread(Settings.recalled(parent.settings).with_private)
         settings = _fork_settings(inherited, new_folder_name(new_id))
         try:
             if plan.forked.checkpoint is not None and (workspace := _workspace(parent)):
                 workdir = (settings.workspace or workspace.spec).workdir
-                await asyncio.to_thread(
+                await in_thread(
                     workspace.fork, settings.checkpoints_folder, plan.forked.checkpoint, workdir=workdir
                 )
             if plan.latest and parent.sandbox and parent.sandbox.ticket:
                 settings = settings.changed(snapshot=await snapshot_sandbox(parent.sandbox.ticket))
-            await asyncio.to_thread(settings.save_private)
+            await in_thread(settings.save_private)
             await self.store.create(
                 new_id,
                 folder=(await self.store.info(session_id)).folder,
@@ -216,7 +303,7 @@ class Sessions:
                 branch=Branch(session_id, plan.shared),
             )
         except BaseException:
-            await asyncio.to_thread(settings.remove_folder)
+            await in_thread(settings.remove_folder)
             await _remove_snapshot(settings)
             raise
         if plan.behind:
@@ -244,8 +331,8 @@ def _workspace(state: State) -> Workspace | None:
     return Workspace(Settings.recalled(state.settings).checkpoints_folder)
 
 
-async def _holdings(session_id: str, state: State) -> Holdings:
-    return await asyncio.to_thread(lambda: Holdings.of(session_id, _workspace(state), unsaved=state.unsaved))
+async def _undelivered_work(session_id: str, state: State) -> UndeliveredWork:
+    return await in_thread(lambda: UndeliveredWork.of(session_id, _workspace(state), unsaved=state.unsaved))
 
 
 def _owns(state: State, box: SandboxInfo) -> bool:
@@ -271,14 +358,14 @@ def _fork_settings(parent: Settings, folder_name: str) -> Settings:
     if workspace is not None:
         if workspace.mode == "mount":
             workspace = dataclasses.replace(workspace, mode="copy")
-        workspace = placed(workspace, parent.sandbox.engine, folder_name)
+        workspace = with_host_workdir(workspace, parent.sandbox.engine, folder_name)
     return parent.changed(workspace=workspace, folder_name=folder_name, snapshot=None)
 
 
-async def _clear_engine(settings: Settings, history: Sequence[Item]) -> None:
+async def _remove_from_engine(settings: Settings, history: Sequence[Item]) -> None:
     tickets = [item.ticket for item in history if isinstance(item, Attached)]
     if tickets and not any(tickets):
-        return  # Its host lent them all.
+        return  # Every sandbox was the caller's.
     engine, options = settings.sandbox.engine, settings.sandbox.engine_options
     for box in await _sandboxes_of(settings):
         await remove_sandbox(box.id, engine, engine_options=options)
@@ -289,3 +376,58 @@ async def _remove_snapshot(settings: Settings) -> None:
     if settings.snapshot is not None:
         spec = settings.sandbox
         await remove_snapshot(settings.snapshot, spec.engine, engine_options=spec.engine_options)
+
+
+def is_idle(info: SessionInfo, now: float) -> bool:
+    """Whether the session's last run ended, and nothing has happened in it for `IDLE_LIMIT`."""
+    has_ended = not info.live and info.summary.status not in ("new", "running")
+    return has_ended and now - info.summary.updated > IDLE_LIMIT.total_seconds()
+
+
+class Housekeeping:
+    """An observer of one session. It starts at the first turn, when the host is waiting for the model."""
+
+    def __init__(self, sessions: Sessions, spec: SandboxSpec) -> None:
+        self._sessions = sessions
+        self._spec = spec
+        self._task: asyncio.Task[None] | None = None
+
+    def __call__(self, event: Event) -> None:
+        store = self._sessions.store
+        # Whoever brings another kind of store expects no files of ours, and calls `Sessions.expire` instead.
+        if self._task is None and isinstance(event, TurnBegan) and isinstance(store, SqliteStore):
+            self._task = asyncio.create_task(self._sweep_if_due(store.path.with_name("sweeps")))
+
+    async def aclose(self) -> None:
+        """Give a sweep a moment to end. One that is cut short goes on in the next run."""
+        if self._task is not None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._task, _SECONDS_TO_FINISH)
+
+    async def _sweep_if_due(self, folder: Path) -> None:
+        engine, options = self._spec.engine, self._spec.engine_options
+        try:
+            stamp = folder / hashlib.sha256(repr((engine, options)).encode()).hexdigest()[:16]
+            if _age(stamp) < _SECONDS_BETWEEN_SWEEPS:
+                return
+            folder.mkdir(mode=0o700, exist_ok=True)
+            with locked(folder, wait=False):
+                await in_thread(_remove_abandoned_folders)
+                await self._sessions.expire(engine, engine_options=options)
+                stamp.touch(0o600)
+        except Exception:  # No fault here may cost the run its outcome.
+            logger.debug("Housekeeping is left to a later run", exc_info=True)
+
+
+def _remove_abandoned_folders() -> None:
+    """Remove the temporary folders of processes that were killed."""
+    for path in state_folder().glob("tmp_*"):
+        if _age(path) > _SECONDS_UNTIL_ABANDONED:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _age(path: Path) -> float:
+    try:
+        return abs(time.time() - path.stat().st_mtime)
+    except FileNotFoundError:
+        return float("inf")

@@ -2,22 +2,26 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict
+from urllib.parse import urlsplit
 
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, ValidationError
 
-from harness.agent.private import PrivateSettings, public_url, without_login
 from harness.coordinator.decision import Budget
 from harness.errors import UsageError
 from harness.home import session_folder
 from harness.llm.types import Frozen
 from harness.sandbox.private_folder import remove_tree
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
-from harness.session.errors import UnknownFormatError
+from harness.session.errors import StoreError, UnknownFormatError
 from harness.skills.skill import Skill
+from harness.workspace.layout import read_file, replace_file
 from harness.workspace.spec import WorkspaceSpec
+
+_KEY_PARAMETER = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 class AgentOptions(TypedDict, total=False):
@@ -114,7 +118,7 @@ class Settings(Frozen):
             remove_tree(folder)
 
     @property
-    def leaves_workdir_open(self) -> bool:
+    def needs_image_workdir(self) -> bool:
         """The project is in the image, and nobody has said where."""
         sandbox, workspace = self.sandbox, self.workspace
         if workspace is None or workspace.from_host or sandbox.image is None:
@@ -169,3 +173,53 @@ def left_behind(old_model: str, new_model: str) -> set[str]:
     same_wire = old_model.partition(":")[0] == new_model.partition(":")[0]
     limits = {"context_window", "max_output_tokens"}
     return limits if same_wire else limits | {"effort", "base_url"}
+
+
+class PrivateSettings(Frozen):
+    env: dict[str, str] = Field(default_factory=dict, repr=False)
+    base_url: str | None = Field(default=None, repr=False)
+    """Set only if it has a query, which may hold a signature under any name."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """Load the file. One that does not exist holds nothing."""
+        try:
+            return cls.model_validate_json(read_file(path) or b"{}")
+        except OSError as error:
+            raise StoreError(f"{path} cannot be read: {error.strerror}.") from None
+        except ValidationError:  # Its message would quote the values.
+            raise StoreError(f"{path} is damaged. Delete it to go on without its variables.") from None
+
+    def write(self, path: Path) -> None:
+        """Save the file durably with mode 0600, unless it already holds the same."""
+        if self == self.read(path):
+            return
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_file(path, self.model_dump_json().encode(), durable=True)
+        except OSError as error:
+            raise StoreError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def public_url(url: str) -> str:
+    """The URL as history holds it: with no login, query or fragment."""
+    parts = urlsplit(url)
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+
+
+def without_login(url: str) -> str:
+    """The URL as the private file holds it. Like an API key, a login or a `key=` parameter is in no file."""
+    pairs = urlsplit(url).query.split("&")
+    query = "&".join(pair for pair in pairs if not _KEY_PARAMETER.search(pair.partition("=")[0]))
+    return urlsplit(public_url(url))._replace(query=query).geturl()
+
+
+def with_host_workdir(workspace: WorkspaceSpec, engine: str, folder_name: str) -> WorkspaceSpec:
+    """With no container, /workspace would be the host's own, so a copy gets a private folder instead."""
+    if engine != "host" or workspace.mode == "no-copy":
+        return workspace
+    if workspace.mode == "mount":
+        raise UsageError(
+            "The host engine mounts nothing. To work in the folder itself, use --no-copy --workdir."
+        )
+    return dataclasses.replace(workspace, workdir=str(session_folder(folder_name) / "files"))

@@ -10,9 +10,8 @@ from functools import partial
 from typing import Any
 
 from harness.agent.agent import Agent
-from harness.agent.custody import WorkLostError
-from harness.agent.left_behind import undelivered
-from harness.agent.outcome import Outcome, other_work_json
+from harness.agent.checkpoints import undelivered
+from harness.agent.outcome import Outcome, WorkLostError, other_work_json
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
 from harness.batch.engines import BATCH_LABEL, Pulls

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from harness import Agent, SandboxSpec
-from harness.agent import founding
+from harness.agent import configure
 from harness.agent.sessions import UnappliedWorkError
 from harness.sandbox import SandboxLostError, list_sandboxes
 from harness.session.memory import MemoryStore
@@ -75,7 +75,7 @@ async def test_a_sandbox_whose_content_is_not_known_never_expires(
 ):
     await work("bare", False, "true")
     with monkeypatch.context() as first_release:
-        first_release.setattr(founding, "HOME_LABEL", "other")
+        first_release.setattr(configure, "HOME_LABEL", "other")
         await work("early", project)
     await work("open", project)
     pass_days(farhand_home, 100)

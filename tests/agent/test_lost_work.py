@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from harness import Agent, Sandbox, SandboxSpec
-from harness.agent.custody import WorkLostError
+from harness.agent.outcome import WorkLostError
 from harness.llm.errors import ContextOverflowError
 from harness.sandbox import remove_sandbox
 from harness.testing import ScriptedModel, bash

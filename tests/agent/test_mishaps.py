@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from harness import Agent, HarnessError, Sandbox, SandboxSpec
-from harness.agent.labels import OWNER_LABEL
+from harness.agent.names import OWNER_LABEL
 from harness.agent.sessions import UnappliedWorkError
 from harness.agent.settings import Settings
 from harness.session.errors import StoreError, UnknownFormatError

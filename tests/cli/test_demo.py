@@ -5,7 +5,7 @@ import pytest
 from farhand.commands import demo
 from farhand.options import EngineOptions
 from harness import HarnessError
-from harness.agent.labels import SESSION_LABEL
+from harness.agent.names import SESSION_LABEL
 from harness.sandbox import list_sandboxes
 
 

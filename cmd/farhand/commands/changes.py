@@ -149,7 +149,7 @@ def _name_other_work(session: str, workspace: "Workspace", *, whole: bool = Fals
 
 async def _workspace(prefix: str | None) -> tuple[str, "Workspace"]:
     from harness import Sessions
-    from harness.agent.custody import is_lost, is_stale
+    from harness.agent.outcome import is_lost, is_stale
 
     info = await find_session(prefix)
     async with Sessions() as sessions:

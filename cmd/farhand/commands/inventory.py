@@ -11,7 +11,7 @@ from farhand.display import words
 from farhand.options import EngineOptions
 from farhand.prefixes import by_prefix
 from farhand.settings import with_settings
-from harness.agent.labels import SESSION_LABEL
+from harness.agent.names import SESSION_LABEL
 from harness.errors import HarnessError
 from harness.sandbox import SandboxInfo, list_sandboxes, remove_sandbox
 from harness.sandbox.ticket import Ticket

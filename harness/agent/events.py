@@ -1,15 +1,87 @@
-"""Turns a run's events into spans. They carry ids, names and counts, and no text of the conversation."""
+"""Gives a session's events to all who watch it."""
 
-from collections.abc import Iterator
+import asyncio
+import logging
+import time
+import weakref
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from harness.agent.broadcast import Broadcast
+from harness.coordinator.journal import Observer
+from harness.errors import HarnessError
 from harness.session import events
+from harness.session.events import Event, Notice
+from harness.text import valid_unicode
 from harness.tracing import active_tracer
+
+logger = logging.getLogger(__name__)
+
+_Queue = asyncio.Queue[Event | Literal["ended", "overflowed"]]
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
+
+
+_SKIP_PROGRESS_AT = 10_000
+_MOST_UNREAD = 20_000
+
+
+class SlowSubscriberError(HarnessError):
+    """A reader of `Agent.events` fell too far behind, and its subscription has ended."""
+
+
+class Broadcast:
+    def __init__(self, observer: Observer | None) -> None:
+        self._observers = [] if observer is None else [observer]
+        self._queues: weakref.WeakSet[_Queue] = weakref.WeakSet()
+
+    def __call__(self, event: Event) -> None:
+        for queue in list(self._queues):
+            if queue.qsize() >= _SKIP_PROGRESS_AT and isinstance(event, events.Streamed | events.CallOutput):
+                continue
+            if queue.qsize() < _MOST_UNREAD:
+                queue.put_nowait(event)
+            else:
+                self._queues.discard(queue)
+                queue.put_nowait("overflowed")
+        for observer in self._observers:
+            try:
+                observer(event)
+            except Exception:
+                logger.exception("An event handler raised; the session goes on")
+
+    def notice(self, text: object, level: Literal["info", "warning"] = "info") -> None:
+        self(Notice(at=time.time(), level=level, text=valid_unicode(str(text))))
+
+    @contextmanager
+    def observed_by(self, observer: Observer) -> Iterator[None]:
+        self._observers.append(observer)
+        try:
+            yield
+        finally:
+            self._observers.remove(observer)
+
+    def subscribe(self) -> AsyncIterator[Event]:
+        """The events from now until the next `end`."""
+        queue: _Queue = asyncio.Queue()
+        self._queues.add(queue)
+
+        async def read() -> AsyncIterator[Event]:
+            while not isinstance(event := await queue.get(), str):
+                yield event
+            if event == "overflowed":
+                raise SlowSubscriberError(
+                    f"Events were not read, and over {_MOST_UNREAD:,} were waiting. The session went on: "
+                    "`Sessions.events` has all that it stored."
+                )
+
+        return read()
+
+    def end(self) -> None:
+        for queue in self._queues:
+            queue.put_nowait("ended")
+        self._queues.clear()
 
 
 @contextmanager
@@ -36,7 +108,7 @@ class _Spans:
         self._turn: Span | None = None
         self._calls: dict[str, Span] = {}
 
-    def observe(self, event: events.Event) -> None:
+    def observe(self, event: Event) -> None:
         match event:
             case events.TurnBegan():
                 self._end_turn()

@@ -1,0 +1,189 @@
+"""What an agent's caller chose, laid over a session's settings."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Literal
+
+from harness.agent.events import Broadcast
+from harness.agent.names import HOME_LABEL, home_label, new_folder_name
+from harness.agent.settings import AgentOptions, Settings, left_behind, with_host_workdir, without_login
+from harness.coordinator.journal import Journal
+from harness.errors import UsageError
+from harness.home import session_folder
+from harness.llm.adapter import ModelAdapter, ModelInfo
+from harness.llm.open import open_adapter, url_in_environment
+from harness.llm.provider import ProviderAdapter
+from harness.sandbox import Sandbox, SandboxSpec
+from harness.sandbox.spec import DEFAULT_WORKDIR
+from harness.session.items import Configured, Framed
+from harness.session.store import SessionStore
+from harness.session.summary import Summary
+from harness.skills import Instructions, find_skills, read_instructions
+from harness.text import valid_unicode
+from harness.tools import AsUser, ToolRegistry, Translator, default_tools, system_prompt
+from harness.workspace import WorkspaceSpec
+
+STANDARD_TOOLS = ("Bash", "ViewImage", "SkillUse")
+
+WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | Literal[False] | None
+
+
+class Overrides:
+    """Refuses what could not work as early as it can: before a sandbox starts, or a turn is paid for."""
+
+    def __init__(
+        self,
+        model: str | ModelAdapter | None,
+        tools: Sequence[str | Translator] | None,
+        options: AgentOptions,
+    ) -> None:
+        if unknown := options.keys() - AgentOptions.__optional_keys__:
+            raise UsageError(f"Agent has no option named {min(unknown)}.")
+        self.own_tools = [tool for tool in tools or () if not isinstance(tool, str)]
+        self._model = model
+        self._opened: ProviderAdapter | None = None
+        self._fields: dict[str, Any] = dict(options)
+        if tools is not None:
+            self._fields["tools"] = _standard_names(tools)
+        if files := options.get("check_files"):
+            self._fields["check_files"] = {target: os.path.abspath(path) for target, path in files.items()}
+
+    def apply_to(self, base: Settings) -> Settings:
+        chosen = base.model if self._model is None else self._model
+        name = chosen if isinstance(chosen, str) else chosen.info.name
+        if not name:
+            raise UsageError("Name a model, as WIRE:NAME.")
+        settings = base.changed(**dict.fromkeys(left_behind(base.model, name)) | self._fields, model=name)
+        # Remembered like a flag, or a resume from another shell would send the history to the vendor.
+        # It also gives back the login that was not stored.
+        url = url_in_environment(name) if isinstance(chosen, str) else None
+        if url and settings.base_url in (None, without_login(url)):
+            settings = settings.changed(base_url=url)
+        for path in self._fields.get("check_files", {}).values():
+            if not os.path.exists(path):
+                raise UsageError(f"check_files: there is no file or folder {path}.")
+        choose_tools(settings, self.own_tools)
+        return settings
+
+    def open_model(self, settings: Settings, closing: AsyncExitStack) -> ModelAdapter:
+        model = self._model
+        if model is None or isinstance(model, str):
+            model = self._opened = open_adapter(
+                settings.model,
+                base_url=settings.base_url,
+                effort=settings.effort,
+                context_window=settings.context_window,
+                max_output_tokens=settings.max_output_tokens,
+                load=False,
+            )
+            closing.push_async_callback(model.aclose)
+        if settings.max_cost is not None and not model.info.priced:
+            raise UsageError(
+                f"The price of {settings.model} is not known, so a budget on cost could not be kept."
+            )
+        return model
+
+    def load_model(self) -> None:
+        """Begin to import the SDK of the model that `open_model` opened, if it opened one."""
+        if self._opened is not None:
+            self._opened.load()
+
+
+def _standard_names(tools: Sequence[str | Translator]) -> list[str]:
+    names = [tool for tool in tools if isinstance(tool, str)]
+    if unknown := set(names) - set(STANDARD_TOOLS):
+        raise UsageError(
+            f"There is no tool {min(unknown)!r}. The standard ones are {', '.join(STANDARD_TOOLS)}."
+        )
+    return names
+
+
+def initial_settings(
+    session_id: str, sandbox: Sandbox | SandboxSpec | str | None, choice: WorkspaceChoice, events: Broadcast
+) -> Settings:
+    """Reads the project's skills and instructions, so it blocks."""
+    folder_name = new_folder_name(session_id)
+    if isinstance(sandbox, Sandbox):
+        spec, workdir = sandbox.spec, sandbox.environment.workdir
+    else:
+        spec = SandboxSpec.of(sandbox)
+        workdir = spec.workdir or DEFAULT_WORKDIR
+    spec = SandboxSpec.of(spec, labels={**spec.labels, HOME_LABEL: home_label()})
+    if choice is False:
+        return Settings(sandbox=spec, folder_name=folder_name)
+    workspace = _workspace(choice, workdir)
+    if workspace is not None and not isinstance(sandbox, Sandbox):
+        workspace = with_host_workdir(workspace, spec.engine, folder_name)
+
+    project = Path(workspace.source) if workspace and workspace.source else None
+    private = str(session_folder(folder_name) / "skills") if spec.engine == "host" else None
+    skills = find_skills(project, into=private)
+    instructions = read_instructions(project) if project else Instructions("", ())
+    for warning in (*skills.warnings, *instructions.warnings):
+        events.notice(warning, "warning")
+    return Settings(
+        sandbox=spec,
+        workspace=workspace,
+        folder_name=folder_name,
+        skills=tuple(skills.skills),
+        instructions=instructions.text,
+    )
+
+
+async def store_new_session(store: SessionStore, session_id: str, settings: Settings) -> None:
+    first = Configured(at=time.time(), settings=settings.stored())
+    folder = valid_unicode(settings.workspace.source or "") if settings.workspace else ""
+    summary = Summary(model=settings.model, updated=first.at)
+    await store.create(session_id, folder=folder, items=[first], summary=summary)
+
+
+def _workspace(choice: WorkspaceSpec | str | os.PathLike[str] | None, workdir: str) -> WorkspaceSpec | None:
+    if isinstance(choice, WorkspaceSpec):
+        return choice
+    if choice is None and workdir == "/":
+        return None
+    return WorkspaceSpec(None if choice is None else os.fspath(choice), workdir)
+
+
+def record_prompt_and_tools(
+    journal: Journal, settings: Settings, own: Sequence[Translator], model: ModelInfo, box: Sandbox
+) -> ToolRegistry:
+    """The frame stays as first sent, whatever a later release would word anew, unless a choice changed it."""
+    state, last = journal.state, journal.state.frame
+    refused = state.context.model == model.name and state.context.takes_pictures is False
+    tools = choose_tools(settings, own, box.environment.shell, model.sees_images and not refused)
+    names, preface = [schema.name for schema in tools.schemas], settings.system_prompt or ""
+    if (
+        last is not None
+        and (last.model, last.preface, [schema.name for schema in last.tools]) == (model.name, preface, names)
+        and all(tool.schema in last.tools for tool in own)
+    ):
+        return tools
+    standard = system_prompt(
+        box.environment,
+        settings.skills if "SkillUse" in names else (),
+        settings.instructions,
+        network=box.spec.network,
+        allowed_hosts=box.spec.allow_hosts,
+        ask_hosts=bool(box.spec.ask_hosts),
+        user=settings.run_as,
+    )
+    system = f"{preface}\n\n{standard}" if preface else standard
+    journal.record(
+        Framed(at=time.time(), model=model.name, system=system, tools=tools.schemas, preface=preface)
+    )
+    return tools
+
+
+def choose_tools(
+    settings: Settings, own: Sequence[Translator], shell: str = "/bin/bash", sees_images: bool = True
+) -> ToolRegistry:
+    """The host's own tools, and the standard ones that it named and that are of use here."""
+    standard = default_tools(skills=settings.skills, shell=shell, sees_images=sees_images)
+    named = [tool for tool in standard if settings.tools is None or tool.schema.name in settings.tools]
+    return ToolRegistry(
+        [AsUser(tool, settings.run_as) if settings.run_as else tool for tool in (*named, *own)]
+    )
