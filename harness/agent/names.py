@@ -2,11 +2,8 @@
 
 import hashlib
 import os
-import posixpath
 import re
 import secrets
-import shlex
-from collections.abc import Iterable
 
 from harness.errors import UsageError
 from harness.home import state_folder
@@ -36,13 +33,3 @@ def new_folder_name(session_id: str) -> str:
 
 def home_label() -> str:
     return hashlib.sha256(os.fsencode(state_folder().resolve())).hexdigest()[:16]
-
-
-def copy_command(session_id: str, paths: Iterable[str]) -> str:
-    """The command that copies the first printable path out of a session's sandbox.
-
-    Its destination has the session's id in front, so that it replaces no file of the user's.
-    """
-    path = next(filter(str.isprintable, paths), ".").rstrip("/")
-    destination = f"./{session_id}-{posixpath.basename(path)}"
-    return shlex.join(["farhand", "sandbox", "cp", f"{session_id}:{path}", destination])

@@ -19,7 +19,6 @@ from harness.agent.names import (
     HOME_LABEL,
     OWNER_LABEL,
     SESSION_LABEL,
-    copy_command,
     home_label,
     new_folder_name,
     new_session_id,
@@ -28,7 +27,7 @@ from harness.agent.settings import Settings, with_host_workdir
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.fork import plan_fork
 from harness.coordinator.state import State
-from harness.errors import HarnessError
+from harness.errors import HarnessError, advice
 from harness.home import session_folder, state_folder
 from harness.locks import locked
 from harness.sandbox import (
@@ -114,24 +113,25 @@ class UndeliveredWork:
         """What removal would lose, and how to keep it, with no final full stop. Empty if nothing."""
         session, risks = self.session_id, []
         if self.unsaved:
+            how = advice("resume", "another run of it", session=session)
             risks.append(
-                f"Session {session} may have changes that are only in its sandbox. "
-                f"Save them with `farhand resume {session}`"
+                f"Session {session} may have changes that are only in its sandbox. Save them with {how}"
             )
         elif self.unapplied:
-            risks.append(
-                f"Session {session} has changes that were not applied. "
-                f"Keep them with `farhand apply {session}`"
-            )
+            how = advice("apply", "Workspace.apply", session=session)
+            risks.append(f"Session {session} has changes that were not applied. Keep them with {how}")
         if self.refs:
+            how = advice("apply-branch", "Workspace.apply_branch", session=session)
             risks.append(
-                f"Session {session} has commits that were not applied, on {list_names(self.refs)}. "
-                f"Keep them with `farhand apply {session} --branch NAME`"
+                f"Session {session} has commits that were not applied, on {list_names(self.refs, 10)}. "
+                f"Keep them with {how}"
             )
         if self.only_in_sandbox and has_sandbox:
+            names = list_names(self.only_in_sandbox, 10)
+            how = advice("copy-out", "Sessions.sandbox", session=session, paths=self.only_in_sandbox)
             risks.append(
-                f"The sandbox of session {session} holds the only copy of {list_names(self.only_in_sandbox)}. "
-                f"Copy out what you need, as with `{copy_command(session, self.only_in_sandbox)}`"
+                f"The sandbox of session {session} holds the only copy of {names}. "
+                f"Copy out what you need, as with {how}"
             )
         return ". ".join(risks)
 
@@ -208,12 +208,12 @@ class Sessions:
                 work = UndeliveredWork(session_id) if force else await _undelivered_work(session_id, state)
                 has_sandbox = bool(work.only_in_sandbox and await _sandboxes_of(settings))
                 if risk := work.at_risk(has_sandbox=has_sandbox):
-                    raise UnappliedWorkError(f"{risk}, or lose them with --force.")
+                    raise UnappliedWorkError(f"{risk}, or lose them with {advice('force', 'force=True')}.")
                 with _unless_forced(force, f"Any sandbox or snapshot of session {session_id} stays behind."):
                     await _remove_from_engine(settings, history)
                 await in_thread(settings.remove_folder)
                 if work.stored_outside_diff:
-                    names = list_names(work.stored_outside_diff)
+                    names = list_names(work.stored_outside_diff, 10)
                     logger.warning("These files, in no diff, go with session %s: %s.", session_id, names)
         await self.store.remove(session_id)
 
@@ -278,7 +278,7 @@ class Sessions:
         if is_idle(info, time.time()) and work.allows_expiry(box):
             return ""
         risk = work.at_risk(has_sandbox=True)
-        return risk and f"{risk}, or remove the sandbox with --force."
+        return risk and f"{risk}, or remove the sandbox with {advice('force', 'force=True')}."
 
     async def _fork(self, session_id: str, at: int | None, new_id: str) -> str:
         history = await self.store.read(session_id)
@@ -320,7 +320,9 @@ def _unless_forced(force: bool, loss: str) -> Iterator[None]:
         yield
     except HarnessError as error:
         if not force:
-            error.args = (f"{error} To remove the session all the same, use --force.",)
+            error.args = (
+                f"{error} To remove the session all the same, use {advice('force', 'force=True')}.",
+            )
             raise
         logger.warning("%s %s", loss, error)
 

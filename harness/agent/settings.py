@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, JsonValue, PositiveFloat, PositiveInt, ValidationError
 
 from harness.coordinator.decision import Budget
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.home import session_folder
 from harness.llm.types import Frozen
 from harness.sandbox.private_folder import remove_tree
@@ -219,7 +219,6 @@ def with_host_workdir(workspace: WorkspaceSpec, engine: str, folder_name: str) -
     if engine != "host" or workspace.mode == "no-copy":
         return workspace
     if workspace.mode == "mount":
-        raise UsageError(
-            "The host engine mounts nothing. To work in the folder itself, use --no-copy --workdir."
-        )
+        how = advice("no-copy-workdir", "mode='no-copy' and a workdir")
+        raise UsageError(f"The host engine mounts nothing. To work in the folder itself, use {how}.")
     return dataclasses.replace(workspace, workdir=str(session_folder(folder_name) / "files"))

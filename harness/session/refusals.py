@@ -1,12 +1,13 @@
 """The words in which any store refuses a request."""
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.session.errors import SessionBusyError, SessionExistsError, SessionNotFoundError
 from harness.session.store import Branch
 
 
 def not_found(session_id: str) -> SessionNotFoundError:
-    return SessionNotFoundError(f"There is no session {session_id!r}. `farhand sessions` lists them.")
+    lister = advice("list-sessions", "SessionStore.sessions")
+    return SessionNotFoundError(f"There is no session {session_id!r}. {lister} lists them.")
 
 
 def exists(session_id: str) -> SessionExistsError:
@@ -14,9 +15,8 @@ def exists(session_id: str) -> SessionExistsError:
 
 
 def busy(session_id: str) -> SessionBusyError:
-    return SessionBusyError(
-        f"The session {session_id!r} is running. `farhand send` talks to it, and `farhand stop` ends it."
-    )
+    send, stop = advice("send", "Agent.send"), advice("stop", "Agent.stop")
+    return SessionBusyError(f"The session {session_id!r} is running. {send} talks to it, and {stop} ends it.")
 
 
 def writer_closed(session_id: str) -> UsageError:

@@ -92,7 +92,7 @@ async def test_prune_spares_unapplied_work_until_it_expires(sessions, project, f
 
     await sessions.prune("host")
     assert await with_sandboxes() == {"unapplied"}
-    assert "farhand apply unapplied" in caplog.text
+    assert "Session unapplied has changes" in caplog.text
 
     pass_days(farhand_home, 8)
     await sessions.prune("host")
@@ -124,7 +124,7 @@ async def test_the_only_copy_of_a_file_is_named_and_kept(sessions, project, farh
         await sessions.remove("s")
     for words in (caplog.text, str(refusal.value)):
         assert "only copy of .env.prod" in words
-        assert "farhand sandbox cp s:.env.prod" in words
+        assert "Sessions.sandbox" in words
 
     assert len(await sessions.prune("host", force=True)) == 1
     await sessions.remove("s")
@@ -150,7 +150,7 @@ async def test_commits_count_as_unapplied(sessions, project):
     )
 
     assert await sessions.prune("host") == []
-    with pytest.raises(UnappliedWorkError, match=r"commits .* on fix\. .*`farhand apply s --branch NAME`"):
+    with pytest.raises(UnappliedWorkError, match=r"commits .* on fix\. .*apply_branch"):
         await sessions.remove("s")
 
 

@@ -52,7 +52,7 @@ async def test_changes_that_no_checkpoint_holds_are_kept_and_a_fork_is_told(
         patch.setattr(Workspace, "checkpoint", full)
         assert (await agent.run("Go.")).status == "failed"
 
-    with pytest.raises(UnappliedWorkError, match="farhand resume"):
+    with pytest.raises(UnappliedWorkError, match="another run"):
         await sessions.remove(agent.session)
     assert "changes may be missing" in await look(await sessions.fork(agent.session), "true")
     assert "The fork may lack" in caplog.text
@@ -73,7 +73,7 @@ async def test_a_damaged_session_keeps_its_sandbox_from_pruning_and_goes_by_forc
     monkeypatch.setattr("harness.agent.sessions.prune_sandboxes", prune_nothing)
 
     assert attached.sandbox_id in await sessions.prune("host")
-    with pytest.raises(StoreError, match="--force"):
+    with pytest.raises(StoreError, match="force=True"):
         await sessions.remove(agent.session)
     await sessions.remove(agent.session, force=True)
 
@@ -100,7 +100,7 @@ async def test_with_no_engine_a_session_goes_only_by_force(sessions, monkeypatch
     await store_session(sessions)
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
 
-    with pytest.raises(HarnessError, match="--force"):
+    with pytest.raises(HarnessError, match="force=True"):
         await sessions.remove("s")
     await sessions.remove("s", force=True)
 

@@ -21,7 +21,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.locks import Wait, locked
 from harness.session.errors import StoreError, StoreFullError
 from harness.session.sqlite import schema
@@ -144,9 +144,10 @@ class Database:
             or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
             or (code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and is_full(self._path.parent))
         ):
+            remove = advice("remove", "Sessions.remove")
             return StoreFullError(
                 f"The session store {self._path} is on a full disk. Nothing stored was harmed. "
-                "Free some space, for example with `farhand rm`, and then resume or try again."
+                f"Free some space, for example with {remove}, and then resume or try again."
             )
         problem = _PROBLEMS.get(code, "cannot be used ({}). Check its permissions, its disk and the file.")
         return StoreError(f"The session store {self._path} {problem.format(error)}")
