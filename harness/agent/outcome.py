@@ -128,7 +128,7 @@ def caveat(state: State) -> str:
 
 def _comes_from_checkpoints(state: State) -> bool:
     """Not so a folder of the host, nor the files of a session that has no workspace. The fold cannot know."""
-    from harness.workspace.shared import is_live  # It loads gRPC, which `farhand diff` does without.
+    from harness.workspace.sync.host_paths import is_live  # It loads gRPC, which `farhand diff` does without.
 
     settings = Settings.recalled(state.settings)
     return settings.workspace is not None and not is_live(settings.sandbox, settings.workspace)

@@ -20,8 +20,8 @@ from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.session.items import Attached, Checkpointed, Configured
 from harness.skills import install_skills
 from harness.workspace import Survey, Workspace, survey
-from harness.workspace.delivery import run_setup
 from harness.workspace.setup import prepare
+from harness.workspace.sync.upload import run_setup
 
 logger = logging.getLogger(__name__)
 

@@ -18,8 +18,8 @@ from harness.sandbox.private_folder import remove_tree
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 from harness.session.errors import StoreError, UnknownFormatError
 from harness.skills.skill import Skill
-from harness.workspace.layout import read_file, replace_file
 from harness.workspace.spec import WorkspaceSpec
+from harness.workspace.store.layout import read_file, replace_file
 
 _KEY_PARAMETER = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 

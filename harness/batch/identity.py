@@ -10,7 +10,7 @@ from typing import Self
 
 from harness.batch.task import Task
 from harness.home import state_folder
-from harness.workspace.layout import read_file, replace_file
+from harness.workspace.store.layout import read_file, replace_file
 
 _SLUG_LENGTH = 64
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from harness.batch.results import read_results
-from harness.workspace.layout import replace_file
+from harness.workspace.store.layout import replace_file
 
 
 def write_predictions(

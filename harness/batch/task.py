@@ -17,7 +17,7 @@ from harness.llm.adapter import ModelAdapter
 from harness.sandbox import SandboxSpec
 from harness.sandbox.engine import find_engine
 from harness.workspace import WorkspaceSpec
-from harness.workspace.survey import check_source
+from harness.workspace.select.survey import check_source
 
 _ID_LENGTH = 256
 # Where and with what means a task runs may change between runs. These say what the task is.

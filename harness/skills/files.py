@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.skills.skill import FileWarning
 from harness.text import clean
-from harness.workspace.rules import looks_secret
+from harness.workspace.select.rules import looks_secret
 
 
 class UnusableError(Exception):

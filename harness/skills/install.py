@@ -11,7 +11,7 @@ import anyio.to_thread
 
 from harness.skills.files import UnusableError, confined, warning_about
 from harness.skills.skill import SKILL_FILE, FileWarning, Skill
-from harness.workspace.rules import CACHE_NAMES
+from harness.workspace.select.rules import CACHE_NAMES
 
 if TYPE_CHECKING:
     from harness.sandbox import Sandbox

@@ -13,14 +13,15 @@ from harness.home import state_folder
 from harness.sandbox import Hooks, Mount, Sandbox, SandboxSpec, transfer
 from harness.sandbox.engine import Snapshots
 from harness.sandbox.snapshots import snapshots_for
-from harness.workspace import delivery, rules
-from harness.workspace.layout import Layout
-from harness.workspace.objects import remove_temporary
-from harness.workspace.setup_cache import Recipe, SetupRecord, record_in
-from harness.workspace.setup_reads import Reads, run_watched
+from harness.workspace.select import rules
+from harness.workspace.select.survey import Survey, survey
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.survey import Survey, survey
-from harness.workspace.ticks import UNSETTLED
+from harness.workspace.store.compaction import remove_temporary
+from harness.workspace.store.layout import Layout
+from harness.workspace.store.signatures import UNSETTLED
+from harness.workspace.sync import upload
+from harness.workspace.sync.setup_cache import Recipe, SetupRecord, record_in
+from harness.workspace.sync.setup_reads import Reads, run_watched
 from harness.workspace.workspace import Workspace
 
 _ABANDONED_SECONDS = 24 * 3600
@@ -95,7 +96,7 @@ async def _find_or_build(
                 copy = await to_thread.run_sync(_unused_copy, workspace, scratch)
                 record = await _set_up_copy(box, copy, recipe.files.keys(), command)
             else:
-                await delivery.take_as_it_stands(box, workspace.spec)
+                await upload.take_as_it_stands(box, workspace.spec)
                 record = SetupRecord(await run_watched(box, workspace.spec.workdir, command))
             # Asked for again, since a missing image is pulled when its sandbox starts.
             base_id = await snapshots.image_id(sandbox.image)
@@ -124,7 +125,7 @@ async def _set_up_copy(box: Sandbox, workspace: Workspace, paths: Set[bytes], co
     reads = await run_watched(box, workdir, command)
     after = await transfer.list_files(box, workdir, mark_unreadable=True)
     edited = frozenset(p for p in paths if before.get(p, UNSETTLED)[:3] != after.get(p, UNSETTLED)[:3])
-    await delivery.remove(box, workdir, [*(paths - edited), *git_folders])
+    await upload.remove(box, workdir, [*(paths - edited), *git_folders])
     in_use = rules.folders_of(await transfer.list_files(box, workdir, mark_unreadable=True))
-    await delivery.remove(box, workdir, rules.folders_of(paths) - in_use)
+    await upload.remove(box, workdir, rules.folders_of(paths) - in_use)
     return SetupRecord(reads._replace(files=reads.files | edited), edited)

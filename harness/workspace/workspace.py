@@ -20,16 +20,16 @@ from harness.workspace.apply.transaction import holding
 from harness.workspace.apply.undo import Undone, undo_apply
 from harness.workspace.commits.branch import BranchResult, apply_branch, files_delivered, undelivered
 from harness.workspace.commits.refs import Ref, describe
-from harness.workspace.details import Details, LeftBehind
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.layout import Layout, Manifest, read_file
-from harness.workspace.repository import FileChange, share
+from harness.workspace.select.survey import Survey
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.survey import Survey
+from harness.workspace.store.details import Details, LeftBehind
+from harness.workspace.store.layout import Layout, Manifest, read_file
+from harness.workspace.store.repository import FileChange, share
 
 if TYPE_CHECKING:
     from harness.sandbox import Sandbox
-    from harness.workspace.mirror import Mirror
+    from harness.workspace.sync.mirror import Mirror
 
 
 class Workspace:
@@ -49,7 +49,7 @@ class Workspace:
     @classmethod
     def create(cls, folder: str | os.PathLike[str], found: Survey) -> Self:
         """Stores the surveyed files as the baseline. This can run while the sandbox starts."""
-        from harness.workspace.baseline import store_baseline
+        from harness.workspace.store.baseline import store_baseline
 
         with _building(folder) as layout:
             backups.sweep()
@@ -217,7 +217,7 @@ class Workspace:
     @cached_property
     def _mirror(self) -> "Mirror":
         # Imported late: `diff` and `apply` should not pay for gRPC.
-        from harness.workspace.mirror import Mirror
+        from harness.workspace.sync.mirror import Mirror
 
         return Mirror(self._layout)
 

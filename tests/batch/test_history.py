@@ -6,7 +6,7 @@ import pytest
 
 from harness import WorkspaceSpec
 from harness.batch.hiding import Hidden
-from harness.workspace.survey import survey
+from harness.workspace.select.survey import survey
 
 ADD = "git add check.sh && git commit -qm add"
 DROP = "git rm -q --cached check.sh && git commit -qm drop"

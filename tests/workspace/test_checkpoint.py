@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from harness.workspace import Workspace, WorkspaceError
-from harness.workspace.ticks import UNSETTLED, Ticks
+from harness.workspace.store.signatures import UNSETTLED, Ticks
 from tests.workspace.projects import Session, commit, contents, write
 
 

@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness.workspace import WorkspaceError, objects
+from harness.workspace import WorkspaceError
 from harness.workspace.git import Git
-from harness.workspace.layout import Layout
-from harness.workspace.repository import Repository
+from harness.workspace.store import compaction as objects
+from harness.workspace.store.layout import Layout
+from harness.workspace.store.repository import Repository
 from tests.workspace.projects import write
 
 BIG = 3 << 20
@@ -116,7 +117,8 @@ def test_a_kill_at_any_step_loses_nothing_and_is_cleared_up(growing, step):
     before = all_objects(log.repository)
     program = """if True:
         import itertools, os, pathlib, sys
-        from harness.workspace import objects, repository
+        from harness.workspace.store import compaction as objects
+        from harness.workspace.store import repository
         objects.MAX_LOOSE_OBJECTS, steps = 0, itertools.count(1)
         def watch(event, _):
             if event in ("os.rename", "os.remove") and next(steps) == int(sys.argv[2]):

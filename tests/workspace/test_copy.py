@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from harness.workspace import history
-from harness.workspace.layout import Layout
+from harness.workspace.commits import export as history
+from harness.workspace.store.layout import Layout
 from tests.workspace.projects import ODD_NAMES, commit, contents, git, write
 
 STATUS = "git status --porcelain"

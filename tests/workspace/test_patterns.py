@@ -7,7 +7,8 @@ import subprocess
 import pytest
 
 from harness.sandbox import Sandbox
-from harness.workspace import WorkspaceSpec, rules, survey
+from harness.workspace import WorkspaceSpec, survey
+from harness.workspace.select import rules
 from tests.workspace.projects import Session, commit, git, write
 
 FOLDERS = ("a", "b", "a.d", "é")

@@ -4,11 +4,12 @@ import pytest
 
 from harness.home import state_folder
 from harness.sandbox import Sandbox, SandboxSpec, remove_snapshot
-from harness.workspace import WorkspaceSpec, setup_reads
-from harness.workspace.layout import Layout
+from harness.workspace import WorkspaceSpec
 from harness.workspace.setup import changed_since_setup, prepare
-from harness.workspace.setup_cache import Recipe, SetupRecord, edited_by_setup, run_recorded
-from harness.workspace.setup_reads import Reads, run_watched
+from harness.workspace.store.layout import Layout
+from harness.workspace.sync import setup_reads
+from harness.workspace.sync.setup_cache import Recipe, SetupRecord, edited_by_setup, run_recorded
+from harness.workspace.sync.setup_reads import Reads, run_watched
 from tests import foreign_images
 from tests.workspace.projects import Session, commit, git, write
 

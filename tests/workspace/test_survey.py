@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from harness.errors import UsageError
-from harness.workspace import GitError, WorkspaceError, WorkspaceSpec, rules, survey
+from harness.workspace import GitError, WorkspaceError, WorkspaceSpec, survey
+from harness.workspace.select import rules
 from tests.workspace.projects import commit, git, write
 
 

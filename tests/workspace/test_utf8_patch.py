@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness.workspace.layout import Layout
+from harness.workspace.store.layout import Layout
 from tests.workspace.projects import ODD_NAMES, commit, contents, git, write
 
 BEFORE = {

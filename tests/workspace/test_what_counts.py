@@ -6,7 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.workspace import Workspace, rules, selection, watcher
+from harness.workspace import Workspace
+from harness.workspace.select import rules, selection
+from harness.workspace.sync import scanner as watcher
 from tests.workspace.projects import LINES, Session, commit, contents, write
 
 IGNORES = {".gitignore": "lib/\nbuild/\n*.log\n.env*\n"}

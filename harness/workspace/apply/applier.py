@@ -14,8 +14,8 @@ from harness.workspace.apply.transaction import Edit, Transaction
 from harness.workspace.commits.reconcile import obstacles
 from harness.workspace.errors import ConflictError
 from harness.workspace.git import Git, records
-from harness.workspace.layout import Layout
-from harness.workspace.repository import LINK, Blobs, Change, Entry
+from harness.workspace.store.layout import Layout
+from harness.workspace.store.repository import LINK, Blobs, Change, Entry
 
 
 class Applied(list[str]):

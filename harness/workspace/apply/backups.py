@@ -23,7 +23,7 @@ from harness.home import session_folder, state_folder
 from harness.workspace.apply.folder import Version, read_version, write_version
 from harness.workspace.apply.receipts import Receipt, sweep_families
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.layout import read_file, replace_file
+from harness.workspace.store.layout import read_file, replace_file
 
 Side = Literal["before", "after"]
 

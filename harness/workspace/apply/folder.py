@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from harness.workspace import rules
-from harness.workspace.repository import EXECUTABLE, LINK, Entry, mode_of
+from harness.workspace.select import rules
+from harness.workspace.store.repository import EXECUTABLE, LINK, Entry, mode_of
 
 
 class Version(NamedTuple):

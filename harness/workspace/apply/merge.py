@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.workspace.apply.folder import ClashError, Version
 from harness.workspace.git import Git
-from harness.workspace.repository import LINK
+from harness.workspace.store.repository import LINK
 
 _SIDES = ("yours", "base", "agent")
 

@@ -10,8 +10,8 @@ from itertools import takewhile
 
 from harness.workspace.apply.folder import entry_of_digest
 from harness.workspace.apply.receipts import Family, Receipt
-from harness.workspace.layout import Layout, read_file
-from harness.workspace.repository import Change, Entry
+from harness.workspace.store.layout import Layout, read_file
+from harness.workspace.store.repository import Change, Entry
 
 
 class Pending:

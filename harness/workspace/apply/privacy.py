@@ -7,7 +7,7 @@ from harness.workspace.apply.folder import Folder, entry_of_digest
 from harness.workspace.apply.pending import Pending
 from harness.workspace.apply.transaction import access_of
 from harness.workspace.git import records
-from harness.workspace.repository import Change, Entry, Repository
+from harness.workspace.store.repository import Change, Entry, Repository
 
 PRIVATE = Access(0o600)
 _READ_BY_OTHERS = 0o004

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Self
 
 from harness.home import state_folder
-from harness.workspace.layout import Layout, read_file, replace_file
+from harness.workspace.store.layout import Layout, read_file, replace_file
 
 
 @dataclass(frozen=True)

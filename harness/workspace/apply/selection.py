@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 
 from harness.errors import UsageError
-from harness.workspace import rules
 from harness.workspace.apply.folder import digest_of_entry
-from harness.workspace.details import Details, LeftBehind
-from harness.workspace.repository import Change, Entry, Repository
+from harness.workspace.select import rules
+from harness.workspace.store.details import Details, LeftBehind
+from harness.workspace.store.repository import Change, Entry, Repository
 
 
 def stored_extras(repository: Repository, details: Details, patterns: Sequence[str]) -> dict[bytes, Entry]:

@@ -21,12 +21,12 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from harness.locks import locked
-from harness.workspace import rules
 from harness.workspace.apply import backups, renames
 from harness.workspace.apply.backups import Access, Backup, SavedFile
 from harness.workspace.apply.folder import ClashError, Folder, Version, digest, read_version, write_version
 from harness.workspace.errors import ConflictError
-from harness.workspace.repository import EXECUTABLE, FILE, LINK, mode_of
+from harness.workspace.select import rules
+from harness.workspace.store.repository import EXECUTABLE, FILE, LINK, mode_of
 
 logger = logging.getLogger(__name__)
 

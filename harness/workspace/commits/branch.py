@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple, TypeVar
 
 from harness.errors import UsageError
 from harness.locks import locked
-from harness.workspace import ignores
 from harness.workspace.checkout import Checkout
 from harness.workspace.commits import control, index
 from harness.workspace.commits.objects import lines
@@ -33,8 +32,9 @@ from harness.workspace.commits.state import (
 from harness.workspace.commits.uncommitted import Withheld
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import records
-from harness.workspace.layout import Layout, read_file, replace_file
-from harness.workspace.repository import Entry
+from harness.workspace.select import ignores
+from harness.workspace.store.layout import Layout, read_file, replace_file
+from harness.workspace.store.repository import Entry
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """Tells whether a version of a file has an edit of the user's in it."""
 
 from harness.workspace.apply.folder import Version
-from harness.workspace.repository import Blobs, Entry
+from harness.workspace.store.repository import Blobs, Entry
 
 
 def share_held(before: Version | None, edited: Version | None, candidate: Version | None) -> float:

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from anyio import CancelScope, to_thread
 
-from harness.workspace import rules
 from harness.workspace.commits import control, index
 from harness.workspace.commits.control import Control
+from harness.workspace.commits.export import AGENT_SETTINGS
 from harness.workspace.commits.intake import Intake
 from harness.workspace.commits.objects import GITLINK, ObjectStore, format_config, temporary_store
 from harness.workspace.commits.origin import EXPORT_ID, Origin, write_files
@@ -21,10 +21,10 @@ from harness.workspace.commits.quarantine import Quarantine
 from harness.workspace.commits.remote import RemoteFolder, UnreadableError
 from harness.workspace.commits.state import Attachments, Snapshot, all_refs, commit_time, folder_of, unchanged
 from harness.workspace.errors import GitError
-from harness.workspace.history import AGENT_SETTINGS
-from harness.workspace.layout import Layout
-from harness.workspace.repository import share
-from harness.workspace.ticks import Listing, Signature, Ticks, differences
+from harness.workspace.select import rules
+from harness.workspace.store.layout import Layout
+from harness.workspace.store.repository import share
+from harness.workspace.store.signatures import Listing, Signature, Ticks, differences
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from harness.workspace.commits.objects import temporary_store
 from harness.workspace.commits.origin import Origin
 from harness.workspace.commits.state import State, folder_of
 from harness.workspace.git import Git, records
-from harness.workspace.layout import Layout
-from harness.workspace.repository import Change
+from harness.workspace.store.layout import Layout
+from harness.workspace.store.repository import Change
 
 _MOVED = "the agent moved the repository {!r}, which only `git mv` in your folder, or a branch, can do"
 _MISSING = "the agent checked out a version that your partial clone has not fetched"

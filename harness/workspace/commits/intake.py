@@ -11,8 +11,8 @@ from harness.workspace.commits.objects import ObjectStore, lines
 from harness.workspace.commits.origin import Origin
 from harness.workspace.commits.quarantine import MAX_BYTES, Quarantine
 from harness.workspace.commits.remote import RemoteFolder
-from harness.workspace.layout import read_file
-from harness.workspace.ticks import Signature
+from harness.workspace.store.layout import read_file
+from harness.workspace.store.signatures import Signature
 
 _SMALL_BYTES = 256 << 10
 """A new loose object of this size is fetched before anything is known to need it."""

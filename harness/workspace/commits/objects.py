@@ -16,7 +16,7 @@ from typing import NamedTuple
 from harness.workspace.apply.folder import Version
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, initialise, quote, records
-from harness.workspace.repository import Change, Entry, parse_change
+from harness.workspace.store.repository import Change, Entry, parse_change
 
 TREE, GITLINK = 0o40000, 0o160000
 MAX_OBJECT_BYTES = 1 << 30

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.workspace.commits import control
 from harness.workspace.commits.control import Control
-from harness.workspace.layout import Layout, read_file
+from harness.workspace.store.layout import Layout, read_file
 
 EXPORT_ID = "info/farhand"
 """Tells an exported `.git` from an image's own, and from each other."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.workspace.checkout import Checkout
 from harness.workspace.commits.objects import lines, object_id, temporary_store
-from harness.workspace.repository import FILE, Entry
+from harness.workspace.store.repository import FILE, Entry
 
 NOTICE = b"This version is missing: the repository is a partial clone, and the sandbox cannot fetch it.\n"
 NOTICE_FILE = b"MISSING-FROM-PARTIAL-CLONE"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from harness.text import one_line
-from harness.workspace import rules
 from harness.workspace.apply.folder import ClashError
 from harness.workspace.apply.merge import merge
 from harness.workspace.checkout import Checkout
@@ -17,7 +16,8 @@ from harness.workspace.commits.refs import Tip, tips_of
 from harness.workspace.commits.replay import Replay
 from harness.workspace.commits.state import Snapshot
 from harness.workspace.commits.uncommitted import Uncommitted, Withheld
-from harness.workspace.repository import Change, Entry
+from harness.workspace.select import rules
+from harness.workspace.store.repository import Change, Entry
 
 _LAST_COMMIT = "the agent's uncommitted changes"
 _LAST_MESSAGE = b"Add the agent's uncommitted changes"

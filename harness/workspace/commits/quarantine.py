@@ -8,7 +8,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from harness.text import one_line
-from harness.workspace import rules
 from harness.workspace.commits import control
 from harness.workspace.commits.objects import (
     GITLINK,
@@ -24,6 +23,7 @@ from harness.workspace.commits.objects import (
 )
 from harness.workspace.commits.state import CommitNote
 from harness.workspace.errors import GitError
+from harness.workspace.select import rules
 
 MAX_OBJECTS = 200_000
 MAX_BYTES = 2 << 30

@@ -20,8 +20,8 @@ from harness.workspace.commits.refs import tips_of
 from harness.workspace.commits.state import Snapshot, State, folder_of, load_state, opened
 from harness.workspace.errors import GitError
 from harness.workspace.git import records
-from harness.workspace.layout import Layout
-from harness.workspace.repository import Entry
+from harness.workspace.store.layout import Layout
+from harness.workspace.store.repository import Entry
 
 _CLASH = (
     "your uncommitted version is in a stash or on a branch of the sandbox, and the agent's clashes with it"

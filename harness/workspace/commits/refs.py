@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from harness.workspace.commits.control import LEFT_HEADS, SYMBOLIC, WORKTREE_HEADS, is_id
 from harness.workspace.commits.state import Snapshot, folder_of, load_state
-from harness.workspace.layout import Layout
+from harness.workspace.store.layout import Layout
 
 Kind = Literal["branch", "tag", "stash", "detached"]
 

@@ -14,8 +14,8 @@ from harness.sandbox import Sandbox, transfer
 from harness.workspace.commits import control
 from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.fetch import fetching, retry_as_root
-from harness.workspace.ticks import Signature
+from harness.workspace.store.signatures import Signature
+from harness.workspace.sync.fetch import fetching, retry_as_root
 from sandbox_agent.shared.files import packing, worker
 
 MAX_CONTROL_FILES = 20_000

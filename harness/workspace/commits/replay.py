@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from harness.workspace.checkout import Checkout
+from harness.workspace.commits.export import MAX_SUBFOLDER_COMMITS
 from harness.workspace.commits.identity import Identity, dated_like, person_of, with_trailer
 from harness.workspace.commits.objects import GITLINK, TREE, ObjectStore, lines
 from harness.workspace.commits.origin import REAL_HEAD, Origin
 from harness.workspace.commits.state import CLONED, Snapshot
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.history import MAX_SUBFOLDER_COMMITS
-from harness.workspace.repository import Entry
+from harness.workspace.store.repository import Entry
 
 
 class Replay:

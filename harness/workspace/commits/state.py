@@ -18,9 +18,9 @@ from typing import NamedTuple
 from harness.workspace.commits import control
 from harness.workspace.commits.objects import ObjectStore, temporary_store
 from harness.workspace.commits.origin import Origin
-from harness.workspace.details import LeftBehind
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.layout import Layout
+from harness.workspace.store.details import LeftBehind
+from harness.workspace.store.layout import Layout
 
 FORMAT = 1
 

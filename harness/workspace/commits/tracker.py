@@ -12,7 +12,7 @@ from anyio import to_thread
 
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
-from harness.workspace import rules
+from harness.workspace.commits.export import AGENT_SETTINGS
 from harness.workspace.commits.follower import Follower
 from harness.workspace.commits.origin import (
     Origin,
@@ -23,10 +23,10 @@ from harness.workspace.commits.origin import (
 from harness.workspace.commits.reconcile import Reconciler
 from harness.workspace.commits.remote import RemoteFolder, UnreadableError
 from harness.workspace.commits.state import Attachments, Snapshot, State, commit_time, load_state, unchanged
-from harness.workspace.details import LeftBehind
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.history import AGENT_SETTINGS
-from harness.workspace.layout import Layout, Manifest
+from harness.workspace.select import rules
+from harness.workspace.store.details import LeftBehind
+from harness.workspace.store.layout import Layout, Manifest
 
 MAX_REPOSITORIES = 100
 """Of those that the agent makes. Any more are named, and not stored."""

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from harness.workspace import rules
 from harness.workspace.apply.folder import ClashError, Version
 from harness.workspace.apply.merge import merge
 from harness.workspace.checkout import Checkout
@@ -14,7 +13,8 @@ from harness.workspace.commits.edits import lines_of, share_held
 from harness.workspace.commits.objects import GITLINK, ObjectStore
 from harness.workspace.commits.origin import Origin
 from harness.workspace.git import records
-from harness.workspace.repository import FILE, LINK, Blobs, Change, Entry
+from harness.workspace.select import rules
+from harness.workspace.store.repository import FILE, LINK, Blobs, Change, Entry
 
 _MIN_SECRET_BYTES = 8
 _MIN_KEY_SYMBOLS = 8

@@ -9,7 +9,7 @@ from harness.workspace.commits import remote
 from harness.workspace.commits.origin import bookkeeping
 from harness.workspace.commits.state import Attachments
 from harness.workspace.git import Git
-from harness.workspace.layout import Layout
+from harness.workspace.store.layout import Layout
 from tests import foreign_images
 from tests.workspace.commits.sessions import (
     EVERYTHING,

@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Mapping, Set
 from pathlib import Path
 
-from harness.workspace import rules
-from harness.workspace.details import LeftBehindReason
 from harness.workspace.git import Git, records
-from harness.workspace.layout import Layout, Manifest
-from harness.workspace.repository import share
+from harness.workspace.select import rules
+from harness.workspace.store.details import LeftBehindReason
+from harness.workspace.store.layout import Layout, Manifest
+from harness.workspace.store.repository import share
 
 MAX_RULE_BYTES = 1 << 20
 

@@ -14,14 +14,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from harness.workspace import rules
 from harness.workspace.checkout import Checkout
 from harness.workspace.commits import control, partial
 from harness.workspace.commits.origin import EXPORT_ID, FILTERED, REAL_HEAD, write_files
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, initialise, records
-from harness.workspace.layout import read_file
-from harness.workspace.repository import link
+from harness.workspace.select import rules
+from harness.workspace.store.layout import read_file
+from harness.workspace.store.repository import link
 
 MAX_HISTORY_BYTES = 1 << 30
 """A larger repository gives only its current commit."""

@@ -13,13 +13,13 @@ from anyio import to_thread
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.text import clean, harmless
-from harness.workspace import shared
 from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import SetupError
 from harness.workspace.git import Git
-from harness.workspace.layout import Layout, Manifest
-from harness.workspace.repository import Repository
 from harness.workspace.spec import WorkspaceSpec
+from harness.workspace.store.layout import Layout, Manifest
+from harness.workspace.store.repository import Repository
+from harness.workspace.sync import host_paths
 
 SETUP_TIMEOUT = 3600
 _SHOWN_OUTPUT_BYTES = 8000
@@ -100,7 +100,7 @@ async def remove(box: Sandbox, workdir: str, paths: Collection[str | bytes]) -> 
 
 async def hand_over(box: Sandbox, spec: WorkspaceSpec) -> bool:
     """Gives the image's folder to the sandbox's user, as `COPY` before `USER` leaves it root's."""
-    if not shared.is_sandboxes_own(box, spec):
+    if not host_paths.is_sandboxes_own(box, spec):
         return False
     owner = f"{box.environment.uid}:{box.environment.gid}"
     try:
@@ -113,7 +113,7 @@ async def hand_over(box: Sandbox, spec: WorkspaceSpec) -> bool:
 async def unlock_folders(box: Sandbox, spec: WorkspaceSpec) -> None:
     """Lets the sandbox's user change each folder of the workdir, though a command has made some read-only."""
     await hand_over(box, spec)
-    mounted = (f"{spec.workdir}/{os.fsdecode(path)}" for path in shared.mounts_inside(box, spec.workdir))
+    mounted = (f"{spec.workdir}/{os.fsdecode(path)}" for path in host_paths.mounts_inside(box, spec.workdir))
     spared = [word for path in mounted for word in ("-path", path, "-prune", "-o")]
     locked = ("-type", "d", "!", "-perm", "-700")
     await box.run(
@@ -123,7 +123,7 @@ async def unlock_folders(box: Sandbox, spec: WorkspaceSpec) -> None:
 
 async def take_as_it_stands(box: Sandbox, spec: WorkspaceSpec) -> None:
     """Sees to it that the user can write in the image's folder."""
-    if box.environment.uid == 0 or not shared.is_sandboxes_own(box, spec):
+    if box.environment.uid == 0 or not host_paths.is_sandboxes_own(box, spec):
         return
     probe = f".farhand-{secrets.token_hex(8)}"
     try:

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 from harness.errors import UsageError
 from harness.home import state_folder
 from harness.sandbox import Sandbox, SandboxSpec
-from harness.workspace import rules
 from harness.workspace.commits.origin import EXPORT_ID
+from harness.workspace.select import rules
 from harness.workspace.spec import WorkspaceSpec
 
 _RAW_SETTINGS = ("host_config", "pod")

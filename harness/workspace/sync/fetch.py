@@ -14,7 +14,7 @@ from anyio import CancelScope, to_thread
 
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
-from harness.workspace import rules
+from harness.workspace.select import rules
 
 T = TypeVar("T")
 

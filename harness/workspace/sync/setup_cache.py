@@ -16,10 +16,10 @@ import anyio
 from harness.home import state_folder
 from harness.locks import Wait, locked, try_lock
 from harness.sandbox import Sandbox, SandboxSpec
-from harness.workspace import rules
-from harness.workspace.layout import Layout, read_file, replace_file
-from harness.workspace.setup_reads import Reads, run_watched
-from harness.workspace.ticks import signature_of
+from harness.workspace.select import rules
+from harness.workspace.store.layout import Layout, read_file, replace_file
+from harness.workspace.store.signatures import signature_of
+from harness.workspace.sync.setup_reads import Reads, run_watched
 
 _REPOSITORY = "farhand-setup:"
 _REMEMBERED_IMAGES = 32

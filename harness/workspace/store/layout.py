@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Self
 
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.repository import Repository
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.ticks import Signature
+from harness.workspace.store.repository import Repository
+from harness.workspace.store.signatures import Signature
 
 FORMAT = 1
 _NO_SHARED_OBJECTS = 2

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from harness.images.definition import PYTHON
 from harness.sandbox import Sandbox
-from harness.workspace import delivery, rules
 from harness.workspace.git import records
+from harness.workspace.select import rules
+from harness.workspace.sync import upload
 
 
 class Reads(NamedTuple):
@@ -52,7 +53,7 @@ async def run_watched(box: Sandbox, workdir: str, command: str) -> Reads:
         [*python, "-c", program], cwd=workdir, env={"LD_PRELOAD": ""}, timeout=None, open_stdin=True
     ) as watcher:
         await watcher.stdout.receive()
-        await delivery.run_setup(box, workdir, command)
+        await upload.run_setup(box, workdir, command)
         await watcher.close_stdin()
         report = await watcher.wait()
     if report.exit_code or report.stdout_dropped:

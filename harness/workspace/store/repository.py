@@ -13,10 +13,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from harness.workspace.details import Details
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, quote, records
-from harness.workspace.objects import ObjectFolder
+from harness.workspace.store.compaction import ObjectFolder
+from harness.workspace.store.details import Details
 
 FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
 

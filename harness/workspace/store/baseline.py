@@ -7,18 +7,18 @@ from pathlib import Path
 
 from harness.home import state_folder
 from harness.locks import locked
-from harness.workspace.history import export_history, pack_current_files
-from harness.workspace.inherited import inherited_rules
-from harness.workspace.layout import (
+from harness.workspace.commits.export import export_history, pack_current_files
+from harness.workspace.select.inherited import inherited_rules
+from harness.workspace.select.survey import Survey
+from harness.workspace.store.layout import (
     Layout,
     Ledger,
     Manifest,
     read_file,
     replace_file,
 )
-from harness.workspace.repository import link
-from harness.workspace.survey import Survey
-from harness.workspace.ticks import UNSETTLED, differences
+from harness.workspace.store.repository import link
+from harness.workspace.store.signatures import UNSETTLED, differences
 from sandbox_agent.shared.files.names import tick
 
 _MAX_SHARED_PACKS = 32

@@ -12,16 +12,17 @@ import anyio
 from anyio import to_thread
 
 from harness.sandbox import Sandbox
-from harness.workspace import delivery, rules, shared
-from harness.workspace.capture import Checkpointer
-from harness.workspace.details import Details
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.foreign import Foreign
 from harness.workspace.git import Git, records
-from harness.workspace.layout import Layout, Ledger, read_file, replace_file
-from harness.workspace.setup_cache import edited_by_setup, run_recorded
-from harness.workspace.ticks import UNSETTLED, Listing
-from harness.workspace.watcher import Watcher
+from harness.workspace.select import rules
+from harness.workspace.select.setup_files import Foreign
+from harness.workspace.store.details import Details
+from harness.workspace.store.layout import Layout, Ledger, read_file, replace_file
+from harness.workspace.store.signatures import UNSETTLED, Listing
+from harness.workspace.sync import host_paths, upload
+from harness.workspace.sync.checkpointer import Checkpointer
+from harness.workspace.sync.scanner import Watcher
+from harness.workspace.sync.setup_cache import edited_by_setup, run_recorded
 
 _MAX_GIT_FILE_BYTES = 256 << 20
 
@@ -59,7 +60,7 @@ class Mirror:
             try:
                 return await self._fill(box, checkpoint, setup)
             except PermissionError:
-                if not await delivery.hand_over(box, self._spec):
+                if not await upload.hand_over(box, self._spec):
                     raise
             return await self._fill(box, checkpoint, setup)
 
@@ -75,21 +76,21 @@ class Mirror:
             try:
                 return await checkpointer.discard_late_changes(box, paths)
             except PermissionError:
-                await delivery.unlock_folders(box, self._spec)
+                await upload.unlock_folders(box, self._spec)
             return await checkpointer.discard_late_changes(box, paths)
 
     async def _fill(self, box: Sandbox, checkpoint: str | None, setup: str | None) -> str:
         stored = await to_thread.run_sync(self._read, checkpoint) if checkpoint else None
         if stored and self._spec.from_host and self._spec.mode == "copy":
-            shared.check_private(box, self._spec, stored.paths)
-            if setup or not await delivery.has_our_history(box, self._layout, self._manifest):
+            host_paths.check_private(box, self._spec, stored.paths)
+            if setup or not await upload.has_our_history(box, self._layout, self._manifest):
                 return await self._copy(box, stored, setup)
             return await self._catch_up(box, stored)
-        await delivery.take_as_it_stands(box, self._spec)
+        await upload.take_as_it_stands(box, self._spec)
         await run_recorded(box, self._layout, self._spec.workdir, setup, checkpoint)
         if not stored:
             return await self._take_baseline(box)
-        if shared.is_live(box.spec, self._spec):
+        if host_paths.is_live(box.spec, self._spec):
             return await self._watch_live(box, stored)
         return await self._catch_up(box, stored)
 
@@ -97,7 +98,7 @@ class Mirror:
         """Writes the files over whatever the image has there, but for those that only setup has edited."""
         workdir, paths, work = self._spec.workdir, stored.paths, stored.changed
         send = partial(
-            delivery.send_files, box, workdir, self._repository, stored.files, private=stored.details.private
+            upload.send_files, box, workdir, self._repository, stored.files, private=stored.details.private
         )
         watcher = await to_thread.run_sync(self._watcher, stored)
         edited = edited_by_setup(box.spec.image)
@@ -107,7 +108,7 @@ class Mirror:
             await watcher.carry_over(box, work | stored.ignored)
             edited = watcher.foreign.untouched
         kept = (edited or set()) & paths - work
-        await delivery.send_surroundings(box, self._layout, self._manifest)
+        await upload.send_surroundings(box, self._layout, self._manifest)
         await send(paths - kept if kept or not paths else None)
         if setup:
             before = await watcher.list_all(box)
@@ -121,7 +122,7 @@ class Mirror:
             surplus = listing.keys() - watcher.foreign.untouched - paths
         else:
             surplus = (await watcher.select(box, listing)).work.keys() - paths
-        await delivery.remove(box, workdir, surplus)
+        await upload.remove(box, workdir, surplus)
         return await self._begin(box, watcher, stored, listing)
 
     async def _catch_up(self, box: Sandbox, stored: _Stored) -> str:
@@ -131,10 +132,10 @@ class Mirror:
         await watcher.carry_over(box, stored.changed | stored.ignored)
         found = await self._store_work(box, watcher, await watcher.list_all(box))
         changes = await to_thread.run_sync(self._repository.changes, found, stored.files)
-        await delivery.remove(box, workdir, [change.path for change in changes if not change.new])
+        await upload.remove(box, workdir, [change.path for change in changes if not change.new])
         written = {change.path for change in changes if change.new} - watcher.foreign.untouched
         private = stored.details.private
-        await delivery.send_files(box, workdir, self._repository, stored.files, written, private=private)
+        await upload.send_files(box, workdir, self._repository, stored.files, written, private=private)
         return await self._begin(box, watcher, stored, await watcher.list_all(box))
 
     async def _watch_live(self, box: Sandbox, stored: _Stored) -> str:
@@ -179,11 +180,11 @@ class Mirror:
         # A snapshot has the agent's ignored files already, with their times. An image has older ones.
         if missing := {path for path in stored.ignored if path not in listing or path in watcher.foreign}:
             assert details.ignored
-            await delivery.send_files(
+            await upload.send_files(
                 box, workdir, self._repository, details.ignored, missing, private=details.private, stale=True
             )
         empty = [each.path for each in details.left_behind if each.reason == "empty folder"]
-        await delivery.make_folders(box, workdir, empty)
+        await upload.make_folders(box, workdir, empty)
         self._checkpointer = Checkpointer(self._layout, self._manifest, watcher, stored.ledger(), details)
         return await self._checkpointer.begin(box, listing)
 

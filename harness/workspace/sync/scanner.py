@@ -16,15 +16,15 @@ from anyio import to_thread
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.sandbox.transfer.listing import EMPTY_FOLDER, SKIPPED_FOLDER, UNREADABLE, Parsed
-from harness.workspace import rules
-from harness.workspace.details import LeftBehindReason
-from harness.workspace.fetch import fetching, retry_as_root
-from harness.workspace.foreign import Foreign
-from harness.workspace.ignores import MAX_RULE_BYTES, find_generated, find_ignored, rule_files
-from harness.workspace.layout import Layout, Manifest
-from harness.workspace.selection import Selection
-from harness.workspace.shared import mounts_inside
-from harness.workspace.ticks import Listing, Signature
+from harness.workspace.select import rules
+from harness.workspace.select.ignores import MAX_RULE_BYTES, find_generated, find_ignored, rule_files
+from harness.workspace.select.selection import Selection
+from harness.workspace.select.setup_files import Foreign
+from harness.workspace.store.details import LeftBehindReason
+from harness.workspace.store.layout import Layout, Manifest
+from harness.workspace.store.signatures import Listing, Signature
+from harness.workspace.sync.fetch import fetching, retry_as_root
+from harness.workspace.sync.host_paths import mounts_inside
 
 MAX_WATCHED_IN_IGNORED_FOLDER = 20_000
 """An ignored folder with more files than this is no longer listed, and none of it is stored."""

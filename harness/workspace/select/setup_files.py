@@ -9,8 +9,8 @@ from collections.abc import Iterable, Set
 from pathlib import Path
 from typing import Self
 
-from harness.workspace.layout import read_file, replace_file
-from harness.workspace.ticks import Listing, Signature
+from harness.workspace.store.layout import read_file, replace_file
+from harness.workspace.store.signatures import Listing, Signature
 
 _ABSENT: Signature = (-1, 0, 0, 0)
 _CHANGED: Signature = (-2, 0, 0, 0)

@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple
 
 from harness.errors import UsageError
 from harness.home import state_folder
-from harness.workspace import rules
 from harness.workspace.checkout import Checkout
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, records
-from harness.workspace.inherited import inherited_rules
+from harness.workspace.select import rules
+from harness.workspace.select.inherited import inherited_rules
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.ticks import Signature, signature_of
+from harness.workspace.store.signatures import Signature, signature_of
 
 Reason = Literal["dependencies", "secret", "ignored", "too large", "unreadable", "unsupported", "history"]
 

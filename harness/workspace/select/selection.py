@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from harness.workspace import rules
-from harness.workspace.details import LeftBehind, LeftBehindReason
-from harness.workspace.ticks import Listing, Signature
+from harness.workspace.select import rules
+from harness.workspace.store.details import LeftBehind, LeftBehindReason
+from harness.workspace.store.signatures import Listing, Signature
 
 MAX_IGNORED_FILES = 5000
 MAX_IGNORED_BYTES = 64 << 20

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness.workspace import rules
 from harness.workspace.checkout import Checkout
 from harness.workspace.git import Git
+from harness.workspace.select import rules
 
 
 def inherited_rules(folder: str, checkout: Checkout | None, *, catch_alls: bool = True) -> bytes:

@@ -17,14 +17,15 @@ from anyio import to_thread
 
 from harness.sandbox import Sandbox
 from harness.sandbox.transfer.listing import EMPTY_FOLDER
-from harness.workspace import delivery, rules, shared
 from harness.workspace.commits.tracker import Captured, GitTracker
-from harness.workspace.details import Details, LeftBehind
-from harness.workspace.layout import Layout, Ledger, Manifest, replace_file
-from harness.workspace.moves import find_moved
-from harness.workspace.selection import Selection, summarise
-from harness.workspace.ticks import UNSETTLED, Listing, Ticks, differences
-from harness.workspace.watcher import Watcher, git_folders
+from harness.workspace.select import rules
+from harness.workspace.select.selection import Selection, summarise
+from harness.workspace.store.details import Details, LeftBehind
+from harness.workspace.store.layout import Layout, Ledger, Manifest, replace_file
+from harness.workspace.store.signatures import UNSETTLED, Listing, Ticks, differences
+from harness.workspace.sync import host_paths, upload
+from harness.workspace.sync.moves import find_moved
+from harness.workspace.sync.scanner import Watcher, git_folders
 
 _RESERVED_BYTES = 8 << 20
 """Of the host's disk, for the session's history."""
@@ -50,7 +51,7 @@ class Checkpointer:
 
     async def begin(self, box: Sandbox, listing: Listing) -> str:
         """Takes a sandbox that has just been filled as holding the checkpoint, and restores its git state."""
-        if not shared.is_live(box.spec, self._spec):
+        if not host_paths.is_live(box.spec, self._spec):
             await self._git.adopt(git_folders(listing))
             await self._git.restore(box, self._details.git)
         now, ledger = time.monotonic_ns(), self._ledger
@@ -105,11 +106,11 @@ class Checkpointer:
         """
         ledger, details, watcher = self._ledger, self._details, self._watcher
         files, workdir = details.files or ledger.commit, self._spec.workdir
-        if shared.is_live(box.spec, self._spec):
+        if host_paths.is_live(box.spec, self._spec):
             return ledger.commit
         listing = await watcher.list_all(box)
         if unwanted := {path for path in unwanted if path in listing and not stat.S_ISDIR(listing[path][0])}:
-            await delivery.remove(box, workdir, unwanted)
+            await upload.remove(box, workdir, unwanted)
             listing = await watcher.list_all(box)
         selection = await self._select(box, listing)
         changed, deleted = await to_thread.run_sync(self._work_changes, selection)
@@ -133,8 +134,8 @@ class Checkpointer:
         # Saved first, so that no failure from here on loses a late file.
         await to_thread.run_sync(self._save_details, replace(ledger, signatures=signatures), details)
 
-        await delivery.remove(box, workdir, reverted - rewritten)
-        send = partial(delivery.send_files, box, workdir, self._repository, private=details.private)
+        await upload.remove(box, workdir, reverted - rewritten)
+        send = partial(upload.send_files, box, workdir, self._repository, private=details.private)
         await send(files, rewritten)
         if details.ignored and (lost := ledger.ignored.keys() - listing.keys()):
             await send(details.ignored, lost, stale=True)
@@ -148,19 +149,19 @@ class Checkpointer:
         own = {os.fsencode(path)[:-1] for path, why in self._details.left_behind if why == "empty folder"}
         if own:
             missing = own - listing.keys() - rules.folders_of(listing)
-            await delivery.make_folders(box, workdir, list(map(os.fsdecode, missing)))
+            await upload.make_folders(box, workdir, list(map(os.fsdecode, missing)))
         suspects = suspects - watcher.work_folders - watcher.foreign.untouched
         suspects = {path for path in suspects if own.isdisjoint((path, *rules.parents(path)))}
         while suspects:
             # Only a listing can say that a folder holds nothing, not even a mount or a socket.
             listing = await watcher.list_all(box)
             empty = {path for path in suspects if listing.get(path) == EMPTY_FOLDER}
-            await delivery.remove(box, workdir, empty)
+            await upload.remove(box, workdir, empty)
             suspects &= rules.folders_of(empty)
 
     async def _look(self, box: Sandbox) -> tuple[Listing, Selection, Captured]:
         """Lists the files and captures the repositories, side by side."""
-        if shared.is_live(box.spec, self._spec):
+        if host_paths.is_live(box.spec, self._spec):
             listing = await self._watcher.list_all(box)
             return listing, await self._select(box, listing), Captured(None)
         capturing = asyncio.create_task(self._git.capture(box, self._details.git))
@@ -187,7 +188,7 @@ class Checkpointer:
     async def _select(self, box: Sandbox, listing: Listing) -> Selection:
         selection = await self._watcher.select(box, listing)
         selection.fit_work(self._ledger.signatures)
-        if shared.is_live(box.spec, self._spec):  # Ignored files are in the user's own folder already.
+        if host_paths.is_live(box.spec, self._spec):  # Ignored files are in the user's own folder already.
             selection.ignored = {}
             selection.left = {path: selection.left[path] for path in selection.unstorable}
         return selection

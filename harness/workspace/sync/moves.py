@@ -14,10 +14,10 @@ from harness.sandbox import Sandbox
 from harness.sandbox.transfer import TooLargeError
 from harness.sandbox.transfer.listing import SKIPPED_FOLDER
 from harness.workspace.git import records
-from harness.workspace.repository import Repository
-from harness.workspace.selection import MAX_IGNORED_BYTES, Selection, smallest
-from harness.workspace.ticks import UNSETTLED, Listing
-from harness.workspace.watcher import Watcher
+from harness.workspace.select.selection import MAX_IGNORED_BYTES, Selection, smallest
+from harness.workspace.store.repository import Repository
+from harness.workspace.store.signatures import UNSETTLED, Listing
+from harness.workspace.sync.scanner import Watcher
 
 
 async def find_moved(

@@ -1,0 +1,1 @@
+"""Decides which files belong in a workspace: what is copied in, and what counts as work."""
