@@ -1,8 +1,14 @@
 """Importing the library changes nothing in the host's process that a child would inherit."""
 
+import importlib.metadata
 import os
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
 
 PROGRAM = """
 import asyncio, subprocess
@@ -35,3 +41,16 @@ def test_a_child_inherits_the_same_before_and_after_the_import_and_the_first_cha
         [sys.executable, "-c", PROGRAM], env=variables, cwd=tmp_path, capture_output=True, text=True
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_the_version_is_the_installed_one_and_is_looked_up_only_when_asked_for():
+    program = "import sys, harness; print('importlib.metadata' in sys.modules, harness.__version__)"
+    printed = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert printed == f"False {importlib.metadata.version('farhand')}\n"
+
+
+@pytest.mark.parametrize("stub", sorted(ROOT.glob("harness/**/__init__.pyi")), ids=lambda s: s.parent.name)
+def test_every_lazy_export_exists(stub):
+    package = importlib.import_module(".".join(stub.parent.relative_to(ROOT).parts))
+    assert dir(package)
+    assert [name for name in dir(package) if not hasattr(package, name)] == []

@@ -1,0 +1,30 @@
+# The package's exports. `__init__.py` reads this file, and imports each when it is first used.
+
+from . import agent as agent
+from . import batch as batch
+from . import context as context
+from . import coordinator as coordinator
+from . import errors as errors
+from . import images as images
+from . import llm as llm
+from . import proxy as proxy
+from . import sandbox as sandbox
+from . import session as session
+from . import skills as skills
+from . import testing as testing
+from . import tools as tools
+from . import workspace as workspace
+from .agent.agent import Agent as Agent
+from .agent.outcome import Outcome as Outcome
+from .agent.sessions import Sessions as Sessions
+from .errors import HarnessError as HarnessError
+from .errors import UsageError as UsageError
+from .sandbox import Completed as Completed
+from .sandbox import Hooks as Hooks
+from .sandbox import Mount as Mount
+from .sandbox import Sandbox as Sandbox
+from .sandbox import SandboxSpec as SandboxSpec
+from .sandbox.pool import SandboxPool as SandboxPool
+from .sandbox.sync import SyncSandbox as SyncSandbox
+from .version import __version__ as __version__
+from .workspace import WorkspaceSpec as WorkspaceSpec
