@@ -120,7 +120,8 @@ class _BlockingConnection:
         self._threads = ThreadPoolExecutor(2, thread_name_prefix="farhand-stream")
 
     async def receive(self) -> bytes:
-        return await in_executor(self._threads, partial(self._channel.recv, READ_BYTES))
+        data: bytes = await in_executor(self._threads, partial(self._channel.recv, READ_BYTES))
+        return data
 
     async def send(self, data: bytes) -> None:
         await in_executor(self._threads, partial(self._channel.sendall, data))
