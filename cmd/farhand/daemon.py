@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from farhand.options import EngineOptions
+from farhand.options.groups import EngineOptions
 
 if TYPE_CHECKING:
     from harness.sandbox.engines.docker.daemon import Daemon

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from farhand import status
-from farhand.table import COMMANDS, Command, Group
+from farhand.app.table import COMMANDS, Command, Group
 
 _HELP = """Farhand runs an agent whose mind stays on this machine, and whose hands work in a sandbox.
 
@@ -73,7 +73,7 @@ def _add(app: typer.Typer, table: Mapping[str, Command | Group], words: Sequence
             _add(group, entry.commands, words[words.index(name) + 1 :])
             app.add_typer(group, name=name, short_help=entry.summary, no_args_is_help=True)
         else:
-            from farhand.calling import adapt
+            from farhand.app.dispatch import adapt
 
             function = pkgutil.resolve_name(f"farhand.commands.{entry.function}")
             settings = _SETTINGS | {"allow_interspersed_args": not entry.takes_command}

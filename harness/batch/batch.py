@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Literal, Self
 
 from harness.agent.sessions import Sessions
-from harness.batch.engines import Pulls, sweep
-from harness.batch.hiding import Hidden
+from harness.batch.hidden_paths import Hidden
 from harness.batch.identity import Identity
 from harness.batch.models import Account, Models
 from harness.batch.results import Result, ResultsFile
 from harness.batch.runner import Job, Runner
+from harness.batch.sandboxes import Pulls, sweep
 from harness.batch.task import Task, content_digest
 from harness.batch.watcher import Watcher
 from harness.concurrency import to_completion

@@ -14,11 +14,11 @@ from harness.agent.checkpoints import undelivered
 from harness.agent.outcome import Outcome, WorkLostError, other_work_json
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
-from harness.batch.engines import BATCH_LABEL, Pulls
-from harness.batch.hiding import Hidden
+from harness.batch.hidden_paths import Hidden
 from harness.batch.identity import Identity
 from harness.batch.models import Account, Metered, Models
 from harness.batch.results import Result, Status
+from harness.batch.sandboxes import BATCH_LABEL, Pulls
 from harness.batch.task import Task
 from harness.batch.verdict import budget_left, budget_reason, status_of
 from harness.batch.watcher import Watcher

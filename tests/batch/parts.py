@@ -9,8 +9,8 @@ from pathlib import Path
 
 from harness import SandboxSpec
 from harness.batch import Batch, Task, read_results
-from harness.batch.engines import BATCH_LABEL
 from harness.batch.identity import Identity
+from harness.batch.sandboxes import BATCH_LABEL
 from harness.llm.types import Text
 from harness.sandbox import list_sandboxes
 from harness.testing.model import bash

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from farhand.options import RunOptions
-from farhand.task_lines import task_of
+from farhand.options.groups import RunOptions
+from farhand.options.tasks_file import task_of
 from harness import UsageError
 from harness.batch import Batch, BatchBusyError, Result, read_lines, read_results, write_predictions
 from harness.batch.results import ResultsFile

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from harness import WorkspaceSpec
-from harness.batch.hiding import Hidden
+from harness.batch.hidden_paths import Hidden
 from harness.workspace.select.survey import survey
 
 ADD = "git add check.sh && git commit -qm add"

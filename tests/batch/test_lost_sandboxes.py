@@ -9,8 +9,8 @@ import pytest
 
 from harness import WorkspaceSpec
 from harness.batch import Watcher, runner
-from harness.batch.engines import BATCH_LABEL
 from harness.batch.identity import Identity
+from harness.batch.sandboxes import BATCH_LABEL
 from harness.llm.errors import ContextOverflowError
 from harness.session.events import Notice, RunFinished
 from harness.testing.model import ScriptedModel, bash

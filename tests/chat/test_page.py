@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from farhand.page.diffs import Diffs
+from farhand.page.outline import arrange
 from farhand.page.render import render
-from farhand.page.story import arrange
 from farhand.page.timeline import strips
 from harness import Agent
 from harness.llm.types import AssistantMessage, Call, Picture, Response, Text, Thinking, Usage

@@ -1,6 +1,6 @@
-from farhand import terminal
 from farhand.chat.markdown import Styler
 from farhand.chat.view import View
+from farhand.display import terminal
 from farhand.display.session import wrap
 from harness.session import events
 

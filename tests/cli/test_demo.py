@@ -3,7 +3,7 @@ import secrets
 import pytest
 
 from farhand.commands import demo
-from farhand.options import EngineOptions
+from farhand.options.groups import EngineOptions
 from harness import HarnessError
 from harness.agent.names import SESSION_LABEL
 from harness.sandbox import list_sandboxes

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
+from farhand.app.table import COMMANDS, Group
 from farhand.main import main
-from farhand.table import COMMANDS, Group
 
 PATHS = [(), *((name,) for name in COMMANDS)]
 PATHS += [

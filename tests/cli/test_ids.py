@@ -2,7 +2,7 @@ from contextlib import aclosing
 
 import pytest
 
-from farhand.arguments import find_session
+from farhand.options.arguments import find_session
 from harness.errors import HarnessError
 from harness.session.sqlite import SqliteStore
 from harness.session.summary import Summary

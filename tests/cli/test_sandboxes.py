@@ -11,7 +11,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from farhand import tickets
+from farhand.sandboxes import tickets
 from harness import SandboxSpec
 from harness.sandbox.ticket import Ticket
 from sandbox_agent.shared.token import token_metadata

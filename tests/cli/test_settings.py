@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from farhand.options import RunOptions
-from farhand.settings import config_file, with_settings
+from farhand.options.groups import RunOptions
+from farhand.options.settings import config_file, with_settings
 from harness.errors import UsageError
 
 

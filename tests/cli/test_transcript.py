@@ -1,5 +1,5 @@
+from farhand.display.terminal import render
 from farhand.display.transcript import Transcript
-from farhand.terminal import render
 from harness.llm.types import Text, Usage
 from harness.session import events
 

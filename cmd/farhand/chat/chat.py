@@ -5,14 +5,14 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from farhand import status, terminal
+from farhand import status
 from farhand.chat.conversation import Conversation
 from farhand.chat.prompt import Prompt
 from farhand.chat.slash import Commands, is_command
 from farhand.chat.view import View
 from farhand.commands import changes
-from farhand.display import ending, words
-from farhand.terminal import Line
+from farhand.display import ending, terminal, words
+from farhand.display.terminal import Line
 from harness import Agent, HarnessError, Outcome
 from harness.text import one_line
 

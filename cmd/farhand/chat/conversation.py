@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NoReturn
 
-from farhand import terminal
+from farhand.display import terminal
 from harness import Agent, HarnessError, Outcome
 
 

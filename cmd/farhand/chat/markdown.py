@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from farhand.display.session import wrap
-from farhand.terminal import Line, Span
+from farhand.display.terminal import Line, Span
 
 _FENCE = re.compile(r"\s*(`{3,}+(?!.*`)|~{3,})")
 _HEADING = re.compile(r"#{1,6} ")

@@ -21,10 +21,10 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.widgets import SearchToolbar, TextArea
 
-from farhand import terminal
 from farhand.chat.history import private_history
 from farhand.chat.scrollback import printing_above
-from farhand.terminal import Line
+from farhand.display import terminal
+from farhand.display.terminal import Line
 
 _MOST_ROWS = 12
 

@@ -6,12 +6,11 @@ import shlex
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple, NoReturn
 
-from farhand import terminal
 from farhand.chat.conversation import Conversation
 from farhand.commands import changes
-from farhand.display import ending
+from farhand.display import ending, terminal
+from farhand.display.terminal import Line
 from farhand.display.transcript import Transcript
-from farhand.terminal import Line
 from harness import Sessions
 from harness.errors import UsageError
 

@@ -5,11 +5,10 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from farhand import terminal
 from farhand.chat.markdown import Styler
-from farhand.display import words
+from farhand.display import terminal, words
 from farhand.display.session import Display
-from farhand.terminal import Line, Stream
+from farhand.display.terminal import Line, Stream
 from harness.coordinator.state import Spent
 from harness.llm.types import Usage
 from harness.session import events

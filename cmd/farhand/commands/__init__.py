@@ -1,1 +1,1 @@
-"""One module for each command, or for a few that belong together. `farhand.table` lists them."""
+"""One module for each command, or for a few that belong together. `farhand.app.table` lists them."""

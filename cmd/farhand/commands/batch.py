@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
-from farhand import status, terminal
-from farhand.options import RunOptions
-from farhand.settings import with_settings
+from farhand import status
+from farhand.display import terminal
+from farhand.options.groups import RunOptions
+from farhand.options.settings import with_settings
 from harness.errors import UsageError
 
 
@@ -50,7 +51,7 @@ async def batch(
       farhand batch tasks.jsonl --model anthropic:MODEL --parallel 32 --max-total-cost 50
     """
     from farhand.display.batch import BatchDisplay, list_tasks
-    from farhand.task_lines import task_of
+    from farhand.options.tasks_file import task_of
     from harness.batch import Batch, read_lines, write_predictions
 
     # A setting that was meant for single runs must not write every task's changes to one folder.

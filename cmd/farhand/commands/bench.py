@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from farhand import terminal
-from farhand.arguments import JsonLines
-from farhand.display.foot import Foot
-from farhand.options import SandboxOptions
-from farhand.settings import with_settings
+from farhand.display import terminal
+from farhand.display.live_area import Foot
+from farhand.options.arguments import JsonLines
+from farhand.options.groups import SandboxOptions
+from farhand.options.settings import with_settings
 
 
 async def bench(
@@ -28,7 +28,7 @@ async def bench(
     from harness import Sandbox
     from harness.bench import machine
     from harness.bench.series import significant
-    from harness.bench.survey import COMMAND, DOCKER_EXEC, survey
+    from harness.bench.suite import COMMAND, DOCKER_EXEC, survey
 
     spec, load = with_settings(options).sandbox_spec(), machine.load()
     with Foot() as foot:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farhand import status, terminal
-from farhand.arguments import SessionId, find_session, stored_sessions
-from farhand.display import applying, changes
-from farhand.prefixes import by_prefix
+from farhand import status
+from farhand.display import applying, changes, terminal
+from farhand.options.arguments import SessionId, find_session, stored_sessions
+from farhand.options.ids import by_prefix
 from harness.errors import HarnessError, UsageError
 
 if TYPE_CHECKING:

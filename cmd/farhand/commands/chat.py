@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from farhand import terminal
-from farhand.arguments import NewSessionId, complete_session, find_session, stored_sessions
+from farhand.app.interrupts import leave_at_next_interrupt
 from farhand.commands.run import warn_of_unset_variables
-from farhand.fields import flag_name
-from farhand.interrupts import leave_at_next_interrupt
-from farhand.options import ResumeOptions, RunOptions
-from farhand.settings import with_settings
+from farhand.display import terminal
+from farhand.options.arguments import NewSessionId, complete_session, find_session, stored_sessions
+from farhand.options.base import flag_name
+from farhand.options.groups import ResumeOptions, RunOptions
+from farhand.options.settings import with_settings
 from harness.errors import UsageError
 from harness.session.errors import SessionNotFoundError
 

@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 
 from farhand import demo as demo_package
-from farhand import terminal
-from farhand.arguments import JsonEvents, NewSessionId
-from farhand.options import EngineOptions
-from farhand.settings import with_settings
+from farhand.display import terminal
+from farhand.options.arguments import JsonEvents, NewSessionId
+from farhand.options.groups import EngineOptions
+from farhand.options.settings import with_settings
 from harness.errors import HarnessError
 from harness.home import state_folder
 
@@ -22,10 +22,10 @@ async def demo(options: EngineOptions, session: NewSessionId = None, as_json: Js
     Example:
       farhand demo
     """
+    from farhand.app.agent_run import finish, run_agent
     from farhand.demo.script import TASK, TESTS, DemoScript
     from farhand.display import changes
     from farhand.display.session import Display
-    from farhand.running import finish, run_agent
     from harness import Agent, SandboxSpec
     from harness.testing import ScriptedModel
 

@@ -3,12 +3,13 @@
 from contextlib import aclosing
 from dataclasses import asdict
 
-from farhand import status, terminal
-from farhand.arguments import JsonLines
-from farhand.display.foot import Foot
-from farhand.options import ModelOptions, SandboxOptions
-from farhand.settings import with_settings
-from farhand.terminal import Style
+from farhand import status
+from farhand.display import terminal
+from farhand.display.live_area import Foot
+from farhand.display.terminal import Style
+from farhand.options.arguments import JsonLines
+from farhand.options.groups import ModelOptions, SandboxOptions
+from farhand.options.settings import with_settings
 from harness.text import one_line
 
 _STYLES: dict[str, Style] = {"works": "green", "limited": "yellow", "fails": "red", "skipped": "dim"}

@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farhand import status, terminal, tickets
-from farhand.display.foot import Foot
-from farhand.fields import Seconds, flag_name, option
-from farhand.options import WorkspaceOptions
+from farhand import status
+from farhand.display import terminal
+from farhand.display.live_area import Foot
+from farhand.options.base import Seconds, flag_name, option
+from farhand.options.groups import WorkspaceOptions
+from farhand.sandboxes import tickets
 from harness.errors import UsageError
 
 if TYPE_CHECKING:
@@ -40,8 +42,8 @@ async def execute(
       farhand exec -- python3 --version
       farhand exec --image my-project:dev --workspace . -- sh -c 'make && make test'
     """
-    from farhand.opening import create_sandbox
-    from farhand.piping import pipe
+    from farhand.sandboxes.create import create_sandbox
+    from farhand.sandboxes.stdio import pipe
     from harness import Sandbox
 
     async with AsyncExitStack() as stack:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farhand import status, terminal
+from farhand import status
 from farhand.daemon import daemon
-from farhand.display import words
-from farhand.display.foot import Foot
-from farhand.options import EngineOptions, SandboxOptions
-from farhand.settings import with_settings
+from farhand.display import terminal, words
+from farhand.display.live_area import Foot
+from farhand.options.groups import EngineOptions, SandboxOptions
+from farhand.options.settings import with_settings
 from harness.errors import UsageError
 from harness.text import one_line
 

@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from farhand import tickets
-from farhand.fields import flag_name
-from farhand.options import WorkspaceOptions
+from farhand.options.base import flag_name
+from farhand.options.groups import WorkspaceOptions
+from farhand.sandboxes import tickets
 from harness.errors import HarnessError, UsageError
 
 
@@ -33,7 +33,7 @@ async def serve(
     if sandbox is not None and (fixed := options.model_fields_set):
         raise UsageError(f"{flag_name(min(fixed))} cannot change in a sandbox that is already up.")
 
-    from farhand.opening import create_sandbox
+    from farhand.sandboxes.create import create_sandbox
     from harness import Hooks, Sandbox
     from harness.integrations.mcp import mcp_server, serve_stdio
     from sandbox_agent.shared.tasks import race

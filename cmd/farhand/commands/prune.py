@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
-from farhand import terminal, tickets
 from farhand.daemon import daemon
-from farhand.options import EngineOptions
-from farhand.settings import with_settings
+from farhand.display import terminal
+from farhand.options.groups import EngineOptions
+from farhand.options.settings import with_settings
+from farhand.sandboxes import tickets
 from harness import Sessions, images
 from harness.sandbox import list_sandboxes
 from harness.sandbox.ticket import Ticket

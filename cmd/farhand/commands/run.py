@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
-from farhand import terminal
-from farhand.arguments import JsonEvents, NewSessionId, SessionId, find_session
-from farhand.interrupts import run_until_interrupted
-from farhand.options import ResumeOptions, RunOptions
-from farhand.settings import with_settings
+from farhand.app.interrupts import run_until_interrupted
+from farhand.display import terminal
+from farhand.options.arguments import JsonEvents, NewSessionId, SessionId, find_session
+from farhand.options.groups import ResumeOptions, RunOptions
+from farhand.options.settings import with_settings
 from harness.errors import UsageError
 
 
@@ -72,8 +72,8 @@ def warn_of_unset_variables(options: RunOptions) -> None:
 
 
 async def _run(arguments: dict[str, Any], prompt: str | None, apply: bool, as_json: bool) -> int:
+    from farhand.app.agent_run import finish, run_agent
     from farhand.display.session import Display
-    from farhand.running import finish, run_agent
     from harness import Agent, Sessions
 
     display = Display(as_json=as_json)

@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from farhand import terminal, tickets
-from farhand.arguments import stored_sessions
-from farhand.display.foot import Foot
-from farhand.fields import Seconds, option
-from farhand.options import WorkspaceOptions
-from farhand.prefixes import by_prefix
+from farhand.display import terminal
+from farhand.display.live_area import Foot
+from farhand.options.arguments import stored_sessions
+from farhand.options.base import Seconds, option
+from farhand.options.groups import WorkspaceOptions
+from farhand.options.ids import by_prefix
+from farhand.sandboxes import tickets
 from harness.errors import HarnessError, UsageError
 
 _IN_SANDBOX = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*):(.*)", re.DOTALL)
@@ -34,8 +35,8 @@ async def up(
       box=$(farhand sandbox up --workspace . --lease 1h)
       farhand exec --sandbox $box -- make test
     """
-    from farhand import endpoint
-    from farhand.opening import create_sandbox
+    from farhand.sandboxes import endpoint
+    from farhand.sandboxes.create import create_sandbox
     from harness.sandbox.spec import DEFAULT_LEASE
 
     if port and not as_json:

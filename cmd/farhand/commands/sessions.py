@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from farhand import status, terminal
-from farhand.arguments import (
+from farhand import status
+from farhand.display import terminal, words
+from farhand.options.arguments import (
     JsonLines,
     NewSessionId,
     SessionId,
@@ -14,7 +15,6 @@ from farhand.arguments import (
     find_session,
     stored_sessions,
 )
-from farhand.display import words
 from harness.errors import HarnessError
 from harness.session.summary import SessionInfo
 from harness.text import one_line

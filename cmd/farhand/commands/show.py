@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from farhand import terminal
-from farhand.arguments import JsonEvents, SessionId, find_session
 from farhand.commands.sessions import status_of
-from farhand.display import changes, words
+from farhand.display import changes, terminal, words
+from farhand.display.terminal import Line
 from farhand.display.transcript import Transcript
-from farhand.terminal import Line
+from farhand.options.arguments import JsonEvents, SessionId, find_session
 from harness.errors import UsageError
 from harness.session.events import Event, RunFinished, TurnBegan
 from harness.session.summary import SessionInfo

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from farhand import terminal
-from farhand.arguments import SessionId, find_session, stored_sessions
-from farhand.interrupts import run_until_interrupted
-from farhand.prefixes import by_prefix
+from farhand.app.interrupts import run_until_interrupted
+from farhand.display import terminal
+from farhand.options.arguments import SessionId, find_session, stored_sessions
+from farhand.options.ids import by_prefix
 from harness.errors import HarnessError, UsageError
 from harness.session.inputs import CancelCall, Input, Say, Stop, say
 from harness.session.sqlite import SqliteStore

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from farhand.display import words
 from farhand.display.changes import file_name
-from farhand.terminal import Line
+from farhand.display.terminal import Line
 
 if TYPE_CHECKING:
     from harness.workspace import Applied, BranchResult, Undone

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from farhand import status, terminal
-from farhand.display import words
-from farhand.display.foot import Foot, bar
-from farhand.terminal import Line, Style
+from farhand import status
+from farhand.display import terminal, words
+from farhand.display.live_area import Foot, bar
+from farhand.display.terminal import Line, Style
 from harness.batch import Batch, Ending, Result, Status, Task, Watcher
 from harness.images import Progress
 from harness.session import events

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from farhand.advice import copy_command
+from farhand.app.advice import copy_command
 from farhand.display import words
-from farhand.terminal import Line, Style
+from farhand.display.terminal import Line, Style
 from harness.text import list_names, one_line
 
 if TYPE_CHECKING:

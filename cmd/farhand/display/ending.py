@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from farhand import status
 from farhand.display import words
 from farhand.display.changes import diffstat, other_work
-from farhand.terminal import Line
+from farhand.display.terminal import Line
 from harness.agent.outcome import Outcome, other_work_json
 from harness.coordinator.state import Spent
 

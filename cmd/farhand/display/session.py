@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from farhand import terminal
-from farhand.display.foot import Foot
+from farhand.display import terminal
+from farhand.display.live_area import Foot
+from farhand.display.terminal import Line
 from farhand.display.transcript import Transcript
-from farhand.terminal import Line
 from harness.session import events
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from farhand.display import words
-from farhand.terminal import Line, Span, Style
+from farhand.display.terminal import Line, Span, Style
 from harness.llm.types import Content, Text
 from harness.session import events
 from harness.text import clean, one_line

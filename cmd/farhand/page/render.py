@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from farhand.display import changes, ending, words
 from farhand.page.diffs import Diffs
-from farhand.page.story import Turn, arrange
+from farhand.page.outline import Turn, arrange
 from farhand.page.timeline import strips
 from harness.coordinator.state import State
 from harness.llm.types import Picture

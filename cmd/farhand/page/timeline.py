@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from farhand.page.story import Call, Turn
+from farhand.page.outline import Call, Turn
 
 _TURNS_IN_A_STRIP = 20
 

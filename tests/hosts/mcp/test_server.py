@@ -14,7 +14,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 from PIL import Image
 
-from farhand import tickets
+from farhand.sandboxes import tickets
 from harness.integrations.mcp import mcp_server
 from harness.sandbox import remove_sandbox
 from harness.sandbox.engine import NAME_PREFIX

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from farhand import status, terminal
-from farhand.display import applying, ending, words
+from farhand import status
+from farhand.display import applying, ending, terminal, words
 from farhand.display.session import Display
 from harness import Agent, HarnessError, Outcome, Sessions
 from harness.agent.outcome import is_stale

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, JsonValue, ValidationInfo, field_validator
 
-from farhand.fields import Options, Seconds, Several, option
+from farhand.options.base import Options, Seconds, Several, option
 from harness.errors import UsageError
 
 if TYPE_CHECKING:

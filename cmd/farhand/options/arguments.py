@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from farhand.prefixes import by_prefix
+from farhand.options.ids import by_prefix
 from harness.errors import HarnessError
 from harness.session.errors import SessionNotFoundError
 from harness.session.sqlite import SqliteStore

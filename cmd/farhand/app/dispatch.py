@@ -1,8 +1,8 @@
 """Turns a plain function into a command.
 
 The function's parameters are typer's, except that one named `options`, whose type is a class of
-`farhand.options`, stands for all the flags of that class. It arrives holding only the flags that were
-given; `farhand.settings.with_settings` fills in the rest. The function may be async, and is then
+`farhand.options.groups`, stands for all the flags of that class. It arrives holding only the flags that were
+given; `farhand.options.settings.with_settings` fills in the rest. The function may be async, and is then
 cancelled by the first Ctrl-C. It returns an exit status, or None for 0. A `HarnessError` or an `OSError`
 becomes a message. Its docstring is its help, and ends with a paragraph headed "Example:".
 """
@@ -16,9 +16,10 @@ from typing import Any, get_type_hints
 
 import typer
 
-from farhand import status, terminal
-from farhand.advice import advise
-from farhand.table import Command
+from farhand import status
+from farhand.app.advice import advise
+from farhand.app.table import Command
+from farhand.display import terminal
 from harness.errors import HarnessError, UsageError, set_advisor
 from harness.home import state_folder
 
@@ -61,7 +62,7 @@ def adapt(function: Callable[..., Any], entry: Command) -> Callable[..., None]:
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> int | None:
     if inspect.iscoroutinefunction(function):
-        from farhand.interrupts import run_until_interrupted
+        from farhand.app.interrupts import run_until_interrupted
 
         return run_until_interrupted(function(**arguments))
     code: int | None = function(**arguments)

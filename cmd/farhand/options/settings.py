@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import platformdirs
 
-from farhand.fields import Options
-from farhand.options import RunOptions
+from farhand.options.base import Options
+from farhand.options.groups import RunOptions
 from harness.errors import UsageError
 
 T = TypeVar("T", bound=Options)

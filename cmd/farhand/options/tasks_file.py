@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from pydantic import field_validator
 
-from farhand.options import RunOptions
+from farhand.options.groups import RunOptions
 from harness.agent.settings import AgentOptions
 from harness.batch import Task
 from harness.errors import UsageError

@@ -6,9 +6,9 @@ import os
 import subprocess
 import sys
 
-from farhand import terminal
-from farhand.advice import advise
-from farhand.interrupts import run_until_interrupted
+from farhand.app.advice import advise
+from farhand.app.interrupts import run_until_interrupted
+from farhand.display import terminal
 from harness.errors import HarnessError, set_advisor
 from harness.sandbox import serve_endpoint
 

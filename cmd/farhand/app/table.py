@@ -1,7 +1,7 @@
 """Every command, in the order of `farhand --help`. Only the chosen one's module is ever imported.
 
 To add a command, write a function in a module of `farhand.commands`, and give it a line here. See
-`farhand.calling` for what such a function may take, return and raise.
+`farhand.app.dispatch` for what such a function may take, return and raise.
 """
 
 from typing import NamedTuple

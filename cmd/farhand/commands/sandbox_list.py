@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from farhand import terminal, tickets
-from farhand.arguments import JsonLines
-from farhand.display import words
-from farhand.options import EngineOptions
-from farhand.prefixes import by_prefix
-from farhand.settings import with_settings
+from farhand.display import terminal, words
+from farhand.options.arguments import JsonLines
+from farhand.options.groups import EngineOptions
+from farhand.options.ids import by_prefix
+from farhand.options.settings import with_settings
+from farhand.sandboxes import tickets
 from harness.agent.names import SESSION_LABEL
 from harness.errors import HarnessError
 from harness.sandbox import SandboxInfo, list_sandboxes, remove_sandbox

@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from farhand import status, terminal
+from farhand import status
+from farhand.display import terminal
 from harness.locks import interruptible
 
 _SHOW_CURSOR = b"\x1b[?25h"

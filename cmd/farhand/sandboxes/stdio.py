@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncIterable
 from functools import partial
 
-from farhand import terminal
+from farhand.display import terminal
 from harness.concurrency import DaemonThread
 from harness.sandbox import Completed, Process
 from harness.text import harmless

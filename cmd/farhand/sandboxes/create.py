@@ -4,9 +4,9 @@ import asyncio
 import tempfile
 from typing import Unpack
 
-from farhand import terminal
-from farhand.options import WorkspaceOptions
-from farhand.settings import with_settings
+from farhand.display import terminal
+from farhand.options.groups import WorkspaceOptions
+from farhand.options.settings import with_settings
 from harness.errors import UsageError
 from harness.sandbox import Hooks, Sandbox, SandboxOptions, SandboxSpec
 

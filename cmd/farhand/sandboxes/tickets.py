@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from farhand.prefixes import by_prefix
+from farhand.options.ids import by_prefix
 from harness.errors import HarnessError
 from harness.home import state_folder
 

@@ -6,8 +6,8 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from farhand import terminal
-from farhand.terminal import Line, Stream
+from farhand.display import terminal
+from farhand.display.terminal import Line, Stream
 
 
 def live_lines(stream: Stream, paragraph: Callable[[], str], lines: Callable[[], Sequence[Line]]) -> Live:

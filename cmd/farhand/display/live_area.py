@@ -8,8 +8,8 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
-from farhand import terminal
-from farhand.terminal import Line, Stream
+from farhand.display import terminal
+from farhand.display.terminal import Line, Stream
 from harness.text import clean, one_line
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Foot:
     def _draw_on(self, stream: Stream) -> None:
         with self._lock:
             if self._live is None and not self._closed:
-                from farhand.display.live import live_lines
+                from farhand.display.redraw import live_lines
 
                 self._live = live_lines(stream, self._paragraph, self._lines)
                 self._live.start(refresh=True)

@@ -1,0 +1,1 @@
+"""Finds the command that was typed, calls it, and sees it through errors and interrupts."""
