@@ -1,6 +1,5 @@
 """Runs Farhand and mini-swe-agent as whole processes, against a model's server in this one."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -10,6 +9,7 @@ from benchmarks.peers import install
 from benchmarks.programs import FARHAND, output
 from benchmarks.run import PROJECT, Run
 from harness import Sessions
+from harness.concurrency import in_thread
 
 Agent = Callable[[str], Awaitable[bytes]]
 """Runs one whole session, given the server's URL."""
@@ -41,4 +41,4 @@ async def both_agents(run: Run, wire: str, model: str) -> AsyncIterator[dict[str
 async def run_agent(project: Path, words: Sequence[object], url: str) -> bytes:
     settings = {"MSWEA_SILENT_STARTUP": "1", "MSWEA_GLOBAL_CONFIG_DIR": str(project.with_name("mini"))}
     env = {"OPENAI_API_KEY": "unused", "ANTHROPIC_API_KEY": "unused", **settings, **install.OFFLINE}
-    return await asyncio.to_thread(output, *map(str, words), url, cwd=project, env=env)
+    return await in_thread(output, *map(str, words), url, cwd=project, env=env)

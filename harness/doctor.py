@@ -1,6 +1,5 @@
 """Checks that this machine can run sessions, and says what to do where it cannot."""
 
-import asyncio
 import os
 import secrets
 import shutil
@@ -16,6 +15,7 @@ from typing import Any, Literal
 from harness import images
 from harness.agent.agent import Agent
 from harness.agent.sessions import Sessions
+from harness.concurrency import in_thread
 from harness.errors import HarnessError, advice
 from harness.home import cache_folder, state_folder
 from harness.llm.open import open_adapter
@@ -67,8 +67,8 @@ async def examine(
     hooks: Hooks | None = None,
 ) -> AsyncGenerator[Diagnosis, None]:
     """Each diagnosis as it is made. It starts a sandbox; only with `try_model` does it call the model."""
-    yield (git := await _attempt("git", asyncio.to_thread(_git)))
-    yield (disk := await _attempt("disk", asyncio.to_thread(_disk), "Set FARHAND_HOME to a folder of yours."))
+    yield (git := await _attempt("git", in_thread(_git)))
+    yield (disk := await _attempt("disk", in_thread(_disk), "Set FARHAND_HOME to a folder of yours."))
     yield (keys := await _attempt("keys", _keys(model)))
     yield (engine := await _attempt("engine", _engine(spec)))
     remaining = ["images", "route", *(["model"] if try_model else [])]

@@ -1,17 +1,17 @@
 """What many sandboxes at once cost the process that holds them. Each figure is one sample."""
 
-import asyncio
 from typing import Any
 
 from benchmarks import density
 from benchmarks.rows import LINEAR, Row
 from benchmarks.run import Run
 from harness.bench.series import Series, Unit
+from harness.concurrency import in_thread
 
 
 async def measure(run: Run) -> None:
     few, many = run.pick(10, 1), run.pick(100, 10)
-    found: list[dict[str, Any]] = await asyncio.to_thread(density.measure, (few, many))
+    found: list[dict[str, Any]] = await in_thread(density.measure, (few, many))
     starts: dict[str, list[Series]] = {}
     for row in found:
         each = row["each"]

@@ -1,6 +1,5 @@
 """A command in a pod, beside kubectl exec. It starts the tests' cluster, which needs root."""
 
-import asyncio
 from contextlib import ExitStack
 
 from benchmarks.programs import bash_behind
@@ -8,12 +7,13 @@ from benchmarks.rows import Better, Row
 from benchmarks.run import Run
 from harness.bench.probes import PAUSE, command, in_sandbox, ping
 from harness.bench.sampling import repeated
+from harness.concurrency import in_thread
 from tests.kubernetes.cluster import running_cluster
 
 
 async def measure(run: Run) -> None:
     with ExitStack() as stack:
-        cluster = await asyncio.to_thread(stack.enter_context, running_cluster())
+        cluster = await in_thread(stack.enter_context, running_cluster())
         namespace = cluster.namespace("bench")
         stack.callback(namespace.kubectl, "delete", "namespace", namespace.name, "--wait=false")
         async with namespace.open() as box:

@@ -15,6 +15,7 @@ from benchmarks.run import Run
 from harness import Sandbox
 from harness.bench.probes import PAUSE, Shell, command, in_sandbox
 from harness.bench.sampling import repeated
+from harness.concurrency import in_thread
 from harness.sandbox.engine import NAME_PREFIX
 
 Opener = Callable[[str], AbstractAsyncContextManager[tuple[Shell, str]]]
@@ -24,7 +25,7 @@ _LEAN = {"OH_ENABLE_VSCODE": "0", "OH_ENABLE_BROWSER": "0", "OH_PRELOAD_TOOLS": 
 
 
 async def measure(run: Run) -> None:
-    image = await asyncio.to_thread(install.image_with, "openhands", install.OPENHANDS, "uvicorn")
+    image = await in_thread(install.image_with, "openhands", install.OPENHANDS, "uvicorn")
     openers: dict[str, Opener] = {"Farhand": _farhand, "OpenHands": _openhands}
 
     async def life(opener: Opener) -> dict[str, float]:

@@ -10,6 +10,7 @@ import grpc
 
 from benchmarks.run import PROJECT
 from harness.bench.sampling import Probe, Stopwatch, expect
+from harness.concurrency import in_thread
 
 
 @asynccontextmanager
@@ -46,7 +47,7 @@ async def _serve(address: str) -> None:
     server.add_insecure_port(address)
     await server.start()
     print("ready", flush=True)
-    await asyncio.to_thread(sys.stdin.readline)
+    await in_thread(sys.stdin.readline)
     await server.stop(None)
 
 

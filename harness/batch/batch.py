@@ -25,6 +25,7 @@ from harness.sandbox import Hooks
 from harness.sandbox.file_limit import make_room
 from harness.session.store import SessionStore
 from harness.session.summary import SessionInfo
+from sandbox_agent.shared.tasks import stop
 
 logger = logging.getLogger(__name__)
 
@@ -196,9 +197,7 @@ class Batch:
         queue: deque[Job],
         stored: Mapping[str, object],
     ) -> None:
-        for worker in workers:
-            worker.cancel()
-        await asyncio.gather(*workers, return_exceptions=True)
+        await stop(workers)
         try:
             await self._sweep(runner, queue, stored)
         except HarnessError as error:

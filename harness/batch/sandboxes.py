@@ -37,10 +37,5 @@ async def sweep(batch_key: str, specs: Iterable[SandboxSpec], spare: Collection[
     places = {(spec.engine, json.dumps(spec.engine_options)): spec.engine_options for spec in specs}
     for (engine, _), options in places.items():
         found = await list_sandboxes(engine, labels={BATCH_LABEL: batch_key}, engine_options=options)
-        await asyncio.gather(
-            *(
-                remove_sandbox(info.id, engine, engine_options=options)
-                for info in found
-                if info.id not in spare
-            )
-        )
+        unwanted = (info.id for info in found if info.id not in spare)
+        await asyncio.gather(*(remove_sandbox(each, engine, engine_options=options) for each in unwanted))

@@ -14,7 +14,9 @@ from farhand.commands import changes
 from farhand.display import ending, terminal, words
 from farhand.display.terminal import Line
 from harness import Agent, HarnessError, Outcome
+from harness.concurrency import in_thread
 from harness.text import one_line
+from sandbox_agent.shared.tasks import stop
 
 _ANSWERS = {"y": True, "yes": True, "n": False, "no": False}
 _FRAME_SECONDS = 0.1
@@ -46,9 +48,7 @@ class Chat:
                 # A line that was entered just before Ctrl-D still counts.
                 await self._lines.join()
         finally:
-            for task in (prompting, *helpers):
-                task.cancel()
-            await asyncio.gather(prompting, *helpers, return_exceptions=True)
+            await stop([prompting, *helpers])
             self._answer(False)
         for task in done:
             task.result()
@@ -146,7 +146,7 @@ class Chat:
     async def _finished(self, outcome: Outcome) -> None:
         is_new, self._checkpoint = outcome.checkpoint != self._checkpoint, outcome.checkpoint
         workspace = outcome.workspace
-        unapplied = workspace is not None and await asyncio.to_thread(workspace.has_unapplied_files)
+        unapplied = workspace is not None and await in_thread(workspace.has_unapplied_files)
         if outcome.check or (is_new and (outcome.changes or outcome.commits or outcome.left_behind)):
             terminal.stdout.print_lines(ending.summary(outcome))
             if unapplied and not self._apply:

@@ -6,6 +6,7 @@ from typing import NoReturn
 
 from farhand.display import terminal
 from harness import Agent, HarnessError, Outcome
+from sandbox_agent.shared.tasks import race
 
 
 class Conversation:
@@ -53,17 +54,8 @@ class Conversation:
             self._run.cancel()
 
     async def _wait_for_work(self) -> None:
-        waits: list[asyncio.Task[object]] = [asyncio.create_task(self._urged.wait())]
-        if not self.paused:
-            waits.append(asyncio.create_task(self.agent.wait_for_message()))
-        try:
-            done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            for wait in waits:
-                wait.cancel()
-            await asyncio.wait(waits)
-        for wait in done:
-            wait.result()
+        messages = [] if self.paused else [self.agent.wait_for_message()]
+        await race(*messages, self._urged.wait())
         self._urged.clear()
         self.paused = False
 

@@ -8,6 +8,7 @@ from typing import Protocol
 from prompt_toolkit import ANSI, Application
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.filters import Condition, has_focus
+from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import (
     AnyContainer,
@@ -21,10 +22,10 @@ from prompt_toolkit.layout import (
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.widgets import SearchToolbar, TextArea
 
-from farhand.chat.history import private_history
 from farhand.chat.scrollback import printing_above
 from farhand.display import terminal
 from farhand.display.terminal import Line
+from harness.home import state_folder
 
 _MOST_ROWS = 12
 
@@ -47,7 +48,7 @@ class Prompt:
         self._listener = listener
         search = SearchToolbar(ignore_case=True)
         area = TextArea(
-            history=private_history(),
+            history=_private_history(),
             completer=WordCompleter(list(commands), sentence=True),
             complete_while_typing=False,
             search_field=search,
@@ -109,6 +110,13 @@ class Prompt:
         keys.add("c-d", filter=typing & Condition(lambda: not buffer.text))(lambda _: self.close())
         keys.add("c-z")(lambda event: event.app.suspend_to_background())
         return keys
+
+
+def _private_history() -> FileHistory:
+    """What was typed in earlier chats. People paste secrets, so only its owner may read the file."""
+    path = state_folder() / "chat-history"
+    path.touch(mode=0o600)
+    return FileHistory(path)
 
 
 def _output() -> Vt100_Output:

@@ -4,13 +4,16 @@ import argparse
 import re
 import shlex
 from collections.abc import Awaitable, Callable, Iterator
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, get_args, get_type_hints
+
+from typer.models import OptionInfo
 
 from farhand.chat.conversation import Conversation
 from farhand.commands import changes
 from farhand.display import ending, terminal
 from farhand.display.terminal import Line
 from farhand.display.transcript import Transcript
+from farhand.options.base import flag_name
 from harness import Sessions
 from harness.errors import UsageError
 
@@ -30,16 +33,17 @@ class Command(NamedTuple):
 
 
 class _ApplyOptions(argparse.ArgumentParser):
-    """The options of `farhand apply`."""
+    """Parses the options of /apply, which it takes from the declaration of `farhand apply`."""
 
     def __init__(self) -> None:
         super().__init__("/apply", add_help=False, allow_abbrev=False)
-        self.add_argument("--only", action="append", metavar="PATH")
-        self.add_argument("--with-ignored", action="append", metavar="PATTERN")
-        self.add_argument("--branch", metavar="NAME")
-        self.add_argument("--into", metavar="DIR")
-        self.add_argument("--markers", action="store_true")
-        self.add_argument("--undo", action="store_true")
+        for name, hint in get_type_hints(changes.apply, include_extras=True).items():
+            match get_args(hint):
+                case (kind, OptionInfo()) if kind is bool:
+                    self.add_argument(flag_name(name), action="store_true")
+                case (kind, OptionInfo(metavar=metavar)):
+                    action = "append" if kind == list[str] | None else "store"
+                    self.add_argument(flag_name(name), action=action, metavar=metavar)
 
     def read(self, text: str) -> argparse.Namespace:
         try:

@@ -9,6 +9,7 @@ import typer
 
 from farhand import status
 from farhand.display import terminal
+from farhand.options.arguments import JsonEvents
 from farhand.options.groups import RunOptions
 from farhand.options.settings import with_settings
 from harness.errors import UsageError
@@ -37,9 +38,7 @@ async def batch(
         bool, typer.Option("--rerun-changed", help="Run tasks again that have changed since their results.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and list the tasks; run none.")] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="One JSON event a line on stdout; all else on stderr.")
-    ] = False,
+    as_json: JsonEvents = False,
 ) -> int:
     """Run many tasks, each in a session and a sandbox of its own. Run it again to go on where it stopped.
 

@@ -6,13 +6,10 @@ from dataclasses import asdict
 from farhand import status
 from farhand.display import terminal
 from farhand.display.live_area import Foot
-from farhand.display.terminal import Style
 from farhand.options.arguments import JsonLines
 from farhand.options.groups import ModelOptions, SandboxOptions
 from farhand.options.settings import with_settings
 from harness.text import one_line
-
-_STYLES: dict[str, Style] = {"works": "green", "limited": "yellow", "fails": "red", "skipped": "dim"}
 
 
 class DoctorOptions(SandboxOptions, ModelOptions):
@@ -48,7 +45,7 @@ async def doctor(options: DoctorOptions, as_json: JsonLines = False) -> int:
                 if as_json:
                     terminal.stdout.print_json({"version": 1, **asdict(each)})
                     continue
-                mark = (_STYLES[each.status], f"{each.status:<9}")
+                mark = (terminal.CHECK_STYLES[each.status], f"{each.status:<9}")
                 terminal.stdout.print(mark, ("bold", f"{each.subject:<8}"), one_line(each.detail, 1000))
                 if each.remedy:
                     terminal.stdout.print(" " * 17, ("cyan", each.remedy))

@@ -10,10 +10,9 @@ import typer
 from farhand import status
 from farhand.display import terminal
 from farhand.display.live_area import Foot
-from farhand.options.base import Seconds, flag_name, option
+from farhand.options.base import Seconds, option
 from farhand.options.groups import WorkspaceOptions
 from farhand.sandboxes import tickets
-from harness.errors import UsageError
 
 if TYPE_CHECKING:
     from harness import Completed
@@ -28,10 +27,7 @@ class ExecOptions(WorkspaceOptions):
 async def execute(
     options: ExecOptions,
     command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="A program and its arguments.")],
-    sandbox: Annotated[
-        str | None,
-        typer.Option(metavar="ID", help="One from `farhand sandbox up`.", autocompletion=tickets.complete),
-    ] = None,
+    sandbox: tickets.SandboxId = None,
 ) -> int:
     """Run one command in a new sandbox, or in one that is up.
 
@@ -42,19 +38,13 @@ async def execute(
       farhand exec -- python3 --version
       farhand exec --image my-project:dev --workspace . -- sh -c 'make && make test'
     """
-    from farhand.sandboxes.create import create_sandbox
+    from farhand.sandboxes.create import open_sandbox
     from farhand.sandboxes.stdio import pipe
-    from harness import Sandbox
 
     async with AsyncExitStack() as stack:
         foot = stack.enter_context(Foot())
-        if sandbox is None:
-            box = await create_sandbox(options, foot.hooks())
-            stack.push_async_callback(box.destroy)
-        elif fixed := options.model_fields_set - _PER_COMMAND:
-            raise UsageError(f"{flag_name(min(fixed))} cannot change in a sandbox that is already up.")
-        else:
-            box = await stack.enter_async_context(Sandbox.attach(tickets.find(sandbox), hooks=foot.hooks()))
+        opening = open_sandbox(options, sandbox, foot.hooks(), per_command=_PER_COMMAND)
+        box = await stack.enter_async_context(opening)
         foot.clear()
         with_stdin = sys.stdin is not None and not sys.stdin.isatty()
         async with box.start(

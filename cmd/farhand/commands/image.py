@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farhand import status
-from farhand.daemon import daemon
 from farhand.display import terminal, words
 from farhand.display.live_area import Foot
 from farhand.options.groups import EngineOptions, SandboxOptions
@@ -17,8 +16,6 @@ from harness.text import one_line
 
 if TYPE_CHECKING:
     from docker import APIClient
-
-_STYLES: dict[str, terminal.Style] = {"works": "green", "limited": "yellow", "fails": "red"}
 
 
 async def build(
@@ -88,7 +85,7 @@ async def build(
         ]
 
     with Foot() as foot:
-        names = await daemon(with_settings(options)).call_at_length(work, foot.progress)
+        names = await with_settings(options).docker_daemon().call_at_length(work, foot.progress)
     terminal.stdout.print_lines([name] for name in names)
 
 
@@ -115,7 +112,7 @@ async def list_built(options: EngineOptions) -> None:
             one_line(" ".join(image.aliases)),
             one_line(image.packages),
         )
-        for image in await daemon(with_settings(options)).call(images.list_images)
+        for image in await with_settings(options).docker_daemon().call(images.list_images)
     ]
     terminal.stdout.print_table(("IMAGE", "SIZE", "BUILT", "ALSO NAMED", "WITH"), rows)
 
@@ -137,8 +134,7 @@ async def check(
         options = options.model_copy(update={"image": name})
     with Foot() as foot:
         report = await check_image(with_settings(options).sandbox_spec(), hooks=foot.hooks())
-    terminal.stdout.print_lines(
-        [(_STYLES[each.status], f"{each.status:<8}"), f"{each.subject:<13}", one_line(each.detail, 1000)]
-        for each in report.findings
-    )
+    for each in report.findings:
+        mark = (terminal.CHECK_STYLES[each.status], f"{each.status:<8}")
+        terminal.stdout.print(mark, f"{each.subject:<13}", one_line(each.detail, 1000))
     return status.FINISHED if report.usable else status.FAILED

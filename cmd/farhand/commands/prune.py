@@ -4,7 +4,6 @@ from typing import Annotated
 
 import typer
 
-from farhand.daemon import daemon
 from farhand.display import terminal
 from farhand.options.groups import EngineOptions
 from farhand.options.settings import with_settings
@@ -30,7 +29,7 @@ async def prune(
     async with Sessions() as sessions:
         removed = await sessions.prune(options.engine, force=force, engine_options=options.for_engine())
     await _forget_ended(options)
-    builds = await daemon(options).call_at_length(images.prune) if options.engine == "docker" else []
+    builds = await options.docker_daemon().call_at_length(images.prune) if options.engine == "docker" else []
     terminal.stdout.print_lines([f"Removed sandbox {info.id}."] for info in removed)
     terminal.stdout.print_lines([f"Removed {each.kind} {each.name}."] for each in builds)
     if not (removed or builds):
@@ -41,8 +40,6 @@ async def _forget_ended(options: EngineOptions) -> None:
     specs = {each: Ticket.decode(tickets.find(each)).spec for each in tickets.ids()}
     present = {info.id for info in await list_sandboxes(options.engine, engine_options=options.for_engine())}
     for sandbox_id in specs.keys() - present:
-        if (specs[sandbox_id].engine, specs[sandbox_id].engine_options) == (
-            options.engine,
-            options.for_engine(),
-        ):
+        spec = specs[sandbox_id]
+        if (spec.engine, spec.engine_options) == (options.engine, options.for_engine()):
             tickets.forget(sandbox_id)

@@ -7,7 +7,7 @@ import typer
 
 from farhand.app.interrupts import run_until_interrupted
 from farhand.display import terminal
-from farhand.options.arguments import JsonEvents, NewSessionId, SessionId, find_session
+from farhand.options.arguments import JsonEvents, Message, NewSessionId, SessionId, find_session
 from farhand.options.groups import ResumeOptions, RunOptions
 from farhand.options.settings import with_settings
 from harness.errors import UsageError
@@ -41,9 +41,7 @@ def run(
 def resume(
     options: ResumeOptions,
     session: SessionId = None,
-    message: Annotated[
-        str | None, typer.Argument(metavar="MESSAGE", help="What to tell the model. With -, stdin.")
-    ] = None,
+    message: Message = None,
     as_json: JsonEvents = False,
 ) -> int | None:
     """Go on with a session: after a reply, a stop, a spent budget or a crash.

@@ -1,6 +1,5 @@
 """farhand show."""
 
-import asyncio
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ from farhand.display import changes, terminal, words
 from farhand.display.terminal import Line
 from farhand.display.transcript import Transcript
 from farhand.options.arguments import JsonEvents, SessionId, find_session
+from harness.concurrency import in_thread
 from harness.errors import UsageError
 from harness.session.events import Event, RunFinished, TurnBegan
 from harness.session.summary import SessionInfo
@@ -83,7 +83,7 @@ async def _write_page(info: SessionInfo, destination: str) -> None:
         history = await sessions.store.read(info.id)
         try:
             workspace = await sessions.workspace(info.id)
-            diffs = await asyncio.to_thread(read_diffs, workspace, history) if workspace else Diffs()
+            diffs = await in_thread(read_diffs, workspace, history) if workspace else Diffs()
         except WorkspaceError as error:
             terminal.warn(f"The page has no diffs. {error}")
             diffs = Diffs(problem=str(error))

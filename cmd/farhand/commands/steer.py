@@ -7,7 +7,7 @@ import typer
 
 from farhand.app.interrupts import run_until_interrupted
 from farhand.display import terminal
-from farhand.options.arguments import SessionId, find_session, stored_sessions
+from farhand.options.arguments import Message, SessionId, find_session, stored_sessions
 from farhand.options.ids import by_prefix
 from harness.errors import HarnessError, UsageError
 from harness.session.inputs import CancelCall, Input, Say, Stop, say
@@ -17,9 +17,7 @@ from harness.session.summary import SessionInfo
 
 def send(
     session: SessionId = None,
-    message: Annotated[
-        str | None, typer.Argument(metavar="MESSAGE", help="What to tell the model. With -, stdin.")
-    ] = None,
+    message: Message = None,
     input_id: Annotated[
         str | None, typer.Option("--id", metavar="INPUT_ID", help="Makes it safe to repeat: it counts once.")
     ] = None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import os
 import threading
 from collections.abc import Sequence
@@ -95,13 +94,7 @@ class Foot:
         # What was typed before the question was shown is no answer to it.
         termios.tcflush(0, termios.TCIFLUSH)
         terminal.stderr.print(("yellow", f"A command wants to reach {host} (port {port}). Allow it? [y/N]"))
-        loop, typed = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(0, typed.set)
-        try:
-            await typed.wait()
-        finally:
-            loop.remove_reader(0)
-        return os.read(0, 1024).strip().lower() in (b"y", b"yes")
+        return (await terminal.read_stdin(1024)).strip().lower() in (b"y", b"yes")
 
 
 def bar(part: float) -> Line:

@@ -1,10 +1,12 @@
 """All that the command line prints passes through here, where it is made harmless and then coloured."""
 
+import asyncio
 import json
 import os
 import select
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Literal
 
 from harness.errors import UsageError
@@ -14,6 +16,8 @@ Style = Literal["bold", "dim", "red", "green", "yellow", "cyan"]
 Span = str | tuple[Style, str]
 Line = Sequence[Span]
 
+CHECK_STYLES: dict[str, Style] = {"works": "green", "limited": "yellow", "fails": "red", "skipped": "dim"}
+"""For the findings of `farhand doctor` and `farhand image check`."""
 _CODES: dict[Style, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "cyan": 36}
 
 
@@ -104,6 +108,19 @@ def warn(text: str) -> None:
 
 def error(text: str) -> None:
     stderr.print(("red", "error: "), text)
+
+
+async def read_stdin(size: int) -> bytes:
+    """Wait for input without blocking the event loop, and return at most `size` bytes. Empty at its end."""
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    # A regular file cannot be waited for, and need not be.
+    with suppress(PermissionError):
+        loop.add_reader(0, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(0)
+    return os.read(0, size)
 
 
 def piped_text() -> str | None:

@@ -36,6 +36,9 @@ SessionId = Annotated[
     ),
 ]
 NewSessionId = Annotated[str | None, typer.Option("--session", metavar="ID", help="Names the new session.")]
+Message = Annotated[
+    str | None, typer.Argument(metavar="MESSAGE", help="What to tell the model. With -, stdin.")
+]
 JsonEvents = Annotated[
     bool, typer.Option("--json", help="One JSON event a line on stdout; all else on stderr.")
 ]

@@ -13,6 +13,7 @@ from harness.errors import UsageError
 
 if TYPE_CHECKING:
     from harness import SandboxSpec, WorkspaceSpec
+    from harness.sandbox.engines.docker.daemon import Daemon
 
 
 def _pairs(value: object) -> object:
@@ -46,6 +47,13 @@ class EngineOptions(Options):
     def for_engine(self) -> dict[str, JsonValue]:
         pairs = (pair.split("=", 1) for pair in self.engine_option)
         return self.engine_options.get(self.engine, {}) | {key: _json_or_text(text) for key, text in pairs}
+
+    def docker_daemon(self) -> Daemon:
+        """The daemon that builds images, which is Docker's even where sandboxes run on another engine."""
+        from harness.sandbox.engines.docker.engine import DockerEngine
+
+        is_docker = self.engine == "docker"
+        return DockerEngine(self.for_engine() if is_docker else self.engine_options.get("docker", {})).daemon
 
 
 def _json_or_text(text: str) -> JsonValue:

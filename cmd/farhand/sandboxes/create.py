@@ -1,14 +1,32 @@
 """Starts a sandbox that belongs to no session."""
 
-import asyncio
 import tempfile
+from collections.abc import Collection
+from contextlib import AbstractAsyncContextManager
 from typing import Unpack
 
 from farhand.display import terminal
+from farhand.options.base import flag_name
 from farhand.options.groups import WorkspaceOptions
 from farhand.options.settings import with_settings
+from farhand.sandboxes import tickets
+from harness.concurrency import Opening, in_thread, to_completion
 from harness.errors import UsageError
 from harness.sandbox import Hooks, Sandbox, SandboxOptions, SandboxSpec
+
+
+def open_sandbox(
+    flags: WorkspaceOptions, sandbox_id: str | None, hooks: Hooks, *, per_command: Collection[str] = ()
+) -> AbstractAsyncContextManager[Sandbox]:
+    """Attach to a sandbox that is up, or with no id, create one that is destroyed when the block ends.
+
+    Raises UsageError if an id comes with any flag but those named in `per_command`.
+    """
+    if sandbox_id is None:
+        return Opening(lambda: create_sandbox(flags, hooks), Sandbox.destroy)
+    if fixed := flags.model_fields_set.difference(per_command):
+        raise UsageError(f"{flag_name(min(fixed))} cannot change in a sandbox that is already up.")
+    return Sandbox.attach(tickets.find(sandbox_id), hooks=hooks)
 
 
 async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[SandboxOptions]) -> Sandbox:
@@ -26,14 +44,14 @@ async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[S
     from harness.workspace.setup import prepare
 
     wanted = options.workspace_spec()
-    found = await asyncio.to_thread(survey, wanted)
+    found = await in_thread(survey, wanted)
     for notice in found.notices:
         terminal.note(notice)
     spec, setup = await prepare(spec, wanted, options.setup, hooks=hooks)
     box = await Sandbox.create(spec, hooks=hooks)
     try:
         with tempfile.TemporaryDirectory(prefix="farhand-copy-", ignore_cleanup_errors=True) as folder:
-            workspace = await asyncio.to_thread(Workspace.create, folder, found)
+            workspace = await to_completion(in_thread(Workspace.create, folder, found))
             await workspace.copy_in(box, setup=setup)
     except BaseException:
         await box.destroy()

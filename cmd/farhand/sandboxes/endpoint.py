@@ -1,6 +1,5 @@
 """Serves a sandbox's gRPC endpoint from a process of its own, which ends when the sandbox does."""
 
-import asyncio
 import json
 import os
 import subprocess
@@ -9,6 +8,7 @@ import sys
 from farhand.app.advice import advise
 from farhand.app.interrupts import run_until_interrupted
 from farhand.display import terminal
+from harness.concurrency import in_thread
 from harness.errors import HarnessError, set_advisor
 from harness.sandbox import serve_endpoint
 
@@ -27,7 +27,7 @@ async def start(ticket: str, port: int) -> dict[str, object]:
     assert server.stdout is not None
     with server.stdin:
         server.stdin.write(ticket.encode())
-    line = await asyncio.to_thread(server.stdout.readline)
+    line = await in_thread(server.stdout.readline)
     answer: dict[str, object] = json.loads(line or '{"error": "Its process ended at once."}')
     if "error" in answer:
         raise HarnessError(f"The sandbox's endpoint could not be served. {answer['error']}")

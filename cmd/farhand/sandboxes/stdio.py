@@ -2,8 +2,6 @@
 
 import asyncio
 import codecs
-import contextlib
-import os
 from collections.abc import AsyncIterable
 from functools import partial
 
@@ -11,6 +9,7 @@ from farhand.display import terminal
 from harness.concurrency import DaemonThread
 from harness.sandbox import Completed, Process
 from harness.text import harmless
+from sandbox_agent.shared.tasks import stop
 
 _CHUNK_BYTES = 1 << 20
 
@@ -25,9 +24,7 @@ async def pipe(process: Process, *, with_stdin: bool) -> Completed:
         await asyncio.gather(*outputs)
         return await process.wait()
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await stop(tasks)
 
 
 async def _copy(chunks: AsyncIterable[bytes], stream: terminal.Stream) -> None:
@@ -42,7 +39,7 @@ async def _copy(chunks: AsyncIterable[bytes], stream: terminal.Stream) -> None:
 
 async def _feed(process: Process) -> None:
     try:
-        while data := await _read():
+        while data := await terminal.read_stdin(_CHUNK_BYTES):
             await process.write(data)
     except OSError as error:
         # An early end would pass for the whole input.
@@ -50,15 +47,3 @@ async def _feed(process: Process) -> None:
         process.cancel()
     else:
         await process.close_stdin()
-
-
-async def _read() -> bytes:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    # A regular file cannot be waited for, and need not be.
-    with contextlib.suppress(PermissionError):
-        loop.add_reader(0, ready.set)
-        try:
-            await ready.wait()
-        finally:
-            loop.remove_reader(0)
-    return os.read(0, _CHUNK_BYTES)

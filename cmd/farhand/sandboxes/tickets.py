@@ -2,6 +2,9 @@
 
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from farhand.options.ids import by_prefix
 from harness.errors import HarnessError
@@ -28,6 +31,11 @@ def complete(incomplete: str) -> list[str]:
     with suppress(OSError):
         return [each for each in ids() if each.startswith(incomplete)]
     return []
+
+
+SandboxId = Annotated[
+    str | None, typer.Option(metavar="ID", help="One from `farhand sandbox up`.", autocompletion=complete)
+]
 
 
 def find(prefix: str) -> str:

@@ -1,6 +1,5 @@
 """A workspace as the tar file that the SDK's snapshots hold. It is never unpacked on the host."""
 
-import asyncio
 import io
 import shutil
 import tarfile
@@ -13,6 +12,7 @@ from typing import IO, cast
 from agents.sandbox.errors import WorkspaceArchiveReadError, WorkspaceArchiveWriteError
 from agents.sandbox.util import tar_utils
 
+from harness.concurrency import in_thread
 from harness.errors import HarnessError
 from harness.sandbox import Sandbox
 from harness.sandbox.transfer import fetch_archive, send_archive
@@ -20,7 +20,7 @@ from sandbox_agent.shared.files import CHUNK_BYTES
 
 
 async def chunks(stream: io.IOBase) -> AsyncIterator[bytes]:
-    while chunk := await asyncio.to_thread(cast(IO[bytes], stream).read, CHUNK_BYTES):
+    while chunk := await in_thread(cast(IO[bytes], stream).read, CHUNK_BYTES):
         yield chunk
 
 
@@ -28,10 +28,10 @@ async def pack(box: Sandbox, root: Path, left_out: Collection[Path]) -> io.IOBas
     with _raising(WorkspaceArchiveReadError, root), tempfile.TemporaryFile() as whole:
 
         async def store(chunk: bytes) -> None:
-            await asyncio.to_thread(whole.write, chunk)
+            await in_thread(whole.write, chunk)
 
         await fetch_archive(box, root, store)
-        return await asyncio.to_thread(_rewritten, whole, left_out)
+        return await in_thread(_rewritten, whole, left_out)
 
 
 async def checked(data: io.IOBase, root: Path, protected: Collection[Path]) -> io.IOBase:
@@ -49,7 +49,7 @@ async def checked(data: io.IOBase, root: Path, protected: Collection[Path]) -> i
             return _rewritten(copy, ())
 
     with _raising(WorkspaceArchiveWriteError, root):
-        return await asyncio.to_thread(check)
+        return await in_thread(check)
 
 
 async def unpack(box: Sandbox, archive: io.IOBase, root: Path) -> None:
