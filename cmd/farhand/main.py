@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from farhand import status
-from farhand.app.table import COMMANDS, Command, Group
+from farhand.app.table import COMMANDS, CommandEntry, GroupEntry
 
 _HELP = """Farhand runs an agent whose mind stays on this machine, and whose hands work in a sandbox.
 
@@ -63,12 +63,12 @@ def _chosen(words: Sequence[str]) -> str | None:
     return next((word for word in words if not word.startswith("-")), None)
 
 
-def _add(app: typer.Typer, table: Mapping[str, Command | Group], words: Sequence[str]) -> None:
+def _add(app: typer.Typer, table: Mapping[str, CommandEntry | GroupEntry], words: Sequence[str]) -> None:
     """Entries that the words do not choose get only a name and a summary."""
     for name, entry in table.items():
         if name != _chosen(words):
             app.command(name, short_help=entry.summary)(_not_chosen)
-        elif isinstance(entry, Group):
+        elif isinstance(entry, GroupEntry):
             group = typer.Typer(help=f"{entry.summary}\n\n\b\nExample:\n  {entry.example}")
             _add(group, entry.commands, words[words.index(name) + 1 :])
             app.add_typer(group, name=name, short_help=entry.summary, no_args_is_help=True)

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Literal, Self
 
 from harness.agent.sessions import Sessions
-from harness.batch.hidden_paths import Hidden
-from harness.batch.identity import Identity
-from harness.batch.models import Account, Models
+from harness.batch.hidden_paths import HiddenPaths
+from harness.batch.identity import BatchIdentity
+from harness.batch.models import AdapterPool, CostAccount
 from harness.batch.results import Result, ResultsFile
-from harness.batch.runner import Job, Runner
-from harness.batch.sandboxes import Pulls, sweep
+from harness.batch.runner import PendingTask, TaskRunner
+from harness.batch.sandboxes import ImagePuller, remove_batch_sandboxes
 from harness.batch.task import Task, content_digest
 from harness.batch.watcher import Watcher
 from harness.concurrency import to_completion
@@ -73,9 +73,9 @@ class Batch:
         self._rerun_changed = rerun_changed
         self._store = store
         self._hooks = hooks or Hooks()
-        self._hidden = Hidden([self._path, *hide])
-        self._models = Models()
-        self._account = Account(max_total_cost)
+        self._hidden = HiddenPaths([self._path, *hide])
+        self._models = AdapterPool()
+        self._account = CostAccount(max_total_cost)
         self._fingerprints: dict[str, str] = {}
         self._named_sessions: set[str] = set()
         self._digest_of = cache(content_digest)
@@ -115,12 +115,12 @@ class Batch:
         with closing(ResultsFile(self._path)) as file:
             self.results = self._still_valid(file.earlier)
             async with Sessions(self._store) as sessions:
-                runner = Runner(
-                    identity=Identity.of(self._path, is_new=file.is_new),
+                runner = TaskRunner(
+                    identity=BatchIdentity.of(self._path, is_new=file.is_new),
                     sessions=sessions,
                     models=self._models,
                     account=self._account,
-                    pulls=Pulls(self._pulls, self._hooks.progress),
+                    pulls=ImagePuller(self._pulls, self._hooks.progress),
                     hidden=self._hidden,
                     hooks=self._hooks,
                     watcher=watcher or Watcher(),
@@ -146,26 +146,26 @@ class Batch:
             )
         return {task_id: done[task_id] for task_id in done.keys() - changed}
 
-    async def _run(self, runner: Runner, file: ResultsFile) -> None:
+    async def _run(self, runner: TaskRunner, file: ResultsFile) -> None:
         identity, sessions = runner.identity, runner.sessions
         stored = {
             info.id: await _known_cost(sessions, info)
             for info in await sessions.store.sessions()
-            if identity.named(info.id) or info.id in self._named_sessions
+            if identity.owns(info.id) or info.id in self._named_sessions
         }
         # The results still say what a session cost after it has been removed.
         costs = {result.session: result.cost for result in file.earlier} | stored
         self._account.spent = sum(cost or 0 for cost in costs.values())
 
         jobs = [
-            Job(task, fingerprint, identity.session_id(task, fingerprint))
+            PendingTask(task, fingerprint, identity.session_id(task, fingerprint))
             for task_id, fingerprint in self._fingerprints.items()
             if (task := self.tasks[task_id]).id not in self.results
         ]
         # Those that were begun go first, since their sandboxes may be waiting.
         queue = deque(sorted(jobs, key=lambda job: job.session not in stored))
         runner.watcher.planned(len(jobs), sum(job.session in stored for job in jobs))
-        await self._sweep(runner, queue, stored)
+        await self._remove_sandboxes(runner, queue, stored)
         workers = [
             asyncio.create_task(self._work(runner, queue, file))
             for _ in range(min(self._parallel, len(jobs)))
@@ -175,8 +175,8 @@ class Batch:
         finally:
             await to_completion(self._wind_down(workers, runner, queue, stored))
 
-    async def _work(self, runner: Runner, queue: deque[Job], file: ResultsFile) -> None:
-        async def keep(result: Result) -> None:
+    async def _work(self, runner: TaskRunner, queue: deque[PendingTask], file: ResultsFile) -> None:
+        async def record(result: Result) -> None:
             await file.append(result)
             self.results[result.id] = result.brief()
             runner.watcher.ended(result.id, result)
@@ -185,7 +185,7 @@ class Batch:
             job = queue.popleft()
             runner.watcher.began(job.task.id)
             try:
-                await runner.run(job, lambda result: to_completion(keep(result)))
+                await runner.run(job, lambda result: to_completion(record(result)))
             finally:
                 if job.task.id not in self.results:
                     runner.watcher.ended(job.task.id, None)
@@ -193,21 +193,25 @@ class Batch:
     async def _wind_down(
         self,
         workers: list[asyncio.Task[None]],
-        runner: Runner,
-        queue: deque[Job],
+        runner: TaskRunner,
+        queue: deque[PendingTask],
         stored: Mapping[str, object],
     ) -> None:
         await stop(workers)
         try:
-            await self._sweep(runner, queue, stored)
+            await self._remove_sandboxes(runner, queue, stored)
         except HarnessError as error:
             logger.warning("Some of the batch's sandboxes may be left. Its next run removes them. %s", error)
 
-    async def _sweep(self, runner: Runner, waiting: Iterable[Job], stored: Mapping[str, object]) -> None:
+    async def _remove_sandboxes(
+        self, runner: TaskRunner, waiting: Iterable[PendingTask], stored: Mapping[str, object]
+    ) -> None:
         """Remove the batch's sandboxes, but for those in which a waiting task is to go on."""
         states = [await runner.sessions.state(job.session) for job in waiting if job.session in stored]
         spare = {state.sandbox.sandbox_id for state in states if state.sandbox}
-        await sweep(runner.identity.key, (task.sandbox for task in self.tasks.values()), spare)
+        await remove_batch_sandboxes(
+            runner.identity.key, (task.sandbox for task in self.tasks.values()), spare
+        )
 
 
 async def _known_cost(sessions: Sessions, info: SessionInfo) -> float:

@@ -10,7 +10,7 @@ from harness.errors import UsageError
 from harness.workspace import WorkspaceSpec
 
 
-class Hidden:
+class HiddenPaths:
     def __init__(self, paths: Iterable[str | Path] = ()) -> None:
         self._below: defaultdict[Path, set[Path]] = defaultdict(set)
         """For each folder, the hidden paths at any depth in it."""
@@ -33,7 +33,7 @@ class Hidden:
         if inside and workspace.mode == "mount":
             raise UsageError(f"mount: the agent could read {min(inside)}. Move that out of the workspace.")
 
-    def kept_from(self, workspace: WorkspaceSpec | None) -> WorkspaceSpec | None:
+    def exclude_from(self, workspace: WorkspaceSpec | None) -> WorkspaceSpec | None:
         if workspace is None or workspace.source is None or not workspace.from_host:
             return workspace
         if (source := workspace.source) not in self._excluded:

@@ -16,7 +16,7 @@ _SLUG_LENGTH = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class BatchIdentity:
     key: str
     """Stands for the path of the results file."""
     series: str
@@ -32,13 +32,13 @@ class Identity:
             replace_file(record, series.encode(), durable=True)
         return cls(key, series)
 
-    def mark(self, task: Task, fingerprint: str) -> str:
+    def task_key(self, task: Task, fingerprint: str) -> str:
         """Of this task, as it is now, in this series."""
         return hashlib.sha256(f"{task.id}\0{fingerprint}".encode()).hexdigest()[:10] + self.series
 
     def session_id(self, task: Task, fingerprint: str) -> str:
         slug = re.sub(r"[^A-Za-z0-9._-]+", "-", task.id).lstrip("._-")[:_SLUG_LENGTH] or "task"
-        return task.session or f"{slug}-{self.mark(task, fingerprint)}"
+        return task.session or f"{slug}-{self.task_key(task, fingerprint)}"
 
-    def named(self, session_id: str) -> bool:
+    def owns(self, session_id: str) -> bool:
         return re.search(f"-[0-9a-f]{{10}}{self.series}$", session_id) is not None

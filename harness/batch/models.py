@@ -18,7 +18,7 @@ from harness.llm.types import Request, Response, Usage
 _MODEL_OPTIONS = ("base_url", "effort", "context_window", "max_output_tokens")
 
 
-class Models:
+class AdapterPool:
     def __init__(self) -> None:
         self._gate = RateGate()
         self._opened: dict[object, ModelAdapter] = {}
@@ -37,7 +37,7 @@ class Models:
             await self._opened.popitem()[1].aclose()
 
 
-class Account:
+class CostAccount:
     """Keeps the total near its cap, however many requests are out at once.
 
     A request's cost is known only afterwards. So each that is out counts as the dearest attempt so far, and
@@ -47,8 +47,8 @@ class Account:
     def __init__(self, cap: float | None) -> None:
         self.cap = cap
         self.spent = 0.0
-        self._dearest: float | None = None
-        self._out: dict[anyio.CancelScope, float] = {}
+        self._highest_cost: float | None = None
+        self._pending: dict[anyio.CancelScope, float] = {}
         """The requests that are out, each with the time until which it waits to retry."""
         self._changed = asyncio.Event()
 
@@ -59,43 +59,46 @@ class Account:
 
     async def admit(self, request: anyio.CancelScope) -> bool:
         """Wait until a request may go out, which must then be released. False if none may."""
-        while self._out and self.cap is not None and not self.used_up:
-            if self._dearest is not None and self.spent + len(self._out) * self._dearest < self.cap:
+        while self._pending and self.cap is not None and not self.used_up:
+            if (
+                self._highest_cost is not None
+                and self.spent + len(self._pending) * self._highest_cost < self.cap
+            ):
                 break
             self._changed.clear()
             await self._changed.wait()
         if self.used_up:
             return False
-        self._out[request] = -math.inf
+        self._pending[request] = -math.inf
         return True
 
     def charge(self, cost: float) -> None:
         """Add one attempt's cost. If that uses up the account, cancel the requests that wait to retry."""
         self.spent += cost
-        self._dearest = max(self._dearest or 0, cost)
+        self._highest_cost = max(self._highest_cost or 0, cost)
         self._changed.set()
         if self.used_up:
-            for request, retry_at in self._out.items():
+            for request, retry_at in self._pending.items():
                 if anyio.current_time() < retry_at:
                     request.cancel()
 
     def retry_after(self, request: anyio.CancelScope, delay: float) -> None:
         """Note that a request waits to retry, or cancel it if the account is used up."""
-        self._out[request] = anyio.current_time() + delay
+        self._pending[request] = anyio.current_time() + delay
         if self.used_up:
             request.cancel()
 
     def release(self, request: anyio.CancelScope) -> None:
-        del self._out[request]
+        del self._pending[request]
         self._changed.set()
 
 
 @dataclass(frozen=True, slots=True)
-class Metered:
+class MeteredModel:
     """One session's way to its model. When the account is used up, it stops the session."""
 
     model: ModelAdapter
-    account: Account
+    account: CostAccount
     stop: Callable[[], Awaitable[None]]
 
     @property

@@ -14,11 +14,11 @@ from harness.agent.checkpoints import undelivered
 from harness.agent.outcome import Outcome, WorkLostError, other_work_json
 from harness.agent.sessions import Sessions
 from harness.agent.settings import AgentOptions, Settings
-from harness.batch.hidden_paths import Hidden
-from harness.batch.identity import Identity
-from harness.batch.models import Account, Metered, Models
+from harness.batch.hidden_paths import HiddenPaths
+from harness.batch.identity import BatchIdentity
+from harness.batch.models import AdapterPool, CostAccount, MeteredModel
 from harness.batch.results import Result, Status
-from harness.batch.sandboxes import BATCH_LABEL, Pulls
+from harness.batch.sandboxes import BATCH_LABEL, ImagePuller
 from harness.batch.task import Task
 from harness.batch.verdict import budget_left, budget_reason, status_of
 from harness.batch.watcher import Watcher
@@ -32,7 +32,7 @@ from harness.session.items import Item
 
 logger = logging.getLogger(__name__)
 
-Keep = Callable[[Result], Awaitable[None]]
+RecordResult = Callable[[Result], Awaitable[None]]
 
 _TASK_LABEL = "farhand.task"
 _PROMPT_ID = "task"
@@ -43,36 +43,36 @@ _FATAL = (ModelAccessError, StoreError)
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class PendingTask:
     task: Task
     fingerprint: str
     session: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Runner:
+class TaskRunner:
     """All that the tasks of one run share."""
 
-    identity: Identity
+    identity: BatchIdentity
     sessions: Sessions
-    models: Models
-    account: Account
-    pulls: Pulls
-    hidden: Hidden
+    models: AdapterPool
+    account: CostAccount
+    pulls: ImagePuller
+    hidden: HiddenPaths
     hooks: Hooks
     watcher: Watcher
     retries: int
 
-    async def run(self, job: Job, keep: Keep) -> None:
+    async def run(self, job: PendingTask, record: RecordResult) -> None:
         """Gives `keep` the result, unless the session is stopped first. Raises what must end the batch."""
         began = time.monotonic()
         for attempt in range(1, self.retries + 2):
 
-            async def stamp_and_keep(result: Result, attempts: int = attempt) -> None:
+            async def stamp_and_record(result: Result, attempts: int = attempt) -> None:
                 seconds = round(time.monotonic() - began, 3)
-                await keep(result.model_copy(update={"attempts": attempts, "seconds": seconds}))
+                await record(result.model_copy(update={"attempts": attempts, "seconds": seconds}))
 
-            error = await self._attempt(job, stamp_and_keep)
+            error = await self._attempt(job, stamp_and_record)
             if error is None:
                 return
             if isinstance(error, _FATAL):
@@ -83,15 +83,15 @@ class Runner:
                 remove = advice("remove-by-force", remove, session=job.session)
                 reason += f" To start the task afresh, {remove} and run the batch again."
             if attempt > self.retries or isinstance(error, UsageError | WorkLostError):
-                await stamp_and_keep(await self._error_result(job, reason))
+                await stamp_and_record(await self._error_result(job, reason))
                 return
             self.watcher.retrying(job.task.id, reason)
             await asyncio.sleep(min(_FIRST_PAUSE * 4 ** (attempt - 1), _LONGEST_PAUSE))
 
-    async def _attempt(self, job: Job, keep: Keep) -> Exception | None:
+    async def _attempt(self, job: PendingTask, record: RecordResult) -> Exception | None:
         """Returns the error that kept it from a verdict."""
         result = None
-        kept = False
+        recorded = False
         try:
             await self.pulls.ensure(job.task.sandbox)
             history = await self._history(job)
@@ -104,21 +104,21 @@ class Runner:
                     return outcome.error
                 result = await to_completion(in_thread(_conclude, job, outcome, status))
                 # Before the sandbox goes: after a kill in between, the check could not be run there again.
-                await keep(result)
-                kept = True
+                await record(result)
+                recorded = True
         except Exception as error:
             if result is None:
                 logger.debug("An attempt at task %s failed", job.task.id, exc_info=True)
                 return error
-            if not kept:
+            if not recorded:
                 raise
             logger.warning("Task %s has its result, but its sandbox was not removed: %s", job.task.id, error)
         return None
 
-    async def _agent(self, job: Job, history: Sequence[Item]) -> Agent:
+    async def _agent(self, job: PendingTask, history: Sequence[Item]) -> Agent:
         state = State.of(history)
-        task, mark = job.task, self.identity.mark(job.task, job.fingerprint)
-        if history and Settings.of(state.settings).sandbox.labels.get(_TASK_LABEL) != mark:
+        task, task_key = job.task, self.identity.task_key(job.task, job.fingerprint)
+        if history and Settings.of(state.settings).sandbox.labels.get(_TASK_LABEL) != task_key:
             raise UsageError(f"The session {job.session} exists, and is not this task's. Name another.")
         begun = state.spent.turns or state.spent.priced_cost
         if history and not begun:
@@ -133,11 +133,11 @@ class Runner:
             options |= budget_left(task.options, history)
             start = {"resume": True}
         else:
-            labels = {**task.sandbox.labels, BATCH_LABEL: self.identity.key, _TASK_LABEL: mark}
+            labels = {**task.sandbox.labels, BATCH_LABEL: self.identity.key, _TASK_LABEL: task_key}
             sandbox = SandboxSpec.of(task.sandbox, labels=labels)
-            start = {"sandbox": sandbox, "workspace": self.hidden.kept_from(task.workspace)}
+            start = {"sandbox": sandbox, "workspace": self.hidden.exclude_from(task.workspace)}
         agent: Agent = Agent(
-            Metered(self.models.of(task), self.account, lambda: agent.stop()),
+            MeteredModel(self.models.of(task), self.account, lambda: agent.stop()),
             session=job.session,
             tools=task.tools,
             store=self.sessions.store,
@@ -148,18 +148,18 @@ class Runner:
         )
         return agent
 
-    async def _history(self, job: Job) -> Sequence[Item]:
+    async def _history(self, job: PendingTask) -> Sequence[Item]:
         with suppress(SessionNotFoundError):
             return await self.sessions.store.read(job.session)
         return []
 
-    async def _error_result(self, job: Job, reason: str) -> Result:
+    async def _error_result(self, job: PendingTask, reason: str) -> Result:
         history = await self._history(job)
         session = job.session if history else None
         return _result(job, "error", State.of(history).spent, reason=reason, session=session)
 
 
-def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:
+def _conclude(job: PendingTask, outcome: Outcome, status: Status) -> Result:
     """Blocks, since git makes the patch."""
     task, check = job.task, outcome.check
     reason = (
@@ -186,7 +186,7 @@ def _conclude(job: Job, outcome: Outcome, status: Status) -> Result:
     )
 
 
-def _result(job: Job, status: Status, spent: Spent, **fields: Any) -> Result:
+def _result(job: PendingTask, status: Status, spent: Spent, **fields: Any) -> Result:
     return Result(
         id=job.task.id,
         status=status,

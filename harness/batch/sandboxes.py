@@ -13,7 +13,7 @@ from harness.sandbox.engines.docker.engine import DockerEngine
 BATCH_LABEL = "farhand.batch"
 
 
-class Pulls:
+class ImagePuller:
     """Fetches images a few at a time. A task whose image is there waits for none of them."""
 
     def __init__(self, at_once: int, progress: OnProgress | None) -> None:
@@ -32,7 +32,9 @@ class Pulls:
                     await engine.daemon.call_at_length(images.pull, spec.image, self._progress)
 
 
-async def sweep(batch_key: str, specs: Iterable[SandboxSpec], spare: Collection[str]) -> None:
+async def remove_batch_sandboxes(
+    batch_key: str, specs: Iterable[SandboxSpec], spare: Collection[str]
+) -> None:
     """Remove a batch's sandboxes, but for those to spare. A kill leaves some that no session knows of."""
     places = {(spec.engine, json.dumps(spec.engine_options)): spec.engine_options for spec in specs}
     for (engine, _), options in places.items():

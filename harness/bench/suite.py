@@ -16,7 +16,7 @@ DOCKER_EXEC = "docker exec, 10 ms pauses"
 _FILE_MIB = 32
 
 
-async def survey(box: Sandbox, rounds: int) -> AsyncGenerator[Series]:
+async def measure_sandbox(box: Sandbox, rounds: int) -> AsyncGenerator[Series]:
     """Yields each series as it is done. It starts more sandboxes like `box`, and leaves none."""
     if not (program := box.environment.shell):
         raise UsageError("This image has no shell, and the commands that are timed are scripts.")

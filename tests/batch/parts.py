@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness import SandboxSpec
 from harness.batch import Batch, Task, read_results
-from harness.batch.identity import Identity
+from harness.batch.identity import BatchIdentity
 from harness.batch.sandboxes import BATCH_LABEL
 from harness.llm.types import Text
 from harness.sandbox import list_sandboxes
@@ -43,7 +43,7 @@ def latest(results):
 
 
 async def containers(results):
-    key = Identity.of(Path(os.path.realpath(results)), is_new=False).key
+    key = BatchIdentity.of(Path(os.path.realpath(results)), is_new=False).key
     return await list_sandboxes(labels={BATCH_LABEL: key})
 
 

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from harness import SandboxSpec
-from harness.batch.models import Account, Metered, Models
+from harness.batch.models import AdapterPool, CostAccount, MeteredModel
 from harness.llm import open_adapter
 from harness.llm.adapter import Billed
 from harness.llm.errors import ModelError
@@ -29,7 +29,7 @@ async def spend(model, account):
     with anyio.CancelScope() as session:
         while True:
             try:
-                await ask(Metered(model, account, stop), PROMPT)
+                await ask(MeteredModel(model, account, stop), PROMPT)
             except ModelError:
                 continue
 
@@ -38,7 +38,7 @@ async def spend(model, account):
 @pytest.mark.parametrize("wire", SERVERS)
 async def test_a_batch_passes_its_cap_by_at_most_the_responses_in_flight(wire, seed):
     chance = random.Random(f"{wire} {seed}")
-    sessions, account, bill, late = chance.choice([1, 3, 8]), Account(cap=0.1), [], []
+    sessions, account, bill, late = chance.choice([1, 3, 8]), CostAccount(cap=0.1), [], []
     faulty = chance.choice([0.3, 0.9, 1])
 
     async def provider(_):
@@ -78,7 +78,7 @@ async def test_a_batch_passes_its_cap_by_at_most_the_responses_in_flight(wire, s
 
 
 async def test_a_request_that_waits_to_retry_is_given_up_when_another_reaches_the_cap():
-    account, waiting = Account(cap=1), anyio.Event()
+    account, waiting = CostAccount(cap=1), anyio.Event()
     async with SERVERS["openai"](lambda _: HttpFault(529, retry_after=600)) as server:
         model = open_adapter(server.model, base_url=server.url)
 
@@ -86,7 +86,9 @@ async def test_a_request_that_waits_to_retry_is_given_up_when_another_reaches_th
             tasks.cancel_scope.cancel()
 
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(lambda: ask(Metered(model, account, stop), progress=lambda _: waiting.set()))
+            tasks.start_soon(
+                lambda: ask(MeteredModel(model, account, stop), progress=lambda _: waiting.set())
+            )
             await waiting.wait()
             account.charge(1)
         await model.aclose()
@@ -96,20 +98,20 @@ async def test_a_request_that_waits_to_retry_is_given_up_when_another_reaches_th
 @pytest.mark.parametrize("step", [Billed(Usage(), 0.25), reply("Hi", cost=0.25)])
 async def test_no_attempt_follows_the_one_that_reaches_the_cap(step):
     model = ScriptedModel(lambda _: step)
-    await spend(model, Account(cap=1))
+    await spend(model, CostAccount(cap=1))
     assert len(model.requests) == 4
 
 
 async def test_a_server_that_reports_no_usage_still_reaches_the_cap():
     async with SERVERS["openai-chat"](lambda _: reply("Hi", usage=Usage()), name="gpt-5") as server:
         model = open_adapter(server.model, base_url=server.url)
-        await spend(model, Account(cap=model.info.prices.input * 7000))
+        await spend(model, CostAccount(cap=model.info.prices.input * 7000))
         await model.aclose()
     assert len(server.requests) == 4
 
 
 async def test_tasks_with_different_output_limits_do_not_share_an_adapter():
-    models = Models()
+    models = AdapterPool()
     async with SERVERS["openai"](lambda _: "Hi") as server:
         for limit in (50, 70):
             await ask(models.of(task("t", "p", server.model, base_url=server.url, max_output_tokens=limit)))

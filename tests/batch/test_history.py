@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from harness import WorkspaceSpec
-from harness.batch.hidden_paths import Hidden
+from harness.batch.hidden_paths import HiddenPaths
 from harness.workspace.select.survey import survey
 
 ADD = "git add check.sh && git commit -qm add"
@@ -34,8 +34,8 @@ def test_history_stays_behind_only_if_a_commit_holds_a_hidden_file(tmp_path, fol
         f"touch code.py check.sh && git add code.py && git commit -qm first && {steps} && touch check.sh"
     )
     subprocess.run(script, shell=True, cwd=tmp_path / "project", check=True)
-    hidden = Hidden([source / "check.sh", source / "*.py"])
-    found = survey(hidden.kept_from(WorkspaceSpec(str(source))))
+    hidden = HiddenPaths([source / "check.sh", source / "*.py"])
+    found = survey(hidden.exclude_from(WorkspaceSpec(str(source))))
     assert list(found.files) == [b"code.py"]
     assert (found.git_folders, found.left_out) == (
         ([], [("check.sh", "history")]) if exposed else ([".git"], [])

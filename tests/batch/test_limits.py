@@ -4,7 +4,7 @@ import time
 import pytest
 
 from harness import Hooks, images
-from harness.batch.models import Models
+from harness.batch.models import AdapterPool
 from harness.llm.types import Request, Text, UserMessage
 from harness.sandbox.engines.docker.daemon import Daemon
 from harness.testing.model import ScriptedModel
@@ -16,7 +16,7 @@ from tests.images.registries import registry
 
 async def test_a_rate_limit_on_one_model_holds_back_the_others():
     request = Request("", (), (UserMessage(parts=(Text(text="Hello"),)),), "")
-    models, limited = Models(), asyncio.Event()
+    models, limited = AdapterPool(), asyncio.Event()
     async with ChatServer(["Warm.", HttpFault(429, retry_after=0.5), "Yes.", "Yes."]) as server:
         one, other = (models.of(task("t", "p", f"openai-chat:{name}", base_url=server.url)) for name in "ab")
         await other.complete(request, lambda _: None)

@@ -9,7 +9,7 @@ import pytest
 
 from harness import WorkspaceSpec
 from harness.batch import Watcher, runner
-from harness.batch.identity import Identity
+from harness.batch.identity import BatchIdentity
 from harness.batch.sandboxes import BATCH_LABEL
 from harness.llm.errors import ContextOverflowError
 from harness.session.events import Notice, RunFinished
@@ -36,7 +36,7 @@ class Losing(Watcher):
     def event(self, task_id, event):
         if self._moment and self._moment(event):
             self._moment = None
-            label = f"{BATCH_LABEL}={Identity.of(self._results.resolve(), is_new=False).key}"
+            label = f"{BATCH_LABEL}={BatchIdentity.of(self._results.resolve(), is_new=False).key}"
             with closing(docker.from_env()) as client:
                 [container] = client.containers.list(filters={"label": label})
                 container.remove(force=True, v=True)

@@ -3,12 +3,15 @@ import sys
 
 import pytest
 
-from farhand.app.table import COMMANDS, Group
+from farhand.app.table import COMMANDS, GroupEntry
 from farhand.main import main
 
 PATHS = [(), *((name,) for name in COMMANDS)]
 PATHS += [
-    (name, each) for name, entry in COMMANDS.items() if isinstance(entry, Group) for each in entry.commands
+    (name, each)
+    for name, entry in COMMANDS.items()
+    if isinstance(entry, GroupEntry)
+    for each in entry.commands
 ]
 
 

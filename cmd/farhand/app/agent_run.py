@@ -4,12 +4,14 @@ import asyncio
 
 from farhand import status
 from farhand.display import applying, ending, terminal, words
-from farhand.display.session import Display
+from farhand.display.session import SessionDisplay
 from harness import Agent, HarnessError, Outcome, Sessions
 from harness.agent.outcome import is_stale
 
 
-async def run_agent(agent: Agent, display: Display, prompt: str | None, *, resumable: bool = True) -> Outcome:
+async def run_agent(
+    agent: Agent, display: SessionDisplay, prompt: str | None, *, resumable: bool = True
+) -> Outcome:
     """A run that is interrupted once it has begun has an outcome too."""
     with display:
         running = asyncio.create_task(agent.run(prompt))

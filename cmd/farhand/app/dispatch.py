@@ -18,13 +18,13 @@ import typer
 
 from farhand import status
 from farhand.app.advice import advise
-from farhand.app.table import Command
+from farhand.app.table import CommandEntry
 from farhand.display import terminal
 from harness.errors import HarnessError, UsageError, set_advisor
 from harness.home import state_folder
 
 
-def adapt(function: Callable[..., Any], entry: Command) -> Callable[..., None]:
+def adapt(function: Callable[..., Any], entry: CommandEntry) -> Callable[..., None]:
     hints = get_type_hints(function, include_extras=True)
     options = hints.get("options")
     flags: list[inspect.Parameter] = options.flags() if options else []

@@ -7,7 +7,7 @@ To add a command, write a function in a module of `farhand.commands`, and give i
 from typing import NamedTuple
 
 
-class Command(NamedTuple):
+class CommandEntry(NamedTuple):
     function: str
     """MODULE:NAME, under `farhand.commands`."""
     summary: str
@@ -19,48 +19,48 @@ class Command(NamedTuple):
     """On a full disk, it gets the room that the session store has set aside."""
 
 
-class Group(NamedTuple):
+class GroupEntry(NamedTuple):
     summary: str
     example: str
-    commands: dict[str, Command]
+    commands: dict[str, CommandEntry]
 
 
-COMMANDS: dict[str, Command | Group] = {
-    "run": Command("run:run", "Give the agent a task, in a sandbox."),
-    "chat": Command("chat:chat", "Talk to the agent, and steer it while its tools run."),
-    "demo": Command("demo:demo", "Watch a whole session, with a scripted model and no key."),
-    "resume": Command("run:resume", "Go on with a session."),
-    "fork": Command("sessions:fork", "Branch a session, as of any turn."),
-    "send": Command("steer:send", "Send a message to a session."),
-    "stop": Command("steer:stop", "Stop a session, or cancel one of its calls."),
-    "diff": Command("changes:diff", "Show what a session changed that is not yet applied."),
-    "apply": Command("changes:apply", "Write a session's changes to your folder.", rescues_work=True),
-    "sessions": Command("sessions:sessions", "List sessions."),
-    "show": Command("show:show", "Show a session's history."),
-    "rm": Command("sessions:remove", "Delete sessions."),
-    "batch": Command("batch:batch", "Run many tasks from a file, and score them."),
-    "exec": Command("execute:execute", "Run one command in a sandbox.", failure=125, takes_command=True),
-    "image": Group(
+COMMANDS: dict[str, CommandEntry | GroupEntry] = {
+    "run": CommandEntry("run:run", "Give the agent a task, in a sandbox."),
+    "chat": CommandEntry("chat:chat", "Talk to the agent, and steer it while its tools run."),
+    "demo": CommandEntry("demo:demo", "Watch a whole session, with a scripted model and no key."),
+    "resume": CommandEntry("run:resume", "Go on with a session."),
+    "fork": CommandEntry("sessions:fork", "Branch a session, as of any turn."),
+    "send": CommandEntry("steer:send", "Send a message to a session."),
+    "stop": CommandEntry("steer:stop", "Stop a session, or cancel one of its calls."),
+    "diff": CommandEntry("changes:diff", "Show what a session changed that is not yet applied."),
+    "apply": CommandEntry("changes:apply", "Write a session's changes to your folder.", rescues_work=True),
+    "sessions": CommandEntry("sessions:sessions", "List sessions."),
+    "show": CommandEntry("show:show", "Show a session's history."),
+    "rm": CommandEntry("sessions:remove", "Delete sessions."),
+    "batch": CommandEntry("batch:batch", "Run many tasks from a file, and score them."),
+    "exec": CommandEntry("execute:execute", "Run one command in a sandbox.", failure=125, takes_command=True),
+    "image": GroupEntry(
         "Build, list and check images.",
         "farhand image build --with nodejs --tag my-project:dev",
         {
-            "build": Command("image:build", "Build an image."),
-            "list": Command("image:list_built", "List the images that Farhand has built."),
-            "check": Command("image:check", "Say what works in an image."),
+            "build": CommandEntry("image:build", "Build an image."),
+            "list": CommandEntry("image:list_built", "List the images that Farhand has built."),
+            "check": CommandEntry("image:check", "Say what works in an image."),
         },
     ),
-    "sandbox": Group(
+    "sandbox": GroupEntry(
         "Keep sandboxes of your own, and clean up.",
         "farhand exec --sandbox $(farhand sandbox up) -- uname -a",
         {
-            "up": Command("sandbox:up", "Start a sandbox, and print its id."),
-            "cp": Command("sandbox:copy", "Copy files into or out of a sandbox."),
-            "list": Command("inventory:list_all", "List sandboxes."),
-            "rm": Command("inventory:remove", "Remove sandboxes."),
-            "prune": Command("prune:prune", "Remove stopped sandboxes and outdated builds."),
+            "up": CommandEntry("sandbox:up", "Start a sandbox, and print its id."),
+            "cp": CommandEntry("sandbox:copy", "Copy files into or out of a sandbox."),
+            "list": CommandEntry("inventory:list_all", "List sandboxes."),
+            "rm": CommandEntry("inventory:remove", "Remove sandboxes."),
+            "prune": CommandEntry("prune:prune", "Remove stopped sandboxes and outdated builds."),
         },
     ),
-    "mcp": Command("mcp:serve", "Serve a sandbox's tools to an MCP client."),
-    "bench": Command("bench:bench", "Time your own image and engine."),
-    "doctor": Command("doctor:doctor", "Check that this machine can run sessions."),
+    "mcp": CommandEntry("mcp:serve", "Serve a sandbox's tools to an MCP client."),
+    "bench": CommandEntry("bench:bench", "Time your own image and engine."),
+    "doctor": CommandEntry("doctor:doctor", "Check that this machine can run sessions."),
 }

@@ -8,8 +8,8 @@ from typing import Any, NoReturn
 from farhand import status
 from farhand.chat.conversation import Conversation
 from farhand.chat.prompt import Prompt
-from farhand.chat.slash import Commands, is_command
-from farhand.chat.view import View
+from farhand.chat.slash import SlashCommands, is_command
+from farhand.chat.view import ChatView
 from farhand.commands import changes
 from farhand.display import ending, terminal, words
 from farhand.display.terminal import Line
@@ -25,22 +25,22 @@ _FRAME_SECONDS = 0.1
 class Chat:
     def __init__(self, arguments: Mapping[str, Any], *, apply: bool) -> None:
         """`arguments` are the agent's. With `apply`, each run that succeeds is applied."""
-        self.view = View(lambda: self._prompt.redraw(), lambda: self._prompt.draft)
+        self.view = ChatView(lambda: self._prompt.redraw(), lambda: self._prompt.draft)
         self.agent = Agent(**arguments, on_event=self.view, hooks=self.view.hooks())
         self.conversation = Conversation(self.agent, self._finished)
         self.has_spoken = False
-        self._commands = Commands(self.conversation, self.view.transcript, lambda: self._prompt.close())
+        self._commands = SlashCommands(self.conversation, self.view.transcript, lambda: self._prompt.close())
         self._prompt: Prompt = Prompt(self, self._commands.table)
         self._apply = apply
         self._lines: asyncio.Queue[tuple[str, str | None]] = asyncio.Queue()
         """What was entered, each with its id as a message, or with None if it is a command."""
-        self._armed = False
+        self._next_interrupt_leaves = False
         """The last key was Ctrl-C, so another leaves."""
         self._checkpoint: str | None = None
 
-    async def attend(self, answering: asyncio.Task[NoReturn]) -> None:
+    async def run_prompt(self, answering: asyncio.Task[NoReturn]) -> None:
         """Hold the prompt until the user leaves, or until `answering` fails."""
-        helpers = [asyncio.create_task(self._take_lines()), asyncio.create_task(self._animate())]
+        helpers = [asyncio.create_task(self._process_lines()), asyncio.create_task(self._animate())]
         prompting = asyncio.create_task(self._prompt.run())
         try:
             done, _ = await asyncio.wait([prompting, answering, *helpers], return_when="FIRST_COMPLETED")
@@ -72,7 +72,7 @@ class Chat:
     def below(self, draft: str) -> Sequence[Line]:
         if is_command(draft) and (matching := list(self._commands.described(draft.split()[0]))):
             return matching
-        if self._armed:
+        if self._next_interrupt_leaves:
             return [[("yellow", f"  {'Stopping. ' * self.conversation.stopping}Ctrl-C again leaves.")]]
         spent = self.view.spent
         facts = ["Enter steers, Ctrl-C stops" if self.conversation.running else "/help", self.view.model]
@@ -83,14 +83,14 @@ class Chat:
         return [[("dim", "  " + " · ".join(facts))]]
 
     def edited(self, draft: str) -> None:
-        self._armed = False
+        self._next_interrupt_leaves = False
         if self.view.question and not draft:
-            self.view.question.heard = True
+            self.view.question.can_answer = True
 
     def entered(self, text: str) -> bool:
         question, answer = self.view.question, _ANSWERS.get(text.strip().lower())
         if question and answer is not None:
-            if question.heard:
+            if question.can_answer:
                 self._answer(answer)
             return False
         if is_command(text):
@@ -100,12 +100,12 @@ class Chat:
         return True
 
     def interrupted(self) -> None:
-        if self._armed:
+        if self._next_interrupt_leaves:
             self._prompt.close()
         elif self._prompt.draft and not self.conversation.running:
             self._prompt.clear_draft()
         else:
-            self._armed = True
+            self._next_interrupt_leaves = True
             self._answer(False)
             self.conversation.stop(pause=bool(self.view.queued))
 
@@ -119,7 +119,7 @@ class Chat:
         if (question := self.view.question) and not question.answer.done():
             question.answer.set_result(allowed)
 
-    async def _take_lines(self) -> NoReturn:
+    async def _process_lines(self) -> NoReturn:
         """One at a time, so that they take effect in the order typed."""
         while True:
             text, message_id = await self._lines.get()

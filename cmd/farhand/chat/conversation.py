@@ -17,7 +17,7 @@ class Conversation:
         self.has_run = False
         self._finished = finished
         self._run: asyncio.Task[Outcome] | None = None
-        self._urged = asyncio.Event()
+        self._run_requested = asyncio.Event()
         self.paused = False
         """A message that waits starts no run, until the user asks again."""
 
@@ -29,7 +29,7 @@ class Conversation:
     def stopping(self) -> bool:
         return self._run is not None and self._run.cancelling() > 0
 
-    async def carry_on(self) -> NoReturn:
+    async def run_forever(self) -> NoReturn:
         """Until cancelled, which stops a run cleanly. Raises if the first sandbox does not start."""
         await self.agent.start()
         self.started = True
@@ -40,23 +40,23 @@ class Conversation:
     async def say(self, text: str, message_id: str) -> None:
         await self.agent.send(text, id=message_id)
         if self.paused:
-            self.go_on()
+            self.request_run()
 
-    def go_on(self) -> None:
+    def request_run(self) -> None:
         """Run, although nothing new was said."""
-        self._urged.set()
+        self._run_requested.set()
 
     def stop(self, *, pause: bool = False) -> None:
         """`pause` if a message is still unread, or it would start the next run at once."""
-        self._urged.clear()
+        self._run_requested.clear()
         self.paused |= pause
         if self._run is not None and not self.stopping:
             self._run.cancel()
 
     async def _wait_for_work(self) -> None:
         messages = [] if self.paused else [self.agent.wait_for_message()]
-        await race(*messages, self._urged.wait())
-        self._urged.clear()
+        await race(*messages, self._run_requested.wait())
+        self._run_requested.clear()
         self.paused = False
 
     async def _run_once(self) -> None:

@@ -11,7 +11,7 @@ _HEADING = re.compile(r"#{1,6} ")
 _INLINE = re.compile(r"(`[^`]+`|(?<![\w*])\*\*\w[^*`]*(?<=\S)\*\*(?![\w*]))")
 
 
-class Styler:
+class MarkdownStyler:
     """For one reply."""
 
     def __init__(self) -> None:

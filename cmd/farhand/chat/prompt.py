@@ -30,7 +30,7 @@ from harness.home import state_folder
 _MOST_ROWS = 12
 
 
-class Listener(Protocol):
+class PromptListener(Protocol):
     def above(self) -> Sequence[Line]: ...
 
     def below(self, draft: str) -> Sequence[Line]: ...
@@ -44,7 +44,7 @@ class Listener(Protocol):
 
 
 class Prompt:
-    def __init__(self, listener: Listener, commands: Iterable[str]) -> None:
+    def __init__(self, listener: PromptListener, commands: Iterable[str]) -> None:
         self._listener = listener
         search = SearchToolbar(ignore_case=True)
         area = TextArea(

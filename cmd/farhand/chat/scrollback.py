@@ -12,7 +12,7 @@ from prompt_toolkit import Application
 _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
 
 
-class _Held(io.TextIOBase):
+class _PendingOutput(io.TextIOBase):
     """Any thread may write."""
 
     def __init__(self, app: Application[None]) -> None:
@@ -39,7 +39,7 @@ def printing_above(app: Application[None]) -> Iterator[None]:
 
     `patch_stdout` would leave raw mode for each write, where keys echo and Ctrl-C is a signal.
     """
-    held = _Held(app)
+    held = _PendingOutput(app)
 
     def before(_: object) -> None:
         app.output.write_raw(_BEGIN_FRAME)

@@ -12,7 +12,7 @@ from farhand.chat.conversation import Conversation
 from farhand.commands import changes
 from farhand.display import ending, terminal
 from farhand.display.terminal import Line
-from farhand.display.transcript import Transcript
+from farhand.display.transcript import TranscriptRenderer
 from farhand.options.base import flag_name
 from harness import Sessions
 from harness.errors import UsageError
@@ -26,7 +26,7 @@ _KEYS = {
 }
 
 
-class Command(NamedTuple):
+class SlashCommand(NamedTuple):
     perform: Callable[[str], Awaitable[None]]
     argument: str
     summary: str
@@ -61,8 +61,10 @@ def is_command(text: str) -> bool:
     return re.fullmatch(r"/[a-z?]*( .*)?", text.rstrip()) is not None
 
 
-class Commands:
-    def __init__(self, conversation: Conversation, transcript: Transcript, leave: Callable[[], None]) -> None:
+class SlashCommands:
+    def __init__(
+        self, conversation: Conversation, transcript: TranscriptRenderer, leave: Callable[[], None]
+    ) -> None:
         self._conversation = conversation
         self._session = conversation.agent.session
         self._transcript = transcript
@@ -70,16 +72,18 @@ class Commands:
         self._listed: list[str] = []
         """The calls that /cancel last numbered. One that ends must not hand its number to another."""
         self.table = {
-            "/diff": Command(
+            "/diff": SlashCommand(
                 self._diff, "[stat] [all]", "Show what is not yet applied, or all that changed."
             ),
-            "/apply": Command(self._apply, "[OPTION…]", "Write that to your folder. --undo takes it back."),
-            "/fork": Command(self._fork, "[TURN]", "Branch the session, as of now or of a turn."),
-            "/cancel": Command(self._cancel, "[N|all]", "Cancel a running call. The turn goes on."),
-            "/continue": Command(self._continue, "", "Go on after a stop, a failure or a spent budget."),
-            "/cost": Command(self._cost, "", "Show the turns, tokens and cost so far."),
-            "/help": Command(self._help, "", "Show the commands and keys."),
-            "/exit": Command(self._exit, "", "Leave. The session can be resumed."),
+            "/apply": SlashCommand(
+                self._apply, "[OPTION…]", "Write that to your folder. --undo takes it back."
+            ),
+            "/fork": SlashCommand(self._fork, "[TURN]", "Branch the session, as of now or of a turn."),
+            "/cancel": SlashCommand(self._cancel, "[N|all]", "Cancel a running call. The turn goes on."),
+            "/continue": SlashCommand(self._continue, "", "Go on after a stop, a failure or a spent budget."),
+            "/cost": SlashCommand(self._cost, "", "Show the turns, tokens and cost so far."),
+            "/help": SlashCommand(self._help, "", "Show the commands and keys."),
+            "/exit": SlashCommand(self._exit, "", "Leave. The session can be resumed."),
         }
 
     async def perform(self, text: str) -> None:
@@ -137,7 +141,7 @@ class Commands:
         if self._conversation.running and not self._conversation.stopping:
             terminal.note("The agent is working already.")
         else:
-            self._conversation.go_on()
+            self._conversation.request_run()
 
     async def _cost(self, _: str) -> None:
         async with Sessions() as sessions:

@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from farhand.chat.markdown import Styler
+from farhand.chat.markdown import MarkdownStyler
 from farhand.display import terminal, words
-from farhand.display.session import Display
-from farhand.display.terminal import Line, Stream
+from farhand.display.session import SessionDisplay
+from farhand.display.terminal import Line, OutputStream
 from harness.coordinator.state import Spent
 from harness.llm.types import Usage
 from harness.session import events
@@ -17,26 +17,26 @@ _RECALLED_TURNS = 5
 
 
 @dataclass(slots=True)
-class Question:
+class HostQuestion:
     text: str
     answer: asyncio.Future[bool]
-    heard: bool
+    can_answer: bool
     """What was begun before the question appeared is no answer to it."""
 
 
-class View(Display):
+class ChatView(SessionDisplay):
     """The prompt draws the live lines, so this only says when they have changed."""
 
     def __init__(self, redraw: Callable[[], None], draft: Callable[[], str]) -> None:
         super().__init__()
         self.model = ""
         self.spent = Spent()
-        self.question: Question | None = None
+        self.question: HostQuestion | None = None
         self.queued: dict[str, str] = {}
         """Messages that were entered and are not yet in the transcript, by id."""
         self._redraw = redraw
         self._draft = draft
-        self._styler = Styler()
+        self._styler = MarkdownStyler()
 
     def recall(self, history: Sequence[events.Event], spent: Spent) -> None:
         """Print the last turns of a stored session."""
@@ -47,7 +47,7 @@ class View(Display):
         self.transcript.recall(history[:start])
         for event in history[start:]:
             if isinstance(event, events.TurnBegan):
-                self._styler = Styler()
+                self._styler = MarkdownStyler()
             self._print(self.transcript.read(event))
         self.spent = spent
 
@@ -72,7 +72,7 @@ class View(Display):
                 self.spent = self.spent.plus(Usage(), event.cost, turns=0)
         super()._show(event)
         if isinstance(event, events.TurnBegan | events.Retrying):
-            self._styler = Styler()
+            self._styler = MarkdownStyler()
         self._redraw()
 
     def _print(self, lines: Sequence[Line]) -> None:
@@ -85,13 +85,13 @@ class View(Display):
                 return self._styler.whole(text)
         return line
 
-    def _draw_on(self, stream: Stream) -> None:
+    def _draw_on(self, stream: OutputStream) -> None:
         self._redraw()
 
     async def _ask_host(self, host: str, port: int) -> bool:
         answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         text = f"A command wants to reach {host} (port {port}). Allow it?"
-        self.question = Question(text, answer, heard=not self._draft())
+        self.question = HostQuestion(text, answer, can_answer=not self._draft())
         self._redraw()
         try:
             if allowed := await answer:

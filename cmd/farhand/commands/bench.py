@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 
 from farhand.display import terminal
-from farhand.display.live_area import Foot
+from farhand.display.live_area import LiveArea
 from farhand.options.arguments import JsonLines
-from farhand.options.groups import SandboxOptions
+from farhand.options.groups import SandboxSpecOptions
 from farhand.options.settings import with_settings
 
 
 async def bench(
-    options: SandboxOptions,
+    options: SandboxSpecOptions,
     rounds: Annotated[int, typer.Option(min=1, metavar="N", help="More of them narrow the spread.")] = 5,
     as_json: JsonLines = False,
 ) -> None:
@@ -28,16 +28,16 @@ async def bench(
     from harness import Sandbox
     from harness.bench import machine
     from harness.bench.series import significant
-    from harness.bench.suite import COMMAND, DOCKER_EXEC, survey
+    from harness.bench.suite import COMMAND, DOCKER_EXEC, measure_sandbox
 
     spec, load = with_settings(options).sandbox_spec(), machine.load()
-    with Foot() as foot:
-        box = await Sandbox.create(spec, hooks=foot.hooks())
+    with LiveArea() as live_area:
+        box = await Sandbox.create(spec, hooks=live_area.hooks())
     try:
         setting = {"image": spec.image or "default", "engine": spec.engine, "route": box.route}
         setting |= {**machine.describe(), "load": f"{load:.2f}"}
         terminal.note("; ".join(f"{name}: {value}" for name, value in setting.items()))
-        async with aclosing(survey(box, rounds)) as measuring:
+        async with aclosing(measure_sandbox(box, rounds)) as measuring:
             found = {series.name: series async for series in measuring}
     finally:
         await box.destroy()

@@ -55,7 +55,7 @@ async def chat(
         options = with_settings(options)
         arguments = options.agent_arguments() | {"session": new_id}
         warn_of_unset_variables(options)
-    await _talk(arguments, " ".join(words), apply=options.apply)
+    await _run_chat(arguments, " ".join(words), apply=options.apply)
 
 
 async def _resuming(flags: RunOptions, prefix: str | None, new_id: str | None) -> dict[str, Any]:
@@ -71,31 +71,31 @@ async def _refuse_an_id(words: list[str]) -> None:
         raise UsageError(f"{words[0]} is a session. To go on with it: farhand chat --resume {words[0]}")
 
 
-async def _talk(arguments: dict[str, Any], message: str, *, apply: bool) -> None:
+async def _run_chat(arguments: dict[str, Any], message: str, *, apply: bool) -> None:
     from farhand.chat.chat import Chat
     from farhand.display import ending
     from harness import Sessions
 
-    talk = Chat(arguments, apply=apply)
-    session, conversation, resumed = talk.agent.session, talk.conversation, "resume" in arguments
+    this_chat = Chat(arguments, apply=apply)
+    session, conversation, resumed = this_chat.agent.session, this_chat.conversation, "resume" in arguments
 
     def is_worth_keeping() -> bool:
-        return resumed or (conversation.started and (talk.has_spoken or conversation.has_run))
+        return resumed or (conversation.started and (this_chat.has_spoken or conversation.has_run))
 
     async with Sessions() as sessions:
         if resumed:
             state = await sessions.state(session)
             history = await sessions.events(session)
             if state.summary.status == "running":
-                conversation.go_on()
-        async with talk.agent:
+                conversation.request_run()
+        async with this_chat.agent:
             if resumed:
-                talk.view.recall(history, state.spent)
+                this_chat.view.recall(history, state.spent)
             if message.strip():
-                talk.say(message)
-            answering = asyncio.create_task(conversation.carry_on())
+                this_chat.say(message)
+            answering = asyncio.create_task(conversation.run_forever())
             try:
-                await talk.attend(answering)
+                await this_chat.run_prompt(answering)
             finally:
                 answering.cancel()
                 leave_at_next_interrupt()

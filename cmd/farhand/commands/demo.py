@@ -25,11 +25,11 @@ async def demo(options: EngineOptions, session: NewSessionId = None, as_json: Js
     from farhand.app.agent_run import finish, run_agent
     from farhand.demo.script import TASK, TESTS, DemoScript
     from farhand.display import changes
-    from farhand.display.session import Display
+    from farhand.display.session import SessionDisplay
     from harness import Agent, SandboxSpec
     from harness.testing import ScriptedModel
 
-    options, script, display = with_settings(options), DemoScript(), Display(as_json=as_json)
+    options, script, display = with_settings(options), DemoScript(), SessionDisplay(as_json=as_json)
     out = terminal.stderr if as_json else terminal.stdout
     out.print(
         ("bold", "The model in this demo is scripted."), " The sandbox, commands, picture and diff are real."

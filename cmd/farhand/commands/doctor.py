@@ -5,14 +5,14 @@ from dataclasses import asdict
 
 from farhand import status
 from farhand.display import terminal
-from farhand.display.live_area import Foot
+from farhand.display.live_area import LiveArea
 from farhand.options.arguments import JsonLines
-from farhand.options.groups import ModelOptions, SandboxOptions
+from farhand.options.groups import ModelOptions, SandboxSpecOptions
 from farhand.options.settings import with_settings
 from harness.text import one_line
 
 
-class DoctorOptions(SandboxOptions, ModelOptions):
+class DoctorOptions(SandboxSpecOptions, ModelOptions):
     pass
 
 
@@ -34,12 +34,12 @@ async def doctor(options: DoctorOptions, as_json: JsonLines = False) -> int:
         model = ModelChoice(
             chosen.model, chosen.base_url, chosen.effort, chosen.context_window, chosen.max_output_tokens
         )
-    with Foot() as foot:
-        hooks = foot.hooks(ask=False)
+    with LiveArea() as live_area:
+        hooks = live_area.hooks(ask=False)
         diagnoses = examine(chosen.sandbox_spec(), model, try_model=bool(options.model), hooks=hooks)
         async with aclosing(diagnoses):
             async for each in diagnoses:
-                foot.clear()
+                live_area.clear()
                 if each.status == "fails":
                     code = status.FAILED
                 if as_json:

@@ -9,7 +9,7 @@ import typer
 
 from farhand import status
 from farhand.display import terminal
-from farhand.display.live_area import Foot
+from farhand.display.live_area import LiveArea
 from farhand.options.base import Seconds, option
 from farhand.options.groups import WorkspaceOptions
 from farhand.sandboxes import tickets
@@ -42,10 +42,10 @@ async def execute(
     from farhand.sandboxes.stdio import pipe
 
     async with AsyncExitStack() as stack:
-        foot = stack.enter_context(Foot())
-        opening = open_sandbox(options, sandbox, foot.hooks(), per_command=_PER_COMMAND)
+        live_area = stack.enter_context(LiveArea())
+        opening = open_sandbox(options, sandbox, live_area.hooks(), per_command=_PER_COMMAND)
         box = await stack.enter_async_context(opening)
-        foot.clear()
+        live_area.clear()
         with_stdin = sys.stdin is not None and not sys.stdin.isatty()
         async with box.start(
             command,

@@ -8,8 +8,8 @@ import typer
 
 from farhand import status
 from farhand.display import terminal, words
-from farhand.display.live_area import Foot
-from farhand.options.groups import EngineOptions, SandboxOptions
+from farhand.display.live_area import LiveArea
+from farhand.options.groups import EngineOptions, SandboxSpecOptions
 from farhand.options.settings import with_settings
 from harness.errors import UsageError
 from harness.text import one_line
@@ -84,8 +84,8 @@ async def build(
             images.push(api, each, f"{push.rstrip('/')}/{each.rpartition('/')[2]}", progress) for each in both
         ]
 
-    with Foot() as foot:
-        names = await with_settings(options).docker_daemon().call_at_length(work, foot.progress)
+    with LiveArea() as live_area:
+        names = await with_settings(options).docker_daemon().call_at_length(work, live_area.progress)
     terminal.stdout.print_lines([name] for name in names)
 
 
@@ -118,7 +118,7 @@ async def list_built(options: EngineOptions) -> None:
 
 
 async def check(
-    options: SandboxOptions,
+    options: SandboxSpecOptions,
     name: Annotated[
         str | None, typer.Argument(metavar="IMAGE", help="Default: the one in your settings.")
     ] = None,
@@ -132,8 +132,8 @@ async def check(
 
     if name is not None:
         options = options.model_copy(update={"image": name})
-    with Foot() as foot:
-        report = await check_image(with_settings(options).sandbox_spec(), hooks=foot.hooks())
+    with LiveArea() as live_area:
+        report = await check_image(with_settings(options).sandbox_spec(), hooks=live_area.hooks())
     for each in report.findings:
         mark = (terminal.CHECK_STYLES[each.status], f"{each.status:<8}")
         terminal.stdout.print(mark, f"{each.subject:<13}", one_line(each.detail, 1000))

@@ -71,10 +71,10 @@ def warn_of_unset_variables(options: RunOptions) -> None:
 
 async def _run(arguments: dict[str, Any], prompt: str | None, apply: bool, as_json: bool) -> int:
     from farhand.app.agent_run import finish, run_agent
-    from farhand.display.session import Display
+    from farhand.display.session import SessionDisplay
     from harness import Agent, Sessions
 
-    display = Display(as_json=as_json)
+    display = SessionDisplay(as_json=as_json)
     agent = Agent(**arguments, on_event=display, hooks=display.hooks())
     if arguments.get("resume") and not as_json:
         async with Sessions() as sessions:

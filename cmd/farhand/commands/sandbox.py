@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from farhand.display import terminal
-from farhand.display.live_area import Foot
+from farhand.display.live_area import LiveArea
 from farhand.options.arguments import stored_sessions
 from farhand.options.base import Seconds, option
 from farhand.options.groups import WorkspaceOptions
@@ -41,10 +41,10 @@ async def up(
 
     if port and not as_json:
         raise UsageError("--port needs --json.")
-    with Foot() as foot:
+    with LiveArea() as live_area:
         # Nobody stays to be asked about a host.
         box = await create_sandbox(
-            options, foot.hooks(), lease=options.lease or DEFAULT_LEASE, ask_hosts=False
+            options, live_area.hooks(), lease=options.lease or DEFAULT_LEASE, ask_hosts=False
         )
     try:
         await box.detach()

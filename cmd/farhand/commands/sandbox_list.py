@@ -63,14 +63,14 @@ async def remove(
             spec = Ticket.decode(tickets.find(sandbox_id)).spec
             chosen[sandbox_id] = (spec.engine, spec.engine_options)
         else:
-            chosen[await _unticketed(prefix, options, force)] = (options.engine, options.for_engine())
+            chosen[await _find_on_engine(prefix, options, force)] = (options.engine, options.for_engine())
     for sandbox_id, (engine, engine_options) in chosen.items():
         removed = await remove_sandbox(sandbox_id, engine, engine_options=engine_options)
         tickets.forget(sandbox_id)
         terminal.stdout.print(f"Removed {sandbox_id}." if removed else f"{sandbox_id} had already ended.")
 
 
-async def _unticketed(prefix: str, options: EngineOptions, force: bool) -> str:
+async def _find_on_engine(prefix: str, options: EngineOptions, force: bool) -> str:
     found = {info.id: info for info in await _on_engine(options)}
     if not (sandbox_id := by_prefix(prefix, found, "sandbox")):
         raise HarnessError(f"There is no sandbox {prefix!r} on {options.engine}. See `farhand sandbox list`.")

@@ -10,7 +10,7 @@ import typer
 from farhand.commands.sessions import status_of
 from farhand.display import changes, terminal, words
 from farhand.display.terminal import Line
-from farhand.display.transcript import Transcript
+from farhand.display.transcript import TranscriptRenderer
 from farhand.options.arguments import JsonEvents, SessionId, find_session
 from harness.concurrency import in_thread
 from harness.errors import UsageError
@@ -98,7 +98,7 @@ async def _write_page(info: SessionInfo, destination: str) -> None:
 def _lines(info: SessionInfo, history: Sequence[Event], other_work: Iterable[Line]) -> Iterator[Line]:
     summary = info.summary
     yield [("bold", f"Session {info.id}"), f", with {summary.model}", info.folder and f", in {info.folder}"]
-    transcript = Transcript(result_lines=None)
+    transcript = TranscriptRenderer(result_lines=None)
     for event in history:
         yield from transcript.read(event)
         if isinstance(event, TurnBegan):

@@ -1,1 +1,1 @@
-"""Shows a session as it runs. `Display` joins the parts; a prompt of its own can use them singly."""
+"""Shows a session as it runs. `SessionDisplay` joins the parts; a prompt of its own can use them singly."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from farhand import status
 from farhand.display import terminal, words
-from farhand.display.live_area import Foot, bar
+from farhand.display.live_area import LiveArea, bar
 from farhand.display.terminal import Line, Style
 from harness.batch import Batch, Ending, Result, Status, Task, Watcher
 from harness.images import Progress
@@ -33,7 +33,7 @@ class _Running:
     since: float = field(default_factory=time.monotonic)
 
 
-class BatchDisplay(Foot, Watcher):
+class BatchDisplay(LiveArea, Watcher):
     def __init__(self, *, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

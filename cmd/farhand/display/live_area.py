@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from farhand.display import terminal
-from farhand.display.terminal import Line, Stream
+from farhand.display.terminal import Line, OutputStream
 from harness.text import clean, one_line
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _BAR_WIDTH = 24
 _MOST_REFUSALS = 100
 
 
-class Foot:
+class LiveArea:
     """Owns the foot of the terminal for the length of a `with` block. Elsewhere it prints plain lines."""
 
     def __init__(self) -> None:
@@ -65,7 +65,7 @@ class Foot:
     def warn(self, text: str) -> None:
         terminal.warn(text)
 
-    def _draw_on(self, stream: Stream) -> None:
+    def _draw_on(self, stream: OutputStream) -> None:
         with self._lock:
             if self._live is None and not self._closed:
                 from farhand.display.redraw import live_lines

@@ -7,10 +7,12 @@ from rich.live import Live
 from rich.text import Text
 
 from farhand.display import terminal
-from farhand.display.terminal import Line, Stream
+from farhand.display.terminal import Line, OutputStream
 
 
-def live_lines(stream: Stream, paragraph: Callable[[], str], lines: Callable[[], Sequence[Line]]) -> Live:
+def live_lines(
+    stream: OutputStream, paragraph: Callable[[], str], lines: Callable[[], Sequence[Line]]
+) -> Live:
     """The paragraph is wrapped, and each line below it is cut to fit. A thread calls both."""
     console = Console(
         stderr=stream is terminal.stderr, force_terminal=True, soft_wrap=True, markup=False, highlight=False

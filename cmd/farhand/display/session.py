@@ -8,19 +8,19 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from farhand.display import terminal
-from farhand.display.live_area import Foot
+from farhand.display.live_area import LiveArea
 from farhand.display.terminal import Line
-from farhand.display.transcript import Transcript
+from farhand.display.transcript import TranscriptRenderer
 from harness.session import events
 
 
-class Display(Foot):
+class SessionDisplay(LiveArea):
     """Give it to `Agent` as `on_event`, with its `hooks()`, inside a `with` block."""
 
     def __init__(self, *, as_json: bool = False) -> None:
         super().__init__()
         self.as_json = as_json
-        self.transcript = Transcript()
+        self.transcript = TranscriptRenderer()
         self.has_begun = False
         """Whether the session is far enough to be resumed."""
         self._held: list[Line] | None = None

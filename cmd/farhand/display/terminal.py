@@ -33,7 +33,7 @@ def _render(span: Span, colour: bool) -> str:
     return f"\x1b[{_CODES[style]}m{harmless(text)}\x1b[0m" if colour and text else harmless(text)
 
 
-class Stream:
+class OutputStream:
     """Looks `sys.stdout` or `sys.stderr` up at each write, so that a live display can stand in for it."""
 
     def __init__(self, name: Literal["stdout", "stderr"], descriptor: int) -> None:
@@ -94,8 +94,8 @@ class Stream:
                 raise
 
 
-stdout = Stream("stdout", 1)
-stderr = Stream("stderr", 2)
+stdout = OutputStream("stdout", 1)
+stderr = OutputStream("stderr", 2)
 
 
 def note(text: str) -> None:

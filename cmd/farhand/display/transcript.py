@@ -14,16 +14,16 @@ _MOST_LIVE_CALLS = 8
 
 
 @dataclass(slots=True)
-class RunningCall:
+class CallInProgress:
     label: str
     began: float
     latest_output: str = ""
 
 
-class Transcript:
+class TranscriptRenderer:
     def __init__(self, *, result_lines: int | None = 6) -> None:
         """Of each result, the last `result_lines` are shown; with None, all of it, and the whole call."""
-        self.running: dict[str, RunningCall] = {}
+        self.running: dict[str, CallInProgress] = {}
         self.unfinished_line = ""
         """Of the reply that is arriving."""
         self._result_lines = result_lines
@@ -108,12 +108,12 @@ class Transcript:
     def _begin(self, event: events.CallBegan) -> list[Line]:
         tool = one_line(event.tool, 40)
         title = event.title.removeprefix(f"{event.tool} ")
-        self.running[event.call_id] = RunningCall(one_line(title or tool, 80), event.at)
+        self.running[event.call_id] = CallInProgress(one_line(title or tool, 80), event.at)
         shown = title.strip().replace("\n", "\n    ") if self._result_lines is None else one_line(title)
         return [[("cyan", "▸ "), ("bold", tool), " ", shown]]
 
     def _finish(self, event: events.CallFinished) -> Iterator[Line]:
-        call = self.running.pop(event.call_id, None) or RunningCall(one_line(event.call_id), event.at)
+        call = self.running.pop(event.call_id, None) or CallInProgress(one_line(event.call_id), event.at)
         mark: Span = ("red", "✗ ") if event.is_error else ("green", "✓ ")
         yield [mark, call.label, ("dim", f"  {words.duration(event.at - call.began)}")]
         lines = "\n".join(map(_content, event.content)).strip("\n").split("\n")

@@ -28,12 +28,12 @@ def _seconds(value: object) -> object:
     raise ValueError(f"{value!r} is not a time such as 90, 30m or 2h")
 
 
-def _several(value: object) -> object:
+def _split_commas(value: object) -> object:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
 Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
-Several = Annotated[tuple[str, ...], BeforeValidator(_several)]
+Repeatable = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 """A flag that may be repeated; elsewhere a list, or one string with commas."""
 
 
@@ -41,7 +41,7 @@ def flag_name(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
-class Options(BaseModel):
+class OptionGroup(BaseModel):
     """`model_fields_set` tells what was given from what is a default."""
 
     model_config = ConfigDict(
@@ -85,7 +85,7 @@ class Options(BaseModel):
     def given(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.model_fields_set}
 
-    def over(self, lower: "Options") -> Self:
+    def over(self, lower: "OptionGroup") -> Self:
         """These options, and those of `lower` that they leave open."""
         inherited = {name: value for name, value in lower.given().items() if name in type(self).model_fields}
         return self.model_copy(update={**inherited, **self.given()})

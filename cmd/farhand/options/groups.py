@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, JsonValue, ValidationInfo, field_validator
 
-from farhand.options.base import Options, Seconds, Several, option
+from farhand.options.base import OptionGroup, Repeatable, Seconds, option
 from harness.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,9 +22,9 @@ def _pairs(value: object) -> object:
     return [f"{key}={each if isinstance(each, str) else json.dumps(each)}" for key, each in value.items()]
 
 
-class EngineOptions(Options):
+class EngineOptions(OptionGroup):
     engine: str = option("docker|kubernetes|host", "Where sandboxes run. host has no isolation.", "docker")
-    engine_option: Several = option(
+    engine_option: Repeatable = option(
         "KEY=VALUE", "A setting of the engine. VALUE is text, or a JSON list or object.", ()
     )
     engine_options: dict[str, dict[str, JsonValue]] = {}  # noqa: RUF012 (pydantic copies it)
@@ -64,14 +64,14 @@ def _json_or_text(text: str) -> JsonValue:
     return value if isinstance(value, dict | list) else text
 
 
-class SandboxOptions(EngineOptions):
+class SandboxSpecOptions(EngineOptions):
     image: str | None = option("IMAGE", "Any Linux image. Default: Farhand's own.", min_length=1)
     workdir: str | None = option("PATH", "The folder in the sandbox where commands start.")
     user: str | None = option("USER[:GROUP]", "Who runs commands. Default: the image's user.")
-    env: Annotated[Several, BeforeValidator(_pairs)] = option(
+    env: Annotated[Repeatable, BeforeValidator(_pairs)] = option(
         "NAME[=VALUE]", "A variable for commands. With no value, this shell's.", ()
     )
-    allow_host: Several = option(
+    allow_host: Repeatable = option(
         "HOST", "A host that commands may reach, such as example.com or *.example.com.", ()
     )
     network: Literal["none", "open"] = option("none|open", "Default: none.", "none")
@@ -98,7 +98,7 @@ class SandboxOptions(EngineOptions):
             raise ValueError("write it as NAME or NAME=VALUE")
         return variables
 
-    def over(self, lower: Options) -> Self:
+    def over(self, lower: OptionGroup) -> Self:
         """An open network and an allowlist exclude each other, so the upper choice of either stands."""
         merged, given = super().over(lower), self.model_fields_set
         if "network" in given and "allow_host" not in given:
@@ -129,7 +129,7 @@ class SandboxOptions(EngineOptions):
         )
 
 
-class ModelOptions(Options):
+class ModelOptions(OptionGroup):
     model: str | None = option("WIRE:NAME", "The wire is anthropic, openai or openai-chat.")
     base_url: str | None = option("URL", "The model's server, if it is not the provider's own.")
     effort: str | None = option("LEVEL", "How hard the model thinks, such as low or high.")
@@ -143,7 +143,7 @@ class ModelOptions(Options):
             raise ValueError(f"write it as WIRE:NAME, such as openai-chat:{model or 'NAME'}")
         return model
 
-    def over(self, lower: Options) -> Self:
+    def over(self, lower: OptionGroup) -> Self:
         """What was set beside another model stays behind, or a key could go to the wrong server."""
         merged, below = super().over(lower), lower.given().get("model")
         if not (self.model and below):
@@ -175,9 +175,9 @@ class ResumeOptions(ModelOptions):
         return arguments
 
 
-class WorkspaceOptions(SandboxOptions):
+class WorkspaceOptions(SandboxSpecOptions):
     workspace: str | None = option("DIR", "The project's folder. A session's default is the current one.")
-    include: Several = option("GLOB", "Copy these too, although git ignores them or they look secret.", ())
+    include: Repeatable = option("GLOB", "Copy these too, although git ignores them or they look secret.", ())
     mount: bool = option("--no-mount", "Work in the folder itself, rather than in a copy.", False)
     setup: str | None = option("COMMAND", "Installs the project's dependencies first. Its result is cached.")
 

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 import platformdirs
 
-from farhand.options.base import Options
+from farhand.options.base import OptionGroup
 from farhand.options.groups import RunOptions
 from harness.errors import UsageError
 
-T = TypeVar("T", bound=Options)
+T = TypeVar("T", bound=OptionGroup)
 
 
 def with_settings(flags: T) -> T:
@@ -27,12 +27,12 @@ def _variable(name: str) -> str:
     return f"FARHAND_{name.upper()}"
 
 
-def _from_variables() -> Options:
+def _from_variables() -> OptionGroup:
     values = {name: value for name in RunOptions.model_fields if (value := os.environ.get(_variable(name)))}
     return RunOptions.parse(values, _variable)
 
 
-def _from_file(path: Path) -> Options:
+def _from_file(path: Path) -> OptionGroup:
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:

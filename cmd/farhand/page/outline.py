@@ -11,7 +11,7 @@ Remark = (
 
 
 @dataclass(slots=True)
-class Call:
+class PageCall:
     number: int
     """Names it in the page, since its id is the model's text."""
     began: events.CallBegan
@@ -19,13 +19,13 @@ class Call:
 
 
 @dataclass(slots=True)
-class Turn:
+class PageTurn:
     began: events.TurnBegan
     opens_run: bool
     ended: float
     """When its request was answered, or given up."""
     reply: events.ModelReplied | None = None
-    calls: list[Call] = field(default_factory=list)
+    calls: list[PageCall] = field(default_factory=list)
     after: list[Remark] = field(default_factory=list)
 
     @property
@@ -34,35 +34,35 @@ class Turn:
 
 
 @dataclass(slots=True)
-class Story:
+class Outline:
     opening: list[Remark] = field(default_factory=list)
-    turns: list[Turn] = field(default_factory=list)
+    turns: list[PageTurn] = field(default_factory=list)
     resets: list[tuple[int, events.ContextChanged]] = field(default_factory=list)
     """Each with the turn that it came in."""
 
 
-def arrange(history: Iterable[events.Event]) -> Story:
-    story, calls = Story(), dict[str, Call]()
-    turn: Turn | None = None
+def arrange(history: Iterable[events.Event]) -> Outline:
+    outline, calls = Outline(), dict[str, PageCall]()
+    turn: PageTurn | None = None
     asking = in_run = False
     for event in history:
         if turn and asking and not isinstance(event, events.Recovered | events.SessionForked):
             turn.ended = event.at
         match event:
             case events.TurnBegan():
-                story.turns.append(turn := Turn(event, opens_run=not in_run, ended=event.at))
+                outline.turns.append(turn := PageTurn(event, opens_run=not in_run, ended=event.at))
                 asking = in_run = True
             case events.ModelReplied() if turn:
                 turn.reply, asking = event, False
             case events.CallBegan() if turn:
-                calls[event.call_id] = call = Call(len(calls), event)
+                calls[event.call_id] = call = PageCall(len(calls), event)
                 turn.calls.append(call)
             case events.CallFinished() if event.call_id in calls:
                 calls[event.call_id].finished = event
             case events.ContextChanged():
-                story.resets.append((turn.number if turn else 0, event))
+                outline.resets.append((turn.number if turn else 0, event))
             case events.RunFinished() | events.SessionForked() | events.Recovered(of="coordinator"):
                 asking = in_run = False
         if isinstance(event, Remark):
-            (turn.after if turn else story.opening).append(event)
-    return story
+            (turn.after if turn else outline.opening).append(event)
+    return outline

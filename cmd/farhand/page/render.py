@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from farhand.display import changes, ending, words
 from farhand.page.diffs import Diffs
-from farhand.page.outline import Turn, arrange
+from farhand.page.outline import PageTurn, arrange
 from farhand.page.timeline import strips
 from harness.coordinator.state import State
 from harness.llm.types import Picture
@@ -46,15 +46,15 @@ def render(info: SessionInfo, status: str, history: Sequence[Item], diffs: Diffs
     }
     style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     state = State.of(history)
-    story = arrange(event for item in history for event in events_of(item))
+    outline = arrange(event for item in history for event in events_of(item))
     return environment.get_template("page.html.jinja").render(
         info=info,
         status=status,
         spending=ending.spending(state.spent),
         context=state.context,
-        story=story,
-        strips=list(strips(story.turns)),
-        sizes=_request_sizes(story.turns),
+        outline=outline,
+        strips=list(strips(outline.turns)),
+        sizes=_request_sizes(outline.turns),
         diffs=diffs,
         why_left=changes.WHY_LEFT,
         style=Markup(style),
@@ -82,5 +82,5 @@ def _arguments(written: str) -> list[tuple[str, str]]:
         return [("as written", written)]
 
 
-def _request_sizes(turns: Sequence[Turn]) -> list[tuple[int, int]]:
+def _request_sizes(turns: Sequence[PageTurn]) -> list[tuple[int, int]]:
     return [(turn.number, turn.reply.usage.input_tokens) for turn in turns if turn.reply]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from farhand.page.outline import Call, Turn
+from farhand.page.outline import PageCall, PageTurn
 
 _TURNS_IN_A_STRIP = 20
 
@@ -29,7 +29,7 @@ class Bar:
 
 @dataclass(frozen=True, slots=True)
 class Strip:
-    turns: Sequence[Turn]
+    turns: Sequence[PageTurn]
     began: float
     seconds: float
     bars: Sequence[Bar]
@@ -39,13 +39,13 @@ class Strip:
         return max(bar.lane for bar in self.bars) + 1
 
 
-def strips(turns: Sequence[Turn]) -> Iterator[Strip]:
-    groups: list[list[Turn]] = []
+def strips(turns: Sequence[PageTurn]) -> Iterator[Strip]:
+    groups: list[list[PageTurn]] = []
     for turn in turns:
         if not groups or turn.opens_run or len(groups[-1]) == _TURNS_IN_A_STRIP:
             groups.append([])
         groups[-1].append(turn)
-    calls: list[Call] = []
+    calls: list[PageCall] = []
     for index, group in enumerate(groups, 1):
         start, following = group[0].began.at, groups[index][0] if index < len(groups) else None
         calls = [call for call in calls if _end(call) > start]
@@ -57,11 +57,13 @@ def strips(turns: Sequence[Turn]) -> Iterator[Strip]:
         yield Strip(group, start, seconds, list(_bars(group, calls, start, seconds)))
 
 
-def _end(call: Call) -> float:
+def _end(call: PageCall) -> float:
     return call.finished.at if call.finished else math.inf
 
 
-def _bars(turns: Sequence[Turn], calls: Sequence[Call], start: float, seconds: float) -> Iterator[Bar]:
+def _bars(
+    turns: Sequence[PageTurn], calls: Sequence[PageCall], start: float, seconds: float
+) -> Iterator[Bar]:
     def place(began: float, ended: float) -> tuple[float, float]:
         left, right = (min(max((at - start) / seconds, 0), 1) * 100 for at in (began, ended))
         return round(min(left, 99.7), 2), round(max(right - left, 0.3), 2)

@@ -27,7 +27,7 @@ async def pipe(process: Process, *, with_stdin: bool) -> Completed:
         await stop(tasks)
 
 
-async def _copy(chunks: AsyncIterable[bytes], stream: terminal.Stream) -> None:
+async def _copy(chunks: AsyncIterable[bytes], stream: terminal.OutputStream) -> None:
     """A pipe or a file gets the exact bytes. A terminal gets text that it cannot obey."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace") if stream.is_terminal else None
     # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
