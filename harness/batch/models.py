@@ -11,7 +11,7 @@ import anyio
 from harness.batch.task import Task
 from harness.llm.adapter import Billed, Delta, ModelAdapter, ModelInfo, Progress, Retry
 from harness.llm.estimate import message_tokens, request_tokens
-from harness.llm.gate import RateGate
+from harness.llm.gate import RateGate, wait_listener
 from harness.llm.open import open_adapter
 from harness.llm.types import Request, Response, Usage
 
@@ -40,8 +40,9 @@ class AdapterPool:
 class CostAccount:
     """Keeps the total near its cap, however many requests are out at once.
 
-    A request's cost is known only afterwards. So each that is out counts as the dearest attempt so far, and
-    a new one waits while those could reach the cap. Once it is reached, no failed attempt is retried.
+    A request's cost is known only afterwards. So each pending one counts as the costliest attempt so far, and
+    a new one waits while those could reach the cap. Once it is reached, only requests in flight go on: those
+    that wait to retry, or wait at a rate gate, are cancelled.
     """
 
     def __init__(self, cap: float | None) -> None:
@@ -49,7 +50,7 @@ class CostAccount:
         self.spent = 0.0
         self._highest_cost: float | None = None
         self._pending: dict[anyio.CancelScope, float] = {}
-        """The requests that are out, each with the time until which it waits to retry."""
+        """The admitted requests, each with the time until which it is sure not to be in flight."""
         self._changed = asyncio.Event()
 
     @property
@@ -73,17 +74,17 @@ class CostAccount:
         return True
 
     def charge(self, cost: float) -> None:
-        """Add one attempt's cost. If that uses up the account, cancel the requests that wait to retry."""
+        """Add one attempt's cost. If that uses up the account, cancel the requests that are not in flight."""
         self.spent += cost
         self._highest_cost = max(self._highest_cost or 0, cost)
         self._changed.set()
         if self.used_up:
-            for request, retry_at in self._pending.items():
-                if anyio.current_time() < retry_at:
+            for request, held_until in self._pending.items():
+                if anyio.current_time() < held_until:
                     request.cancel()
 
-    def retry_after(self, request: anyio.CancelScope, delay: float) -> None:
-        """Note that a request waits to retry, or cancel it if the account is used up."""
+    def hold(self, request: anyio.CancelScope, delay: float) -> None:
+        """Note that a request will not be sent for `delay` seconds. Cancel it if the account is used up."""
         self._pending[request] = anyio.current_time() + delay
         if self.used_up:
             request.cancel()
@@ -110,16 +111,18 @@ class MeteredModel:
             if isinstance(event, Billed):
                 self.account.charge(event.cost or 0)
             elif isinstance(event, Retry):
-                self.account.retry_after(scope, event.delay)
+                self.account.hold(scope, event.delay)
             progress(event)
 
         with anyio.CancelScope() as scope:
             if await self.account.admit(scope):
+                token = wait_listener.set(lambda waits: self.account.hold(scope, math.inf if waits else 0))
                 try:
                     response = await self.model.complete(request, metered)
                     self.account.charge(self._cost(request, response))
                     return response
                 finally:
+                    wait_listener.reset(token)
                     self.account.release(scope)
         await self.stop()
         return await asyncio.Future[Response]()  # The stop cancels this request.

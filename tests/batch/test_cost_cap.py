@@ -11,6 +11,7 @@ from harness.batch.models import AdapterPool, CostAccount, MeteredModel
 from harness.llm import open_adapter
 from harness.llm.adapter import Billed
 from harness.llm.errors import ModelError
+from harness.llm.gate import RateGate
 from harness.llm.types import Thinking, Usage
 from harness.testing import ScriptedModel, bash, reply
 from harness.testing.servers import SERVERS, CutStream, HttpFault, StreamFault
@@ -90,6 +91,20 @@ async def test_a_request_that_waits_to_retry_is_given_up_when_another_reaches_th
                 lambda: ask(MeteredModel(model, account, stop), progress=lambda _: waiting.set())
             )
             await waiting.wait()
+            account.charge(1)
+        await model.aclose()
+    assert len(server.requests) == 1
+
+
+async def test_a_request_that_waits_at_the_rate_gate_is_not_sent_once_the_cap_is_reached():
+    account, gate = CostAccount(cap=1), RateGate()
+    async with SERVERS["openai"](lambda _: "Hi") as server:
+        model = open_adapter(server.model, base_url=server.url, gate=gate)
+        await ask(model)
+        async with anyio.create_task_group() as tasks, gate.place():
+            gate.limited(0)  # Now one request at a time, and this block has the place.
+            tasks.start_soon(spend, model, account)
+            await anyio.wait_all_tasks_blocked()
             account.charge(1)
         await model.aclose()
     assert len(server.requests) == 1
