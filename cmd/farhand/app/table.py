@@ -55,8 +55,8 @@ COMMANDS: dict[str, CommandEntry | GroupEntry] = {
         {
             "up": CommandEntry("sandbox:up", "Start a sandbox, and print its id."),
             "cp": CommandEntry("sandbox:copy", "Copy files into or out of a sandbox."),
-            "list": CommandEntry("inventory:list_all", "List sandboxes."),
-            "rm": CommandEntry("inventory:remove", "Remove sandboxes."),
+            "list": CommandEntry("sandbox_list:list_all", "List sandboxes."),
+            "rm": CommandEntry("sandbox_list:remove", "Remove sandboxes."),
             "prune": CommandEntry("prune:prune", "Remove stopped sandboxes and outdated builds."),
         },
     ),
