@@ -34,7 +34,7 @@ async def test_its_session_reads_and_delivers_as_it_did(expected, tmp_path):
 
 
 async def test_its_session_resumes_with_its_commits_files_and_variables(expected):
-    look = "git stash pop >/tmp/x; cat untracked run.log; git log -1 --format=%s fix; ls -d empty; echo $COLOUR"
+    look = "git stash pop >out; cat untracked run.log; git log -1 --format=%s fix; ls -d empty; echo $COLOUR"
     model = ScriptedModel([bash(look), "Done."])
     assert (await Agent(model, session="work", resume=True).run("Look.")).status == "finished"
     assert_each_extends_the_last([request_of(expected), *model.requests])
