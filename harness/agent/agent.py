@@ -19,7 +19,8 @@ from harness.agent.sessions import Housekeeping, Sessions
 from harness.agent.settings import AgentOptions, Settings
 from harness.concurrency import in_thread, to_completion
 from harness.context.builder import ContextBuilder, StandardBuilder
-from harness.coordinator.journal import Journal, Observer
+from harness.coordinator.interfaces import Observer
+from harness.coordinator.journal import Journal
 from harness.errors import UsageError
 from harness.llm.adapter import ModelAdapter
 from harness.locks import interruptible

@@ -2,12 +2,11 @@
 
 import os
 import posixpath
-import time
 from collections.abc import Iterator, Mapping
 
 from harness.agent.checkpoints import undelivered
 from harness.agent.events import Broadcast
-from harness.agent.outcome import CheckResult, caveat
+from harness.agent.outcome import CheckResult, check_caveat
 from harness.agent.settings import Settings
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.journal import Journal
@@ -32,8 +31,8 @@ class Checker:
     async def run(self, command: str, box: Sandbox, workspace: Workspace | None) -> CheckResult:
         """Raises HarnessError or OSError if the check could not run to an end."""
         settings, state = self._settings, self._journal.state
-        caveats = [caveat(state), *(await in_thread(self._caveats, workspace) if workspace else [])]
-        self._journal.record(CheckStarted(at=time.time()))
+        caveats = [check_caveat(state), *(await in_thread(self._caveats, workspace) if workspace else [])]
+        self._journal.record(CheckStarted(at=self._journal.clock()))
         await to_completion(self._journal.commit())
         done = None
         try:
@@ -62,8 +61,8 @@ class Checker:
             checkpoint = await workspace.discard_late_changes(box, unwanted=unwanted)
             if checkpoint != state.checkpoint:
                 turn = state.responded_turn
-                self._journal.record(Checkpointed(at=time.time(), checkpoint=checkpoint, turn=turn))
-        self._journal.record(CheckEnded(at=time.time(), judged=judged))
+                self._journal.record(Checkpointed(at=self._journal.clock(), checkpoint=checkpoint, turn=turn))
+        self._journal.record(CheckEnded(at=self._journal.clock(), judged=judged))
         await self._journal.commit()
 
     async def _try_to_clean_up(self, box: Sandbox, workspace: Workspace | None, judged: bool) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Sequence
 
 from harness.agent.events import Broadcast
@@ -10,8 +9,9 @@ from harness.agent.outcome import is_lost
 from harness.agent.provision import Provisioner
 from harness.agent.settings import Settings
 from harness.concurrency import in_thread
-from harness.coordinator.hooks import WorkspaceHooks
-from harness.coordinator.intake import Intake
+from harness.coordinator import workspace_status
+from harness.coordinator.inbox import Inbox
+from harness.coordinator.interfaces import WorkspaceHooks
 from harness.coordinator.journal import Journal
 from harness.coordinator.state import State
 from harness.errors import HarnessError
@@ -45,9 +45,9 @@ _UNSTORED = {
 class LeftBehindReporter:
     """Mentions each file once. The model reads that with its next turn's results."""
 
-    def __init__(self, state: State, intake: Intake, events: Broadcast) -> None:
+    def __init__(self, state: State, inbox: Inbox, events: Broadcast) -> None:
         self._state = state
-        self._intake = intake
+        self._inbox = inbox
         self._events = events
         self._told: set[LeftBehind] | None = None
         self._failure = ""
@@ -80,7 +80,7 @@ class LeftBehindReporter:
         if empty := _names(new, ["empty folder"]):
             notes.append(f"[An empty folder reaches the user only with a file in it: {empty}.]")
         if notes:
-            self._intake.offer(Note(id=_NOTE_ID + checkpoint, text="\n".join(notes)))
+            self._inbox.offer(Note(id=_NOTE_ID + checkpoint, text="\n".join(notes)))
 
     def failed(self, error: Exception) -> None:
         """Reports that a checkpoint failed, unless the last one failed in the same way."""
@@ -88,7 +88,7 @@ class LeftBehindReporter:
             self._failure = str(error)
             text = valid_unicode(f"The workspace could not be saved, and each turn will try again. {error}")
             self._events.notice(text, "warning")
-            self._intake.offer(Note(text=f"[{text}]"))
+            self._inbox.offer(Note(text=f"[{text}]"))
 
     def changed_after_run(self) -> None:
         self._events.notice("A background job changed files after the run ended. They are saved.", "warning")
@@ -136,7 +136,7 @@ class Checkpoints(WorkspaceHooks):
         self._held: list[Checkpointed] = []
 
     def before_request(self) -> None:
-        if self._journal.state.unsaved and self._read.is_set():
+        if self._journal.state.workspace.unsaved and self._read.is_set():
             self._read = asyncio.Event()
             turn = self._journal.state.responded_turn
             self._saving = asyncio.create_task(self._save_after(self._saving, turn, self._read))
@@ -162,17 +162,17 @@ class Checkpoints(WorkspaceHooks):
     async def finish(self) -> None:
         """Take a run's last checkpoint. Raises if that cannot be done."""
         await self.aclose()
-        if self._journal.state.unsaved:
+        if self._journal.state.workspace.unsaved:
             await self._save(self._journal.state.responded_turn, asyncio.Event(), last=True)
             await self._journal.commit()
-        elif self._has_check and not self._journal.state.checking:
+        elif self._has_check and not self._journal.state.workspace.checking:
             # All that changes from here on is taken for the check's doing.
             await self._save(self._journal.state.responded_turn, asyncio.Event(), last=False)
 
     async def save_background_work(self) -> None:
         """Take one more checkpoint before a session's own sandbox stops, for what its jobs have written."""
         box, state = self._provisioner.box, self._journal.state
-        is_idle = not (state.unsaved or state.checking or self._journal.ahead_of_store)
+        is_idle = workspace_status.is_at_rest(state) and not self._journal.ahead_of_store
         if box and not box.operations.failure and self._provisioner.owns_box and state.call_ids and is_idle:
             before = state.checkpoint
             try:
@@ -218,14 +218,14 @@ class Checkpoints(WorkspaceHooks):
             read.set()
 
         def holds_everything() -> bool:
-            return idle and state.called_turn <= turn
+            return workspace_status.holds_all_calls(state, turn, was_idle=idle)
 
         checkpoint = await workspace.checkpoint(box, read=on_read)
         await self._reporter.review(workspace, checkpoint)
         if last and self._reporter.lacks_room:
             raise WorkspaceError("The host's disk is full. Make room, and resume the session to save them.")
         if last or checkpoint != state.checkpoint:
-            self._held.append(Checkpointed(at=time.time(), checkpoint=checkpoint, turn=turn))
+            self._held.append(Checkpointed(at=self._journal.clock(), checkpoint=checkpoint, turn=turn))
             # One that is stored after its run's end counts as the last. So a stale one waits for the last.
             if last or state.summary.status == "running" or holds_everything():
                 self._journal.record(*self._held)

@@ -173,7 +173,7 @@ def record_prompt_and_tools(
     )
     system = f"{preface}\n\n{standard}" if preface else standard
     journal.record(
-        Framed(at=time.time(), model=model.name, system=system, tools=tools.schemas, preface=preface)
+        Framed(at=journal.clock(), model=model.name, system=system, tools=tools.schemas, preface=preface)
     )
     return tools
 

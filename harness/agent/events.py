@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal
 
-from harness.coordinator.journal import Observer
+from harness.coordinator.interfaces import Observer
 from harness.errors import HarnessError
 from harness.session import events
 from harness.session.events import Event, Notice

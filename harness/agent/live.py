@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -17,11 +16,11 @@ from harness.agent.provision import Provisioner
 from harness.agent.settings import Settings
 from harness.concurrency import to_completion
 from harness.context.builder import ContextBuilder
-from harness.coordinator.asking import Asker
 from harness.coordinator.coordinator import Coordinator
 from harness.coordinator.decision import Allowance, End
-from harness.coordinator.intake import Intake
+from harness.coordinator.inbox import Inbox
 from harness.coordinator.journal import Journal
+from harness.coordinator.requester import ModelRequester
 from harness.coordinator.state import State, sandbox_crash_id
 from harness.errors import HarnessError
 from harness.llm.adapter import ModelAdapter
@@ -62,30 +61,30 @@ class LiveSession:
         self._state = journal.state
         self._own_tools = own_tools
         self._events = events
-        self._intake = Intake(journal)
-        hooks = _reporting_refused_hosts(hooks, self._intake, journal.state)
+        self._inbox = Inbox(journal)
+        hooks = _reporting_refused_hosts(hooks, self._inbox, journal.state)
         self._provisioner = Provisioner(session_id, settings, journal, events, hooks, caller_owned)
         self._checkpoints = Checkpoints(
-            settings, self._provisioner, journal, LeftBehindReporter(journal.state, self._intake, events)
+            settings, self._provisioner, journal, LeftBehindReporter(journal.state, self._inbox, events)
         )
         self._checker = Checker(settings, journal, events)
         self._ended_at = math.inf
-        self._asker = Asker(model, builder, settings.folder_name, events, time.time)
+        self._requester = ModelRequester(model, builder, settings.folder_name, events, journal.clock)
 
     async def aclose(self) -> None:
         try:
-            if self._settings.keep and time.monotonic() - self._ended_at > _IDLE_SECONDS:
+            if self._settings.keep and asyncio.get_running_loop().time() - self._ended_at > _IDLE_SECONDS:
                 await self._checkpoints.save_background_work()
         finally:
             await self._provisioner.release()
 
     async def deliver(self, arrival: Input) -> None:
         await self._store.post(self._session_id, arrival)
-        await self._intake.collect()
+        await self._inbox.collect()
 
     async def expect_run(self, message: Say | None) -> None:
         """A stop that came before this is not for the run to come. One that comes after is."""
-        await self._intake.catch_up(time.time())
+        await self._inbox.catch_up()
         if message is not None:
             await self.deliver(message)
 
@@ -95,16 +94,16 @@ class LiveSession:
         box, told = await self._provisioner.ensure()
         if told:
             crash_id = sandbox_crash_id(before.boot_id if before else f"before-{self._session_id}")
-            self._intake.put_first(Crash(id=crash_id, of="sandbox", text=told), time.time())
+            self._inbox.put_first(Crash(id=crash_id, of="sandbox", text=told))
         await to_completion(self._journal.commit())
-        if self._state.checking:
+        if self._state.workspace.checking:
             await to_completion(self._checker.clean_up(box, self._provisioner.workspace))
         return box
 
     async def run(self) -> Outcome:
         with traced_run(self._events, self._session_id, self._settings.model):
             box = await self.start()
-            allowance = self._settings.budget.begin(self._state, time.time())
+            allowance = self._settings.budget.begin(self._state, self._journal.clock())
             outcome = await self._work(box, allowance)
             if (check := self._settings.check) and outcome.status == "finished":
                 try:
@@ -117,11 +116,11 @@ class LiveSession:
             if check and (overflowed or outcome.status in ("finished", "out_of_budget")):
                 outcome = await self._check_unless_stopped(check, outcome)
             await self._mention_unread()
-            self._ended_at = time.monotonic()
+            self._ended_at = asyncio.get_running_loop().time()
             return replace(outcome, checkpoint=self._state.checkpoint)
 
     async def wait_for_message(self) -> None:
-        await self._intake.accept_until(lambda: self._state.user_spoke, time.time)
+        await self._inbox.accept_until(lambda: self._state.user_spoke)
 
     async def _has_restarted(self) -> bool:
         """Whether the sandbox has had to restart since the run's end, so that the model must look again."""
@@ -135,7 +134,7 @@ class LiveSession:
             self._journal,
             self._settings,
             self._own_tools,
-            self._asker.model.info,
+            self._requester.model.info,
             box,
         )
         watching = ExitStack()
@@ -149,8 +148,8 @@ class LiveSession:
 
         coordinator = Coordinator(
             journal=self._journal,
-            intake=self._intake,
-            asker=self._asker,
+            inbox=self._inbox,
+            requester=self._requester,
             tools=reframe(),
             reframe=reframe,
             operations=box.operations,
@@ -163,7 +162,7 @@ class LiveSession:
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
-            self._intake.offer(Stop())
+            self._inbox.offer(Stop())
             await to_completion(running)
             raise
         finally:
@@ -198,9 +197,7 @@ class LiveSession:
 
     async def _check_unless_stopped(self, command: str, outcome: Outcome) -> Outcome:
         checking = asyncio.create_task(self._check(command))
-        stop = asyncio.create_task(
-            self._intake.accept_until(lambda: self._state.stopping == "now", time.time)
-        )
+        stop = asyncio.create_task(self._inbox.accept_until(lambda: self._state.stopping == "now"))
         try:
             await asyncio.wait([checking, stop], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -223,8 +220,8 @@ class LiveSession:
 
     async def _mention_unread(self) -> None:
         # Whoever sent a message before the run's end was stored has been told only that it was delivered.
-        await self._intake.collect()
-        self._intake.accept(time.time())
+        await self._inbox.collect()
+        self._inbox.accept()
         if self._state.user_spoke:
             self._events.notice("A message has not reached the model. The next run gives it.", "warning")
 
@@ -239,7 +236,7 @@ def _failed(end: End, reason: str, error: HarnessError) -> End:
     return End("failed", f"{end.reason} {reason}".strip(), earlier or error)
 
 
-def _reporting_refused_hosts(hooks: Hooks, intake: Intake, state: State) -> Hooks:
+def _reporting_refused_hosts(hooks: Hooks, inbox: Inbox, state: State) -> Hooks:
     turn = state.turn
     told: set[str] = set()
 
@@ -251,7 +248,7 @@ def _reporting_refused_hosts(hooks: Hooks, intake: Intake, state: State) -> Hook
         if host not in told and len(told) < _MOST_REFUSALS_IN_A_TURN:
             told.add(host)
             where = f"{one_line(host, 253)} (port {port})"
-            intake.offer(Note(text=f"[Farhand refused {where}. Only the user can allow a host.]"))
+            inbox.offer(Note(text=f"[Farhand refused {where}. Only the user can allow a host.]"))
         if hooks.host_refused:
             hooks.host_refused(host, port)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from harness.agent.settings import Settings
+from harness.coordinator import workspace_status
 from harness.coordinator.state import Spent, State
 from harness.errors import HarnessError
 from harness.session.summary import Ending
@@ -102,31 +103,21 @@ class WorkLostError(HarnessError):
 
 
 def is_lost(state: State) -> bool:
-    """Whether the sandbox may lack some of the model's work."""
-    return state.custody == "lost" and _comes_from_checkpoints(state)
+    """Whether the session's sandbox may lack some of the model's work."""
+    return workspace_status.is_lost(state, partial(_is_restorable, state))
 
 
 def is_stale(state: State) -> bool:
-    """Whether the last checkpoint may lack some of the model's work."""
-    return state.checkpoint is not None and (state.unsaved or is_lost(state))
+    """Whether the session's last checkpoint may lack some of the model's work."""
+    return workspace_status.is_stale(state, partial(_is_restorable, state))
 
 
-def caveat(state: State) -> str:
+def check_caveat(state: State) -> str:
     """Why a check that runs now may not see the files just as the model left them. Empty if it will."""
-    match state.custody:
-        case "as left":
-            return ""
-        case "checked before":
-            return "An earlier check may have run here, in whole or in part, and changed the files."
-        case _ if _comes_from_checkpoints(state):
-            return (
-                "The check ran in a new sandbox, without caches, dependencies or files outside the workspace."
-            )
-        case _:
-            return "The check ran in a new sandbox, which has only the files that outlived the last one."
+    return workspace_status.check_caveat(state, partial(_is_restorable, state))
 
 
-def _comes_from_checkpoints(state: State) -> bool:
+def _is_restorable(state: State) -> bool:
     """Not so a folder of the host, nor the files of a session that has no workspace. The fold cannot know."""
     from harness.workspace.sync.host_paths import is_live  # It loads gRPC, which `farhand diff` does without.
 

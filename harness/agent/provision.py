@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import shutil
-import time
 from typing import Literal
 
 from harness.agent.events import Broadcast
@@ -12,6 +11,7 @@ from harness.agent.names import OWNER_LABEL, SESSION_LABEL
 from harness.agent.outcome import is_stale
 from harness.agent.settings import Settings
 from harness.concurrency import in_thread, to_completion
+from harness.coordinator import workspace_status
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
 from harness.images import ImageError
@@ -90,14 +90,14 @@ class Provisioner:
         box, self.box = self.box, None
         if box is None or not self.owns_box:
             return
-        state = self._journal.state
-        unsaved = state.unsaved and self.workspace is not None
-        if state.running or unsaved or (state.call_ids and self._journal.ahead_of_store):
-            await box.detach()
-        elif self._settings.keep and state.call_ids:
-            await box.stop()
-        else:
-            await box.destroy()
+        state, ahead = self._journal.state, self._journal.ahead_of_store
+        match workspace_status.sandbox_fate(state, keep=self._settings.keep, ahead_of_store=ahead):
+            case "detach":
+                await box.detach()
+            case "stop":
+                await box.stop()
+            case "destroy":
+                await box.destroy()
 
     async def _find(self, before: Attached | None) -> Sandbox | None:
         if self._caller_owned is not None:
@@ -138,7 +138,7 @@ class Provisioner:
         box = await self._start(self._settings.sandbox_with_variables())
         named = box.environment.workdir
         self._settings = self._settings.working_in(DEFAULT_WORKDIR if named == "/" else named)
-        self._journal.record(Configured(at=time.time(), settings=self._settings.stored()))
+        self._journal.record(Configured(at=self._journal.clock(), settings=self._settings.stored()))
         if named == "/" or self._settings.setup:
             # Commands must start elsewhere, or in the image that caches the setup.
             await self._discard()
@@ -148,7 +148,9 @@ class Provisioner:
             self._events.notice(warning, "warning")
         ticket = box.ticket if self.owns_box else None
         boot_id = box.operations.boot_id
-        self._journal.record(Attached(at=time.time(), sandbox_id=box.id, boot_id=boot_id, ticket=ticket))
+        self._journal.record(
+            Attached(at=self._journal.clock(), sandbox_id=box.id, boot_id=boot_id, ticket=ticket)
+        )
 
     async def _discard(self) -> None:
         box, self.box = self.box, None
@@ -197,6 +199,6 @@ class Provisioner:
             await run_setup(box, box.environment.workdir, setup)
         elif checkpoint is None:
             baseline = await self.workspace.copy_in(box, setup=setup)
-            self._journal.record(Checkpointed(at=time.time(), checkpoint=baseline, turn=0))
+            self._journal.record(Checkpointed(at=self._journal.clock(), checkpoint=baseline, turn=0))
         else:
             await self.workspace.restore(box, checkpoint, setup=setup)

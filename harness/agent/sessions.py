@@ -334,7 +334,9 @@ def _workspace(state: State) -> Workspace | None:
 
 
 async def _undelivered_work(session_id: str, state: State) -> UndeliveredWork:
-    return await in_thread(lambda: UndeliveredWork.of(session_id, _workspace(state), unsaved=state.unsaved))
+    return await in_thread(
+        lambda: UndeliveredWork.of(session_id, _workspace(state), unsaved=state.workspace.unsaved)
+    )
 
 
 def _owns(state: State, box: SandboxInfo) -> bool:

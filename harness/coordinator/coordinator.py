@@ -4,19 +4,17 @@ import asyncio
 import itertools
 import math
 import secrets
-import time
-from collections.abc import Awaitable, Callable
 
 from harness.context.outputs import READ_OUTPUT
-from harness.coordinator.asking import Asker
 from harness.coordinator.calls import call_end, response_items
-from harness.coordinator.decision import Allowance, Ask, Budget, End, StartTurn, Wait, decide
+from harness.coordinator.decision import Allowance, Ask, Budget, End, Sleep, StartTurn, decide
 from harness.coordinator.dispatch import Dispatcher
-from harness.coordinator.hooks import NoWorkspace, WorkspaceHooks
-from harness.coordinator.intake import Intake
+from harness.coordinator.inbox import Inbox
+from harness.coordinator.interfaces import NoWorkspace, RecoverSandbox, Reframe, WorkspaceHooks
 from harness.coordinator.journal import Journal
-from harness.coordinator.meter import CapReachedError, Meter
-from harness.coordinator.resets import Resets
+from harness.coordinator.meter import CostCapError, CostMeter
+from harness.coordinator.requester import ModelRequester
+from harness.coordinator.resets import ContextResetter
 from harness.coordinator.state import sandbox_crash_id
 from harness.errors import HarnessError
 from harness.llm.types import Response
@@ -30,9 +28,6 @@ from harness.tools.registry import ToolRegistry
 from sandbox_agent.manager import OPERATION_VERSION, OperationManager
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-Recover = Callable[[], Awaitable[tuple[OperationManager, str]]]
-"""Gets a working sandbox after its boot has ended. Gives its manager, and what to tell the model."""
-
 _CANCEL_SECONDS = 10.0
 _MOST_RECOVERIES = 3
 
@@ -44,14 +39,13 @@ class Coordinator:
         self,
         *,
         journal: Journal,
-        intake: Intake,
-        asker: Asker,
+        inbox: Inbox,
+        requester: ModelRequester,
         tools: ToolRegistry,
         operations: OperationManager,
-        recover: Recover,
+        recover: RecoverSandbox,
         budget: Budget | Allowance,
-        clock: Callable[[], float] = time.time,
-        reframe: Callable[[], ToolRegistry] | None = None,
+        reframe: Reframe | None = None,
         workspace: WorkspaceHooks | None = None,
     ) -> None:
         """`reframe` chooses the tools again after a context reset, which may have taught something.
@@ -60,30 +54,30 @@ class Coordinator:
         """
         self._journal = journal
         self._state = journal.state
-        self._intake = intake
-        self._asker = asker
-        self._tools = self._with_reader(tools)
+        self._inbox = inbox
+        self._requester = requester
+        self._tools = self._with_read_output(tools)
         self._reframe = reframe or (lambda: tools)
         self._recover = recover
         self._workspace = workspace or NoWorkspace()
-        self._clock = clock
+        self._clock = clock = journal.clock
         self._wake = asyncio.Event()
         self._dispatcher = Dispatcher(operations, self._wake.set, self._show_output)
         self._allowance = budget.begin(self._state, clock()) if isinstance(budget, Budget) else budget
-        self._meter = Meter(asker.model, journal, self._allowance, clock, self._wake.set)
-        self._resets = Resets(self._state, asker.builder, self._meter, clock)
+        self._meter = CostMeter(requester.model, journal, self._allowance, clock, self._wake.set)
+        self._resets = ContextResetter(self._state, requester.builder, self._meter, clock)
         self._request: asyncio.Task[Response | items.ContextReset] | None = None
         self._operation_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
         self._recoveries = 0
         self._unreachable: HarnessError | None = None
-        self._to_act_on: list[items.Item] = []
+        self._awaiting_commit: list[items.Item] = []
 
     async def run(self) -> End:
         """Cancelling this is like a crash: operations run on, and the next run reattaches to them."""
         state = self._state
         self._journal.record(items.RunStarted(at=self._clock()))
         try:
-            async with self._intake.listening(self._wake.set):
+            async with self._inbox.listening(self._wake.set):
                 await self._dispatcher.reattach(state.running.values(), state.unacknowledged)
                 try:
                     end = await self._take_turns()
@@ -91,7 +85,7 @@ class Coordinator:
                     raise
                 except HarnessError as error:
                     end = End("failed", valid_unicode(str(error)), error)
-                await self._wind_down()
+                await self._cancel_calls_and_wait()
             if reset := self._resets.at_end(end.error):
                 self._journal.record(reset)
             self._journal.record(items.RunEnded(at=self._clock(), status=end.status, reason=end.reason))
@@ -109,7 +103,7 @@ class Coordinator:
 
     async def _take_turns(self) -> End:
         while True:
-            self._take_in()
+            self._record_arrivals()
             if self._unreachable:
                 raise self._unreachable
             asking, work_lost = self._request is not None, self._workspace.work_lost()
@@ -126,7 +120,7 @@ class Coordinator:
                     await self._commit()
                     self._request = asyncio.create_task(self._ask())
                     self._request.add_done_callback(lambda _: self._wake.set())
-                case Wait(until=until):
+                case Sleep(until=until):
                     await self._commit()
                     await self._sleep(until)
                 case End(status=status):
@@ -136,7 +130,7 @@ class Coordinator:
 
     async def _ask(self) -> Response | items.ContextReset:
         self._workspace.before_request()
-        answer = await self._asker.ask(self._state.context, self._meter, self._resets)
+        answer = await self._requester.ask(self._state.context, self._meter, self._resets)
         if isinstance(answer, Response) and answer.message.calls:
             await self._workspace.before_calls()
         return answer
@@ -149,9 +143,9 @@ class Coordinator:
             self._start_turn(note)
             return True
         # A sender was told "delivered" once its message was in the mailbox.
-        return await self._intake.collect()
+        return await self._inbox.collect()
 
-    async def _wind_down(self) -> None:
+    async def _cancel_calls_and_wait(self) -> None:
         await self._drop_request()
         await self._resets.aclose()
         await self._commit()
@@ -160,10 +154,10 @@ class Coordinator:
         deadline = self._clock() + _CANCEL_SECONDS
         while self._state.running and not self._unreachable and self._clock() < deadline:
             await self._sleep(deadline)
-            self._take_in()
+            self._record_arrivals()
             await self._commit()
 
-    def _take_in(self) -> None:
+    def _record_arrivals(self) -> None:
         """Record all that has happened since the last look."""
         self._wake.clear()
         state, record, now = self._state, self._record, self._clock()
@@ -177,20 +171,20 @@ class Coordinator:
         if self._request is not None and self._request.done():
             request, self._request = self._request, None
             # If the cap on cost cut it short, the next decision ends the run.
-            if not request.cancelled() and not isinstance(request.exception(), CapReachedError):
-                self._take_answer(request.result(), now)
-        self._to_act_on += self._intake.accept(now)
+            if not request.cancelled() and not isinstance(request.exception(), CostCapError):
+                self._record_answer(request.result(), now)
+        self._awaiting_commit += self._inbox.accept()
 
-    def _take_answer(self, answer: Response | items.ContextReset, now: float) -> None:
+    def _record_answer(self, answer: Response | items.ContextReset, now: float) -> None:
         if isinstance(answer, Response):
             self._record(*response_items(self._state, answer, self._tools, self._bind, now))
             self._meter.settle(recorded=True)
         else:
             self._record(answer)
             self._resets.abandon_summary()
-            self._tools = self._with_reader(self._reframe())
+            self._tools = self._with_read_output(self._reframe())
 
-    def _with_reader(self, tools: ToolRegistry) -> ToolRegistry:
+    def _with_read_output(self, tools: ToolRegistry) -> ToolRegistry:
         """The session's tools, and ReadOutput once a reset has offered it."""
         context = self._state.context
         offered = next((tool for tool in context.added_tools if tool.name == READ_OUTPUT.name), None)
@@ -198,7 +192,7 @@ class Coordinator:
 
     def _record(self, *news: items.Item) -> None:
         self._journal.record(*news)
-        self._to_act_on += news
+        self._awaiting_commit += news
 
     def _bind(self, planned: wire.Operation) -> wire.Operation:
         operation = wire.Operation()
@@ -222,7 +216,7 @@ class Coordinator:
     async def _commit(self) -> None:
         """Store what was recorded, and then do what it calls for."""
         running, dispatcher = self._state.running, self._dispatcher
-        recorded, self._to_act_on = self._to_act_on, []
+        recorded, self._awaiting_commit = self._awaiting_commit, []
         await self._journal.commit()
         for item in recorded:
             match item:
@@ -241,7 +235,7 @@ class Coordinator:
             raise HarnessError(f"The sandbox died {self._recoveries} times in one run. Resume to try again.")
         await self._drop_request()
         self._dispatcher.manager, text = await self._recover()
-        self._intake.offer(Crash(id=sandbox_crash_id(lost_boot), of="sandbox", text=text))
+        self._inbox.offer(Crash(id=sandbox_crash_id(lost_boot), of="sandbox", text=text))
         await self._dispatcher.reattach(self._state.running.values(), stored=())
 
     async def _drop_request(self) -> None:

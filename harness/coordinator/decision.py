@@ -62,7 +62,7 @@ class Ask:
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
+class Sleep:
     until: float
 
 
@@ -73,20 +73,20 @@ class End:
     error: Exception | None = None
 
 
-Step = StartTurn | Ask | Wait | End
+Step = StartTurn | Ask | Sleep | End
 
 
 def decide(state: State, allowance: Allowance, now: float, *, asking: bool, work_lost: bool = False) -> Step:
     """`asking` says whether a request is in flight; `work_lost`, whether the model may have work to redo."""
     if state.stopping == "now" or (state.stopping and not asking and not state.running):
         return End("stopped", "The session was stopped.")
-    step = Wait(math.inf) if state.stopping else _next(state, now, asking, work_lost)
+    step = Sleep(math.inf) if state.stopping else _next(state, now, asking, work_lost)
     if isinstance(step, End):
         return step
     if now >= allowance.deadline:
         return End("out_of_budget", f"The budget of {allowance.budget.seconds:g} seconds ran out.")
-    if isinstance(step, Wait):
-        return Wait(min(step.until, allowance.deadline))
+    if isinstance(step, Sleep):
+        return Sleep(min(step.until, allowance.deadline))
     if reason := allowance.used_up(state.spent):
         return End("out_of_budget", reason)
     last = state.last_response if state.spent.turns > allowance.since.turns else None
@@ -101,7 +101,7 @@ def _next(state: State, now: float, asking: bool, work_lost: bool) -> Step:
     if state.user_spoke:
         return StartTurn()
     if asking:
-        return Wait(math.inf)
+        return Sleep(math.inf)
     if state.awaiting_response:
         return StartTurn() if state.news else Ask()
     if work_lost and not (state.running or state.unanswered):
@@ -115,7 +115,7 @@ def _next(state: State, now: float, asking: bool, work_lost: bool) -> Step:
     if not state.running:
         return StartTurn() if state.unanswered or state.late_result_at is not None else End("finished")
     due = _turn_due(state)
-    return StartTurn() if now >= due else Wait(due)
+    return StartTurn() if now >= due else Sleep(due)
 
 
 def _turn_due(state: State) -> float:

@@ -19,7 +19,7 @@ _SHOWN_BYTES = 2000
 class _Watch:
     call_id: str
     state: OperationState
-    heard: asyncio.Event
+    updated: asyncio.Event
     detach: Detach = lambda: None
 
 
@@ -53,7 +53,7 @@ class Dispatcher:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_REATTACH_SECONDS):
                 for watch in list(self._watches.values()):
-                    await watch.heard.wait()
+                    await watch.updated.wait()
 
     def cancel(self, call: RunningCall) -> None:
         for operation in call.operations:
@@ -84,7 +84,7 @@ class Dispatcher:
 
     def _update(self, watch: _Watch, update: wire.Update) -> None:
         watch.state.apply(update)
-        watch.heard.set()
+        watch.updated.set()
         if watch.state.result is not None:
             self._ended.append(watch)
             self._on_end()

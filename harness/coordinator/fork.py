@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from harness.coordinator.calls import call_end
 from harness.coordinator.state import FORKED_BEHIND_ID, State
+from harness.coordinator.workspace_status import checkpoint_for_fork
 from harness.errors import UsageError
 from harness.llm.types import Text
 from harness.session.inputs import Note
-from harness.session.items import Accepted, Checkpointed, Forked, Item, RunEnded, TurnStarted
+from harness.session.items import Accepted, Forked, Item, RunEnded, TurnStarted
 from harness.session.summary import Summary
 from harness.tools.translator import ToolOutput
 
@@ -50,18 +51,9 @@ def plan_fork(parent: str, history: Sequence[Item], turn: int | None, now: float
     else:
         raise UsageError(f"Session {parent} has turns 0 to {last}, so it cannot be forked at {turn}.")
 
-    # A turn's checkpoint is taken during the next request, so it is stored after the shared part.
-    saves = [item for item in history if isinstance(item, Checkpointed | Forked)]
-    checkpoint = next((save.checkpoint for save in reversed(saves) if save.turn <= turn), None)
     state = State.of(history[:shared])
-    behind = (
-        checkpoint is not None
-        and (
-            (state.unsaved and saves[-1].turn < state.called_turn)
-            # A checkpoint of the sandbox that replaced a lost one bears this turn too.
-            or State.of(history[:until]).custody == "lost"
-        )
-    )
+    before_next_turn = state if until == shared else State.of(history[:until])
+    checkpoint, behind = checkpoint_for_fork(history, turn, state, before_next_turn)
     forked = Forked(at=now, parent=parent, turn=turn, checkpoint=checkpoint)
     own: tuple[Item, ...] = (
         *(call_end(state, call, _LEFT_BEHIND, now) for call in state.running.values()),

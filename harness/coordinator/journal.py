@@ -1,25 +1,27 @@
 """Keeps a session's state and its stored history in step."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Iterable
 
+from harness.coordinator.interfaces import Clock, Observer
 from harness.coordinator.state import State
 from harness.session.errors import StoreError
-from harness.session.events import Event, events_of
+from harness.session.events import events_of
 from harness.session.items import Item
 from harness.session.store import SessionWriter
-
-Observer = Callable[[Event], None]
-"""Called on the event loop with each event. It must not block."""
 
 
 class Journal:
     """Folds an item at once, and stores it at the next commit. Nothing may act on it before that."""
 
-    def __init__(self, writer: SessionWriter, history: Iterable[Item], observer: Observer) -> None:
+    def __init__(
+        self, writer: SessionWriter, history: Iterable[Item], observer: Observer, clock: Clock = time.time
+    ) -> None:
         self.state = State.of(history)
         self.writer = writer
         self.observer = observer
+        self.clock = clock
         self._pending: list[Item] = []
         self._committing = asyncio.Lock()
         self._failure: str | None = None

@@ -4,17 +4,18 @@ import asyncio
 from collections.abc import Callable
 
 from harness.coordinator.decision import Allowance
+from harness.coordinator.interfaces import Clock
 from harness.coordinator.journal import Journal
 from harness.llm.adapter import Billed, Delta, ModelAdapter, Retry
 from harness.llm.types import Request, Response
 from harness.session import items
 
 
-class CapReachedError(Exception):
+class CostCapError(Exception):
     """No further attempt may be made. The coordinator's next decision ends the run."""
 
 
-class Meter:
+class CostMeter:
     """A turn's response is counted by its `Responded` item. All else that is paid for is `Billed` here."""
 
     def __init__(
@@ -22,7 +23,7 @@ class Meter:
         model: ModelAdapter,
         journal: Journal,
         allowance: Allowance,
-        clock: Callable[[], float],
+        clock: Clock,
         on_billed: Callable[[], None],
     ) -> None:
         self._model = model
@@ -38,7 +39,7 @@ class Meter:
     ) -> Response:
         """Get a response. After one for a turn, the caller must call `settle`.
 
-        Raises `CapReachedError` in place of an attempt that would begin past the cap. The calling task is
+        Raises `CostCapError` in place of an attempt that would begin past the cap. The calling task is
         cancelled if another request reaches the cap meanwhile.
         """
 
@@ -86,7 +87,7 @@ class Meter:
 
     def _check_cap(self) -> None:
         if self._at_cap():
-            raise CapReachedError
+            raise CostCapError
 
     def _stop_others_at_cap(self) -> None:
         # One that waits to retry would otherwise begin its next attempt unasked.

@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.context.builder import ContextBuilder, Draft
 from harness.context.packing import pack
 from harness.context.refusals import restoration
 from harness.coordinator.calls import label
-from harness.coordinator.meter import Meter
+from harness.coordinator.interfaces import Clock
+from harness.coordinator.meter import CostMeter
 from harness.coordinator.state import State
 from harness.llm.adapter import ModelInfo
 from harness.llm.errors import (
@@ -42,12 +42,10 @@ class _Pending:
     summary: asyncio.Task[str | None]
 
 
-class Resets:
+class ContextResetter:
     """Stores nothing itself. A summary outlives the turn that began it, until a reset is recorded."""
 
-    def __init__(
-        self, state: State, builder: ContextBuilder, meter: Meter, clock: Callable[[], float]
-    ) -> None:
+    def __init__(self, state: State, builder: ContextBuilder, meter: CostMeter, clock: Clock) -> None:
         self._state = state
         self._builder = builder
         self._meter = meter
@@ -59,7 +57,7 @@ class Resets:
     async def before_request(self, model: ModelInfo) -> ContextReset | None:
         """The reset to record before this turn's request, if there is one."""
         state = self._state
-        if state.trial and state.trial.is_guess and "history_refused" not in state.resets:
+        if state.provisional and state.provisional.is_guess and "history_refused" not in state.resets:
             return self._undo()
         if reset := self._summarised():
             return reset
@@ -77,7 +75,7 @@ class Resets:
         """
         state = self._state
         if len(state.resets) >= _MOST_RESETS_IN_A_TURN or (
-            cause in _OPTIONAL and (self._pending or state.trial)
+            cause in _OPTIONAL and (self._pending or state.provisional)
         ):
             return None
         if self._pending and cause in ("window", "overflow"):
@@ -99,8 +97,8 @@ class Resets:
 
     def at_end(self, error: Exception | None) -> ContextReset | None:
         """The reset to record as a run ends: the undoing of edits that did not help, or a summary."""
-        trial = self._state.trial
-        if trial and (trial.is_guess or isinstance(error, _REFUSALS)):
+        provisional = self._state.provisional
+        if provisional and (provisional.is_guess or isinstance(error, _REFUSALS)):
             return self._undo()
         return None if self._state.running else self._summarised()
 
@@ -145,8 +143,8 @@ class Resets:
         return self._finish(pending.cause, draft, task.result(), window)
 
     def _undo(self) -> ContextReset:
-        assert self._state.trial is not None
-        editor = restoration(self._state.trial.messages, self._state.context)
+        assert self._state.provisional is not None
+        editor = restoration(self._state.provisional.messages, self._state.context)
         return self._finish("not_cured", Draft(tuple(editor.messages), editor.report), None, None)
 
     def _finish(

@@ -15,6 +15,7 @@ from pydantic import JsonValue
 
 from harness.context.context import Context
 from harness.context.packing import unpack
+from harness.coordinator.workspace_status import WorkspaceStatus
 from harness.llm.types import Answer, Call, Content, Message, Response, Text, Usage, UserMessage
 from harness.session import items
 from harness.session.inputs import CancelCall, Crash, Input, Note, Say, Stop
@@ -23,10 +24,12 @@ from harness.tools.skill_use import SkillUse
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _TITLE_LENGTH = 200
-_CURES: tuple[items.ResetCause, ...] = ("window", "overflow", "pictures_refused", "history_refused")
-
-Custody = Literal["as left", "checked before", "restored", "lost"]
-"""What has become of the files since the model's last response. Only "lost" may lack some of its work."""
+_PROVISIONAL_CAUSES: tuple[items.ResetCause, ...] = (
+    "window",
+    "overflow",
+    "pictures_refused",
+    "history_refused",
+)
 
 FORKED_BEHIND_ID = "forked-behind"
 """Of the note that tells a fork's model that its files may lack what the last calls changed."""
@@ -44,7 +47,7 @@ class RunningCall:
 
 
 @dataclass(slots=True)
-class Trial:
+class ProvisionalReset:
     """The context before the resets that are meant to get a request accepted, kept until one is."""
 
     messages: list[Message]
@@ -90,12 +93,7 @@ class State:
         self.settings: dict[str, JsonValue] = {}
         self.frame: items.Framed | None = None
         self.sandbox: items.Attached | None = None
-        self.checkpoint: str | None = None
-        self.unsaved = False
-        """Calls have run since the checkpoint that closed the last run."""
-        self.custody: Custody = "as left"
-        self.checking = False
-        """The sandbox may hold files that a check wrote."""
+        self.workspace = WorkspaceStatus()
         self.judged = False
         """A check has given its verdict on the work of the last response."""
         self.restarted = False
@@ -116,7 +114,7 @@ class State:
         """The last thing that the model said since the user last spoke. A reply may have no text."""
         self.unfinished_replies = 0
         """How many responses in a row were cut off with no call."""
-        self.trial: Trial | None = None
+        self.provisional: ProvisionalReset | None = None
         self.no_summary_before = 0
         """The first turn that may begin an optional summary, after some were paid for and not used."""
         self._unused_summaries = 0
@@ -144,6 +142,11 @@ class State:
             state.apply(item)
         return state
 
+    @property
+    def checkpoint(self) -> str | None:
+        """The id of the last checkpoint, if there is one."""
+        return self.workspace.checkpoint
+
     def lost_boot(self, current_boot_id: str) -> str | None:
         """A boot that has ended, and for which no crash input has been accepted yet."""
         ended = set(self.interrupted_boots)
@@ -169,12 +172,12 @@ class State:
             case items.Billed():
                 self._billed(item)
             case items.Checkpointed():
-                self.checkpoint = item.checkpoint
-                self.unsaved &= self.summary.status == "running" or bool(self.running)
+                is_final = self.summary.status != "running" and not self.running
+                self.workspace.checkpointed(item.checkpoint, is_final=is_final)
             case items.CheckStarted():
-                self.checking = True
+                self.workspace.checking = True
             case items.CheckEnded():
-                self.checking = False
+                self.workspace.checking = False
                 self.judged |= item.judged
             case items.Accepted():
                 self._accepted(item.input)
@@ -196,16 +199,13 @@ class State:
                 self._forked(item)
 
     def _attached(self, item: items.Attached) -> None:
-        if self.sandbox and self.sandbox.sandbox_id != item.sandbox_id and self.custody != "lost":
-            self.custody = "lost" if self.unsaved else "restored"
+        if self.sandbox and self.sandbox.sandbox_id != item.sandbox_id:
+            self.workspace.sandbox_replaced()
         self.restarted |= self.sandbox is not None and self.sandbox.boot_id != item.boot_id
         self.sandbox = item
 
     def _run_started(self, item: items.RunStarted) -> None:
-        is_saved = not self.unsaved or self.checkpoint is None
-        may_be_checked = self.summary.status in ("finished", "out_of_budget", "failed") and is_saved
-        if may_be_checked and self.custody == "as left":
-            self.custody = "checked before"
+        self.workspace.run_started(self.summary.status)
         self.summary = replace(self.summary, status="running")
         self.runs += 1
         self.stopping = None
@@ -220,19 +220,17 @@ class State:
             self.context.failed_before = True
             # The remedy may be to start the server again with a larger one.
             self.context.window = None
-        self._close_accounts()
+        self._start_new_budget()
 
     def _forked(self, item: items.Forked) -> None:
         self.summary = replace(self.summary, status="new")
-        self.checkpoint = item.checkpoint
+        self.workspace = WorkspaceStatus(item.checkpoint, checking=self.workspace.checking)
         self.sandbox = None
-        self.unsaved = False
-        self.custody = "as left"
         self.judged = self.restarted = False
         self.interrupted_boots.clear()
         self.unacknowledged.clear()
         self.spent = Spent()
-        self._close_accounts()
+        self._start_new_budget()
 
     def _context_reset(self, item: items.ContextReset) -> None:
         context = self.context
@@ -240,12 +238,12 @@ class State:
         context.replace(unpack(item.messages, before), item.tools)
         context.refused = (context.refused or before) if item.cause == "history_refused" else None
         context.cache_age, self._cached_at = math.inf, -math.inf
-        if item.cause in _CURES:
-            self.trial = self.trial or Trial(list(before), context.takes_pictures)
-            self.trial.is_guess |= item.cause == "history_refused"
-        elif item.cause == "not_cured" and self.trial is not None:
-            context.takes_pictures, context.reframed = self.trial.takes_pictures, reframed
-            self.trial = None
+        if item.cause in _PROVISIONAL_CAUSES:
+            self.provisional = self.provisional or ProvisionalReset(list(before), context.takes_pictures)
+            self.provisional.is_guess |= item.cause == "history_refused"
+        elif item.cause == "not_cured" and self.provisional is not None:
+            context.takes_pictures, context.reframed = self.provisional.takes_pictures, reframed
+            self.provisional = None
         if any(change.action == "compacted" for change in item.report):
             self._unused_summaries = self.no_summary_before = 0
         context.window = item.window or context.window
@@ -284,7 +282,7 @@ class State:
             case Crash(text=text) | Note(text=text) if text:
                 self.news.append(Text(text=text))
                 if arrival.id == FORKED_BEHIND_ID:
-                    self.custody = "lost"
+                    self.workspace.forked_behind()
 
     def _turn_started(self, item: items.TurnStarted) -> None:
         answers = [
@@ -297,8 +295,8 @@ class State:
             self.context.outputs.add(content)
         self.context.append(message)
         self.context.cache_age = item.at - self._cached_at
-        if self.trial is not None:
-            self.trial.messages.append(message)
+        if self.provisional is not None:
+            self.provisional.messages.append(message)
         self.turn = item.turn
         self.awaiting_response = True
         self.resets = []
@@ -306,20 +304,19 @@ class State:
         self.news = []
         self.user_spoke = False
         self.late_result_at = None
-        self._worked(item.at)
+        self._count_time(item.at)
 
     def _responded(self, item: items.Responded) -> None:
         response = item.response
         self.context.answered(response)
         self.awaiting_response = False
         self.judged = self.restarted = False
-        self.trial = None
+        self.provisional = None
         self._cached_at = item.at
-        self.custody = "as left"  # The model is told of a new sandbox before it is asked.
+        self.workspace.responded(has_calls=bool(item.statuses))
         self.responded_turn = item.turn
         if item.statuses:
             self.called_turn = item.turn
-            self.unsaved = True
         self.last_response = response
         self.last_text = response.message.text or self.last_text
         cut_off = response.stop == "length" and not item.statuses
@@ -332,7 +329,7 @@ class State:
             self.running[call.id] = RunningCall(call, status.title, operations, item.at + status.wait)
             self.unanswered[call.id] = None
             self.call_ids.add(call.id)
-        self._worked(item.at)
+        self._count_time(item.at)
 
     def _operation_ended(self, item: items.OperationEnded) -> None:
         call = self.running[item.call_id]
@@ -356,12 +353,12 @@ class State:
             self.news += [Text(text=opening), *item.content, Text(text=closing)]
             if self.late_result_at is None:
                 self.late_result_at = item.at
-        self._worked(item.at)
+        self._count_time(item.at)
 
-    def _worked(self, now: float) -> None:
+    def _count_time(self, now: float) -> None:
         self.seconds_run += max(0.0, now - self._last_worked)
         self._last_worked = now
 
-    def _close_accounts(self) -> None:
+    def _start_new_budget(self) -> None:
         self.spent_by_ended_runs = self.spent
         self.seconds_run = 0.0

@@ -1,11 +1,10 @@
 """A session store that lasts as long as its process."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-
-import anyio
 
 from harness.session import refusals
 from harness.session.inputs import Input
@@ -25,7 +24,7 @@ class _Session:
 class _Writer:
     def __init__(self, session: _Session) -> None:
         self._session = session
-        self._woken = anyio.Event()
+        self._woken = asyncio.Event()
 
     async def append(self, items: Sequence[Item], summary: Summary) -> None:
         session = self._held()
@@ -39,7 +38,7 @@ class _Writer:
 
     def wake(self) -> None:
         self._woken.set()
-        self._woken = anyio.Event()
+        self._woken = asyncio.Event()
 
     def _held(self) -> _Session:
         if self._session.writer is not self:

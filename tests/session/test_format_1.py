@@ -33,7 +33,10 @@ async def test_its_sessions_list_show_and_diff_as_they_did(sessions, expected):
             old["events"], [event.model_dump(mode="json") for event in await sessions.events(info.id)]
         )
         assert (await sessions.workspace(info.id)).diff().decode() == old["patch"]
-        assert StandardBuilder().build(state.context, "") == request_of(old)
+        request = StandardBuilder().build(state.context, "")
+        assert request.model_copy(update={"stable_prefixes": ()}) == request_of(
+            old
+        )  # Only a hint for caches.
 
 
 async def test_its_changes_apply(sessions, tmp_path):

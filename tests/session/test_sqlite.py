@@ -151,12 +151,14 @@ async def test_an_append_that_outlives_its_cancelled_writer_keeps_the_lock(store
     task = asyncio.create_task(write())
     await asyncio.to_thread(entered.wait)
     try:
-        while task.cancel():
+        for _ in range(20):
+            task.cancel()
             await asyncio.sleep(0)
         with pytest.raises(SessionBusyError):
             await store.write("a").__aenter__()
     finally:
         finish.set()
+    await asyncio.wait([task])
     await create(store, "after it")
     async with store.write("a"):
         assert await store.read("a") == said("first", "late")

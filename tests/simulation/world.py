@@ -10,12 +10,12 @@ import random
 from collections import Counter
 
 from harness.context.builder import StandardBuilder
-from harness.coordinator.asking import Asker
 from harness.coordinator.coordinator import Coordinator
 from harness.coordinator.decision import Budget
-from harness.coordinator.hooks import NoWorkspace
-from harness.coordinator.intake import Intake
+from harness.coordinator.inbox import Inbox
+from harness.coordinator.interfaces import NoWorkspace
 from harness.coordinator.journal import Journal
+from harness.coordinator.requester import ModelRequester
 from harness.session.inputs import CancelCall, Say, Stop
 from harness.session.items import Attached, Billed, ContextReset, Framed, Responded
 from harness.session.memory import MemoryStore
@@ -164,7 +164,7 @@ class Host:
     def __init__(self, world):
         self._world = world
         self._loop = asyncio.get_running_loop()
-        self._intake = None
+        self._inbox = None
         self.dead = False
         self.link = _WatchedLink(world, self)
 
@@ -184,8 +184,8 @@ class Host:
             self._task.cancel()
 
     def redeliver(self, arrival):
-        if self._intake:
-            self._intake.offer(arrival)
+        if self._inbox:
+            self._inbox.offer(arrival)
 
     async def append(self, items, summary):
         world = self._world
@@ -204,9 +204,9 @@ class Host:
 
     async def _run(self):
         clock, ledger = self._loop.time, self.link.ledger
-        journal = Journal(self, await self._world.store.read(SESSION), lambda event: None)
-        self._intake = Intake(journal)
-        await self._intake.catch_up(clock())
+        journal = Journal(self, await self._world.store.read(SESSION), lambda event: None, clock)
+        self._inbox = Inbox(journal)
+        await self._inbox.catch_up()
 
         async def recover():
             journal.record(Attached(at=clock(), sandbox_id="box", boot_id=ledger.boot_id, ticket=None))
@@ -216,13 +216,12 @@ class Host:
             await recover()
         return await Coordinator(
             journal=journal,
-            intake=self._intake,
-            asker=Asker(self._world.model, StandardBuilder(), SESSION, journal.observer, clock),
+            inbox=self._inbox,
+            requester=ModelRequester(self._world.model, StandardBuilder(), SESSION, journal.observer, clock),
             tools=TOOLS,
             operations=ledger,
             recover=recover,
             budget=Budget(cost=self._world.cap),
-            clock=clock,
             workspace=_SlowCheckpoints(self._world.random),
         ).run()
 

@@ -25,7 +25,7 @@ from harness.errors import UsageError, advice
 from harness.locks import Wait, locked
 from harness.session.errors import StoreError, StoreFullError
 from harness.session.sqlite import schema
-from harness.session.sqlite.reserve import Reserve, is_full
+from harness.session.sqlite.reserve import DiskReserve, is_full
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -81,7 +81,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._reserve = Reserve(path)
+        self._reserve = DiskReserve(path)
         self._writing = ThreadPoolExecutor(1, "farhand-store-write")
         self._reading = ThreadPoolExecutor(_READERS, "farhand-store-read")
         self._queue: deque[_Job] = deque()

@@ -18,7 +18,7 @@ def is_full(folder: Path) -> bool:
         return False
 
 
-class Reserve:
+class DiskReserve:
     """A file of zeros beside the database, which grows with it."""
 
     def __init__(self, database: Path) -> None:

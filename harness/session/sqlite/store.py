@@ -13,14 +13,15 @@ from pathlib import Path
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
+from harness.concurrency import to_completion
 from harness.home import state_folder
 from harness.locks import SESSION_LOCKS
 from harness.session import refusals
 from harness.session.errors import StoreFullError
 from harness.session.sqlite import tables
 from harness.session.sqlite.database import Database
-from harness.session.sqlite.presence import Doorbell, Lock, Presence
-from harness.session.sqlite.reserve import Reserve, is_full
+from harness.session.sqlite.reserve import DiskReserve, is_full
+from harness.session.sqlite.writers import WakeupPipe, WriterLock, Writers
 from harness.session.store import Branch, SessionWriter
 from harness.session.summary import SessionInfo, Summary
 
@@ -45,7 +46,7 @@ class SqliteStore:
         root = Path(state_folder() if folder is None else folder).absolute() / "store"
         self.path = root / "sessions.db"
         self._database = Database(self.path)
-        self._presence = Presence(root / SESSION_LOCKS)
+        self._writers = Writers(root / SESSION_LOCKS)
 
     async def create(
         self,
@@ -70,11 +71,11 @@ class SqliteStore:
         key, lock = await self._lock(session_id)
         try:
             with self._database.explaining_errors():
-                doorbell = self._presence.listen(key)
+                wakeup_pipe = self._writers.listen(key)
         except BaseException:
             lock.release()
             raise
-        writer = _Writer(self._database, session_id, key, doorbell)
+        writer = _Writer(self._database, session_id, key, wakeup_pipe)
         try:
             yield writer
         finally:
@@ -87,20 +88,20 @@ class SqliteStore:
     async def post(self, session_id: str, arrival: Input) -> None:
         record = _codecs().inputs.encode(arrival)
 
-        def ring(posted: Future[int]) -> None:
+        def wake(posted: Future[int]) -> None:
             if not posted.cancelled() and posted.exception() is None:
-                self._presence.ring(posted.result())
+                self._writers.wake(posted.result())
 
         posting = self._database.write(lambda db: tables.post(db, session_id, arrival.id, record))
         # As a callback, so that mail that commits is announced even if its sender was cancelled.
-        posting.add_done_callback(ring)
+        posting.add_done_callback(wake)
         await asyncio.wrap_future(posting)
 
     async def info(self, session_id: str) -> SessionInfo:
-        return (await self._database.read(lambda db: tables.infos(db, self._presence, session_id)))[0]
+        return (await self._database.read(lambda db: tables.infos(db, self._writers, session_id)))[0]
 
     async def sessions(self) -> Sequence[SessionInfo]:
-        return await self._database.read(lambda db: tables.infos(db, self._presence))
+        return await self._database.read(lambda db: tables.infos(db, self._writers))
 
     async def remove(self, session_id: str) -> None:
         key, lock = await self._lock(session_id)
@@ -114,7 +115,7 @@ class SqliteStore:
                 removal = self._database.write(lambda db: tables.remove(db, session_id, limit=0))
                 await asyncio.wrap_future(removal)
                 await self._drop_items_in_steps()
-            self._presence.forget(key)
+            self._writers.forget(key)
         except StoreFullError as error:
             raise StoreFullError(
                 f"The disk of {self.path} is too full even to delete from it. Free a few megabytes by other "
@@ -126,7 +127,7 @@ class SqliteStore:
     def release_reserve(self) -> None:
         """If the store's disk is full, free the room that the store has set aside on it."""
         if is_full(self.path.parent):
-            Reserve(self.path).release()
+            DiskReserve(self.path).release()
 
     async def aclose(self) -> None:
         await self._database.aclose()
@@ -138,11 +139,11 @@ class SqliteStore:
             if not await asyncio.wrap_future(self._database.write(step)):
                 return
 
-    async def _lock(self, session_id: str) -> tuple[int, Lock]:
+    async def _lock(self, session_id: str) -> tuple[int, WriterLock]:
         key = await self._key(session_id)
         with self._database.explaining_errors():
             try:
-                lock = self._presence.lock(key, session_id)
+                lock = self._writers.lock(key, session_id)
             except BlockingIOError:
                 raise refusals.busy(session_id) from None
         try:
@@ -159,16 +160,16 @@ class SqliteStore:
 
 
 class _Writer:
-    def __init__(self, database: Database, session_id: str, key: int, doorbell: Doorbell) -> None:
+    def __init__(self, database: Database, session_id: str, key: int, wakeup_pipe: WakeupPipe) -> None:
         self._database = database
         self._session_id = session_id
         self._key = key
-        self._doorbell = doorbell
-        self._rung = asyncio.Event()
+        self._wakeup_pipe = wakeup_pipe
+        self._woken = asyncio.Event()
         self._appends: list[Future[None]] = []
         self._closed = False
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(doorbell, self._wake)
+        self._loop.add_reader(wakeup_pipe, self._wake)
 
     async def append(self, items: Sequence[Item], summary: Summary) -> None:
         self._check_open()
@@ -180,38 +181,36 @@ class _Writer:
     async def mail(self, start: int, *, wait: bool = False) -> Sequence[Input]:
         while True:
             self._check_open()
-            # Taken before the read, so that a ring during it is not missed.
-            rung = self._rung
+            # Taken before the read, so that a wake during it is not missed.
+            woken = self._woken
             records = await self._database.read(lambda db: tables.mail(db, self._key, start))
             if records or not wait:
                 return await _codecs().inputs.decode(records, self._session_id)
-            await rung.wait()
+            await woken.wait()
 
     def close(self) -> Future[None] | None:
         """Returns the last append that is still under way, its caller having been cancelled."""
         self._closed = True
-        self._loop.remove_reader(self._doorbell)
-        self._doorbell.close()
-        self._rung.set()
+        self._loop.remove_reader(self._wakeup_pipe)
+        self._wakeup_pipe.close()
+        self._woken.set()
         return next((append for append in reversed(self._appends) if not append.done()), None)
 
     def _wake(self) -> None:
-        self._doorbell.silence()
-        self._rung.set()
-        self._rung = asyncio.Event()
+        self._wakeup_pipe.drain()
+        self._woken.set()
+        self._woken = asyncio.Event()
 
     def _check_open(self) -> None:
         if self._closed:
             raise refusals.writer_closed(self._session_id)
 
 
-async def _release_after(write: Future[None] | None, lock: Lock) -> None:
+async def _release_after(write: Future[None] | None, lock: WriterLock) -> None:
     """A write that outlives its cancelled caller keeps the lock, or the next writer could miss it."""
     if write is None or write.done():
         lock.release()
         return
-    import anyio
-
     released: Future[None] = Future()
     released.set_running_or_notify_cancel()
 
@@ -220,5 +219,4 @@ async def _release_after(write: Future[None] | None, lock: Lock) -> None:
         released.set_result(None)
 
     write.add_done_callback(release)
-    with anyio.CancelScope(shield=True):
-        await asyncio.wrap_future(released)
+    await to_completion(asyncio.wrap_future(released))

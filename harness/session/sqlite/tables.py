@@ -27,19 +27,19 @@ class Record(NamedTuple):
         return Record(self.version, checksum, self.body)
 
 
-class Row(NamedTuple):
+class SessionRow(NamedTuple):
     key: int
     length: int
 
 
-def find(db: Connection, session_id: str) -> Row:
+def find(db: Connection, session_id: str) -> SessionRow:
     # The id is compared again in the row itself, in case the index is damaged.
     query = """SELECT key, length FROM sessions
                WHERE key = (SELECT key FROM sessions WHERE id = :id) AND +id = :id"""
     row = db.execute(query, {"id": valid_unicode(session_id)}).fetchone()
     if row is None:
         raise refusals.not_found(session_id)
-    return Row(*row)
+    return SessionRow(*row)
 
 
 def create(
@@ -146,7 +146,7 @@ def _records(rows: Cursor, key: int, start: int) -> list[Record]:
     return [Record(*row).at(key, position) for position, row in enumerate(rows, start)]
 
 
-def _spans(db: Connection, row: Row) -> list[tuple[int, int]]:
+def _spans(db: Connection, row: SessionRow) -> list[tuple[int, int]]:
     """Whose items make up a history, and up to which position. An ancestor's key is the smaller."""
     shares = db.execute("SELECT source, stop FROM shares WHERE session = ? ORDER BY source", (row.key,))
     return [*shares, (row.key, row.length)]

@@ -1,6 +1,6 @@
 """Who writes a session, and how to wake them. The kernel keeps both, so a killed process leaves neither.
 
-A writer holds a lock on one file, and listens on a named pipe: its doorbell. Opening a pipe to write
+A writer holds a lock on one file, and listens on a named pipe: its wakeup_pipe. Opening a pipe to write
 succeeds only while somebody listens, which tells that a session is live without contending for its lock.
 """
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from harness.text import valid_unicode
 
 
-class Lock:
+class WriterLock:
     """Raises `BlockingIOError` if it is held, whether by this process or by another."""
 
     def __init__(self, path: Path, session_id: str) -> None:
@@ -32,7 +32,7 @@ class Lock:
         os.close(self._descriptor)
 
 
-class Doorbell:
+class WakeupPipe:
     def __init__(self, path: Path) -> None:
         self._path = path
         path.unlink(missing_ok=True)
@@ -43,7 +43,7 @@ class Doorbell:
     def fileno(self) -> int:
         return self._descriptor
 
-    def silence(self) -> None:
+    def drain(self) -> None:
         with suppress(BlockingIOError):
             os.read(self._descriptor, 1 << 16)
 
@@ -52,37 +52,37 @@ class Doorbell:
         self._path.unlink(missing_ok=True)
 
 
-class Presence:
+class Writers:
     """Sessions go by their keys here, which are safe as file names and never used twice."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def lock(self, key: int, session_id: str) -> Lock:
+    def lock(self, key: int, session_id: str) -> WriterLock:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        return Lock(self._folder / f"{key}.lock", session_id)
+        return WriterLock(self._folder / f"{key}.lock", session_id)
 
-    def listen(self, key: int) -> Doorbell:
+    def listen(self, key: int) -> WakeupPipe:
         """Only for the holder of the lock."""
-        return Doorbell(self._folder / f"{key}.bell")
+        return WakeupPipe(self._folder / f"{key}.bell")
 
-    def ring(self, key: int) -> None:
-        self._reach(key, b"!")
+    def wake(self, key: int) -> None:
+        self._write_to_pipe(key, b"!")
 
     def __contains__(self, key: object) -> bool:
         """Whether the session has a writer."""
-        return self._reach(key, b"")
+        return self._write_to_pipe(key, b"")
 
     def forget(self, key: int) -> None:
         for suffix in ("lock", "bell"):
             (self._folder / f"{key}.{suffix}").unlink(missing_ok=True)
 
-    def _reach(self, key: object, signal: bytes) -> bool:
+    def _write_to_pipe(self, key: object, signal: bytes) -> bool:
         try:
             descriptor = os.open(f"{self._folder}/{key}.bell", os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return False
-        # A full pipe has rung already, and a broken one has just lost its listener.
+        # A full pipe has woken already, and a broken one has just lost its listener.
         with suppress(BlockingIOError, BrokenPipeError):
             if signal:
                 os.write(descriptor, signal)

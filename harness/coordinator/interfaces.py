@@ -1,6 +1,23 @@
 """The points in a run at which the coordinator calls whatever keeps the session's files."""
 
+from collections.abc import Awaitable, Callable
 from typing import Protocol
+
+from harness.session.events import Event
+from harness.tools.registry import ToolRegistry
+from sandbox_agent.manager import OperationManager
+
+Clock = Callable[[], float]
+"""Returns the time, in seconds since the Unix epoch."""
+
+Observer = Callable[[Event], None]
+"""Called on the event loop with each event. It must not block."""
+
+RecoverSandbox = Callable[[], Awaitable[tuple[OperationManager, str]]]
+"""Gets a working sandbox after its boot has ended. Returns its manager, and what to tell the model."""
+
+Reframe = Callable[[], ToolRegistry]
+"""Chooses the tools again after a context reset, and records a new frame if they have changed."""
 
 
 class WorkspaceHooks(Protocol):

@@ -5,34 +5,37 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 
 from harness.coordinator.journal import Journal
-from harness.session.inbox import Inbox
 from harness.session.inputs import Crash, Input
 from harness.session.items import Accepted
 
 
-class Intake:
+class Inbox:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._inbox = Inbox(journal.state.input_ids)
+        self._seen = set(journal.state.input_ids)
+        self._waiting: list[Input] = []
         self._mail_read = 0
         self._on_input: Callable[[], None] = lambda: None
         self._listener: asyncio.Task[None] | None = None
 
-    async def catch_up(self, now: float) -> None:
+    async def catch_up(self) -> None:
         """Record what happened while the session had no coordinator. A stop among it stops no new run."""
         if self._journal.state.summary.status == "running":
             self.offer(Crash(id=f"run-cut-short:{self._journal.state.runs}", of="coordinator"))
         await self.collect()
-        self.accept(now)
+        self.accept()
 
     def offer(self, arrival: Input) -> None:
-        self._inbox.offer(arrival)
+        if arrival.id not in self._seen:
+            self._seen.add(arrival.id)
+            self._waiting.append(arrival)
         self._on_input()
 
-    def put_first(self, crash: Crash, now: float) -> None:
+    def put_first(self, crash: Crash) -> None:
         """Record a crash ahead of the inputs that wait, which are meant for the run to come."""
-        if self._inbox.admit(crash):
-            self._journal.record(Accepted(at=now, input=crash))
+        if crash.id not in self._seen:
+            self._seen.add(crash.id)
+            self._journal.record(Accepted(at=self._journal.clock(), input=crash))
 
     async def collect(self, *, wait: bool = False) -> bool:
         """Read the mailbox, and say whether any input is waiting to be accepted."""
@@ -41,22 +44,24 @@ class Intake:
         self._mail_read = max(self._mail_read, start + len(mail))
         for arrival in mail:
             self.offer(arrival)
-        return bool(self._inbox)
+        return bool(self._waiting)
 
-    def accept(self, now: float) -> list[Accepted]:
+    def accept(self) -> list[Accepted]:
         """Record the inputs that are waiting. Raises if the mailbox could not be read."""
         if self._listener is not None and self._listener.done():
             self._listener.result()
-        accepted = [Accepted(at=now, input=arrival) for arrival in self._inbox.take()]
+        now = self._journal.clock()
+        accepted = [Accepted(at=now, input=arrival) for arrival in self._waiting]
+        self._waiting.clear()
         self._journal.record(*accepted)
         return accepted
 
-    async def accept_until(self, condition: Callable[[], object], clock: Callable[[], float]) -> None:
+    async def accept_until(self, condition: Callable[[], object]) -> None:
         """Between runs, record inputs as they come, until the condition holds."""
         changed = asyncio.Event()
         async with self.listening(changed.set):
             while True:
-                self.accept(clock())
+                self.accept()
                 if condition():
                     return
                 await changed.wait()

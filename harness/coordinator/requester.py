@@ -1,13 +1,12 @@
 """Gets a turn's response from the model, or else the context reset that must come first."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from harness.context.builder import ContextBuilder
 from harness.context.context import Context
-from harness.coordinator.journal import Observer
-from harness.coordinator.meter import Meter
-from harness.coordinator.resets import Resets
+from harness.coordinator.interfaces import Clock, Observer
+from harness.coordinator.meter import CostMeter
+from harness.coordinator.resets import ContextResetter
 from harness.llm.adapter import Delta, ModelAdapter, ModelInfo, Retry
 from harness.llm.errors import ContextOverflowError, HistoryRefusedError, PicturesRefusedError
 from harness.llm.types import Response
@@ -16,16 +15,18 @@ from harness.session.items import ContextReset, ResetCause
 
 
 @dataclass(frozen=True, slots=True)
-class Asker:
+class ModelRequester:
     """A session's model, and how its requests are built."""
 
     model: ModelAdapter
     builder: ContextBuilder
     cache_key: str
     observer: Observer
-    clock: Callable[[], float]
+    clock: Clock
 
-    async def ask(self, context: Context, meter: Meter, resets: Resets) -> Response | ContextReset:
+    async def ask(
+        self, context: Context, meter: CostMeter, resets: ContextResetter
+    ) -> Response | ContextReset:
         """It records only what is billed, so it can be cancelled at any point."""
         info = self._info(context.window)
         if reset := await resets.before_request(info):
