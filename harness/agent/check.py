@@ -1,5 +1,7 @@
 """Runs a session's check, and says how far its result can be trusted."""
 
+import asyncio
+import contextlib
 import os
 import posixpath
 from collections.abc import Iterator, Mapping
@@ -7,11 +9,12 @@ from collections.abc import Iterator, Mapping
 from harness.agent.checkpoints import undelivered
 from harness.agent.events import Broadcast
 from harness.agent.outcome import CheckResult, check_caveat
+from harness.agent.provision import accepts_ids
 from harness.agent.settings import Settings
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
-from harness.sandbox import Completed, Sandbox
+from harness.sandbox import Completed, OperationError, Sandbox, SandboxUnreachableError
 from harness.session.items import CheckEnded, Checkpointed, CheckStarted
 from harness.text import clean, list_names
 from harness.workspace import Workspace
@@ -34,24 +37,50 @@ class Checker:
         caveats = [check_caveat(state), *(await in_thread(self._caveats, workspace) if workspace else [])]
         self._journal.record(CheckStarted(at=self._journal.clock()))
         await to_completion(self._journal.commit())
-        done = None
+        done, may_run_on = None, False
         try:
             for destination, source in settings.check_files.items():
                 await box.upload(source, destination)
             self._events.notice(f"Checking: {command}")
-            done = await box.run(
-                command, merge_output=True, max_output=_OUTPUT_BYTES, timeout=settings.check_timeout
-            )
+            done = await self._execute(command, box)
+        except SandboxUnreachableError:
+            may_run_on = True  # Only `recover` can end it, so the check stays open until then.
+            raise
         finally:
             judged = done is not None and not self._kill_reason(done)
-            await to_completion(self._try_to_clean_up(box, workspace, judged))
+            if not may_run_on:
+                await to_completion(self._try_to_clean_up(box, workspace, judged))
         fault = self._kill_reason(done)
         if not fault and done.exit_code and state.restarted:
             fault = "The check failed in a sandbox that has restarted since the model's last turn."
         output = clean(done.stdout.decode(errors="replace"))
         return CheckResult(done.exit_code, output, " ".join(filter(None, caveats)), fault)
 
-    async def clean_up(self, box: Sandbox, workspace: Workspace | None, *, judged: bool = False) -> None:
+    async def recover(self, box: Sandbox, workspace: Workspace | None) -> None:
+        """Clean up after a check that was cut short, as by a crash."""
+        await self._stop_leftover(box)
+        await self._clean_up(box, workspace)
+
+    async def _stop_leftover(self, box: Sandbox) -> None:
+        """End the last check's command, which outlives its host and could write into the model's work."""
+        began = self._journal.state.checked_in
+        if began is not None and began.boot_id == box.operations.boot_id:
+            # Its id attaches to the command, and the timeout cancels that and waits for its end.
+            with contextlib.suppress(TimeoutError, OperationError):
+                async with asyncio.timeout(0):
+                    await self._execute(self._settings.check or "true", box)
+
+    async def _execute(self, command: str, box: Sandbox) -> Completed:
+        name = f"check:{self._settings.folder_name}:{self._journal.state.checks}"
+        return await box.run(
+            command,
+            id=name if accepts_ids(box) else None,
+            merge_output=True,
+            max_output=_OUTPUT_BYTES,
+            timeout=self._settings.check_timeout,
+        )
+
+    async def _clean_up(self, box: Sandbox, workspace: Workspace | None, *, judged: bool = False) -> None:
         """Puts the workdir back as the model left it, and records that the check is over."""
         state = self._journal.state
         if workspace is not None:
@@ -67,7 +96,7 @@ class Checker:
 
     async def _try_to_clean_up(self, box: Sandbox, workspace: Workspace | None, judged: bool) -> None:
         try:
-            await self.clean_up(box, workspace, judged=judged)
+            await self._clean_up(box, workspace, judged=judged)
         except HarnessError as error:
             if judged:
                 self._events.notice(f"The check's files stay until the next run. {error}", "warning")

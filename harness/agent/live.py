@@ -18,6 +18,7 @@ from harness.concurrency import to_completion
 from harness.context.builder import ContextBuilder
 from harness.coordinator.coordinator import Coordinator
 from harness.coordinator.decision import Allowance, End
+from harness.coordinator.host_executor import HostExecutor
 from harness.coordinator.inbox import Inbox
 from harness.coordinator.journal import Journal
 from harness.coordinator.requester import ModelRequester
@@ -60,6 +61,7 @@ class LiveSession:
         self._journal = journal
         self._state = journal.state
         self._own_tools = own_tools
+        self._host = HostExecutor(own_tools)
         self._events = events
         self._inbox = Inbox(journal)
         hooks = _reporting_refused_hosts(hooks, self._inbox, journal.state)
@@ -73,6 +75,7 @@ class LiveSession:
 
     async def aclose(self) -> None:
         try:
+            await self._host.aclose()
             if self._settings.keep and asyncio.get_running_loop().time() - self._ended_at > _IDLE_SECONDS:
                 await self._checkpoints.save_background_work()
         finally:
@@ -97,7 +100,7 @@ class LiveSession:
             self._inbox.put_first(Crash(id=crash_id, of="sandbox", text=told))
         await to_completion(self._journal.commit())
         if self._state.workspace.checking:
-            await to_completion(self._checker.clean_up(box, self._provisioner.workspace))
+            await to_completion(self._checker.recover(box, self._provisioner.workspace))
         return box
 
     async def run(self) -> Outcome:
@@ -156,6 +159,7 @@ class LiveSession:
             recover=recover,
             budget=allowance,
             workspace=self._checkpoints,
+            host=self._host,
         )
         watching.callback(on_unreachable(box, coordinator.give_up))
         running = asyncio.create_task(self._run_and_save(coordinator))

@@ -17,6 +17,7 @@ from harness.errors import HarnessError
 from harness.images import ImageError
 from harness.sandbox import Hooks, Sandbox, SandboxLostError, SandboxSpec
 from harness.sandbox.spec import DEFAULT_WORKDIR
+from harness.sandbox.ticket import Ticket
 from harness.session.items import Attached, Checkpointed, Configured
 from harness.skills import install_skills
 from harness.workspace import Survey, Workspace, survey
@@ -37,6 +38,11 @@ _MESSAGE_FOR_MODEL: dict[_Origin, str] = {
     "renewed": f"[The sandbox was lost, and this is a new one. The workspace has all your changes. {_GONE}]",
     "forked": "[This session is a fork, in a sandbox of its own. No earlier process is running here.]",
 }
+
+
+def accepts_ids(box: Sandbox) -> bool:
+    """Whether `box.run` can be given an id. It cannot once the sandbox has restarted under this handle."""
+    return Ticket.decode(box.ticket).boot_id == box.operations.boot_id
 
 
 class Provisioner:
@@ -105,7 +111,7 @@ class Provisioner:
                 raise SandboxLostError(f"The sandbox that this agent was given cannot be used. {failure}")
             return self._caller_owned
         if self.box is not None:
-            if self.box.operations.failure is None:
+            if self.box.operations.failure is None and accepts_ids(self.box):
                 return self.box
             await self.box.detach()
         if before is None or before.ticket is None:

@@ -9,6 +9,7 @@ from harness.context.outputs import READ_OUTPUT
 from harness.coordinator.calls import call_end, response_items
 from harness.coordinator.decision import Allowance, Ask, Budget, End, Sleep, StartTurn, decide
 from harness.coordinator.dispatch import Dispatcher
+from harness.coordinator.host_executor import HostExecutor
 from harness.coordinator.inbox import Inbox
 from harness.coordinator.interfaces import NoWorkspace, RecoverSandbox, Reframe, WorkspaceHooks
 from harness.coordinator.journal import Journal
@@ -47,6 +48,7 @@ class Coordinator:
         budget: Budget | Allowance,
         reframe: Reframe | None = None,
         workspace: WorkspaceHooks | None = None,
+        host: OperationManager | None = None,
     ) -> None:
         """`reframe` chooses the tools again after a context reset, which may have taught something.
 
@@ -62,7 +64,7 @@ class Coordinator:
         self._workspace = workspace or NoWorkspace()
         self._clock = clock = journal.clock
         self._wake = asyncio.Event()
-        self._dispatcher = Dispatcher(operations, self._wake.set, self._show_output)
+        self._dispatcher = Dispatcher(operations, host or HostExecutor(), self._wake.set, self._show_output)
         self._allowance = budget.begin(self._state, clock()) if isinstance(budget, Budget) else budget
         self._meter = CostMeter(requester.model, journal, self._allowance, clock, self._wake.set)
         self._resets = ContextResetter(self._state, requester.builder, self._meter, clock)
@@ -108,7 +110,7 @@ class Coordinator:
                 raise self._unreachable
             asking, work_lost = self._request is not None, self._workspace.work_lost()
             step = decide(self._state, self._allowance, self._clock(), asking=asking, work_lost=work_lost)
-            lost = self._state.lost_boot(self._dispatcher.manager.boot_id)
+            lost = self._state.lost_boot(self._dispatcher.sandbox.boot_id)
             match step:
                 case StartTurn() | Ask() if lost is not None:
                     await self._commit()
@@ -199,7 +201,7 @@ class Coordinator:
         operation.CopyFrom(planned)
         operation.version = OPERATION_VERSION
         operation.id = next(self._operation_ids)
-        operation.boot_id = self._dispatcher.manager.boot_id
+        operation.boot_id = self._dispatcher.executor(planned).boot_id
         return operation
 
     def _start_turn(self, note: str) -> None:
@@ -225,7 +227,7 @@ class Coordinator:
                         if status.call_id in running:
                             dispatcher.submit(running[status.call_id])
                 case items.OperationEnded():
-                    dispatcher.manager.acknowledge(wire.Update.FromString(item.update).id)
+                    dispatcher.acknowledge(wire.Update.FromString(item.update).id)
                 case items.Accepted(input=CancelCall(call_id=call_id)) if call_id in running:
                     dispatcher.cancel(running[call_id])
 
@@ -234,7 +236,7 @@ class Coordinator:
         if self._recoveries > _MOST_RECOVERIES:
             raise HarnessError(f"The sandbox died {self._recoveries} times in one run. Resume to try again.")
         await self._drop_request()
-        self._dispatcher.manager, text = await self._recover()
+        self._dispatcher.sandbox, text = await self._recover()
         self._inbox.offer(Crash(id=sandbox_crash_id(lost_boot), of="sandbox", text=text))
         await self._dispatcher.reattach(self._state.running.values(), stored=())
 

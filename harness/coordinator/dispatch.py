@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from harness.coordinator.state import RunningCall
+from harness.tools.translator import runs_on_host
 from sandbox_agent.manager import Detach, OperationManager
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -25,20 +26,33 @@ class _Watch:
 
 class Dispatcher:
     def __init__(
-        self, manager: OperationManager, on_end: Callable[[], None], on_output: Callable[[str, str], None]
+        self,
+        sandbox: OperationManager,
+        host: OperationManager,
+        on_end: Callable[[], None],
+        on_output: Callable[[str, str], None],
     ) -> None:
-        self.manager = manager
+        self.sandbox = sandbox
+        self._host = host
         self._on_end = on_end
         self._on_output = on_output
         self._watches: dict[str, _Watch] = {}
         self._ended: list[_Watch] = []
+        self._holders: dict[str, OperationManager] = {}
+        """Who holds each result that was taken and is not yet acknowledged."""
+
+    def executor(self, operation: wire.Operation) -> OperationManager:
+        """The manager that runs an operation, planned or stored."""
+        return self._host if runs_on_host(operation) else self.sandbox
 
     def submit(self, call: RunningCall) -> None:
         for operation in call.operations:
             if operation.id not in call.ended:
                 watch = _Watch(call.call.id, OperationState(operation), asyncio.Event())
                 self._watches[operation.id] = watch
-                watch.detach = self.manager.submit(operation, functools.partial(self._update, watch))
+                watch.detach = self.executor(operation).submit(
+                    operation, functools.partial(self._update, watch)
+                )
         if call.cancelled:
             self.cancel(call)
 
@@ -46,7 +60,7 @@ class Dispatcher:
         """Pick up where another dispatcher left off, given the operations whose results it stored."""
         self.detach()
         for operation_id in stored:
-            self.manager.acknowledge(operation_id)
+            self.sandbox.acknowledge(operation_id)
         for call in calls:
             self.submit(call)
         # Or the model would be told "still running" of a command that ended long ago.
@@ -58,13 +72,19 @@ class Dispatcher:
     def cancel(self, call: RunningCall) -> None:
         for operation in call.operations:
             if operation.id in self._watches:
-                self.manager.cancel(operation.id)
+                self.executor(operation).cancel(operation.id)
+
+    def acknowledge(self, operation_id: str) -> None:
+        """Tell its executor that a result from `take_ended` is stored."""
+        self._holders.pop(operation_id).acknowledge(operation_id)
 
     def take_ended(self) -> list[tuple[str, wire.Update]]:
         """The call id and the last word of each operation that has ended since this was last asked."""
         ended, self._ended = self._ended, []
         for watch in ended:
-            del self._watches[watch.state.operation.id]
+            operation = watch.state.operation
+            del self._watches[operation.id]
+            self._holders[operation.id] = self.executor(operation)
         return [(watch.call_id, watch.state.snapshot()) for watch in ended]
 
     def states(self, call: RunningCall) -> list[OperationState]:

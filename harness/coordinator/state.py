@@ -21,6 +21,7 @@ from harness.session import items
 from harness.session.inputs import CancelCall, Crash, Input, Note, Say, Stop
 from harness.session.summary import Summary
 from harness.tools.skill_use import SkillUse
+from harness.tools.translator import runs_on_host
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _TITLE_LENGTH = 200
@@ -94,6 +95,9 @@ class State:
         self.frame: items.Framed | None = None
         self.sandbox: items.Attached | None = None
         self.workspace = WorkspaceStatus()
+        self.checks = 0
+        self.checked_in: items.Attached | None = None
+        """The sandbox, and its boot, in which the last check began."""
         self.judged = False
         """A check has given its verdict on the work of the last response."""
         self.restarted = False
@@ -176,6 +180,8 @@ class State:
                 self.workspace.checkpointed(item.checkpoint, is_final=is_final)
             case items.CheckStarted():
                 self.workspace.checking = True
+                self.checks += 1
+                self.checked_in = self.sandbox
             case items.CheckEnded():
                 self.workspace.checking = False
                 self.judged |= item.judged
@@ -335,9 +341,11 @@ class State:
         call = self.running[item.call_id]
         update = wire.Update.FromString(item.update)
         call.ended[update.id] = update
-        self.unacknowledged.append(update.id)
-        if update.result.failure.kind == wire.FAILURE_KIND_INTERRUPTED:
-            self.interrupted_boots.update(operation.boot_id for operation in call.operations)
+        operation = next(each for each in call.operations if each.id == update.id)
+        if not runs_on_host(operation):  # The host's interruptions say nothing of the sandbox.
+            self.unacknowledged.append(update.id)
+            if update.result.failure.kind == wire.FAILURE_KIND_INTERRUPTED:
+                self.interrupted_boots.add(operation.boot_id)
 
     def _call_ended(self, item: items.CallEnded) -> None:
         call = self.running.pop(item.call_id).call

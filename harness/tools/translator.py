@@ -14,6 +14,14 @@ Arguments = Mapping[str, JsonValue]
 
 DEFAULT_WAIT = 30.0
 
+ON_HOST = "host:"
+"""As the `boot_id` of a planned operation, it names the host as its executor. Otherwise the sandbox is."""
+
+
+def runs_on_host(operation: wire.Operation) -> bool:
+    """Whether the host executes the operation, and not the sandbox."""
+    return operation.boot_id.startswith(ON_HOST)
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:

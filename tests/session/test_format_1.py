@@ -1,5 +1,7 @@
 """Every release opens what the first one stored. See format-1/README.md before changing this."""
 
+from dataclasses import replace
+
 import pytest
 
 from harness import Agent, Sessions
@@ -34,9 +36,7 @@ async def test_its_sessions_list_show_and_diff_as_they_did(sessions, expected):
         )
         assert (await sessions.workspace(info.id)).diff().decode() == old["patch"]
         request = StandardBuilder().build(state.context, "")
-        assert request.model_copy(update={"stable_prefixes": ()}) == request_of(
-            old
-        )  # Only a hint for caches.
+        assert replace(request, stable_prefixes=()) == request_of(old)  # That is only a hint for caches.
 
 
 async def test_its_changes_apply(sessions, tmp_path):

@@ -27,6 +27,8 @@ class Provider:
 
     async def complete(self, request, progress):
         world = self._world
+        if world.host.dead:
+            raise asyncio.CancelledError
         if request.tools:
             world.requests.append((request, len(world.history)))
             self.turns_beside_a_summary += self.summaries_in_flight
@@ -57,9 +59,9 @@ class Provider:
         self.paid_at_each_attempt.append((self._world.lives, self.paid))
         usage = Usage(input_tokens=message_tokens(request.messages), output_tokens=20)
         try:
-            self._world.boundary()
-            await asyncio.sleep(self._random.choice([0, 0.01, 1] if request.tools else [0, 1, 10, 100]))
-            self._world.boundary()
+            await self._world.host.step()
+            await asyncio.sleep(0)
+            await self._world.host.step(*([0, 0.01, 1] if request.tools else [0, 1, 10, 100]))
         except asyncio.CancelledError:
             progress(Billed(usage, self._charge(usage)))
             raise
@@ -87,7 +89,7 @@ class Provider:
 
     def _call(self, number):
         arguments = {"command": f"job-{len(self._world.requests)}-{number}"}
-        tool = self._random.choice(["Bash", "Bash", "Bash", "Pair", "Unknown"])
+        tool = self._random.choice(["Bash", "Bash", "Bash", "Pair", "Notify", "Unknown"])
         if tool == "Bash":
             arguments["wait"] = self._random.choice([0, 1, 30])
         call_id = self._random.choice(["", "same", "functions.Bash:0", arguments["command"]])

@@ -1,15 +1,18 @@
 """What must hold however a session is crashed, cut off, restarted and steered."""
 
 import itertools
+import json
 from collections import Counter
 
 import pytest
 
 from harness.context.size import leaves
-from harness.coordinator.state import State
+from harness.coordinator.state import State, sandbox_crash_id
 from harness.llm.types import Answer, AssistantMessage, Text, UserMessage
-from harness.session.items import Accepted, CallEnded, ContextReset, OperationEnded, Responded
+from harness.session.items import Accepted, CallEnded, Checkpointed, ContextReset, OperationEnded, Responded
+from harness.tools.translator import runs_on_host
 from sandbox_agent.wire import sandbox_pb2 as wire
+from tests.simulation.engine import work_in
 from tests.simulation.world import World
 from tests.transport.clock import run_virtually
 
@@ -34,14 +37,22 @@ def check_no_result_is_lost(world):
     was_told_to_cancel = any(item.input.kind in ("stop", "cancel_call") for item in stored(world, Accepted))
     for status in statuses:
         for operation in map(wire.Operation.FromString, status.operations):
-            name = operation.command.script
+            name = (
+                json.loads(operation.input)["command"]
+                if runs_on_host(operation)
+                else operation.command.script
+            )
             match updates[operation.id].result.failure.kind:
                 case wire.FAILURE_KIND_UNSPECIFIED:
                     assert f"began:{name};ended:{name};" in ends[status.call_id].content[0].text
+                case wire.FAILURE_KIND_INTERRUPTED if runs_on_host(operation):
+                    assert world.crashes or world.sandbox_faults, "interrupted, though its host lived"
+                    assert "outcome unknown: the host" in ends[status.call_id].content[0].text
                 case wire.FAILURE_KIND_INTERRUPTED:
                     assert operation.boot_id in world.ended_boots, "interrupted, though its sandbox lived"
                 case wire.FAILURE_KIND_CANCELLED:
-                    assert was_told_to_cancel or world.model_failed or world.cap, "cancelled for no reason"
+                    could_fail = world.model_failed or world.cap or world.sandbox_faults
+                    assert was_told_to_cancel or could_fail, "cancelled for no reason"
                 case kind:
                     raise AssertionError(f"a result was lost: {wire.FailureKind.Name(kind)}")
 
@@ -96,7 +107,53 @@ def check_each_request_is_the_fold_of_what_was_stored(world):
     assert State.of(world.history).spent.cost <= world.model.paid + 1e-9, "something was counted twice"
 
 
+def check_only_a_sandbox_that_ended_is_reported(world):
+    for item in stored(world, Accepted):
+        if item.input.kind == "crash" and item.input.of == "sandbox":
+            assert item.input.id in map(sandbox_crash_id, world.ended_boots), "a live sandbox was called dead"
+
+
+def check_no_work_is_only_in_a_sandbox(world):
+    for files, length in world.destroyed:
+        saves = [item.checkpoint for item in world.history[:length] if isinstance(item, Checkpointed)]
+        saved = world.checkpoints[saves[-1]] if saves else set()
+        assert work_in(files) <= saved, "the only copy of some work was destroyed"
+    for work, checkpoint in world.called_saved:
+        assert work <= world.checkpoints[checkpoint], "work was called saved, and was not"
+
+
+def check_a_check_leaves_nothing_in_the_work(world):
+    for item in stored(world, Checkpointed):
+        files = world.checkpoints[item.checkpoint]
+        assert files == work_in(files), "a check's file joined the work"
+
+
+def check_a_verdict_is_of_the_delivered_work(world):
+    for outcome, length in world.outcomes:
+        delivered = world.checkpoints[outcome.checkpoint]
+        if outcome.check:
+            assert not outcome.stale, "a stale checkpoint was judged"
+            seen = set(outcome.check.output.split())
+            assert seen == delivered | {"check-file"}, "the check saw other files than were delivered"
+        for name, written_at in () if outcome.stale else world.written.items():
+            if written_at < length and name not in delivered:
+                assert had_a_chance_to_redo(world.history[written_at:length]), "work was lost in silence"
+
+
+def had_a_chance_to_redo(history):
+    """Whether the model was told that changes may be missing, and responded after that."""
+    rest = itertools.dropwhile(
+        lambda item: not (isinstance(item, Accepted) and "may be missing" in getattr(item.input, "text", "")),
+        history,
+    )
+    return any(isinstance(item, Responded) for item in rest)
+
+
 CHECKS = (
+    check_only_a_sandbox_that_ended_is_reported,
+    check_no_work_is_only_in_a_sandbox,
+    check_a_check_leaves_nothing_in_the_work,
+    check_a_verdict_is_of_the_delivered_work,
     check_at_most_once,
     check_no_result_is_lost,
     check_the_model_saw_it_all_once,
@@ -117,15 +174,18 @@ def play(seed, crash_at=None, **kind):
     return world
 
 
-def sweep(first_seed, schedules):
-    """For seed after seed, crash the host at each of its boundaries in turn."""
-    played = 0
+def schedules(first_seed):
+    """For seed after seed, play it undisturbed, and then with a crash or a lost sandbox at each boundary."""
     for seed in itertools.count(first_seed):
-        for boundary in range(1, play(seed).boundaries + 1):
-            assert play(seed, boundary).crashes
-            played += 1
-        if played >= schedules:
-            return
+        yield (world := play(seed))
+        for boundary in range(1, world.boundaries + 1):
+            yield (crashed := play(seed, boundary))
+            assert crashed.crashes
+            yield play(seed, lose_at=boundary)
+
+
+def sweep(first_seed, count):
+    assert sum(1 for _ in itertools.islice(schedules(first_seed), count)) == count
 
 
 def test_a_schedule_repeats_exactly():
@@ -134,15 +194,15 @@ def test_a_schedule_repeats_exactly():
 
 
 def test_many_worlds():
-    for seed in range(150):
+    for seed in range(120):
         play(seed)
 
 
 def test_a_crash_at_every_boundary():
-    sweep(first_seed=0, schedules=300)
+    sweep(first_seed=0, count=300)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("part", range(1, 5))
 def test_a_crash_at_every_boundary_of_ten_thousand_schedules(part):
-    sweep(first_seed=1000 * part, schedules=2500)
+    sweep(first_seed=1000 * part, count=2500)

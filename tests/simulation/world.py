@@ -1,30 +1,33 @@
-"""The real coordinator, proxy ledger and local manager, in a world where anything may fail at any moment.
+"""A whole live session, with the real proxy ledger and local manager, where anything may fail at any moment.
 
-A *boundary* is the instant before or after a commit, a message on the wire, or a model's request. A
-schedule is a seed, which decides all that the model, the user, the network and the sandbox do, and the
-boundary at which the host crashes. Only the model and the processes in the sandbox are stand-ins.
+A *boundary* is the instant before or after a commit, a message on the wire, a model's request, a call on the
+engine, or a step of a checkpoint. A schedule is a seed, which decides all that the model, the user, the
+network and the sandbox do, and the boundary at which the host crashes or the sandbox is lost. Only the
+model, the engine, processes and files are stand-ins.
 """
 
 import asyncio
 import random
 from collections import Counter
+from functools import cache
 
+from harness.agent.events import Broadcast
+from harness.agent.live import LiveSession
+from harness.agent.settings import Settings
 from harness.context.builder import StandardBuilder
-from harness.coordinator.coordinator import Coordinator
-from harness.coordinator.decision import Budget
-from harness.coordinator.inbox import Inbox
-from harness.coordinator.interfaces import NoWorkspace
 from harness.coordinator.journal import Journal
-from harness.coordinator.requester import ModelRequester
+from harness.errors import HarnessError
+from harness.sandbox import Hooks, SandboxSpec
 from harness.session.inputs import CancelCall, Say, Stop
-from harness.session.items import Attached, Billed, ContextReset, Framed, Responded
+from harness.session.items import Billed, Configured, ContextReset, Responded
 from harness.session.memory import MemoryStore
 from harness.session.summary import Summary
-from harness.tools import Bash, Parameters, Plan, Tool, ToolRegistry, command_output, text_output
-from sandbox_agent.jobs.local import LocalManager
+from harness.tools import Parameters, Plan, Tool, command_output, text_output
+from harness.tools.host import HostTool
+from harness.workspace import WorkspaceSpec
 from sandbox_agent.wire import sandbox_pb2 as wire
+from tests.simulation.engine import CHECK, stand_ins, work_in
 from tests.simulation.provider import Provider
-from tests.transport.link import Link
 
 SESSION = "simulated"
 
@@ -46,20 +49,48 @@ class Pair(Tool[PairArguments]):
         return text_output("\n".join(command_output(state).content[0].text for state in states))
 
 
-TOOLS = ToolRegistry([Bash(), Pair()])
+class Notify(HostTool[PairArguments]):
+    name, description, parameters, wait = "Notify", "Runs on the host.", PairArguments, 1
+
+    def __init__(self, host):
+        self._host = host
+
+    async def run(self, arguments):
+        world, name = self._host.world, arguments.command
+        await self._host.step()
+        world.count_run(name, lambda operation: f'"{name}"'.encode() in operation.input)
+        await self._host.step(0, 0.02, 0.5, 3, 60)
+        return f"began:{name};ended:{name};"
+
+
+@cache
+def _settings(cap, has_check, keep):
+    settings = Settings(
+        model="simulated:model",
+        sandbox=SandboxSpec(),
+        workspace=WorkspaceSpec(None),
+        folder_name=SESSION,
+        tools=("Bash",),
+        max_cost=cap,
+        check=CHECK if has_check else None,
+        check_files={"check-file": "/nowhere/check-file"},
+        keep=keep,
+    )
+    return settings, Configured(at=0, settings=settings.stored())
 
 
 class World:
-    def __init__(self, seed, crash_at=None, long=False, cap=None):
+    def __init__(self, seed, crash_at=None, long=False, cap=None, lose_at=None):
         """A `long` session has enough turns and output to shrink. With a `cap` on cost, no host crashes."""
         self.random = random.Random(seed)
         self.crash_at = crash_at
+        self.lose_at = lose_at
         self.long = long
         self.cap = cap
         self.mishap = self.random.choice([0.02, 0.1] if cap else [0, 0, 0.02, 0.1])
         self.store = MemoryStore()
         self.history = []
-        self.boundaries = self.crashes = self.lives = 0
+        self.boundaries = self.crashes = self.lives = self.sandbox_faults = 0
         self.boundaries_of_resets = []
         self.paid_before_life = {}
         self.runs = Counter()
@@ -70,15 +101,30 @@ class World:
         self.said = []
         self.ended_boots = set()
         self.managers = []
+        self.machines = []
+        self.checkpoints = {}
+        """The files of each, by its id."""
+        self.latest = None
+        self.written = {}
+        """The model's files, each with the length that the history had when it was written."""
+        self.destroyed = []
+        """The files of each sandbox that the host destroyed, with the length of the history."""
+        self.outcomes = []
+        """Each with the length of the history."""
+        self.called_saved = []
+        """The sandbox's work and the checkpoint, whenever a stored session said that all was saved."""
+        self.settings, self._configured = _settings(cap, self.chance(0.7), self.chance(0.5))
         self.host = None
         window = self.random.choice([None, None, 9000, 20_000]) if long else None
         self.model = Provider(self, 70 if long else self.random.randint(1, 5), window)
-        self._boot()
 
     async def play(self):
-        framed = Framed(at=0, model=self.model.info.name, system="Work.", tools=TOOLS.schemas)
-        await self.store.create(SESSION, folder="", items=[framed], summary=Summary())
-        self.history.append(framed)
+        with stand_ins(self):
+            return await self._play()
+
+    async def _play(self):
+        await self.store.create(SESSION, folder="", items=[self._configured], summary=Summary())
+        self.history.append(self._configured)
         await self._say()
         user = asyncio.create_task(self._meddle())
         for _ in range(200):
@@ -95,7 +141,7 @@ class World:
         else:
             raise AssertionError("The session never finished.")
         await user
-        self.left_running = self.managers[-1].busy
+        self.left_running = any(machine.is_up and machine.manager.busy for machine in self.machines)
         for manager in self.managers:
             await manager.aclose()
         return self
@@ -110,24 +156,19 @@ class World:
         ):
             self.crashes += 1
             self.host.crash()
+        if self.boundaries == self.lose_at:
+            asyncio.get_running_loop().call_soon(self._harm_sandbox, "lose")
 
-    def _boot(self):
-        self.managers.append(LocalManager({"command": self._run}, f"boot-{len(self.managers)}"))
-
-    async def _run(self, job):
-        name = job.operation.command.script
+    def count_run(self, name, is_it):
         self.runs[name] += 1
         stored = (s.operations for item in self.history if isinstance(item, Responded) for s in item.statuses)
-        if not any(wire.Operation.FromString(data) == job.operation for each in stored for data in each):
+        if not any(is_it(wire.Operation.FromString(data)) for each in stored for data in each):
             self.uncommitted_runs.append(name)
-        job.started(pid=7)
-        if self.long:
-            job.capture(f"{name} says so.\n".encode() * self.random.choice([0, 40, 300]))
-        job.capture(f"began:{name};".encode())
-        await asyncio.sleep(self.random.choice([0, 0, 0.02, 0.5, 3, 60]))
-        job.capture(f"ended:{name};".encode())
-        size = job.captured[wire.STREAM_STDOUT].size
-        return wire.Result(command=wire.CommandResult(exit_code=0, stdout_bytes=size))
+
+    def _harm_sandbox(self, how):
+        if self.machines and not self.machines[-1].is_gone:
+            self.sandbox_faults += 1
+            getattr(self.machines[-1], how)()
 
     async def _say(self):
         self.said.append(Say(id=f"say-{len(self.said)}", text=f"message-{len(self.said)};"))
@@ -137,7 +178,7 @@ class World:
         pace, most = (20, 15) if self.long else (1, 4)
         for number in range(self.random.randint(0, most)):
             await asyncio.sleep(self.random.choice([0.03, 1, 5]) * self.random.random() * pace)
-            match self.random.choice(["say", "say", "repeat", "stop", "cancel", "restart", "cut"]):
+            match self.random.choice(["say", "say", "repeat", "stop", "cancel", "harm", "cut"]):
                 case "say":
                     await self._say()
                 case "repeat":
@@ -150,114 +191,91 @@ class World:
                 case "cancel":
                     call_id = self.random.choice(["same", "call_1_1", "job-1-0"])
                     await self.store.post(SESSION, CancelCall(id=str(number), call_id=call_id))
-                case "restart":
-                    self.ended_boots.add(self.managers[-1].boot_id)
-                    self._boot()
-                    self.host.link.restart(self.managers[-1])
+                case "harm":
+                    self._harm_sandbox(self.random.choice(["reboot", "stop", "lose"]))
                 case "cut":
-                    self.host.link.cut()
+                    for link in self.host.links:
+                        link.cut()
 
 
 class Host:
     """One life of the host's process. After a crash, nothing that it does has any effect."""
 
     def __init__(self, world):
-        self._world = world
-        self._loop = asyncio.get_running_loop()
-        self._inbox = None
+        self.world = world
         self.dead = False
-        self.link = _WatchedLink(world, self)
+        self.links = []
+        self._session = None
 
     async def live(self):
-        async with self._world.store.write(SESSION) as self._writer:
+        """Open the session, run it, and close it. Returns the last run's status, if it had one."""
+        faults = self.world.sandbox_faults
+        async with self.world.store.write(SESSION) as self._writer:
             self._task = asyncio.create_task(self._run())
-            await asyncio.wait([self._task])
-        status = None if self.dead else self._task.result().status
-        self.dead = True
-        self.link.close()
+            (status,) = await asyncio.gather(self._task, return_exceptions=True)
+        could_not_start = isinstance(status, HarnessError) and self.world.sandbox_faults > faults
+        status = None if self.dead or could_not_start else self._task.result()
+        self.crash()
         return status
 
     def crash(self):
         if not self.dead:
             self.dead = True
-            self.link.close()
+            for link in self.links:
+                link.close()
             self._task.cancel()
 
+    async def step(self, *delays):
+        """Take a while, and pass a boundary. A host that has crashed gets no further."""
+        if delays and (delay := self.world.random.choice(delays)):
+            await asyncio.sleep(delay)
+        if not self.dead:
+            self.world.boundary()
+        if self.dead:
+            raise asyncio.CancelledError
+
     def redeliver(self, arrival):
-        if self._inbox:
-            self._inbox.offer(arrival)
+        if self._session:
+            self._session._inbox.offer(arrival)
 
     async def append(self, items, summary):
-        world = self._world
-        await asyncio.sleep(world.random.choice([0, 0.001, 0.02]))
-        world.boundary()
-        await asyncio.sleep(0)
+        world = self.world
+        await self.step(0, 0.001, 0.02)
         await self._writer.append(items, summary)
         world.history += items
         if any(isinstance(item, ContextReset | Billed) for item in items):
             world.boundaries_of_resets += [world.boundaries, world.boundaries + 1]
-        world.boundary()
         await asyncio.sleep(0)
+        await self.step()
 
     async def mail(self, start, *, wait=False):
         return await self._writer.mail(start, wait=wait)
 
     async def _run(self):
-        clock, ledger = self._loop.time, self.link.ledger
-        journal = Journal(self, await self._world.store.read(SESSION), lambda event: None, clock)
-        self._inbox = Inbox(journal)
-        await self._inbox.catch_up()
-
-        async def recover():
-            journal.record(Attached(at=clock(), sandbox_id="box", boot_id=ledger.boot_id, ticket=None))
-            return ledger, "[The sandbox was restarted.]"
-
-        if journal.state.sandbox is None:
-            await recover()
-        return await Coordinator(
+        world, events = self.world, Broadcast(None)
+        journal = Journal(self, await world.store.read(SESSION), events, asyncio.get_running_loop().time)
+        state = journal.state
+        if state.checkpoint and not state.workspace.unsaved and world.machines:
+            world.called_saved.append((work_in(world.machines[-1].files), state.checkpoint))
+        self._session = session = LiveSession(
+            session_id=SESSION,
+            store=world.store,
+            settings=world.settings,
             journal=journal,
-            inbox=self._inbox,
-            requester=ModelRequester(self._world.model, StandardBuilder(), SESSION, journal.observer, clock),
-            tools=TOOLS,
-            operations=ledger,
-            recover=recover,
-            budget=Budget(cost=self._world.cap),
-            workspace=_SlowCheckpoints(self._world.random),
-        ).run()
-
-
-class _SlowCheckpoints(NoWorkspace):
-    """Holds a response for a while, during which the user may make it void."""
-
-    def __init__(self, random):
-        self._random = random
-
-    async def before_calls(self):
-        await asyncio.sleep(self._random.choice([0, 0, 2]))
-
-
-class _WatchedLink(Link):
-    """Each message that leaves or reaches the host has a boundary on either side."""
-
-    def __init__(self, world, host):
-        super().__init__(world.managers[-1], world.random, drop=world.mishap, repeat=world.mishap * 2)
-        take, receive = self.ledger.take, self.ledger.receive
-
-        def boundary():
-            if not host.dead:
-                world.boundary()
-
-        def watched_take():
-            if request := take():
-                boundary()
-                asyncio.get_running_loop().call_soon(boundary)
-            return None if host.dead else request
-
-        def watched_receive(response):
-            boundary()
-            if not host.dead:
-                receive(response)
-                boundary()
-
-        self.ledger.take, self.ledger.receive = watched_take, watched_receive
-        self._connection.up._receive = watched_receive
+            model=world.model,
+            own_tools=[Pair(), Notify(self)],
+            builder=StandardBuilder(),
+            events=events,
+            hooks=Hooks(),
+            caller_owned=None,
+        )
+        try:
+            while True:
+                await session.expect_run(None)
+                outcome = await session.run()
+                world.outcomes.append((outcome, len(world.history)))
+                if outcome.status == "finished" or world.cap or world.chance(0.7):
+                    await asyncio.sleep(world.random.choice([0, 0, 2]))
+                    return outcome.status
+        finally:
+            await session.aclose()
