@@ -5,7 +5,7 @@ import posixpath
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 
 Mode = Literal["copy", "no-copy", "mount"]
 
@@ -28,7 +28,8 @@ class WorkspaceSpec:
         if self.mode not in get_args(Mode):
             raise UsageError(f"{self.mode!r} is not a workspace mode. Use copy, no-copy or mount.")
         if self.mode == "mount" and self.source is None:
-            raise UsageError("There is no folder to mount. Name one with --workspace.")
+            option = advice("workspace", "the workspace's source")
+            raise UsageError(f"There is no folder to mount. Name one with {option}.")
         workdir = posixpath.normpath(self.workdir)
         if not workdir.startswith("/") or not workdir.strip("/"):
             raise UsageError(f"The workdir must be an absolute path below /, not {self.workdir!r}.")

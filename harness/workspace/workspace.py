@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.workspace.apply import backups
 from harness.workspace.apply.applier import Applied, Applier
 from harness.workspace.apply.pending import Pending
@@ -248,7 +248,8 @@ class Workspace:
 
     def _target(self, into: str | os.PathLike[str] | None) -> str:
         if (target := into or self.spec.source) is None:
-            raise UsageError("This session has no folder on the host. Take its patch from `farhand diff`.")
+            diff = advice("diff", "Workspace.diff")
+            raise UsageError(f"This session has no folder on the host. Take its patch from {diff}.")
         return os.path.realpath(target)
 
 

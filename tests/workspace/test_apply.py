@@ -122,5 +122,5 @@ async def test_with_no_source_there_is_a_patch_but_nowhere_to_apply_it(start):
     await session.box.write_file(f"{session.workspace.spec.workdir}/a", b"1\n")
     await session.turn("true")
     assert b"+++ b/a\n" in session.workspace.diff()
-    with pytest.raises(UsageError, match="farhand diff"):
+    with pytest.raises(UsageError, match=r"Workspace\.diff"):
         session.workspace.apply()

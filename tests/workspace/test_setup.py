@@ -57,7 +57,7 @@ async def test_setup_runs_once_until_a_lock_file_changes(project, spec, images, 
 
 
 async def test_a_failure_shows_the_output_and_leaves_nothing(project, spec):
-    with pytest.raises(SetupError, match=r"(?s)exit code 3:\nno such package.*--allow-host"):
+    with pytest.raises(SetupError, match=r"(?s)exit code 3:\nno such package.*allow_hosts"):
         await prepare(spec, WorkspaceSpec(project), "echo no such package >&2; exit 3")
     assert not [found for found in await list_sandboxes() if spec.labels.items() <= found.labels.items()]
 

@@ -47,9 +47,9 @@ def test_what_stays_behind_is_named_with_a_way_to_get_it_in(project, with_git):
     assert set(found.files) == set(map(os.fsencode, files))
     dependencies, secrets = found.notices
     assert "env, web/node_modules" in dependencies
-    assert "--setup" in dependencies
+    assert "a setup command" in dependencies
     assert ".env, k/id_rsa" in secrets
-    assert "--include .env" in secrets
+    assert "include=['.env']" in secrets
 
 
 def test_tracked_files_go_in_whatever_they_look_like(project):
@@ -63,7 +63,7 @@ def test_include_reaches_into_ignored_folders_and_reports_a_typo(project):
     write(project, dict.fromkeys([".env", "data/a/x.csv", "data/a/x.bin", "build/o", "build/.npmrc"], ""))
     include = [".env", "data/**/*.csv", "build/", "nope"]
     assert copied(project, include=include) == {".gitignore", ".env", "data/a/x.csv", "build/o"}
-    assert survey(WorkspaceSpec(project, include=include)).notices[-1] == "--include nope matched nothing."
+    assert survey(WorkspaceSpec(project, include=include)).notices[-1] == "include=['nope'] matched nothing."
 
 
 def test_a_tracked_folder_that_became_a_link_is_not_followed(project, user_home):

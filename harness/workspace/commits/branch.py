@@ -1,6 +1,7 @@
 """Delivers the agent's commits to the user's repository, as new branches and tags."""
 
 import dataclasses
+import logging
 import os
 import re
 import subprocess
@@ -13,6 +14,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from harness.errors import UsageError
 from harness.locks import locked
+from harness.text import list_names
 from harness.workspace.checkout import Checkout
 from harness.workspace.commits import control, index
 from harness.workspace.commits.objects import lines
@@ -36,9 +38,15 @@ from harness.workspace.select import ignores
 from harness.workspace.store.layout import Layout, read_file, replace_file
 from harness.workspace.store.repository import Entry
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 _MAX_NAMED_FILES = 20
+_UNDELIVERABLE = (
+    "The repository in %s cannot take %s. Each builds on history that is only in the sandbox, or has another "
+    "kind of ids. Copy its repository out of the sandbox to keep it: removing the session will need force."
+)
 
 
 class MadeRef(NamedTuple):
@@ -90,6 +98,8 @@ def apply_branch(layout: Layout, checkpoint: str, name: str, target: str | os.Pa
             _note_delivered(layout, checkpoint, plans)
     except OSError as error:
         raise WorkspaceError(f"Could not make the branch in {folder}: {error}") from error
+    if left := [os.path.join(ref.repository, ref.name) for ref in undelivered(layout, checkpoint)]:
+        logger.warning(_UNDELIVERABLE, folder, list_names(left))
     made = (
         MadeRef(
             ref,

@@ -10,7 +10,7 @@ import re
 import secrets
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -58,7 +58,9 @@ def export_history(
     if branch == b"HEAD" and checkout.prefix:
         branch = b"refs/heads/main"
     initialise(git_dir, _config(settings), head if branch == b"HEAD" else b"ref: " + branch)
-    (git_dir / "info/exclude").write_bytes(_by_products(checkout) + excludes)
+    (git_dir / "info/exclude").write_bytes(
+        generated_rules(records(checkout.git("ls-files", "-z"))) + excludes
+    )
     (git_dir / EXPORT_ID).write_text(secrets.token_hex(16))
     if not checkout.prefix:
         _export_whole(checkout, head, git_dir, earlier)
@@ -86,9 +88,9 @@ def pack_current_files(checkout: Checkout, size: int, packs: Path) -> None:
             _pack(checkout.git, checkout.objects, [found], packs / "pack", "--revs")
 
 
-def _by_products(checkout: Checkout) -> bytes:
+def generated_rules(project_files: Iterable[bytes]) -> bytes:
     """Ignore rules for caches and dependencies, but for the names that the project itself tracks."""
-    tracked = b"/" + checkout.git("ls-files", "-z").replace(b"\0", b"/")
+    tracked = b"/%s/" % b"/".join(project_files)
     names = [
         name for name in sorted(rules.DEPENDENCY_NAMES | rules.CACHE_NAMES) if b"/%s/" % name not in tracked
     ]

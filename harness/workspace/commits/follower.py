@@ -245,7 +245,7 @@ class Follower:
             await to_thread.run_sync(new.copy_packs, before.packs, stored.packs)
             intake = Intake(remote, origin, stored, self._in_image)
             if await to_thread.run_sync(intake.known, tips | blobs) == tips | blobs:
-                return before, set(), None
+                return before, await to_thread.run_sync(_not_commits, roots, before, stored), None
             shallow = set(os.fsdecode(found.files.get("shallow", b"")).split())
             quarantine = Quarantine(incoming, intake.known, shallow)
             await intake.gather(quarantine, tips, blobs)
@@ -253,8 +253,10 @@ class Follower:
                 lambda: quarantine.pack(roots, is_partial=intake.is_partial, into=incoming.folder)
             )
             packs = [*before.packs, new.add_pack(pack)] if pack else before.packs
-        commits, tags = before.commits | quarantine.commits, before.tags | quarantine.tags
-        after = dataclasses.replace(before, packs=packs, commits=commits, tags=tags)
+            commits, tags = before.commits | quarantine.commits, before.tags | quarantine.tags
+            after = dataclasses.replace(before, packs=packs, commits=commits, tags=tags)
+            sound = {name: ids for name, ids in roots.items() if name not in refused}
+            refused |= await to_thread.run_sync(_not_commits, sound, after, stored, incoming)
         if origin.key is None and self._key != ".git":
             for name in await to_thread.run_sync(self._cloned, after, found, shallow):
                 del commits[name]
@@ -362,6 +364,14 @@ def _roots(found: Control, origin: Origin, before: Snapshot) -> dict[str, set[st
     changed.pop("shallow", None)
     named |= {_BEST_EFFORT + each: each for each in sorted(control.ids_in(changed))[:MAX_CHANGED_REFS]}
     return {name: {value} if control.is_id(value) else set() for name, value in named.items()}
+
+
+def _not_commits(roots: Mapping[str, set[str]], snapshot: Snapshot, *stores: ObjectStore) -> set[str]:
+    """The tags among `roots` that are on a blob or a tree, and that no branch could therefore deliver."""
+    tags = {name: snapshot.peel(*ids) for name, ids in roots.items() if name.startswith("refs/tags/")}
+    headers = (each for store in stores for each in store.headers(set(tags.values())).items())
+    files = {target for target, header in headers if header.kind in ("blob", "tree")}
+    return {name for name, target in tags.items() if target in files}
 
 
 def _stash_path(line: str) -> str:

@@ -99,6 +99,11 @@ class State:
         }
 
     @property
+    def worktrees(self) -> tuple[bytes, ...]:
+        """The folders in the workdir that have been linked worktrees, each ending in a slash."""
+        return tuple(os.fsencode(folder) for each in self.repositories.values() for folder in each.worktrees)
+
+    @property
     def left_behind(self) -> tuple[LeftBehind, ...]:
         parts = (f"{key}/{name}" for key, each in self.repositories.items() for name in each.unstored)
         return tuple(LeftBehind(path, "repository") for path in (*(f"{k}/" for k in self.unstored), *parts))
@@ -117,7 +122,7 @@ def commit_time(layout: Layout, checkpoint: str) -> int:
 def load_state(layout: Layout, state: str | None) -> State:
     if state is None:
         return State()
-    stored = json.loads(layout.repository.git("cat-file", "commit", state).partition(b"\n\n")[2])
+    stored = json.loads(layout.repository.message(state))
     if stored["format"] != FORMAT:
         raise WorkspaceError(f"The commits in {layout.folder} need a newer Farhand. Upgrade it.")
     for fields in stored["repositories"].values():

@@ -49,6 +49,8 @@ class Captured(NamedTuple):
     """Paths from the workdir that the sandbox's git tracks. It may leave out those that were copied in."""
     left_behind: tuple[LeftBehind, ...] = ()
     """What could not be stored."""
+    worktrees: tuple[bytes, ...] = ()
+    """As `State.worktrees`."""
 
 
 class GitTracker:
@@ -114,9 +116,8 @@ class GitTracker:
                 self._looked_at |= inner
             await self._save(State(snapshots, sorted(unstored)), before, new)
         state_id, state = self._loaded
-        return Captured(
-            state_id, self._all_tracked(), State({}, self._unsaved).left_behind + state.left_behind
-        )
+        left_behind = State({}, self._unsaved).left_behind + state.left_behind
+        return Captured(state_id, self._all_tracked(), left_behind, State(snapshots).worktrees)
 
     async def adopt(self, folders: Collection[bytes]) -> bool:
         """Learns where the workdir has a `.git` folder. Returns whether `capture` must be called again."""

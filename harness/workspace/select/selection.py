@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from itertools import accumulate
+from operator import itemgetter
 
 from harness.workspace.select import rules
 from harness.workspace.store.details import LeftBehind, LeftBehindReason
@@ -101,4 +102,4 @@ def _kind(path: str) -> str:
 
 
 def _fits(files: Listing) -> bool:
-    return len(files) <= rules.MAX_FILES and sum(s[1] for s in files.values()) <= rules.MAX_TOTAL_BYTES
+    return len(files) <= rules.MAX_FILES and sum(map(itemgetter(1), files.values())) <= rules.MAX_TOTAL_BYTES

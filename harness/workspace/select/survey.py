@@ -1,7 +1,6 @@
 """Decides which of the source's files go into the sandbox, before any sandbox exists."""
 
 import os
-import shlex
 import stat
 import tempfile
 import time
@@ -9,8 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.home import state_folder
+from harness.text import list_names, quote_name
 from harness.workspace.checkout import Checkout
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, records
@@ -22,10 +22,11 @@ from harness.workspace.store.signatures import Signature, signature_of
 Reason = Literal["dependencies", "secret", "ignored", "too large", "unreadable", "unsupported", "history"]
 
 _ADVICE: dict[Reason, str] = {
-    "dependencies": "Dependencies were left out: {paths}. Install them in the sandbox with --setup COMMAND "
-    "and --allow-host HOST, use an --image that has them, or copy them with --include {first}.",
-    "secret": "Files that look like secrets were left out: {paths}. To copy one: --include {first}.",
-    "too large": f"Files over {rules.MAX_FILE_BYTES >> 30} GiB were left out: {{paths}}. --mount shows them.",
+    "dependencies": "Dependencies were left out: {paths}. Install them in the sandbox with {setup} "
+    "and {allow_host}, use an {image} that has them, or copy them with {include}.",
+    "secret": "Files that look like secrets were left out: {paths}. To copy one: {include}.",
+    "too large": f"Files over {rules.MAX_FILE_BYTES >> 30} GiB were left out: "
+    "{paths}. {mount} shows them.",
     "unreadable": "Files that you may not read were left out: {paths}.",
     "unsupported": "Files with names that git cannot store were left out: {paths}.",
     "history": "The git history was left out, since it holds what the agent must not see: {paths}.",
@@ -68,12 +69,18 @@ class Survey:
             found.get(reason, []).append(path)
         if self.spec.mode == "mount":
             exposed = found["secret"]
-            return [f"The sandbox can read what look like secrets: {_some(exposed)}."] if exposed else []
+            return [f"The sandbox can read what look like secrets: {list_names(exposed)}."] if exposed else []
+        options = {
+            "setup": advice("setup", "a setup command"),
+            "allow_host": advice("allow-host", "allow_hosts", host="HOST"),
+            "image": advice("image", "image"),
+            "mount": advice("mount", "mode='mount'"),
+        }
         return [
-            _ADVICE[reason].format(paths=_some(paths), first=_quoted(paths[0]))
+            _ADVICE[reason].format(paths=list_names(paths), include=_include_option(paths[0]), **options)
             for reason, paths in found.items()
             if paths
-        ] + [f"--include {_quoted(pattern)} matched nothing." for pattern in self.unmatched]
+        ] + [f"{_include_option(pattern)} matched nothing." for pattern in self.unmatched]
 
 
 def check_source(spec: WorkspaceSpec) -> None:
@@ -83,9 +90,10 @@ def check_source(spec: WorkspaceSpec) -> None:
     if not os.path.isdir(spec.source):
         raise UsageError(f"The workspace {spec.source} is not a folder.")
     if Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(spec.source):
+        option = advice("workspace", "the workspace's source")
         raise UsageError(
             f"{spec.source} holds your whole home folder, which is not for a sandbox to see. "
-            "Go to the project's folder, or name it with --workspace."
+            f"Go to the project's folder, or name it with {option}."
         )
 
 
@@ -242,9 +250,5 @@ def _list(git: Git) -> list[bytes]:
     return records(git("ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard", *pruned))
 
 
-def _some(paths: list[str]) -> str:
-    return ", ".join(map(_quoted, paths[:8])) + (f" and {len(paths) - 8} more" if len(paths) > 8 else "")
-
-
-def _quoted(path: str) -> str:
-    return shlex.quote(path) if path.isprintable() else ascii(path)
+def _include_option(pattern: str) -> str:
+    return advice("include", f"include=[{pattern!r}]", pattern=quote_name(pattern))

@@ -5,7 +5,6 @@ share. So this merges packs as `git repack --geometric` does, but by the objects
 with at least half its size in newer data, which bounds the work for each stored byte.
 """
 
-import fcntl
 import logging
 import os
 import shutil
@@ -16,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.locks import locked, try_lock
+from harness.locks import locked, try_lock, unlock_and_close
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, quote
 
@@ -55,8 +54,7 @@ class ObjectFolder:
         """Encloses a write of objects. If it fails, git's drafts go, unless another write is under way."""
         descriptor = os.open(self._git_dir, os.O_RDONLY)
         try:
-            with suppress(BlockingIOError):  # The process that is removing drafts may have been stopped.
-                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            try_lock(descriptor, shared=True)  # No wait: the process that removes drafts may be stopped.
             yield
         except BaseException:
             with suppress(OSError):
@@ -64,8 +62,7 @@ class ObjectFolder:
                     self._remove_drafts(float("inf"))
             raise
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
+            unlock_and_close(descriptor)
 
     def compact(self) -> None:
         try:

@@ -39,16 +39,13 @@ class Ledger:
 
     commit: str
     signatures: dict[bytes, Signature]
+    """Plain tuples: `marshal` takes no subclass."""
     ignored: dict[bytes, Signature] = field(default_factory=dict)
     """The same for the ignored files that are stored with it."""
 
     def save(self, path: Path) -> None:
         # Ten times as quick as JSON, and takes names that are not text. Only Farhand writes here.
-        plain = (
-            dict(zip(files, map(tuple, files.values()), strict=True))
-            for files in (self.signatures, self.ignored)
-        )
-        replace_file(path, marshal.dumps((self.commit, *plain), _NO_SHARED_OBJECTS))
+        replace_file(path, marshal.dumps((self.commit, self.signatures, self.ignored), _NO_SHARED_OBJECTS))
 
     @classmethod
     def load(cls, path: Path) -> Self | None:

@@ -67,6 +67,8 @@ class Repository:
         self.packs = folder / "objects/pack"
         self.git = Git.sealed(folder)
         self._objects = ObjectFolder(folder)
+        self._newest = "", b""
+        """The id and the message of the commit that was last made, which is the one most asked for."""
 
     def create(self, sharing: "Repository | None" = None) -> None:
         initialise(self.folder, _CONFIG)
@@ -128,7 +130,12 @@ class Repository:
 
     def details(self, checkpoint: str) -> Details:
         """What a checkpoint records besides its files."""
-        return Details.decode(self.git("cat-file", "commit", checkpoint).partition(b"\n\n")[2])
+        return Details.decode(self.message(checkpoint))
+
+    def message(self, commit: str) -> bytes:
+        """A commit's message."""
+        newest, message = self._newest
+        return message if commit == newest else self.git("cat-file", "commit", commit).partition(b"\n\n")[2]
 
     def entries(self, commit: str) -> dict[bytes, Entry]:
         listing = records(self.git("ls-tree", "-r", "-z", commit))
@@ -202,6 +209,7 @@ class Repository:
                 stream.write(b"reset refs/heads/import\n\ndone\n")
             output.seek(0)
             answers += output.read().splitlines()
+        self._newest = answers[0].decode(), message
 
 
 class Blobs:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import filterfalse
 
 from sandbox_agent.shared.files.names import tick
 
@@ -20,7 +21,7 @@ def signature_of(status: os.stat_result) -> Signature:
 def differences(known: Listing, listing: Listing) -> tuple[set[bytes], set[bytes]]:
     """The files that must be read, and those that have gone."""
     changed = {path for path, signature in listing.items() if known.get(path) != signature}
-    return changed, {path for path in known if path not in listing}
+    return changed, set(filterfalse(listing.__contains__, known))
 
 
 class Ticks:
@@ -35,12 +36,17 @@ class Ticks:
         self._first_seen = 0
 
     def settle(self, listing: Listing, now_ns: int) -> dict[bytes, Signature]:
-        """`now_ns` is a moment after the listing was made, and before its files were read."""
+        """The signatures as plain tuples, with UNSETTLED for each that is in doubt.
+
+        The listing may be partial. `now_ns` is a moment after it was made, and before its files were read.
+        """
         newest = max((signature[3] for signature in listing.values()), default=0)
         if newest != self._newest:
             self._newest, self._first_seen = newest, now_ns
-        if now_ns - self._first_seen > tick(newest):
-            return dict(listing)
+        is_racy = now_ns - self._first_seen <= tick(newest)
         # A backdated file, as each is when it has just been copied in, gets a new time from any write.
         recent = newest - tick(newest)
-        return {p: UNSETTLED if s[3] == newest and s[2] >= recent else s for p, s in listing.items()}
+        return {
+            path: UNSETTLED if is_racy and ctime == newest and mtime >= recent else (mode, size, mtime, ctime)
+            for path, (mode, size, mtime, ctime) in listing.items()
+        }

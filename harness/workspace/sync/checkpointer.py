@@ -88,16 +88,26 @@ class Checkpointer:
             selection.fit_disk(changed, changed_ignored, self._room())
         changed &= selection.work.keys()
         changed_ignored &= selection.ignored.keys()
-        async with self._watcher.fetching(box, changed | changed_ignored) as copies:
+        work = self._work_ticks.settle({path: listing[path] for path in changed}, listed_at)
+        ignored = self._ignored_ticks.settle(selection.ignored, listed_at)
+
+        def store(copies: Mapping[bytes, bytes]) -> None:
+            vanished = (changed | changed_ignored).difference(copies)
+            commit, details = self._store(selection, git, copies, deleted, vanished)
+            self._listing = listing
+            watcher.keep(changed - vanished)
+            if changed or changed_ignored or commit != ledger.commit:
+                signatures = ledger.signatures | work
+                for path in deleted | vanished:
+                    (ignored if path in changed_ignored else signatures).pop(path, None)
+                self._save(Ledger(commit, signatures, ignored), details)
+
+        async with watcher.fetching(box, changed | changed_ignored) as copies:
             if read:
                 read()
-            vanished = (changed | changed_ignored) - copies.keys()
-            commit, details = await to_thread.run_sync(self._store, selection, git, copies, deleted, vanished)
-        self._listing = listing
-        self._watcher.keep(changed - vanished)
-        if changed or changed_ignored or commit != ledger.commit:
-            await to_thread.run_sync(self._note, commit, details, selection, deleted, vanished, listed_at)
-        return commit
+            await to_thread.run_sync(store, copies)
+        await to_thread.run_sync(self._repository.compact)
+        return self._ledger.commit
 
     async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[bytes]) -> str:
         """Stores what was written since the checkpoint as late files, and puts the work back as it was.
@@ -171,11 +181,13 @@ class Checkpointer:
             await asyncio.wait([capturing])
             capturing.exception()  # The listing's error comes first.
         git = capturing.result()
+        self._watcher.set_worktrees(git.worktrees)
         if git.tracked is not self._indexed:
             listing = await self._list_keeping(box, git.tracked, listing)
         selection = await self._select(box, listing)
         if await self._git.adopt(selection.git_folders):
             git = await self._git.capture(box, git.state)
+            self._watcher.set_worktrees(git.worktrees)
             listing = await self._list_keeping(box, git.tracked, listing)
             selection = await self._select(box, listing)
         self._indexed = git.tracked
@@ -217,7 +229,7 @@ class Checkpointer:
         repository, last, before = self._repository, self._ledger.commit, self._details
         work = {path: copy for path, copy in copies.items() if path in selection.work}
         ignored = {path: copy for path, copy in copies.items() if path not in work}
-        dropped = self._ledger.ignored.keys() - selection.ignored.keys() | vanished - selection.work.keys()
+        dropped = self._ledger.ignored.keys() - selection.ignored.keys() | vanished.difference(selection.work)
         deleted = deleted | vanished & selection.work.keys()
         stored = before.ignored
         if ignored or dropped:
@@ -288,23 +300,6 @@ class Checkpointer:
         entries = {each.path: each.new for each in repository.changes(files, now) if each.new}
         stored = repository.commit_entries(earlier, entries) if entries else earlier
         return stored, (copies.keys() & changed) - entries.keys()
-
-    def _note(
-        self,
-        commit: str,
-        details: Details,
-        selection: Selection,
-        deleted: Set[bytes],
-        vanished: Set[bytes],
-        listed_at: int,
-    ) -> None:
-        """Saves the signatures of what was stored. A file that could not be is marked to be read again."""
-        work = self._work_ticks.settle(selection.work, listed_at)
-        ignored = self._ignored_ticks.settle(selection.ignored, listed_at)
-        work |= dict.fromkeys(self._ledger.signatures.keys() - work.keys() - deleted, UNSETTLED)
-        for path in vanished:
-            del (work if path in work else ignored)[path]
-        self._save(Ledger(commit, work, ignored), details)
 
     def _save_details(self, ledger: Ledger, details: Details) -> None:
         if details != self._details:

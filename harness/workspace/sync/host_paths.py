@@ -3,7 +3,7 @@
 import os
 from pathlib import Path, PurePosixPath
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.home import state_folder
 from harness.sandbox import Sandbox, SandboxSpec
 from harness.workspace.commits.origin import EXPORT_ID
@@ -30,15 +30,11 @@ def is_live(sandbox: SandboxSpec, spec: WorkspaceSpec) -> bool:
     return has_own_history or in_source or Path(spec.source).is_relative_to(workdir)
 
 
-def is_sandboxes_own(box: Sandbox, spec: WorkspaceSpec) -> bool:
-    """Whether nothing in the workdir can be the host's. An engine's own settings may add mounts."""
+def is_isolated(box: Sandbox, folder: str) -> bool:
+    """Whether nothing in a folder of the sandbox can be the host's. Raw engine settings may add mounts."""
     has_settings = not box.spec.engine_options.keys().isdisjoint(_RAW_SETTINGS)
-    return not (
-        box.spec.engine == "host"
-        or has_settings
-        or is_live(box.spec, spec)
-        or mounts_inside(box, spec.workdir)
-    )
+    is_mounted = any(PurePosixPath(folder).is_relative_to(mount.target) for mount in box.spec.mounts)
+    return not (box.spec.engine == "host" or has_settings or is_mounted or mounts_inside(box, folder))
 
 
 def mounts_inside(box: Sandbox, workdir: str) -> set[bytes]:
@@ -51,7 +47,8 @@ def check_private(box: Sandbox, spec: WorkspaceSpec, paths: set[bytes]) -> None:
     """Refuses to copy `paths` in if any would land on the user's files."""
     inside = mounts_inside(box, spec.workdir)
     if is_live(box.spec, spec) or (inside and inside & (paths | rules.folders_of(paths) | {b".git"})):
+        workdir, no_copy = advice("workdir", "workdir"), advice("no-copy", "mode='no-copy'")
         raise UsageError(
             f"A copy at {spec.workdir} would overwrite files of the host. "
-            "Choose another --workdir, or work on those files with --no-copy."
+            f"Choose another {workdir}, or work on those files with {no_copy}."
         )

@@ -11,7 +11,9 @@ from typing import NamedTuple
 import anyio
 from anyio import to_thread
 
+from harness.errors import advice
 from harness.sandbox import Sandbox
+from harness.workspace.commits.state import load_state
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, records
 from harness.workspace.select import rules
@@ -66,9 +68,7 @@ class Mirror:
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None) -> str:
         async with self._working("checkpoint"):
-            checkpoint = await (await self._current()).checkpoint(box, read)
-            await to_thread.run_sync(self._repository.compact)
-            return checkpoint
+            return await (await self._current()).checkpoint(box, read)
 
     async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[str] = ()) -> str:
         async with self._working("reset"):
@@ -185,6 +185,7 @@ class Mirror:
             )
         empty = [each.path for each in details.left_behind if each.reason == "empty folder"]
         await upload.make_folders(box, workdir, empty)
+        await upload.configure_git(box, self._layout, self._manifest, watcher.tracked)
         self._checkpointer = Checkpointer(self._layout, self._manifest, watcher, stored.ledger(), details)
         return await self._checkpointer.begin(box, listing)
 
@@ -219,6 +220,7 @@ class Mirror:
         if baseline is None or baseline == stored.checkpoint:
             return Watcher(self._layout, self._manifest, stored.paths, foreign)
         watcher = Watcher(self._layout, self._manifest, self._repository.paths(baseline), foreign)
+        watcher.set_worktrees(load_state(self._layout, stored.details.git).worktrees)
         added = ("log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A")
         watcher.keep(
             set(records(self._repository.git(*added, stored.checkpoint, stored.files, f"^{baseline}")))
@@ -243,5 +245,6 @@ class Mirror:
             except OSError as error:
                 problem = f"Could not {action} the sandbox's {self._spec.workdir}: {error}."
                 if isinstance(error, PermissionError):
-                    problem += " The image's user must own that folder: choose another --workdir, or user."
+                    option = advice("workdir", "workdir")
+                    problem += f" The image's user must own that folder: choose another {option}, or user."
                 raise WorkspaceError(problem) from error

@@ -53,6 +53,8 @@ async def find_moved(
 
     names, sizes = set(map(os.path.basename, lost)), {signature[1] for signature in lost.values()}
     ignored = (selection.left.keys() & candidates.keys()) - selection.unstorable - matches.keys()
+    # A linked worktree has its own copy of every file, which was checked out and not moved.
+    ignored = {path for path in ignored if not path.startswith(watcher.worktrees)}
     moved = matches.keys() | {path for path in ignored - before.keys() if os.path.basename(path) in names}
     written = {p: after[p] for p in ignored if before.get(p) != after[p] or after[p][1] in sizes}
     if lost and written:

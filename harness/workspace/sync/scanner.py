@@ -22,7 +22,7 @@ from harness.workspace.select.selection import Selection
 from harness.workspace.select.setup_files import Foreign
 from harness.workspace.store.details import LeftBehindReason
 from harness.workspace.store.layout import Layout, Manifest
-from harness.workspace.store.signatures import Listing, Signature
+from harness.workspace.store.signatures import Listing, Signature, differences
 from harness.workspace.sync.fetch import fetching, retry_as_root
 from harness.workspace.sync.host_paths import mounts_inside
 
@@ -46,6 +46,7 @@ class Watcher:
         """Files outside the baseline that are work, whatever is ignored."""
         self.track(tracked)
         self._parsed = Parsed()
+        self.worktrees: tuple[bytes, ...] = ()
         # These hold for as long as the ignore files stay as they are.
         self._gitignores: Listing = {}
         self._verdicts: dict[bytes, LeftBehindReason | None] = {}
@@ -54,9 +55,17 @@ class Watcher:
     def track(self, baseline: set[bytes]) -> None:
         """Takes these files as the baseline."""
         self.tracked = baseline
+        self._listing: Listing = {}
+        self._notable: set[bytes] = set()
+        """The entries of that listing that are ignore files, or not plain files of work."""
         self._tracked_folders = rules.folders_of(baseline)
         self.work_folders = set(self._tracked_folders)
         self._skip_names = _GENERATED_NAMES - set(map(os.path.basename, self.work_folders))
+
+    def set_worktrees(self, folders: tuple[bytes, ...]) -> None:
+        """Counts new files in these linked worktrees as ignored, since each is a copy of the project."""
+        if folders != self.worktrees:
+            self.worktrees, self._verdicts = folders, {}
 
     def skipped_folders(self) -> Listing:
         """The folders that listings have learnt to skip, as those show them."""
@@ -86,7 +95,10 @@ class Watcher:
 
     async def select(self, box: Sandbox, listing: Listing) -> Selection:
         """Sorts the entries of `list_all`. It fetches the ignore files that bear on new ones."""
-        gitignores = {path: listing[path] for path in listing if path.endswith(b".gitignore")}
+        changed, gone = differences(self._listing, listing)
+        notable = {path for path in self._notable - gone | changed if self._is_notable(path, listing[path])}
+        self._listing, self._notable = listing, notable
+        gitignores = {path: listing[path] for path in notable if path.endswith(b".gitignore")}
         self._skip_folders = {path: why for path, why in self._skip_folders.items() if path in listing}
         if gitignores != self._gitignores:
             self._gitignores, self._verdicts = gitignores, {}
@@ -96,13 +108,13 @@ class Watcher:
         # What a mount shows beside the project, such as `.env`, is the user's whoever changes it.
         if self.foreign and self._manifest.spec.mode != "mount":
             await to_thread.run_sync(self.foreign.notice, listing, self.tracked)
-        new = listing.keys() - self.tracked - self._kept - self.foreign.untouched
+        new = notable - self.tracked - self._kept - self.foreign.untouched
         if unjudged := new - self._verdicts.keys():
             # A marker that has just appeared bears on the files that came before it.
             await self._judge(
                 box, new if any(p.endswith(rules.MARKERS) for p in unjudged) else unjudged, listing
             )
-        return await to_thread.run_sync(self._sort, listing, new)
+        return await to_thread.run_sync(self._sort, listing, notable, new)
 
     async def list_unskipped(self, box: Sandbox) -> Listing:
         """As `list_all`, but with what is inside generated and bulky folders."""
@@ -162,6 +174,7 @@ class Watcher:
         except BaseException:
             self._verdicts = {}
             raise
+        ignored |= {path for path in files if path.startswith(self.worktrees)}
         self._verdicts |= {path: "secret" if _looks_secret(path) else "ignored" for path in ignored}
         if len(self._verdicts) > MAX_WATCHED_IN_IGNORED_FOLDER:
             sizes = Counter(parent for path in self._verdicts for parent in rules.parents(path))
@@ -181,14 +194,18 @@ class Watcher:
             rules.matches(pattern, step, is_file=step == path) for pattern in self._includes for step in named
         )
 
-    def _sort(self, listing: Listing, new: set[bytes]) -> Selection:
+    def _is_notable(self, path: bytes, signature: Signature) -> bool:
+        is_plain = stat.S_ISREG(signature[0]) and signature[1] <= rules.MAX_FILE_BYTES
+        is_work = path in self.tracked or path in self._kept
+        return not is_plain or not is_work or path.endswith(b".gitignore")
+
+    def _sort(self, listing: Listing, notable: set[bytes], new: set[bytes]) -> Selection:
         self._verdicts = {path: self._verdicts[path] for path in new}
         selection = Selection(dict(listing), {}, {})
         for path in self.foreign.untouched:
             selection.work.pop(path, None)
-        unusual = [p for p, s in listing.items() if not stat.S_ISREG(s[0]) or s[1] > rules.MAX_FILE_BYTES]
-        selection.git_folders = git_folders({path: listing[path] for path in unusual})
-        for path in new.union(unusual):
+        selection.git_folders = git_folders({path: listing[path] for path in notable})
+        for path in notable:
             if os.path.basename(path) == b".git":
                 selection.work.pop(path, None)
             elif path in selection.work:

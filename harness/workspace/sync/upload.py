@@ -1,23 +1,27 @@
 """Writes stored files into a sandbox, and runs the setup command on them."""
 
+import hashlib
 import os
+import posixpath
+import re
 import secrets
 import subprocess
 import tarfile
 from collections.abc import AsyncGenerator, Collection, Set
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from functools import partial
 
 from anyio import to_thread
 
-from harness.errors import UsageError
+from harness.errors import UsageError, advice
 from harness.sandbox import Sandbox, transfer
 from harness.text import clean, harmless
+from harness.workspace.commits.export import AGENT_SETTINGS, generated_rules
 from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import SetupError
 from harness.workspace.git import Git
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.store.layout import Layout, Manifest
+from harness.workspace.store.layout import Layout, Manifest, read_file
 from harness.workspace.store.repository import Repository
 from harness.workspace.sync import host_paths
 
@@ -46,6 +50,31 @@ async def send_surroundings(box: Sandbox, layout: Layout, manifest: Manifest) ->
     for folder in manifest.dependencies:
         if os.path.isdir(location := os.path.join(source, folder)) and not os.path.islink(location):
             await transfer.upload(box, location, f"{workdir}/{folder}")
+
+
+async def configure_git(box: Sandbox, layout: Layout, manifest: Manifest, baseline: Set[bytes]) -> None:
+    """Gives each repository that is made in the workdir the settings that a copied one has.
+
+    They go in the user's `~/.config/git`, where every other setting outranks them. Nothing is written if
+    that directory is in the workdir, is read-only, or may be the host's.
+    """
+    workdir, folder = manifest.spec.workdir, posixpath.join(box.environment.home, ".config/git")
+    if f"{folder}/".startswith(f"{workdir}/") or not host_paths.is_isolated(box, folder):
+        return
+    name = f"farhand-{hashlib.sha256(os.fsencode(workdir)).hexdigest()[:12]}"
+    glob = re.sub(rb"[^\w/.-]", b"?", os.fsencode(workdir))
+    include = b'[includeIf "gitdir:%s/"]\n    path = %s\n' % (glob, name.encode())
+    settings, config = AGENT_SETTINGS, b""
+    with suppress(OSError, UsageError, transfer.TooLargeError):
+        if manifest.spec.from_host and ".git" not in manifest.git_folders:
+            ignore = generated_rules(baseline) + read_file(layout.excludes)
+            await transfer.write_file(box, f"{folder}/{name}.ignore", ignore)
+            settings += f"[core]\n    excludesFile = ~/.config/git/{name}.ignore\n"
+        await transfer.write_file(box, f"{folder}/{name}", settings)
+        with suppress(FileNotFoundError):
+            config = await transfer.read_file(box, f"{folder}/config", max_bytes=1 << 20)
+        if include not in config:
+            await transfer.write_file(box, f"{folder}/config", include + config)
 
 
 async def send_files(
@@ -100,7 +129,7 @@ async def remove(box: Sandbox, workdir: str, paths: Collection[str | bytes]) -> 
 
 async def hand_over(box: Sandbox, spec: WorkspaceSpec) -> bool:
     """Gives the image's folder to the sandbox's user, as `COPY` before `USER` leaves it root's."""
-    if not host_paths.is_sandboxes_own(box, spec):
+    if spec.mode == "mount" or not host_paths.is_isolated(box, spec.workdir):
         return False
     owner = f"{box.environment.uid}:{box.environment.gid}"
     try:
@@ -123,7 +152,7 @@ async def unlock_folders(box: Sandbox, spec: WorkspaceSpec) -> None:
 
 async def take_as_it_stands(box: Sandbox, spec: WorkspaceSpec) -> None:
     """Sees to it that the user can write in the image's folder."""
-    if box.environment.uid == 0 or not host_paths.is_sandboxes_own(box, spec):
+    if box.environment.uid == 0 or not host_paths.is_isolated(box, spec.workdir):
         return
     probe = f".farhand-{secrets.token_hex(8)}"
     try:
@@ -141,7 +170,8 @@ async def run_setup(box: Sandbox, workdir: str, command: str | None) -> None:
     if done.exit_code != 0:
         ending = "timed out" if done.timed_out else f"failed with exit code {done.exit_code}"
         closed = box.spec.network == "none" and not box.spec.allow_hosts
-        hint = "\nThe sandbox has no network. If setup needs one, use --allow-host HOST." if closed else ""
+        option = advice("allow-host", "allow_hosts", host="HOST")
+        hint = f"\nThe sandbox has no network. If setup needs one, use {option}." if closed else ""
         output = done.stdout[-_SHOWN_OUTPUT_BYTES:].decode(errors="replace")
         raise SetupError(f"The setup command {command!r} {ending}:\n{harmless(clean(output)).strip()}{hint}")
 

@@ -409,3 +409,11 @@ async def test_commits_on_a_detached_head_that_was_left_are_delivered(project, s
     await session.turn("git commit -q --allow-empty -m More")
     refs = session.workspace.apply_branch("work").refs
     assert [subjects(project, f"HEAD..{ref.name}") for ref in refs] == [["More", "Fix"], ["Left"]]
+
+
+async def test_refs_that_the_repository_cannot_take_are_explained(project, start, caplog):
+    session = await start(commit(project, {"a": "1"}))
+    await session.turn("git init -qb own --object-format=sha256 tool; cd tool; git commit --allow-empty -m T")
+    session.workspace.apply_branch("work")
+    assert [ref.name for ref in session.workspace.unapplied_commits()] == ["own"]
+    assert "cannot take tool/own" in caplog.text

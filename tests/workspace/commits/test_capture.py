@@ -21,7 +21,7 @@ from tests.workspace.commits.sessions import (
     start_in_image,
     stored_bytes,
 )
-from tests.workspace.projects import LINES, Session, commit, git
+from tests.workspace.projects import LINES, Session, commit, git, write
 
 slow = pytest.mark.slow
 WORK = """set -e
@@ -155,6 +155,38 @@ async def test_the_detached_head_of_a_linked_worktree_is_kept(project, start):
     )
     assert "Side" in await (await forked(session)).run("git log --all --format=%s")
     assert list(named(session).values()) == [["Side"]]
+
+
+async def test_a_linked_worktree_in_the_workdir_is_stored_and_named_but_not_in_the_diff(project, start):
+    session = await start(commit(project, {"a": "1\n", "b": "2\n"}))
+    await session.turn("git worktree add -q side; echo edited >side/a; echo new >side/c")
+    await session.turn("rm b")
+    fork = await forked(session)
+    await fork.turn("touch d")
+    assert fork.changed() == {"b": "deleted", "d": "added"}
+    assert {each.path for each in fork.workspace.left_behind() if each.stored} == {
+        "side/a",
+        "side/b",
+        "side/c",
+    }
+    assert await fork.run("cat side/a side/c") == "edited\nnew\n"
+
+
+async def test_git_init_in_a_project_with_no_repository_commits_as_a_copy_would(project, start):
+    session = await start(write(project, {"a": "1"}))
+    await session.turn(
+        "mkdir __pycache__; touch __pycache__/x; git init -q; git add -A; git commit -qm First"
+    )
+    assert (await session.run("git show --format=%an --name-only")).split() == ["Farhand", "a"]
+    assert list(named(session).values()) == [["First"]]
+
+
+async def test_a_tag_on_a_blob_or_a_tree_is_named_and_not_offered_as_a_branch(project, start):
+    session = await start(commit(project, {"a": "1"}))
+    await session.turn("git tag tree HEAD^{tree}; git tag old HEAD")
+    await session.turn("git tag -am Key blob $(echo new | git hash-object -w --stdin)")
+    assert named(session) == {"old": []}
+    assert left_behind(session) == {".git/refs/tags/blob", ".git/refs/tags/tree"}
 
 
 async def test_a_forced_file_counts_and_by_products_do_not(project, start):
