@@ -7,9 +7,9 @@ from collections.abc import Set
 from pathlib import Path
 from typing import NamedTuple
 
-from anyio import to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.home import state_folder
+from harness.locks import interruptible
 from harness.sandbox import Hooks, Mount, Sandbox, SandboxSpec, transfer
 from harness.sandbox.engine import Snapshots
 from harness.sandbox.snapshots import snapshots_for
@@ -49,17 +49,19 @@ async def prepare(
     spec = workspace.spec if isinstance(workspace, Workspace) else workspace
     sandbox = SandboxSpec.of(sandbox, workdir=spec.workdir)
     if spec.mode == "mount":
-        mounts = _mounts(await to_thread.run_sync(survey, spec))
+        mounts = _mounts(await in_thread(survey, spec))
         return Prepared(SandboxSpec.of(sandbox, mounts=[*sandbox.mounts, *mounts]), command)
     if not command or (snapshots := snapshots_for(sandbox)) is None:
         return Prepared(sandbox, command)
-    await to_thread.run_sync(remove_temporary, state_folder(), time.time() - _ABANDONED_SECONDS)
+    await in_thread(remove_temporary, state_folder(), time.time() - _ABANDONED_SECONDS)
     with tempfile.TemporaryDirectory(prefix="tmp_", dir=state_folder()) as scratch:
         if not isinstance(workspace, Workspace):
-            workspace = await to_thread.run_sync(lambda: Workspace.create(Path(scratch, "now"), survey(spec)))
+            found = await in_thread(survey, spec)
+            with interruptible():
+                workspace = await to_completion(in_thread(Workspace.create, Path(scratch, "now"), found))
         image = await _find_or_build(sandbox, snapshots, workspace, command, Path(scratch, "copy"), hooks)
-        if record := await to_thread.run_sync(SetupRecord.of_image, image):
-            await to_thread.run_sync(record.save, record_in(workspace.folder))
+        if record := await in_thread(SetupRecord.of_image, image):
+            await in_thread(record.save, record_in(workspace.folder))
     return Prepared(sandbox.model_copy(update={"image": image}), None)
 
 
@@ -86,21 +88,21 @@ async def _find_or_build(
     scratch: Path,
     hooks: Hooks | None,
 ) -> str:
-    recipe = await to_thread.run_sync(Recipe, sandbox, Layout(workspace.folder), command)
+    recipe = await in_thread(Recipe, sandbox, Layout(workspace.folder), command)
     async with recipe.taking_turns():
-        for image in await to_thread.run_sync(recipe.cached_names, await snapshots.image_id(sandbox.image)):
+        for image in await in_thread(recipe.cached_names, await snapshots.image_id(sandbox.image)):
             if await snapshots.image_id(image):
                 return image
         async with Sandbox.open(SandboxSpec.of(sandbox, keep=False), hooks=hooks) as box:
             if workspace.spec.from_host:
-                copy = await to_thread.run_sync(_unused_copy, workspace, scratch)
+                copy = await to_completion(in_thread(_unused_copy, workspace, scratch))
                 record = await _set_up_copy(box, copy, recipe.files.keys(), command)
             else:
                 await upload.take_as_it_stands(box, workspace.spec)
                 record = SetupRecord(await run_watched(box, workspace.spec.workdir, command))
             # Asked for again, since a missing image is pulled when its sandbox starts.
             base_id = await snapshots.image_id(sandbox.image)
-            return await box.snapshot(await to_thread.run_sync(recipe.new_name, base_id, record))
+            return await box.snapshot(await in_thread(recipe.new_name, base_id, record))
 
 
 def _mounts(found: Survey) -> list[Mount]:

@@ -5,12 +5,11 @@ import os
 import stat
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping, Set
-from contextlib import AbstractContextManager, asynccontextmanager
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from anyio import CancelScope, to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.workspace.commits import control, index
 from harness.workspace.commits.control import Control
 from harness.workspace.commits.export import AGENT_SETTINGS
@@ -83,7 +82,7 @@ class Follower:
             if wanted == unchanged(origin) and await self.is_fresh_copy(remote, origin):
                 return
             listing = await self._refresh(remote)
-            if listing is not None and await to_thread.run_sync(self._stands_at, wanted):
+            if listing is not None and await to_completion(in_thread(self._stands_at, wanted)):
                 return
         except (UnreadableError, OSError):
             listing = None
@@ -92,7 +91,9 @@ class Follower:
         is_new = listing is None or not await remote.is_folder() or self._origin().key != origin.key
         present = set() if is_new else set(await remote.list_objects())
         async with _entered(temporary_store(self._layout.folder, wanted.id_length, origin.objects)) as store:
-            source = await to_thread.run_sync(self._build, store, origin, wanted, stored, present, is_new)
+            source = await to_completion(
+                in_thread(self._build, store, origin, wanted, stored, present, is_new)
+            )
             stale = ("refs", "rebase-merge", "rebase-apply", "sequencer", "index.lock", "HEAD.lock")
             names = [name for name in self._files if control.is_control_file(name)]
             await remote.write(source, remove=[""] if is_new else [*names, *stale])
@@ -108,7 +109,7 @@ class Follower:
             listing = await self._refresh(remote)
         except (UnreadableError, OSError):
             return True
-        return listing is not None and not await to_thread.run_sync(self._stands_at, self._start())
+        return listing is not None and not await to_completion(in_thread(self._stands_at, self._start()))
 
     async def is_fresh_copy(self, remote: RemoteFolder, origin: Origin | None) -> bool:
         """Whether the repository is an export, as it was uploaded. If so, the next capture reads nothing."""
@@ -119,7 +120,7 @@ class Follower:
         if listing is None or not _is_as_uploaded(listing, origin):
             return False
         self._signatures = self._ticks.settle(listing, time.monotonic_ns())
-        self._files = await to_thread.run_sync(lambda: {name: origin.read(name) for name in _names(listing)})
+        self._files = await in_thread(lambda: {name: origin.read(name) for name in _names(listing)})
         self._read = dict(self._files), unchanged(origin)
         self._note_staged([])
         return True
@@ -197,12 +198,12 @@ class Follower:
         self, remote: RemoteFolder, before: Snapshot | None, new: Attachments
     ) -> tuple[Snapshot, Mapping[str, Signature] | None]:
         """Makes a snapshot of the control files. Also gives the listing of objects, if one was needed."""
-        origin, found = self._origin(), await to_thread.run_sync(control.parse, self._files)
+        origin, found = self._origin(), await in_thread(control.parse, self._files)
         if before is None or not before.head or before.origin != origin.key:
             before = unchanged(origin)
         if not before.packs and not origin.tips:
             before = dataclasses.replace(before, id_length=_id_length(found, self._files, before.id_length))
-        changes = await to_thread.run_sync(self._index_changes, origin, before.id_length)
+        changes = await to_completion(in_thread(self._index_changes, origin, before.id_length))
         roots = _roots(found, origin, before)
         if changes and Attachments.name_for(changes) != before.index:
             roots["index"] = {entry.blob for entry in self._staged if entry.mode != GITLINK}
@@ -219,7 +220,9 @@ class Follower:
         refused |= {"index"} if changes is None else set()
         worktrees = control.worktrees_in(self._layout.read_manifest().spec.workdir, self._files)
         before = dataclasses.replace(before, worktrees=sorted({*before.worktrees, *worktrees}))
-        return await to_thread.run_sync(_snapshot, found, changes, refused, origin, before, new), objects
+        return await to_completion(
+            in_thread(_snapshot, found, changes, refused, origin, before, new)
+        ), objects
 
     async def _store_objects(
         self,
@@ -242,23 +245,23 @@ class Follower:
             _entered(temporary_store(folder, length, origin.objects)) as stored,
             _entered(temporary_store(folder, length)) as incoming,
         ):
-            await to_thread.run_sync(new.copy_packs, before.packs, stored.packs)
+            await to_completion(in_thread(new.copy_packs, before.packs, stored.packs))
             intake = Intake(remote, origin, stored, self._in_image)
-            if await to_thread.run_sync(intake.known, tips | blobs) == tips | blobs:
-                return before, await to_thread.run_sync(_not_commits, roots, before, stored), None
+            if await in_thread(intake.known, tips | blobs) == tips | blobs:
+                return before, await in_thread(_not_commits, roots, before, stored), None
             shallow = set(os.fsdecode(found.files.get("shallow", b"")).split())
             quarantine = Quarantine(incoming, intake.known, shallow)
             await intake.gather(quarantine, tips, blobs)
-            pack, refused = await to_thread.run_sync(
-                lambda: quarantine.pack(roots, is_partial=intake.is_partial, into=incoming.folder)
+            pack, refused = await to_completion(
+                in_thread(quarantine.pack, roots, is_partial=intake.is_partial, into=incoming.folder)
             )
             packs = [*before.packs, new.add_pack(pack)] if pack else before.packs
             commits, tags = before.commits | quarantine.commits, before.tags | quarantine.tags
             after = dataclasses.replace(before, packs=packs, commits=commits, tags=tags)
             sound = {name: ids for name, ids in roots.items() if name not in refused}
-            refused |= await to_thread.run_sync(_not_commits, sound, after, stored, incoming)
+            refused |= await in_thread(_not_commits, sound, after, stored, incoming)
         if origin.key is None and self._key != ".git":
-            for name in await to_thread.run_sync(self._cloned, after, found, shallow):
+            for name in await in_thread(self._cloned, after, found, shallow):
                 del commits[name]
         return after, refused, intake.listing
 
@@ -319,12 +322,11 @@ class Follower:
 @asynccontextmanager
 async def _entered(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
     """Enters and leaves a context that blocks."""
-    entered = await to_thread.run_sync(manager.__enter__)
+    stack = ExitStack()
     try:
-        yield entered
+        yield await to_completion(in_thread(stack.enter_context, manager))
     finally:
-        with CancelScope(shield=True):
-            await to_thread.run_sync(manager.__exit__, None, None, None)
+        await to_completion(in_thread(stack.close))
 
 
 def _names(paths: Iterable[bytes]) -> list[str]:

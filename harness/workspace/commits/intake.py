@@ -5,8 +5,7 @@ import struct
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from anyio import to_thread
-
+from harness.concurrency import in_thread
 from harness.workspace.commits.objects import ObjectStore, lines
 from harness.workspace.commits.origin import Origin
 from harness.workspace.commits.quarantine import MAX_BYTES, Quarantine
@@ -44,7 +43,7 @@ class Intake:
         """Fills the quarantine until its walk misses nothing that the sandbox has."""
         self.listing = await self._remote.list_objects()
         loose = {name.replace("/", ""): name for name in self.listing if not name.startswith("pack/")}
-        known = await to_thread.run_sync(self.known, loose)
+        known = await in_thread(self.known, loose)
         needless = {loose[name] for name in known} | (
             self._origin.object_files if self._origin.is_exported else set()
         )
@@ -52,7 +51,7 @@ class Intake:
         objects = quarantine.store.objects
         await self._fetch([name for name in loose.values() if self.listing[name][1] <= _SMALL_BYTES], objects)
         while True:
-            await to_thread.run_sync(quarantine.walk, tips, blobs)
+            await in_thread(quarantine.walk, tips, blobs)
             large = [loose[name] for name in quarantine.missing if name in loose]
             packed = quarantine.missing - loose.keys()
             if not (
@@ -65,7 +64,7 @@ class Intake:
         store = quarantine.store
         indexes = [name for name in self.listing if name.endswith(".idx")]
         await self._fetch(indexes, store.objects)
-        holdings = await to_thread.run_sync(_holdings, store.objects, indexes, missing)
+        holdings = await in_thread(_holdings, store.objects, indexes, missing)
         images = {each for name in holdings.keys() & self._origin.object_files for each in holdings[name]}
         self._in_image |= images
         packs = [name.removesuffix("idx") + "pack" for name, ids in holdings.items() if ids - images]
@@ -75,7 +74,7 @@ class Intake:
             # After `git gc` one pack has both the agent's objects and the image's.
             tips = lines(each for each in self._origin.tips if len(each) == store.id_length)
             options = ("--objects", "--no-object-names", "--ignore-missing", "--missing=allow-any", "--stdin")
-            listed = await to_thread.run_sync(lambda: store.git.attempt("rev-list", *options, stdin=tips)[1])
+            listed = await in_thread(lambda: store.git.attempt("rev-list", *options, stdin=tips)[1])
             self._in_image.update(listed.decode().split())
         return True
 

@@ -8,8 +8,7 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from anyio import to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.sandbox import Sandbox, transfer
 from harness.workspace.commits import control
 from harness.workspace.commits.origin import EXPORT_ID
@@ -88,7 +87,7 @@ class RemoteFolder:
 
         paths = list(map(os.fsencode, names))
         async with fetching(self._box, f"{self._path}/objects", paths, self._staging, max_bytes) as copies:
-            await to_thread.run_sync(move, copies)
+            await to_completion(in_thread(move, copies))
 
     async def is_folder(self) -> bool:
         """Whether it is neither a link nor a file, given that it exists."""
@@ -113,7 +112,7 @@ class RemoteFolder:
 
         paths = list(map(os.fsencode, names))
         async with fetching(self._box, folder, paths, self._staging, max_bytes) as copies:
-            return await to_thread.run_sync(read, copies) if copies else {}
+            return await in_thread(read, copies) if copies else {}
 
     async def _follow_file(self) -> bool:
         """Finds the folder that a submodule's `.git` file names. Returns whether there is such a file."""

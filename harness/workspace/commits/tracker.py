@@ -8,8 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from anyio import to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.workspace.commits.export import AGENT_SETTINGS
@@ -137,7 +136,10 @@ class GitTracker:
         self._unsaved = []
         try:
             if state != before:
-                self._loaded = await to_thread.run_sync(new.save, state) if state != State() else None, state
+                self._loaded = (
+                    await to_completion(in_thread(new.save, state)) if state != State() else None,
+                    state,
+                )
         except (WorkspaceError, OSError):
             changed = (
                 key for key, each in state.repositories.items() if each != before.repositories.get(key)
@@ -185,7 +187,7 @@ class GitTracker:
         latest = self._layout.latest.read_text() if self._layout.latest.exists() else baseline
         cutoff = None
         if baseline and (is_late or latest != baseline):
-            cutoff = (await to_thread.run_sync(commit_time, self._layout, baseline) + 1) * 10**9
+            cutoff = (await in_thread(commit_time, self._layout, baseline) + 1) * 10**9
         folder.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder) as staging:
             (draft := Path(staging, "origins")).mkdir()
@@ -205,7 +207,7 @@ class GitTracker:
             if cutoff and not objects:
                 return
             files = await remote.read({*older, "HEAD"})
-        await to_thread.run_sync(record_image_origin, folder, files, objects)
+        await to_completion(in_thread(record_image_origin, folder, files, objects))
 
     async def _give_identity(self, box: Sandbox, key: str) -> None:
         """Puts Farhand's settings before the image's own, which therefore still win."""
@@ -216,7 +218,7 @@ class GitTracker:
 
     async def _load(self, state: str | None) -> State:
         if self._loaded[0] != state:
-            self._loaded = state, await to_thread.run_sync(load_state, self._layout, state)
+            self._loaded = state, await in_thread(load_state, self._layout, state)
         return self._loaded[1]
 
     def _remote(self, box: Sandbox, key: str) -> RemoteFolder:

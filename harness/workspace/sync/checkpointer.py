@@ -13,8 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 from functools import partial
 
-from anyio import to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.sandbox import Sandbox
 from harness.sandbox.transfer.listing import EMPTY_FOLDER
 from harness.workspace.commits.tracker import Captured, GitTracker
@@ -57,7 +56,9 @@ class Checkpointer:
         now, ledger = time.monotonic_ns(), self._ledger
         work = self._work_ticks.settle({p: listing.get(p, UNSETTLED) for p in ledger.signatures}, now)
         self._listing = listing
-        await to_thread.run_sync(self._save, replace(ledger, signatures=work), self._details, True)
+        await to_completion(
+            in_thread(self._save, replace(ledger, signatures=work), self._details, is_first=True)
+        )
         return ledger.commit
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None = None) -> str:
@@ -65,15 +66,15 @@ class Checkpointer:
         ledger, details = self._ledger, self._details
         listing, selection, git = await self._look(box)
         listed_at = time.monotonic_ns()
-        changed, deleted = await to_thread.run_sync(self._work_changes, selection)
+        changed, deleted = await in_thread(self._work_changes, selection)
         files, watcher, gone = details.files or ledger.commit, self._watcher, deleted
         if details.files and git.state != details.git:
             # A file that a stash or a branch had taken may have come back, and been moved at once.
-            aside = await to_thread.run_sync(self._repository.changes, details.files, ledger.commit)
+            aside = await in_thread(self._repository.changes, details.files, ledger.commit)
             if returned := {
                 each.path: each.new for each in aside if not each.old and each.path not in listing
             }:
-                files = await to_thread.run_sync(self._repository.commit_entries, files, returned)
+                files = await in_thread(self._repository.commit_entries, files, returned)
                 gone = deleted | returned.keys()
         if gone and (
             moved := await find_moved(
@@ -82,7 +83,7 @@ class Checkpointer:
         ):
             listing = await self._list_keeping(box, moved, listing)
             selection = await self._select(box, listing)
-            changed, deleted = await to_thread.run_sync(self._work_changes, selection)
+            changed, deleted = await in_thread(self._work_changes, selection)
         changed_ignored = differences(ledger.ignored, selection.ignored)[0]
         if changed or changed_ignored:
             selection.fit_disk(changed, changed_ignored, self._room())
@@ -105,8 +106,8 @@ class Checkpointer:
         async with watcher.fetching(box, changed | changed_ignored) as copies:
             if read:
                 read()
-            await to_thread.run_sync(store, copies)
-        await to_thread.run_sync(self._repository.compact)
+            await to_completion(in_thread(store, copies))
+        await in_thread(self._repository.compact)
         return self._ledger.commit
 
     async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[bytes]) -> str:
@@ -123,12 +124,12 @@ class Checkpointer:
             await upload.remove(box, workdir, unwanted)
             listing = await watcher.list_all(box)
         selection = await self._select(box, listing)
-        changed, deleted = await to_thread.run_sync(self._work_changes, selection)
+        changed, deleted = await in_thread(self._work_changes, selection)
         ignored = selection.ignored.keys() - ledger.ignored.keys()
         late = Selection({}, {path: listing[path] for path in changed | ignored}, {})
         late.fit_ignored()
         async with watcher.fetching(box, late.ignored) as copies:
-            stored, same = await to_thread.run_sync(self._store_late, files, changed, copies)
+            stored, same = await to_completion(in_thread(self._store_late, files, changed, copies))
         # What is too large to store stays where it is, since that is its only copy.
         stays = late.left.keys() | ignored
         reverted = (changed | deleted) - same - stays
@@ -142,7 +143,7 @@ class Checkpointer:
         details = replace(details, late=stored, left_behind=tuple(named))
         signatures = ledger.signatures | dict.fromkeys(rewritten, UNSETTLED)
         # Saved first, so that no failure from here on loses a late file.
-        await to_thread.run_sync(self._save_details, replace(ledger, signatures=signatures), details)
+        await to_completion(in_thread(self._save_details, replace(ledger, signatures=signatures), details))
 
         await upload.remove(box, workdir, reverted - rewritten)
         send = partial(upload.send_files, box, workdir, self._repository, private=details.private)
@@ -174,13 +175,14 @@ class Checkpointer:
         if host_paths.is_live(box.spec, self._spec):
             listing = await self._watcher.list_all(box)
             return listing, await self._select(box, listing), Captured(None)
-        capturing = asyncio.create_task(self._git.capture(box, self._details.git))
-        try:
-            listing = await self._watcher.list_all(box)
-        finally:
-            await asyncio.wait([capturing])
-            capturing.exception()  # The listing's error comes first.
-        git = capturing.result()
+        listing: Listing | BaseException
+        git, listing = await asyncio.gather(
+            self._git.capture(box, self._details.git), self._watcher.list_all(box), return_exceptions=True
+        )
+        if isinstance(listing, BaseException):
+            raise listing
+        if isinstance(git, BaseException):
+            raise git
         self._watcher.set_worktrees(git.worktrees)
         if git.tracked is not self._indexed:
             listing = await self._list_keeping(box, git.tracked, listing)
@@ -307,7 +309,7 @@ class Checkpointer:
             ledger = replace(ledger, commit=commit)
         self._save(ledger, details)
 
-    def _save(self, ledger: Ledger, details: Details, is_first: bool = False) -> None:
+    def _save(self, ledger: Ledger, details: Details, *, is_first: bool = False) -> None:
         self._watcher.foreign.save(self._layout.foreign)
         ledger.save(self._layout.sandbox_ledger)
         if is_first or ledger.commit != self._ledger.commit:

@@ -10,8 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from anyio import CancelScope, to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.workspace.select import rules
@@ -38,11 +37,10 @@ async def fetching(
             call = partial(transfer.fetch_members, box, folder, batch, destination, max_bytes=max_bytes)
             with suppress(FileNotFoundError):  # The folder itself has gone.
                 arrived = await retry_as_root(call)
-                copies |= await to_thread.run_sync(_locate, os.fsencode(destination), arrived)
+                copies |= await in_thread(_locate, os.fsencode(destination), arrived)
         yield copies
     finally:
-        with CancelScope(shield=True):
-            await to_thread.run_sync(staging.cleanup)
+        await to_completion(in_thread(staging.cleanup))
 
 
 async def retry_as_root(call: Callable[..., Awaitable[T]]) -> T:

@@ -1,5 +1,6 @@
 """Keeps a sandbox's workdir and the stored checkpoints in step: fills the one, and takes the others."""
 
+import asyncio
 import dataclasses
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
@@ -8,9 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import anyio
-from anyio import to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.errors import advice
 from harness.sandbox import Sandbox
 from harness.workspace.commits.state import load_state
@@ -53,7 +52,7 @@ class Mirror:
         self._repository = layout.repository
         self._manifest = layout.read_manifest()
         self._spec = self._manifest.spec
-        self._lock = anyio.Lock()
+        self._lock = asyncio.Lock()
         self._checkpointer: Checkpointer | None = None
 
     async def fill(self, box: Sandbox, checkpoint: str | None, setup: str | None) -> str:
@@ -80,7 +79,7 @@ class Mirror:
             return await checkpointer.discard_late_changes(box, paths)
 
     async def _fill(self, box: Sandbox, checkpoint: str | None, setup: str | None) -> str:
-        stored = await to_thread.run_sync(self._read, checkpoint) if checkpoint else None
+        stored = await in_thread(self._read, checkpoint) if checkpoint else None
         if stored and self._spec.from_host and self._spec.mode == "copy":
             host_paths.check_private(box, self._spec, stored.paths)
             if setup or not await upload.has_our_history(box, self._layout, self._manifest):
@@ -100,7 +99,7 @@ class Mirror:
         send = partial(
             upload.send_files, box, workdir, self._repository, stored.files, private=stored.details.private
         )
-        watcher = await to_thread.run_sync(self._watcher, stored)
+        watcher = await in_thread(self._watcher, stored)
         edited = edited_by_setup(box.spec.image)
         # Any other image may be a snapshot, with the agent's files from another turn.
         is_fresh = bool(setup) or edited is not None or not self._layout.latest.exists()
@@ -128,10 +127,10 @@ class Mirror:
     async def _catch_up(self, box: Sandbox, stored: _Stored) -> str:
         """Writes only what differs, so that what has been built stays newer than its sources."""
         workdir = self._spec.workdir
-        watcher = await to_thread.run_sync(self._watcher, stored)
+        watcher = await in_thread(self._watcher, stored)
         await watcher.carry_over(box, stored.changed | stored.ignored)
         found = await self._store_work(box, watcher, await watcher.list_all(box))
-        changes = await to_thread.run_sync(self._repository.changes, found, stored.files)
+        changes = await in_thread(self._repository.changes, found, stored.files)
         await upload.remove(box, workdir, [change.path for change in changes if not change.new])
         written = {change.path for change in changes if change.new} - watcher.foreign.untouched
         private = stored.details.private
@@ -144,10 +143,10 @@ class Mirror:
             return stored.checkpoint
         if self._spec.mode != "mount":
             raise WorkspaceError(f"A fork cannot work in {self._spec.workdir}, which its parent shares.")
-        watcher = await to_thread.run_sync(self._watcher, stored)
+        watcher = await in_thread(self._watcher, stored)
         listing = await watcher.list_all(box)
         watcher.foreign = Foreign.of(listing, listing.keys() - watcher.tracked)
-        surveyed = await to_thread.run_sync(Ledger.load, self._layout.source_ledger)
+        surveyed = await in_thread(Ledger.load, self._layout.source_ledger)
         return await self._begin(box, watcher, stored, surveyed.signatures if surveyed else {})
 
     async def _take_baseline(self, box: Sandbox) -> str:
@@ -156,12 +155,12 @@ class Mirror:
         async with watcher.fetching(
             box, [b".git/index", b".git/info/exclude"], _MAX_GIT_FILE_BYTES
         ) as copies:
-            watcher.track(await to_thread.run_sync(self._read_git_folder, copies))
+            watcher.track(await in_thread(self._read_git_folder, copies))
         listing = await watcher.list_all(box)
         baseline = await self._store_work(box, watcher, listing)
         self._manifest = dataclasses.replace(self._manifest, baseline=baseline)
-        await to_thread.run_sync(self._layout.write_manifest, self._manifest)
-        stored = await to_thread.run_sync(self._read, baseline)
+        await to_completion(in_thread(self._layout.write_manifest, self._manifest))
+        stored = await in_thread(self._read, baseline)
         watcher.track(stored.paths)
         listing = {**listing, **watcher.skipped_folders()}
         watcher.foreign = Foreign.of(listing, listing.keys() - stored.paths)
@@ -172,7 +171,7 @@ class Mirror:
         work = (await watcher.select(box, listing)).work
         rules.check_size(f"{self._spec.workdir} in the sandbox", len(work), sum(s[1] for s in work.values()))
         async with watcher.fetching(box, work) as copies:
-            return await to_thread.run_sync(self._repository.commit, None, copies)
+            return await to_completion(in_thread(self._repository.commit, None, copies))
 
     async def _begin(self, box: Sandbox, watcher: Watcher, stored: _Stored, listing: Listing) -> str:
         """Ends a fill: restores what is not in the diff, and follows the sandbox from here on."""
@@ -191,7 +190,7 @@ class Mirror:
 
     async def _current(self) -> Checkpointer:
         if self._checkpointer is None:
-            self._checkpointer = await to_thread.run_sync(self._reopen)
+            self._checkpointer = await in_thread(self._reopen)
         return self._checkpointer
 
     def _reopen(self) -> Checkpointer:

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 
-from anyio import to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.sandbox import Sandbox
 from harness.sandbox.transfer import TooLargeError
 from harness.sandbox.transfer.listing import SKIPPED_FOLDER
@@ -61,7 +60,9 @@ async def find_moved(
         compared = [*smallest(arrived), *smallest(written)]
         async with watcher.fetching(box, compared) as copies:
             ordered = {path: copies[path] for path in compared if path in copies}
-            renamed = await to_thread.run_sync(_match_by_content, repository, commit, lost.keys(), ordered)
+            renamed = await to_completion(
+                in_thread(_match_by_content, repository, commit, lost.keys(), ordered)
+            )
         moved |= renamed - arrived.keys()
     return moved
 

@@ -11,8 +11,7 @@ from collections.abc import Collection, Set
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 
-from anyio import to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.sandbox.transfer.listing import EMPTY_FOLDER, SKIPPED_FOLDER, UNREADABLE, Parsed
@@ -107,14 +106,14 @@ class Watcher:
                 return await self.select(box, await self.list_all(box))
         # What a mount shows beside the project, such as `.env`, is the user's whoever changes it.
         if self.foreign and self._manifest.spec.mode != "mount":
-            await to_thread.run_sync(self.foreign.notice, listing, self.tracked)
+            await to_completion(in_thread(self.foreign.notice, listing, self.tracked))
         new = notable - self.tracked - self._kept - self.foreign.untouched
         if unjudged := new - self._verdicts.keys():
             # A marker that has just appeared bears on the files that came before it.
             await self._judge(
                 box, new if any(p.endswith(rules.MARKERS) for p in unjudged) else unjudged, listing
             )
-        return await to_thread.run_sync(self._sort, listing, notable, new)
+        return await to_completion(in_thread(self._sort, listing, notable, new))
 
     async def list_unskipped(self, box: Sandbox) -> Listing:
         """As `list_all`, but with what is inside generated and bulky folders."""
@@ -153,7 +152,7 @@ class Watcher:
     async def _judge(self, box: Sandbox, paths: set[bytes], listing: Listing) -> None:
         """Decides for each new path why it is not work, if it is not."""
         self._verdicts |= dict.fromkeys(paths)
-        generated, folders = await to_thread.run_sync(find_generated, paths, listing, self._tracked_folders)
+        generated, folders = await in_thread(find_generated, paths, listing, self._tracked_folders)
         self._verdicts |= generated
         self._skip_folders |= {
             folder: why for folder, why in folders.items() if folder not in self.work_folders
@@ -168,7 +167,7 @@ class Watcher:
         wanted = [path for path in rule_files(files) if path in listing and _is_rule_file(listing[path])]
         try:
             async with self.fetching(box, wanted) as copies:
-                ignored, ignored_folders = await to_thread.run_sync(
+                ignored, ignored_folders = await in_thread(
                     find_ignored, self._layout, self._manifest, copies, files, self.work_folders
                 )
         except BaseException:

@@ -1,5 +1,6 @@
 """Names the image that a setup command leaves after all that went into it, and remembers what that was."""
 
+import asyncio
 import hashlib
 import marshal
 import os
@@ -11,8 +12,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import anyio
-
+from harness.concurrency import in_thread
 from harness.home import state_folder
 from harness.locks import Wait, locked, try_lock
 from harness.sandbox import Sandbox, SandboxSpec
@@ -87,7 +87,7 @@ class Recipe:
         with _record(f"{self._key}.lock").open("w") as lock:
             waiting = Wait("the result of the same setup command", lock.name)
             while not try_lock(lock.fileno()):
-                await anyio.sleep(waiting.next_pause())
+                await asyncio.sleep(waiting.next_pause())
             yield
 
     def cached_names(self, base_id: str | None) -> list[str]:
@@ -159,7 +159,7 @@ async def run_recorded(
     """Runs a setup command in a session's own sandbox, which has the files of the checkpoint `on`."""
     if command:
         record = SetupRecord(await run_watched(box, workdir, command), checkpoint=on)
-        await anyio.to_thread.run_sync(record.save, record_in(layout.folder))
+        await in_thread(record.save, record_in(layout.folder))
 
 
 def _fingerprint(sandbox: SandboxSpec) -> bytes:

@@ -9,10 +9,8 @@ import subprocess
 import tarfile
 from collections.abc import AsyncGenerator, Collection, Set
 from contextlib import aclosing, suppress
-from functools import partial
 
-from anyio import to_thread
-
+from harness.concurrency import in_thread
 from harness.errors import UsageError, advice
 from harness.sandbox import Sandbox, transfer
 from harness.text import clean, harmless
@@ -96,7 +94,7 @@ async def send_files(
     age = 60 if stale else 5
 
     async def send(paths: Set[bytes] | None, umask: str) -> None:
-        dated = await to_thread.run_sync(partial(repository.for_archive, commit, paths, age=age))
+        dated = await in_thread(repository.for_archive, commit, paths, age=age)
         async with aclosing(_archive(repository.git.configured(f"tar.umask={umask}"), dated)) as chunks:
             await transfer.send_archive(box, chunks, workdir, replace=True)
 
@@ -105,7 +103,7 @@ async def send_files(
         return
     await send(only, "022")
     if private:
-        sent = await to_thread.run_sync(repository.paths, commit) if only is None else only
+        sent = await in_thread(repository.paths, commit) if only is None else only
         if again := {path for path in map(os.fsencode, private) if path in sent}:
             await send(again, "077")
 
@@ -180,8 +178,8 @@ async def _archive(git: Git, commit: str) -> AsyncGenerator[bytes, None]:
     with git.start("archive", "--format=tar", commit, stderr=subprocess.PIPE) as process:
         assert process.stdout
         assert process.stderr
-        while chunk := await to_thread.run_sync(process.stdout.read, 1 << 20):
+        while chunk := await in_thread(process.stdout.read, 1 << 20):
             yield chunk
-        complaint = await to_thread.run_sync(process.stderr.read)
+        complaint = await in_thread(process.stderr.read)
     if process.returncode:
         raise git.failure("archive", complaint)
