@@ -18,9 +18,9 @@ from harness.workspace.select.survey import Survey, survey
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.store.compaction import remove_temporary
 from harness.workspace.store.layout import Layout
-from harness.workspace.store.signatures import UNSETTLED
+from harness.workspace.store.signatures import edited_between
 from harness.workspace.sync import upload
-from harness.workspace.sync.setup_cache import Recipe, SetupRecord, record_in
+from harness.workspace.sync.setup_cache import SetupInputs, SetupRecord, record_in
 from harness.workspace.sync.setup_reads import Reads, run_watched
 from harness.workspace.workspace import Workspace
 
@@ -88,8 +88,8 @@ async def _find_or_build(
     scratch: Path,
     hooks: Hooks | None,
 ) -> str:
-    recipe = await in_thread(Recipe, sandbox, Layout(workspace.folder), command)
-    async with recipe.taking_turns():
+    recipe = await in_thread(SetupInputs, sandbox, Layout(workspace.folder), command)
+    async with recipe.locked():
         for image in await in_thread(recipe.cached_names, await snapshots.image_id(sandbox.image)):
             if await snapshots.image_id(image):
                 return image
@@ -98,7 +98,7 @@ async def _find_or_build(
                 copy = await to_completion(in_thread(_unused_copy, workspace, scratch))
                 record = await _set_up_copy(box, copy, recipe.files.keys(), command)
             else:
-                await upload.take_as_it_stands(box, workspace.spec)
+                await upload.ensure_writable(box, workspace.spec)
                 record = SetupRecord(await run_watched(box, workspace.spec.workdir, command))
             # Asked for again, since a missing image is pulled when its sandbox starts.
             base_id = await snapshots.image_id(sandbox.image)
@@ -126,7 +126,7 @@ async def _set_up_copy(box: Sandbox, workspace: Workspace, paths: Set[bytes], co
     before = await transfer.list_files(box, workdir, mark_unreadable=True)
     reads = await run_watched(box, workdir, command)
     after = await transfer.list_files(box, workdir, mark_unreadable=True)
-    edited = frozenset(p for p in paths if before.get(p, UNSETTLED)[:3] != after.get(p, UNSETTLED)[:3])
+    edited = frozenset(edited_between(before, after, paths))
     await upload.remove(box, workdir, [*(paths - edited), *git_folders])
     in_use = rules.folders_of(await transfer.list_files(box, workdir, mark_unreadable=True))
     await upload.remove(box, workdir, rules.folders_of(paths) - in_use)

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Self
 from harness.errors import UsageError, advice
 from harness.workspace.apply import backups
 from harness.workspace.apply.applier import Applied, Applier
-from harness.workspace.apply.pending import Pending
-from harness.workspace.apply.receipts import Family
+from harness.workspace.apply.pending import PendingChanges
+from harness.workspace.apply.receipts import ForkFamily
 from harness.workspace.apply.selection import still_left
-from harness.workspace.apply.transaction import holding
+from harness.workspace.apply.transaction import lock_folder
 from harness.workspace.apply.undo import Undone, undo_apply
 from harness.workspace.commits.branch import BranchResult, apply_branch, files_delivered, undelivered
 from harness.workspace.commits.refs import Ref, describe
@@ -25,7 +25,7 @@ from harness.workspace.select.survey import Survey
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.store.details import Details, LeftBehind
 from harness.workspace.store.layout import Layout, Manifest, read_file
-from harness.workspace.store.repository import FileChange, share
+from harness.workspace.store.repository import FileChange, link_tree
 
 if TYPE_CHECKING:
     from harness.sandbox import Sandbox
@@ -53,7 +53,7 @@ class Workspace:
 
         with _building(folder) as layout:
             backups.sweep()
-            Family(layout).start()
+            ForkFamily(layout).start()
             layout.repository.create()
             manifest = store_baseline(layout, found) if found.spec.from_host else Manifest(found.spec)
             layout.write_manifest(manifest)
@@ -115,15 +115,15 @@ class Workspace:
         manifest, parent = self._layout.read_manifest(), self._layout
         with _building(folder) as child:
             child.repository.create(sharing=self._repository)
-            share(parent.overlay, child.overlay)
-            share(parent.ignores, child.ignores)
-            share(parent.folder / "git", child.folder / "git")
+            link_tree(parent.overlay, child.overlay)
+            link_tree(parent.ignores, child.ignores)
+            link_tree(parent.folder / "git", child.folder / "git")
             child.excludes.write_bytes(read_file(parent.excludes))
-            child.foreign.write_bytes(read_file(parent.foreign))
+            child.setup_files.write_bytes(read_file(parent.setup_files))
             if pending := self._pending(checkpoint):
                 child.latest.write_text(pending.checkpoint)
                 child.applied.write_text(pending.floor)
-            Family(parent).add(child)
+            ForkFamily(parent).add(child)
             mode = "copy" if self.spec.mode == "mount" else self.spec.mode
             spec = dataclasses.replace(self.spec, mode=mode, workdir=workdir or self.spec.workdir)
             child.write_manifest(dataclasses.replace(manifest, spec=spec))
@@ -187,7 +187,7 @@ class Workspace:
             raise UsageError("`only` and `with_ignored` take lists, not one string.")
         root = self._target(into)
         try:
-            with holding(root) as folder:
+            with lock_folder(root) as folder:
                 if not (pending := self._pending(checkpoint, root)):
                     return Applied()
                 return Applier(self._layout, pending, folder).run(only, with_ignored, markers=markers)
@@ -230,11 +230,11 @@ class Workspace:
         checkpoint = self._resolve(checkpoint)
         return self._repository.details(checkpoint) if checkpoint else Details()
 
-    def _pending(self, checkpoint: str | None, root: str | None = None) -> Pending | None:
+    def _pending(self, checkpoint: str | None, root: str | None = None) -> PendingChanges | None:
         checkpoint, baseline = self._resolve(checkpoint), self.baseline
         if not checkpoint or not baseline:
             return None
-        return Pending(self._layout, baseline, checkpoint, root)
+        return PendingChanges(self._layout, baseline, checkpoint, root)
 
     def _span(self, checkpoint: str | None, since: str | None) -> tuple[str, str] | None:
         """The two commits that a diff compares, or None if they are the same."""

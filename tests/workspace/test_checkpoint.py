@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from harness.workspace import Workspace, WorkspaceError
-from harness.workspace.store.signatures import UNSETTLED, Ticks
+from harness.workspace.store.signatures import UNSETTLED, RacyTimestamps
 from tests.workspace.projects import Session, commit, contents, write
 
 
@@ -37,7 +37,7 @@ async def test_an_edit_that_keeps_size_and_time_is_caught(project, start):
 def test_on_a_coarse_clock_the_newest_file_is_in_doubt_until_the_tick_is_over():
     second = 10**9
     old, new = (0o100644, 1, 5 * second, 5 * second), (0o100644, 1, 9 * second, 9 * second)
-    ticks = Ticks()
+    ticks = RacyTimestamps()
     for now in (100, 101):
         assert ticks.settle({b"old": old, b"new": new}, now * second) == {b"old": old, b"new": UNSETTLED}
     assert ticks.settle({b"old": old, b"new": new}, 103 * second) == {b"old": old, b"new": new}

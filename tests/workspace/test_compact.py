@@ -11,7 +11,7 @@ import pytest
 
 from harness.workspace import WorkspaceError
 from harness.workspace.git import Git
-from harness.workspace.store import compaction as objects
+from harness.workspace.store import compaction
 from harness.workspace.store.layout import Layout
 from harness.workspace.store.repository import Repository
 from tests.workspace.projects import write
@@ -62,7 +62,7 @@ def test_appends_to_a_large_file_are_stored_as_two_copies(growing, size):
 
 
 def test_many_turns_leave_few_files_and_every_object(growing, monkeypatch):
-    monkeypatch.setattr(objects, "MAX_LOOSE_OBJECTS", 8)
+    monkeypatch.setattr(compaction, "MAX_LOOSE_OBJECTS", 8)
     log, commits = growing(100), []
     for turn in range(60):
         log.append(packed=turn > 30)
@@ -117,9 +117,9 @@ def test_a_kill_at_any_step_loses_nothing_and_is_cleared_up(growing, step):
     before = all_objects(log.repository)
     program = """if True:
         import itertools, os, pathlib, sys
-        from harness.workspace.store import compaction as objects
+        from harness.workspace.store import compaction
         from harness.workspace.store import repository
-        objects.MAX_LOOSE_OBJECTS, steps = 0, itertools.count(1)
+        compaction.MAX_LOOSE_OBJECTS, steps = 0, itertools.count(1)
         def watch(event, _):
             if event in ("os.rename", "os.remove") and next(steps) == int(sys.argv[2]):
                 os._exit(9)
@@ -162,7 +162,7 @@ def test_a_draft_that_this_process_is_writing_stays(growing):
 
 
 def test_diffs_and_forks_go_on_meanwhile(growing, monkeypatch, tmp_path):
-    monkeypatch.setattr(objects, "MAX_LOOSE_OBJECTS", 0)
+    monkeypatch.setattr(compaction, "MAX_LOOSE_OBJECTS", 0)
     log = growing(100)
     with ThreadPoolExecutor(1) as pool:
         for turn in range(12):

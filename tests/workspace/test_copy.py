@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from harness.workspace.commits import export as history
+from harness.workspace.commits import export
 from harness.workspace.store.layout import Layout
 from tests.workspace.projects import ODD_NAMES, commit, contents, git, write
 
@@ -80,7 +80,7 @@ async def test_every_kind_of_checkout_has_a_working_status(project, start, tmp_p
 
 @pytest.mark.parametrize("kind", ["whole", "subfolder", "partial", "sha256", "sparse"])
 def test_the_users_packs_speed_the_baseline_and_never_decide_it(project, create, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(history, "_WORTH_PACKING_BYTES", 0)
+    monkeypatch.setattr(export, "_WORTH_PACKING_BYTES", 0)
     (origin := tmp_path / "origin").mkdir()
     git(origin, "init", *(["--object-format=sha256"] if kind == "sha256" else []))
     git(commit(origin, {f"part/{name}": name for name in ("same", "edited", "gone")}), "gc")
@@ -128,7 +128,7 @@ async def test_a_subfolder_gets_its_own_history_and_nothing_else(project, start)
 
 async def test_a_huge_history_is_cut_to_its_last_commit(project, start, monkeypatch):
     git(commit(commit(project, {"a": "1"}), {"a": "2"}, "Second"), "gc")
-    monkeypatch.setattr(history, "MAX_HISTORY_BYTES", 0)
+    monkeypatch.setattr(export, "MAX_HISTORY_BYTES", 0)
     session = await start(project)
     assert await session.run(f"git fsck; {STATUS}; git log --format=%s") == "Second\n"
 

@@ -8,7 +8,7 @@ from harness.workspace import WorkspaceSpec
 from harness.workspace.setup import changed_since_setup, prepare
 from harness.workspace.store.layout import Layout
 from harness.workspace.sync import setup_reads
-from harness.workspace.sync.setup_cache import Recipe, SetupRecord, edited_by_setup, run_recorded
+from harness.workspace.sync.setup_cache import SetupInputs, SetupRecord, edited_by_setup, run_recorded
 from harness.workspace.sync.setup_reads import Reads, run_watched
 from tests import foreign_images
 from tests.workspace.projects import Session, commit, git, write
@@ -87,7 +87,9 @@ def test_an_image_serves_until_what_was_read_changes(project, create, reads, cha
     write(commit(project, PROJECT), {"node_modules/m.js": ""})
 
     def recipe():
-        return Recipe(SandboxSpec(), Layout(create(project, include=["node_modules"]).folder), "make install")
+        return SetupInputs(
+            SandboxSpec(), Layout(create(project, include=["node_modules"]).folder), "make install"
+        )
 
     name = recipe().new_name("base", SetupRecord(reads))
     change(project) if callable(change) else write(project, change)
@@ -98,7 +100,7 @@ def test_a_variables_value_counts_and_is_not_stored(project, create):
     layout = Layout(create(project).folder)
 
     def recipe(value):
-        return Recipe(SandboxSpec(env={"MODE": value}), layout, "make install")
+        return SetupInputs(SandboxSpec(env={"MODE": value}), layout, "make install")
 
     name = recipe("production").new_name("base", SetupRecord(Reads()))
     assert (recipe("production").cached_names("base"), recipe("test").cached_names("base")) == ([name], [])

@@ -8,7 +8,7 @@ import pytest
 
 from harness.workspace import Workspace
 from harness.workspace.select import rules, selection
-from harness.workspace.sync import scanner as watcher
+from harness.workspace.sync import scanner
 from tests.workspace.projects import LINES, Session, commit, contents, write
 
 IGNORES = {".gitignore": "lib/\nbuild/\n*.log\n.env*\n"}
@@ -124,7 +124,7 @@ async def test_the_smallest_ignored_files_are_stored_first(project, start, monke
 
 
 async def test_a_bulky_ignored_folder_is_named_and_a_move_into_it_is_seen(project, start, monkeypatch):
-    monkeypatch.setattr(watcher, "MAX_WATCHED_IN_IGNORED_FOLDER", 20)
+    monkeypatch.setattr(scanner, "MAX_WATCHED_IN_IGNORED_FOLDER", 20)
     session = await start(commit(project, {**IGNORES, "a": LINES}))
     await session.turn("mkdir build; touch build/{1..30}")
     await session.turn("true")

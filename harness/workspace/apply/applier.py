@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from harness.workspace.apply import selection
 from harness.workspace.apply.backups import Backup, SavedFile, undoable
 from harness.workspace.apply.folder import ClashError, Folder, Version, digest, digest_of_entry
-from harness.workspace.apply.merge import TextClashError, merge
-from harness.workspace.apply.pending import Pending
-from harness.workspace.apply.privacy import PRIVATE, inherited_access, private_access
-from harness.workspace.apply.receipts import Family, Receipt
+from harness.workspace.apply.merge import TextClashError, load_version, merge
+from harness.workspace.apply.pending import PendingChanges
+from harness.workspace.apply.permissions import PRIVATE, inherited_access, private_access
+from harness.workspace.apply.receipts import ForkFamily, Receipt
 from harness.workspace.apply.transaction import Edit, Transaction
-from harness.workspace.commits.reconcile import obstacles
+from harness.workspace.commits.reconcile import unappliable_files
 from harness.workspace.errors import ConflictError
 from harness.workspace.git import Git, records
 from harness.workspace.store.layout import Layout
-from harness.workspace.store.repository import LINK, Blobs, Change, Entry
+from harness.workspace.store.repository import LINK, TreeChange, TreeEntry
 
 
 class Applied(list[str]):
@@ -34,7 +34,7 @@ class Applied(list[str]):
 class Applier:
     """One apply. The caller holds the folder's lock."""
 
-    def __init__(self, layout: Layout, pending: Pending, folder: Folder) -> None:
+    def __init__(self, layout: Layout, pending: PendingChanges, folder: Folder) -> None:
         self._layout = layout
         self._repository = layout.repository
         self._pending = pending
@@ -70,11 +70,11 @@ class Applier:
         result += sorted(file.path for file in backup.files)
         return result
 
-    def _edits(self, changes: Sequence[Change], markers: bool) -> Iterator[Edit]:
+    def _edits(self, changes: Sequence[TreeChange], markers: bool) -> Iterator[Edit]:
         """Yields deletions first, and notes each conflict in the result."""
         inherited = inherited_access(self._repository, self._pending, self._folder)
         private, earlier = set(self._details.private), self._pending.extras
-        unfit = obstacles(self._layout, self._pending.checkpoint)
+        unfit = unappliable_files(self._layout, self._pending.checkpoint)
         changes = sorted(changes, key=lambda change: change.new is not None)
         with self._repository.reading() as blobs, self._repository.reading() as incoming:
             contents = incoming.read_all([new.blob for _, _, new in changes if new])
@@ -86,7 +86,7 @@ class Applier:
                         raise ClashError(unfit[name])
                     ours = self._folder.read(path, writing=new is not None)
                     is_untouched = ours and digest(ours) in (digest_of_entry(old), earlier.get(name))
-                    merged = theirs if is_untouched else merge(_load(blobs, old), ours, theirs)
+                    merged = theirs if is_untouched else merge(load_version(blobs, old), ours, theirs)
                 except ClashError as clash:
                     if not markers or not isinstance(clash, TextClashError):
                         self._result.conflicts[name] = str(clash)
@@ -105,11 +105,11 @@ class Applier:
             last.id if last and last.state != "done" and last.workspace == str(self._layout.folder) else None
         )
 
-    def _receipt(self, name: str, merged: set[bytes], extras: dict[bytes, Entry]) -> Receipt:
-        def digests(entries: Mapping[bytes, Entry | None]) -> dict[str, str | None]:
+    def _receipt(self, name: str, merged: set[bytes], extras: dict[bytes, TreeEntry]) -> Receipt:
+        def digests(entries: Mapping[bytes, TreeEntry | None]) -> dict[str, str | None]:
             return {os.fsdecode(path): digest_of_entry(entries[path]) for path in entries.keys() & merged}
 
-        (family := Family(self._layout)).register()
+        (family := ForkFamily(self._layout)).register()
         files = digests({path: new for path, _, new in self._pending.changes})
         private = {
             os.fsdecode(path): (gone, *access)
@@ -118,10 +118,6 @@ class Applier:
             if (access := private_access(self._folder, path))
         }
         return Receipt(name, family.name, self._root, self._pending.history, files, digests(extras), private)
-
-
-def _load(blobs: Blobs, entry: Entry | None) -> Version | None:
-    return Version(entry.mode, blobs.read(entry.blob)) if entry else None
 
 
 def _uncommitted(root: str, files: Sequence[SavedFile]) -> list[str]:

@@ -9,7 +9,6 @@ import json
 import os
 import secrets
 import shutil
-import stat
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +22,7 @@ from harness.home import session_folder, state_folder
 from harness.workspace.apply.folder import Version, read_version, write_version
 from harness.workspace.apply.receipts import Receipt, sweep_families
 from harness.workspace.errors import WorkspaceError
+from harness.workspace.store.compaction import fsync_path
 from harness.workspace.store.layout import read_file, replace_file
 
 Side = Literal["before", "after"]
@@ -112,7 +112,7 @@ class Backup:
             if not (version := read_version(displaced)) or version == read_version(saved):
                 return
             write_version(draft, version)
-        _flush(draft)
+        fsync_path(draft)
         os.replace(draft, saved)
 
     def seal(self) -> None:
@@ -131,10 +131,10 @@ class Backup:
         unlinked = (each for each in saved if each.endswith("/.") or os.lstat(each).st_nlink == 1)
         # Flushes that wait together share one write of the file system's journal.
         with ThreadPoolExecutor(16) as threads:
-            list(threads.map(_flush, unlinked))
+            list(threads.map(fsync_path, unlinked))
         self.save()
         for folder in (self.folder, *self.folder.parents[:2]):
-            _flush(folder)
+            fsync_path(folder)
 
     def deliver_receipt(self) -> None:
         """Counts the work of a sealed backup as applied."""
@@ -207,12 +207,3 @@ def _link(source: bytes, destination: bytes) -> bool:
             os.link(source, destination, follow_symlinks=False)
             return True
     return False
-
-
-def _flush(location: str | bytes | Path) -> None:
-    if not stat.S_ISLNK(os.lstat(location).st_mode):
-        descriptor = os.open(location, os.O_RDONLY | os.O_NONBLOCK)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from harness.workspace.select import rules
-from harness.workspace.store.repository import EXECUTABLE, LINK, Entry, mode_of
+from harness.workspace.store.repository import EXECUTABLE, LINK, TreeEntry, mode_of
 
 
 class Version(NamedTuple):
@@ -110,12 +110,12 @@ def digest(version: Version | None) -> str | None:
         return None
     blob = hashlib.sha1(b"blob %d\0" % len(version.content), usedforsecurity=False)
     blob.update(version.content)
-    return digest_of_entry(Entry(version.mode, blob.hexdigest().encode()))
+    return digest_of_entry(TreeEntry(version.mode, blob.hexdigest().encode()))
 
 
-def digest_of_entry(entry: Entry | None) -> str | None:
+def digest_of_entry(entry: TreeEntry | None) -> str | None:
     return f"{entry.mode:o} {entry.blob.decode()}" if entry else None
 
 
-def entry_of_digest(text: str | None) -> Entry | None:
-    return Entry(int(text[:6], 8), text[7:].encode()) if text else None
+def entry_of_digest(text: str | None) -> TreeEntry | None:
+    return TreeEntry(int(text[:6], 8), text[7:].encode()) if text else None

@@ -9,12 +9,12 @@ from functools import cache, cached_property
 from itertools import takewhile
 
 from harness.workspace.apply.folder import entry_of_digest
-from harness.workspace.apply.receipts import Family, Receipt
+from harness.workspace.apply.receipts import ForkFamily, Receipt
 from harness.workspace.store.layout import Layout, read_file
-from harness.workspace.store.repository import Change, Entry
+from harness.workspace.store.repository import TreeChange, TreeEntry
 
 
-class Pending:
+class PendingChanges:
     """The unapplied changes of one checkpoint. It writes nothing unless `base` must."""
 
     def __init__(self, layout: Layout, baseline: str, checkpoint: str, root: str | None = None) -> None:
@@ -27,7 +27,7 @@ class Pending:
         """The newest checkpoint that the folder has in full, with no need of a receipt."""
         self._repository = layout.repository
         self._baseline = baseline
-        self._receipts = [each for each in Family(layout).receipts() if root in (None, each.root)]
+        self._receipts = [each for each in ForkFamily(layout).receipts() if root in (None, each.root)]
 
     @cached_property
     def history(self) -> list[str]:
@@ -36,7 +36,7 @@ class Pending:
         return listing.decode().split()
 
     @cached_property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[TreeChange]:
         """What `apply` would merge into the folder."""
         if self.floor == self.checkpoint:
             return []
@@ -44,14 +44,16 @@ class Pending:
         if not self._shared:
             return changes
         entries = cache(self._repository.entries)
-        bases: dict[bytes, Entry | None] = {path: old for path, old, _ in changes}
+        bases: dict[bytes, TreeEntry | None] = {path: old for path, old, _ in changes}
         for ancestor, receipt in self._shared:
             for name, found in receipt.files.items():
                 path, is_own = os.fsencode(name), ancestor == receipt.history[0]
                 bases[path] = entry_of_digest(found) if is_own else entries(ancestor).get(path)
         now = entries(self.checkpoint)
         return [
-            Change(path, old, now.get(path)) for path, old in sorted(bases.items()) if old != now.get(path)
+            TreeChange(path, old, now.get(path))
+            for path, old in sorted(bases.items())
+            if old != now.get(path)
         ]
 
     @property

@@ -61,7 +61,7 @@ class Receipt:
         self.location.unlink(missing_ok=True)
 
 
-class Family:
+class ForkFamily:
     """A workspace and all that were forked from it, or that it was forked from."""
 
     def __init__(self, layout: Layout) -> None:
@@ -80,9 +80,9 @@ class Family:
         self._name_file.write_text(secrets.token_hex(16))
 
     def add(self, fork: Layout) -> None:
-        Family(fork)._name_file.write_text(self.name)
+        ForkFamily(fork)._name_file.write_text(self.name)
         self.register()
-        Family(fork).register()
+        ForkFamily(fork).register()
 
     def register(self) -> None:
         """Keeps the family's receipts for as long as this workspace exists."""

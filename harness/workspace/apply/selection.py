@@ -7,15 +7,17 @@ from harness.errors import UsageError
 from harness.workspace.apply.folder import digest_of_entry
 from harness.workspace.select import rules
 from harness.workspace.store.details import Details, LeftBehind
-from harness.workspace.store.repository import Change, Entry, Repository
+from harness.workspace.store.repository import Repository, TreeChange, TreeEntry
 
 
-def stored_extras(repository: Repository, details: Details, patterns: Sequence[str]) -> dict[bytes, Entry]:
+def stored_extras(
+    repository: Repository, details: Details, patterns: Sequence[str]
+) -> dict[bytes, TreeEntry]:
     """The ignored and late files that the patterns name. Raises UsageError for a pattern that names none."""
     if not patterns:
         return {}
     stored = _stored(repository, details)
-    chosen: dict[bytes, Entry] = {}
+    chosen: dict[bytes, TreeEntry] = {}
     for pattern in patterns:
         if not (found := {path: stored[path] for path in stored if _matches(os.fsencode(pattern), path)}):
             raise UsageError(f"No stored ignored or late file matches {pattern!r}. Nothing was applied.")
@@ -36,25 +38,27 @@ def still_left(
 
 
 def with_extras(
-    changes: Sequence[Change], extras: dict[bytes, Entry], files: dict[bytes, Entry]
-) -> list[Change]:
+    changes: Sequence[TreeChange], extras: dict[bytes, TreeEntry], files: dict[bytes, TreeEntry]
+) -> list[TreeChange]:
     """Adds the extras to the changes. `files` are the checkpoint's, one of which a late file may replace."""
     by_path = {change.path: change for change in changes}
     for path, entry in extras.items():
-        by_path[path] = Change(path, by_path[path].old if path in by_path else files.get(path), entry)
+        by_path[path] = TreeChange(path, by_path[path].old if path in by_path else files.get(path), entry)
     return sorted(by_path.values(), key=lambda change: change.path)
 
 
-def only_under(changes: Sequence[Change], root: str, paths: Sequence[str | os.PathLike[str]]) -> list[Change]:
+def only_under(
+    changes: Sequence[TreeChange], root: str, paths: Sequence[str | os.PathLike[str]]
+) -> list[TreeChange]:
     """The changes at or under the paths. Raises UsageError for a path that has none."""
     wanted = {_from_root(root, os.fspath(path)) for path in paths}
     touched = {change.path for change in changes}
     if unmatched := wanted - touched - rules.folders_of(touched) - {b"."}:
         raise UsageError(f"No unapplied change is at {os.fsdecode(min(unmatched))!r}. Nothing was applied.")
-    return [change for change in changes if b"." in wanted or _is_under(change.path, wanted)]
+    return [change for change in changes if b"." in wanted or rules.is_under(change.path, wanted)]
 
 
-def _stored(repository: Repository, details: Details) -> dict[bytes, Entry]:
+def _stored(repository: Repository, details: Details) -> dict[bytes, TreeEntry]:
     late = repository.entries(details.late) if details.late else {}
     ignored = repository.entries(details.ignored) if details.ignored else {}
     return late | ignored
@@ -72,10 +76,6 @@ def _from_root(root: str, path: str) -> bytes:
         if path and (relative := os.path.relpath(candidate, root)).split("/")[0] != "..":
             return os.fsencode(relative)
     raise UsageError(f"{path!r} is not a path in {root}. Nothing was applied.")
-
-
-def _is_under(path: bytes, tops: set[bytes]) -> bool:
-    return not tops.isdisjoint((path, *rules.parents(path)))
 
 
 def _matches(pattern: bytes, path: bytes) -> bool:

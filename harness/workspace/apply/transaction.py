@@ -48,7 +48,7 @@ class Edit(NamedTuple):
 
 
 @contextmanager
-def holding(root: str) -> Iterator[Folder]:
+def lock_folder(root: str) -> Iterator[Folder]:
     """Waits for the folder's lock, and clears up after any transaction that was killed there."""
     with locked(root, f"the turn to change {root}"):
         folder = Folder(os.fsencode(root))
@@ -60,7 +60,7 @@ def holding(root: str) -> Iterator[Folder]:
 
 
 class Transaction:
-    """Use it in a `with` block, inside `holding`: `stage` each edit, deletions first, and then `commit`."""
+    """An all-or-nothing write. Within `lock_folder`, `stage` each edit, deletions first, and then `commit`."""
 
     def __init__(self, folder: Folder, backup: Backup) -> None:
         self._folder = folder
@@ -96,7 +96,7 @@ class Transaction:
                 old_access and old_access._replace(permissions=old_access.permissions & 0o777)
             )
             if access and after.mode != LINK:
-                _grant(slot, access, after.mode)
+                _set_access(slot, access, after.mode)
         else:
             self._folder.will_delete(path)
         for parent in (*rules.parents(path), *([] if before else self._folder.folders_under(path))):
@@ -291,7 +291,7 @@ def _refuse(changed: list[SavedFile]) -> None:
         raise ConflictError({file.path: _CHANGED for file in changed}, advice="Try again.") from None
 
 
-def _grant(location: bytes, access: Access, mode: int) -> None:
+def _set_access(location: bytes, access: Access, mode: int) -> None:
     """Git knows only the run bit. A private file stays private, and its owner's."""
     permissions = access.permissions
     if mode_of(permissions) != mode:

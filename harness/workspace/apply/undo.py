@@ -8,7 +8,13 @@ from typing import NamedTuple
 from harness.workspace.apply.backups import KEPT_DAYS, Backup, SavedFile, undoable
 from harness.workspace.apply.folder import ClashError, Folder, digest, read_version
 from harness.workspace.apply.merge import merge
-from harness.workspace.apply.transaction import Edit, Transaction, access_of, holding, restore_empty_folders
+from harness.workspace.apply.transaction import (
+    Edit,
+    Transaction,
+    access_of,
+    lock_folder,
+    restore_empty_folders,
+)
 from harness.workspace.errors import NothingToUndoError, WorkspaceError
 
 
@@ -56,7 +62,7 @@ def undo_apply(
     while True:
         backup = _latest(folder, session, workspace)
         try:
-            with holding(root := backup.root):
+            with lock_folder(root := backup.root):
                 # Another process may have undone it meanwhile, or it was killed before it changed a file.
                 if (backup := _latest(folder, session, workspace)).root == root:
                     return _undo_all_parts(backup)

@@ -15,11 +15,9 @@ from typing import Literal, NamedTuple, TypeVar
 from harness.errors import UsageError
 from harness.locks import locked
 from harness.text import list_names
-from harness.workspace.checkout import Checkout
 from harness.workspace.commits import control, index
-from harness.workspace.commits.objects import lines
-from harness.workspace.commits.origin import Origin, bookkeeping, origin_keys
-from harness.workspace.commits.plan import Files, Plan, Wanted
+from harness.workspace.commits.origin import Origin, git_records_folder, origin_keys
+from harness.workspace.commits.plan import BranchPlan, PlannedRef, RepositoryFiles
 from harness.workspace.commits.refs import Ref, Tip, tips_of
 from harness.workspace.commits.state import (
     CLONED,
@@ -31,12 +29,12 @@ from harness.workspace.commits.state import (
     opened,
     unchanged,
 )
-from harness.workspace.commits.uncommitted import Withheld
+from harness.workspace.commits.uncommitted import LeakCheck
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.git import records
+from harness.workspace.git import Checkout, lines, records
 from harness.workspace.select import ignores
 from harness.workspace.store.layout import Layout, read_file, replace_file
-from harness.workspace.store.repository import Entry
+from harness.workspace.store.repository import TreeEntry
 
 logger = logging.getLogger(__name__)
 
@@ -88,10 +86,10 @@ def apply_branch(layout: Layout, checkpoint: str, name: str, target: str | os.Pa
         raise UsageError(f"{name!r} is not a valid name for a branch.")
     try:
         with ExitStack() as stack:
-            withheld = Withheld(stack.enter_context(layout.repository.reading()))
-            plans = list(_plans(layout, checkpoint, checkout, withheld, stack))
+            leaks = LeakCheck(stack.enter_context(layout.repository.reading()))
+            plans = list(_plans(layout, checkpoint, checkout, leaks, stack))
             _build(plans)
-            _refuse(withheld.found)
+            _refuse(leaks.found)
             refs = _name_refs(plans, name)
             for plan in (each for each in plans if each.wanted):
                 _write(plan, refs[plan])
@@ -127,8 +125,8 @@ def files_delivered(layout: Layout, checkpoint: str) -> bool:
 
 
 def _plans(
-    layout: Layout, checkpoint: str, top: Checkout, withheld: Withheld, stack: ExitStack
-) -> Iterator[Plan]:
+    layout: Layout, checkpoint: str, top: Checkout, leaks: LeakCheck, stack: ExitStack
+) -> Iterator[BranchPlan]:
     """A plan for each repository, the innermost first."""
     repository, baseline = layout.repository, layout.read_manifest().baseline
     details = repository.details(checkpoint)
@@ -138,7 +136,7 @@ def _plans(
     if ".git" not in snapshots or not snapshots[".git"].head:
         snapshots[".git"] = unchanged(Origin(layout, ".git" if ".git" in snapshots else None))
     copied, final = repository.entries(baseline or checkpoint), repository.entries(checkpoint)
-    withheld.gone = copied.keys() - final.keys()
+    leaks.gone = copied.keys() - final.keys()
     unstored = {os.fsencode(each.path.rstrip("/")): None for each in details.left_behind}
     began, time = commit_time(layout, baseline or checkpoint), commit_time(layout, checkpoint)
     all_final = dict(final)
@@ -149,14 +147,16 @@ def _plans(
         checkout = top if key == ".git" else _nested_checkout(top, os.fsdecode(old)) if is_users else None
         files = None
         if checkout and (snapshot.head or key == ".git"):
-            passed_over = partial(_passed_over, layout, snapshot, all_final, new)
+            not_added = partial(_not_added, layout, snapshot, all_final, new)
             staged = (
                 index.tracking(Attachments(layout, details.git).read(snapshot.index))
                 if snapshot.index
                 else {}
             )
             lacking = set(_take(dict(unstored), new))
-            files = Files(_take(copied, old), _take(final, new), lacking, began, time, staged, passed_over)
+            files = RepositoryFiles(
+                _take(copied, old), _take(final, new), lacking, began, time, staged, not_added
+            )
         elif checkout and key not in state.moved:  # It was removed, or made plain files.
             committed = records(checkout.git.attempt("ls-tree", "-r", "-z", "--name-only", "HEAD")[1])
             for path in committed:
@@ -179,11 +179,11 @@ def _plans(
         borrowed = [checkout.objects, *([repository.folder / "objects"] if id_length == 40 else [])]
         snapshot = dataclasses.replace(snapshot, id_length=id_length)
         store = stack.enter_context(opened(layout, details.git, snapshot, *borrowed))
-        yield Plan(withheld, store, snapshot, Origin(layout, snapshot.origin), checkout, (old, new), files)
+        yield BranchPlan(leaks, store, snapshot, Origin(layout, snapshot.origin), checkout, (old, new), files)
 
 
-def _passed_over(
-    layout: Layout, snapshot: Snapshot, final: Mapping[bytes, Entry], folder: bytes, untracked: set[bytes]
+def _not_added(
+    layout: Layout, snapshot: Snapshot, final: Mapping[bytes, TreeEntry], folder: bytes, untracked: set[bytes]
 ) -> set[bytes]:
     """Those of these paths from `folder` that are ignored or in a linked worktree."""
     if not (paths := {folder + path for path in untracked}):
@@ -228,7 +228,7 @@ def _take(entries: dict[bytes, T], folder: bytes) -> dict[bytes, T]:
     return {path.removeprefix(folder): entries.pop(path) for path in list(entries) if path.startswith(folder)}
 
 
-def _build(plans: list[Plan]) -> None:
+def _build(plans: list[BranchPlan]) -> None:
     agents_commits = {name for plan in plans for name in plan.snapshot.commits}
     for number, plan in enumerate(plans):
         inner = (each for each in plans[:number] if each.is_users and each.folder.startswith(plan.folder))
@@ -250,9 +250,9 @@ def _refuse(found: Mapping[bytes, str]) -> None:
         )
 
 
-def _name_refs(plans: list[Plan], name: str) -> dict[Plan, dict[str, Wanted]]:
+def _name_refs(plans: list[BranchPlan], name: str) -> dict[BranchPlan, dict[str, PlannedRef]]:
     """Gives each ref a name that is free in its repository, also on a file system that ignores case."""
-    named: dict[Plan, dict[str, Wanted]] = {plan: {} for plan in plans}
+    named: dict[BranchPlan, dict[str, PlannedRef]] = {plan: {} for plan in plans}
     taken: dict[str, set[str]] = {}
     for plan in (each for each in reversed(plans) if each.wanted or not each.folder):
         git = plan.checkout.git
@@ -288,11 +288,11 @@ def _clashes(ref: str, taken: set[str]) -> bool:
     return any(f"{ref}/".startswith(f"{each}/") or each.startswith(f"{ref}/") for each in taken)
 
 
-def _full_name(ref: str, wanted: Wanted) -> str:
+def _full_name(ref: str, wanted: PlannedRef) -> str:
     return f"refs/{'tags' if wanted.kind == 'tag' else 'heads'}/{ref}"
 
 
-def _write(plan: Plan, refs: Mapping[str, Wanted]) -> None:
+def _write(plan: BranchPlan, refs: Mapping[str, PlannedRef]) -> None:
     """Adds one pack to the user's repository, and then makes all of the refs or none."""
     store, git = plan.store, plan.checkout.git.configured(f"core.hooksPath={os.devnull}")
     git = git.writing_to(plan.checkout.objects)  # In a subfolder, `index-pack` would make a `.git` there.
@@ -322,7 +322,7 @@ def _write(plan: Plan, refs: Mapping[str, Wanted]) -> None:
 
 
 def _delivered(layout: Layout) -> set[bytes]:
-    return set(read_file(bookkeeping(layout) / "delivered").split(b"\n")) - {b""}
+    return set(read_file(git_records_folder(layout) / "delivered").split(b"\n")) - {b""}
 
 
 def _receipt(tip: Tip) -> bytes:
@@ -333,13 +333,13 @@ def _files_receipt(layout: Layout, checkpoint: str) -> bytes:
     return b"files " + layout.repository.git("rev-parse", f"{checkpoint}^{{tree}}").strip()
 
 
-def _note_delivered(layout: Layout, checkpoint: str, plans: list[Plan]) -> None:
+def _note_delivered(layout: Layout, checkpoint: str, plans: list[BranchPlan]) -> None:
     receipts = {_receipt(tip) for plan in plans for tip in plan.delivered}
     receipts.update(name.encode() for plan in plans if plan.wanted for name in plan.replay.made)
     if all(plan.has_all_files for plan in plans):
         receipts.add(_files_receipt(layout, checkpoint))
-    bookkeeping(layout).mkdir(exist_ok=True)
-    with locked(bookkeeping(layout)):
+    git_records_folder(layout).mkdir(exist_ok=True)
+    with locked(git_records_folder(layout)):
         replace_file(
-            bookkeeping(layout) / "delivered", b"\n".join(_delivered(layout) | receipts), durable=True
+            git_records_folder(layout) / "delivered", b"\n".join(_delivered(layout) | receipts), durable=True
         )

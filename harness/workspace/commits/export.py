@@ -14,11 +14,10 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from harness.workspace.checkout import Checkout
 from harness.workspace.commits import control, partial
 from harness.workspace.commits.origin import EXPORT_ID, FILTERED, REAL_HEAD, write_files
 from harness.workspace.errors import GitError
-from harness.workspace.git import Git, initialise, records
+from harness.workspace.git import Checkout, Git, initialise, lines, records
 from harness.workspace.select import rules
 from harness.workspace.store.layout import read_file
 from harness.workspace.store.repository import link
@@ -68,7 +67,7 @@ def export_history(
         (git_dir / REAL_HEAD).write_bytes(head)
         _export_subfolder(checkout, settings, branch, git_dir)
     if any(key.startswith("filter.") for key in settings):
-        _shield_filtered(checkout, git_dir)
+        _skip_filtered_files(checkout, git_dir)
 
 
 def pack_current_files(checkout: Checkout, size: int, packs: Path) -> None:
@@ -94,10 +93,10 @@ def generated_rules(project_files: Iterable[bytes]) -> bytes:
     names = [
         name for name in sorted(rules.DEPENDENCY_NAMES | rules.CACHE_NAMES) if b"/%s/" % name not in tracked
     ]
-    return _lines(names + [b"*" + suffix for suffix in rules.CACHE_SUFFIXES if suffix + b"/" not in tracked])
+    return lines(names + [b"*" + suffix for suffix in rules.CACHE_SUFFIXES if suffix + b"/" not in tracked])
 
 
-def _shield_filtered(checkout: Checkout, git_dir: Path) -> None:
+def _skip_filtered_files(checkout: Checkout, git_dir: Path) -> None:
     """The sandbox's git has no LFS or other filter. So it would call such files modified, and a
     `git stash` or `git checkout .` would put their stored form, such as a pointer, in their place.
     """
@@ -126,16 +125,16 @@ def _export_whole(checkout: Checkout, head: bytes, git_dir: Path, earlier: Path 
         shallow = read_file(checkout.common_dir / "shallow")
         if is_cut := _stored_bytes(checkout) > MAX_HISTORY_BYTES:
             refs, shallow = [ref for ref in refs if ref.startswith(head)], head + b"\n"
-        (git_dir / "packed-refs").write_bytes(b"".join(ref + b"\n" for ref in refs))
+        (git_dir / "packed-refs").write_bytes(lines(refs))
         if shallow:
             (git_dir / "shallow").write_bytes(shallow)
         tips = {head, *(ref.split()[0] for ref in refs), *_export_operation(checkout, git_dir)}
         known = _inherit(checkout, tips, shallow, earlier, packs) if earlier else set()
         if partial.is_partial(checkout) and not is_cut:
             # With `--revs`, packing stops at a missing tree.
-            present, missing = partial.list_objects(checkout, _lines([*tips]))
+            present, missing = partial.list_objects(checkout, lines(tips))
             _pack(checkout.git, checkout.objects, present, packs / "partial")
-            partial.add_notices(checkout, head, _lines([*tips]), missing, git_dir)
+            partial.add_notices(checkout, head, lines(tips), missing, git_dir)
             tips = set()  # It may gain objects, so no later export can build on this one.
         elif tips != known:
             boundary = [b"--shallow " + commit for commit in shallow.split()]
@@ -165,7 +164,7 @@ def _export_operation(checkout: Checkout, git_dir: Path) -> list[bytes]:
     write_files(git_dir, files)
     ids = [name.encode() for name in control.ids_in(files)]
     ids += re.findall(rb"(?m)^\w+ ([0-9a-f]{4,64}) ", files.get("sequencer/todo", b""))
-    answers = checkout.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=_lines(ids))
+    answers = checkout.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=lines(ids))
     return [line.split()[0] for line in answers.splitlines() if line.endswith(b" commit")]
 
 
@@ -182,7 +181,7 @@ def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path
     if not known or read_file(earlier / "shallow") != shallow:
         return set()
     if known - tips:
-        revisions = _lines([*known, *(b"^" + tip for tip in tips)])
+        revisions = lines([*known, *(b"^" + tip for tip in tips)])
         status, dropped, _ = checkout.git.attempt("rev-list", "-n1", "--stdin", stdin=revisions)
         if status or dropped:
             return set()
@@ -204,7 +203,7 @@ def _export_subfolder(checkout: Checkout, settings: Mapping[str, str], branch: b
     log = checkout.git(*_SUBFOLDER_LOG, *(("-n1", "HEAD", "--") if lacks_trees else ("HEAD", "--", ".")))
     commits = [text.split(b"\n", 3) for text in log.split(b"\0\n")[:-1]][::-1]
     folder = os.fsencode(checkout.prefix.rstrip("/"))
-    names = _lines([b"%s:%s" % (commit[0].split()[1], folder) for commit in commits])
+    names = lines([b"%s:%s" % (commit[0].split()[1], folder) for commit in commits])
     trees = checkout.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=names).splitlines()
     script = b"".join(
         b'commit refs/heads/main\nauthor %s\ncommitter %s\ndata %d\n%s\nM 040000 %s ""\n\n'
@@ -234,8 +233,4 @@ def _pack(git: Git, objects: Path, revisions: list[bytes], base: Path, *options:
     # Existing deltas are kept, and no new ones are looked for. A partial clone lacks old objects.
     quick = ("--delta-base-offset", "--window=0", "--compression=1", "--missing=allow-any")
     arguments = ("pack-objects", "--quiet", "--non-empty", *quick, *options, str(base))
-    git.writing_to(base.parents[1], objects)(*arguments, stdin=_lines(revisions))
-
-
-def _lines(items: list[bytes]) -> bytes:
-    return b"".join(item + b"\n" for item in items)
+    git.writing_to(base.parents[1], objects)(*arguments, stdin=lines(revisions))

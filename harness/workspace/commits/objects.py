@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from harness.workspace.apply.folder import Version
 from harness.workspace.errors import GitError
-from harness.workspace.git import Git, initialise, quote, records
-from harness.workspace.store.repository import Change, Entry, parse_change
+from harness.workspace.git import Git, initialise, lines, quote, records
+from harness.workspace.store.repository import TreeChange, TreeEntry, parse_change
 
 TREE, GITLINK = 0o40000, 0o160000
 MAX_OBJECT_BYTES = 1 << 30
@@ -68,21 +68,17 @@ def parse_commit(content: bytes) -> RawCommit:
     return RawCommit(os.fsdecode(tree), parents, author, committer, encoding, message)
 
 
-def parse_tree(content: bytes, id_length: int) -> dict[bytes, Entry]:
+def parse_tree(content: bytes, id_length: int) -> dict[bytes, TreeEntry]:
     """A tree's entries by name, as far as they are well formed."""
     entry = re.compile(rb"([0-7]{1,7}) ([^\0]*)\0(.{%d})" % (id_length // 2), re.DOTALL)
     entries, position = {}, 0
     while match := entry.match(content, position):
-        entries[match[2]], position = Entry(int(match[1], 8), match[3].hex().encode()), match.end()
+        entries[match[2]], position = TreeEntry(int(match[1], 8), match[3].hex().encode()), match.end()
     return entries
 
 
 def tag_target(content: bytes) -> str:
     return os.fsdecode(content.partition(b"\n")[0].removeprefix(b"object "))
-
-
-def lines(items: Iterable[str]) -> bytes:
-    return "".join(item + "\n" for item in items).encode()
 
 
 @contextmanager
@@ -164,7 +160,7 @@ class ObjectStore:
         self.close()
         raise GitError(f"The git object {name} is missing or damaged.")
 
-    def version(self, entry: Entry | None) -> Version | None:
+    def version(self, entry: TreeEntry | None) -> Version | None:
         """The file that an entry stands for. A folder or a submodule is none."""
         return (
             Version(entry.mode, self.read(entry.blob))
@@ -172,8 +168,8 @@ class ObjectStore:
             else None
         )
 
-    def add(self, version: Version | None) -> Entry | None:
-        return Entry(version.mode, self.write("blob", version.content).encode()) if version else None
+    def add(self, version: Version | None) -> TreeEntry | None:
+        return TreeEntry(version.mode, self.write("blob", version.content).encode()) if version else None
 
     def commit(self, name: str) -> RawCommit:
         return parse_commit(self.read(name))
@@ -192,28 +188,28 @@ class ObjectStore:
         """A commit's tree, or the empty one for no commit."""
         return self.commit(commit).tree if commit else self.write("tree", b"")
 
-    def entry(self, tree: str, path: bytes) -> Entry | None:
+    def entry(self, tree: str, path: bytes) -> TreeEntry | None:
         """What a tree has at a path. The empty path gives the tree itself."""
-        found: Entry | None = Entry(TREE, tree.encode())
+        found: TreeEntry | None = TreeEntry(TREE, tree.encode())
         for name in filter(None, path.split(b"/")):
             if found is None or found.mode != TREE:
                 return None
             found = parse_tree(self.read(found.blob), self.id_length).get(name)
         return found
 
-    def files(self, tree: str) -> dict[bytes, Entry]:
+    def files(self, tree: str) -> dict[bytes, TreeEntry]:
         """All that a tree holds but its folders, by path."""
         listing = (line.partition(b"\t") for line in self._list("ls-tree", "-r", "-z", tree))
-        return {path: Entry(int(about[:6], 8), about.split()[2]) for about, _, path in listing}
+        return {path: TreeEntry(int(about[:6], 8), about.split()[2]) for about, _, path in listing}
 
-    def changes(self, old: str, new: str) -> list[Change]:
+    def changes(self, old: str, new: str) -> list[TreeChange]:
         fields = self._list("diff-tree", "-r", "-z", "--no-renames", old, new)
         return list(map(parse_change, fields[::2], fields[1::2]))
 
-    def edit(self, tree: str | None, changes: Mapping[bytes, Entry | None]) -> str:
+    def edit(self, tree: str | None, changes: Mapping[bytes, TreeEntry | None]) -> str:
         """Makes a tree with these entries, and without the paths that map to None."""
         entries = parse_tree(self.read(tree), self.id_length) if tree else {}
-        inside: dict[bytes, dict[bytes, Entry | None]] = defaultdict(dict)
+        inside: dict[bytes, dict[bytes, TreeEntry | None]] = defaultdict(dict)
         for path, entry in changes.items():
             name, _, rest = path.partition(b"/")
             if rest:
@@ -227,7 +223,7 @@ class ObjectStore:
             before = entries.get(name)
             folder = before.blob.decode() if before and before.mode == TREE else None
             if folder or any(inner.values()):
-                entries[name] = Entry(TREE, self.edit(folder, inner).encode())
+                entries[name] = TreeEntry(TREE, self.edit(folder, inner).encode())
         order = sorted(entries.items(), key=lambda item: item[0] + b"/" * (item[1].mode == TREE))
         kept = ((mode, name, blob.decode()) for name, (mode, blob) in order if blob.decode() != empty)
         return self.write("tree", b"".join(b"%o %s\0%s" % (m, n, bytes.fromhex(b)) for m, n, b in kept))

@@ -18,14 +18,14 @@ FILTERED = "info/farhand-filtered"
 _IMAGE_OBJECTS = "image-objects"
 
 
-def bookkeeping(layout: Layout) -> Path:
+def git_records_folder(layout: Layout) -> Path:
     """The folder for what is known of a workspace's repositories apart from any checkpoint."""
     return layout.folder / "git"
 
 
 def image_origins(layout: Layout) -> Path:
     """Holds the control files of the repositories that came with the image, or from the setup command."""
-    return bookkeeping(layout) / "origins"
+    return git_records_folder(layout) / "origins"
 
 
 def origin_keys(layout: Layout) -> list[str]:

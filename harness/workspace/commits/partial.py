@@ -7,9 +7,9 @@ stops at the oldest version that the user has, instead of failing.
 from collections.abc import Collection
 from pathlib import Path
 
-from harness.workspace.checkout import Checkout
-from harness.workspace.commits.objects import lines, object_id, temporary_store
-from harness.workspace.store.repository import FILE, Entry
+from harness.workspace.commits.objects import object_id, temporary_store
+from harness.workspace.git import Checkout, lines
+from harness.workspace.store.repository import FILE, TreeEntry
 
 NOTICE = b"This version is missing: the repository is a partial clone, and the sandbox cannot fetch it.\n"
 NOTICE_FILE = b"MISSING-FROM-PARTIAL-CLONE"
@@ -41,7 +41,7 @@ def add_notices(
         missing = list_objects(checkout, head + b"\n", f"-n{_RECENT_COMMITS}")[1][:MAX_NOTICES]
     with temporary_store(git_dir, len(head)) as store:
         blob = store.write("blob", NOTICE)
-        tree = store.edit(None, {NOTICE_FILE: Entry(FILE, blob.encode())})
+        tree = store.edit(None, {NOTICE_FILE: TreeEntry(FILE, blob.encode())})
         store.git("pack-objects", "--quiet", str(git_dir / "objects/pack/notices"), stdin=lines([blob, tree]))
     trees = set(list_objects(checkout, revisions, "--filter=blob:none")[1])
     with open(git_dir / "packed-refs", "ab") as refs:

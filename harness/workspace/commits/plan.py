@@ -7,23 +7,22 @@ from typing import Literal, NamedTuple
 from harness.text import one_line
 from harness.workspace.apply.folder import ClashError
 from harness.workspace.apply.merge import merge
-from harness.workspace.checkout import Checkout
 from harness.workspace.commits.control import remote_tips
-from harness.workspace.commits.identity import Identity
 from harness.workspace.commits.objects import GITLINK, ObjectStore
 from harness.workspace.commits.origin import Origin
 from harness.workspace.commits.refs import Tip, tips_of
-from harness.workspace.commits.replay import Replay
+from harness.workspace.commits.replay import GitIdentity, Replay
 from harness.workspace.commits.state import Snapshot
-from harness.workspace.commits.uncommitted import Uncommitted, Withheld
+from harness.workspace.commits.uncommitted import LeakCheck, UncommittedWork
+from harness.workspace.git import Checkout
 from harness.workspace.select import rules
-from harness.workspace.store.repository import Change, Entry
+from harness.workspace.store.repository import TreeChange, TreeEntry
 
 _LAST_COMMIT = "the agent's uncommitted changes"
 _LAST_MESSAGE = b"Add the agent's uncommitted changes"
 
 
-class Wanted(NamedTuple):
+class PlannedRef(NamedTuple):
     """A ref to make."""
 
     suffix: str
@@ -36,11 +35,11 @@ class Wanted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Files:
+class RepositoryFiles:
     """The files of one repository in the checkpoints, by their paths from its folder."""
 
-    copied: Mapping[bytes, Entry]
-    final: Mapping[bytes, Entry]
+    copied: Mapping[bytes, TreeEntry]
+    final: Mapping[bytes, TreeEntry]
     unstored: set[bytes]
     """Files and folders that the sandbox has, and `final` lacks."""
     began: int
@@ -48,20 +47,20 @@ class Files:
     """That of `final`, as `began` is that of `copied`."""
     staged: Mapping[bytes, bool]
     """Whether the sandbox's index has each path whose entry the agent changed."""
-    passed_over: Callable[[set[bytes]], set[bytes]]
+    not_added: Callable[[set[bytes]], set[bytes]]
     """Picks those of some untracked paths that `git add -A` would not add."""
 
 
-class Plan:
+class BranchPlan:
     def __init__(
         self,
-        withheld: Withheld,
+        leaks: LeakCheck,
         store: ObjectStore,
         snapshot: Snapshot,
         origin: Origin,
         checkout: Checkout,
         folders: tuple[bytes, bytes],
-        files: Files | None,
+        files: RepositoryFiles | None,
     ) -> None:
         """`folders` are the repository's in the user's folder, and in the sandbox.
 
@@ -69,17 +68,17 @@ class Plan:
         """
         self.store, self.snapshot, self.checkout = store, snapshot, checkout
         self.users_folder, self.folder = folders if files else (folders[1], folders[1])
-        self._withheld = withheld
+        self._leaks = leaks
         self._files = files
         self.is_users = files is not None
-        self.replay = Replay(store, snapshot, origin, checkout, Identity.of(checkout))
-        self.wanted: list[Wanted] = []
+        self.replay = Replay(store, snapshot, origin, checkout, GitIdentity.of(checkout))
+        self.wanted: list[PlannedRef] = []
         self.delivered: list[Tip] = []
         self.commits = 0
         self.has_all_files = True
         self.checked_out: str | None = None
         """What the sandbox had checked out, with its uncommitted changes, if that is new."""
-        self._written: dict[bytes, tuple[Change, str]] = {}
+        self._written: dict[bytes, tuple[TreeChange, str]] = {}
         self._head = snapshot.head_commit
         self._first = origin.control.head_commit
         if self._first and not store.headers([self._first]) and not snapshot.commits:
@@ -93,13 +92,13 @@ class Plan:
         self._start = self._tree(self._first)
         trees = (self._start, self.replay.folder_tree(self.replay.users_head if files else None))
         copied = files.copied if files else {}
-        self._users = Uncommitted(withheld, store, checkout, self.users_folder, copied, trees, origin)
+        self._users = UncommittedWork(leaks, store, checkout, self.users_folder, copied, trees, origin)
         if not self._first:
             self.replay.kept = {
                 path: entry for path, entry in self._users.committed.items() if path not in copied
             }
 
-    def build(self, submodules: Mapping[bytes, "Plan"], agents_commits: set[str]) -> None:
+    def build(self, submodules: Mapping[bytes, "BranchPlan"], agents_commits: set[str]) -> None:
         """Makes the objects, and reports what stops them. The submodules' plans must have been built."""
         self.replay.submodules = {path: plan.replay.made for path, plan in submodules.items()}
         snapshot, tips = self.snapshot, tips_of(self.snapshot)
@@ -115,7 +114,7 @@ class Plan:
             if self._add_tip(each, held):
                 self.delivered.append(each)
         self.commits += len(self.replay.made)
-        self._withheld.search(self.store, self._written, self.folder)
+        self._leaks.search(self.store, self._written, self.folder)
 
     def _rank(self, tip: Tip) -> tuple[bool, bool, int, int]:
         """The line of work is what is checked out, or else the branch with the latest commit."""
@@ -147,19 +146,19 @@ class Plan:
                 target, made = change.new.blob.decode(), self.replay.submodules.get(change.path, {})
                 if target in agents_commits and target not in made:
                     reason = f"{where} points it at a commit that none of your repositories would get"
-                    self._withheld.found[self.folder + change.path] = reason
+                    self._leaks.found[self.folder + change.path] = reason
             elif change.new or change.path not in self.replay.kept:
                 self._users.check(change, where)
                 self._note(change, where)
-        self._withheld.search_messages(messages)
+        self._leaks.search_messages(messages)
 
-    def _note(self, change: Change, where: str) -> None:
+    def _note(self, change: TreeChange, where: str) -> None:
         if change.new and change.new.mode != GITLINK:
             self._written.setdefault(change.new.blob, (change, where))
-            if self.folder + change.path in self._withheld.files:
-                self._withheld.report(self.folder + change.path, where)
+            if self.folder + change.path in self._leaks.files:
+                self._leaks.report(self.folder + change.path, where)
 
-    def _add_line(self, tip: str | None, source: str, submodules: Mapping[bytes, "Plan"]) -> None:
+    def _add_line(self, tip: str | None, source: str, submodules: Mapping[bytes, "BranchPlan"]) -> None:
         """Adds the branch for the line of work. Changes that clash with it get a branch of their own."""
         here = self._tree(self._head)
         changes = self._differing(here, self._uncommitted(here, submodules), _LAST_COMMIT)
@@ -174,13 +173,15 @@ class Plan:
             self.commits += 1
             self.checked_out = last
             if merged is None:
-                self.wanted.append(Wanted("uncommitted", "branch", "", last))
+                self.wanted.append(PlannedRef("uncommitted", "branch", "", last))
             else:
                 end = last
         if end:
-            self.wanted.insert(0, Wanted("", "branch", source, end))
+            self.wanted.insert(0, PlannedRef("", "branch", source, end))
 
-    def _uncommitted(self, here: str, submodules: Mapping[bytes, "Plan"]) -> dict[bytes, Entry | None]:
+    def _uncommitted(
+        self, here: str, submodules: Mapping[bytes, "BranchPlan"]
+    ) -> dict[bytes, TreeEntry | None]:
         """The agent's version of each file that may differ from what the sandbox has checked out."""
         if not (files := self._files):
             return {}
@@ -191,19 +192,17 @@ class Plan:
         }
         committed = (c.path for c in self.store.changes(self._start, here))
         paths |= {path for path in committed if path in files.copied or path not in self._users.committed}
-        inside = {path for path in paths if not links.isdisjoint((path, *rules.parents(path)))}
+        inside = {path for path in paths if rules.is_under(path, links)}
         self.has_all_files = inside <= links
-        paths = {
-            p for p in paths - inside if p in files.final or files.unstored.isdisjoint((p, *rules.parents(p)))
-        }
+        paths = {p for p in paths - inside if p in files.final or not rules.is_under(p, files.unstored)}
         nested = tuple(path + b"/" for path in submodules)
         paths = {path for path in paths if rules.is_storable(path) and not path.startswith(nested)}
         present = (paths | files.staged.keys()) & files.final.keys()
-        passed_over = files.passed_over({p for p in present if not files.staged.get(p, p in tracked)})
-        self.has_all_files &= all(files.copied.get(path) == files.final[path] for path in passed_over)
-        paths -= passed_over
+        not_added = files.not_added({p for p in present if not files.staged.get(p, p in tracked)})
+        self.has_all_files &= all(files.copied.get(path) == files.final[path] for path in not_added)
+        paths -= not_added
         self._users.expect(paths)
-        entries: dict[bytes, Entry | None] = dict.fromkeys(passed_over & tracked.keys())
+        entries: dict[bytes, TreeEntry | None] = dict.fromkeys(not_added & tracked.keys())
         for path in paths:
             final = files.final.get(path)
             if final is None or final != tracked.get(path):
@@ -212,16 +211,18 @@ class Plan:
         for path in links & submodules.keys():
             moved_to, made = submodules[path].checked_out, submodules[path].replay.made
             if moved_to and moved_to != made.get(tracked[path].blob.decode()):
-                entries[path] = Entry(GITLINK, moved_to.encode())
+                entries[path] = TreeEntry(GITLINK, moved_to.encode())
         return entries
 
-    def _differing(self, tree: str, entries: Mapping[bytes, Entry | None], where: str) -> list[Change]:
+    def _differing(
+        self, tree: str, entries: Mapping[bytes, TreeEntry | None], where: str
+    ) -> list[TreeChange]:
         changes = self.store.changes(tree, self.store.edit(tree, entries)) if entries else []
         for change in changes:
             self._note(change, where)
         return changes
 
-    def _onto(self, tree: str, changes: list[Change]) -> dict[bytes, Entry | None] | None:
+    def _onto(self, tree: str, changes: list[TreeChange]) -> dict[bytes, TreeEntry | None] | None:
         """The entries that bring changes into another tree, or None if they clash with it."""
         entries, version, files = {}, self.store.version, self.store.files(tree)
         deleted = {change.path for change in changes if not change.new}
@@ -250,14 +251,12 @@ class Plan:
             if (header := self.store.headers([commit]).get(commit)) is None or header.kind != "commit":
                 return False
             if annotation:
-                self._withheld.search_messages(
-                    [(self.store.read(annotation), f"the tag {one_line(tip.name)}")]
-                )
+                self._leaks.search_messages([(self.store.read(annotation), f"the tag {one_line(tip.name)}")])
             self.wanted.append(
-                Wanted(tip.name, "tag", tip.name, self.replay.replay(commit) or "", annotation)
+                PlannedRef(tip.name, "tag", tip.name, self.replay.replay(commit) or "", annotation)
             )
         elif commit not in held:
-            self.wanted.append(Wanted(tip.name, "branch", tip.name, self.replay.replay(commit) or ""))
+            self.wanted.append(PlannedRef(tip.name, "branch", tip.name, self.replay.replay(commit) or ""))
         return True
 
     def _add_stash(self, tip: Tip, held: set[str]) -> None:
@@ -268,16 +267,18 @@ class Plan:
         stashed = dict(self._stashed(tree, stash.tree, stash.parents[2:3]))
         self._users.expect(stashed)
         entries = {path: self._users.agents_own(path, entry, tip.name) for path, entry in stashed.items()}
-        self._withheld.search_messages([(stash.message, tip.name)])
+        self._leaks.search_messages([(stash.message, tip.name)])
         if self._differing(tree, entries, tip.name):
             time = self.snapshot.commits[tip.id].time
             commit = self.replay.add(base, self.store.edit(tree, entries), stash.message, time)
-            self.wanted.append(Wanted(tip.name, "branch", tip.name, commit))
+            self.wanted.append(PlannedRef(tip.name, "branch", tip.name, commit))
             self.commits += 1
         elif base in self.snapshot.commits and base not in held:
-            self.wanted.append(Wanted(tip.name, "branch", tip.name, self.replay.made[base]))
+            self.wanted.append(PlannedRef(tip.name, "branch", tip.name, self.replay.made[base]))
 
-    def _stashed(self, base: str, tree: str, untracked: list[str]) -> Iterator[tuple[bytes, Entry | None]]:
+    def _stashed(
+        self, base: str, tree: str, untracked: list[str]
+    ) -> Iterator[tuple[bytes, TreeEntry | None]]:
         yield from ((path, new) for path, _, new in self.store.changes(base, tree))
         for commit in untracked:
             yield from self.store.files(self.store.tree_of(commit)).items()

@@ -14,7 +14,6 @@ from harness.workspace.commits.objects import (
     MAX_OBJECT_BYTES,
     Header,
     ObjectStore,
-    lines,
     parse_commit,
     parse_tree,
     tag_target,
@@ -23,6 +22,7 @@ from harness.workspace.commits.objects import (
 )
 from harness.workspace.commits.state import CommitNote
 from harness.workspace.errors import GitError
+from harness.workspace.git import lines
 from harness.workspace.select import rules
 
 MAX_OBJECTS = 200_000

@@ -11,29 +11,32 @@ from contextlib import suppress
 from functools import cached_property
 
 from harness.workspace.apply.folder import ClashError, Version
-from harness.workspace.apply.merge import TextClashError, merge
-from harness.workspace.commits import hazards
-from harness.workspace.commits.edits import load_version, share_held
-from harness.workspace.commits.objects import ObjectStore
+from harness.workspace.apply.merge import TextClashError, fraction_of_edit_in, load_version, merge
+from harness.workspace.commits import partial
+from harness.workspace.commits.objects import ObjectStore, temporary_store
 from harness.workspace.commits.origin import FILTERED, Origin
 from harness.workspace.commits.refs import tips_of
-from harness.workspace.commits.state import Snapshot, State, folder_of, load_state, opened
+from harness.workspace.commits.state import GitState, Snapshot, folder_of, load_state, opened
 from harness.workspace.errors import GitError
-from harness.workspace.git import records
+from harness.workspace.git import Git, records
 from harness.workspace.store.layout import Layout
-from harness.workspace.store.repository import Entry
+from harness.workspace.store.repository import TreeChange, TreeEntry
 
 _CLASH = (
     "your uncommitted version is in a stash or on a branch of the sandbox, and the agent's clashes with it"
 )
+_MOVED = "the agent moved the repository {!r}, which only `git mv` in your folder, or a branch, can do"
+_MISSING = "the agent checked out a version that your partial clone has not fetched"
+_FILTERED = "the sandbox has only git's stored form of it, such as an LFS pointer, and not the file"
+_MAX_POINTER_BYTES = 4096
 
 
-def obstacles(layout: Layout, checkpoint: str) -> dict[str, str]:
+def unappliable_files(layout: Layout, checkpoint: str) -> dict[str, str]:
     """The changed files of a checkpoint that must not be applied as they are, each with the reason."""
     details = layout.repository.details(checkpoint)
     state = load_state(layout, details.git)
     clashes = Reconciler(layout).corrections(details.files or checkpoint, details.git, state)[1]
-    found = dict.fromkeys(clashes, _CLASH) | hazards.find(layout, checkpoint, state)
+    found = dict.fromkeys(clashes, _CLASH) | _find_unusable(layout, checkpoint, state)
     return {os.fsdecode(path): reason for path, reason in found.items()}
 
 
@@ -41,39 +44,39 @@ class Reconciler:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._repository = layout.repository
-        self._parked: tuple[str | None, dict[bytes, Version | None]] = None, {}
+        self._set_aside: tuple[str | None, dict[bytes, Version | None]] = None, {}
 
-    def deliverable(self, files: str, state_id: str | None, state: State) -> str:
+    def deliverable(self, files: str, state_id: str | None, state: GitState) -> str:
         """A commit of the files to deliver. It is `files` if none needs correcting."""
         entries = self.corrections(files, state_id, state)[0]
         return self._repository.commit_entries(files, entries) if entries else files
 
     def corrections(
-        self, files: str, state_id: str | None, state: State
-    ) -> tuple[dict[bytes, Entry | None], list[bytes]]:
+        self, files: str, state_id: str | None, state: GitState
+    ) -> tuple[dict[bytes, TreeEntry | None], list[bytes]]:
         """The entries to deliver in place of those in `files`, and the paths that could not be merged."""
-        if self._parked[0] != state_id:
-            self._parked = state_id, dict(self._find_parked(state_id, state))
-        parked = self._parked[1]
-        if not (parked or self._stored_forms) or not (baseline := self._layout.read_manifest().baseline):
+        if self._set_aside[0] != state_id:
+            self._set_aside = state_id, dict(self._find_set_aside(state_id, state))
+        set_aside = self._set_aside[1]
+        if not (set_aside or self._stored_forms) or not (baseline := self._layout.read_manifest().baseline):
             return {}, []
-        entries: dict[bytes, Entry | None] = {}
+        entries: dict[bytes, TreeEntry | None] = {}
         clashes = []
         with self._repository.reading() as blobs:
             for path, users, agents in self._repository.changes(baseline, files):
                 if agents and (real := self._stored_forms.get(agents.blob)):
                     is_own = users and self._forms.get(path) == agents.blob
-                    entries[path] = users if is_own else Entry(agents.mode, real.blob)
-                elif path in parked:
+                    entries[path] = users if is_own else TreeEntry(agents.mode, real.blob)
+                elif path in set_aside:
                     ours, theirs = load_version(blobs, users), load_version(blobs, agents)
-                    merged, is_clean = _with_users_edit(parked[path], ours, theirs)
+                    merged, is_clean = _with_users_edit(set_aside[path], ours, theirs)
                     clashes += [] if is_clean else [path]
                     if merged != theirs:
                         entries[path] = users if merged == ours else self._store(merged)
         return entries, clashes
 
     @cached_property
-    def _baseline(self) -> dict[bytes, Entry]:
+    def _baseline(self) -> dict[bytes, TreeEntry]:
         baseline = self._layout.read_manifest().baseline
         return self._repository.entries(baseline) if baseline else {}
 
@@ -89,12 +92,14 @@ class Reconciler:
         return forms
 
     @cached_property
-    def _stored_forms(self) -> dict[bytes, Entry]:
+    def _stored_forms(self) -> dict[bytes, TreeEntry]:
         """The real file that was copied in for each stored form."""
         real = ((blob, self._baseline.get(path)) for path, blob in self._forms.items())
         return {blob: entry for blob, entry in real if entry and entry.blob != blob}
 
-    def _find_parked(self, state_id: str | None, state: State) -> Iterator[tuple[bytes, Version | None]]:
+    def _find_set_aside(
+        self, state_id: str | None, state: GitState
+    ) -> Iterator[tuple[bytes, Version | None]]:
         """Each uncommitted file of the user's that a stash or a branch has taken, as their head had it."""
         for key, snapshot in state.repositories.items():
             origin, checked_out = (
@@ -123,7 +128,7 @@ class Reconciler:
         self, store: ObjectStore, snapshot: Snapshot, committed: str, aside: set[str], start: bytes
     ) -> set[bytes]:
         """Where these commits differ from the user's head, and where their new files may have come from."""
-        taken: dict[bytes, Entry | None] = {}
+        taken: dict[bytes, TreeEntry | None] = {}
         for commit in aside:
             with suppress(GitError):
                 taken |= {path: new for path, _, new in store.changes(committed, store.tree_of(commit))}
@@ -138,10 +143,10 @@ class Reconciler:
         paths = {*taken, *(path.removeprefix(start) for path in moved if path.startswith(start))}
         return {path for path in paths if start + path not in self._forms}
 
-    def _store(self, version: Version | None) -> Entry | None:
+    def _store(self, version: Version | None) -> TreeEntry | None:
         if version is None:
             return None
-        return Entry(
+        return TreeEntry(
             version.mode, self._repository.git("hash-object", "-w", "--stdin", stdin=version.content).strip()
         )
 
@@ -157,7 +162,7 @@ def _with_users_edit(
     before: Version | None, users: Version | None, agents: Version | None
 ) -> tuple[Version | None, bool]:
     """The agent's version with the user's edit in it, and whether the two agree."""
-    if (held := share_held(before, users, agents)) == 1:
+    if (held := fraction_of_edit_in(before, users, agents)) == 1:
         return agents, True
     try:
         return merge(before, users, agents), True
@@ -165,3 +170,61 @@ def _with_users_edit(
         if held >= 0.5:  # The agent has the edit back, and has worked on it.
             return agents, True
         return clash.marked if isinstance(clash, TextClashError) else agents, False
+
+
+def _find_unusable(layout: Layout, checkpoint: str, state: GitState) -> dict[bytes, str]:
+    """The changed files that the sandbox's git has made wrong beyond repair, each with the reason."""
+    manifest = layout.read_manifest()
+    if not manifest.baseline or not manifest.git_folders or not manifest.spec.source:
+        return {}
+    changes = layout.repository.changes(manifest.baseline, checkpoint)
+    paths = [change.path for change in changes]
+    found: dict[bytes, str] = {}
+    for old, new in state.moved.items():
+        folders = (folder_of(old), folder_of(new))
+        moved = (p for p in paths if os.fsdecode(p).startswith(folders) or p.endswith(b".gitmodules"))
+        found |= dict.fromkeys(moved, _MOVED.format(folders[0].rstrip("/")))
+    if any(os.path.basename(path) == partial.NOTICE_FILE for path in paths):
+        return dict.fromkeys(paths, _MISSING)
+    notice = partial.notice_id()
+    found |= {path: _MISSING for path, _, new in changes if new and new.blob == notice}
+    for key in manifest.git_folders:
+        unfiltered = _unfiltered_files(
+            layout, checkpoint, key, os.path.join(manifest.spec.source, folder_of(key)), changes
+        )
+        found |= dict.fromkeys(unfiltered, _FILTERED)
+    return found
+
+
+def _unfiltered_files(
+    layout: Layout, checkpoint: str, key: str, folder: str, changes: list[TreeChange]
+) -> list[bytes]:
+    """The files under a filter whose content is straight from the history, or a conflict between two such."""
+    start, origin, user = os.fsencode(folder_of(key)), Origin(layout, key), Git.of_user(folder)
+    written = {path: new for path, _, new in changes if new and path.startswith(start)}
+    settings = (
+        user.attempt("config", "--get-regexp", r"^filter\..*\.(smudge|process)$")[1] if written else b""
+    )
+    drivers = set(re.findall(rb"(?m)^filter\.(.*)\.(?:smudge|process) (?!cat$)", settings))
+    if not drivers or not origin.tips:
+        return []
+
+    def filtered(git: Git, prefix: bytes, *options: str) -> set[bytes]:
+        names = b"".join(path.removeprefix(prefix) + b"\0" for path in written)
+        fields = records(git.attempt("check-attr", *options, "-z", "--stdin", "filter", stdin=names)[1])
+        return {
+            prefix + path for path, value in zip(fields[::3], fields[2::3], strict=False) if value in drivers
+        }
+
+    with temporary_store(layout.folder, 40, [layout.repository.folder / "objects"]) as files:
+        files.git("read-tree", checkpoint)  # A merge may have brought the attributes too.
+        suspects = filtered(user, start) | filtered(files.git, b"", "--cached")
+        moved = {old.blob for _, old, _ in changes if old}
+        found = []
+        with temporary_store(layout.folder, len(next(iter(origin.tips))), origin.objects) as history:
+            for path in (each for each in suspects if written[each].blob not in moved):
+                content = files.read(written[path].blob)
+                is_conflict = len(content) < _MAX_POINTER_BYTES and re.search(rb"(?m)^<{7} ", content)
+                if is_conflict or (content and history.headers([history.id_of("blob", content)])):
+                    found.append(path)
+    return found

@@ -1,24 +1,59 @@
 """Makes the agent's commits anew: by the user, and on the user's real history."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple, Self
 
-from harness.workspace.checkout import Checkout
+from harness.errors import UsageError
 from harness.workspace.commits.export import MAX_SUBFOLDER_COMMITS
-from harness.workspace.commits.identity import Identity, dated_like, person_of, with_trailer
-from harness.workspace.commits.objects import GITLINK, TREE, ObjectStore, lines
+from harness.workspace.commits.objects import GITLINK, TREE, ObjectStore
 from harness.workspace.commits.origin import REAL_HEAD, Origin
 from harness.workspace.commits.state import CLONED, Snapshot
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.store.repository import Entry
+from harness.workspace.git import Checkout, Git, lines
+from harness.workspace.store.repository import TreeEntry
+
+TRAILER = b"Co-authored-by: Farhand <agent@farhand.invalid>"
+
+_VARIABLES = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL")
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\r(?!\n)")
+_SIGNATURE = re.compile(rb"(?ms)^-----BEGIN (PGP|SSH) SIGNATURE-----.*")
+
+
+class GitIdentity(NamedTuple):
+    """Each is "Name <address>"."""
+
+    author: bytes
+    committer: bytes
+
+    @classmethod
+    def of(cls, checkout: Checkout) -> Self:
+        """Who the user's own commits would be by. Raises UsageError if git could only guess."""
+        given = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+        git = Git(checkout.git.options, {**checkout.git.env, **given})
+        if "EMAIL" not in os.environ:
+            git = git.configured("user.useConfigOnly=true")
+        answers = [git.attempt("var", f"GIT_{role}_IDENT") for role in ("AUTHOR", "COMMITTER")]
+        if any(status for status, _, _ in answers):
+            raise UsageError(
+                f"Git does not know who you are in {checkout.folder}, and the commits need your name. "
+                "Set it with `git config user.name NAME` and `git config user.email ADDRESS`."
+            )
+        return cls(*(person_of(output) for _, output, _ in answers))
 
 
 class Replay:
     """Names a commit by its id in the sandbox. None stands for `root`."""
 
     def __init__(
-        self, store: ObjectStore, snapshot: Snapshot, origin: Origin, checkout: Checkout, identity: Identity
+        self,
+        store: ObjectStore,
+        snapshot: Snapshot,
+        origin: Origin,
+        checkout: Checkout,
+        identity: GitIdentity,
     ) -> None:
         self._store = store
         self._snapshot = snapshot
@@ -30,7 +65,7 @@ class Replay:
         """The new id of each commit that has been replayed."""
         self.bases: set[str] = set()
         """The user's commits that the new ones descend from."""
-        self.kept: dict[bytes, Entry] = {}
+        self.kept: dict[bytes, TreeEntry] = {}
         """Files that the sandbox never had, and that every commit keeps."""
         self.submodules: dict[bytes, Mapping[str, str]] = {}
         """The new ids of each submodule's commits."""
@@ -84,7 +119,7 @@ class Replay:
         self, tree: str, parents: list[str], author: bytes, dated: bytes, message: bytes, encoding: bytes
     ) -> str:
         parents = list(dict.fromkeys(parents)) or ([root] if (root := self._real(None)) else [])
-        changes: dict[bytes, Entry | None] = {
+        changes: dict[bytes, TreeEntry | None] = {
             p: e for p, e in self.kept.items() if not self._store.entry(tree, p)
         }
         for path, made in self.submodules.items():
@@ -93,12 +128,12 @@ class Replay:
                 and entry.mode == GITLINK
                 and entry.blob.decode() in made
             ):
-                changes[path] = Entry(GITLINK, made[entry.blob.decode()].encode())
+                changes[path] = TreeEntry(GITLINK, made[entry.blob.decode()].encode())
         tree = self._store.edit(tree, changes) if changes else tree
         outside = min((self._outside[each] for each in parents if each in self._outside), default=None)
         if self._prefix:
             around = self._store.tree_of(outside[1] if outside else None)
-            tree = self._store.edit(around, {self._prefix: Entry(TREE, tree.encode())})
+            tree = self._store.edit(around, {self._prefix: TreeEntry(TREE, tree.encode())})
         headers = [b"tree " + tree.encode(), *(b"parent " + each.encode() for each in parents)]
         headers += [b"author " + author, b"committer " + dated_like(self._identity.committer, dated)]
         headers += [b"encoding " + encoding] if encoding.replace(b"-", b"").isalnum() else []
@@ -147,3 +182,21 @@ class Replay:
         return set(
             self._store.git.attempt("rev-list", *options, stdin=lines(self._origin.tips))[1].split(b"\n")
         )
+
+
+def person_of(signature: bytes) -> bytes:
+    """The name and address in an author's or committer's line."""
+    return signature.rpartition(b"> ")[0] + b">"
+
+
+def dated_like(person: bytes, signature: bytes) -> bytes:
+    return person + b" " + (signature.rpartition(b"> ")[2] or b"0 +0000")
+
+
+def with_trailer(message: bytes) -> bytes:
+    """A message that names Farhand, and has no signature and nothing that a terminal would obey."""
+    text = _CONTROL.sub(b"?", _SIGNATURE.sub(b"", message)).strip() or b"Work of the agent"
+    _, blank_line, last = text.rpartition(b"\n\n")
+    if blank_line and all(re.match(rb"[\w-]+: ", line) for line in last.split(b"\n")):
+        return text + b"\n" if TRAILER in last.split(b"\n") else text + b"\n" + TRAILER + b"\n"
+    return text + b"\n\n" + TRAILER + b"\n"

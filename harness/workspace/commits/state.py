@@ -84,7 +84,7 @@ class Snapshot:
 
 
 @dataclass(frozen=True)
-class State:
+class GitState:
     repositories: dict[str, Snapshot] = field(default_factory=dict)
     """By the path of the `.git` folder from the workdir."""
     unstored: list[str] = field(default_factory=list)
@@ -119,15 +119,15 @@ def commit_time(layout: Layout, checkpoint: str) -> int:
     return int(layout.repository.git("log", "-1", "--format=%ct", checkpoint))
 
 
-def load_state(layout: Layout, state: str | None) -> State:
+def load_state(layout: Layout, state: str | None) -> GitState:
     if state is None:
-        return State()
+        return GitState()
     stored = json.loads(layout.repository.message(state))
     if stored["format"] != FORMAT:
         raise WorkspaceError(f"The commits in {layout.folder} need a newer Farhand. Upgrade it.")
     for fields in stored["repositories"].values():
         fields["commits"] = {name: CommitNote(*note) for name, note in fields["commits"].items()}
-    return State(
+    return GitState(
         {key: Snapshot(**fields) for key, fields in stored["repositories"].items()}, stored["unstored"]
     )
 
@@ -170,7 +170,7 @@ class Attachments:
             for name in (pack + suffix for pack in packs for suffix in (".pack", ".idx")):
                 (folder / name).write_bytes(blobs.read(f"{self._state}:{name}".encode()))
 
-    def save(self, state: State) -> str:
+    def save(self, state: GitState) -> str:
         """Stores a state that follows this one, and returns its id."""
         message = json.dumps({"format": FORMAT, **asdict(state)}).encode()
         files = {name.encode(): os.fsencode(path) for name, path in self._new.items()}

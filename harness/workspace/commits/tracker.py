@@ -12,7 +12,7 @@ from harness.concurrency import in_thread, to_completion
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.workspace.commits.export import AGENT_SETTINGS
-from harness.workspace.commits.follower import Follower
+from harness.workspace.commits.git_dir import SandboxGitDir, UnreadableError
 from harness.workspace.commits.origin import (
     Origin,
     image_origins,
@@ -20,8 +20,15 @@ from harness.workspace.commits.origin import (
     record_image_origin,
 )
 from harness.workspace.commits.reconcile import Reconciler
-from harness.workspace.commits.remote import RemoteFolder, UnreadableError
-from harness.workspace.commits.state import Attachments, Snapshot, State, commit_time, load_state, unchanged
+from harness.workspace.commits.snapshotter import Snapshotter
+from harness.workspace.commits.state import (
+    Attachments,
+    GitState,
+    Snapshot,
+    commit_time,
+    load_state,
+    unchanged,
+)
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.select import rules
 from harness.workspace.store.details import LeftBehind
@@ -39,7 +46,7 @@ _UNREADABLE = (
 )
 
 
-class Captured(NamedTuple):
+class GitCapture(NamedTuple):
     """What one look at the sandbox's repositories found."""
 
     state: str | None
@@ -58,12 +65,12 @@ class GitTracker:
     def __init__(self, layout: Layout, manifest: Manifest) -> None:
         self._layout = layout
         self._manifest = manifest
-        self._followers: dict[str, Follower] = {}
+        self._snapshotters: dict[str, Snapshotter] = {}
         self._adopted: set[str] = set()
         self._looked_at: set[str] = set()
         self._unsaved: list[str] = []
         """The repositories whose latest snapshot the host had no room for."""
-        self._loaded: tuple[str | None, State] = None, State()
+        self._loaded: tuple[str | None, GitState] = None, GitState()
         self._tracked: tuple[list[Set[bytes]], Set[bytes]] = [], frozenset()
         self._reconciler = Reconciler(layout)
 
@@ -74,15 +81,15 @@ class GitTracker:
         for key in sorted({*self._origins, *wanted.repositories, *self._adopted}):
             remote, origin = self._remote(box, key), self._origins.get(key)
             snapshot = wanted.repositories.get(key) or (unchanged(origin) if origin else None)
-            follower = self._follower(key)
+            snapshotter = self._snapshotter(key)
             if is_first and state is None:
                 with suppress(*_UNREADABLE):
-                    await follower.is_fresh_copy(remote, origin)
-            elif key in (*wanted.unstored, *self._unsaved) and await follower.holds_work(remote):
+                    await snapshotter.is_fresh_copy(remote, origin)
+            elif key in (*wanted.unstored, *self._unsaved) and await snapshotter.holds_work(remote):
                 continue  # The sandbox has the only copy.
             elif snapshot and snapshot.head:
                 with closing(Attachments(self._layout, state)) as stored:
-                    await follower.restore(remote, snapshot, stored)
+                    await snapshotter.restore(remote, snapshot, stored)
             elif snapshot is None or key in wanted.repositories:
                 await remote.write(None, remove=[""])
                 self._adopted.discard(key)
@@ -90,7 +97,7 @@ class GitTracker:
             if origin.is_images:
                 await self._give_identity(box, key)
 
-    async def capture(self, box: Sandbox, previous: str | None) -> Captured:
+    async def capture(self, box: Sandbox, previous: str | None) -> GitCapture:
         """Stores what has changed since `previous`, and gives that id again if nothing has."""
         await self._learn_origins(box, is_late=True)
         before = await self._load(previous)
@@ -110,13 +117,13 @@ class GitTracker:
                     unstored.append(key)
                 snapshots |= {key: snapshot} if snapshot else {}
                 # A submodule that the agent added has a `.git` file, which no listing reports.
-                inner = self._follower(key).submodules
+                inner = self._snapshotter(key).submodules
                 waiting += sorted(inner - self._looked_at)[:MAX_REPOSITORIES]
                 self._looked_at |= inner
-            await self._save(State(snapshots, sorted(unstored)), before, new)
+            await self._save(GitState(snapshots, sorted(unstored)), before, new)
         state_id, state = self._loaded
-        left_behind = State({}, self._unsaved).left_behind + state.left_behind
-        return Captured(state_id, self._all_tracked(), left_behind, State(snapshots).worktrees)
+        left_behind = GitState({}, self._unsaved).left_behind + state.left_behind
+        return GitCapture(state_id, self._all_tracked(), left_behind, GitState(snapshots).worktrees)
 
     async def adopt(self, folders: Collection[bytes]) -> bool:
         """Learns where the workdir has a `.git` folder. Returns whether `capture` must be called again."""
@@ -131,13 +138,13 @@ class GitTracker:
         loaded = self._loaded[1] if self._loaded[0] == state else load_state(self._layout, state)
         return self._reconciler.deliverable(files, state, loaded)
 
-    async def _save(self, state: State, before: State, new: Attachments) -> None:
+    async def _save(self, state: GitState, before: GitState, new: Attachments) -> None:
         """If this fails, the checkpoint of the files must still succeed."""
         self._unsaved = []
         try:
             if state != before:
                 self._loaded = (
-                    await to_completion(in_thread(new.save, state)) if state != State() else None,
+                    await to_completion(in_thread(new.save, state)) if state != GitState() else None,
                     state,
                 )
         except (WorkspaceError, OSError):
@@ -147,14 +154,14 @@ class GitTracker:
             self._unsaved = sorted({*changed, *state.unstored} - {*before.unstored})
 
     async def _snapshot(
-        self, box: Sandbox, key: str, before: State, new: Attachments, count: int
+        self, box: Sandbox, key: str, before: GitState, new: Attachments, count: int
     ) -> Snapshot | None:
         """A repository's snapshot, or None if there is nothing to store."""
         origin, earlier = self._origins.get(key), before.repositories.get(key)
         if not origin and not earlier and count >= MAX_REPOSITORIES:
             raise UnreadableError("There are too many repositories.")
         try:
-            snapshot = await self._follower(key).capture(self._remote(box, key), earlier, new)
+            snapshot = await self._snapshotter(key).capture(self._remote(box, key), earlier, new)
         except _UNREADABLE:
             if origin and not origin.control.head:  # It could not be read before the agent began, either.
                 return None
@@ -162,11 +169,11 @@ class GitTracker:
         if origin is None:
             return snapshot
         snapshot = snapshot or Snapshot(key, "")
-        return None if self._follower(key).is_unchanged(snapshot) else snapshot
+        return None if self._snapshotter(key).is_unchanged(snapshot) else snapshot
 
     def _all_tracked(self) -> Set[bytes]:
         """The very same set for as long as no index changes."""
-        parts = [follower.tracked for follower in self._followers.values()]
+        parts = [snapshotter.tracked for snapshotter in self._snapshotters.values()]
         if parts != self._tracked[0]:
             self._tracked = parts, frozenset[bytes]().union(*parts)
         return self._tracked[1]
@@ -196,7 +203,7 @@ class GitTracker:
             draft.rename(folder)
         return True
 
-    async def _record(self, remote: RemoteFolder, folder: Path, cutoff: int | None) -> None:
+    async def _record(self, remote: SandboxGitDir, folder: Path, cutoff: int | None) -> None:
         files, objects = {}, []
         with suppress(*_UNREADABLE):
             if (listing := await remote.list_control()) is None:
@@ -216,15 +223,15 @@ class GitTracker:
             if not (theirs := await transfer.read_file(box, path, max_bytes=1 << 20)).startswith(ours):
                 await transfer.write_file(box, path, ours + theirs)
 
-    async def _load(self, state: str | None) -> State:
+    async def _load(self, state: str | None) -> GitState:
         if self._loaded[0] != state:
             self._loaded = state, await in_thread(load_state, self._layout, state)
         return self._loaded[1]
 
-    def _remote(self, box: Sandbox, key: str) -> RemoteFolder:
-        return RemoteFolder(box, self._manifest.spec.workdir, key, self._layout.folder)
+    def _remote(self, box: Sandbox, key: str) -> SandboxGitDir:
+        return SandboxGitDir(box, self._manifest.spec.workdir, key, self._layout.folder)
 
-    def _follower(self, key: str) -> Follower:
-        if key not in self._followers:
-            self._followers[key] = Follower(self._layout, self._origins, key)
-        return self._followers[key]
+    def _snapshotter(self, key: str) -> Snapshotter:
+        if key not in self._snapshotters:
+            self._snapshotters[key] = Snapshotter(self._layout, self._origins, key)
+        return self._snapshotters[key]

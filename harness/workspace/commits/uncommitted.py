@@ -6,15 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from harness.workspace.apply.folder import ClashError, Version
-from harness.workspace.apply.merge import merge
-from harness.workspace.checkout import Checkout
+from harness.workspace.apply.merge import fraction_of_edit_in, lines_of, merge
 from harness.workspace.commits import index
-from harness.workspace.commits.edits import lines_of, share_held
 from harness.workspace.commits.objects import GITLINK, ObjectStore
 from harness.workspace.commits.origin import Origin
-from harness.workspace.git import records
+from harness.workspace.git import Checkout, records
 from harness.workspace.select import rules
-from harness.workspace.store.repository import FILE, LINK, Blobs, Change, Entry
+from harness.workspace.store.repository import FILE, LINK, Blobs, TreeChange, TreeEntry
 
 _MIN_SECRET_BYTES = 8
 _MIN_KEY_SYMBOLS = 8
@@ -25,14 +23,14 @@ _LONG_WORD = re.compile(rb"[A-Za-z0-9]{20,}")
 
 
 @dataclass
-class Withheld:
+class LeakCheck:
     """The user's uncommitted files in all of a workspace's repositories, by their paths from the workdir."""
 
     blobs: Blobs
     """Reads the checkpoints."""
-    files: dict[bytes, Entry] = field(default_factory=dict)
+    files: dict[bytes, TreeEntry] = field(default_factory=dict)
     """Those that no commit had, as they were copied in."""
-    contents: dict[bytes, Entry] = field(default_factory=dict)
+    contents: dict[bytes, TreeEntry] = field(default_factory=dict)
     """Those of them, and of the edited ones, whose content no committed file has."""
     gone: set[bytes] = field(default_factory=set)
     """The paths that the agent deleted, or moved away."""
@@ -42,11 +40,13 @@ class Withheld:
     def report(self, path: bytes, where: str, copy: bytes | None = None) -> None:
         what = "an edit that you had not committed"
         if path in self.files:
-            what = "a secret" if _is_secret(path) else "a file that you had not committed"
+            what = "a secret" if rules.is_secret_path(path) else "a file that you had not committed"
         renamed = f" as {os.fsdecode(copy)!r}" if copy and copy != path else ""
         self.found.setdefault(path, f"{what}, held{renamed} by {where}")
 
-    def search(self, store: ObjectStore, written: Mapping[bytes, tuple[Change, str]], start: bytes) -> None:
+    def search(
+        self, store: ObjectStore, written: Mapping[bytes, tuple[TreeChange, str]], start: bytes
+    ) -> None:
         """Looks for the files under other names. `written` has each new blob, and where it came."""
         blobs = [blob.decode() for blob in written]
         sizes = {name.encode(): header.size for name, header in store.headers(blobs).items()}
@@ -54,7 +54,7 @@ class Withheld:
         pairs = [(path, entry.blob) for path, entry in own.items() if sizes.get(entry.blob)]
         moved = {path: entry for path, entry in own.items() if path in self.gone and path in self.files}
         added = {
-            blob: Entry(FILE, blob)
+            blob: TreeEntry(FILE, blob)
             for blob, (change, _) in written.items()
             if sizes.get(blob) and not change.old
         }
@@ -82,31 +82,31 @@ class Withheld:
 
     def _secrets(self) -> dict[bytes, set[bytes]]:
         """The lines of each secret."""
-        paths = filter(_is_secret, self.contents.keys() & self.files.keys())
+        paths = filter(rules.is_secret_path, self.contents.keys() & self.files.keys())
         found = {path: lines_of(self.blobs.read(self.contents[path].blob)) for path in paths}
         return {path: lines for path, lines in found.items() if sum(map(len, lines)) >= _MIN_SECRET_BYTES}
 
-    def _in(self, store: ObjectStore, entry: Entry) -> Entry:
+    def _in(self, store: ObjectStore, entry: TreeEntry) -> TreeEntry:
         if store.id_length == len(entry.blob):  # The store borrows the checkpoints' objects.
             return entry
-        return Entry(entry.mode, store.write("blob", self.blobs.read(entry.blob)).encode())
+        return TreeEntry(entry.mode, store.write("blob", self.blobs.read(entry.blob)).encode())
 
 
-class Uncommitted:
+class UncommittedWork:
     """How the files that were copied from one repository differ from its head. Paths start at its folder."""
 
     def __init__(
         self,
-        withheld: Withheld,
+        leaks: LeakCheck,
         store: ObjectStore,
         checkout: Checkout,
         start: bytes,
-        copied: Mapping[bytes, Entry],
+        copied: Mapping[bytes, TreeEntry],
         trees: tuple[str, str],
         origin: Origin,
     ) -> None:
         """`trees` are those of the user's head when the files were copied, and now."""
-        self._withheld = withheld
+        self._leaks = leaks
         self._store = store
         self._checkout = checkout
         self._start = start
@@ -119,43 +119,43 @@ class Uncommitted:
             (each.path, blob)
             for each in indexed
             if each.mode != GITLINK and each.tag != b"N"
-            if (blob := each.blob.encode()) != self.committed.get(each.path, Entry(0, b"")).blob
+            if (blob := each.blob.encode()) != self.committed.get(each.path, TreeEntry(0, b"")).blob
         }
         # What is staged in a merge or a rebase is there to be committed, and the agent may finish it.
         is_under_way = any(
             name.endswith("_HEAD") or name.startswith("rebase-") for name in origin.control.files
         )
-        self._in_operation = {path for path, _ in staged if is_under_way and not _is_secret(path)}
+        self._in_operation = {path for path, _ in staged if is_under_way and not rules.is_secret_path(path)}
         self._staged = {
-            (path, blob) for path, blob in staged if self._now.get(path, Entry(0, b"")).blob != blob
+            (path, blob) for path, blob in staged if self._now.get(path, TreeEntry(0, b"")).blob != blob
         }
         known = {entry.blob for entry in (*self.committed.values(), *self._now.values())}
         for path in copied.keys() - self._in_operation:
             entry = copied[path]
             is_known = self._raw_id(entry) in known
             if path not in self.committed and not self._is_committed_now(path, None):
-                withheld.files[start + path] = entry
+                leaks.files[start + path] = entry
             elif is_known or path not in self.committed or self._now.get(path) != self.committed[path]:
                 continue
             if not is_known:
-                withheld.contents[start + path] = entry
+                leaks.contents[start + path] = entry
 
-    def check(self, change: Change, where: str) -> None:
+    def check(self, change: TreeChange, where: str) -> None:
         """Reports a commit's change to a file if it has uncommitted work of the user's in it."""
         if change.path in self._in_operation:
             return
         if change.new and (change.path, change.new.blob) in self._staged:
-            self._withheld.report(self._start + change.path, where)
+            self._leaks.report(self._start + change.path, where)
         elif edit := self._edit(change.path):
             old, new = self._store.version(change.old), self._store.version(change.new)
-            if share_held(*edit, new) >= 0.5 > share_held(*edit, old):
-                self._withheld.report(self._start + change.path, where)
+            if fraction_of_edit_in(*edit, new) >= 0.5 > fraction_of_edit_in(*edit, old):
+                self._leaks.report(self._start + change.path, where)
 
-    def agents_own(self, path: bytes, entry: Entry | None, where: str) -> Entry | None:
+    def agents_own(self, path: bytes, entry: TreeEntry | None, where: str) -> TreeEntry | None:
         """A version of a file without the user's uncommitted work. It is reported if that cannot be done."""
-        if self._start + path in self._withheld.files:
+        if self._start + path in self._leaks.files:
             if entry and self._store.version(entry) != self.cleaned(path, self._copied[path]):
-                self._withheld.report(self._start + path, where)
+                self._leaks.report(self._start + path, where)
             return None
         if path in self._in_operation or not (edit := self._edit(path)):
             return entry
@@ -164,8 +164,8 @@ class Uncommitted:
         try:
             return self._store.add(merge(users, committed, theirs))
         except ClashError:
-            if share_held(committed, users, theirs):
-                self._withheld.report(self._start + path, where)
+            if fraction_of_edit_in(committed, users, theirs):
+                self._leaks.report(self._start + path, where)
             return entry
 
     def expect(self, paths: Iterable[bytes]) -> None:
@@ -176,11 +176,11 @@ class Uncommitted:
         values = zip(fields[::3], fields[2::3], strict=True)
         self._attributed |= {path for path, value in values if value not in (b"unspecified", b"unset")}
 
-    def cleaned(self, path: bytes, entry: Entry | None) -> Version | None:
+    def cleaned(self, path: bytes, entry: TreeEntry | None) -> Version | None:
         """A file of a checkpoint as the user's `git add` would store it."""
         if entry is None:
             return None
-        content = self._withheld.blobs.read(entry.blob)
+        content = self._leaks.blobs.read(entry.blob)
         committed = self.committed.get(path)
         if entry.mode != LINK and (path in self._attributed or b"\r\n" in content):
             # Git leaves alone the line endings of a file that was committed with them.
@@ -208,16 +208,15 @@ class Uncommitted:
         if (now := self._now.get(path)) == self.committed.get(path):
             return False
         self.expect([path])
-        return share_held(before, self.cleaned(path, self._copied.get(path)), self._store.version(now)) == 1
+        return (
+            fraction_of_edit_in(before, self.cleaned(path, self._copied.get(path)), self._store.version(now))
+            == 1
+        )
 
-    def _raw_id(self, entry: Entry) -> bytes:
+    def _raw_id(self, entry: TreeEntry) -> bytes:
         if self._store.id_length == len(entry.blob):
             return entry.blob
-        return self._store.id_of("blob", self._withheld.blobs.read(entry.blob)).encode()
-
-
-def _is_secret(path: bytes) -> bool:
-    return any(map(rules.looks_secret, path.split(b"/")))
+        return self._store.id_of("blob", self._leaks.blobs.read(entry.blob)).encode()
 
 
 def _quoted(secrets: Mapping[bytes, set[bytes]], text: bytes, before: bytes = b"") -> list[bytes]:

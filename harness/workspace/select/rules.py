@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Set
 from functools import cache
 
 from harness.workspace.errors import WorkspaceError
@@ -56,6 +56,11 @@ def is_cache(name: bytes) -> bool:
 
 def looks_secret(name: bytes) -> bool:
     return re.fullmatch(_SECRET, name) is not None and not name.endswith(_TEMPLATE_SUFFIXES)
+
+
+def is_secret_path(path: bytes) -> bool:
+    """Whether a file, or a folder on the way to it, is named like a secret."""
+    return any(map(looks_secret, path.split(b"/")))
 
 
 def is_storable(path: bytes, *, link: bool = False) -> bool:
@@ -141,6 +146,11 @@ def parents(path: bytes) -> list[bytes]:
     """The folders that lead to a path, outermost first."""
     parts = path.split(b"/")
     return [b"/".join(parts[:depth]) for depth in range(1, len(parts))]
+
+
+def is_under(path: bytes, tops: Set[bytes]) -> bool:
+    """Whether a path is one of `tops`, or lies inside one."""
+    return not tops.isdisjoint((path, *parents(path)))
 
 
 def folders_of(paths: Collection[bytes]) -> set[bytes]:

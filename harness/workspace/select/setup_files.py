@@ -16,7 +16,7 @@ _ABSENT: Signature = (-1, 0, 0, 0)
 _CHANGED: Signature = (-2, 0, 0, 0)
 
 
-class Foreign:
+class SetupFiles:
     def __init__(self, signatures: dict[bytes, Signature]) -> None:
         self._signatures = signatures
         self._is_saved = False
@@ -63,7 +63,7 @@ class Foreign:
             self._signatures |= dict.fromkeys(changed, _CHANGED)
             self._is_saved = False
 
-    def carried_over(self, listing: Listing, tracked: Set[bytes], work: Set[bytes]) -> "Foreign":
+    def carried_over(self, listing: Listing, tracked: Set[bytes], work: Set[bytes]) -> "SetupFiles":
         """The same files in another sandbox, for a checkpoint in which the agent has changed `work`."""
         signatures = {}
         for path, before in self._signatures.items():
@@ -72,4 +72,4 @@ class Foreign:
                 signatures[path] = _CHANGED
             elif path not in tracked or (before != _CHANGED and (before == _ABSENT) == (now == _ABSENT)):
                 signatures[path] = now
-        return Foreign(signatures)
+        return SetupFiles(signatures)

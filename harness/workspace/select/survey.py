@@ -11,11 +11,10 @@ from typing import Literal, NamedTuple
 from harness.errors import UsageError, advice
 from harness.home import state_folder
 from harness.text import list_names, quote_name
-from harness.workspace.checkout import Checkout
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.git import Git, initialise, records
+from harness.workspace.git import Checkout, Git, initialise, records
 from harness.workspace.select import rules
-from harness.workspace.select.inherited import inherited_rules
+from harness.workspace.select.ignores import inherited_rules
 from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.store.signatures import Signature, signature_of
 
@@ -187,7 +186,7 @@ class _Walk:
     ) -> None:
         is_folder = entry.is_dir(follow_symlinks=False)
         named = bool(self._patterns) and self._is_named(path, is_file=not is_folder)
-        reason = None if path in index.tracked else _objection(entry, path, index, included, hidden)
+        reason = None if path in index.tracked else _reason_to_leave_out(entry, path, index, included, hidden)
         if not rules.is_storable(path, link=entry.is_symlink()):
             self._leave(path, "unsupported")
         elif reason == "dependencies" and is_folder and (named or included):
@@ -223,7 +222,7 @@ class _Walk:
         self._found.left_out.append(LeftOut(os.fsdecode(path), reason))
 
 
-def _objection(
+def _reason_to_leave_out(
     entry: os.DirEntry[bytes], path: bytes, index: _Index, included: bool, hidden: bool
 ) -> Reason | None:
     """Why an untracked entry stays behind, unless a pattern names it."""

@@ -8,12 +8,12 @@ from pathlib import Path
 from harness.home import state_folder
 from harness.locks import locked
 from harness.workspace.commits.export import export_history, pack_current_files
-from harness.workspace.select.inherited import inherited_rules
+from harness.workspace.select.ignores import inherited_rules
 from harness.workspace.select.survey import Survey
 from harness.workspace.store.layout import (
     Layout,
-    Ledger,
     Manifest,
+    StatIndex,
     read_file,
     replace_file,
 )
@@ -48,7 +48,7 @@ def store_baseline(layout: Layout, found: Survey) -> Manifest:
     )
 
 
-def _inherit(layout: Layout, seed: Layout | None) -> Ledger | None:
+def _inherit(layout: Layout, seed: Layout | None) -> StatIndex | None:
     """Links the packs of the seed's baseline, and none of its checkpoints."""
     if seed is None or seed.folder == layout.folder:
         return None
@@ -60,10 +60,10 @@ def _inherit(layout: Layout, seed: Layout | None) -> Ledger | None:
             link(seed.repository.packs / name, layout.repository.packs / name)
     except FileNotFoundError:  # The seed is being removed.
         return None
-    return Ledger.load(seed.source_ledger)
+    return StatIndex.load(seed.source_index)
 
 
-def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | None) -> str:
+def _store_files(layout: Layout, found: Survey, source: bytes, known: StatIndex | None) -> str:
     changed, deleted = differences(known.signatures if known else {}, found.files)
     commit = known.commit if known else None
     if commit is None and (checkout := found.checkouts.get(b"")):
@@ -73,7 +73,7 @@ def _store_files(layout: Layout, found: Survey, source: bytes, known: Ledger | N
         commit = layout.repository.commit(commit, locations, deleted, packed=True)
     times = {path: found.files[path][3] for path in changed}
     unsettled = {path: UNSETTLED for path, time in times.items() if time + tick(time) > found.began_ns}
-    Ledger(commit, found.files | unsettled).save(layout.source_ledger)
+    StatIndex(commit, found.files | unsettled).save(layout.source_index)
     layout.source_packs.write_text(" ".join(layout.repository.keep_packs()))
     return commit
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from harness.locks import locked, try_lock, unlock_and_close
 from harness.workspace.errors import GitError
-from harness.workspace.git import Git, quote
+from harness.workspace.git import Git, lines
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class ObjectFolder:
         self._is_swept = False
         self._failed_bytes = 0
 
-    def held_still(self) -> AbstractContextManager[object]:
+    def lock_against_merging(self) -> AbstractContextManager[object]:
         """No file is merged away during the block, so one pass over the folder finds every object."""
         return locked(self._objects, "the stored checkpoints")
 
@@ -131,10 +131,10 @@ class ObjectFolder:
             ids += [line.split()[1] for line in index.splitlines()]
         with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._git_dir.parent) as scratch:
             name = self._write_pack(ids, scratch)
-            with self.held_still():
+            with self.lock_against_merging():
                 for suffix in (".pack", ".idx"):
                     os.replace(f"{scratch}/{name}{suffix}", self._packs / f"{name}{suffix}")
-                _sync(self._packs)
+                fsync_path(self._packs)
                 for pack in old:
                     for suffix in (".idx", ".pack", ".rev") if pack.stem != name else ():
                         pack.with_suffix(suffix).unlink(missing_ok=True)
@@ -144,13 +144,9 @@ class ObjectFolder:
 
     def _write_pack(self, ids: list[bytes], folder: str) -> str:
         """Returns the pack's name. Git drafts it in its main object folder, so `folder` is made that."""
-        git = Git.sealed(
-            self._git_dir,
-            GIT_OBJECT_DIRECTORY=folder,
-            GIT_ALTERNATE_OBJECT_DIRECTORIES=os.fsdecode(quote(os.fsencode(self._objects))),
-        )
+        git = Git.sealed(self._git_dir).writing_to(Path(folder), self._objects)
         options = ("--quiet", "--delta-base-offset", "--depth=250", "--threads=1", "--window-memory=256m")
-        digest = git("pack-objects", *options, f"{folder}/pack", stdin=b"".join(i + b"\n" for i in ids))
+        digest = git("pack-objects", *options, f"{folder}/pack", stdin=lines(ids))
         return f"pack-{digest.decode().strip()}"
 
 
@@ -162,9 +158,11 @@ def remove_temporary(folder: Path, before: float) -> None:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def fsync_path(path: str | bytes | Path) -> None:
+    """Flushes a file or a directory to the disk. A link has nothing to flush."""
+    if not os.path.islink(path):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -34,7 +34,7 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class Ledger:
+class StatIndex:
     """A commit, and for each of its files the signature at which it need not be read again."""
 
     commit: str
@@ -66,10 +66,10 @@ class Layout:
         """The `.gitignore` files of the folders above the source."""
         self.excludes = folder / "excludes"
         """Ignore rules that git keeps outside the working tree."""
-        self.source_ledger = folder / "source-ledger"
+        self.source_index = folder / "source-ledger"
         self.source_packs = folder / "source-packs"
-        self.sandbox_ledger = folder / "sandbox-ledger"
-        self.foreign = folder / "foreign"
+        self.sandbox_index = folder / "sandbox-ledger"
+        self.setup_files = folder / "foreign"
         self.latest = folder / "latest"
         self.applied = folder / "applied"
 

@@ -38,15 +38,15 @@ _CONFIG = """\
 _ATTRIBUTES = "* -text -eol -ident -filter -working-tree-encoding -export-ignore -export-subst !diff\n"
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     mode: int
     blob: bytes
 
 
-class Change(NamedTuple):
+class TreeChange(NamedTuple):
     path: bytes
-    old: Entry | None
-    new: Entry | None
+    old: TreeEntry | None
+    new: TreeEntry | None
 
 
 class FileChange(NamedTuple):
@@ -74,8 +74,8 @@ class Repository:
         initialise(self.folder, _CONFIG)
         (self.folder / "info/attributes").write_text(_ATTRIBUTES)
         if sharing:
-            with sharing._objects.held_still():
-                share(sharing.folder / "objects", self.folder / "objects")
+            with sharing._objects.lock_against_merging():
+                link_tree(sharing.folder / "objects", self.folder / "objects")
 
     def compact(self) -> None:
         """Stores recent objects as deltas of each other, if enough have gathered, and keeps every one.
@@ -119,7 +119,7 @@ class Repository:
         return parent if parent and trees[0] == trees[1] and not allow_empty else commit.decode()
 
     def commit_entries(
-        self, parent: str | None, entries: Mapping[bytes, Entry | None], *, message: bytes = b""
+        self, parent: str | None, entries: Mapping[bytes, TreeEntry | None], *, message: bytes = b""
     ) -> str:
         """Makes a child of `parent` with these stored blobs, and without the paths that map to None."""
         with self._importing(parent, packed=False, message=message) as (stream, answers):
@@ -137,14 +137,14 @@ class Repository:
         newest, message = self._newest
         return message if commit == newest else self.git("cat-file", "commit", commit).partition(b"\n\n")[2]
 
-    def entries(self, commit: str) -> dict[bytes, Entry]:
+    def entries(self, commit: str) -> dict[bytes, TreeEntry]:
         listing = records(self.git("ls-tree", "-r", "-z", commit))
-        return {line[53:]: Entry(int(line[:6], 8), line[12:52]) for line in listing}
+        return {line[53:]: TreeEntry(int(line[:6], 8), line[12:52]) for line in listing}
 
     def paths(self, commit: str) -> set[bytes]:
         return set(records(self.git("ls-tree", "-r", "-z", "--name-only", commit)))
 
-    def changes(self, old: str, new: str) -> list[Change]:
+    def changes(self, old: str, new: str) -> list[TreeChange]:
         fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
         return list(map(parse_change, fields[::2], fields[1::2]))
 
@@ -240,7 +240,7 @@ def mode_of(file_mode: int) -> int:
     return LINK if stat.S_ISLNK(file_mode) else EXECUTABLE if file_mode & stat.S_IXUSR else FILE
 
 
-def share(source: Path, destination: Path) -> None:
+def link_tree(source: Path, destination: Path) -> None:
     """Gives `destination` the files of `source`, which must never change, at no cost in space."""
     for folder, folders, names in os.walk(source):
         folders[:] = [name for name in folders if not name.startswith("tmp_")]
@@ -288,7 +288,7 @@ def _is_utf8(content: bytes) -> bool:
     return content.decode(errors="ignore").encode() == content
 
 
-def parse_change(summary: bytes, path: bytes) -> Change:
+def parse_change(summary: bytes, path: bytes) -> TreeChange:
     old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
-    old, new = Entry(int(old_mode, 8), old_blob), Entry(int(new_mode, 8), new_blob)
-    return Change(path, old if old.mode else None, new if new.mode else None)
+    old, new = TreeEntry(int(old_mode, 8), old_blob), TreeEntry(int(new_mode, 8), new_blob)
+    return TreeChange(path, old if old.mode else None, new if new.mode else None)

@@ -1,7 +1,7 @@
 """Decides when a file's signature can stand for its content."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import filterfalse
 
 from sandbox_agent.shared.files.names import tick
@@ -24,7 +24,12 @@ def differences(known: Listing, listing: Listing) -> tuple[set[bytes], set[bytes
     return changed, set(filterfalse(listing.__contains__, known))
 
 
-class Ticks:
+def edited_between(before: Listing, after: Listing, paths: Iterable[bytes]) -> set[bytes]:
+    """Those of these files that were written or removed. A new link or owner does not count."""
+    return {path for path in paths if before.get(path, UNSETTLED)[:3] != after.get(path, UNSETTLED)[:3]}
+
+
+class RacyTimestamps:
     """Marks the files that could be written again and keep their signature. Callers pass the time.
 
     The sandbox's clock is unknown, but it had reached the newest change time in a listing. So only

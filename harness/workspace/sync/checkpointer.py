@@ -16,15 +16,15 @@ from functools import partial
 from harness.concurrency import in_thread, to_completion
 from harness.sandbox import Sandbox
 from harness.sandbox.transfer.listing import EMPTY_FOLDER
-from harness.workspace.commits.tracker import Captured, GitTracker
+from harness.workspace.commits.tracker import GitCapture, GitTracker
 from harness.workspace.select import rules
 from harness.workspace.select.selection import Selection, summarise
 from harness.workspace.store.details import Details, LeftBehind
-from harness.workspace.store.layout import Layout, Ledger, Manifest, replace_file
-from harness.workspace.store.signatures import UNSETTLED, Listing, Ticks, differences
+from harness.workspace.store.layout import Layout, Manifest, StatIndex, replace_file
+from harness.workspace.store.signatures import UNSETTLED, Listing, RacyTimestamps, differences
 from harness.workspace.sync import host_paths, upload
 from harness.workspace.sync.moves import find_moved
-from harness.workspace.sync.scanner import Watcher, git_folders
+from harness.workspace.sync.scanner import ChangeScanner, git_folders
 
 _RESERVED_BYTES = 8 << 20
 """Of the host's disk, for the session's history."""
@@ -34,43 +34,43 @@ class Checkpointer:
     """Holds what the last checkpoint knew of a sandbox, so that the next stores only what has changed."""
 
     def __init__(
-        self, layout: Layout, manifest: Manifest, watcher: Watcher, ledger: Ledger, details: Details
+        self, layout: Layout, manifest: Manifest, scanner: ChangeScanner, index: StatIndex, details: Details
     ) -> None:
-        """`ledger` and `details` are those of the checkpoint that the sandbox's files are compared with."""
+        """`index` and `details` are those of the checkpoint that the sandbox's files are compared with."""
         self._layout = layout
         self._repository = layout.repository
         self._spec = manifest.spec
         self._git = GitTracker(layout, manifest)
-        self._watcher = watcher
-        self._ledger = ledger
+        self._scanner = scanner
+        self._index = index
         self._details = details
-        self._listing: Listing = ledger.signatures | ledger.ignored
+        self._listing: Listing = index.signatures | index.ignored
         self._indexed: Set[bytes] = frozenset()
-        self._work_ticks, self._ignored_ticks = Ticks(), Ticks()
+        self._racy_work, self._racy_ignored = RacyTimestamps(), RacyTimestamps()
 
     async def begin(self, box: Sandbox, listing: Listing) -> str:
         """Takes a sandbox that has just been filled as holding the checkpoint, and restores its git state."""
         if not host_paths.is_live(box.spec, self._spec):
             await self._git.adopt(git_folders(listing))
             await self._git.restore(box, self._details.git)
-        now, ledger = time.monotonic_ns(), self._ledger
-        work = self._work_ticks.settle({p: listing.get(p, UNSETTLED) for p in ledger.signatures}, now)
+        now, index = time.monotonic_ns(), self._index
+        work = self._racy_work.settle({p: listing.get(p, UNSETTLED) for p in index.signatures}, now)
         self._listing = listing
         await to_completion(
-            in_thread(self._save, replace(ledger, signatures=work), self._details, is_first=True)
+            in_thread(self._save, replace(index, signatures=work), self._details, is_first=True)
         )
-        return ledger.commit
+        return index.commit
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None = None) -> str:
         """Stores the workdir, and returns the checkpoint. `read` is called once the sandbox has been read."""
-        ledger, details = self._ledger, self._details
-        listing, selection, git = await self._look(box)
+        index, details = self._index, self._details
+        listing, selection, git = await self._scan(box)
         listed_at = time.monotonic_ns()
         changed, deleted = await in_thread(self._work_changes, selection)
-        files, watcher, gone = details.files or ledger.commit, self._watcher, deleted
+        files, scanner, gone = details.files or index.commit, self._scanner, deleted
         if details.files and git.state != details.git:
             # A file that a stash or a branch had taken may have come back, and been moved at once.
-            aside = await in_thread(self._repository.changes, details.files, ledger.commit)
+            aside = await in_thread(self._repository.changes, details.files, index.commit)
             if returned := {
                 each.path: each.new for each in aside if not each.old and each.path not in listing
             }:
@@ -78,118 +78,118 @@ class Checkpointer:
                 gone = deleted | returned.keys()
         if gone and (
             moved := await find_moved(
-                box, watcher, self._repository, files, self._listing, listing, selection, gone
+                box, scanner, self._repository, files, self._listing, listing, selection, gone
             )
         ):
             listing = await self._list_keeping(box, moved, listing)
             selection = await self._select(box, listing)
             changed, deleted = await in_thread(self._work_changes, selection)
-        changed_ignored = differences(ledger.ignored, selection.ignored)[0]
+        changed_ignored = differences(index.ignored, selection.ignored)[0]
         if changed or changed_ignored:
             selection.fit_disk(changed, changed_ignored, self._room())
         changed &= selection.work.keys()
         changed_ignored &= selection.ignored.keys()
-        work = self._work_ticks.settle({path: listing[path] for path in changed}, listed_at)
-        ignored = self._ignored_ticks.settle(selection.ignored, listed_at)
+        work = self._racy_work.settle({path: listing[path] for path in changed}, listed_at)
+        ignored = self._racy_ignored.settle(selection.ignored, listed_at)
 
         def store(copies: Mapping[bytes, bytes]) -> None:
             vanished = (changed | changed_ignored).difference(copies)
             commit, details = self._store(selection, git, copies, deleted, vanished)
             self._listing = listing
-            watcher.keep(changed - vanished)
-            if changed or changed_ignored or commit != ledger.commit:
-                signatures = ledger.signatures | work
+            scanner.keep(changed - vanished)
+            if changed or changed_ignored or commit != index.commit:
+                signatures = index.signatures | work
                 for path in deleted | vanished:
                     (ignored if path in changed_ignored else signatures).pop(path, None)
-                self._save(Ledger(commit, signatures, ignored), details)
+                self._save(StatIndex(commit, signatures, ignored), details)
 
-        async with watcher.fetching(box, changed | changed_ignored) as copies:
+        async with scanner.fetching(box, changed | changed_ignored) as copies:
             if read:
                 read()
             await to_completion(in_thread(store, copies))
         await in_thread(self._repository.compact)
-        return self._ledger.commit
+        return self._index.commit
 
     async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[bytes]) -> str:
         """Stores what was written since the checkpoint as late files, and puts the work back as it was.
 
         New ignored files stay in the sandbox, as foreign ones. `unwanted` paths are removed, and not stored.
         """
-        ledger, details, watcher = self._ledger, self._details, self._watcher
-        files, workdir = details.files or ledger.commit, self._spec.workdir
+        index, details, scanner = self._index, self._details, self._scanner
+        files, workdir = details.files or index.commit, self._spec.workdir
         if host_paths.is_live(box.spec, self._spec):
-            return ledger.commit
-        listing = await watcher.list_all(box)
+            return index.commit
+        listing = await scanner.list_all(box)
         if unwanted := {path for path in unwanted if path in listing and not stat.S_ISDIR(listing[path][0])}:
             await upload.remove(box, workdir, unwanted)
-            listing = await watcher.list_all(box)
+            listing = await scanner.list_all(box)
         selection = await self._select(box, listing)
         changed, deleted = await in_thread(self._work_changes, selection)
-        ignored = selection.ignored.keys() - ledger.ignored.keys()
+        ignored = selection.ignored.keys() - index.ignored.keys()
         late = Selection({}, {path: listing[path] for path in changed | ignored}, {})
         late.fit_ignored()
-        async with watcher.fetching(box, late.ignored) as copies:
+        async with scanner.fetching(box, late.ignored) as copies:
             stored, same = await to_completion(in_thread(self._store_late, files, changed, copies))
         # What is too large to store stays where it is, since that is its only copy.
         stays = late.left.keys() | ignored
         reverted = (changed | deleted) - same - stays
-        rewritten = reverted & ledger.signatures.keys()
+        rewritten = reverted & index.signatures.keys()
         new = {path: why for path, why in selection.left.items() if path.rstrip(b"/") not in self._listing}
         empty = {path[:-1] for path, why in selection.left.items() if why == "empty folder"}
-        watcher.foreign.add(listing, stays | {path.rstrip(b"/") for path in new} - empty)
+        scanner.setup_files.add(listing, stays | {path.rstrip(b"/") for path in new} - empty)
         late.left |= {path: why for path, why in new.items() if LeftBehind("", why).only_in_sandbox}
         late.leave(copies.keys() - same, "late")
-        named = dict.fromkeys([*details.left_behind, *summarise(late.left, watcher.work_folders)])
+        named = dict.fromkeys([*details.left_behind, *summarise(late.left, scanner.work_folders)])
         details = replace(details, late=stored, left_behind=tuple(named))
-        signatures = ledger.signatures | dict.fromkeys(rewritten, UNSETTLED)
+        signatures = index.signatures | dict.fromkeys(rewritten, UNSETTLED)
         # Saved first, so that no failure from here on loses a late file.
-        await to_completion(in_thread(self._save_details, replace(ledger, signatures=signatures), details))
+        await to_completion(in_thread(self._save_details, replace(index, signatures=signatures), details))
 
         await upload.remove(box, workdir, reverted - rewritten)
         send = partial(upload.send_files, box, workdir, self._repository, private=details.private)
         await send(files, rewritten)
-        if details.ignored and (lost := ledger.ignored.keys() - listing.keys()):
+        if details.ignored and (lost := index.ignored.keys() - listing.keys()):
             await send(details.ignored, lost, stale=True)
         await self._reset_folders(box, listing, empty | rules.folders_of(empty | reverted - rewritten))
         await self._git.restore(box, details.git)
-        return self._ledger.commit
+        return self._index.commit
 
     async def _reset_folders(self, box: Sandbox, listing: Listing, suspects: set[bytes]) -> None:
         """Makes the checkpoint's empty folders again, and removes the `suspects` that are new and empty."""
-        workdir, watcher = self._spec.workdir, self._watcher
+        workdir, scanner = self._spec.workdir, self._scanner
         own = {os.fsencode(path)[:-1] for path, why in self._details.left_behind if why == "empty folder"}
         if own:
             missing = own - listing.keys() - rules.folders_of(listing)
             await upload.make_folders(box, workdir, list(map(os.fsdecode, missing)))
-        suspects = suspects - watcher.work_folders - watcher.foreign.untouched
-        suspects = {path for path in suspects if own.isdisjoint((path, *rules.parents(path)))}
+        suspects = suspects - scanner.work_folders - scanner.setup_files.untouched
+        suspects = {path for path in suspects if not rules.is_under(path, own)}
         while suspects:
             # Only a listing can say that a folder holds nothing, not even a mount or a socket.
-            listing = await watcher.list_all(box)
+            listing = await scanner.list_all(box)
             empty = {path for path in suspects if listing.get(path) == EMPTY_FOLDER}
             await upload.remove(box, workdir, empty)
             suspects &= rules.folders_of(empty)
 
-    async def _look(self, box: Sandbox) -> tuple[Listing, Selection, Captured]:
+    async def _scan(self, box: Sandbox) -> tuple[Listing, Selection, GitCapture]:
         """Lists the files and captures the repositories, side by side."""
         if host_paths.is_live(box.spec, self._spec):
-            listing = await self._watcher.list_all(box)
-            return listing, await self._select(box, listing), Captured(None)
+            listing = await self._scanner.list_all(box)
+            return listing, await self._select(box, listing), GitCapture(None)
         listing: Listing | BaseException
         git, listing = await asyncio.gather(
-            self._git.capture(box, self._details.git), self._watcher.list_all(box), return_exceptions=True
+            self._git.capture(box, self._details.git), self._scanner.list_all(box), return_exceptions=True
         )
         if isinstance(listing, BaseException):
             raise listing
         if isinstance(git, BaseException):
             raise git
-        self._watcher.set_worktrees(git.worktrees)
+        self._scanner.set_worktrees(git.worktrees)
         if git.tracked is not self._indexed:
             listing = await self._list_keeping(box, git.tracked, listing)
         selection = await self._select(box, listing)
         if await self._git.adopt(selection.git_folders):
             git = await self._git.capture(box, git.state)
-            self._watcher.set_worktrees(git.worktrees)
+            self._scanner.set_worktrees(git.worktrees)
             listing = await self._list_keeping(box, git.tracked, listing)
             selection = await self._select(box, listing)
         self._indexed = git.tracked
@@ -197,11 +197,11 @@ class Checkpointer:
 
     async def _list_keeping(self, box: Sandbox, paths: Set[bytes], listing: Listing) -> Listing:
         """Counts the paths as work, and gives a listing that is sure to have them."""
-        return await self._watcher.list_all(box) if self._watcher.keep(paths) else listing
+        return await self._scanner.list_all(box) if self._scanner.keep(paths) else listing
 
     async def _select(self, box: Sandbox, listing: Listing) -> Selection:
-        selection = await self._watcher.select(box, listing)
-        selection.fit_work(self._ledger.signatures)
+        selection = await self._scanner.select(box, listing)
+        selection.fit_work(self._index.signatures)
         if host_paths.is_live(box.spec, self._spec):  # Ignored files are in the user's own folder already.
             selection.ignored = {}
             selection.left = {path: selection.left[path] for path in selection.unstorable}
@@ -209,10 +209,10 @@ class Checkpointer:
 
     def _work_changes(self, selection: Selection) -> tuple[set[bytes], set[bytes]]:
         """The work files to read, and the deleted ones. What cannot be stored keeps its last version."""
-        changed, missing = differences(self._ledger.signatures, selection.work)
-        missing -= self._watcher.foreign.untouched
+        changed, missing = differences(self._index.signatures, selection.work)
+        missing -= self._scanner.setup_files.untouched
         if missing and (unstorable := selection.unstorable):
-            missing = {path for path in missing if unstorable.isdisjoint((path, *rules.parents(path)))}
+            missing = {path for path in missing if not rules.is_under(path, unstorable)}
         return changed, missing
 
     def _room(self) -> int:
@@ -222,16 +222,16 @@ class Checkpointer:
     def _store(
         self,
         selection: Selection,
-        git: Captured,
+        git: GitCapture,
         copies: Mapping[bytes, bytes],
         deleted: set[bytes],
         vanished: set[bytes],
     ) -> tuple[str, Details]:
         """Commits what was fetched. Returns the last checkpoint again if nothing differs from it."""
-        repository, last, before = self._repository, self._ledger.commit, self._details
+        repository, last, before = self._repository, self._index.commit, self._details
         work = {path: copy for path, copy in copies.items() if path in selection.work}
         ignored = {path: copy for path, copy in copies.items() if path not in work}
-        dropped = self._ledger.ignored.keys() - selection.ignored.keys() | vanished.difference(selection.work)
+        dropped = self._index.ignored.keys() - selection.ignored.keys() | vanished.difference(selection.work)
         deleted = deleted | vanished & selection.work.keys()
         stored = before.ignored
         if ignored or dropped:
@@ -244,7 +244,7 @@ class Checkpointer:
             private=self._private(selection, copies.keys(), deleted | dropped),
             left_behind=(
                 *git.left_behind,
-                *summarise(selection.left, self._watcher.work_folders),
+                *summarise(selection.left, self._scanner.work_folders),
                 *named_late,
             ),
         )
@@ -274,7 +274,7 @@ class Checkpointer:
         named = [each for each in self._details.left_behind if each.reason == "late"]
         if not late or not (work or changed):
             return late, named
-        paths, files = repository.paths(late), self._details.files or self._ledger.commit
+        paths, files = repository.paths(late), self._details.files or self._index.commit
         outdated = paths & changed
         if fetched := {path: work[path] for path in paths & work.keys()}:
             outdated |= {each.path for each in repository.changes(files, repository.commit(files, fetched))}
@@ -303,15 +303,15 @@ class Checkpointer:
         stored = repository.commit_entries(earlier, entries) if entries else earlier
         return stored, (copies.keys() & changed) - entries.keys()
 
-    def _save_details(self, ledger: Ledger, details: Details) -> None:
+    def _save_details(self, index: StatIndex, details: Details) -> None:
         if details != self._details:
-            commit = self._repository.commit_entries(ledger.commit, {}, message=details.encode())
-            ledger = replace(ledger, commit=commit)
-        self._save(ledger, details)
+            commit = self._repository.commit_entries(index.commit, {}, message=details.encode())
+            index = replace(index, commit=commit)
+        self._save(index, details)
 
-    def _save(self, ledger: Ledger, details: Details, *, is_first: bool = False) -> None:
-        self._watcher.foreign.save(self._layout.foreign)
-        ledger.save(self._layout.sandbox_ledger)
-        if is_first or ledger.commit != self._ledger.commit:
-            replace_file(self._layout.latest, ledger.commit.encode(), durable=True)
-        self._ledger, self._details = ledger, details
+    def _save(self, index: StatIndex, details: Details, *, is_first: bool = False) -> None:
+        self._scanner.setup_files.save(self._layout.setup_files)
+        index.save(self._layout.sandbox_index)
+        if is_first or index.commit != self._index.commit:
+            replace_file(self._layout.latest, index.commit.encode(), durable=True)
+        self._index, self._details = index, details

@@ -16,13 +16,13 @@ from harness.workspace.commits.state import load_state
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, records
 from harness.workspace.select import rules
-from harness.workspace.select.setup_files import Foreign
+from harness.workspace.select.setup_files import SetupFiles
 from harness.workspace.store.details import Details
-from harness.workspace.store.layout import Layout, Ledger, read_file, replace_file
-from harness.workspace.store.signatures import UNSETTLED, Listing
+from harness.workspace.store.layout import Layout, StatIndex, read_file, replace_file
+from harness.workspace.store.signatures import UNSETTLED, Listing, edited_between
 from harness.workspace.sync import host_paths, upload
 from harness.workspace.sync.checkpointer import Checkpointer
-from harness.workspace.sync.scanner import Watcher
+from harness.workspace.sync.scanner import ChangeScanner
 from harness.workspace.sync.setup_cache import edited_by_setup, run_recorded
 
 _MAX_GIT_FILE_BYTES = 256 << 20
@@ -40,10 +40,10 @@ class _Stored(NamedTuple):
     """The paths that differ from the baseline."""
     ignored: set[bytes]
 
-    def ledger(self) -> Ledger:
+    def index(self) -> StatIndex:
         """A ledger by which every file is read again."""
         unread = (dict.fromkeys(paths, UNSETTLED) for paths in (self.paths, self.ignored))
-        return Ledger(self.checkpoint, *unread)
+        return StatIndex(self.checkpoint, *unread)
 
 
 class Mirror:
@@ -61,7 +61,7 @@ class Mirror:
             try:
                 return await self._fill(box, checkpoint, setup)
             except PermissionError:
-                if not await upload.hand_over(box, self._spec):
+                if not await upload.chown_workdir(box, self._spec):
                     raise
             return await self._fill(box, checkpoint, setup)
 
@@ -75,17 +75,17 @@ class Mirror:
             try:
                 return await checkpointer.discard_late_changes(box, paths)
             except PermissionError:
-                await upload.unlock_folders(box, self._spec)
+                await upload.make_folders_writable(box, self._spec)
             return await checkpointer.discard_late_changes(box, paths)
 
     async def _fill(self, box: Sandbox, checkpoint: str | None, setup: str | None) -> str:
         stored = await in_thread(self._read, checkpoint) if checkpoint else None
         if stored and self._spec.from_host and self._spec.mode == "copy":
-            host_paths.check_private(box, self._spec, stored.paths)
-            if setup or not await upload.has_our_history(box, self._layout, self._manifest):
+            host_paths.refuse_overwriting_host(box, self._spec, stored.paths)
+            if setup or not await upload.has_exported_history(box, self._layout, self._manifest):
                 return await self._copy(box, stored, setup)
             return await self._catch_up(box, stored)
-        await upload.take_as_it_stands(box, self._spec)
+        await upload.ensure_writable(box, self._spec)
         await run_recorded(box, self._layout, self._spec.workdir, setup, checkpoint)
         if not stored:
             return await self._take_baseline(box)
@@ -99,93 +99,92 @@ class Mirror:
         send = partial(
             upload.send_files, box, workdir, self._repository, stored.files, private=stored.details.private
         )
-        watcher = await in_thread(self._watcher, stored)
+        scanner = await in_thread(self._scanner, stored)
         edited = edited_by_setup(box.spec.image)
         # Any other image may be a snapshot, with the agent's files from another turn.
         is_fresh = bool(setup) or edited is not None or not self._layout.latest.exists()
         if not is_fresh:
-            await watcher.carry_over(box, work | stored.ignored)
-            edited = watcher.foreign.untouched
+            await scanner.carry_over(box, work | stored.ignored)
+            edited = scanner.setup_files.untouched
         kept = (edited or set()) & paths - work
-        await upload.send_surroundings(box, self._layout, self._manifest)
+        await upload.upload_git_and_dependencies(box, self._layout, self._manifest)
         await send(paths - kept if kept or not paths else None)
         if setup:
-            before = await watcher.list_all(box)
+            before = await scanner.list_all(box)
             await run_recorded(box, self._layout, workdir, setup, stored.checkpoint)
-            after = await watcher.list_all(box)
-            kept |= {p for p in paths - work if before.get(p, UNSETTLED)[:3] != after.get(p, UNSETTLED)[:3]}
+            kept |= edited_between(before, await scanner.list_all(box), paths - work)
             await send(paths & work)
-        listing = await watcher.list_all(box)
+        listing = await scanner.list_all(box)
         if is_fresh:
-            watcher.foreign = Foreign.of(listing, listing.keys() - paths - watcher.tracked | kept)
-            surplus = listing.keys() - watcher.foreign.untouched - paths
+            scanner.setup_files = SetupFiles.of(listing, listing.keys() - paths - scanner.tracked | kept)
+            surplus = listing.keys() - scanner.setup_files.untouched - paths
         else:
-            surplus = (await watcher.select(box, listing)).work.keys() - paths
+            surplus = (await scanner.select(box, listing)).work.keys() - paths
         await upload.remove(box, workdir, surplus)
-        return await self._begin(box, watcher, stored, listing)
+        return await self._begin(box, scanner, stored, listing)
 
     async def _catch_up(self, box: Sandbox, stored: _Stored) -> str:
         """Writes only what differs, so that what has been built stays newer than its sources."""
         workdir = self._spec.workdir
-        watcher = await in_thread(self._watcher, stored)
-        await watcher.carry_over(box, stored.changed | stored.ignored)
-        found = await self._store_work(box, watcher, await watcher.list_all(box))
+        scanner = await in_thread(self._scanner, stored)
+        await scanner.carry_over(box, stored.changed | stored.ignored)
+        found = await self._store_work(box, scanner, await scanner.list_all(box))
         changes = await in_thread(self._repository.changes, found, stored.files)
         await upload.remove(box, workdir, [change.path for change in changes if not change.new])
-        written = {change.path for change in changes if change.new} - watcher.foreign.untouched
+        written = {change.path for change in changes if change.new} - scanner.setup_files.untouched
         private = stored.details.private
         await upload.send_files(box, workdir, self._repository, stored.files, written, private=private)
-        return await self._begin(box, watcher, stored, await watcher.list_all(box))
+        return await self._begin(box, scanner, stored, await scanner.list_all(box))
 
     async def _watch_live(self, box: Sandbox, stored: _Stored) -> str:
         """Writes nothing: the files are the user's own, and may be newer than any checkpoint."""
-        if self._layout.sandbox_ledger.exists():
+        if self._layout.sandbox_index.exists():
             return stored.checkpoint
         if self._spec.mode != "mount":
             raise WorkspaceError(f"A fork cannot work in {self._spec.workdir}, which its parent shares.")
-        watcher = await in_thread(self._watcher, stored)
-        listing = await watcher.list_all(box)
-        watcher.foreign = Foreign.of(listing, listing.keys() - watcher.tracked)
-        surveyed = await in_thread(Ledger.load, self._layout.source_ledger)
-        return await self._begin(box, watcher, stored, surveyed.signatures if surveyed else {})
+        scanner = await in_thread(self._scanner, stored)
+        listing = await scanner.list_all(box)
+        scanner.setup_files = SetupFiles.of(listing, listing.keys() - scanner.tracked)
+        surveyed = await in_thread(StatIndex.load, self._layout.source_index)
+        return await self._begin(box, scanner, stored, surveyed.signatures if surveyed else {})
 
     async def _take_baseline(self, box: Sandbox) -> str:
         """Stores the sandbox's own files. Those that are not work, such as ignored ones, are foreign."""
-        watcher = Watcher(self._layout, self._manifest, set(), Foreign({}))
-        async with watcher.fetching(
+        scanner = ChangeScanner(self._layout, self._manifest, set(), SetupFiles({}))
+        async with scanner.fetching(
             box, [b".git/index", b".git/info/exclude"], _MAX_GIT_FILE_BYTES
         ) as copies:
-            watcher.track(await in_thread(self._read_git_folder, copies))
-        listing = await watcher.list_all(box)
-        baseline = await self._store_work(box, watcher, listing)
+            scanner.track(await in_thread(self._read_git_folder, copies))
+        listing = await scanner.list_all(box)
+        baseline = await self._store_work(box, scanner, listing)
         self._manifest = dataclasses.replace(self._manifest, baseline=baseline)
         await to_completion(in_thread(self._layout.write_manifest, self._manifest))
         stored = await in_thread(self._read, baseline)
-        watcher.track(stored.paths)
-        listing = {**listing, **watcher.skipped_folders()}
-        watcher.foreign = Foreign.of(listing, listing.keys() - stored.paths)
-        return await self._begin(box, watcher, stored, listing)
+        scanner.track(stored.paths)
+        listing = {**listing, **scanner.skipped_folders()}
+        scanner.setup_files = SetupFiles.of(listing, listing.keys() - stored.paths)
+        return await self._begin(box, scanner, stored, listing)
 
-    async def _store_work(self, box: Sandbox, watcher: Watcher, listing: Listing) -> str:
+    async def _store_work(self, box: Sandbox, scanner: ChangeScanner, listing: Listing) -> str:
         """Commits all the work files that the sandbox has, with no parent."""
-        work = (await watcher.select(box, listing)).work
+        work = (await scanner.select(box, listing)).work
         rules.check_size(f"{self._spec.workdir} in the sandbox", len(work), sum(s[1] for s in work.values()))
-        async with watcher.fetching(box, work) as copies:
+        async with scanner.fetching(box, work) as copies:
             return await to_completion(in_thread(self._repository.commit, None, copies))
 
-    async def _begin(self, box: Sandbox, watcher: Watcher, stored: _Stored, listing: Listing) -> str:
+    async def _begin(self, box: Sandbox, scanner: ChangeScanner, stored: _Stored, listing: Listing) -> str:
         """Ends a fill: restores what is not in the diff, and follows the sandbox from here on."""
         workdir, details = self._spec.workdir, stored.details
         # A snapshot has the agent's ignored files already, with their times. An image has older ones.
-        if missing := {path for path in stored.ignored if path not in listing or path in watcher.foreign}:
+        if missing := {path for path in stored.ignored if path not in listing or path in scanner.setup_files}:
             assert details.ignored
             await upload.send_files(
                 box, workdir, self._repository, details.ignored, missing, private=details.private, stale=True
             )
         empty = [each.path for each in details.left_behind if each.reason == "empty folder"]
         await upload.make_folders(box, workdir, empty)
-        await upload.configure_git(box, self._layout, self._manifest, watcher.tracked)
-        self._checkpointer = Checkpointer(self._layout, self._manifest, watcher, stored.ledger(), details)
+        await upload.configure_git(box, self._layout, self._manifest, scanner.tracked)
+        self._checkpointer = Checkpointer(self._layout, self._manifest, scanner, stored.index(), details)
         return await self._checkpointer.begin(box, listing)
 
     async def _current(self) -> Checkpointer:
@@ -197,10 +196,10 @@ class Mirror:
         """Goes on with a sandbox that another process filled."""
         if not (latest := read_file(self._layout.latest).decode()):
             raise WorkspaceError("No sandbox has this workspace yet: call `copy_in` or `restore` first.")
-        stored, ledger = self._read(latest), Ledger.load(self._layout.sandbox_ledger)
-        if ledger is None or ledger.commit != latest:
-            ledger = stored.ledger()
-        return Checkpointer(self._layout, self._manifest, self._watcher(stored), ledger, stored.details)
+        stored, index = self._read(latest), StatIndex.load(self._layout.sandbox_index)
+        if index is None or index.commit != latest:
+            index = stored.index()
+        return Checkpointer(self._layout, self._manifest, self._scanner(stored), index, stored.details)
 
     def _read(self, checkpoint: str) -> _Stored:
         repository, baseline = self._repository, self._manifest.baseline
@@ -213,18 +212,18 @@ class Mirror:
         ignored = repository.paths(details.ignored) if details.ignored else set()
         return _Stored(checkpoint, details, files, repository.paths(files), changed, ignored)
 
-    def _watcher(self, stored: _Stored) -> Watcher:
+    def _scanner(self, stored: _Stored) -> ChangeScanner:
         """One that counts as work every file that a checkpoint up to this one has held."""
-        baseline, foreign = self._manifest.baseline, Foreign.load(self._layout.foreign)
+        baseline, setup_files = self._manifest.baseline, SetupFiles.load(self._layout.setup_files)
         if baseline is None or baseline == stored.checkpoint:
-            return Watcher(self._layout, self._manifest, stored.paths, foreign)
-        watcher = Watcher(self._layout, self._manifest, self._repository.paths(baseline), foreign)
-        watcher.set_worktrees(load_state(self._layout, stored.details.git).worktrees)
+            return ChangeScanner(self._layout, self._manifest, stored.paths, setup_files)
+        scanner = ChangeScanner(self._layout, self._manifest, self._repository.paths(baseline), setup_files)
+        scanner.set_worktrees(load_state(self._layout, stored.details.git).worktrees)
         added = ("log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A")
-        watcher.keep(
+        scanner.keep(
             set(records(self._repository.git(*added, stored.checkpoint, stored.files, f"^{baseline}")))
         )
-        return watcher
+        return scanner
 
     def _read_git_folder(self, copies: Mapping[bytes, bytes]) -> set[bytes]:
         """Learns what the image's own repository tracks and ignores, with no need of git in the image."""

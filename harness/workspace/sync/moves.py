@@ -16,12 +16,12 @@ from harness.workspace.git import records
 from harness.workspace.select.selection import MAX_IGNORED_BYTES, Selection, smallest
 from harness.workspace.store.repository import Repository
 from harness.workspace.store.signatures import UNSETTLED, Listing
-from harness.workspace.sync.scanner import Watcher
+from harness.workspace.sync.scanner import ChangeScanner
 
 
 async def find_moved(
     box: Sandbox,
-    watcher: Watcher,
+    scanner: ChangeScanner,
     repository: Repository,
     commit: str,
     before: Listing,
@@ -43,8 +43,8 @@ async def find_moved(
         return set()
     if sum(signature == SKIPPED_FOLDER for signature in after.values()) > len(selection.git_folders):
         with suppress(TooLargeError):
-            after = await watcher.list_unskipped(box)
-    others = after.keys() - selection.work.keys() - watcher.foreign.untouched
+            after = await scanner.list_unskipped(box)
+    others = after.keys() - selection.work.keys() - scanner.setup_files.untouched
     candidates = {path: after[path] for path in others if not stat.S_ISDIR(after[path][0])}
     matches = _match_by_status(lost, candidates, since_ns)
     for path in _sources(matches):
@@ -53,12 +53,12 @@ async def find_moved(
     names, sizes = set(map(os.path.basename, lost)), {signature[1] for signature in lost.values()}
     ignored = (selection.left.keys() & candidates.keys()) - selection.unstorable - matches.keys()
     # A linked worktree has its own copy of every file, which was checked out and not moved.
-    ignored = {path for path in ignored if not path.startswith(watcher.worktrees)}
+    ignored = {path for path in ignored if not path.startswith(scanner.worktrees)}
     moved = matches.keys() | {path for path in ignored - before.keys() if os.path.basename(path) in names}
     written = {p: after[p] for p in ignored if before.get(p) != after[p] or after[p][1] in sizes}
     if lost and written:
         compared = [*smallest(arrived), *smallest(written)]
-        async with watcher.fetching(box, compared) as copies:
+        async with scanner.fetching(box, compared) as copies:
             ordered = {path: copies[path] for path in compared if path in copies}
             renamed = await to_completion(
                 in_thread(_match_by_content, repository, commit, lost.keys(), ordered)

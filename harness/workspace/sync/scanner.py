@@ -18,7 +18,7 @@ from harness.sandbox.transfer.listing import EMPTY_FOLDER, SKIPPED_FOLDER, UNREA
 from harness.workspace.select import rules
 from harness.workspace.select.ignores import MAX_RULE_BYTES, find_generated, find_ignored, rule_files
 from harness.workspace.select.selection import Selection
-from harness.workspace.select.setup_files import Foreign
+from harness.workspace.select.setup_files import SetupFiles
 from harness.workspace.store.details import LeftBehindReason
 from harness.workspace.store.layout import Layout, Manifest
 from harness.workspace.store.signatures import Listing, Signature, differences
@@ -31,16 +31,18 @@ MAX_WATCHED_IN_IGNORED_FOLDER = 20_000
 _GENERATED_NAMES = rules.DEPENDENCY_NAMES | rules.CACHE_NAMES
 
 
-class Watcher:
+class ChangeScanner:
     """Follows one sandbox's workdir from checkpoint to checkpoint."""
 
-    def __init__(self, layout: Layout, manifest: Manifest, tracked: set[bytes], foreign: Foreign) -> None:
+    def __init__(
+        self, layout: Layout, manifest: Manifest, tracked: set[bytes], setup_files: SetupFiles
+    ) -> None:
         """`tracked` are the files of the baseline."""
         self._layout = layout
         self._workdir = manifest.spec.workdir
         self._manifest = manifest
         self._includes = [os.fsencode(pattern) for pattern in manifest.spec.include]
-        self.foreign = foreign
+        self.setup_files = setup_files
         self._kept: set[bytes] = set()
         """Files outside the baseline that are work, whatever is ignored."""
         self.track(tracked)
@@ -89,8 +91,8 @@ class Watcher:
 
     async def carry_over(self, box: Sandbox, work: set[bytes]) -> None:
         """Finds the foreign files again in another sandbox, where their signatures differ."""
-        if self.foreign:
-            self.foreign = self.foreign.carried_over(await self.list_all(box), self.tracked, work)
+        if self.setup_files:
+            self.setup_files = self.setup_files.carried_over(await self.list_all(box), self.tracked, work)
 
     async def select(self, box: Sandbox, listing: Listing) -> Selection:
         """Sorts the entries of `list_all`. It fetches the ignore files that bear on new ones."""
@@ -105,9 +107,9 @@ class Watcher:
                 self._skip_folders = {}
                 return await self.select(box, await self.list_all(box))
         # What a mount shows beside the project, such as `.env`, is the user's whoever changes it.
-        if self.foreign and self._manifest.spec.mode != "mount":
-            await to_completion(in_thread(self.foreign.notice, listing, self.tracked))
-        new = notable - self.tracked - self._kept - self.foreign.untouched
+        if self.setup_files and self._manifest.spec.mode != "mount":
+            await to_completion(in_thread(self.setup_files.notice, listing, self.tracked))
+        new = notable - self.tracked - self._kept - self.setup_files.untouched
         if unjudged := new - self._verdicts.keys():
             # A marker that has just appeared bears on the files that came before it.
             await self._judge(
@@ -174,7 +176,7 @@ class Watcher:
             self._verdicts = {}
             raise
         ignored |= {path for path in files if path.startswith(self.worktrees)}
-        self._verdicts |= {path: "secret" if _looks_secret(path) else "ignored" for path in ignored}
+        self._verdicts |= {path: "secret" if rules.is_secret_path(path) else "ignored" for path in ignored}
         if len(self._verdicts) > MAX_WATCHED_IN_IGNORED_FOLDER:
             sizes = Counter(parent for path in self._verdicts for parent in rules.parents(path))
             for folder in ignored_folders:
@@ -201,7 +203,7 @@ class Watcher:
     def _sort(self, listing: Listing, notable: set[bytes], new: set[bytes]) -> Selection:
         self._verdicts = {path: self._verdicts[path] for path in new}
         selection = Selection(dict(listing), {}, {})
-        for path in self.foreign.untouched:
+        for path in self.setup_files.untouched:
             selection.work.pop(path, None)
         selection.git_folders = git_folders({path: listing[path] for path in notable})
         for path in notable:
@@ -256,7 +258,3 @@ def git_folders(listing: Listing) -> list[bytes]:
 
 def _is_rule_file(signature: Signature) -> bool:
     return stat.S_ISREG(signature[0]) and signature[1] <= MAX_RULE_BYTES
-
-
-def _looks_secret(path: bytes) -> bool:
-    return any(map(rules.looks_secret, path.split(b"/")))

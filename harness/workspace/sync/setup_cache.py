@@ -62,7 +62,7 @@ class SetupRecord(NamedTuple):
         return cls.load(_record_of(image)) if image and re.fullmatch(_REPOSITORY + r"\w+", image) else None
 
 
-class Recipe:
+class SetupInputs:
     """All that decides what a setup command makes of a workspace's baseline. Its plain methods block."""
 
     def __init__(self, sandbox: SandboxSpec, layout: Layout, command: str) -> None:
@@ -82,7 +82,7 @@ class Recipe:
         self._key = _digest(self._digest, sandbox.image)
 
     @asynccontextmanager
-    async def taking_turns(self) -> AsyncIterator[None]:
+    async def locked(self) -> AsyncIterator[None]:
         """Polls, since a thread that waited for each session of a batch would use up the pool."""
         with _record(f"{self._key}.lock").open("w") as lock:
             waiting = Wait("the result of the same setup command", lock.name)

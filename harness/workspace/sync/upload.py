@@ -27,7 +27,7 @@ SETUP_TIMEOUT = 3600
 _SHOWN_OUTPUT_BYTES = 8000
 
 
-async def has_our_history(box: Sandbox, layout: Layout, manifest: Manifest) -> bool:
+async def has_exported_history(box: Sandbox, layout: Layout, manifest: Manifest) -> bool:
     """Whether the sandbox comes from a snapshot of one that this workspace, or its parent, filled."""
     if not manifest.git_folders or not layout.latest.exists():
         return False
@@ -39,7 +39,7 @@ async def has_our_history(box: Sandbox, layout: Layout, manifest: Manifest) -> b
     return found == (layout.overlay / path).read_bytes()
 
 
-async def send_surroundings(box: Sandbox, layout: Layout, manifest: Manifest) -> None:
+async def upload_git_and_dependencies(box: Sandbox, layout: Layout, manifest: Manifest) -> None:
     """Sends what no checkpoint holds: history, empty folders and included dependencies."""
     source, workdir = manifest.spec.source or "", manifest.spec.workdir
     await remove(box, workdir, manifest.git_folders)
@@ -125,7 +125,7 @@ async def remove(box: Sandbox, workdir: str, paths: Collection[str | bytes]) -> 
         await transfer.send_archive(box, None, workdir, remove=paths)
 
 
-async def hand_over(box: Sandbox, spec: WorkspaceSpec) -> bool:
+async def chown_workdir(box: Sandbox, spec: WorkspaceSpec) -> bool:
     """Gives the image's folder to the sandbox's user, as `COPY` before `USER` leaves it root's."""
     if spec.mode == "mount" or not host_paths.is_isolated(box, spec.workdir):
         return False
@@ -137,9 +137,9 @@ async def hand_over(box: Sandbox, spec: WorkspaceSpec) -> bool:
     return done.exit_code == 0
 
 
-async def unlock_folders(box: Sandbox, spec: WorkspaceSpec) -> None:
+async def make_folders_writable(box: Sandbox, spec: WorkspaceSpec) -> None:
     """Lets the sandbox's user change each folder of the workdir, though a command has made some read-only."""
-    await hand_over(box, spec)
+    await chown_workdir(box, spec)
     mounted = (f"{spec.workdir}/{os.fsdecode(path)}" for path in host_paths.mounts_inside(box, spec.workdir))
     spared = [word for path in mounted for word in ("-path", path, "-prune", "-o")]
     locked = ("-type", "d", "!", "-perm", "-700")
@@ -148,7 +148,7 @@ async def unlock_folders(box: Sandbox, spec: WorkspaceSpec) -> None:
     )
 
 
-async def take_as_it_stands(box: Sandbox, spec: WorkspaceSpec) -> None:
+async def ensure_writable(box: Sandbox, spec: WorkspaceSpec) -> None:
     """Sees to it that the user can write in the image's folder."""
     if box.environment.uid == 0 or not host_paths.is_isolated(box, spec.workdir):
         return
@@ -156,7 +156,7 @@ async def take_as_it_stands(box: Sandbox, spec: WorkspaceSpec) -> None:
     try:
         await transfer.write_file(box, f"{spec.workdir}/{probe}", b"")
     except PermissionError:
-        await hand_over(box, spec)
+        await chown_workdir(box, spec)
     else:
         await remove(box, spec.workdir, [probe])
 

@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from harness.workspace.commits import remote
-from harness.workspace.commits.origin import bookkeeping
+from harness.workspace.commits import git_dir
+from harness.workspace.commits.origin import git_records_folder
 from harness.workspace.commits.state import Attachments
 from harness.workspace.git import Git
 from harness.workspace.store.layout import Layout
@@ -205,7 +205,7 @@ async def test_a_forced_file_counts_and_by_products_do_not(project, start):
 async def test_a_session_with_no_bookkeeping_gives_up_its_commits(box, create, project, start, in_image):
     commit(project, {"a": "1\n"})
     session = await (start_in_image(box, create, project) if in_image else start(project))
-    shutil.rmtree(bookkeeping(Layout(session.workspace.folder)))
+    shutil.rmtree(git_records_folder(Layout(session.workspace.folder)))
     await session.run("""touch /tmp/before; echo 2 >a; git commit -qam Earlier
         find .git -type f -newer /tmp/before -exec touch -d '+1 hour' {} +""")
     session = reattached(session)
@@ -215,7 +215,7 @@ async def test_a_session_with_no_bookkeeping_gives_up_its_commits(box, create, p
 
 async def test_a_commit_in_the_middle_of_a_look_is_stored_whole(project, start, monkeypatch):
     session = await start(commit(project, {"a": "1\n"}))
-    list_objects = remote.RemoteFolder.list_objects
+    list_objects = git_dir.SandboxGitDir.list_objects
     interruptions = ["git commit -q --allow-empty -m Two; git gc -q"]
 
     async def interrupted(self):
@@ -224,7 +224,7 @@ async def test_a_commit_in_the_middle_of_a_look_is_stored_whole(project, start, 
             await session.run(interruptions.pop())
         return listing
 
-    monkeypatch.setattr(remote.RemoteFolder, "list_objects", interrupted)
+    monkeypatch.setattr(git_dir.SandboxGitDir, "list_objects", interrupted)
     await session.turn("git checkout -qb fix; git commit -q --allow-empty -m One")
     assert (named(session), left_behind(session)) == ({"fix": ["Two", "One"]}, set())
 

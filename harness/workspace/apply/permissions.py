@@ -4,10 +4,10 @@ import os
 
 from harness.workspace.apply.backups import Access
 from harness.workspace.apply.folder import Folder, entry_of_digest
-from harness.workspace.apply.pending import Pending
+from harness.workspace.apply.pending import PendingChanges
 from harness.workspace.apply.transaction import access_of
 from harness.workspace.git import records
-from harness.workspace.store.repository import Change, Entry, Repository
+from harness.workspace.store.repository import Repository, TreeChange, TreeEntry
 
 PRIVATE = Access(0o600)
 _READ_BY_OTHERS = 0o004
@@ -23,7 +23,7 @@ def private_access(folder: Folder, path: bytes) -> Access | None:
     return access._replace(permissions=access.permissions & 0o777)
 
 
-def inherited_access(repository: Repository, pending: Pending, folder: Folder) -> dict[bytes, Access]:
+def inherited_access(repository: Repository, pending: PendingChanges, folder: Folder) -> dict[bytes, Access]:
     """For each file that the agent moved or copied from a private one of the user's, that one's access.
 
     It came from there if it has the same content, the same name as a deleted file, or git finds it alike.
@@ -32,14 +32,14 @@ def inherited_access(repository: Repository, pending: Pending, folder: Folder) -
     files = repository.entries(pending.checkpoint)
     written = {new.blob for _, _, new in changes if new}
     # A file that is unchanged can only have been copied.
-    sources = {path: Change(path, entry, entry) for path, entry in files.items() if entry.blob in written}
+    sources = {path: TreeChange(path, entry, entry) for path, entry in files.items() if entry.blob in written}
     sources |= {change.path: change for change in changes}
     private = {p: access for p, old, _ in sources.values() if old and (access := private_access(folder, p))}
     deleted = {}
     for name, (digest, *numbers) in pending.deleted_private.items():
         if (path := os.fsencode(name)) not in files and path not in sources:
             deleted[path] = entry_of_digest(digest)
-            sources[path], private[path] = Change(path, deleted[path], None), Access(*numbers)
+            sources[path], private[path] = TreeChange(path, deleted[path], None), Access(*numbers)
     if not private:
         return {}
     by_content = {
@@ -58,7 +58,7 @@ def inherited_access(repository: Repository, pending: Pending, folder: Folder) -
 
 
 def _copies(
-    repository: Repository, pending: Pending, deleted: dict[bytes, Entry | None]
+    repository: Repository, pending: PendingChanges, deleted: dict[bytes, TreeEntry | None]
 ) -> dict[bytes, bytes]:
     """The origin of each file that git takes for a renamed or copied one. Origins include the `deleted`."""
     base = pending.base()

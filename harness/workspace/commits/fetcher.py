@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from harness.concurrency import in_thread
-from harness.workspace.commits.objects import ObjectStore, lines
+from harness.workspace.commits.git_dir import SandboxGitDir
+from harness.workspace.commits.objects import ObjectStore
 from harness.workspace.commits.origin import Origin
 from harness.workspace.commits.quarantine import MAX_BYTES, Quarantine
-from harness.workspace.commits.remote import RemoteFolder
+from harness.workspace.git import lines
 from harness.workspace.store.layout import read_file
 from harness.workspace.store.signatures import Signature
 
@@ -17,8 +18,10 @@ _SMALL_BYTES = 256 << 10
 """A new loose object of this size is fetched before anything is known to need it."""
 
 
-class Intake:
-    def __init__(self, remote: RemoteFolder, origin: Origin, stored: ObjectStore, in_image: set[str]) -> None:
+class ObjectFetcher:
+    def __init__(
+        self, remote: SandboxGitDir, origin: Origin, stored: ObjectStore, in_image: set[str]
+    ) -> None:
         """`stored` has what the host holds already. `in_image` gains the ids found to be an image's."""
         self._remote = remote
         self._origin = origin

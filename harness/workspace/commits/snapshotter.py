@@ -13,17 +13,17 @@ from harness.concurrency import in_thread, to_completion
 from harness.workspace.commits import control, index
 from harness.workspace.commits.control import Control
 from harness.workspace.commits.export import AGENT_SETTINGS
-from harness.workspace.commits.intake import Intake
+from harness.workspace.commits.fetcher import ObjectFetcher
+from harness.workspace.commits.git_dir import SandboxGitDir, UnreadableError
 from harness.workspace.commits.objects import GITLINK, ObjectStore, format_config, temporary_store
 from harness.workspace.commits.origin import EXPORT_ID, Origin, write_files
 from harness.workspace.commits.quarantine import Quarantine
-from harness.workspace.commits.remote import RemoteFolder, UnreadableError
 from harness.workspace.commits.state import Attachments, Snapshot, all_refs, commit_time, folder_of, unchanged
 from harness.workspace.errors import GitError
 from harness.workspace.select import rules
 from harness.workspace.store.layout import Layout
-from harness.workspace.store.repository import share
-from harness.workspace.store.signatures import Listing, Signature, Ticks, differences
+from harness.workspace.store.repository import link_tree
+from harness.workspace.store.signatures import Listing, RacyTimestamps, Signature, differences
 
 T = TypeVar("T")
 
@@ -32,12 +32,12 @@ _ATTEMPTS = 3
 _BEST_EFFORT = "operation "
 
 
-class Follower:
+class Snapshotter:
     def __init__(self, layout: Layout, origins: Mapping[str, Origin], key: str) -> None:
         self._layout = layout
         self._origins = origins
         self._key = key
-        self._ticks = Ticks()
+        self._racy = RacyTimestamps()
         self._signatures: dict[bytes, Signature] = {}
         self._files: dict[str, bytes] = {}
         self._read: tuple[dict[str, bytes], Snapshot] | None = None
@@ -54,7 +54,7 @@ class Follower:
         """The `.git` of each submodule among them."""
 
     async def capture(
-        self, remote: RemoteFolder, before: Snapshot | None, new: Attachments
+        self, remote: SandboxGitDir, before: Snapshot | None, new: Attachments
     ) -> Snapshot | None:
         """The repository's snapshot, or None if it has gone. Raises UnreadableError.
 
@@ -75,14 +75,14 @@ class Follower:
                 return snapshot
         raise UnreadableError("It kept changing while it was read.")
 
-    async def restore(self, remote: RemoteFolder, wanted: Snapshot, stored: Attachments) -> None:
+    async def restore(self, remote: SandboxGitDir, wanted: Snapshot, stored: Attachments) -> None:
         """Makes the repository that of a snapshot. One that is so already keeps its reflogs and settings."""
         origin = self._origins.get(wanted.origin or "") or Origin(self._layout, None)
         try:
             if wanted == unchanged(origin) and await self.is_fresh_copy(remote, origin):
                 return
             listing = await self._refresh(remote)
-            if listing is not None and await to_completion(in_thread(self._stands_at, wanted)):
+            if listing is not None and await to_completion(in_thread(self._matches_snapshot, wanted)):
                 return
         except (UnreadableError, OSError):
             listing = None
@@ -103,15 +103,17 @@ class Follower:
         """Whether the latest snapshot is that of the repository as it began, and where it began."""
         return snapshot.origin == self._key and snapshot == self._start()
 
-    async def holds_work(self, remote: RemoteFolder) -> bool:
+    async def holds_work(self, remote: SandboxGitDir) -> bool:
         """Whether the sandbox has the repository, and not as it began."""
         try:
             listing = await self._refresh(remote)
         except (UnreadableError, OSError):
             return True
-        return listing is not None and not await to_completion(in_thread(self._stands_at, self._start()))
+        return listing is not None and not await to_completion(
+            in_thread(self._matches_snapshot, self._start())
+        )
 
-    async def is_fresh_copy(self, remote: RemoteFolder, origin: Origin | None) -> bool:
+    async def is_fresh_copy(self, remote: SandboxGitDir, origin: Origin | None) -> bool:
         """Whether the repository is an export, as it was uploaded. If so, the next capture reads nothing."""
         self._signatures, self._files = {}, {}
         if not origin or not origin.is_exported:
@@ -119,13 +121,13 @@ class Follower:
         listing = await remote.list_control()
         if listing is None or not _is_as_uploaded(listing, origin):
             return False
-        self._signatures = self._ticks.settle(listing, time.monotonic_ns())
+        self._signatures = self._racy.settle(listing, time.monotonic_ns())
         self._files = await in_thread(lambda: {name: origin.read(name) for name in _names(listing)})
         self._read = dict(self._files), unchanged(origin)
         self._note_staged([])
         return True
 
-    async def _refresh(self, remote: RemoteFolder) -> Listing | None:
+    async def _refresh(self, remote: SandboxGitDir) -> Listing | None:
         """Brings the copies of the control files up to date."""
         if (listing := await remote.list_control()) is None:
             return None
@@ -135,7 +137,7 @@ class Follower:
             stale = set(_names(changed | deleted))
             kept = {name: content for name, content in self._files.items() if name not in stale}
             self._files = kept | await remote.read(_names(changed))
-            self._signatures = self._ticks.settle(listing, listed_at)
+            self._signatures = self._racy.settle(listing, listed_at)
         return listing
 
     def _origin(self) -> Origin:
@@ -152,7 +154,7 @@ class Follower:
             self._unchanged = unchanged(origin)
         return self._unchanged
 
-    def _stands_at(self, wanted: Snapshot) -> bool:
+    def _matches_snapshot(self, wanted: Snapshot) -> bool:
         if self._read and self._read == (self._files, wanted):
             return True
         found, origin = control.parse(self._files), self._origin()
@@ -195,7 +197,7 @@ class Follower:
         }
 
     async def _take(
-        self, remote: RemoteFolder, before: Snapshot | None, new: Attachments
+        self, remote: SandboxGitDir, before: Snapshot | None, new: Attachments
     ) -> tuple[Snapshot, Mapping[str, Signature] | None]:
         """Makes a snapshot of the control files. Also gives the listing of objects, if one was needed."""
         origin, found = self._origin(), await in_thread(control.parse, self._files)
@@ -226,7 +228,7 @@ class Follower:
 
     async def _store_objects(
         self,
-        remote: RemoteFolder,
+        remote: SandboxGitDir,
         origin: Origin,
         before: Snapshot,
         found: Control,
@@ -246,14 +248,14 @@ class Follower:
             _entered(temporary_store(folder, length)) as incoming,
         ):
             await to_completion(in_thread(new.copy_packs, before.packs, stored.packs))
-            intake = Intake(remote, origin, stored, self._in_image)
-            if await in_thread(intake.known, tips | blobs) == tips | blobs:
+            fetcher = ObjectFetcher(remote, origin, stored, self._in_image)
+            if await in_thread(fetcher.known, tips | blobs) == tips | blobs:
                 return before, await in_thread(_not_commits, roots, before, stored), None
             shallow = set(os.fsdecode(found.files.get("shallow", b"")).split())
-            quarantine = Quarantine(incoming, intake.known, shallow)
-            await intake.gather(quarantine, tips, blobs)
+            quarantine = Quarantine(incoming, fetcher.known, shallow)
+            await fetcher.gather(quarantine, tips, blobs)
             pack, refused = await to_completion(
-                in_thread(quarantine.pack, roots, is_partial=intake.is_partial, into=incoming.folder)
+                in_thread(quarantine.pack, roots, is_partial=fetcher.is_partial, into=incoming.folder)
             )
             packs = [*before.packs, new.add_pack(pack)] if pack else before.packs
             commits, tags = before.commits | quarantine.commits, before.tags | quarantine.tags
@@ -263,7 +265,7 @@ class Follower:
         if origin.key is None and self._key != ".git":
             for name in await in_thread(self._cloned, after, found, shallow):
                 del commits[name]
-        return after, refused, intake.listing
+        return after, refused, fetcher.listing
 
     def _cloned(self, snapshot: Snapshot, found: Control, shallow: set[str]) -> list[str]:
         """The commits that a clone brought with it, and that are therefore not the agent's.
@@ -288,7 +290,7 @@ class Follower:
         """Makes a folder with all that the sandbox's repository needs to be that of a snapshot."""
         source = store.folder / "restored"
         if origin.is_exported and (is_new or not origin.object_files <= present):
-            share(origin.folder / "objects", source / "objects")
+            link_tree(origin.folder / "objects", source / "objects")
         stored.copy_packs(
             [name for name in wanted.packs if f"pack/{name}.idx" not in present], source / "objects/pack"
         )
@@ -309,7 +311,7 @@ class Follower:
         if wanted.index:
             files = {"index": index.rebuild(store, files, stored.read(wanted.index))}
         if is_new and origin.is_exported:
-            share(origin.folder / "info", source / "info")
+            link_tree(origin.folder / "info", source / "info")
             files["config"] = origin.read("config")
         elif is_new:
             files["config"] = (format_config(wanted.id_length) + AGENT_SETTINGS).encode()

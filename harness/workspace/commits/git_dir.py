@@ -29,7 +29,7 @@ class UnreadableError(WorkspaceError):
     """A `.git` is not one that can be stored."""
 
 
-class RemoteFolder:
+class SandboxGitDir:
     def __init__(self, box: Sandbox, workdir: str, key: str, staging: Path) -> None:
         """`key` is the folder's path from the workdir. Copies lie in `staging` on the host."""
         self._box = box
