@@ -1,4 +1,4 @@
-"""What can go wrong with a workspace."""
+"""The exceptions that a workspace raises."""
 
 from collections.abc import Mapping
 

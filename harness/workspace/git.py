@@ -1,4 +1,4 @@
-"""Runs the host's git, either in the user's repository or sealed off from the user's settings."""
+"""Runs the host's git, and finds the user's repository for a folder."""
 
 import os
 import re
@@ -18,6 +18,8 @@ _CONFIG_LOCATIONS = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYS
 
 @dataclass(frozen=True)
 class Git:
+    """A way to run git: the options before its subcommand, and its environment. Call it to run one."""
+
     options: tuple[str, ...]
     env: Mapping[str, str]
 
@@ -47,6 +49,7 @@ class Git:
         return cls(("-C", folder, "-c", "core.fsmonitor=", "-c", "core.precomposeUnicode=false"), env)
 
     def configured(self, setting: str) -> "Git":
+        """The same git with one more `key=value` setting."""
         return Git((*self.options, "-c", setting), self.env)
 
     def writing_to(self, objects: Path, borrowing: Path | None = None) -> "Git":
@@ -57,12 +60,14 @@ class Git:
         return Git(self.options, env)
 
     def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
+        """Runs a subcommand and returns its stdout. Raises GitError unless its exit status is in `ok`."""
         status, output, complaint = self.attempt(*arguments, stdin=stdin)
         if status not in ok:
             raise self.failure(arguments[0], complaint)
         return output
 
     def attempt(self, *arguments: str, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
+        """Runs a subcommand, and returns its exit status, stdout and stderr."""
         with self.start(*arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             output, complaint = process.communicate(stdin)
         return process.returncode, output, complaint
@@ -84,6 +89,7 @@ class Git:
                 raise self.failure(arguments[0], complaint.read())
 
     def start(self, *arguments: str, **streams: Any) -> "subprocess.Popen[bytes]":
+        """Starts a subcommand. `streams` go to `Popen`, and stdout is a pipe by default."""
         streams.setdefault("stdout", subprocess.PIPE)
         try:
             # In a session of its own, a Ctrl-C at the terminal does not kill the run's last checkpoint.
@@ -94,6 +100,7 @@ class Git:
             raise GitError(f"git is not on the PATH. {_advice()}") from None
 
     def failure(self, command: str, complaint: bytes) -> GitError:
+        """The error for a subcommand that failed with this stderr. It blames a git that is too old."""
         try:
             installed_version()
         except GitError as cause:
@@ -122,6 +129,7 @@ def initialise(git_dir: Path, config: str, head: bytes = b"ref: refs/heads/main"
 
 
 def quote(path: bytes) -> bytes:
+    """Quotes a path as `fast-import` and the list of alternates read it."""
     return b'"%s"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % match[0][0], path)
 
 
@@ -148,6 +156,7 @@ class Checkout:
 
     @classmethod
     def find(cls, folder: str) -> Self | None:
+        """Returns None if the folder is in no git working tree."""
         git = Git.of_user(folder)
         status, output, complaint = git.attempt(
             "rev-parse", "--is-inside-work-tree", "--absolute-git-dir", "--git-common-dir", "--show-prefix"
@@ -161,13 +170,16 @@ class Checkout:
 
     @property
     def git(self) -> Git:
+        """Git with the user's settings, run in the folder."""
         return Git.of_user(self.folder)
 
     @property
     def objects(self) -> Path:
+        """The repository's object directory."""
         return self.common_dir / "objects"
 
     def settings(self) -> dict[str, str]:
+        """The user's git configuration as it applies in the folder."""
         entries = os.fsdecode(self.git("config", "--list", "-z")).split("\0")[:-1]
         return {key: value if given else "true" for key, given, value in (e.partition("\n") for e in entries)}
 

@@ -29,6 +29,8 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 class Prepared(NamedTuple):
+    """The result of `prepare`."""
+
     sandbox: SandboxSpec
     """What to start."""
     setup: str | None
@@ -42,9 +44,16 @@ async def prepare(
     *,
     hooks: Hooks | None = None,
 ) -> Prepared:
-    """Gives the sandbox its workdir and mounts, and an image in which `command` has run.
+    """Gives a sandbox's spec its workdir and mounts, and a cached image in which a setup command has run.
 
-    The command runs on a stored workspace's baseline, or on the files that a spec's source has now.
+    Args:
+        sandbox: The spec to start from.
+        workspace: The command runs on a `Workspace`'s baseline, or on the files that a spec's source has now.
+        command: A shell command that installs dependencies.
+        hooks: Those of the sandbox in which the command runs.
+
+    Raises:
+        SetupError: The command failed.
     """
     spec = workspace.spec if isinstance(workspace, Workspace) else workspace
     sandbox = SandboxSpec.of(sandbox, workdir=spec.workdir)
@@ -106,7 +115,7 @@ async def _find_or_build(
 
 
 def _mounts(found: Survey) -> list[Mount]:
-    """Whoever can write to a `.git` can make the host's git run anything."""
+    """Mounts the source, with each `.git` read-only: whoever can write there can make git run anything."""
     source, workdir = found.spec.source or "", found.spec.workdir
     guarded = [name for name in found.git_folders if os.path.exists(f"{source}/{name}")]
     return [Mount(source, workdir), *(Mount(f"{source}/{n}", f"{workdir}/{n}", True) for n in guarded)]

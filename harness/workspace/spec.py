@@ -1,4 +1,4 @@
-"""Which files a session works on, and where the sandbox sees them."""
+"""`WorkspaceSpec`: which files a session works on, and where the sandbox sees them."""
 
 import os
 import posixpath
@@ -12,13 +12,20 @@ Mode = Literal["copy", "no-copy", "mount"]
 
 @dataclass(frozen=True)
 class WorkspaceSpec:
-    """Plain data: `WorkspaceSpec(**json.loads(json.dumps(asdict(spec))))` gives it back."""
+    """Which files a session works on, and where the sandbox sees them.
+
+    It is plain data: `WorkspaceSpec(**json.loads(json.dumps(asdict(spec))))` gives it back.
+
+    Raises:
+        UsageError: A value is invalid, or does not go with the mode.
+    """
 
     source: str | None = None
     """The project's folder on the host. With none, the sandbox's folder is taken as it stands."""
     workdir: str = "/workspace"
+    """The absolute path at which the sandbox has the files."""
     mode: Mode = "copy"
-    """With "no-copy", the source is only where `apply` writes."""
+    """"copy" copies the source in, and "mount" binds it live. With "no-copy", only `apply` uses it."""
     include: tuple[str, ...] = ()
     """Glob patterns for files to copy although they are ignored or look like secrets."""
     exclude: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""A project's files over the life of one session."""
+"""`Workspace`: the public handle on a project's files over the life of one session."""
 
 import dataclasses
 import os
@@ -35,8 +35,9 @@ if TYPE_CHECKING:
 class Workspace:
     """Checkpoints of a sandbox's workdir, kept in a folder on the host.
 
-    Methods that take a sandbox are async. The others block, and need no sandbox. Wherever a
-    checkpoint may be left out, the latest is meant.
+    Methods that take a sandbox are async. The others block, and need no sandbox. A checkpoint is named by
+    its id, a string. Wherever one may be left out, the latest is meant, and a malformed id raises
+    `UsageError`. Any method raises `WorkspaceError` if git or the disk fails.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
@@ -48,7 +49,15 @@ class Workspace:
 
     @classmethod
     def create(cls, folder: str | os.PathLike[str], found: Survey) -> Self:
-        """Stores the surveyed files as the baseline. This can run while the sandbox starts."""
+        """Makes a workspace whose baseline is the surveyed files. This can run while the sandbox starts.
+
+        Args:
+            folder: Where to keep the checkpoints. It must be empty or missing.
+            found: The result of `survey`.
+
+        Raises:
+            UsageError: The folder is in use.
+        """
         from harness.workspace.store.baseline import store_baseline
 
         with _building(folder) as layout:
@@ -61,47 +70,72 @@ class Workspace:
 
     @property
     def baseline(self) -> str | None:
-        """The checkpoint that diffs start from. A sandbox's own folder has none until `copy_in`."""
+        """The checkpoint that diffs start from. With no source to copy, it is None until `copy_in`."""
         return self._layout.read_manifest().baseline
 
     @property
     def latest(self) -> str | None:
+        """The newest checkpoint, or the baseline if none has been taken."""
         return read_file(self._layout.latest).decode() or self.baseline
 
     async def copy_in(self, box: "Sandbox", *, setup: str | None = None) -> str:
-        """Fills a session's first sandbox, or takes its folder as it stands. Returns the baseline."""
+        """Copies the baseline into a session's first sandbox. With no source, stores its workdir as that.
+
+        Args:
+            box: The sandbox.
+            setup: A shell command to run once the files are there. What it writes is not in the diff.
+
+        Returns:
+            The baseline's id.
+
+        Raises:
+            UsageError: The copy would overwrite files of the host, as under a mount.
+            SetupError: The setup command failed.
+        """
         return await self._mirror.fill(box, self.baseline, setup)
 
     async def restore(
         self, box: "Sandbox", checkpoint: str | None = None, *, setup: str | None = None
     ) -> str:
-        """Makes a new sandbox's files those of a checkpoint.
+        """Gives a new sandbox the files and the commits of a checkpoint, and returns that checkpoint's id.
 
-        In a snapshot of an earlier sandbox, ignored files and the agent's commits are kept.
+        In a snapshot of an earlier sandbox, only what differs is written. It takes `setup`, and raises, as
+        `copy_in` does.
         """
         return await self._mirror.fill(box, self._resolve(checkpoint), setup)
 
     async def checkpoint(self, box: "Sandbox", *, read: Callable[[], object] | None = None) -> str:
-        """Stores the workdir as it is now. Gives the last id again if nothing has changed.
+        """Stores the workdir as it is now.
 
-        `read` is called once the sandbox has been read: what happens there later is not in the checkpoint.
+        Args:
+            box: The sandbox that `copy_in` or `restore` filled.
+            read: Called once the sandbox has been read. What happens there later is not in the checkpoint.
+
+        Returns:
+            The checkpoint's id, which is the last one again if nothing has changed.
         """
         return await self._mirror.checkpoint(box, read)
 
     async def discard_late_changes(self, box: "Sandbox", *, unwanted: Iterable[str] = ()) -> str:
         """Puts the sandbox back to the latest checkpoint, as after a check, so that nothing since is work.
 
-        What was written since is stored apart, and named as "late". Returns a checkpoint with the same diff.
-        `unwanted` files, by their paths from the workdir, are removed and not stored.
+        What was written since is stored apart, and `left_behind` names it as "late".
+
+        Args:
+            box: The sandbox that `copy_in` or `restore` filled.
+            unwanted: Files to remove without storing them, by their paths from the workdir.
+
+        Returns:
+            The id of a checkpoint with the same diff as the latest.
         """
         return await self._mirror.discard_late_changes(box, unwanted)
 
     def left_behind(self, checkpoint: str | None = None) -> list[LeftBehind]:
-        """What was made in the sandbox and is not in the diff, each with its reason."""
+        """Lists what was made in the sandbox and is not in the diff, each with its reason."""
         return list(self._details(checkpoint).left_behind)
 
     def commits(self, checkpoint: str | None = None) -> list[Ref]:
-        """The branches, tags, stashes and detached head that hold the agent's commits."""
+        """Lists the branches, tags, stashes and detached heads that hold the agent's commits."""
         return describe(self._layout, self._details(checkpoint).git)
 
     def fork(
@@ -110,6 +144,14 @@ class Workspace:
         """Makes a workspace that goes on from a checkpoint, and outlives this one.
 
         The fork of a mounted workspace is a copy, so that the parent's files never change.
+
+        Args:
+            folder: Where the fork keeps its checkpoints. It must be empty or missing.
+            checkpoint: The state to go on from.
+            workdir: Where the fork's sandbox has the files, by default as this one's does.
+
+        Raises:
+            UsageError: The folder is in use.
         """
         checkpoint = self._resolve(checkpoint)
         manifest, parent = self._layout.read_manifest(), self._layout
@@ -130,21 +172,23 @@ class Workspace:
         return Workspace(folder)
 
     def diff(self, checkpoint: str | None = None, *, since: str | None = None, utf8: bool = False) -> bytes:
-        """What `apply` would merge, as a patch for `git apply`. For a mount, all that has changed.
+        """Returns what `apply` would merge, as a patch for `git apply`. For a mount, all that has changed.
 
-        With `since`, the changes since that checkpoint: `since=workspace.baseline` gives the whole session.
-        With `utf8`, files that are not UTF-8 get a binary patch, so that it can travel as text.
+        Args:
+            checkpoint: The state to show.
+            since: A checkpoint to compare with instead. `workspace.baseline` gives the whole session.
+            utf8: Give files that are not UTF-8 a binary patch, so that the whole can travel as text.
         """
         span, prefix = self._span(checkpoint, since), self._layout.read_manifest().patch_prefix
         return self._repository.patch(*span, prefix, utf8=utf8) if span else b""
 
     def diffstat(self, checkpoint: str | None = None, *, since: str | None = None) -> list[FileChange]:
-        """The files of `diff`, and how much each changed."""
+        """Lists the files that `diff` shows with these arguments, and how much each changed."""
         span = self._span(checkpoint, since)
         return self._repository.diffstat(*span) if span else []
 
     def has_unapplied(self, checkpoint: str | None = None) -> bool:
-        """Whether there is work that exists only here: files, or commits."""
+        """Whether some changed file or commit has not reached the user yet."""
         return self.has_unapplied_files(checkpoint) or bool(self.unapplied_commits(checkpoint))
 
     def has_unapplied_files(self, checkpoint: str | None = None) -> bool:
@@ -153,12 +197,12 @@ class Workspace:
         return bool(pending and pending.changes and not files_delivered(self._layout, pending.checkpoint))
 
     def unapplied_commits(self, checkpoint: str | None = None) -> list[Ref]:
-        """Those of `commits` that `apply_branch` has not delivered."""
+        """Lists those of `commits` that `apply_branch` has not delivered."""
         checkpoint = self._resolve(checkpoint)
         return undelivered(self._layout, checkpoint) if checkpoint else []
 
     def unapplied_left_behind(self, checkpoint: str | None = None) -> list[LeftBehind]:
-        """Those of `left_behind` that `apply` has not delivered."""
+        """Lists those of `left_behind` that `apply` has not delivered."""
         pending = self._pending(checkpoint)
         return still_left(self._repository, self._details(checkpoint), pending.extras) if pending else []
 
@@ -171,10 +215,7 @@ class Workspace:
         with_ignored: Sequence[str] = (),
         markers: bool = False,
     ) -> Applied:
-        """Merges what is not yet applied into the source, and returns the paths that changed.
-
-        What it replaces or removes is saved first, for `undo`.
-        Raises ConflictError, having changed nothing, if the user's edits are in the way.
+        """Merges what is not yet applied into the source. What it replaces is saved first, for `undo`.
 
         Args:
             checkpoint: The state to apply.
@@ -182,6 +223,13 @@ class Workspace:
             only: Files or folders, absolute or from the project's top. The rest stays unapplied.
             with_ignored: Patterns, as in `.gitignore`, of stored ignored and late files to deliver too.
             markers: Write conflict markers in place of raising. The result names the conflicts.
+
+        Returns:
+            The paths that changed.
+
+        Raises:
+            ConflictError: The user's edits are in the way. Nothing was changed.
+            UsageError: There is no folder to apply to, or a path or a pattern matches nothing.
         """
         if isinstance(only, str | os.PathLike) or isinstance(with_ignored, str):
             raise UsageError("`only` and `with_ignored` take lists, not one string.")
@@ -199,14 +247,28 @@ class Workspace:
     ) -> BranchResult:
         """Puts the agent's commits in the user's repository, with its uncommitted changes as a last one.
 
-        It makes the branch `name`, and touches neither the working tree, the index nor an existing branch.
+        It touches neither the working tree, the index nor an existing branch. A ref that the repository
+        cannot take is logged as a warning, and stays in `unapplied_commits`.
+
+        Args:
+            name: The branch to make. The agent's other branches, tags and stashes get it as a prefix.
+            checkpoint: The state to deliver.
+            into: Another clone of the project, in place of the source.
+
+        Raises:
+            UsageError: There is no repository or no git identity, or the name is taken or invalid.
+            WorkspaceError: A commit holds a secret, or something else that the user had not committed.
         """
         if not (checkpoint := self._resolve(checkpoint)):
             return BranchResult((), 0)
         return apply_branch(self._layout, checkpoint, name, self._target(into))
 
     def undo(self) -> Undone:
-        """Takes back this workspace's latest apply, whose work is then unapplied again. See `undo_apply`."""
+        """Takes back this workspace's latest apply, whose work is then unapplied again.
+
+        Raises:
+            NothingToUndoError: It made none in the last 30 days, or all have been undone.
+        """
         return undo_apply(workspace=self.folder)
 
     def remove(self) -> None:

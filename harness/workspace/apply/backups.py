@@ -54,6 +54,8 @@ class SavedFile(NamedTuple):
 
 @dataclass
 class Backup:
+    """The record of one apply or undo, and the files that it replaced."""
+
     root: str
     """The folder that was changed."""
     workspace: str | None
@@ -80,6 +82,7 @@ class Backup:
 
     @cached_property
     def folder(self) -> Path:
+        """Where the backup is kept."""
         return _backups() / self.id
 
     @property
@@ -90,6 +93,7 @@ class Backup:
         return owner.name.rpartition("-")[0] if is_session else None
 
     def location(self, path: str, side: Side = "before") -> bytes:
+        """Where the backup has one version of a file."""
         return os.fsencode(f"{self.folder}/{side}/{path}")
 
     def keep(self, path: str, version: Version, original: bytes) -> None:
@@ -147,6 +151,7 @@ class Backup:
         self.state = "done"
 
     def save(self) -> None:
+        """Writes the record durably."""
         replace_file(self.folder / _RECORD, self._encode(self.state), durable=True)
 
     def _encode(self, state: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Reads and writes single files as git sees them: content, the run bit, and links."""
+"""Reads and writes single files in the user's folder as git sees them: content, executable bit and links."""
 
 import hashlib
 import os
@@ -11,16 +11,18 @@ from harness.workspace.store.repository import EXECUTABLE, LINK, TreeEntry, mode
 
 
 class Version(NamedTuple):
+    """A file's git mode and content. A link's content is its target."""
+
     mode: int
     content: bytes
 
 
 class ClashError(Exception):
-    """Says why one file cannot be merged."""
+    """One file cannot be merged. The message says why."""
 
 
 class Folder:
-    """The user's side of a merge."""
+    """The user's folder, as the target of an apply or an undo."""
 
     def __init__(self, root: bytes) -> None:
         self.root = root
@@ -28,6 +30,7 @@ class Folder:
         self._namesakes: dict[str, bytes] = {}
 
     def locate(self, path: bytes) -> bytes:
+        """The absolute path of a file in the folder."""
         return self.root + b"/" + path
 
     def will_delete(self, path: bytes) -> None:
@@ -114,8 +117,10 @@ def digest(version: Version | None) -> str | None:
 
 
 def digest_of_entry(entry: TreeEntry | None) -> str | None:
+    """A stored file's mode and blob id as one string. None stands for no file."""
     return f"{entry.mode:o} {entry.blob.decode()}" if entry else None
 
 
 def entry_of_digest(text: str | None) -> TreeEntry | None:
+    """The inverse of `digest_of_entry`."""
     return TreeEntry(int(text[:6], 8), text[7:].encode()) if text else None

@@ -1,4 +1,4 @@
-"""Merges three versions of one file."""
+"""Merges three versions of one file, and measures how much of an edit a version holds."""
 
 import tempfile
 from pathlib import Path
@@ -84,4 +84,5 @@ def lines_of(content: bytes) -> set[bytes]:
 
 
 def load_version(blobs: Blobs, entry: TreeEntry | None) -> Version | None:
+    """Reads a stored file. None stands for no file."""
     return Version(entry.mode, blobs.read(entry.blob)) if entry else None

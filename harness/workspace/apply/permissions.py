@@ -1,4 +1,4 @@
-"""Finds the files that must not be applied with the usual permissions, which git does not carry."""
+"""Works out which applied files must stay private, since git does not carry permissions."""
 
 import os
 

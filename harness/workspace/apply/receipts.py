@@ -39,16 +39,20 @@ class Receipt:
 
     @property
     def location(self) -> Path:
+        """The file that the receipt is saved in."""
         return _families() / self.family / f"{self.id}.json"
 
     def encode(self) -> bytes:
+        """The receipt as JSON."""
         return json.dumps(vars(self)).encode()
 
     def save(self) -> None:
+        """Writes the receipt durably, so that its files count as applied."""
         self.location.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         replace_file(self.location, self.encode(), durable=True)
 
     def without(self, paths: Collection[str]) -> Self:
+        """The same receipt, less these paths."""
         files = {path: found for path, found in self.files.items() if path not in paths}
         extras = {path: found for path, found in self.extras.items() if path not in paths}
         return replace(self, files=files, extras=extras)
@@ -77,9 +81,11 @@ class ForkFamily:
         return f"{manifest.baseline}-{_short_hash(manifest.spec.source or self._layout.folder)}"
 
     def start(self) -> None:
+        """Gives a new workspace a family of its own."""
         self._name_file.write_text(secrets.token_hex(16))
 
     def add(self, fork: Layout) -> None:
+        """Makes a new fork a member."""
         ForkFamily(fork)._name_file.write_text(self.name)
         self.register()
         ForkFamily(fork).register()
@@ -94,7 +100,7 @@ class ForkFamily:
             (members / _short_hash(target)).symlink_to(target)
 
     def receipts(self) -> list[Receipt]:
-        """Oldest first."""
+        """The receipts of all members, oldest first."""
         return _read(self.name)
 
 

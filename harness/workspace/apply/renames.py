@@ -1,4 +1,4 @@
-"""Renames that never destroy a file."""
+"""Atomic renames and exchanges that never overwrite a file."""
 
 import ctypes
 import errno

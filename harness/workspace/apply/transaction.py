@@ -60,7 +60,7 @@ def lock_folder(root: str) -> Iterator[Folder]:
 
 
 class Transaction:
-    """An all-or-nothing write. Within `lock_folder`, `stage` each edit, deletions first, and then `commit`."""
+    """An all-or-nothing write. Within `lock_folder`, `stage` each edit, deletions first, then `commit`."""
 
     def __init__(self, folder: Folder, backup: Backup) -> None:
         self._folder = folder
@@ -77,6 +77,7 @@ class Transaction:
             shutil.rmtree(self._staging, ignore_errors=True)
 
     def stage(self, edit: Edit) -> None:
+        """Writes the new version to the staging folder and the old one to the backup."""
         path, before, after, access = edit
         name, backup = os.fsdecode(path), self._backup
         if not backup.files:
@@ -249,7 +250,7 @@ class Transaction:
 
 
 def access_of(location: bytes) -> Access | None:
-    """None for anything but a regular file."""
+    """The permissions and owner of a regular file, and None for anything else."""
     try:
         status = os.lstat(location)
     except (FileNotFoundError, NotADirectoryError):
@@ -259,6 +260,7 @@ def access_of(location: bytes) -> Access | None:
 
 
 def make_folder(location: bytes, permissions: int | None) -> None:
+    """Makes a directory with these permissions, or with the default ones."""
     os.mkdir(location)
     if permissions is not None:
         os.chmod(location, permissions)

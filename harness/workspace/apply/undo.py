@@ -49,13 +49,16 @@ def undo_apply(
 ) -> Undone:
     """Takes back the latest apply that fits all the arguments given. Its session need not exist any more.
 
-    Later edits are kept: merged where that is clean, and otherwise named in `spared`.
-    Raises NothingToUndoError if no such apply was made in the last 30 days, or all have been undone.
+    Later edits are kept: merged where that is clean, and otherwise named in the result's `spared`.
 
     Args:
         folder: The folder that was applied to, or one inside it. With no argument at all, the current one.
         session: The whole id of the session that was applied.
         workspace: The folder of the workspace that was applied.
+
+    Raises:
+        NothingToUndoError: No such apply was made in the last 30 days, or all have been undone.
+        WorkspaceError: The folder could not be written, or the backup is damaged.
     """
     if folder is None and session is None and workspace is None:
         folder = "."

@@ -147,7 +147,7 @@ def _plans(
         checkout = top if key == ".git" else _nested_checkout(top, os.fsdecode(old)) if is_users else None
         files = None
         if checkout and (snapshot.head or key == ".git"):
-            not_added = partial(_not_added, layout, snapshot, all_final, new)
+            not_added = partial(_not_added, layout, all_final, new)
             staged = (
                 index.tracking(Attachments(layout, details.git).read(snapshot.index))
                 if snapshot.index
@@ -183,9 +183,9 @@ def _plans(
 
 
 def _not_added(
-    layout: Layout, snapshot: Snapshot, final: Mapping[bytes, TreeEntry], folder: bytes, untracked: set[bytes]
+    layout: Layout, final: Mapping[bytes, TreeEntry], folder: bytes, untracked: set[bytes]
 ) -> set[bytes]:
-    """Those of these paths from `folder` that are ignored or in a linked worktree."""
+    """Those of these paths from `folder` that are ignored."""
     if not (paths := {folder + path for path in untracked}):
         return set()
     with tempfile.TemporaryDirectory() as scratch, layout.repository.reading() as blobs:
@@ -194,8 +194,7 @@ def _not_added(
             (copy := Path(scratch, final[name].blob.decode())).write_bytes(blobs.read(final[name].blob))
             copies[name] = os.fsencode(copy)
         ignored = ignores.find_ignored(layout, layout.read_manifest(), copies, paths, set())[0]
-    worktrees = tuple(map(os.fsencode, snapshot.worktrees))
-    return {path.removeprefix(folder) for path in paths if path in ignored or path.startswith(worktrees)}
+    return {path.removeprefix(folder) for path in ignored}
 
 
 def _without_foreign_history(snapshot: Snapshot, user: Checkout) -> Snapshot:

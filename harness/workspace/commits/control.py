@@ -1,4 +1,4 @@
-"""Reads the files that say where a repository stands: its head, refs, stashes and unfinished operation.
+"""Parses and renders a repository's control files: its HEAD, refs, stashes and unfinished operation.
 
 All of them may come from a sandbox, so git never sees them. Nothing here does I/O.
 """
@@ -27,6 +27,7 @@ _MAX_REF_CHARACTERS = 1024
 
 
 def is_id(text: str) -> bool:
+    """Whether this is a full SHA-1 or SHA-256 object id."""
     return re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text) is not None
 
 
@@ -41,6 +42,7 @@ def is_operation_file(name: str) -> bool:
 
 
 def is_index_file(name: str) -> bool:
+    """Whether a file in `.git` is the index, or a part of a split one."""
     return re.fullmatch(_INDEX, name) is not None
 
 
@@ -60,6 +62,8 @@ def ids_in(files: Mapping[str, bytes]) -> set[str]:
 
 @dataclass
 class Control:
+    """What a repository's control files say."""
+
     head: str = ""
     """An id, or SYMBOLIC and a ref's name. Empty if it cannot be read."""
     refs: dict[str, str] = field(default_factory=dict)
@@ -73,6 +77,7 @@ class Control:
 
     @property
     def head_commit(self) -> str | None:
+        """The commit that is checked out. None on an unborn branch."""
         return resolve(self.head, self.refs)
 
 
@@ -96,6 +101,7 @@ def worktrees_in(workdir: str, files: Mapping[str, bytes]) -> set[str]:
 
 
 def stash_id(line: str) -> str:
+    """The commit that a line of the stash's log names."""
     return line.split(" ", 2)[1]
 
 

@@ -49,7 +49,10 @@ def export_history(
     git_dir: Path,
     earlier: Path | None,
 ) -> None:
-    """`earlier` is a previous export of the same repository, whose packs may serve again."""
+    """Builds in `git_dir` the repository that a sandbox gets for one of the user's.
+
+    `excludes` are more ignore rules. `earlier` is a previous export, whose packs may serve again.
+    """
     # The answer is an id and a name, or just "HEAD" if there is no commit yet.
     _, answer, _ = checkout.git.attempt("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
     head, branch = answer.split()[:2] if re.match(rb"[0-9a-f]{40}", answer) else (b"", b"")
@@ -97,8 +100,10 @@ def generated_rules(project_files: Iterable[bytes]) -> bytes:
 
 
 def _skip_filtered_files(checkout: Checkout, git_dir: Path) -> None:
-    """The sandbox's git has no LFS or other filter. So it would call such files modified, and a
-    `git stash` or `git checkout .` would put their stored form, such as a pointer, in their place.
+    """Marks the files under a filter, such as LFS, as `skip-worktree`.
+
+    The sandbox's git has no filters. It would call such files modified, and a `git stash` or
+    `git checkout .` would put their stored form, such as a pointer, in their place.
     """
     if filtered := set(records(checkout.git("ls-files", "-z", "--", ".", ":(exclude,attr:!filter)"))):
         git = Git.sealed(git_dir, git_dir.parent)
@@ -197,7 +202,7 @@ def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path
 
 
 def _export_subfolder(checkout: Checkout, settings: Mapping[str, str], branch: bytes, git_dir: Path) -> None:
-    """Retells the folder's latest commits with it as the top, so the rest of the repository stays out."""
+    """Rewrites a subfolder's latest commits with it as the top, so that the rest stays out."""
     # In a clone that lacks old trees, git cannot tell which commits changed the folder.
     lacks_trees = partial.is_partial(checkout) and checkout.git.attempt(*_SUBFOLDER_LOG, "HEAD", "--", ".")[0]
     log = checkout.git(*_SUBFOLDER_LOG, *(("-n1", "HEAD", "--") if lacks_trees else ("HEAD", "--", ".")))

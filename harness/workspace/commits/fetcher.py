@@ -1,4 +1,4 @@
-"""Fetches the objects that a repository's new refs and index need, and no more."""
+"""Fetches from a sandbox the git objects that a repository's new refs and index need, and no more."""
 
 import bisect
 import struct
@@ -19,6 +19,8 @@ _SMALL_BYTES = 256 << 10
 
 
 class ObjectFetcher:
+    """Copies one repository's new objects into a quarantine, for one snapshot."""
+
     def __init__(
         self, remote: SandboxGitDir, origin: Origin, stored: ObjectStore, in_image: set[str]
     ) -> None:

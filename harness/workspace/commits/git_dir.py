@@ -30,6 +30,8 @@ class UnreadableError(WorkspaceError):
 
 
 class SandboxGitDir:
+    """One `.git` directory in a sandbox, whose content is untrusted."""
+
     def __init__(self, box: Sandbox, workdir: str, key: str, staging: Path) -> None:
         """`key` is the folder's path from the workdir. Copies lie in `staging` on the host."""
         self._box = box

@@ -1,4 +1,4 @@
-"""Stores an index as its differences from an earlier one, which a refresh by `git status` leaves the same.
+"""Stores a git index as its differences from an earlier one, which `git status` leaves the same.
 
 An entry is a record of `git ls-files --stage -v`. The tag N marks one that is only intended to be added,
 and the mode 0 one that was removed.
@@ -19,6 +19,8 @@ _INTENT_TO_ADD = 1 << 29
 
 
 class IndexEntry(NamedTuple):
+    """One entry of an index."""
+
     tag: bytes
     mode: int
     blob: str

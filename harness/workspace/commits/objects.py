@@ -28,11 +28,15 @@ _QUERIES_AT_ONCE = 100
 
 
 class Header(NamedTuple):
+    """An object's type, such as "commit", and its size in bytes."""
+
     kind: str
     size: int
 
 
 class RawCommit(NamedTuple):
+    """A commit's fields, undecoded."""
+
     tree: str
     parents: list[str]
     author: bytes
@@ -49,6 +53,7 @@ def format_config(id_length: int) -> str:
 
 
 def object_id(kind: str, content: bytes, id_length: int) -> str:
+    """The id that git gives this content, in a repository whose ids have `id_length` digits."""
     digest = hashlib.new("sha256" if id_length == 64 else "sha1", usedforsecurity=False)
     digest.update(b"%s %d\0" % (kind.encode(), len(content)))
     digest.update(content)
@@ -78,6 +83,7 @@ def parse_tree(content: bytes, id_length: int) -> dict[bytes, TreeEntry]:
 
 
 def tag_target(content: bytes) -> str:
+    """The id that an annotated tag points to."""
     return os.fsdecode(content.partition(b"\n")[0].removeprefix(b"object "))
 
 
@@ -105,7 +111,10 @@ def temporary_store(under: Path, id_length: int, borrowing: Iterable[Path] = ())
 
 
 class ObjectStore:
-    """It has no refs, hooks or settings but Farhand's, and git allocates no more than one object's limit."""
+    """A temporary bare repository for untrusted objects.
+
+    It has no refs, hooks or settings but Farhand's, and git allocates no more than one object's limit.
+    """
 
     def __init__(self, folder: Path, id_length: int, borrowing: Iterable[Path]) -> None:
         self.folder = folder
@@ -169,15 +178,19 @@ class ObjectStore:
         )
 
     def add(self, version: Version | None) -> TreeEntry | None:
+        """Writes a file as a blob, and returns its entry. None stands for no file."""
         return TreeEntry(version.mode, self.write("blob", version.content).encode()) if version else None
 
     def commit(self, name: str) -> RawCommit:
+        """Reads and parses a commit."""
         return parse_commit(self.read(name))
 
     def id_of(self, kind: str, content: bytes) -> str:
+        """The id that an object would have here."""
         return object_id(kind, content, self.id_length)
 
     def write(self, kind: str, content: bytes) -> str:
+        """Writes a loose object, and returns its id."""
         name = self.id_of(kind, content)
         if not (path := self.objects / name[:2] / name[2:]).exists():
             path.parent.mkdir(exist_ok=True)
@@ -203,6 +216,7 @@ class ObjectStore:
         return {path: TreeEntry(int(about[:6], 8), about.split()[2]) for about, _, path in listing}
 
     def changes(self, old: str, new: str) -> list[TreeChange]:
+        """The files that differ between two trees."""
         fields = self._list("diff-tree", "-r", "-z", "--no-renames", old, new)
         return list(map(parse_change, fields[::2], fields[1::2]))
 

@@ -1,4 +1,4 @@
-"""What a repository in the sandbox was before the agent began. Only the difference from that is stored."""
+"""Records what a sandbox's repository was before the agent began. Only the difference from it is stored."""
 
 import os
 from collections.abc import Mapping
@@ -54,7 +54,7 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 class Origin:
-    """An export of one of the user's repositories, an image's repository, or nothing at all."""
+    """A repository as it began: an export of the user's, one from the image, or nothing at all."""
 
     def __init__(self, layout: Layout, key: str | None) -> None:
         """`key` is the path of the `.git` folder from the workdir. It is None for a new repository."""
@@ -66,6 +66,7 @@ class Origin:
         """Where the host has its objects. Those of an image are only in the sandbox."""
 
     def read(self, name: str) -> bytes:
+        """The content of a file in its `.git`. A missing one is empty."""
         return read_file(self.folder / name)
 
     @cached_property
@@ -76,12 +77,14 @@ class Origin:
 
     @cached_property
     def control(self) -> Control:
+        """Its HEAD, refs and stashes."""
         return control.parse(
             {name: self.read(name) for name in self.names if not control.is_index_file(name)}
         )
 
     @property
     def index_files(self) -> dict[str, bytes]:
+        """The content of its index, by file name."""
         return {name: self.read(name) for name in self.names if control.is_index_file(name)}
 
     @cached_property

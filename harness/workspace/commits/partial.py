@@ -23,6 +23,7 @@ def notice_id() -> bytes:
 
 
 def is_partial(checkout: Checkout) -> bool:
+    """Whether the user's repository is a partial clone."""
     return any((checkout.objects / "pack").glob("*.promisor"))
 
 

@@ -1,4 +1,4 @@
-"""Works out the commits, branches and tags for one of the user's repositories. Writes nothing there."""
+"""Plans the commits, branches and tags to make in one of the user's repositories. Writes nothing there."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -52,6 +52,8 @@ class RepositoryFiles:
 
 
 class BranchPlan:
+    """What `apply_branch` will make in one repository. `build` puts the objects in `store`."""
+
     def __init__(
         self,
         leaks: LeakCheck,

@@ -41,6 +41,8 @@ def unappliable_files(layout: Layout, checkpoint: str) -> dict[str, str]:
 
 
 class Reconciler:
+    """Turns the sandbox's files into those to deliver, by undoing what stashes and filters did to them."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._repository = layout.repository

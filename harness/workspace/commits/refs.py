@@ -1,4 +1,4 @@
-"""Names the agent's commits."""
+"""Lists the branches, tags, stashes and detached heads that hold the agent's commits."""
 
 from typing import Literal, NamedTuple
 
@@ -54,7 +54,7 @@ class Tip(NamedTuple):
     is_current: bool = False
 
     def describe(self, key: str, snapshot: Snapshot) -> Ref:
-        """`key` is the path of the repository's `.git`."""
+        """The public form of this ref. `key` is the path of the repository's `.git`."""
         if self.kind == "stash":  # Its other parents are parts of the stash, not commits of their own.
             ids = [*snapshot.new_commits(*snapshot.commits[self.id].parents[:1]), self.id]
         else:

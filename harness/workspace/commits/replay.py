@@ -1,4 +1,4 @@
-"""Makes the agent's commits anew: by the user, and on the user's real history."""
+"""Rewrites the agent's commits and tags under the user's identity, on the user's real history."""
 
 import os
 import re
@@ -23,7 +23,7 @@ _SIGNATURE = re.compile(rb"(?ms)^-----BEGIN (PGP|SSH) SIGNATURE-----.*")
 
 
 class GitIdentity(NamedTuple):
-    """Each is "Name <address>"."""
+    """The user as author and as committer, each as "Name <address>"."""
 
     author: bytes
     committer: bytes
@@ -45,7 +45,7 @@ class GitIdentity(NamedTuple):
 
 
 class Replay:
-    """Names a commit by its id in the sandbox. None stands for `root`."""
+    """Rewrites one repository's commits. Methods take ids from the sandbox, and None stands for `root`."""
 
     def __init__(
         self,
@@ -78,6 +78,7 @@ class Replay:
 
     @cached_property
     def users_head(self) -> str | None:
+        """The commit that the user has checked out now, if any."""
         return self._checkout.git.attempt("rev-parse", "-q", "--verify", "HEAD")[1].decode().strip() or None
 
     def folder_tree(self, commit: str | None) -> str:
@@ -190,6 +191,7 @@ def person_of(signature: bytes) -> bytes:
 
 
 def dated_like(person: bytes, signature: bytes) -> bytes:
+    """An author's or committer's line for `person`, with the date of another such line."""
     return person + b" " + (signature.rpartition(b"> ")[2] or b"0 +0000")
 
 

@@ -1,4 +1,4 @@
-"""Takes snapshots of one repository in a sandbox, and puts one back."""
+"""Takes snapshots of one git repository in a sandbox, and restores them."""
 
 import dataclasses
 import os
@@ -33,6 +33,8 @@ _BEST_EFFORT = "operation "
 
 
 class Snapshotter:
+    """Snapshots the repository whose `.git` is at `key`, rereading only the files that have changed."""
+
     def __init__(self, layout: Layout, origins: Mapping[str, Origin], key: str) -> None:
         self._layout = layout
         self._origins = origins

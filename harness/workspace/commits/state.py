@@ -26,6 +26,8 @@ FORMAT = 1
 
 
 class CommitNote(NamedTuple):
+    """What a snapshot records of a commit, so that it can be listed without its objects."""
+
     parents: list[str]
     subject: str
     time: int
@@ -85,6 +87,8 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class GitState:
+    """The snapshots of all of a sandbox's repositories at one checkpoint."""
+
     repositories: dict[str, Snapshot] = field(default_factory=dict)
     """By the path of the `.git` folder from the workdir."""
     unstored: list[str] = field(default_factory=list)
@@ -105,6 +109,7 @@ class GitState:
 
     @property
     def left_behind(self) -> tuple[LeftBehind, ...]:
+        """The repositories, and the parts of them, that could not be stored."""
         parts = (f"{key}/{name}" for key, each in self.repositories.items() for name in each.unstored)
         return tuple(LeftBehind(path, "repository") for path in (*(f"{k}/" for k in self.unstored), *parts))
 
@@ -120,6 +125,7 @@ def commit_time(layout: Layout, checkpoint: str) -> int:
 
 
 def load_state(layout: Layout, state: str | None) -> GitState:
+    """Reads a stored state by its id. None gives the empty one."""
     if state is None:
         return GitState()
     stored = json.loads(layout.repository.message(state))
@@ -142,14 +148,17 @@ class Attachments:
         self._staging: tempfile.TemporaryDirectory[str] | None = None
 
     def close(self) -> None:
+        """Deletes the new attachments that were not saved."""
         if self._staging:
             self._staging.cleanup()
 
     @staticmethod
     def name_for(content: bytes) -> str:
+        """The name of an attachment with this content."""
         return hashlib.sha256(content).hexdigest()
 
     def add(self, content: bytes) -> str:
+        """Stages an attachment for the next state, and returns its name."""
         self._place(name := self.name_for(content)).write_bytes(content)
         return name
 
@@ -160,9 +169,11 @@ class Attachments:
         return base.name
 
     def read(self, name: str) -> bytes:
+        """The content of a stored attachment."""
         return self._layout.repository.git("cat-file", "blob", f"{self._state}:{name}")
 
     def copy_packs(self, packs: list[str], folder: Path) -> None:
+        """Writes stored packs, with their indexes, into a directory."""
         folder.mkdir(parents=True, exist_ok=True)
         if not packs:
             return
@@ -191,6 +202,7 @@ def opened(layout: Layout, state: str | None, snapshot: Snapshot, *others: Path)
 
 
 def all_refs(origin: Origin, changes: Mapping[str, str | None]) -> dict[str, str]:
+    """The refs of an origin once these changes are made. None deletes a ref."""
     return {name: value for name, value in {**origin.control.refs, **changes}.items() if value}
 
 

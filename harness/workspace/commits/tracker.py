@@ -1,4 +1,4 @@
-"""Saves the state of a sandbox's repositories, and puts it back in another sandbox."""
+"""Saves the state of all git repositories in a sandbox's workdir, and restores it in another sandbox."""
 
 import os
 import tempfile

@@ -24,7 +24,10 @@ _LONG_WORD = re.compile(rb"[A-Za-z0-9]{20,}")
 
 @dataclass
 class LeakCheck:
-    """The user's uncommitted files in all of a workspace's repositories, by their paths from the workdir."""
+    """Finds the user's uncommitted files, and secrets, in what is about to be committed.
+
+    It covers all of a workspace's repositories, by paths from the workdir.
+    """
 
     blobs: Blobs
     """Reads the checkpoints."""
@@ -38,6 +41,7 @@ class LeakCheck:
     """Why each file stops the delivery."""
 
     def report(self, path: bytes, where: str, copy: bytes | None = None) -> None:
+        """Records that `where`, such as a commit, holds a file of the user's, perhaps renamed to `copy`."""
         what = "an edit that you had not committed"
         if path in self.files:
             what = "a secret" if rules.is_secret_path(path) else "a file that you had not committed"
@@ -75,6 +79,7 @@ class LeakCheck:
             self.report(path, written[blob][1], start + written[blob][0].path)
 
     def search_messages(self, messages: Iterable[tuple[bytes, str]]) -> None:
+        """Looks for secrets in messages, each given with a description of where it is."""
         secrets = self._secrets()
         for message, where in messages:
             for path in _quoted(secrets, message):

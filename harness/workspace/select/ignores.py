@@ -1,4 +1,4 @@
-"""Judges which of the files that appear in a sandbox are work, and which are by-products."""
+"""Applies ignore rules: finds ignored and generated files, and gathers the rules from outside a folder."""
 
 import codecs
 import os

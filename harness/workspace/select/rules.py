@@ -1,4 +1,4 @@
-"""Which files belong in a workspace, judged by their names, and how much of them."""
+"""Rules on paths: caches, secrets, storable names, include patterns and size limits. No I/O."""
 
 import re
 import unicodedata
@@ -51,10 +51,12 @@ _CHARACTER_CLASSES = {
 
 
 def is_cache(name: bytes) -> bool:
+    """Whether a file or a folder of this name is one that tools generate."""
     return name in CACHE_NAMES or name.endswith(CACHE_SUFFIXES)
 
 
 def looks_secret(name: bytes) -> bool:
+    """Whether a file or a folder of this name usually holds credentials."""
     return re.fullmatch(_SECRET, name) is not None and not name.endswith(_TEMPLATE_SUFFIXES)
 
 
@@ -154,11 +156,13 @@ def is_under(path: bytes, tops: Set[bytes]) -> bool:
 
 
 def folders_of(paths: Collection[bytes]) -> set[bytes]:
+    """All the folders that lead to any of these paths."""
     innermost = {path.rpartition(b"/")[0] for path in paths} - {b""}
     return innermost.union(*map(parents, innermost))
 
 
 def check_size(folder: str, files: int, size: int) -> None:
+    """Raises WorkspaceError if so many files or bytes are over a workspace's limits."""
     if files > MAX_FILES or size > MAX_TOTAL_BYTES:
         raise WorkspaceError(
             f"{folder} is too large for a workspace: the limits are {MAX_FILES:,} files and "

@@ -38,6 +38,7 @@ class Selection:
         return {path for path, reason in self.left.items() if reason in reasons}
 
     def leave(self, paths: Iterable[bytes], reason: LeftBehindReason) -> None:
+        """Takes these paths out of what will be stored, and records why."""
         for path in list(paths):
             self.work.pop(path, None)
             self.ignored.pop(path, None)

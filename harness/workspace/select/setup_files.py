@@ -1,4 +1,4 @@
-"""What the image, the setup command or the check did to the workdir, which is not the agent's work.
+"""Tracks the files that the image, the setup command or the check wrote, which are not the agent's work.
 
 Such a file is in no checkpoint until the agent changes it. From then on it counts like any other, and
 differs from the user's folder: it is new there, or has setup's edits along with the agent's.
@@ -17,6 +17,8 @@ _CHANGED: Signature = (-2, 0, 0, 0)
 
 
 class SetupFiles:
+    """The signature of each such file. `untouched` are those that the agent has not changed since."""
+
     def __init__(self, signatures: dict[bytes, Signature]) -> None:
         self._signatures = signatures
         self._is_saved = False
@@ -26,32 +28,34 @@ class SetupFiles:
         return bool(self._signatures)
 
     def __contains__(self, path: bytes) -> bool:
-        """Whether the file began as a foreign one, even if the agent has changed it since."""
+        """Whether the file began as a setup file, even if the agent has changed it since."""
         return path in self._signatures
 
     @classmethod
     def of(cls, listing: Listing, paths: Iterable[bytes]) -> Self:
-        """A path that is not in the listing is a project file that setup deleted."""
+        """Takes these paths as setup files. One that is not in the listing was deleted by setup."""
         return cls({path: listing.get(path, _ABSENT) for path in paths})
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Reads what `save` wrote. A missing file gives an empty set."""
         stored = read_file(path)
         return cls(marshal.loads(stored) if stored else {})
 
     def save(self, path: Path) -> None:
+        """Writes the signatures, if they have changed since the last call."""
         if not self._is_saved:
             replace_file(path, marshal.dumps({name: tuple(each) for name, each in self._signatures.items()}))
             self._is_saved = True
 
     def add(self, listing: Listing, paths: Set[bytes]) -> None:
-        """Takes these files, as they are listed, for foreign ones too."""
+        """Takes these files, as they are listed, for setup files too."""
         self._signatures |= {path: listing.get(path, _ABSENT) for path in paths}
         self.untouched |= paths
         self._is_saved = False
 
     def notice(self, listing: Listing, tracked: Set[bytes]) -> None:
-        """The time of change plays no part, since a new link or owner moves it."""
+        """Marks the files that the agent has changed. Change times play no part: a new link moves them."""
         changed = {
             path
             for path in self.untouched

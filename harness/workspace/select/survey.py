@@ -33,12 +33,16 @@ _ADVICE: dict[Reason, str] = {
 
 
 class LeftOut(NamedTuple):
+    """A file or folder of the source that is not copied, and why."""
+
     path: str
     reason: Reason
 
 
 @dataclass
 class Survey:
+    """What `survey` found: the files to copy, and what is left out. Give it to `Workspace.create`."""
+
     spec: WorkspaceSpec
     began_ns: int = field(default_factory=time.time_ns)
     files: dict[bytes, Signature] = field(default_factory=dict)
@@ -58,6 +62,7 @@ class Survey:
 
     @property
     def git_folders(self) -> list[str]:
+        """The path of each repository's `.git`, from the source."""
         return [os.path.join(os.fsdecode(base), ".git") for base in self.checkouts]
 
     @property
@@ -97,7 +102,12 @@ def check_source(spec: WorkspaceSpec) -> None:
 
 
 def survey(spec: WorkspaceSpec) -> Survey:
-    """Looks through the source. Blocks, and changes nothing."""
+    """Lists the source's files, and decides which go into a sandbox. It blocks, and changes nothing.
+
+    Raises:
+        UsageError: The source is not a folder, or holds the user's home folder.
+        WorkspaceError: It cannot be read, or is over a workspace's limits.
+    """
     found = Survey(spec)
     if spec.source is None or not spec.from_host:
         return found

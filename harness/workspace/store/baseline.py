@@ -25,6 +25,7 @@ _MAX_SHARED_PACKS = 32
 
 
 def store_baseline(layout: Layout, found: Survey) -> Manifest:
+    """Commits the surveyed files, exports their git history, and returns the workspace's manifest."""
     assert found.spec.source
     source = os.fsencode(found.spec.source)
     project = state_folder() / "projects" / hashlib.sha256(source).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""Keeps a repository's objects in few, small files.
+"""Repacks the checkpoints' git objects into few, small files.
 
 `git gc` would drop them all, since no ref leads to a checkpoint, and would rewrite the packs that sessions
 share. So this merges packs as `git repack --geometric` does, but by the objects' ids. A pack is merged only
@@ -38,6 +38,8 @@ class _Stored(NamedTuple):
 
 
 class ObjectFolder:
+    """The object directory of a checkpoint repository."""
+
     def __init__(self, git_dir: Path) -> None:
         self._git_dir = git_dir
         self._objects = git_dir / "objects"
@@ -65,6 +67,7 @@ class ObjectFolder:
             unlock_and_close(descriptor)
 
     def compact(self) -> None:
+        """Does the work of `Repository.compact`."""
         try:
             if not self._is_swept:
                 self._is_swept = True

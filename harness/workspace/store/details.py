@@ -44,7 +44,7 @@ class LeftBehind(NamedTuple):
 
 @dataclass(frozen=True)
 class Details:
-    """Each id names a commit in the same repository."""
+    """A checkpoint's metadata. Each id names a commit in the same repository."""
 
     files: str | None = None
     """The files as the sandbox had them, if those differ from the files to deliver."""
@@ -59,11 +59,13 @@ class Details:
     left_behind: tuple[LeftBehind, ...] = ()
 
     def encode(self) -> bytes:
+        """The commit message for these details."""
         fields = {name: value for name, value in asdict(self).items() if value}
         return json.dumps(fields).encode() if fields else b""
 
     @classmethod
     def decode(cls, message: bytes) -> Self:
+        """Reads a checkpoint's commit message."""
         fields = json.loads(message or b"{}")
         fields["private"] = tuple(fields.get("private", ()))
         fields["left_behind"] = tuple(LeftBehind(*each) for each in fields.get("left_behind", ()))

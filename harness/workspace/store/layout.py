@@ -1,4 +1,4 @@
-"""What a workspace keeps in its folder on the host."""
+"""The files in a workspace's folder on the host: where each is, and how it is read and written."""
 
 import dataclasses
 import json
@@ -21,6 +21,8 @@ _NO_SHARED_OBJECTS = 2
 
 @dataclass(frozen=True)
 class Manifest:
+    """What is fixed when a workspace is made."""
+
     spec: WorkspaceSpec
     baseline: str | None = None
     """None until a sandbox's own folder has been taken as the baseline."""
@@ -35,7 +37,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class StatIndex:
-    """A commit, and for each of its files the signature at which it need not be read again."""
+    """A checkpoint, and for each of its files the signature at which it need not be read again."""
 
     commit: str
     signatures: dict[bytes, Signature]
@@ -44,11 +46,13 @@ class StatIndex:
     """The same for the ignored files that are stored with it."""
 
     def save(self, path: Path) -> None:
+        """Writes the index atomically. It is only a cache, so it is not flushed."""
         # Ten times as quick as JSON, and takes names that are not text. Only Farhand writes here.
         replace_file(path, marshal.dumps((self.commit, self.signatures, self.ignored), _NO_SHARED_OBJECTS))
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
+        """Reads what `save` wrote. Returns None if that is missing or cut short."""
         try:
             return cls(*marshal.loads(path.read_bytes()))
         except (FileNotFoundError, EOFError, ValueError):
@@ -56,6 +60,8 @@ class StatIndex:
 
 
 class Layout:
+    """The paths in one workspace's folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.repository = Repository(folder / "checkpoints.git")
@@ -74,6 +80,7 @@ class Layout:
         self.applied = folder / "applied"
 
     def read_manifest(self) -> Manifest:
+        """Raises WorkspaceError if the manifest is missing, damaged or of a newer format."""
         try:
             stored = json.loads(self.manifest.read_bytes())
         except (OSError, ValueError) as error:
@@ -83,12 +90,13 @@ class Layout:
         return Manifest(**stored | {"spec": WorkspaceSpec(**stored["spec"])})
 
     def write_manifest(self, manifest: Manifest) -> None:
+        """Writes the manifest durably."""
         stored = {"format": FORMAT, **dataclasses.asdict(manifest)}
         replace_file(self.manifest, json.dumps(stored).encode(), durable=True)
 
 
 def read_file(path: Path) -> bytes:
-    """A file that was never written is empty."""
+    """A file's content. A missing file is empty."""
     try:
         return path.read_bytes()
     except FileNotFoundError:
@@ -96,6 +104,7 @@ def read_file(path: Path) -> bytes:
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
+    """Writes a file atomically, for its owner alone. With `durable`, it is flushed to the disk first."""
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix="tmp_")
     try:
         with open(descriptor, "wb") as file:

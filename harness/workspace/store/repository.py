@@ -39,11 +39,15 @@ _ATTRIBUTES = "* -text -eol -ident -filter -working-tree-encoding -export-ignore
 
 
 class TreeEntry(NamedTuple):
+    """A stored file's git mode and blob id."""
+
     mode: int
     blob: bytes
 
 
 class TreeChange(NamedTuple):
+    """A path that differs between two trees. An entry is None where there is no file."""
+
     path: bytes
     old: TreeEntry | None
     new: TreeEntry | None
@@ -60,7 +64,10 @@ class FileChange(NamedTuple):
 
 
 class Repository:
-    """No object is ever dropped, and no file rewritten, so repositories can share files as hard links."""
+    """The bare git repository that holds a workspace's checkpoints. Its methods block.
+
+    No object is ever dropped, and no file rewritten, so repositories can share files as hard links.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -71,6 +78,7 @@ class Repository:
         """The id and the message of the commit that was last made, which is the one most asked for."""
 
     def create(self, sharing: "Repository | None" = None) -> None:
+        """Makes the repository: empty, or with hard links to the objects of another."""
         initialise(self.folder, _CONFIG)
         (self.folder / "info/attributes").write_text(_ATTRIBUTES)
         if sharing:
@@ -138,18 +146,24 @@ class Repository:
         return message if commit == newest else self.git("cat-file", "commit", commit).partition(b"\n\n")[2]
 
     def entries(self, commit: str) -> dict[bytes, TreeEntry]:
+        """A commit's files, by path."""
         listing = records(self.git("ls-tree", "-r", "-z", commit))
         return {line[53:]: TreeEntry(int(line[:6], 8), line[12:52]) for line in listing}
 
     def paths(self, commit: str) -> set[bytes]:
+        """The paths of a commit's files."""
         return set(records(self.git("ls-tree", "-r", "-z", "--name-only", commit)))
 
     def changes(self, old: str, new: str) -> list[TreeChange]:
+        """The files that differ between two commits."""
         fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
         return list(map(parse_change, fields[::2], fields[1::2]))
 
     def patch(self, old: str, new: str, prefix: str, *, utf8: bool = False) -> bytes:
-        """With `utf8`, a file whose part of the patch would not be valid UTF-8 gets a binary patch."""
+        """The patch between two commits, with `prefix` before each path.
+
+        With `utf8`, a file whose part of the patch would not be valid UTF-8 gets a binary patch.
+        """
         sides = (f"--src-prefix=a/{prefix}", f"--dst-prefix=b/{prefix}")
         command = ("diff-tree", "-r", "-p", "--binary", "--no-renames", *sides, old, new)
         patch = self.git(*command)
@@ -160,6 +174,7 @@ class Repository:
         return b"".join(text if _is_utf8(text) else encoded for text, encoded in parts)
 
     def diffstat(self, old: str, new: str) -> list[FileChange]:
+        """The lines added and removed in each file between two commits."""
         fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", "--raw", "--numstat", old, new))
         count = len(fields) // 3
         stats = []
@@ -171,10 +186,12 @@ class Repository:
         return stats
 
     def common_ancestor(self, one: str, other: str) -> str:
+        """The newest commit that both descend from."""
         return one if one == other else self.git("merge-base", one, other).decode().strip()
 
     @contextmanager
     def reading(self) -> Iterator["Blobs"]:
+        """Yields a reader of blobs, which uses one git process for all of them."""
         with self.git.start("cat-file", "--batch", stdin=subprocess.PIPE) as process:
             yield Blobs(process)
 
@@ -213,12 +230,15 @@ class Repository:
 
 
 class Blobs:
+    """Reads blobs through a running `git cat-file --batch`."""
+
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         assert process.stdin
         assert process.stdout
         self._requests, self._answers = process.stdin, process.stdout
 
     def read(self, blob: bytes) -> bytes:
+        """A blob's content. Raises WorkspaceError if it is missing."""
         return next(self.read_all([blob]))
 
     def read_all(self, blobs: Sequence[bytes]) -> Iterator[bytes]:
@@ -237,11 +257,12 @@ class Blobs:
 
 
 def mode_of(file_mode: int) -> int:
+    """The git mode for a file's `st_mode`."""
     return LINK if stat.S_ISLNK(file_mode) else EXECUTABLE if file_mode & stat.S_IXUSR else FILE
 
 
 def link_tree(source: Path, destination: Path) -> None:
-    """Gives `destination` the files of `source`, which must never change, at no cost in space."""
+    """Hard-links the files of `source`, which must never change, into `destination`."""
     for folder, folders, names in os.walk(source):
         folders[:] = [name for name in folders if not name.startswith("tmp_")]
         target = destination / os.path.relpath(folder, source)
@@ -252,6 +273,7 @@ def link_tree(source: Path, destination: Path) -> None:
 
 
 def link(source: Path, destination: Path) -> None:
+    """Hard-links a file, or copies it where that fails. An existing destination stays."""
     try:
         os.link(source, destination)
     except FileExistsError:
@@ -289,6 +311,7 @@ def _is_utf8(content: bytes) -> bool:
 
 
 def parse_change(summary: bytes, path: bytes) -> TreeChange:
+    """Reads one record of `git diff-tree --raw -z`."""
     old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
     old, new = TreeEntry(int(old_mode, 8), old_blob), TreeEntry(int(new_mode, 8), new_blob)
     return TreeChange(path, old if old.mode else None, new if new.mode else None)

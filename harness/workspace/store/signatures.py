@@ -1,4 +1,4 @@
-"""Decides when a file's signature can stand for its content."""
+"""Tells from a file's status (its signature) whether it has changed, without reading it."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -15,6 +15,7 @@ UNSETTLED: Signature = (0, 0, 0, 0)
 
 
 def signature_of(status: os.stat_result) -> Signature:
+    """The signature in the result of `os.lstat`."""
     return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 

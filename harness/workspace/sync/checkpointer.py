@@ -1,6 +1,6 @@
 """Takes checkpoints of one sandbox's workdir.
 
-A checkpoint lists the workdir, and fetches only the files whose signature differs from the ledger's.
+A checkpoint lists the workdir, and fetches only the files whose signature differs from the stat index's.
 The listing comes first, so a file that changes while it is fetched differs again next time.
 """
 
@@ -45,7 +45,7 @@ class Checkpointer:
         self._index = index
         self._details = details
         self._listing: Listing = index.signatures | index.ignored
-        self._indexed: Set[bytes] = frozenset()
+        self._git_tracked: Set[bytes] = frozenset()
         self._racy_work, self._racy_ignored = RacyTimestamps(), RacyTimestamps()
 
     async def begin(self, box: Sandbox, listing: Listing) -> str:
@@ -113,7 +113,7 @@ class Checkpointer:
     async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[bytes]) -> str:
         """Stores what was written since the checkpoint as late files, and puts the work back as it was.
 
-        New ignored files stay in the sandbox, as foreign ones. `unwanted` paths are removed, and not stored.
+        New ignored files stay in the sandbox, as setup files. `unwanted` paths are removed, and not stored.
         """
         index, details, scanner = self._index, self._details, self._scanner
         files, workdir = details.files or index.commit, self._spec.workdir
@@ -175,16 +175,16 @@ class Checkpointer:
         if host_paths.is_live(box.spec, self._spec):
             listing = await self._scanner.list_all(box)
             return listing, await self._select(box, listing), GitCapture(None)
-        listing: Listing | BaseException
-        git, listing = await asyncio.gather(
+        git, listed = await asyncio.gather(
             self._git.capture(box, self._details.git), self._scanner.list_all(box), return_exceptions=True
         )
-        if isinstance(listing, BaseException):
-            raise listing
+        if isinstance(listed, BaseException):
+            raise listed
         if isinstance(git, BaseException):
             raise git
+        listing = listed
         self._scanner.set_worktrees(git.worktrees)
-        if git.tracked is not self._indexed:
+        if git.tracked is not self._git_tracked:
             listing = await self._list_keeping(box, git.tracked, listing)
         selection = await self._select(box, listing)
         if await self._git.adopt(selection.git_folders):
@@ -192,7 +192,7 @@ class Checkpointer:
             self._scanner.set_worktrees(git.worktrees)
             listing = await self._list_keeping(box, git.tracked, listing)
             selection = await self._select(box, listing)
-        self._indexed = git.tracked
+        self._git_tracked = git.tracked
         return listing, selection, git
 
     async def _list_keeping(self, box: Sandbox, paths: Set[bytes], listing: Listing) -> Listing:

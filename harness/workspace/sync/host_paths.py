@@ -1,4 +1,4 @@
-"""Finds where a sandbox's workdir is really the host's, and so must never be overwritten."""
+"""Finds which of a sandbox's folders are really the host's, and so must never be overwritten."""
 
 import os
 from pathlib import Path, PurePosixPath
@@ -38,6 +38,7 @@ def is_isolated(box: Sandbox, folder: str) -> bool:
 
 
 def mounts_inside(box: Sandbox, workdir: str) -> set[bytes]:
+    """The targets of the sandbox's mounts below a folder, by their paths from it."""
     start = workdir + "/"
     targets = (mount.target for mount in box.spec.mounts)
     return {os.fsencode(target.removeprefix(start)) for target in targets if target.startswith(start)}

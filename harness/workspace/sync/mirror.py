@@ -1,4 +1,4 @@
-"""Keeps a sandbox's workdir and the stored checkpoints in step: fills the one, and takes the others."""
+"""Keeps a sandbox's workdir in step with the stored checkpoints: restores one, or takes the next."""
 
 import asyncio
 import dataclasses
@@ -40,13 +40,15 @@ class _Stored(NamedTuple):
     """The paths that differ from the baseline."""
     ignored: set[bytes]
 
-    def index(self) -> StatIndex:
-        """A ledger by which every file is read again."""
+    def unread_index(self) -> StatIndex:
+        """An index by which every file is read again."""
         unread = (dict.fromkeys(paths, UNSETTLED) for paths in (self.paths, self.ignored))
         return StatIndex(self.checkpoint, *unread)
 
 
 class Mirror:
+    """The part of a `Workspace` that needs a sandbox. It runs one operation at a time."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._repository = layout.repository
@@ -66,10 +68,12 @@ class Mirror:
             return await self._fill(box, checkpoint, setup)
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None) -> str:
+        """Does the work of `Workspace.checkpoint`."""
         async with self._working("checkpoint"):
             return await (await self._current()).checkpoint(box, read)
 
     async def discard_late_changes(self, box: Sandbox, unwanted: Iterable[str] = ()) -> str:
+        """Does the work of `Workspace.discard_late_changes`."""
         async with self._working("reset"):
             checkpointer, paths = await self._current(), list(map(os.fsencode, unwanted))
             try:
@@ -149,7 +153,7 @@ class Mirror:
         return await self._begin(box, scanner, stored, surveyed.signatures if surveyed else {})
 
     async def _take_baseline(self, box: Sandbox) -> str:
-        """Stores the sandbox's own files. Those that are not work, such as ignored ones, are foreign."""
+        """Stores the sandbox's own files. Those that are not work, as ignored ones, become setup files."""
         scanner = ChangeScanner(self._layout, self._manifest, set(), SetupFiles({}))
         async with scanner.fetching(
             box, [b".git/index", b".git/info/exclude"], _MAX_GIT_FILE_BYTES
@@ -184,7 +188,9 @@ class Mirror:
         empty = [each.path for each in details.left_behind if each.reason == "empty folder"]
         await upload.make_folders(box, workdir, empty)
         await upload.configure_git(box, self._layout, self._manifest, scanner.tracked)
-        self._checkpointer = Checkpointer(self._layout, self._manifest, scanner, stored.index(), details)
+        self._checkpointer = Checkpointer(
+            self._layout, self._manifest, scanner, stored.unread_index(), details
+        )
         return await self._checkpointer.begin(box, listing)
 
     async def _current(self) -> Checkpointer:
@@ -198,7 +204,7 @@ class Mirror:
             raise WorkspaceError("No sandbox has this workspace yet: call `copy_in` or `restore` first.")
         stored, index = self._read(latest), StatIndex.load(self._layout.sandbox_index)
         if index is None or index.commit != latest:
-            index = stored.index()
+            index = stored.unread_index()
         return Checkpointer(self._layout, self._manifest, self._scanner(stored), index, stored.details)
 
     def _read(self, checkpoint: str) -> _Stored:
@@ -213,7 +219,7 @@ class Mirror:
         return _Stored(checkpoint, details, files, repository.paths(files), changed, ignored)
 
     def _scanner(self, stored: _Stored) -> ChangeScanner:
-        """One that counts as work every file that a checkpoint up to this one has held."""
+        """Makes a scanner that counts as work every file that a checkpoint up to this one has held."""
         baseline, setup_files = self._manifest.baseline, SetupFiles.load(self._layout.setup_files)
         if baseline is None or baseline == stored.checkpoint:
             return ChangeScanner(self._layout, self._manifest, stored.paths, setup_files)

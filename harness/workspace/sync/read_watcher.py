@@ -20,6 +20,8 @@ _EVENT = struct.Struct("iIII")
 
 
 class Inotify:
+    """Watches these folders for opens and reads."""
+
     def __init__(self, folders: list[bytes]) -> None:
         libc = ctypes.CDLL(None, use_errno=True)
         self.descriptor = libc.inotify_init1(os.O_NONBLOCK)
@@ -67,6 +69,7 @@ def _was_used_unopened(path: bytes, before: os.stat_result) -> bool:
 
 
 def main() -> None:
+    """Watches the current directory until stdin closes, and prints what was used."""
     entries = dict(_walk())
     inotify = Inotify([b"./", *(path for path in entries if path.endswith(b"/"))])
     os.listdir()

@@ -90,7 +90,7 @@ class ChangeScanner:
         return await self._list(box, self._skip_names, self._skip_folders.keys(), self._parsed)
 
     async def carry_over(self, box: Sandbox, work: set[bytes]) -> None:
-        """Finds the foreign files again in another sandbox, where their signatures differ."""
+        """Finds the setup files again in another sandbox, where their signatures differ."""
         if self.setup_files:
             self.setup_files = self.setup_files.carried_over(await self.list_all(box), self.tracked, work)
 
@@ -124,6 +124,7 @@ class ChangeScanner:
     def fetching(
         self, box: Sandbox, paths: Collection[bytes], max_bytes: int = rules.MAX_TOTAL_BYTES
     ) -> AbstractAsyncContextManager[dict[bytes, bytes]]:
+        """Copies files of the workdir to the host for the length of a block, as `fetch.fetching` does."""
         return fetching(box, self._workdir, paths, self._layout.folder, max_bytes)
 
     async def _list(

@@ -1,4 +1,4 @@
-"""Names the image that a setup command leaves after all that went into it, and remembers what that was."""
+"""Caches the image that a setup command leaves, under a name that is a hash of the command's inputs."""
 
 import asyncio
 import hashlib
@@ -46,10 +46,12 @@ class SetupRecord(NamedTuple):
     """What it ran on, if not the session's baseline."""
 
     def save(self, path: Path) -> None:
+        """Writes the record durably."""
         replace_file(path, marshal.dumps((tuple(self.reads), self.edited, self.checkpoint)), durable=True)
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
+        """Reads what `save` wrote. Returns None if that is missing or cut short."""
         try:
             reads, edited, checkpoint = marshal.loads(path.read_bytes())
         except (FileNotFoundError, EOFError, ValueError):
@@ -83,7 +85,7 @@ class SetupInputs:
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """Polls, since a thread that waited for each session of a batch would use up the pool."""
+        """Excludes others with the same inputs. It polls, since a thread for each could use up the pool."""
         with _record(f"{self._key}.lock").open("w") as lock:
             waiting = Wait("the result of the same setup command", lock.name)
             while not try_lock(lock.fileno()):
@@ -97,6 +99,7 @@ class SetupInputs:
         return sorted(name for name in names if _record_of(name).exists())
 
     def new_name(self, base_id: str | None, record: SetupRecord) -> str:
+        """Saves the record of a run, and returns the name for its image."""
         name = self._name(base_id, record.reads)
         record.save(_record_of(name))
         recent = [name, *(other for other in self._recent() if other != name)][:_REMEMBERED_IMAGES]
@@ -163,7 +166,7 @@ async def run_recorded(
 
 
 def _fingerprint(sandbox: SandboxSpec) -> bytes:
-    """Stands for the variables' values. Trying a guess takes a private key, and a slow hash."""
+    """A hash of the environment variables. Trying a guess takes a private key, and is slow."""
     if not sandbox.env:
         return b""
     key = _record("key")

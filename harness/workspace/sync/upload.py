@@ -109,6 +109,8 @@ async def send_files(
 
 
 async def make_folders(box: Sandbox, workdir: str, folders: Collection[str]) -> None:
+    """Makes these folders in the workdir, and those that lead to them."""
+
     async def headers() -> AsyncGenerator[bytes, None]:
         for folder in folders:
             header = tarfile.TarInfo(folder)
@@ -121,6 +123,7 @@ async def make_folders(box: Sandbox, workdir: str, folders: Collection[str]) -> 
 
 
 async def remove(box: Sandbox, workdir: str, paths: Collection[str | bytes]) -> None:
+    """Removes these files and folders from the workdir."""
     if paths:
         await transfer.send_archive(box, None, workdir, remove=paths)
 
@@ -162,6 +165,7 @@ async def ensure_writable(box: Sandbox, spec: WorkspaceSpec) -> None:
 
 
 async def run_setup(box: Sandbox, workdir: str, command: str | None) -> None:
+    """Runs a setup command, if there is one. Raises SetupError, with its output, if it fails."""
     if not command:
         return
     done = await box.run(command, cwd=workdir, timeout=SETUP_TIMEOUT, merge_output=True)
