@@ -9,12 +9,12 @@ from contextlib import suppress
 from benchmarks.cost import cache
 from benchmarks.cost.script import Step, prose
 from harness.bench.sampling import expect
-from harness.context.size import leaves
+from harness.llm.estimate import leaves
 from harness.llm.types import Answer, Call, Message, Request, Text, Usage
 from harness.testing.model import Reply, call, reply
 from harness.testing.servers import MessagesServer
 from harness.testing.servers.rules import Json
-from harness.testing.servers.server import Turn
+from harness.testing.servers.server import ScriptedTurn
 
 _FIRST_TOKEN_SECONDS = 2
 _TOKENS_A_SECOND = 60
@@ -43,7 +43,7 @@ class PricingServer(MessagesServer):
         self._calls: dict[str, str] = {}
         """The id of the last call for each output, by its heading."""
 
-    def whole(self, turn: Turn) -> Json:
+    def whole(self, turn: ScriptedTurn) -> Json:
         content = [
             {"type": "tool_use", "id": part.id, "name": part.name, "input": json.loads(part.arguments)}
             if isinstance(part, Call)

@@ -8,18 +8,18 @@ from typing import Protocol
 from harness.context import compaction, refusals, savings
 from harness.context.compaction import SUMMARY_HEADING, SummarySlot
 from harness.context.context import Context
-from harness.context.edits import Editor, clip
-from harness.context.size import message_tokens
+from harness.context.edits import MessageEditor, clip
 from harness.llm.adapter import ModelInfo
+from harness.llm.estimate import message_tokens
 from harness.llm.types import Message, Request, Text, ToolSchema, UserMessage
 from harness.session.items import Change, ResetCause
 
 # The strictest provider takes 100 pictures and 32 MB in a request, and base64 adds a third.
 _MOST_PICTURES = 90
 _MOST_PICTURE_BYTES = 20_000_000
-_FULL = 0.8
+_FULL_SHARE = 0.8
 """The share of the window at which a turn waits for compaction. The rest is room for the response."""
-_FILLING = 0.65
+_FILLING_SHARE = 0.65
 """The share at which compaction begins in the background, so as to be done before that."""
 
 
@@ -40,7 +40,7 @@ class Draft:
         """This draft, with the messages that came while its summary was being written."""
         if not later:
             return self
-        editor = Editor([*self.messages, *later], self.report)
+        editor = MessageEditor([*self.messages, *later], self.report)
         editor.drop_thinking()
         return replace(self, messages=tuple(editor.messages), report=editor.report)
 
@@ -90,9 +90,9 @@ class StandardBuilder:
             causes.append("pictures_refused")
         elif context.pictures > _MOST_PICTURES or context.picture_bytes > _MOST_PICTURE_BYTES:
             causes.append("many_pictures")
-        if model.context_window is not None and context.tokens > model.context_window * _FULL:
+        if model.context_window is not None and context.tokens > model.context_window * _FULL_SHARE:
             causes.append("window")
-        elif model.context_window is not None and context.tokens > model.context_window * _FILLING:
+        elif model.context_window is not None and context.tokens > model.context_window * _FILLING_SHARE:
             causes.append("filling")
         if model.prices is not None and savings.best_saving(context, model.prices):
             causes.append("cost")
@@ -137,7 +137,9 @@ def _save_money(context: Context, model: ModelInfo, *, may_summarise: bool) -> D
     return _draft(editor, compaction.summarise(editor, context, end, target))
 
 
-def _make_room(editor: Editor, context: Context, window: int | None, *, may_summarise: bool) -> Draft | None:
+def _make_room(
+    editor: MessageEditor, context: Context, window: int | None, *, may_summarise: bool
+) -> Draft | None:
     """Shrink a context that still fits. Nothing recent is cut, and a small gain is not taken."""
     target = compaction.target_tokens(context, window)
     end = compaction.first_kept(editor.messages, target // 2)
@@ -149,21 +151,21 @@ def _make_room(editor: Editor, context: Context, window: int | None, *, may_summ
     return _draft(editor, slot) if target > 0.1 * (window or 0) else None
 
 
-def _halve(editor: Editor, context: Context, window: int | None) -> Draft | None:
+def _halve(editor: MessageEditor, context: Context, window: int | None) -> Draft | None:
     target = compaction.target_tokens(context, window)
     end = compaction.first_kept(editor.messages, target // 2)
     if dropped := _drop_if_enough(editor, context, end, target):
         return dropped
     slot = compaction.summarise(editor, context, end, target)
     if slot is not None:
-        slot = compaction.drop_oldest_words(editor, slot, target)
+        slot = compaction.drop_oldest_user_messages(editor, slot, target)
     compaction.cut_to_fit(editor, context, target, reserved=slot.tokens if slot else 0)
     if message_tokens(editor.messages) > 0.9 * message_tokens(context.messages):
         return None
     return _draft(editor, slot)
 
 
-def _drop_if_enough(editor: Editor, context: Context, end: int, target: int) -> Draft | None:
+def _drop_if_enough(editor: MessageEditor, context: Context, end: int, target: int) -> Draft | None:
     """Drop the outputs before the message `end`, if that alone reaches the target."""
     droppable = sum(size.droppable for size in context.sizes[:end])
     if not droppable or message_tokens(editor.messages) - droppable > target:
@@ -177,13 +179,13 @@ def _is_mostly_thinking(context: Context) -> bool:
     return 2 * context.thinking_tokens > context.tokens
 
 
-def _without_thinking(context: Context) -> Editor:
-    editor = Editor(context.messages)
+def _without_thinking(context: Context) -> MessageEditor:
+    editor = MessageEditor(context.messages)
     editor.drop_thinking()
     return editor
 
 
-def _draft(editor: Editor, slot: SummarySlot | None = None) -> Draft:
+def _draft(editor: MessageEditor, slot: SummarySlot | None = None) -> Draft:
     draft = Draft(tuple(editor.messages), editor.report, tools=editor.tools)
     if slot is None:
         return draft

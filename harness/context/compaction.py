@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from harness.context.context import Context
-from harness.context.edits import LEAST_KEPT_TOKENS, Editor, clip
-from harness.context.outputs import READ_OUTPUT, note
-from harness.context.size import Leaf, frame_tokens, leaf_tokens, leaves, message_tokens
+from harness.context.edits import LEAST_KEPT_TOKENS, MessageEditor, clip
+from harness.context.outputs import READ_OUTPUT, placeholder
+from harness.llm.estimate import Leaf, frame_tokens, leaf_tokens, leaves, message_tokens
 from harness.llm.types import AssistantMessage, Message, Request, Text, UserMessage
 
 SUMMARY_HEADING = "[Earlier turns, summarised:]"
@@ -61,21 +61,21 @@ def first_kept(messages: Sequence[Message], tokens: int) -> int:
     return first
 
 
-def drop_outputs(editor: Editor, context: Context, end: int) -> None:
+def drop_outputs(editor: MessageEditor, context: Context, end: int) -> None:
     """Put a note in place of each long tool output before the message `end`."""
 
     def edit(leaf: Leaf) -> Leaf:
         if not isinstance(leaf, Text) or not (number := context.droppable(leaf.text)):
             return leaf
-        short = Text(text=note(number, leaf.text))
-        editor.note("omitted", "old tool outputs", leaf_tokens(leaf) - leaf_tokens(short))
-        editor.offer(READ_OUTPUT)
+        short = Text(text=placeholder(number, leaf.text))
+        editor.add_to_report("omitted", "old tool outputs", leaf_tokens(leaf) - leaf_tokens(short))
+        editor.add_tool(READ_OUTPUT)
         return short
 
     editor.map(edit, end)
 
 
-def summarise(editor: Editor, context: Context, end: int, target: int) -> SummarySlot | None:
+def summarise(editor: MessageEditor, context: Context, end: int, target: int) -> SummarySlot | None:
     """Take out the messages before `end`, but for the user's words and skills. None if they hold no turn."""
     old = editor.messages[:end]
     if not any(isinstance(message, AssistantMessage) for message in old):
@@ -84,13 +84,15 @@ def summarise(editor: Editor, context: Context, end: int, target: int) -> Summar
     head = [UserMessage(parts=(text,)) for text in _pinned(old, context)] or [UserMessage(parts=())]
     editor.messages[:end] = head
     tokens = summary_tokens(target)
-    editor.note("compacted", "messages", message_tokens(old) - message_tokens(head) - tokens, len(old))
+    editor.add_to_report(
+        "compacted", "messages", message_tokens(old) - message_tokens(head) - tokens, len(old)
+    )
     if any(size.outputs for size in context.sizes[:end]):
-        editor.offer(READ_OUTPUT)
+        editor.add_tool(READ_OUTPUT)
     return SummarySlot(_summary_request(old, context, target), tokens, len(head) - 1)
 
 
-def cut_to_fit(editor: Editor, context: Context, target: int, reserved: int) -> None:
+def cut_to_fit(editor: MessageEditor, context: Context, target: int, reserved: int) -> None:
     """Cut the largest parts, leaving `reserved` tokens of the target free.
 
     The user's words and skills may add half of the target to it. They are cut only if they alone exceed
@@ -112,13 +114,13 @@ def cut_to_fit(editor: Editor, context: Context, target: int, reserved: int) -> 
     editor.cut(lambda leaf: not is_pinned(leaf) and not is_unread(leaf), room)
 
 
-def drop_oldest_words(editor: Editor, slot: SummarySlot, target: int) -> SummarySlot:
+def drop_oldest_user_messages(editor: MessageEditor, slot: SummarySlot, target: int) -> SummarySlot:
     """Leave out the user's oldest messages after the first, if they are too many to fit even when cut."""
     sizes = [message_tokens([message]) for message in editor.messages[: slot.index + 1]]
     excess = sum(min(size, LEAST_KEPT_TOKENS) for size in sizes) - max(_LEAST_PINNED_TOKENS, target * 3 // 4)
     end = 1
     while excess > 0 and end < slot.index:
-        editor.note("omitted", "early messages of the user's", sizes[end])
+        editor.add_to_report("omitted", "early messages of the user's", sizes[end])
         excess -= min(sizes[end], LEAST_KEPT_TOKENS)
         end += 1
     del editor.messages[1:end]
@@ -144,7 +146,7 @@ def _summary_request(old: Sequence[Message], context: Context, target: int) -> R
         return leaf
 
     room = target * 5 // 4
-    record = Editor(old)
+    record = MessageEditor(old)
     record.map(numbered)
     record.drop_pictures()
     record.flatten()

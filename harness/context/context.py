@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from harness.context.edits import is_clip_of
-from harness.context.outputs import READ_OUTPUT, Outputs, note
-from harness.context.size import frame_tokens, leaf_tokens, leaves
+from harness.context.outputs import READ_OUTPUT, OutputIndex, placeholder
+from harness.llm.estimate import frame_tokens, leaf_tokens, leaves
 from harness.llm.types import Message, Picture, Response, Text, Thinking, ToolSchema, UserMessage
 
 
 @dataclass(slots=True)
-class Size:
+class MessageSize:
     """The estimated tokens of one message, and how many of them each kind of reset would remove."""
 
     tokens: int = 0
@@ -31,7 +31,7 @@ class Context:
         self.system = ""
         self.tools: tuple[ToolSchema, ...] = ()
         self.messages: list[Message] = []
-        self.sizes: list[Size] = []
+        self.sizes: list[MessageSize] = []
         """One for each message."""
         self.task = ""
         """The first thing that the user said."""
@@ -41,7 +41,7 @@ class Context:
         """What the user has said since the last response. No edit may cut it."""
         self.skills: set[str] = set()
         """The text of each skill that the model has loaded."""
-        self.outputs = Outputs()
+        self.outputs = OutputIndex()
         self.window: int | None = None
         """The model's window, if its provider has named it."""
         self.takes_pictures: bool | None = None
@@ -93,7 +93,7 @@ class Context:
         return number
 
     def append(self, message: Message) -> None:
-        size = Size()
+        size = MessageSize()
         for leaf in leaves([message]):
             tokens = leaf_tokens(leaf)
             size.tokens += tokens
@@ -105,7 +105,7 @@ class Context:
                     size.thinking += tokens
                 case Text(text=text) if isinstance(message, UserMessage):
                     if number := self.droppable(text):
-                        size.droppable += tokens - leaf_tokens(Text(text=note(number, text)))
+                        size.droppable += tokens - leaf_tokens(Text(text=placeholder(number, text)))
                         size.outputs += 1
                     elif self.is_pinned(text):
                         size.pinned += tokens

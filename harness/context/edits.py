@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from harness.context.size import Leaf, leaf_tokens, leaves, message_tokens, text_tokens
+from harness.llm.estimate import Leaf, leaf_tokens, leaves, message_tokens, text_tokens
 from harness.llm.types import Answer, Call, Message, Picture, Text, Thinking, ToolSchema, UserMessage
 from harness.session.items import Action, Change
 
@@ -13,7 +13,7 @@ LEAST_KEPT_TOKENS = 60
 _CUT_MARK = re.compile(r"\n\[\d+ characters cut\]\n")
 
 
-class Editor:
+class MessageEditor:
     def __init__(self, messages: Sequence[Message], report: Iterable[Change] = ()) -> None:
         """`report` tells of the edits that these messages have had already."""
         self.messages = list(messages)
@@ -22,10 +22,10 @@ class Editor:
         self._counts: Counter[tuple[Action, str]] = Counter()
         self._tokens: Counter[tuple[Action, str]] = Counter()
         for change in report:
-            self.note(change.action, change.what, change.tokens, change.count)
+            self.add_to_report(change.action, change.what, change.tokens, change.count)
 
-    def __copy__(self) -> "Editor":
-        twin = Editor(self.messages, self.report)
+    def __copy__(self) -> "MessageEditor":
+        twin = MessageEditor(self.messages, self.report)
         twin.tools = self.tools
         return twin
 
@@ -36,11 +36,11 @@ class Editor:
             for (action, what), count in self._counts.items()
         )
 
-    def note(self, action: Action, what: str, tokens: int, count: int = 1) -> None:
+    def add_to_report(self, action: Action, what: str, tokens: int, count: int = 1) -> None:
         self._counts[action, what] += count
         self._tokens[action, what] += max(0, tokens)
 
-    def offer(self, tool: ToolSchema) -> None:
+    def add_tool(self, tool: ToolSchema) -> None:
         if tool not in self.tools:
             self.tools += (tool,)
 
@@ -50,7 +50,7 @@ class Editor:
         def edit(leaf: Leaf) -> Leaf | None:
             if not isinstance(leaf, Thinking):
                 return leaf
-            self.note("omitted", "thinking blocks", leaf_tokens(leaf))
+            self.add_to_report("omitted", "thinking blocks", leaf_tokens(leaf))
             return None
 
         self.map(edit)
@@ -59,7 +59,7 @@ class Editor:
         def edit(leaf: Leaf) -> Leaf:
             if isinstance(leaf, Picture) or leaf.replay is None:
                 return leaf
-            self.note("omitted", "provider annotations", 0)
+            self.add_to_report("omitted", "provider annotations", 0)
             return leaf.model_copy(update={"replay": None})
 
         self.map(edit)
@@ -95,7 +95,7 @@ class Editor:
         """Tell calls and answers as ordinary text, which no provider has rules about."""
         for index, message in enumerate(self.messages):
             if any(isinstance(part, Call | Answer) for part in message.parts):
-                self.note("rewritten", "messages with calls or results, as plain text", 0)
+                self.add_to_report("rewritten", "messages with calls or results, as plain text", 0)
                 self.messages[index] = message.model_copy(update={"parts": tuple(_as_text(message))})
 
     def drop_step(self, start: int, end: int, keep: Callable[[str], bool]) -> None:
@@ -103,7 +103,7 @@ class Editor:
         gone = self.messages[start:end]
         told = leaves(message for message in gone if isinstance(message, UserMessage))
         kept = [leaf for leaf in told if isinstance(leaf, Text) and keep(leaf.text)]
-        self.note("omitted", "messages that the provider refused", message_tokens(gone), len(gone))
+        self.add_to_report("omitted", "messages that the provider refused", message_tokens(gone), len(gone))
         note = Text(text="[The provider refused your work here and its results, so they are left out.]")
         self.messages[start:end] = [UserMessage(parts=(note, *kept))]
 
@@ -123,13 +123,13 @@ class Editor:
         if isinstance(leaf, Picture):
             return self._omit_picture(leaf)
         if isinstance(leaf, Call):
-            self.note("truncated", "call arguments", leaf_tokens(leaf) - tokens)
+            self.add_to_report("truncated", "call arguments", leaf_tokens(leaf) - tokens)
             return leaf.model_copy(update={"arguments": json.dumps({"cut": clip(leaf.arguments, tokens)})})
-        self.note("truncated", "texts and results", leaf_tokens(leaf) - tokens)
+        self.add_to_report("truncated", "texts and results", leaf_tokens(leaf) - tokens)
         return leaf.model_copy(update={"text": clip(leaf.text, tokens)})
 
     def _omit_picture(self, picture: Picture) -> Text:
-        self.note("omitted", "pictures", leaf_tokens(picture))
+        self.add_to_report("omitted", "pictures", leaf_tokens(picture))
         return Text(text=f"[A {picture.width}x{picture.height} picture is left out here.]")
 
 

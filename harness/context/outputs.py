@@ -15,7 +15,7 @@ _FEWEST_DROPPED_CHARACTERS = 600
 _LONGEST_STATUS = 200
 
 
-class Outputs:
+class OutputIndex:
     """Numbers start at 1 and are stored in notes, so what gets one must never change."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Outputs:
         return (self._repeats + 2) / (len(self._droppable) + 10)
 
 
-def note(number: int, text: str) -> str:
+def placeholder(number: int, text: str) -> str:
     """What stands in place of a dropped output. A last line in brackets, such as the exit code, stays."""
     last = text.rpartition("\n")[2]
     status = f"\n{last}" if last.startswith("[") and len(last) <= _LONGEST_STATUS else ""

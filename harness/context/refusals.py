@@ -5,16 +5,16 @@ from copy import copy
 
 from harness.context import compaction
 from harness.context.context import Context
-from harness.context.edits import Editor
-from harness.context.size import message_tokens
+from harness.context.edits import MessageEditor
+from harness.llm.estimate import message_tokens
 from harness.llm.types import AssistantMessage, Message
 
 _STEPS_TRIED = 2
 
 
-def remedies(context: Context) -> Iterator[Editor]:
+def remedies(context: Context) -> Iterator[MessageEditor]:
     """Each edit, mildest first. All start from the refused messages, so none keeps an earlier one's cut."""
-    plain = Editor(context.refused or context.messages)
+    plain = MessageEditor(context.refused or context.messages)
     plain.drop_thinking()
     plain.drop_replay_data()
     if plain.report:
@@ -46,10 +46,10 @@ def remedies(context: Context) -> Iterator[Editor]:
             yield editor
 
 
-def restoration(messages: Sequence[Message], context: Context) -> Editor:
+def restoration(messages: Sequence[Message], context: Context) -> MessageEditor:
     """Bring back the messages that the context had before edits that did not cure a refusal."""
-    editor = Editor(messages)
+    editor = MessageEditor(messages)
     editor.drop_thinking()
     tokens = message_tokens(editor.messages) - message_tokens(context.messages)
-    editor.note("restored", "messages, since editing them did not help", tokens, len(messages))
+    editor.add_to_report("restored", "messages, since editing them did not help", tokens, len(messages))
     return editor

@@ -11,8 +11,8 @@ from typing import Literal
 
 from harness.context import compaction
 from harness.context.context import Context
-from harness.context.size import frame_tokens
 from harness.llm.adapter import Prices
+from harness.llm.estimate import frame_tokens
 from harness.llm.types import AssistantMessage
 
 # Whatever it costs, the model keeps this much of its latest work whole: the longer of the two.

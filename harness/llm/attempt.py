@@ -10,7 +10,7 @@ from harness.llm.errors import ContextOverflowError
 from harness.llm.estimate import request_tokens, text_tokens
 from harness.llm.failures import AttemptError
 from harness.llm.types import Request, Response, Usage
-from harness.llm.wires.wire import DONE, Draft, Wire
+from harness.llm.wires.wire import DONE, PartialResponse, Wire
 from harness.text import valid_unicode
 
 _LEAST_OUTPUT_LIMIT = 1024
@@ -28,23 +28,23 @@ class Attempt:
         self._wire = wire
         self._progress = progress
         self._idle_timeout = idle_timeout
-        self._draft = Draft()
-        self._idle = anyio.CancelScope()
+        self._partial = PartialResponse()
+        self._idle_scope = anyio.CancelScope()
 
     @property
     def had_output(self) -> bool:
-        return any(self._draft.streamed)
+        return any(self._partial.streamed)
 
     async def run(self, connection: Connection, body: bytes, model: str) -> Response:
         """Send `body`, and return the reply as written by `model`.
 
         Raises `AttemptError`, or `ContextOverflowError` if there was no room for a reply.
         """
-        self._idle.deadline = anyio.current_time() + self._idle_timeout
+        self._idle_scope.deadline = anyio.current_time() + self._idle_timeout
         try:
-            with self._idle:
+            with self._idle_scope:
                 await connection.stream(self._wire.path, body, self._read)
-            if self._idle.cancelled_caught:
+            if self._idle_scope.cancelled_caught:
                 self.stalled = True
                 raise AttemptError(f"it sent nothing for {self._idle_timeout:g} s", cure="redo")
         except AttemptError as error:
@@ -52,49 +52,49 @@ class Attempt:
             self.began |= error.cure == "redo"
             if not self._ended:
                 raise
-        response = self._draft.response(model)
+        response = self._partial.response(model)
         self._check(response)
         return response
 
     def usage(self, request: Request) -> Usage:
         """The tokens to pay for: those reported, and an estimate of those that were not."""
-        reported = self._draft.usage
-        if self._draft.whole:
+        reported = self._partial.usage
+        if self._partial.is_complete:
             return reported
         return reported.model_copy(
             update={
                 "input_tokens": reported.input_tokens or request_tokens(request),
-                "output_tokens": max(reported.output_tokens, text_tokens("".join(self._draft.streamed))),
+                "output_tokens": max(reported.output_tokens, text_tokens("".join(self._partial.streamed))),
             }
         )
 
     def _read(self, event: Any) -> None:
         try:
             keep_alive = self._wire.is_keep_alive(event)
-            deltas = [Delta(d.kind, valid_unicode(d.text)) for d in self._wire.read(event, self._draft)]
+            deltas = [Delta(d.kind, valid_unicode(d.text)) for d in self._wire.read(event, self._partial)]
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise AttemptError(
                 f"it sent an event that this wire does not have ({error!r})", cure="redo"
             ) from None
         finally:
             # An error can come with usage.
-            self.began |= self._draft.usage != Usage()
+            self.began |= self._partial.usage != Usage()
         if event.get("error"):
-            raise AttemptError.of(event)
+            raise AttemptError.from_body(event)
         self.began = True
         if keep_alive:
             return
-        self._ended |= self._draft.whole or (event is DONE and self._draft.stop is not None)
+        self._ended |= self._partial.is_complete or (event is DONE and self._partial.stop is not None)
         wait = min(_SECONDS_FOR_LAST_EVENTS, self._idle_timeout) if self._ended else self._idle_timeout
-        self._idle.deadline = anyio.current_time() + wait
+        self._idle_scope.deadline = anyio.current_time() + wait
         for delta in deltas:
             if delta.text:
                 self._progress(delta)
 
     def _check(self, response: Response) -> None:
         empty = not (response.message.text.strip() or response.message.calls)
-        if response.stop == "refusal" and (empty or self._draft.refusal):
-            reason = self._draft.refusal or "it gave no reason"
+        if response.stop == "refusal" and (empty or self._partial.refusal):
+            reason = self._partial.refusal or "it gave no reason"
             raise AttemptError(f"it declined to answer ({reason})", cure="stop", advice="Reword the task.")
         if self.had_output and not response.message.parts and response.stop == "finished":
             raise AttemptError("its reply lacks what it had streamed", cure="redo")
@@ -106,4 +106,4 @@ class Attempt:
         if (self._wire.options.max_output_tokens or _LEAST_OUTPUT_LIMIT) < _LEAST_OUTPUT_LIMIT:
             return False
         least = min(_LEAST_OUTPUT_LIMIT, self._wire.output_limit or _LEAST_OUTPUT_LIMIT)
-        return self._draft.whole and self._draft.usage.output_tokens < least
+        return self._partial.is_complete and self._partial.usage.output_tokens < least

@@ -8,12 +8,12 @@ from typing import Any
 
 from harness.llm import quirks
 from harness.llm.adapter import Prices
-from harness.llm.endpoint import Endpoint
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.types import Usage
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class CatalogEntry:
     context_window: int | None = None
     price: Callable[[Usage], float] | None = None
     """The exact cost of a request, with any surcharge for its length or its time of day."""
@@ -24,7 +24,7 @@ def reads_only_text(model: str) -> bool:
     return re.search(quirks.TEXT_ONLY, model, re.IGNORECASE) is not None
 
 
-def look_up(model: str, endpoint: Endpoint) -> Listing:
+def look_up(model: str, endpoint: ModelEndpoint) -> CatalogEntry:
     """An open model on a server of one's own is not listed: its price and window there are its own."""
     # A gateway puts the maker before a slash. Bedrock puts a region and the maker before dots.
     bare = re.sub(r"^([a-z-]+\.)+(?=claude-|gpt-)", "", model.rpartition("/")[2])
@@ -32,20 +32,20 @@ def look_up(model: str, endpoint: Endpoint) -> Listing:
     places: list[tuple[str, dict[str, Any]]] = []
     if cloud := endpoint.vendor.cloud:
         places += [(name, {"provider_id": cloud.price_list}) for name in (model, model.rpartition("/")[2])]
-    elif closed or not endpoint.loopback:
+    elif closed or not endpoint.is_loopback:
         places.append((model, {"provider_api_url": str(endpoint)}))
     if closed:
         places.append((bare, {}))
     found = []
     for name, place in places:
         with suppress(LookupError):
-            found.append(_listing(name, place))
+            found.append(_catalog_entry(name, place))
     # A reseller's entry may lack the window that the maker's has.
     window = next(filter(None, (listing.context_window for listing in found)), None)
-    return replace(found[0], context_window=window) if found else Listing()
+    return replace(found[0], context_window=window) if found else CatalogEntry()
 
 
-def _listing(model: str, place: dict[str, Any]) -> Listing:
+def _catalog_entry(model: str, place: dict[str, Any]) -> CatalogEntry:
     import genai_prices
 
     found = genai_prices.calc_price(genai_prices.Usage(input_tokens=1), model, **place)
@@ -57,11 +57,11 @@ def _listing(model: str, place: dict[str, Any]) -> Listing:
 
     # The data lists some models with no price, which is not to say that they are free.
     if not found.total_price:
-        return Listing(found.model.context_window)
+        return CatalogEntry(found.model.context_window)
     prices = Prices(
         input=price(Usage(input_tokens=1)),
         cache_write=price(Usage(input_tokens=1, cache_write_tokens=1)),
         cache_read=price(Usage(input_tokens=1, cache_read_tokens=1)),
         output=price(Usage(output_tokens=1)),
     )
-    return Listing(found.model.context_window, price, prices)
+    return CatalogEntry(found.model.context_window, price, prices)

@@ -7,7 +7,7 @@ from typing import Any
 
 import anyio
 
-from harness.llm.endpoint import Endpoint, aws_region, first_variable
+from harness.llm.endpoint import ModelEndpoint, aws_region, first_variable
 from harness.llm.errors import ModelAccessError
 from harness.llm.vendors import VERTEX_PROJECT, VERTEX_REGION
 
@@ -18,7 +18,7 @@ _AZURE_SCOPES = {
 }
 
 
-def sdk_client(sdk: ModuleType, endpoint: Endpoint, http_client: Any) -> Any:
+def sdk_client(sdk: ModuleType, endpoint: ModelEndpoint, http_client: Any) -> Any:
     """It may block while it looks for credentials. Raises `ModelAccessError`."""
     options = {"default_query": endpoint.query, "max_retries": 0, "http_client": http_client}
     cloud = endpoint.vendor.cloud
@@ -30,13 +30,13 @@ def sdk_client(sdk: ModuleType, endpoint: Endpoint, http_client: Any) -> Any:
     except ModelAccessError:
         raise
     except Exception as error:  # Each cloud's library has errors of its own.
-        cause = endpoint.quote(str(error)).rstrip(".")
+        cause = endpoint.redact(str(error)).rstrip(".")
         raise ModelAccessError(
-            f"Cannot sign in to {cloud.name}: {cause}. Check {endpoint.credentials}."
+            f"Cannot sign in to {cloud.name}: {cause}. Check {endpoint.credentials_hint}."
         ) from None
 
 
-def _bedrock(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> Any:
+def _bedrock(sdk: ModuleType, endpoint: ModelEndpoint, options: dict[str, Any]) -> Any:
     region = aws_region()
     place = {"base_url": endpoint.url or None, "api_key": endpoint.key or None}
     if endpoint.vendor.sdk == "anthropic":
@@ -45,7 +45,7 @@ def _bedrock(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> An
     return sdk.AsyncOpenAI(provider=provider, **options)
 
 
-def _vertex(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> Any:
+def _vertex(sdk: ModuleType, endpoint: ModelEndpoint, options: dict[str, Any]) -> Any:
     # Anthropic's client would look for credentials only after it needs their project.
     credentials, own_project = import_module("google.auth").default(scopes=[_GOOGLE_SCOPE])
     project = first_variable(*VERTEX_PROJECT) or own_project
@@ -67,7 +67,7 @@ def _vertex(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> Any
     return sdk.AsyncOpenAI(provider=provider, **options)
 
 
-def _azure(sdk: ModuleType, endpoint: Endpoint, options: dict[str, Any]) -> Any:
+def _azure(sdk: ModuleType, endpoint: ModelEndpoint, options: dict[str, Any]) -> Any:
     key = endpoint.key or _entra_token(_AZURE_SCOPES[endpoint.vendor.sdk])
     if endpoint.vendor.sdk == "openai":
         # The plain client is the one that OpenAI documents for Azure's v1 API.

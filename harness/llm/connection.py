@@ -15,7 +15,7 @@ import anyio
 
 from harness.llm import quirks
 from harness.llm.clients import sdk_client
-from harness.llm.endpoint import Endpoint
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.failures import AttemptError
 from harness.llm.network import http_client, network_failure
 from harness.llm.wires.wire import DONE
@@ -24,7 +24,7 @@ _LARGEST_EVENT = 64 * 2**20
 
 
 class Connection:
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: ModelEndpoint) -> None:
         """Importing the SDK takes a second or so: call this in a thread. Raises `ModelAccessError`."""
         self._endpoint = endpoint
         # Both SDKs come from one generator, and agree on all that is used here.
@@ -53,7 +53,7 @@ class Connection:
                 path, cast_to=object, stream=True, stream_cls=self._sdk.AsyncStream[object], **sent
             )
         except self._sdk.APIStatusError as error:
-            raise AttemptError.of(error.body, error.status_code, error.response.headers) from None
+            raise AttemptError.from_body(error.body, error.status_code, error.response.headers) from None
         except Exception as error:
             # Credential libraries and SOCKS proxies raise errors of their own through the SDK.
             raise network_failure(error, self._endpoint) from None
@@ -81,7 +81,7 @@ class Connection:
         except AttemptError:
             raise
         except self._sdk.APIStatusError as error:
-            raise AttemptError.of(error.body) from None
+            raise AttemptError.from_body(error.body) from None
         except (ValueError, RecursionError) as error:
             raise AttemptError(f"its stream cannot be read ({error})", cure="redo") from None
         except Exception as error:
@@ -103,5 +103,5 @@ def _parse(name: str, data: str) -> Any:
 def _not_a_stream(body: object) -> AttemptError:
     # Gateways that commit to status 200 early can only report an error in the body.
     if isinstance(body, dict) and body.get("error"):
-        return AttemptError.of(body)
+        return AttemptError.from_body(body)
     return AttemptError("it did not answer with a stream", cure="redo")

@@ -32,7 +32,9 @@ def initial_dialect(model: str) -> Dialect:
     return Dialect(**changes)
 
 
-def corrected(dialect: Dialect, failure: AttemptError, request: Request, output_limit: int | None) -> Dialect:
+def corrected_dialect(
+    dialect: Dialect, failure: AttemptError, request: Request, output_limit: int | None
+) -> Dialect:
     """The dialect that `failure` asks for, or the same one. `output_limit` is the one that was sent.
 
     No correction undoes another, so correcting again and again comes to an end.

@@ -18,7 +18,7 @@ _SECRETS = r"\bsk-[\w*.-]{8,}|\bya29\.[\w.-]+|\beyJ[\w.-]{20,}|(?<=security-toke
 
 
 @dataclass(frozen=True, slots=True)
-class Endpoint:
+class ModelEndpoint:
     vendor: Vendor
     url: str = field(repr=False)
     """Empty where a cloud's SDK makes it."""
@@ -49,8 +49,10 @@ class Endpoint:
     def _check(self) -> None:
         vendor, cloud = self.vendor, self.vendor.cloud
         if not re.fullmatch(r"[ -~]*", self.key):
-            raise ModelAccessError(f"The API key has a character that no key has. Check {self.credentials}.")
-        if not self.key and self.official:
+            raise ModelAccessError(
+                f"The API key has a character that no key has. Check {self.credentials_hint}."
+            )
+        if not self.key and self.is_official:
             raise ModelAccessError(
                 f"There is no API key for {self}. Set {vendor.key_variables[0]}, "
                 "or give the base URL of a server of your own."
@@ -78,7 +80,7 @@ class Endpoint:
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
     @property
-    def credentials(self) -> str:
+    def credentials_hint(self) -> str:
         """What to check when access is refused."""
         names, cloud = self.vendor.key_variables, self.vendor.cloud
         if cloud and not self.key:
@@ -86,19 +88,19 @@ class Endpoint:
         return f"the key in {next(filter(first_variable, names), names[-1 if cloud else 0])}"
 
     @property
-    def official(self) -> bool:
+    def is_official(self) -> bool:
         """Whether it is the API of the SDK's own maker."""
         return not self.vendor.cloud and urlsplit(self.url).hostname == urlsplit(self.vendor.url).hostname
 
     @property
-    def loopback(self) -> bool:
+    def is_loopback(self) -> bool:
         host = urlsplit(self.url).hostname or ""
         try:
             return ipaddress.ip_address(host).is_loopback
         except ValueError:
             return host == "localhost"
 
-    def quote(self, text: str) -> str:
+    def redact(self, text: str) -> str:
         """Make a server's words fit to show and store: one short line, with no key or control code."""
         # A short key is a placeholder such as "ollama", and hiding that word would garble the message.
         keys = [key for key in (self.key, *self.query.values()) if len(key) >= 7]

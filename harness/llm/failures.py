@@ -15,7 +15,7 @@ from email.utils import parsedate_to_datetime
 from typing import Self
 
 from harness.llm import quirks
-from harness.llm.endpoint import Endpoint
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.errors import (
     ContextOverflowError,
     HistoryRefusedError,
@@ -53,7 +53,9 @@ class AttemptError(Exception):
     """It came from something in front of the server, so its words say nothing of the request."""
 
     @classmethod
-    def of(cls, body: object, status: int | None = None, headers: Mapping[str, str] | None = None) -> Self:
+    def from_body(
+        cls, body: object, status: int | None = None, headers: Mapping[str, str] | None = None
+    ) -> Self:
         """Read an error's body, in any of the shapes that servers give it."""
         wait = _retry_after(headers or {})
         if isinstance(body, str) and re.match(r"\s*<(!doctype|html|head|body)", body, re.IGNORECASE):
@@ -73,8 +75,8 @@ class AttemptError(Exception):
         found = self._search(pattern)
         return int(next(filter(None, found.groups()))) if found else None
 
-    def describe(self, endpoint: Endpoint) -> str:
-        text = endpoint.quote(self.text).rstrip(".")
+    def describe(self, endpoint: ModelEndpoint) -> str:
+        text = endpoint.redact(self.text).rstrip(".")
         if self.unreachable:
             return f"Cannot reach the model at {endpoint}: {text}."
         return (
@@ -96,10 +98,10 @@ def rule_for(failure: AttemptError, *, pictures: bool) -> ErrorRule:
     return ErrorRule(failure.cure or "wait", (), advice=failure.advice)
 
 
-def verdict(failure: AttemptError, endpoint: Endpoint, *, pictures: bool) -> ModelError | None:
+def final_error(failure: AttemptError, endpoint: ModelEndpoint, *, pictures: bool) -> ModelError | None:
     """The error to raise, or None if the same request may yet succeed."""
     rule = rule_for(failure, pictures=pictures)
-    advice = rule.advice.replace("{credentials}", endpoint.credentials)
+    advice = rule.advice.replace("{credentials}", endpoint.credentials_hint)
     said = f"{failure.describe(endpoint)} {advice}".strip()
     if rule.cure == "shrink":
         return ContextOverflowError(said, failure.number(quirks.NAMED_WINDOW))

@@ -23,9 +23,9 @@ class RateGate:
     def __init__(self) -> None:
         self.served = 0
         """How many requests have succeeded."""
-        self._opens_at = -math.inf
-        self._width = math.inf
-        self._places = anyio.CapacityLimiter(math.inf)
+        self._paused_until = -math.inf
+        self._concurrency = math.inf
+        self._slots = anyio.CapacityLimiter(math.inf)
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
@@ -33,10 +33,10 @@ class RateGate:
         listener = wait_listener.get()
         listener(True)
         while True:
-            if self._shut():
-                await anyio.sleep_until(self._opens_at)
-            async with self._places:
-                if not self._shut():
+            if self._is_paused():
+                await anyio.sleep_until(self._paused_until)
+            async with self._slots:
+                if not self._is_paused():
                     listener(False)
                     await anyio.lowlevel.checkpoint_if_cancelled()  # The listener may have cancelled it.
                     yield
@@ -45,18 +45,18 @@ class RateGate:
     def limited(self, delay: float) -> None:
         """Report a rate limit, from inside `place`."""
         # The requests that were out together are refused together, and that is one piece of news.
-        if not self._shut():
-            self._resize(min(self._width, self._places.borrowed_tokens) / 2)
-        self._opens_at = max(self._opens_at, anyio.current_time() + delay)
+        if not self._is_paused():
+            self._resize(min(self._concurrency, self._slots.borrowed_tokens) / 2)
+        self._paused_until = max(self._paused_until, anyio.current_time() + delay)
 
     def succeeded(self) -> None:
         self.served += 1
-        if self._width != math.inf:
-            self._resize(self._width + 0.25)
+        if self._concurrency != math.inf:
+            self._resize(self._concurrency + 0.25)
 
-    def _shut(self) -> bool:
-        return anyio.current_time() < self._opens_at
+    def _is_paused(self) -> bool:
+        return anyio.current_time() < self._paused_until
 
     def _resize(self, width: float) -> None:
-        self._width = max(width, 1)
-        self._places.total_tokens = int(self._width)
+        self._concurrency = max(width, 1)
+        self._slots.total_tokens = int(self._concurrency)

@@ -9,21 +9,21 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
-from harness.llm.endpoint import Endpoint
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.errors import ModelAccessError
 from harness.llm.failures import AttemptError
 
 _CONNECT_SECONDS = 10
 
 
-def http_client(sdk: ModuleType, endpoint: Endpoint) -> Any:
+def http_client(sdk: ModuleType, endpoint: ModelEndpoint) -> Any:
     """The client to give to `sdk`. Raises `ModelAccessError` if the environment's settings cannot work."""
     httpx = import_module("httpx2")
     # Keep-alives would defeat a read timeout, so each attempt has its own deadline instead.
     options = {"timeout": httpx.Timeout(None, connect=_CONNECT_SECONDS)}
     try:
         verify = httpx.create_ssl_context(
-            trust_env=not (endpoint.loopback and endpoint.url.startswith("http:"))
+            trust_env=not (endpoint.is_loopback and endpoint.url.startswith("http:"))
         )
     except OSError as error:
         path = os.environ.get("SSL_CERT_FILE")
@@ -32,7 +32,7 @@ def http_client(sdk: ModuleType, endpoint: Endpoint) -> Any:
         ) from None
     try:
         # A proxy named in the environment cannot reach this machine's loopback.
-        return sdk.DefaultAsyncHttpxClient(verify=verify, trust_env=not endpoint.loopback, **options)
+        return sdk.DefaultAsyncHttpxClient(verify=verify, trust_env=not endpoint.is_loopback, **options)
     except (ValueError, httpx.InvalidURL):
         # The error quotes the URL, which may hold a password.
         names = " or ".join(_proxy_variables("http", "https", "all"))
@@ -41,7 +41,7 @@ def http_client(sdk: ModuleType, endpoint: Endpoint) -> Any:
         ) from None
 
 
-def network_failure(error: Exception, endpoint: Endpoint) -> AttemptError:
+def network_failure(error: Exception, endpoint: ModelEndpoint) -> AttemptError:
     """Describe an error that came in place of a response, with advice for when it has never worked."""
     httpx = import_module("httpx2")
     chain = list(_causes(error))
@@ -56,7 +56,7 @@ def network_failure(error: Exception, endpoint: Endpoint) -> AttemptError:
     if not socks and not isinstance(transport, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
         return AttemptError(text, cure="wait")
     url = urlsplit(endpoint.url)
-    direct = endpoint.loopback or proxy_bypass(url.hostname or "")
+    direct = endpoint.is_loopback or proxy_bypass(url.hostname or "")
     if any(isinstance(cause, ssl.SSLError) for cause in chain):
         advice = "Check that the server speaks HTTPS."
     elif not direct and (proxies := _proxy_variables(url.scheme or "https", "all")):

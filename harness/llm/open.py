@@ -5,14 +5,14 @@ from harness.llm import vendors
 from harness.llm.adapter import ModelInfo
 from harness.llm.catalog import reads_only_text
 from harness.llm.dialect import initial_dialect
-from harness.llm.endpoint import Endpoint, first_variable
+from harness.llm.endpoint import ModelEndpoint, first_variable
 from harness.llm.gate import RateGate
 from harness.llm.provider import ProviderAdapter
 from harness.llm.retries import RetryPolicy
 from harness.llm.wires.chat import ChatWire
 from harness.llm.wires.messages import MessagesWire
 from harness.llm.wires.responses import ResponsesWire
-from harness.llm.wires.wire import Options, Wire
+from harness.llm.wires.wire import Wire, WireOptions
 
 WIRES: dict[str, tuple[type[Wire], vendors.Vendor]] = {
     "anthropic": (MessagesWire, vendors.ANTHROPIC),
@@ -71,11 +71,11 @@ def open_adapter(
     if (retries or 0) < 0 or not backoff >= 0 or not idle_timeout > 0:
         raise UsageError("retries and backoff must be 0 or more, and idle_timeout above 0.")
     name = f"{wire_name}:{model}"
-    endpoint = Endpoint.find(vendor, base_url, api_key)
+    endpoint = ModelEndpoint.find(vendor, base_url, api_key)
     if sees_images is None:
         sees_images = not reads_only_text(model)
     adapter = ProviderAdapter(
-        wire(Options(model, endpoint, effort, context_window, max_output_tokens, initial_dialect(name))),
+        wire(WireOptions(model, endpoint, effort, context_window, max_output_tokens, initial_dialect(name))),
         ModelInfo(name, context_window, sees_images),
         gate or RateGate(),
         RetryPolicy(retries, backoff, idle_timeout),

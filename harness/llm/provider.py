@@ -10,45 +10,45 @@ import anyio
 
 from harness.llm.adapter import Billed, ModelInfo, Progress, Retry
 from harness.llm.attempt import Attempt
-from harness.llm.catalog import Listing, look_up
+from harness.llm.catalog import CatalogEntry, look_up
 from harness.llm.connection import Connection
-from harness.llm.dialect import corrected
+from harness.llm.dialect import corrected_dialect
+from harness.llm.encoding import HistoryEncoder
 from harness.llm.estimate import leaves
-from harness.llm.failures import AttemptError, rule_for, verdict
+from harness.llm.failures import AttemptError, final_error, rule_for
 from harness.llm.gate import RateGate
-from harness.llm.retries import FailureKind, Retries, RetryPolicy
-from harness.llm.transcript import Transcripts
+from harness.llm.retries import FailureKind, RetryCounter, RetryPolicy
 from harness.llm.types import Picture, Request, Response, Usage
 from harness.llm.wires.wire import Wire
 
 
 class _Loading(NamedTuple):
-    listing: Future[Listing]
+    listing: Future[CatalogEntry]
     connection: Future[Connection]
 
 
-class _Encoder:
+class _BodyEncoder:
     """Writes request bodies in one dialect."""
 
     def __init__(self, wire: Wire, model: ModelInfo) -> None:
         self.wire = wire
-        self._transcripts = Transcripts(model, wire.encode, wire.options.dialect)
+        self._histories = HistoryEncoder(model, wire.encode, wire.options.dialect)
 
     def body(self, request: Request) -> bytes:
-        return self.wire.body(request, self._transcripts.of(request.messages))
+        return self.wire.body(request, self._histories.encode(request.messages))
 
 
 class ProviderAdapter:
     """A `ModelAdapter` that any number of sessions on one event loop can share."""
 
     def __init__(self, wire: Wire, given: ModelInfo, gate: RateGate, policy: RetryPolicy) -> None:
-        self._encoder = _Encoder(wire, given)
+        self._encoder = _BodyEncoder(wire, given)
         self._endpoint = wire.options.endpoint
-        self._given = given
+        self._configured = given
         self._gate = gate
         self._policy = policy
-        self._reached = False
-        self._answers = 0
+        self._has_connected = False
+        self._successes = 0
         self._loading: _Loading | None = None
 
     def load(self) -> _Loading:
@@ -63,12 +63,12 @@ class ProviderAdapter:
     @cached_property
     def info(self) -> ModelInfo:
         listing = self.load().listing.result()
-        window = self._given.context_window or listing.context_window
+        window = self._configured.context_window or listing.context_window
         priced = listing.price is not None
-        return replace(self._given, context_window=window, priced=priced, prices=listing.prices)
+        return replace(self._configured, context_window=window, priced=priced, prices=listing.prices)
 
     async def complete(self, request: Request, progress: Progress) -> Response:
-        retries, served, answers = Retries(self._policy), self._gate.served, self._answers
+        retries, served, answers = RetryCounter(self._policy), self._gate.served, self._successes
         while True:
             async with self._gate.place():
                 encoder = self._encoder
@@ -80,11 +80,11 @@ class ProviderAdapter:
                 if not attempt.began and self._change_dialect(encoder, failure, request):
                     continue
                 # Raised out here, an error has no hidden link to the failure, whose text may hold a key.
-                kind = self._kind_of(failure, attempt, request, others_answered=self._answers > answers)
+                kind = self._classify(failure, attempt, request, others_answered=self._successes > answers)
                 # While others get through, a rate limit is a queue and not a fault.
                 if failure.status == 429 and self._gate.served > served:
                     retries.forget_outage()
-                served, answers = self._gate.served, self._answers
+                served, answers = self._gate.served, self._successes
                 reason = failure.describe(self._endpoint)
                 delay = retries.delay_after(failure, kind, reason)
                 if failure.status == 429:
@@ -103,7 +103,7 @@ class ProviderAdapter:
         if not connection.done():
             await anyio.to_thread.run_sync(connection.result, abandon_on_cancel=True)
         try:
-            response = await attempt.run(connection.result(), body, self._given.name)
+            response = await attempt.run(connection.result(), body, self._configured.name)
         except anyio.get_cancelled_exc_class():
             with suppress(Exception):  # An error from the callback must not take the cancellation's place.
                 self._bill(attempt, request, progress)
@@ -111,8 +111,8 @@ class ProviderAdapter:
         except Exception:
             self._bill(attempt, request, progress)
             raise
-        self._reached = True
-        self._answers += 1
+        self._has_connected = True
+        self._successes += 1
         self._gate.succeeded()
         cost = self._cost(response.usage) if response.usage.input_tokens else None
         return response.model_copy(update={"cost": cost})
@@ -126,42 +126,42 @@ class ProviderAdapter:
         price = self.load().listing.result().price
         return price(usage) if price else None
 
-    def _change_dialect(self, used: _Encoder, failure: AttemptError, request: Request) -> bool:
+    def _change_dialect(self, used: _BodyEncoder, failure: AttemptError, request: Request) -> bool:
         """Take up the dialect that a refusal asks for. True if the request is now worth sending again."""
         options = used.wire.options
-        dialect = corrected(options.dialect, failure, request, used.wire.output_limit)
+        dialect = corrected_dialect(options.dialect, failure, request, used.wire.output_limit)
         if dialect == options.dialect:
             return False
         # Another session may have met a refusal meanwhile, and its correction must stand.
         if self._encoder is used:
-            self._encoder = _Encoder(type(used.wire)(replace(options, dialect=dialect)), self._given)
+            self._encoder = _BodyEncoder(type(used.wire)(replace(options, dialect=dialect)), self._configured)
         return self._encoder.body(request) != used.body(request)
 
-    def _kind_of(
+    def _classify(
         self, failure: AttemptError, attempt: Attempt, request: Request, *, others_answered: bool
     ) -> FailureKind:
         """Sort a failure that is worth a retry. Raises the `ModelError` for one that is not.
 
         `others_answered` is whether any request has succeeded since this one's last attempt.
         """
-        if failure.unreachable and not self._reached:
+        if failure.unreachable and not self._has_connected:
             # What has never worked is more likely set up wrongly than down.
             failure = replace(failure, cure="stop" if failure.cure == "wait" else "fix access")
         elif failure.unreachable:
             return "outage"
-        self._reached |= not failure.unreachable
-        pictures = self._given.sees_images and any(
+        self._has_connected |= not failure.unreachable
+        pictures = self._configured.sees_images and any(
             isinstance(leaf, Picture) for leaf in leaves(request.messages)
         )
-        if error := verdict(failure, self._endpoint, pictures=pictures):
+        if error := final_error(failure, self._endpoint, pictures=pictures):
             raise error
         if rule_for(failure, pictures=pictures).cure == "redo":
             return "stall" if attempt.stalled else "bad reply"
         # A 500 is no outage if the server has never done better, or serves others meanwhile.
-        if failure.status == 500 and (others_answered or not self._answers):
+        if failure.status == 500 and (others_answered or not self._successes):
             return "broken reply"
         broke_off = failure.cure == "wait"
-        if attempt.had_output or (broke_off and attempt.began and self._answers):
+        if attempt.had_output or (broke_off and attempt.began and self._successes):
             return "broken reply"
         # A server that hangs up with no word, and has never done better, may not speak this wire at all.
-        return "bad reply" if broke_off and not self._answers else "outage"
+        return "bad reply" if broke_off and not self._successes else "outage"

@@ -31,7 +31,7 @@ _PICTURE_BYTES = 3_750_000
 _PICTURE_SIDE = 2000
 
 
-class Repair:
+class HistoryRepairer:
     """Takes a history one message at a time."""
 
     def __init__(self, model: ModelInfo, dialect: Dialect) -> None:
@@ -110,10 +110,10 @@ class Repair:
         self.messages += self.closing()
         self._open = []
         if kept:
-            parts = tuple(self._said(part, own) for part in kept)
+            parts = tuple(self._assistant_part(part, own) for part in kept)
             self.messages.append(AssistantMessage(parts=parts, model=message.model))
 
-    def _said(self, part: Text | Thinking | Call, own: bool) -> Text | Thinking | Call:
+    def _assistant_part(self, part: Text | Thinking | Call, own: bool) -> Text | Thinking | Call:
         refused = self._dialect.refused_fields
         replay = {k: v for k, v in part.replay.items() if k not in refused} if own and part.replay else None
         if not isinstance(part, Call):

@@ -29,7 +29,7 @@ class RetryPolicy:
     """How many seconds an attempt may go without an event, other than a keep-alive."""
 
 
-class Retries:
+class RetryCounter:
     """The failures of one request."""
 
     def __init__(self, policy: RetryPolicy) -> None:

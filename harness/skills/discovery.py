@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.skills.files import UnusableError, confined, read_text, real, warning_about
+from harness.skills.files import UnusableFileError, read_text, real_path, resolve_within, warn_on_failure
 from harness.skills.front_matter import MAX_BYTES, front_matter
 from harness.skills.skill import SKILL_FILE, FileWarning, Skill
 from harness.text import one_line, valid_unicode
 
-PLACES = (".agents/skills", ".claude/skills", ".harness/skills")
+SKILL_DIRECTORIES = (".agents/skills", ".claude/skills", ".harness/skills")
 MAX_SKILLS = 500
 MAX_NAME = 64
 MAX_DESCRIPTION = 1024
@@ -42,10 +42,10 @@ def find_skills(project: Path | None, home: Path | None = None, *, into: str | N
                     FileWarning(str(folder), f"left out with the rest, past {MAX_SKILLS} skills.")
                 )
                 break
-            with warning_about(folder, warnings):
+            with warn_on_failure(folder, warnings):
                 if file := _skill_file(folder):
-                    with warning_about(file, warnings):
-                        roots = _users_roots(file) if base == home else _projects_roots(file, base)
+                    with warn_on_failure(file, warnings):
+                        roots = _user_link_roots(file) if base == home else _project_link_roots(file, base)
                         _add(_load(file, roots, into), skills)
     return FoundSkills(tuple(sorted(skills.values(), key=lambda skill: skill.name)), tuple(warnings))
 
@@ -61,41 +61,41 @@ def _sandbox_folder(project: Path) -> str:
 def _candidates(base: Path, warnings: list[FileWarning]) -> Iterator[Path]:
     """Each place once, though people link one to another to share skills between tools."""
     seen = set()
-    for place in (base / name for name in PLACES):
+    for place in (base / name for name in SKILL_DIRECTORIES):
         entries = []
-        with warning_about(place, warnings):
-            if os.path.lexists(place) and real(place) not in seen:
-                seen.add(real(place))
+        with warn_on_failure(place, warnings):
+            if os.path.lexists(place) and real_path(place) not in seen:
+                seen.add(real_path(place))
                 entries = sorted(place.iterdir())
         yield from (entry for entry in entries if not entry.name.startswith("."))
 
 
 def _skill_file(folder: Path) -> Path | None:
     """None for what is not meant as a skill, such as a README or a folder of shared files."""
-    if not real(folder).is_dir():
+    if not real_path(folder).is_dir():
         return None
     names = sorted(name for name in os.listdir(folder) if name.lower() == SKILL_FILE.lower())
     return folder / names[0] if names else None
 
 
-def _users_roots(file: Path) -> list[Path]:
+def _user_link_roots(file: Path) -> list[Path]:
     """Users link their own skills from anywhere: the folder, or (as dotfile managers do) each file."""
-    return [real(file.parent), real(file).parent, real(file.parent.parent)]
+    return [real_path(file.parent), real_path(file).parent, real_path(file.parent.parent)]
 
 
-def _projects_roots(file: Path, project: Path) -> list[Path]:
-    if not real(file.parent).is_relative_to(project):
-        raise UnusableError(
-            f"a project's link must stay inside it. To use {real(file.parent)}, link it from ~/{PLACES[0]}"
+def _project_link_roots(file: Path, project: Path) -> list[Path]:
+    if not real_path(file.parent).is_relative_to(project):
+        raise UnusableFileError(
+            f"a project's link must stay inside it. To use {real_path(file.parent)}, link it from ~/{SKILL_DIRECTORIES[0]}"
         )
     return [project]
 
 
 def _load(file: Path, roots: list[Path], into: str) -> Skill:
-    source = confined(file.parent, roots)
+    source = resolve_within(file.parent, roots)
     if any(valid_unicode(str(path)) != str(path) for path in (source, *roots)):
-        raise UnusableError("its path is not UTF-8")
-    text, _ = read_text(confined(file, roots), MAX_BYTES)
+        raise UnusableFileError("its path is not UTF-8")
+    text, _ = read_text(resolve_within(file, roots), MAX_BYTES)
     name, description = front_matter(text)
     name = one_line(name or file.parent.name, MAX_NAME)
     folder = re.sub(r"[^\w-]", "-", name).encode()[:200].decode(errors="ignore") or "-"
@@ -112,4 +112,4 @@ def _add(skill: Skill, skills: dict[str, Skill]) -> None:
     # Skills are staged side by side on the host, whose file system may ignore case.
     first = skills.setdefault(skill.path.casefold(), skill)
     if first.source != skill.source and Path(first.source).parent == Path(skill.source).parent:
-        raise UnusableError(f"{first.source} has the name `{first.name}` already")
+        raise UnusableFileError(f"{first.source} has the name `{first.name}` already")

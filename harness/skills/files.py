@@ -11,52 +11,52 @@ from harness.text import clean
 from harness.workspace.select.rules import looks_secret
 
 
-class UnusableError(Exception):
+class UnusableFileError(Exception):
     """Why a file is passed over, in words that follow its path."""
 
 
 @contextmanager
-def warning_about(path: Path, warnings: list[FileWarning]) -> Iterator[None]:
+def warn_on_failure(path: Path, warnings: list[FileWarning]) -> Iterator[None]:
     """Turn trouble with one file into a warning, so that the rest still load."""
     try:
         yield
-    except UnusableError as error:
+    except UnusableFileError as error:
         warnings.append(FileWarning(str(path), f"left out, as {error}."))
     except OSError as error:
         warnings.append(FileWarning(str(path), f"left out, as it cannot be read ({error.strerror})."))
 
 
-def real(path: Path) -> Path:
+def real_path(path: Path) -> Path:
     try:
         return Path(os.path.realpath(path, strict=True))
     except FileNotFoundError:
-        raise UnusableError("it is a link to nothing" if path.is_symlink() else "it is gone") from None
+        raise UnusableFileError("it is a link to nothing" if path.is_symlink() else "it is gone") from None
 
 
-def confined(path: Path, roots: Sequence[Path]) -> Path:
+def resolve_within(path: Path, roots: Sequence[Path]) -> Path:
     """Where a path really leads, provided that is inside one of the roots, and is no secret."""
-    target = real(path)
+    target = real_path(path)
     below = [target.relative_to(root).parts for root in roots if target.is_relative_to(root)]
     if not below:
-        raise UnusableError(f"it leads outside {roots[0]}, to {target}")
+        raise UnusableFileError(f"it leads outside {roots[0]}, to {target}")
     for name in min(below, key=len):
         if name.lower() == ".git" or looks_secret(os.fsencode(name)):
-            raise UnusableError(f"{name} may hold secrets")
+            raise UnusableFileError(f"{name} may hold secrets")
     return target
 
 
 def read_text(path: Path, limit: int) -> tuple[str, bool]:
     """The text in a file's first `limit` bytes, cleaned, and whether that is all of it."""
     if not path.is_file():
-        raise UnusableError("it is not a regular file")
+        raise UnusableFileError("it is not a regular file")
     with path.open("rb") as file:
         data = file.read(limit + 1)
     whole = len(data) <= limit
     if b"\0" in data:
-        raise UnusableError("it holds NUL bytes, like UTF-16 or a binary file; save it as UTF-8")
+        raise UnusableFileError("it holds NUL bytes, like UTF-16 or a binary file; save it as UTF-8")
     try:
         text = codecs.getincrementaldecoder("utf-8-sig")().decode(data[:limit], final=whole)
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise UnusableError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+        raise UnusableFileError(f"line {line} is not UTF-8; save the file as UTF-8") from None
     return clean("\n".join(text.splitlines())), whole

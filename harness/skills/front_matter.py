@@ -4,7 +4,7 @@ import re
 
 import yaml
 
-from harness.skills.files import UnusableError
+from harness.skills.files import UnusableFileError
 
 MAX_BYTES = 16 << 10
 
@@ -15,14 +15,14 @@ def front_matter(text: str) -> tuple[str, str]:
     """The name, which may be empty, and the description."""
     fenced = _FENCED.match(text)
     if fenced is None:
-        raise UnusableError(
+        raise UnusableFileError(
             f"it does not open with front matter between two lines of ---, within {MAX_BYTES >> 10} KiB"
         )
     source = fenced[1].expandtabs(2)  # YAML refuses tabs nearly everywhere.
     fields = _mapping(source)
     name, description = (_field(key, fields, source) for key in ("name", "description"))
     if not description:
-        raise UnusableError("its front matter has no `description`")
+        raise UnusableFileError("its front matter has no `description`")
     return name, description
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import anyio.to_thread
 
-from harness.skills.files import UnusableError, confined, warning_about
+from harness.skills.files import UnusableFileError, resolve_within, warn_on_failure
 from harness.skills.skill import SKILL_FILE, FileWarning, Skill
 from harness.workspace.select.rules import CACHE_NAMES
 
@@ -40,11 +40,11 @@ def stage(skills: Sequence[Skill], staging: Path) -> list[FileWarning]:
     for skill in skills:
         source = Path(skill.source)
         roots = [Path(root) for root in skill.roots] or [Path(os.path.realpath(source))]
-        with warning_about(source, warnings):
-            entries = _within_limits(_walk(confined(source, roots), Path(), roots, (), warnings))
+        with warn_on_failure(source, warnings):
+            entries = _within_limits(_walk(resolve_within(source, roots), Path(), roots, (), warnings))
             target = staging / PurePosixPath(skill.path).name
             for origin, relative in entries:
-                with warning_about(origin, warnings):
+                with warn_on_failure(origin, warnings):
                     _copy(origin, target / relative)
     return warnings
 
@@ -54,18 +54,18 @@ def _walk(
 ) -> Iterator[tuple[Path, Path]]:
     """Each real file and folder, with its place in the skill. A folder comes before what it holds."""
     if any(folder.is_relative_to(origin) for folder in above):
-        raise UnusableError("it is a link to a folder that holds it")
+        raise UnusableFileError("it is a link to a folder that holds it")
     if len(above) > MAX_DEPTH:
-        raise UnusableError(f"it is more than {MAX_DEPTH} folders deep")
+        raise UnusableFileError(f"it is more than {MAX_DEPTH} folders deep")
     if not origin.is_dir() and not origin.is_file():
-        raise UnusableError("it is neither a file nor a folder")
+        raise UnusableFileError("it is neither a file nor a folder")
     yield origin, relative
     for child in sorted(origin.iterdir()) if origin.is_dir() else ():
         if child.name == ".git" or os.fsencode(child.name) in CACHE_NAMES:
             continue
         name = SKILL_FILE if not above and child.name.lower() == SKILL_FILE.lower() else child.name
-        with warning_about(child, warnings):
-            yield from _walk(confined(child, roots), relative / name, roots, (*above, origin), warnings)
+        with warn_on_failure(child, warnings):
+            yield from _walk(resolve_within(child, roots), relative / name, roots, (*above, origin), warnings)
 
 
 def _within_limits(entries: Iterator[tuple[Path, Path]]) -> list[tuple[Path, Path]]:
@@ -75,7 +75,9 @@ def _within_limits(entries: Iterator[tuple[Path, Path]]) -> list[tuple[Path, Pat
         taken.append((origin, relative))
         size += origin.stat().st_size
         if len(taken) > MAX_ENTRIES or size > MAX_BYTES:
-            raise UnusableError(f"a skill may hold {MAX_ENTRIES:,} files and {MAX_BYTES >> 20} MiB at most")
+            raise UnusableFileError(
+                f"a skill may hold {MAX_ENTRIES:,} files and {MAX_BYTES >> 20} MiB at most"
+            )
     return taken
 
 

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.skills.files import confined, read_text, warning_about
+from harness.skills.files import read_text, resolve_within, warn_on_failure
 from harness.skills.skill import FileWarning
 
 FILE = "AGENTS.md"
@@ -24,8 +24,8 @@ def read_instructions(project: Path) -> Instructions:
     text = ""
     warnings: list[FileWarning] = []
     if os.path.lexists(path):
-        with warning_about(path, warnings):
-            text, whole = read_text(confined(path, [project]), MAX_BYTES)
+        with warn_on_failure(path, warnings):
+            text, whole = read_text(resolve_within(path, [project]), MAX_BYTES)
             if not whole:
                 text += f"\n[{FILE} is cut here. Read the rest in the file.]"
                 warnings.append(

@@ -24,7 +24,7 @@ from sandbox_agent.manager import OPERATION_VERSION, OperationManager
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 def operation(manager: OperationManager, **fields: Any) -> wire.Operation:
@@ -94,7 +94,7 @@ class Watch:
 
     async def _change(self) -> None:
         self._changed.clear()
-        await asyncio.wait_for(self._changed.wait(), PATIENCE_SECONDS)
+        await asyncio.wait_for(self._changed.wait(), _TIMEOUT_SECONDS)
 
     def _check(self) -> None:
         reached = {wire.STREAM_STDOUT: self._offsets.stdout, wire.STREAM_STDERR: self._offsets.stderr}
@@ -106,7 +106,7 @@ class Watch:
                 reached[output.stream] = output.offset + len(output.data)
 
 
-class _Counted:
+class _CountedCommand:
     """A command that counts its runs, prints `begun`, and with `waits` goes on only when let go."""
 
     def __init__(self, manager: OperationManager, *, waits: bool = False, **fields: Any) -> None:
@@ -115,7 +115,7 @@ class _Counted:
         wait = f"until [ -e {name}.go ]; do sleep 0.02; done; " if waits else ""
         self.operation = script(manager, f"echo >> {name}; echo begun; {wait}echo ended", **fields)
 
-    async def let_go(self) -> None:
+    async def release(self) -> None:
         await Watch(self._manager, script(self._manager, f": > {self._name}.go")).succeeded()
 
     async def runs(self) -> int:
@@ -148,12 +148,12 @@ class ManagerConformance:
         assert await watch.succeeded() == bytes(9_000_000)
 
     async def test_a_second_submit_attaches_from_its_offset(self, manager: OperationManager) -> None:
-        counted = _Counted(manager, waits=True)
+        counted = _CountedCommand(manager, waits=True)
         first = Watch(manager, counted.operation)
         await first.printed(b"begun\n")
         whole = Watch(manager, counted.operation)
         rest = Watch(manager, counted.operation, wire.Offsets(stdout=3))
-        await counted.let_go()
+        await counted.release()
         assert await first.succeeded() == await whole.succeeded() == b"begun\nended\n"
         assert await rest.succeeded() == b"un\nended\n"
         assert await counted.runs() == 1
@@ -161,7 +161,7 @@ class ManagerConformance:
     async def test_a_result_waits_until_acknowledged_and_then_expires(
         self, manager: OperationManager
     ) -> None:
-        counted = _Counted(manager)
+        counted = _CountedCommand(manager)
         for _ in range(2):
             assert await Watch(manager, counted.operation).succeeded() == b"begun\nended\n"
         manager.acknowledge(counted.operation.id)
@@ -169,26 +169,26 @@ class ManagerConformance:
         assert await counted.runs() == 1
 
     async def test_a_kept_result_outlasts_its_acknowledgement(self, manager: OperationManager) -> None:
-        counted = _Counted(manager, keep_result=True)
+        counted = _CountedCommand(manager, keep_result=True)
         for _ in range(2):
             assert await Watch(manager, counted.operation).succeeded() == b"begun\nended\n"
             manager.acknowledge(counted.operation.id)
         assert await counted.runs() == 1
 
     async def test_an_early_acknowledgement_is_ignored(self, manager: OperationManager) -> None:
-        counted = _Counted(manager, waits=True)
+        counted = _CountedCommand(manager, waits=True)
         watch = Watch(manager, counted.operation)
         manager.acknowledge(watch.id)
-        await counted.let_go()
+        await counted.release()
         assert await watch.succeeded() == await Watch(manager, counted.operation).succeeded()
         assert await counted.runs() == 1
 
     async def test_a_conflict_leaves_the_first_operation_unharmed(self, manager: OperationManager) -> None:
-        counted = _Counted(manager, waits=True)
+        counted = _CountedCommand(manager, waits=True)
         first = Watch(manager, counted.operation)
         other = Watch(manager, script(manager, "echo other", id=first.id))
         assert await other.failure() == wire.FAILURE_KIND_CONFLICT
-        await counted.let_go()
+        await counted.release()
         assert await first.succeeded() == b"begun\nended\n"
         assert await counted.runs() == 1
 
@@ -198,7 +198,7 @@ class ManagerConformance:
             ({"version": OPERATION_VERSION + 1}, wire.FAILURE_KIND_UNSUPPORTED),
             ({"id": ""}, wire.FAILURE_KIND_INVALID),
         ):
-            counted = _Counted(manager, waits=False, **fields)
+            counted = _CountedCommand(manager, waits=False, **fields)
             assert await Watch(manager, counted.operation).failure() == kind
             assert await counted.runs() == 0
 
@@ -219,11 +219,11 @@ class ManagerConformance:
             assert await Watch(manager, echo).succeeded() == b"ok\n"
 
     async def test_an_operation_outlives_a_listener_that_detaches(self, manager: OperationManager) -> None:
-        counted = _Counted(manager, waits=True)
+        counted = _CountedCommand(manager, waits=True)
         first = Watch(manager, counted.operation)
         await first.printed(b"begun\n")
         first.detach()
-        await counted.let_go()
+        await counted.release()
         assert await Watch(manager, counted.operation).succeeded() == b"begun\nended\n"
         assert (first.stdout, first.state.result) == (b"begun\n", None)
         assert await counted.runs() == 1
@@ -262,7 +262,7 @@ class ManagerConformance:
             await asyncio.Future()
 
         watch = Watch(manager, script(manager, "head -n 1", streamed_input=True))
-        await asyncio.wait_for(manager.feed(watch.id, one_line_and_then_silence()), PATIENCE_SECONDS)
+        await asyncio.wait_for(manager.feed(watch.id, one_line_and_then_silence()), _TIMEOUT_SECONDS)
         assert await watch.succeeded() == b"line\n"
 
     async def test_a_source_that_fails_is_not_the_end_of_the_input(self, manager: OperationManager) -> None:

@@ -54,12 +54,12 @@ def bash(command: str, **arguments: JsonValue) -> Call:
     return call("Bash", command=command, **arguments)
 
 
-def pieces(text: str) -> list[str]:
+def stream_pieces(text: str) -> list[str]:
     """Cut text as a stream would."""
     return re.findall(r"\s*\S+|\s+", text)
 
 
-class Player:
+class ScriptPlayer:
     """Plays a script, and keeps the requests that it was asked."""
 
     def __init__(self, script: Script) -> None:
@@ -97,7 +97,7 @@ class ScriptedModel:
         priced = cost is not None or prices is not None
         self.info = ModelInfo(name, context_window, sees_images, priced, prices)
         self._cost = cost
-        self._player = Player(script)
+        self._player = ScriptPlayer(script)
         self.requests = self._player.requests
 
     async def complete(self, request: Request, progress: Progress) -> Response:
@@ -108,7 +108,7 @@ class ScriptedModel:
             await anyio.lowlevel.checkpoint()
         for part in said.parts:
             if not isinstance(part, Call):
-                for piece in pieces(part.text):
+                for piece in stream_pieces(part.text):
                     progress(Delta(part.kind, piece))
         return Response(
             message=AssistantMessage(parts=said.parts, model=self.info.name),

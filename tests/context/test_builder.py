@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from harness.context.builder import StandardBuilder
 from harness.context.context import Context
-from harness.context.size import leaves, message_tokens
 from harness.llm.adapter import ModelInfo
+from harness.llm.estimate import leaves, message_tokens
 from harness.llm.types import (
     Answer,
     AssistantMessage,

@@ -9,8 +9,8 @@ from harness.context.builder import StandardBuilder
 from harness.context.context import Context
 from harness.context.outputs import READ_OUTPUT
 from harness.context.savings import best_saving
-from harness.context.size import leaves, message_tokens
 from harness.llm.adapter import ModelInfo, Prices
+from harness.llm.estimate import leaves, message_tokens
 from harness.llm.types import Answer, AssistantMessage, Call, Response, Text, UserMessage
 
 PRICES = Prices(input=3e-6, cache_write=3.75e-6, cache_read=0.3e-6, output=15e-6)

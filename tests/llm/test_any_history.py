@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from harness.llm import open_adapter
 from harness.llm.adapter import ModelInfo
+from harness.llm.encoding import HistoryEncoder
 from harness.llm.errors import ModelError
-from harness.llm.transcript import Transcripts
 from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, UserMessage
 from harness.testing import bash, reply
 from harness.testing.servers import SERVERS
@@ -91,7 +91,7 @@ def said(*parts):
 
 
 def repaired(*messages):
-    return Transcripts(ModelInfo("m"), lambda _: b"").of(messages).messages
+    return HistoryEncoder(ModelInfo("m"), lambda _: b"").encode(messages).messages
 
 
 def test_calls_that_share_an_id_keep_their_own_answers():
@@ -111,28 +111,28 @@ def test_an_answer_to_no_call_is_kept_as_text():
 
 def test_a_long_session_encodes_each_message_at_most_twice_beside_another():
     encoded = []
-    transcripts = Transcripts(ModelInfo("m"), lambda message: encoded.append(message) or b"")
+    transcripts = HistoryEncoder(ModelInfo("m"), lambda message: encoded.append(message) or b"")
     histories = [user("One")], [user("Two")]
     for _ in range(500):
         for history in histories:
             call = bash("ls")
             history += [said(call), user(answer(call, "a"))]
-            transcripts.of(tuple(history))
+            transcripts.encode(tuple(history))
     assert len(encoded) <= 2 * sum(map(len, histories))
 
 
 def test_an_edited_history_is_encoded_afresh():
-    transcripts = Transcripts(ModelInfo("m"), lambda message: message.parts[0].text.encode())
+    transcripts = HistoryEncoder(ModelInfo("m"), lambda message: message.parts[0].text.encode())
     first = user("Go")
-    transcripts.of((first, said(Text(text="old")), user("a")))
-    assert transcripts.of((first, said(Text(text="new")), user("b"))).encoded == [b"Go", b"new", b"b"]
-    assert transcripts.of((first,)).encoded == [b"Go"]
+    transcripts.encode((first, said(Text(text="old")), user("a")))
+    assert transcripts.encode((first, said(Text(text="new")), user("b"))).encoded == [b"Go", b"new", b"b"]
+    assert transcripts.encode((first,)).encoded == [b"Go"]
 
 
 def test_a_session_that_has_ended_is_forgotten():
-    transcripts = Transcripts(ModelInfo("m"), lambda _: b"")
+    transcripts = HistoryEncoder(ModelInfo("m"), lambda _: b"")
     history = (user("Go"), said(Text(text="Done.")), user("Thanks."))
-    transcripts.of(history)
+    transcripts.encode(history)
     last = weakref.ref(history[-1])
     del history
     gc.collect()

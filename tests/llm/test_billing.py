@@ -8,7 +8,7 @@ import pytest
 from harness.llm.adapter import Billed, Delta, Retry
 from harness.llm.errors import ContextOverflowError, ModelError
 from harness.llm.failures import AttemptError
-from harness.llm.retries import Retries, RetryPolicy
+from harness.llm.retries import RetryCounter, RetryPolicy
 from harness.llm.types import Thinking, Usage
 from harness.testing import bash, reply
 from harness.testing.servers import CutStream, HttpFault, StalledStream, StreamFault
@@ -191,7 +191,7 @@ async def test_a_reply_that_cannot_be_read_is_billed(play, wire, garbled):
 
 
 def test_stalls_are_waited_out_for_an_hour():
-    retries, deadlines = Retries(RetryPolicy(None, 0.5, 600)), []
+    retries, deadlines = RetryCounter(RetryPolicy(None, 0.5, 600)), []
     for _ in range(2):
         deadlines.append(retries.idle_timeout)
         retries.delay_after(AttemptError(""), "stall", "")
@@ -203,7 +203,7 @@ def test_stalls_are_waited_out_for_an_hour():
 @pytest.mark.parametrize("retry_after", [None, 0, 1])
 @pytest.mark.parametrize("status", [429, 529])
 def test_an_outage_is_waited_out_for_an_hour(status, retry_after):
-    retries, failure = Retries(RetryPolicy(None, 0.5, 600)), AttemptError("", status, "", retry_after)
+    retries, failure = RetryCounter(RetryPolicy(None, 0.5, 600)), AttemptError("", status, "", retry_after)
     waits = [retries.delay_after(failure, "outage", "") for _ in range(64)]
     assert sum(waits) > 3600
     assert max(waits) <= 75

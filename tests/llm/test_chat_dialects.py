@@ -4,17 +4,17 @@ import json
 
 import pytest
 
-from harness.llm.endpoint import Endpoint
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.failures import AttemptError
 from harness.llm.vendors import OPENAI
 from harness.llm.wires.chat import ChatWire
-from harness.llm.wires.wire import Draft, Options
+from harness.llm.wires.wire import PartialResponse, WireOptions
 
-WIRE = ChatWire(Options("m", Endpoint(OPENAI, "http://localhost", "")))
+WIRE = ChatWire(WireOptions("m", ModelEndpoint(OPENAI, "http://localhost", "")))
 
 
 def read(*deltas, reason="stop"):
-    draft = Draft()
+    draft = PartialResponse()
     for choice in [*({"delta": delta} for delta in deltas), {"finish_reason": reason}]:
         list(WIRE.read({"choices": [choice]}, draft))
     return draft.response("m").message

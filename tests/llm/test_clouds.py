@@ -12,7 +12,7 @@ from harness.errors import UsageError
 from harness.llm import open_adapter
 from harness.llm.adapter import Billed
 from harness.llm.catalog import look_up
-from harness.llm.endpoint import Endpoint
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.errors import ContextOverflowError, ModelAccessError
 from harness.llm.open import WIRES
 from harness.llm.types import Thinking
@@ -204,7 +204,7 @@ def test_a_key_for_vertex_is_refused_and_not_ignored():
 
 def test_an_error_that_quotes_a_sign_ins_token_is_cleaned():
     text = "x-amz-security-token:IQoJb3/+= ya29.a0Af-H6 eyJ0eXAiOiJKV1QiLCJhbGciOi.x.y"
-    assert Endpoint(WIRES["bedrock"][1], "", "").quote(text) == "x-amz-security-token:[key] [key] [key]"
+    assert ModelEndpoint(WIRES["bedrock"][1], "", "").redact(text) == "x-amz-security-token:[key] [key] [key]"
 
 
 @pytest.mark.parametrize(
@@ -228,6 +228,6 @@ def test_an_error_that_quotes_a_sign_ins_token_is_cleaned():
 )
 def test_prices_and_windows_are_found_for_the_clouds_names(model, dollars_per_million_in, window):
     wire, _, name = model.partition(":")
-    listing = look_up(name, Endpoint(WIRES[wire][1], "", ""))
+    listing = look_up(name, ModelEndpoint(WIRES[wire][1], "", ""))
     found = listing.prices and listing.prices.input * 1e6
     assert (found, listing.context_window) == (pytest.approx(dollars_per_million_in), window)

@@ -11,7 +11,7 @@ import pytest
 
 from harness.llm import open_adapter
 from harness.llm.adapter import Retry
-from harness.llm.endpoint import Endpoint
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.errors import (
     ContextOverflowError,
     HistoryRefusedError,
@@ -19,7 +19,7 @@ from harness.llm.errors import (
     ModelError,
     PicturesRefusedError,
 )
-from harness.llm.failures import AttemptError, verdict
+from harness.llm.failures import AttemptError, final_error
 from harness.llm.types import Thinking, Usage
 from harness.llm.vendors import OPENAI
 from harness.testing import bash, reply
@@ -176,7 +176,7 @@ def upstream(raw):
 
 
 def test_the_cause_that_a_gateway_wrapped_is_shown():
-    failure = AttemptError.of(upstream({"error": {"message": "Bad top_k."}}), 400)
+    failure = AttemptError.from_body(upstream({"error": {"message": "Bad top_k."}}), 400)
     assert failure.text == "Provider returned error: Bad top_k."
 
 
@@ -236,14 +236,18 @@ def test_the_cause_that_a_gateway_wrapped_is_shown():
     ],
 )
 def test_errors_are_sorted_by_their_words(status, body, kind, window):
-    error = verdict(AttemptError.of(body, status), Endpoint(OPENAI, OPENAI.url, KEY), pictures=True)
+    error = final_error(
+        AttemptError.from_body(body, status), ModelEndpoint(OPENAI, OPENAI.url, KEY), pictures=True
+    )
     assert type(error) is kind
     assert getattr(error, "window", None) == window
 
 
 def test_retry_after_comes_in_three_forms_or_is_ignored():
     def wait(**headers):
-        return AttemptError.of("", 429, {k.replace("_", "-"): v for k, v in headers.items()}).retry_after
+        return AttemptError.from_body(
+            "", 429, {k.replace("_", "-"): v for k, v in headers.items()}
+        ).retry_after
 
     assert wait(retry_after="2") == 2
     assert wait(retry_after="2", retry_after_ms="1500") == 1.5

@@ -6,7 +6,7 @@ import pytest
 from harness.errors import UsageError
 from harness.llm import open_adapter
 from harness.llm.catalog import look_up
-from harness.llm.endpoint import Endpoint
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.errors import ModelAccessError
 from harness.llm.vendors import OPENAI
 from harness.testing.servers import SERVERS, HttpFault
@@ -64,7 +64,7 @@ async def test_the_key_and_the_url_come_from_the_sdks_variables(wire, monkeypatc
     ],
 )
 def test_a_price_is_known_only_where_it_applies(model, url, priced):
-    assert (look_up(model, Endpoint(OPENAI, url, "")).price is not None) == priced
+    assert (look_up(model, ModelEndpoint(OPENAI, url, "")).price is not None) == priced
 
 
 def test_only_the_sdk_in_use_is_imported(dead_port):

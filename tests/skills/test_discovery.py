@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.skills import Skill, find_skills, read_instructions
-from harness.skills.files import UnusableError
+from harness.skills.files import UnusableFileError
 from harness.skills.front_matter import front_matter
 from tests.skills.folders import write_skill
 
@@ -66,7 +66,7 @@ def test_a_broken_skill_is_one_warning_and_the_rest_load(project, home, text, ca
 def test_any_front_matter_loads_or_is_refused_in_words(pieces):
     try:
         _, description = front_matter(f"---\n{''.join(pieces)}\n---\n")
-    except UnusableError as error:
+    except UnusableFileError as error:
         description = str(error)
     assert description
 

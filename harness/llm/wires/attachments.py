@@ -7,7 +7,7 @@ from harness.llm.quirks import NOT_SENT_BACK
 
 Json = dict[str, Any]
 
-_PROSE = ("text", "summary")
+_TEXT_FIELDS = ("text", "summary")
 
 
 def attachments(piece: Json, known: Container[str]) -> Json:
@@ -19,31 +19,31 @@ def attachments(piece: Json, known: Container[str]) -> Json:
     }
 
 
-def joined(pieces: Iterable[Json]) -> Json:
+def merge_pieces(pieces: Iterable[Json]) -> Json:
     """The object that a server would have sent whole, had it not streamed these pieces."""
     values: dict[str, list[Any]] = {}
     for piece in pieces:
         for name, value in piece.items():
             values.setdefault(name, []).append(value)
-    return {name: _joined_value(name, found) for name, found in values.items()}
+    return {name: _merge_value(name, found) for name, found in values.items()}
 
 
-def _joined_value(name: str, values: list[Any]) -> Any:
+def _merge_value(name: str, values: list[Any]) -> Any:
     values = [value for value in values if value is not None]
     if not values:
         return None
     if all(isinstance(value, str) for value in values):
         # A label, such as a format's name, comes again with each piece.
-        repeated = name not in _PROSE and len(set(values) - {""}) == 1
+        repeated = name not in _TEXT_FIELDS and len(set(values) - {""}) == 1
         return max(values) if repeated else "".join(values)
     if all(isinstance(value, dict) for value in values):
-        return joined(values)
+        return merge_pieces(values)
     if all(isinstance(value, list) for value in values):
-        return _joined_entries([entry for value in values for entry in value])
+        return _merge_entries([entry for value in values for entry in value])
     return values[-1]
 
 
-def _joined_entries(entries: list[Any]) -> list[Any]:
+def _merge_entries(entries: list[Any]) -> list[Any]:
     runs: list[list[Any]] = []
     labels: Json = {}
     for entry in entries:
@@ -53,16 +53,18 @@ def _joined_entries(entries: list[Any]) -> list[Any]:
         runs[-1].append(entry)
         if isinstance(entry, dict):
             labels |= _labels(entry)
-    return [joined(run) if len(run) > 1 else run[0] for run in runs]
+    return [merge_pieces(run) if len(run) > 1 else run[0] for run in runs]
 
 
 def _continues(last: Any, labels: Json, entry: Any) -> bool:
     """Whether `entry` is more of the entry before it: it has the same labels, and that is not yet signed."""
     if not isinstance(last, dict) or not isinstance(entry, dict) or "signature" in labels:
         return False
-    streamed = "index" in entry or any(name in entry for name in (*_PROSE, "signature"))
+    streamed = "index" in entry or any(name in entry for name in (*_TEXT_FIELDS, "signature"))
     return streamed and all(labels.get(name, value) == value for name, value in _labels(entry).items())
 
 
 def _labels(entry: Json) -> Json:
-    return {name: value for name, value in entry.items() if name not in _PROSE and value not in (None, "")}
+    return {
+        name: value for name, value in entry.items() if name not in _TEXT_FIELDS and value not in (None, "")
+    }

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from harness.llm import quirks
 from harness.llm.adapter import Delta
+from harness.llm.encoding import EncodedHistory
 from harness.llm.failures import AttemptError
-from harness.llm.transcript import Transcript
 from harness.llm.types import (
     Answer,
     AssistantMessage,
@@ -18,7 +18,17 @@ from harness.llm.types import (
     UserMessage,
 )
 from harness.llm.wires.attachments import attachments
-from harness.llm.wires.wire import DONE, Block, Draft, Json, Stop, Wire, data_url, dump, openai_usage
+from harness.llm.wires.wire import (
+    DONE,
+    Block,
+    Json,
+    PartialResponse,
+    Stop,
+    Wire,
+    data_url,
+    encode_json,
+    openai_usage,
+)
 
 _STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _KNOWN_IN_DELTA = ("role", "content", "refusal", "tool_calls", *quirks.REASONING_FIELDS)
@@ -35,10 +45,10 @@ class ChatWire(Wire):
 
     def encode(self, message: Message) -> bytes:
         if isinstance(message, UserMessage):
-            return dump(*_user(message, self.options.dialect))
-        return dump(_assistant(message, self.options.dialect))
+            return encode_json(*_user(message, self.options.dialect))
+        return encode_json(_assistant(message, self.options.dialect))
 
-    def body(self, request: Request, transcript: Transcript) -> bytes:
+    def body(self, request: Request, history: EncodedHistory) -> bytes:
         options = self.options
         fields: Json = {
             "model": options.model,
@@ -48,12 +58,14 @@ class ChatWire(Wire):
             "tools": [{"type": "function", "function": tool.model_dump()} for tool in request.tools] or None,
         }
         # Some other servers refuse a field that they do not know.
-        if options.endpoint.official:
+        if options.endpoint.is_official:
             fields["prompt_cache_key"] = request.cache_key[:64] or None
-        newer = options.endpoint.official or options.dialect.says_max_completion_tokens
+        newer = options.endpoint.is_official or options.dialect.says_max_completion_tokens
         fields["max_completion_tokens" if newer else "max_tokens"] = self.output_limit
-        system = [dump({"role": "system", "content": request.system})] if request.system.strip() else []
-        return self.splice(fields, "messages", system + transcript.encoded)
+        system = (
+            [encode_json({"role": "system", "content": request.system})] if request.system.strip() else []
+        )
+        return self.build_body(fields, "messages", system + history.encoded)
 
     def is_keep_alive(self, event: Json) -> bool:
         """Some gateways keep a connection open with chunks that hold nothing."""
@@ -64,91 +76,93 @@ class ChatWire(Wire):
             for choice in event["choices"] or ()
         )
 
-    def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
+    def read(self, event: Json, partial: PartialResponse) -> Iterator[Delta]:
         # Some servers give no finish reason. Usage and an orderly end show that the reply is whole.
-        if event is DONE and draft.stop is None and draft.usage.input_tokens:
-            _stop("stop", draft)
+        if event is DONE and partial.stop is None and partial.usage.input_tokens:
+            _read_stop("stop", partial)
         # Kimi puts usage in the choice, and Groq in a field of its own.
         for place in (*(event.get("choices") or ()), event.get("x_groq") or {}, event):
             if usage := place.get("usage"):
-                draft.report(openai_usage(usage, "prompt_tokens", "completion_tokens"))
+                partial.update_usage(openai_usage(usage, "prompt_tokens", "completion_tokens"))
         for choice in event.get("choices") or ():
             reason = choice.get("finish_reason")
             if choice.get("error") or reason in quirks.FAILED_FINISH_REASONS:
                 error = choice.get("error") or event.get("error")
-                raise AttemptError.of(error or f"it stopped with the reason {reason!r}")
+                raise AttemptError.from_body(error or f"it stopped with the reason {reason!r}")
             delta = choice.get("delta") or {}
-            yield from _read_reasoning(delta, draft)
+            yield from _read_reasoning(delta, partial)
             for name in ("content", "refusal"):
-                yield from _read_content(name, delta.get(name) or "", draft)
+                yield from _read_content(name, delta.get(name) or "", partial)
             for piece in delta.get("tool_calls") or ():
-                _read_call(piece, draft)
+                _read_call(piece, partial)
             if reason:
-                _stop(reason, draft)
+                _read_stop(reason, partial)
 
 
 def _holds_something(delta: Json) -> bool:
     return any(value for name, value in delta.items() if name != "role")
 
 
-def _stop(reason: str, draft: Draft) -> None:
-    draft.stop = "refusal" if "refusal" in draft.blocks else _STOPS.get(reason, "finished")
+def _read_stop(reason: str, partial: PartialResponse) -> None:
+    partial.stop = "refusal" if "refusal" in partial.blocks else _STOPS.get(reason, "finished")
 
 
-def _thinking(draft: Draft) -> Block:
+def _thinking(partial: PartialResponse) -> Block:
     # It goes first even if it comes last, as a signature may: thinking that ends a message is not sent back.
-    if "thinking" not in draft.blocks:
-        draft.blocks = {"thinking": Block("thinking", attached=[{}]), **draft.blocks}
-    return draft.blocks["thinking"]
+    if "thinking" not in partial.blocks:
+        partial.blocks = {"thinking": Block("thinking", attached=[{}]), **partial.blocks}
+    return partial.blocks["thinking"]
 
 
-def _think(text: str, field: str | None, draft: Draft) -> Delta:
-    block = _thinking(draft)
-    block.pieces.append(draft.count(text))
+def _add_reasoning(text: str, field: str | None, partial: PartialResponse) -> Delta:
+    block = _thinking(partial)
+    block.pieces.append(partial.record_streamed(text))
     if field and (text or "field" not in block.attached[0]):
         block.attached[0]["field"] = field
     return Delta("thinking", text)
 
 
-def _read_reasoning(delta: Json, draft: Draft) -> Iterator[Delta]:
+def _read_reasoning(delta: Json, partial: PartialResponse) -> Iterator[Delta]:
     # A server that sends both names sends the same text under each. An empty one must go back too.
     names = [name for name in quirks.REASONING_FIELDS if delta.get(name) is not None]
     if names:
         name = next(filter(delta.get, names), names[0])
-        yield _think(delta[name], name, draft)
+        yield _add_reasoning(delta[name], name, partial)
     if attached := attachments(delta, _KNOWN_IN_DELTA):
-        _thinking(draft).attached.append(attached)
+        _thinking(partial).attached.append(attached)
         if not any(map(delta.get, names)):
             for detail in attached.get("reasoning_details", ()):
-                yield _think(detail.get("text") or detail.get("summary") or "", None, draft)
+                yield _add_reasoning(detail.get("text") or detail.get("summary") or "", None, partial)
 
 
-def _read_content(name: str, content: str | list[Json], draft: Draft) -> Iterator[Delta]:
+def _read_content(name: str, content: str | list[Json], partial: PartialResponse) -> Iterator[Delta]:
     """Mistral sends a list of parts, with thinking among them."""
     for part in content if isinstance(content, list) else [{"text": content}]:
         if thought := part.get("thinking"):
             text = thought if isinstance(thought, str) else "".join(p.get("text") or "" for p in thought)
-            yield _think(text, "content", draft)
+            yield _add_reasoning(text, "content", partial)
         elif text := part.get("text") or "":
-            draft.blocks.setdefault(name, Block("text")).pieces.append(draft.count(text))
+            partial.blocks.setdefault(name, Block("text")).pieces.append(partial.record_streamed(text))
             yield Delta("text", text)
         if "thinking" in part and (attached := attachments(part, ("type", "thinking"))):
-            _thinking(draft).attached.append({"content": attached})
+            _thinking(partial).attached.append({"content": attached})
 
 
-def _read_call(piece: Json, draft: Draft) -> None:
+def _read_call(piece: Json, partial: PartialResponse) -> None:
     function, index = piece.get("function") or {}, piece.get("index")
-    keys = [key for key in draft.blocks if isinstance(key, tuple) and key[0] == index]
-    block = draft.blocks[keys[-1]] if keys else None
+    keys = [key for key in partial.blocks if isinstance(key, tuple) and key[0] == index]
+    block = partial.blocks[keys[-1]] if keys else None
     # Some servers give every call the same index, or none. There a call begins with its name.
     if block is None or (
         function.get("name") and (index is None or (piece.get("id") or block.id) != block.id)
     ):
-        block = draft.blocks[index, len(keys)] = Block("call")
+        block = partial.blocks[index, len(keys)] = Block("call")
     block.id = block.id or piece.get("id") or ""
     block.name = block.name or function.get("name") or ""
     arguments = function.get("arguments") or ""
-    block.pieces.append(draft.count(dump(arguments).decode() if isinstance(arguments, dict) else arguments))
+    block.pieces.append(
+        partial.record_streamed(encode_json(arguments).decode() if isinstance(arguments, dict) else arguments)
+    )
     block.attached.append(attachments(piece, ("id", "type", "function")))
     if inner := attachments(function, ("name", "arguments")):
         block.attached.append({"function": inner})
@@ -184,31 +198,31 @@ def _content(part: Text | Picture) -> Json:
 
 
 def _assistant(message: AssistantMessage, dialect: quirks.Dialect) -> Json:
-    spelled: Json = {"role": "assistant", "content": message.text or None}
+    fields: Json = {"role": "assistant", "content": message.text or None}
     for part in message.parts:
         match part:
             case Thinking():
-                _add_thinking(part, spelled, dialect)
+                _add_thinking(part, fields, dialect)
             case Call():
-                spelled.setdefault("tool_calls", []).append(_call(part))
-    if calls := spelled.get("tool_calls"):
+                fields.setdefault("tool_calls", []).append(_call(part))
+    if calls := fields.get("tool_calls"):
         if dialect.needs_reasoning_content:
-            spelled["reasoning_content"] = spelled.get("reasoning_content") or " "
+            fields["reasoning_content"] = fields.get("reasoning_content") or " "
         if dialect.needs_thought_signature:
             calls[0].setdefault("extra_content", quirks.STAND_IN_THOUGHT_SIGNATURE)
-    return spelled
+    return fields
 
 
-def _add_thinking(part: Thinking, spelled: Json, dialect: quirks.Dialect) -> None:
+def _add_thinking(part: Thinking, fields: Json, dialect: quirks.Dialect) -> None:
     attached: Json = dict(part.replay or {})
     field, in_part = attached.pop("field", None), attached.pop("content", {})
     if field == "content":
         thought = {"type": "thinking", "thinking": [{"type": "text", "text": part.text}], **in_part}
-        said = [{"type": "text", "text": spelled["content"]}] if spelled["content"] else []
-        spelled["content"] = [thought, *said]
+        said = [{"type": "text", "text": fields["content"]}] if fields["content"] else []
+        fields["content"] = [thought, *said]
     elif field in quirks.REASONING_FIELDS and field not in dialect.refused_fields:
-        spelled[field] = spelled.get(field, "") + part.text
-    spelled.update(attached)
+        fields[field] = fields.get(field, "") + part.text
+    fields.update(attached)
 
 
 def _call(call: Call) -> Json:

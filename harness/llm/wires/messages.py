@@ -8,10 +8,10 @@ from contextlib import suppress
 from harness.llm import quirks
 from harness.llm.adapter import Delta
 from harness.llm.dialect import output_share
-from harness.llm.transcript import Transcript
+from harness.llm.encoding import EncodedHistory
 from harness.llm.types import Answer, Call, Message, Picture, Request, Text, Thinking, Usage
-from harness.llm.wires.attachments import attachments, joined
-from harness.llm.wires.wire import Block, Draft, Json, Stop, Wire, base64, dump
+from harness.llm.wires.attachments import attachments, merge_pieces
+from harness.llm.wires.wire import Block, Json, PartialResponse, Stop, Wire, base64, encode_json
 
 _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
@@ -27,14 +27,14 @@ class MessagesWire(Wire):
     efforts = ("low", "medium", "high", "xhigh", "max")
 
     def encode(self, message: Message) -> bytes:
-        return dump(_message(message))
+        return encode_json(_message(message))
 
     def default_output_limit(self) -> int:
         model, window = self.options.model, self.options.context_window
         own = next(limit for name, limit in quirks.OUTPUT_LIMITS if re.search(name, model, re.IGNORECASE))
         return min(own, output_share(window)) if window else own
 
-    def body(self, request: Request, transcript: Transcript) -> bytes:
+    def body(self, request: Request, history: EncodedHistory) -> bytes:
         options = self.options
         fields: Json = {
             "model": options.model,
@@ -47,36 +47,36 @@ class MessagesWire(Wire):
             or None,
         }
         if request.system.strip():
-            fields["system"] = _marked([{"type": "text", "text": request.system}])
+            fields["system"] = _with_breakpoint([{"type": "text", "text": request.system}])
         if options.effort:
             fields["output_config"] = {"effort": options.effort}
             if not re.search(quirks.BEFORE_ADAPTIVE_THINKING, options.model, re.IGNORECASE):
                 fields["thinking"] = {"type": "adaptive", "display": "summarized"}
-        for index in _cache_breakpoints(request, transcript):
-            spelled = _message(transcript.messages[index])
-            transcript.encoded[index] = dump({**spelled, "content": _marked(spelled["content"])})
-        return self.splice(fields, "messages", transcript.encoded)
+        for index in _cache_breakpoints(request, history):
+            fields = _message(history.messages[index])
+            history.encoded[index] = encode_json({**fields, "content": _with_breakpoint(fields["content"])})
+        return self.build_body(fields, "messages", history.encoded)
 
-    def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
+    def read(self, event: Json, partial: PartialResponse) -> Iterator[Delta]:
         match event:
             case {"type": "message_start", "message": dict(message)}:
-                _count(message.get("usage") or {}, draft)
+                _read_usage(message.get("usage") or {}, partial)
                 # A reply that needs no streaming can come whole.
                 for index, start in enumerate(message.get("content") or ()):
-                    yield from _begin(index, start, draft)
-                _stop(message, draft)
+                    yield from _start_block(index, start, partial)
+                _read_stop(message, partial)
             case {"type": "content_block_start", "index": index, "content_block": start}:
-                yield from _begin(index, start, draft)
-            case {"type": "content_block_delta", "index": index, "delta": delta} if index in draft.blocks:
-                yield from _extend(draft.blocks[index], delta, draft)
-            case {"type": "content_block_stop", "index": index} if index in draft.blocks:
-                _end(draft.blocks[index])
+                yield from _start_block(index, start, partial)
+            case {"type": "content_block_delta", "index": index, "delta": delta} if index in partial.blocks:
+                yield from _extend_block(partial.blocks[index], delta, partial)
+            case {"type": "content_block_stop", "index": index} if index in partial.blocks:
+                _end_block(partial.blocks[index])
             case {"type": "message_delta", "delta": delta}:
-                _count(event.get("usage") or {}, draft)
-                _stop(delta, draft)
+                _read_usage(event.get("usage") or {}, partial)
+                _read_stop(delta, partial)
 
 
-def _cache_breakpoints(request: Request, transcript: Transcript) -> list[int]:
+def _cache_breakpoints(request: Request, history: EncodedHistory) -> list[int]:
     """The indexes of the messages to mark for the prompt cache.
 
     The provider writes the cache only at a mark, and finds an entry only within twenty blocks before one.
@@ -89,13 +89,13 @@ def _cache_breakpoints(request: Request, transcript: Transcript) -> list[int]:
     """
     if not request.tools and not request.cache_key:
         return []  # Such a request, like a summary's, is never extended.
-    last, lengths = len(transcript.messages) - 1, transcript.lengths
+    last, lengths = len(history.messages) - 1, history.lengths
     stable = [lengths[count - 1] - 1 for count in request.stable_prefixes if 0 < count <= len(lengths)]
     wanted = dict.fromkeys(index for index in (last, *reversed(stable), last - 2) if index >= 0)
     return list(wanted)[:_MOST_MESSAGE_BREAKPOINTS]
 
 
-def _begin(index: int, start: Json, draft: Draft) -> Iterator[Delta]:
+def _start_block(index: int, start: Json, partial: PartialResponse) -> Iterator[Delta]:
     attached = [attachments(start, ("type", "text", "thinking", "id", "name", "input"))]
     match start["type"]:
         case "text":
@@ -105,45 +105,45 @@ def _begin(index: int, start: Json, draft: Draft) -> Iterator[Delta]:
         case "redacted_thinking":
             block = Block("thinking", attached=attached)
         case "tool_use":
-            whole = [dump(start["input"]).decode()] if start.get("input") else []
+            whole = [encode_json(start["input"]).decode()] if start.get("input") else []
             block = Block("call", whole, start.get("id") or "", start.get("name") or "", attached=attached)
         case _:
             # Kept whole, as thinking with no text, which only this model is sent.
             block = Block("thinking", attached=[start], opaque=True)
-    draft.blocks[index] = block
-    text = draft.count("".join(block.pieces))
+    partial.blocks[index] = block
+    text = partial.record_streamed("".join(block.pieces))
     if block.kind != "call":
         yield Delta(block.kind, text)
 
 
-def _extend(block: Block, delta: Json, draft: Draft) -> Iterator[Delta]:
+def _extend_block(block: Block, delta: Json, partial: PartialResponse) -> Iterator[Delta]:
     match delta:
         case {"text": str(text)} | {"thinking": str(text)} | {"partial_json": str(text)}:
-            block.pieces.append(draft.count(text))
+            block.pieces.append(partial.record_streamed(text))
             if block.kind != "call" and not block.opaque:
                 yield Delta(block.kind, text)
         case {"signature": str(signature)}:
-            block.attached = [{**joined(block.attached), "signature": signature}]
+            block.attached = [{**merge_pieces(block.attached), "signature": signature}]
         case _:
             block.attached.append(attachments(delta, ("type",)))
 
 
-def _end(block: Block) -> None:
+def _end_block(block: Block) -> None:
     if block.opaque and (streamed := "".join(block.pieces)):
         block.pieces = []
         with suppress(ValueError):
             block.attached.append({"input": json.loads(streamed)})
 
 
-def _stop(fields: Json, draft: Draft) -> None:
+def _read_stop(fields: Json, partial: PartialResponse) -> None:
     if reason := fields.get("stop_reason"):
-        draft.stop = _STOPS.get(reason, "finished")
+        partial.stop = _STOPS.get(reason, "finished")
         details = fields.get("stop_details") or {}
-        draft.refusal = ": ".join(filter(None, (details.get("category"), details.get("explanation"))))
+        partial.refusal = ": ".join(filter(None, (details.get("category"), details.get("explanation"))))
 
 
-def _count(usage: Json, draft: Draft) -> None:
-    counts = draft.counts
+def _read_usage(usage: Json, partial: PartialResponse) -> None:
+    counts = partial.counts
     counts.update((name, count) for name, count in usage.items() if isinstance(count, int) and count >= 0)
     read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
     latest = Usage(
@@ -153,7 +153,7 @@ def _count(usage: Json, draft: Draft) -> None:
         cache_write_tokens=written,
         output_tokens=counts.get("output_tokens", 0),
     )
-    draft.report(latest)
+    partial.update_usage(latest)
 
 
 def _message(message: Message) -> Json:
@@ -189,5 +189,5 @@ def _block(part: Text | Picture | Answer | Thinking | Call) -> Json | None:
     return None
 
 
-def _marked(blocks: list[Json]) -> list[Json]:
+def _with_breakpoint(blocks: list[Json]) -> list[Json]:
     return [*blocks[:-1], {**blocks[-1], "cache_control": {"type": "ephemeral"}}]

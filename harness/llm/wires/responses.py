@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from harness.llm.adapter import Delta
+from harness.llm.encoding import EncodedHistory
 from harness.llm.failures import AttemptError
-from harness.llm.transcript import Transcript
 from harness.llm.types import (
     Answer,
     AssistantMessage,
@@ -18,7 +18,7 @@ from harness.llm.types import (
     UserMessage,
 )
 from harness.llm.wires.attachments import attachments
-from harness.llm.wires.wire import Block, Draft, Json, Wire, data_url, dump, openai_usage
+from harness.llm.wires.wire import Block, Json, PartialResponse, Wire, data_url, encode_json, openai_usage
 
 
 class ResponsesWire(Wire):
@@ -26,9 +26,9 @@ class ResponsesWire(Wire):
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
     def encode(self, message: Message) -> bytes:
-        return dump(*(_user(message) if isinstance(message, UserMessage) else _assistant(message)))
+        return encode_json(*(_user(message) if isinstance(message, UserMessage) else _assistant(message)))
 
-    def body(self, request: Request, transcript: Transcript) -> bytes:
+    def body(self, request: Request, history: EncodedHistory) -> bytes:
         options = self.options
         fields: Json = {
             "model": options.model,
@@ -44,36 +44,36 @@ class ResponsesWire(Wire):
         }
         if options.dialect.asks_for_encrypted_reasoning:
             fields["include"] = ["reasoning.encrypted_content"]
-        return self.splice(fields, "input", transcript.encoded)
+        return self.build_body(fields, "input", history.encoded)
 
-    def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
+    def read(self, event: Json, partial: PartialResponse) -> Iterator[Delta]:
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
-                yield Delta("text", draft.count(event["delta"]))
+                yield Delta("text", partial.record_streamed(event["delta"]))
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                yield Delta("thinking", draft.count(event["delta"]))
+                yield Delta("thinking", partial.record_streamed(event["delta"]))
             case "response.function_call_arguments.delta":
-                draft.count(event["delta"])
+                partial.record_streamed(event["delta"])
             case "response.output_item.done":
                 # Only here is an item sure to be whole, and some servers send little else.
-                _add(event["item"], event.get("output_index"), draft)
+                _add_item(event["item"], event.get("output_index"), partial)
             case "response.completed" | "response.incomplete":
-                _finish({"status": event["type"].removeprefix("response."), **event["response"]}, draft)
+                _finish({"status": event["type"].removeprefix("response."), **event["response"]}, partial)
             case "response.failed":
-                draft.usage = _usage(event["response"])
-                raise AttemptError.of(event["response"].get("error"))
+                partial.usage = _usage(event["response"])
+                raise AttemptError.from_body(event["response"].get("error"))
             case "error":
-                raise AttemptError.of(event)
+                raise AttemptError.from_body(event)
 
 
-def _add(item: Json, index: int | None, draft: Draft) -> None:
+def _add_item(item: Json, index: int | None, partial: PartialResponse) -> None:
     content = item.get("content") or []
     match item["type"]:
         case "message":
             pieces = [piece.get("text") or piece.get("refusal") or "" for piece in content]
             block = Block("text", pieces, attached=[attachments(item, ("type", "role", "content"))])
             if any(piece.get("type") == "refusal" for piece in content):
-                draft.stop = "refusal"
+                partial.stop = "refusal"
         case "function_call":
             attached = attachments(item, ("type", "call_id", "name", "arguments"))
             block = Block("call", [item.get("arguments") or ""], attached=[attached])
@@ -90,19 +90,19 @@ def _add(item: Json, index: int | None, draft: Draft) -> None:
             # Kept whole, as thinking with no text, which only this model is sent.
             block = Block("thinking", attached=[item])
     # Items need not end in their order, and some servers give them all one index.
-    draft.blocks[index or 0, len(draft.blocks)] = block
+    partial.blocks[index or 0, len(partial.blocks)] = block
 
 
-def _finish(response: Json, draft: Draft) -> None:
-    if not draft.blocks:
+def _finish(response: Json, partial: PartialResponse) -> None:
+    if not partial.blocks:
         for index, item in enumerate(response.get("output") or ()):
-            _add(item, index, draft)
-    draft.blocks = dict(sorted(draft.blocks.items()))
-    draft.usage = _usage(response)
+            _add_item(item, index, partial)
+    partial.blocks = dict(sorted(partial.blocks.items()))
+    partial.usage = _usage(response)
     if response.get("status") == "incomplete":
         reason = (response.get("incomplete_details") or {}).get("reason")
-        draft.stop = "refusal" if reason == "content_filter" else "length"
-    draft.stop = draft.stop or "finished"
+        partial.stop = "refusal" if reason == "content_filter" else "length"
+    partial.stop = partial.stop or "finished"
 
 
 def _usage(response: Json) -> Usage:

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Literal
 
 from harness.llm import quirks
 from harness.llm.adapter import Delta
-from harness.llm.endpoint import Endpoint
+from harness.llm.encoding import EncodedHistory
+from harness.llm.endpoint import ModelEndpoint
 from harness.llm.failures import AttemptError
-from harness.llm.transcript import Transcript
 from harness.llm.types import (
     AssistantMessage,
     Call,
@@ -23,7 +23,7 @@ from harness.llm.types import (
     Thinking,
     Usage,
 )
-from harness.llm.wires.attachments import joined
+from harness.llm.wires.attachments import merge_pieces
 from harness.text import valid_unicode
 
 Json = dict[str, Any]
@@ -34,9 +34,9 @@ DONE: Json = {"type": "[DONE]"}
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class WireOptions:
     model: str
-    endpoint: Endpoint
+    endpoint: ModelEndpoint
     effort: str | None = None
     context_window: int | None = None
     max_output_tokens: int | None = None
@@ -61,7 +61,7 @@ class Block:
     def part(self, cut_off: bool) -> Text | Thinking | Call:
         # A stream can split a character in two.
         text = "".join(self.pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        valid, replay = valid_unicode(text), json.loads(dump(joined(self.attached))) or None
+        valid, replay = valid_unicode(text), json.loads(encode_json(merge_pieces(self.attached))) or None
         if self.kind == "text":
             return Text(text=valid, replay=replay)
         if self.kind == "thinking":
@@ -78,7 +78,7 @@ class Block:
 
 
 @dataclass(slots=True)
-class Draft:
+class PartialResponse:
     """A response that is still arriving."""
 
     blocks: dict[Any, Block] = field(default_factory=dict)
@@ -93,17 +93,17 @@ class Draft:
     """All the text, thinking and arguments so far, to estimate their tokens by."""
 
     @property
-    def whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether the reply has ended, and its usage has come."""
         return self.stop is not None and self.usage.input_tokens > 0
 
-    def report(self, usage: Usage) -> None:
+    def update_usage(self, usage: Usage) -> None:
         """Take the server's latest counts. Some gateways fill a later event with zeros, which say nothing."""
         kept = usage if usage.input_tokens else self.usage
         output = usage.output_tokens or self.usage.output_tokens
         self.usage = kept.model_copy(update={"output_tokens": output})
 
-    def count(self, text: str) -> str:
+    def record_streamed(self, text: str) -> str:
         """Add a streamed piece to `streamed`, and return it."""
         if not isinstance(text, str):
             raise TypeError(f"{type(text).__name__} in place of text")
@@ -127,7 +127,7 @@ class Wire(ABC):
     path: ClassVar[str]
     efforts: ClassVar[tuple[str, ...]]
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: WireOptions) -> None:
         self.options = options
 
     @property
@@ -142,10 +142,12 @@ class Wire(ABC):
     def is_keep_alive(self, event: Json) -> bool:
         return event.get("type") in quirks.KEEP_ALIVE_EVENTS
 
-    def splice(self, fields: Json, name: str, items: list[bytes]) -> bytes:
+    def build_body(self, fields: Json, name: str, items: list[bytes]) -> bytes:
         """A JSON object of the fields that are not None or refused, and a list of JSON items."""
         refused = self.options.dialect.refused_fields & quirks.OPTIONAL_FIELDS
-        head = dump({key: value for key, value in fields.items() if value is not None and key not in refused})
+        head = encode_json(
+            {key: value for key, value in fields.items() if value is not None and key not in refused}
+        )
         return b"".join((head[:-1], b',"', name.encode(), b'":[', b",".join(items), b"]}"))
 
     @abstractmethod
@@ -153,15 +155,15 @@ class Wire(ABC):
         """Spell a repaired message as one or more JSON values, with commas between."""
 
     @abstractmethod
-    def body(self, request: Request, transcript: Transcript) -> bytes:
-        """Put a request together round its messages, which are already spelled."""
+    def body(self, request: Request, history: EncodedHistory) -> bytes:
+        """Put a request together round its messages, which are already fields."""
 
     @abstractmethod
-    def read(self, event: Json, draft: Draft) -> Iterator[Delta]:
-        """Add an event to the draft, and yield what there is to show. Raises `AttemptError`."""
+    def read(self, event: Json, partial: PartialResponse) -> Iterator[Delta]:
+        """Add an event to the partial, and yield what there is to show. Raises `AttemptError`."""
 
 
-def dump(*values: Json) -> bytes:
+def encode_json(*values: Json) -> bytes:
     texts = (json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values)
     return valid_unicode(",".join(texts)).encode()
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pydantic_core import from_json
 
 from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, ToolSchema, UserMessage
-from harness.testing.model import pieces
+from harness.testing.model import stream_pieces
 from harness.testing.servers.faults import HttpFault
 from harness.testing.servers.rules import Json, picture_at, require, require_name
-from harness.testing.servers.server import ModelServer, Turn, halves
+from harness.testing.servers.server import ModelServer, ScriptedTurn, halves
 
 
 class ChatServer(ModelServer):
@@ -64,7 +64,7 @@ class ChatServer(ModelServer):
             parts.append(Call(id=call["id"], name=name, arguments=arguments, replay=extra))
         return AssistantMessage(parts=tuple(parts), model=self.model)
 
-    def events(self, turn: Turn) -> Iterator[Json]:
+    def events(self, turn: ScriptedTurn) -> Iterator[Json]:
         yield _chunk(turn, {"role": "assistant", "content": ""})
         index = 0
         for part in turn.reply.parts:
@@ -75,15 +75,15 @@ class ChatServer(ModelServer):
                 index += 1
             else:
                 name = "content" if isinstance(part, Text) else "reasoning_content"
-                yield from (_chunk(turn, {name: piece}) for piece in pieces(part.text))
+                yield from (_chunk(turn, {name: piece}) for piece in stream_pieces(part.text))
 
-    def ending(self, turn: Turn) -> Iterator[Json | str]:
+    def ending(self, turn: ScriptedTurn) -> Iterator[Json | str]:
         yield _chunk(turn, {}, _finish_reason(turn))
         if (turn.body.get("stream_options") or {}).get("include_usage"):
             yield {**_chunk(turn, {}), "choices": [], "usage": _usage(turn)}
         yield "[DONE]"
 
-    def whole(self, turn: Turn) -> Json:
+    def whole(self, turn: ScriptedTurn) -> Json:
         said = AssistantMessage(parts=turn.reply.parts, model=self.model)
         message: Json = {"role": "assistant", "content": said.text or None}
         if said.calls:
@@ -115,7 +115,7 @@ def _call(call: Call, arguments: str) -> Json:
     return {"id": call.id, "type": "function", "function": function, **(call.replay or {})}
 
 
-def _chunk(turn: Turn, delta: Json, finish_reason: str | None = None) -> Json:
+def _chunk(turn: ScriptedTurn, delta: Json, finish_reason: str | None = None) -> Json:
     return {
         "id": f"chatcmpl-{turn.digest[:24]}",
         "object": "chat.completion.chunk",
@@ -125,12 +125,12 @@ def _chunk(turn: Turn, delta: Json, finish_reason: str | None = None) -> Json:
     }
 
 
-def _finish_reason(turn: Turn) -> str:
+def _finish_reason(turn: ScriptedTurn) -> str:
     usual = "tool_calls" if any(isinstance(part, Call) for part in turn.reply.parts) else "stop"
     return {"finished": usual, "length": "length", "refusal": "content_filter"}[turn.reply.stop]
 
 
-def _usage(turn: Turn) -> Json:
+def _usage(turn: ScriptedTurn) -> Json:
     usage = turn.usage
     details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
     return {

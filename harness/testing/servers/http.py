@@ -78,7 +78,7 @@ class HttpServer(ABC):
                 response = await self._unless_abandoned(reader, first.split()[1], headers, body)
                 if response is None:
                     return
-                writer.write(_spell(response))
+                writer.write(_serialise(response))
                 await writer.drain()
                 while response.filler:
                     await asyncio.sleep(_FILLER_SECONDS)
@@ -107,7 +107,7 @@ class HttpServer(ABC):
         return outcome
 
 
-def _spell(response: HttpResponse) -> bytes:
+def _serialise(response: HttpResponse) -> bytes:
     headers = {"content-type": "application/json", "transfer-encoding": "chunked", **response.headers}
     head = f"HTTP/1.1 {response.status} \r\n" + "".join(f"{k}: {v}\r\n" for k, v in headers.items()) + "\r\n"
     chunks = [*response.chunks] if response.drop or response.filler else [*response.chunks, b""]

@@ -14,10 +14,10 @@ from harness.llm.types import (
     ToolSchema,
     UserMessage,
 )
-from harness.testing.model import pieces
+from harness.testing.model import stream_pieces
 from harness.testing.servers.faults import HttpFault
 from harness.testing.servers.rules import Json, Prefix, picture, require, require_name, sign
-from harness.testing.servers.server import ModelServer, Turn, halves
+from harness.testing.servers.server import ModelServer, ScriptedTurn, halves
 
 _ERRORS = {
     400: "invalid_request_error",
@@ -101,7 +101,7 @@ class MessagesServer(ModelServer):
     def caches(self, body: Json) -> bool:
         return "cache_control" in body or "cache_control" in _blocks(body["messages"][-1]["content"])[-1]
 
-    def events(self, turn: Turn) -> Iterator[Json]:
+    def events(self, turn: ScriptedTurn) -> Iterator[Json]:
         usage = turn.usage
         counts = {
             "input_tokens": usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens,
@@ -113,12 +113,12 @@ class MessagesServer(ModelServer):
         yield {"type": "message_start", "message": {**message, "model": turn.body["model"], "usage": counts}}
         yield {"type": "ping"}
         for index, part in enumerate(turn.reply.parts):
-            start, *deltas = _spell(part, turn.digest)
+            start, *deltas = _part_events(part, turn.digest)
             yield {"type": "content_block_start", "index": index, "content_block": start}
             yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
             yield {"type": "content_block_stop", "index": index}
 
-    def ending(self, turn: Turn) -> Iterator[Json | str]:
+    def ending(self, turn: ScriptedTurn) -> Iterator[Json | str]:
         usual = "tool_use" if any(isinstance(part, Call) for part in turn.reply.parts) else "end_turn"
         reason = {"finished": usual, "length": "max_tokens", "refusal": "refusal"}[turn.reply.stop]
         usage = {"input_tokens": None, "output_tokens": turn.usage.output_tokens}
@@ -165,17 +165,17 @@ def _marks(body: Json) -> int:
     return sum("cache_control" in place for place in places)
 
 
-def _spell(part: Text | Thinking | Call, digest: str) -> Iterator[Json]:
+def _part_events(part: Text | Thinking | Call, digest: str) -> Iterator[Json]:
     """A block's start, and then its deltas. Thinking with no text is sent as redacted."""
     match part:
         case Text():
             yield {"type": "text", "text": ""}
-            yield from ({"type": "text_delta", "text": piece} for piece in pieces(part.text))
+            yield from ({"type": "text_delta", "text": piece} for piece in stream_pieces(part.text))
         case Thinking(text=""):
             yield {"type": "redacted_thinking", "data": sign(digest, "")}
         case Thinking():
             yield {"type": "thinking", "thinking": "", "signature": ""}
-            yield from ({"type": "thinking_delta", "thinking": piece} for piece in pieces(part.text))
+            yield from ({"type": "thinking_delta", "thinking": piece} for piece in stream_pieces(part.text))
             yield {"type": "signature_delta", "signature": sign(digest, part.text)}
         case Call():
             yield {"type": "tool_use", "id": part.id, "name": part.name, "input": {}}

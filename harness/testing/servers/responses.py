@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pydantic_core import from_json
 
 from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, ToolSchema, UserMessage
-from harness.testing.model import pieces
+from harness.testing.model import stream_pieces
 from harness.testing.servers.faults import HttpFault
 from harness.testing.servers.rules import Json, picture_at, require, require_name, sign
-from harness.testing.servers.server import ModelServer, Turn
+from harness.testing.servers.server import ModelServer, ScriptedTurn
 
 
 class ResponsesServer(ModelServer):
@@ -76,7 +76,7 @@ class ResponsesServer(ModelServer):
                         parts.append(Text(text=piece["text"], replay={"phase": item.get("phase")}))
         return AssistantMessage(parts=tuple(parts), model=self.model)
 
-    def events(self, turn: Turn) -> Iterator[Json]:
+    def events(self, turn: ScriptedTurn) -> Iterator[Json]:
         yield {"type": "response.created", "response": {**_response(turn), "status": "in_progress"}}
         for index, (part, item) in enumerate(zip(turn.reply.parts, _output(turn), strict=True)):
             place = {"output_index": index, "item_id": item["id"]}
@@ -87,11 +87,11 @@ class ResponsesServer(ModelServer):
                 "thinking": "reasoning_summary_text",
                 "call": "function_call_arguments",
             }
-            for piece in pieces(part.arguments if isinstance(part, Call) else part.text):
+            for piece in stream_pieces(part.arguments if isinstance(part, Call) else part.text):
                 yield {"type": f"response.{name[part.kind]}.delta", **place, "delta": piece}
             yield {"type": "response.output_item.done", "output_index": index, "item": item}
 
-    def ending(self, turn: Turn) -> Iterator[Json | str]:
+    def ending(self, turn: ScriptedTurn) -> Iterator[Json | str]:
         usage = turn.usage
         reason = {"finished": None, "length": "max_output_tokens", "refusal": "content_filter"}[
             turn.reply.stop
@@ -130,11 +130,11 @@ def _content(content: str | list[Json]) -> tuple[Text | Picture, ...]:
     )
 
 
-def _response(turn: Turn) -> Json:
+def _response(turn: ScriptedTurn) -> Json:
     return {"id": f"resp_{turn.digest[:24]}", "object": "response", "model": turn.body["model"], "output": []}
 
 
-def _output(turn: Turn) -> Iterator[Json]:
+def _output(turn: ScriptedTurn) -> Iterator[Json]:
     parts = turn.reply.parts
     phase = "commentary" if any(isinstance(part, Call) for part in parts) else "final_answer"
     tied = ""

@@ -13,14 +13,14 @@ from pydantic_core import from_json
 from harness.llm.adapter import Billed
 from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
 from harness.llm.types import AssistantMessage, Call, Message, Request, ToolSchema, Usage, UserMessage
-from harness.testing.model import Player, Reply, Script
+from harness.testing.model import Reply, Script, ScriptPlayer
 from harness.testing.servers.faults import CutStream, HttpFault, StalledStream, StreamFault
 from harness.testing.servers.http import HttpResponse, HttpServer
 from harness.testing.servers.rules import Json, Prefix, require, require_name, sign, tokens
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class ScriptedTurn:
     """A reply, and all that goes into spelling it."""
 
     reply: Reply
@@ -54,7 +54,7 @@ class ModelServer(HttpServer):
         """With a `key`, a request that lacks it gets a 401 that quotes what it had, as real servers do."""
         super().__init__()
         self.model = f"{self.wire}:{name}"
-        self._player = Player(script)
+        self._player = ScriptPlayer(script)
         self.requests = self._player.requests
         """The requests that reached the script."""
         self.refusals: list[str] = []
@@ -86,11 +86,11 @@ class ModelServer(HttpServer):
         """Check and read a run of items from the model's side. `digest` is of all that came before."""
 
     @abstractmethod
-    def events(self, turn: Turn) -> Iterator[Json]:
+    def events(self, turn: ScriptedTurn) -> Iterator[Json]:
         """Stream a reply, short of its end."""
 
     @abstractmethod
-    def ending(self, turn: Turn) -> Iterator[Json | str]:
+    def ending(self, turn: ScriptedTurn) -> Iterator[Json | str]:
         """The events that say that a reply is whole."""
 
     @abstractmethod
@@ -103,7 +103,7 @@ class ModelServer(HttpServer):
     def stream_error(self) -> Json:
         return self.error(HttpFault(529, "Overloaded"))
 
-    def whole(self, turn: Turn) -> Json:
+    def whole(self, turn: ScriptedTurn) -> Json:
         raise HttpFault(400, "This test server only streams.")
 
     def is_assistant(self, item: Json) -> bool:
@@ -196,7 +196,7 @@ class ModelServer(HttpServer):
             self._cached.add(prefixes[-1].digest)
         output = tokens(AssistantMessage(parts=reply.parts, model=self.model))
         usage = reply.usage or Usage(input_tokens=size, cache_read_tokens=cached, output_tokens=output)
-        turn = Turn(reply, usage, prefixes[-1].digest, body)
+        turn = ScriptedTurn(reply, usage, prefixes[-1].digest, body)
         if not body.get("stream"):
             return HttpResponse(200, [json.dumps(self.whole(turn)).encode()], drop=fault is not None)
         events: list[Json | str] = [*self.events(turn)]

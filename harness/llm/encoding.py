@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 
 from harness.llm.adapter import ModelInfo
 from harness.llm.quirks import Dialect
-from harness.llm.repair import Repair
+from harness.llm.repair import HistoryRepairer
 from harness.llm.types import Message
 
 _PLAIN = Dialect()
 
 
 @dataclass(frozen=True, slots=True)
-class Transcript:
+class EncodedHistory:
     """A valid history, and each of its messages as the wire spells it. The caller may change `encoded`."""
 
     messages: list[Message]
@@ -23,14 +23,14 @@ class Transcript:
 
 
 @dataclass(slots=True)
-class _Known:
-    repair: Repair
+class _CachedHistory:
+    repair: HistoryRepairer
     later: tuple[Message, ...] = ()
     """The messages taken in, less the first: holding that one would keep this alive for ever."""
     encoded: list[bytes] = field(default_factory=list)
 
 
-class Transcripts:
+class HistoryEncoder:
     """Serves any number of sessions. Each is known by its first message, and forgotten along with it."""
 
     def __init__(
@@ -39,27 +39,27 @@ class Transcripts:
         self._model = model
         self._dialect = dialect
         self._encode = encode
-        self._known: dict[int, _Known] = {}
+        self._cache: dict[int, _CachedHistory] = {}
 
-    def of(self, messages: tuple[Message, ...]) -> Transcript:
-        known = self._recall(messages)
-        for message in messages[1 + len(known.later) :]:
-            known.repair.add(message)
-        known.later = messages[1:]
-        valid = known.repair.messages + known.repair.closing()
-        settled = max(len(known.encoded) - 1, 0)
-        known.encoded[settled:] = map(self._encode, valid[settled:])
-        return Transcript(valid, known.encoded.copy(), known.repair.lengths)
+    def encode(self, messages: tuple[Message, ...]) -> EncodedHistory:
+        cached = self._cached_for(messages)
+        for message in messages[1 + len(cached.later) :]:
+            cached.repair.add(message)
+        cached.later = messages[1:]
+        valid = cached.repair.messages + cached.repair.closing()
+        settled = max(len(cached.encoded) - 1, 0)
+        cached.encoded[settled:] = map(self._encode, valid[settled:])
+        return EncodedHistory(valid, cached.encoded.copy(), cached.repair.lengths)
 
-    def _recall(self, messages: tuple[Message, ...]) -> _Known:
+    def _cached_for(self, messages: tuple[Message, ...]) -> _CachedHistory:
         if not messages:
-            return _Known(Repair(self._model, self._dialect))
+            return _CachedHistory(HistoryRepairer(self._model, self._dialect))
         key = id(messages[0])
-        known = self._known.get(key)
-        if known is None:
-            weakref.finalize(messages[0], self._known.pop, key)
-        elif messages[1 : 1 + len(known.later)] == known.later:
-            return known
-        known = self._known[key] = _Known(Repair(self._model, self._dialect))
-        known.repair.add(messages[0])
-        return known
+        cached = self._cache.get(key)
+        if cached is None:
+            weakref.finalize(messages[0], self._cache.pop, key)
+        elif messages[1 : 1 + len(cached.later)] == cached.later:
+            return cached
+        cached = self._cache[key] = _CachedHistory(HistoryRepairer(self._model, self._dialect))
+        cached.repair.add(messages[0])
+        return cached
