@@ -23,10 +23,13 @@ _TOKENS_PER_BLOCK = 4
 
 
 def tokens(text: str) -> int:
+    """Count one block's tokens, at four characters each."""
     return _TOKENS_PER_BLOCK + len(text) // 4
 
 
 class PromptCache:
+    """The cache entries of one session, each with the time at which it expires."""
+
     def __init__(self) -> None:
         self._expires: dict[int, float] = {}
 

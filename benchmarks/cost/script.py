@@ -13,6 +13,8 @@ _SLOW_SECONDS = 400
 
 @dataclass(frozen=True, slots=True)
 class Mix:
+    """The distributions from which a script is drawn."""
+
     name: str
     median_output: int = 1200
     """In characters. Sizes are log-normal."""
@@ -34,6 +36,8 @@ MIXES = (
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """One turn of the script: what the model says, and the command that it runs."""
+
     says: str
     command: str
     heading: str
@@ -51,6 +55,7 @@ def prose(characters: int) -> str:
 
 
 def draw(mix: Mix, seed: int, count: int) -> list[Step]:
+    """Return `count` random steps. The same seed gives the same steps."""
     dice = random.Random(seed)
 
     def size(median: float, spread: float) -> int:

@@ -1,1 +1,1 @@
-"""Turns history into a model request, and shrinks it when it must. No I/O."""
+"""Builds model requests from a session's history, and shrinks that context when needed. No I/O."""

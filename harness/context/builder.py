@@ -1,4 +1,4 @@
-"""Builds each request, and says when and how the past must be edited."""
+"""The context builder: makes each model request, and decides when and how to shrink the context."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,19 +25,26 @@ _FILLING_SHARE = 0.65
 
 @dataclass(frozen=True, slots=True)
 class Draft:
-    """A context reset that lacks only what the builder cannot get for itself."""
+    """A proposed context reset. The coordinator adds the summary, if it asks for one, and stores it.
+
+    Attributes:
+        messages: The messages that are to replace the context's.
+        report: What was changed, for the user.
+        summary_request: A request whose reply is to be added as a summary, if any.
+        summary_tokens: The length to which that summary is cut.
+        summary_index: The index of the user message that the summary is added to.
+        tools: Tools that the messages tell the model to use. They are offered from this reset on.
+    """
 
     messages: tuple[Message, ...]
     report: tuple[Change, ...]
     summary_request: Request | None = None
     summary_tokens: int = 0
     summary_index: int = 0
-    """Of the user message that the summary is added to."""
     tools: tuple[ToolSchema, ...] = ()
-    """Tools that the messages tell the model to use. They are offered from this reset on."""
 
     def followed_by(self, later: Sequence[Message]) -> "Draft":
-        """This draft, with the messages that came while its summary was being written."""
+        """Return this draft with the messages that came while its summary was being written."""
         if not later:
             return self
         editor = MessageEditor([*self.messages, *later], self.report)
@@ -45,7 +52,7 @@ class Draft:
         return replace(self, messages=tuple(editor.messages), report=editor.report)
 
     def finish(self, summary: str | None, running: Sequence[str]) -> tuple[Message, ...]:
-        """The new messages, given the summary (None if it could not be had) and the running calls."""
+        """Return the new messages, given the summary (None if it failed) and the running calls' labels."""
         messages = list(self.messages)
         if self.summary_request is not None:
             told = (
@@ -60,29 +67,42 @@ class Draft:
 
 
 class ContextBuilder(Protocol):
-    """Pure: it does no I/O, and changes no context."""
+    """Decides what the model is sent. Its methods do no I/O, and must not change the context."""
 
-    def build(self, context: Context, cache_key: str) -> Request: ...
+    def build(self, context: Context, cache_key: str) -> Request:
+        """Return the request for the next turn. `cache_key` goes into `Request.cache_key`."""
 
     def review(self, context: Context, model: ModelInfo) -> Sequence[ResetCause]:
-        """The reasons to reset the context before the next request.
+        """Return the reasons to reset the context before the next request, in the order to try them.
 
         No turn waits for the summary of a "cost" or "filling" reset, which is stored once that is written.
         """
 
     def draft(self, context: Context, model: ModelInfo, cause: ResetCause, attempt: int) -> Draft | None:
-        """A reset for the cause, of which this turn has had `attempt` already. None if none would help.
+        """Propose a reset of the context.
 
-        For "cost" and "filling", `attempt` is above 0 while no summary can be started.
+        Args:
+            context: What the model has been shown.
+            model: The model's window and prices.
+            cause: One that `review` returned, or the way in which the provider refused a request.
+            attempt: How many resets for this cause the turn has had. For "cost" and "filling", it is
+                also above 0 while no summary can be started.
+
+        Returns:
+            The reset, or None if none would help.
         """
 
 
 class StandardBuilder:
+    """The default `ContextBuilder`. It drops old tool output first, and then summarises old turns."""
+
     def build(self, context: Context, cache_key: str) -> Request:
+        """Return a request with the whole context."""
         messages = tuple(context.messages)
         return Request(context.system, context.tools, messages, cache_key, context.stable_prefixes)
 
     def review(self, context: Context, model: ModelInfo) -> Sequence[ResetCause]:
+        """Return the causes that apply: a changed frame, pictures, a filling window, and cost."""
         causes: list[ResetCause] = []
         if context.reframed:
             causes.append("frame")
@@ -99,6 +119,7 @@ class StandardBuilder:
         return causes
 
     def draft(self, context: Context, model: ModelInfo, cause: ResetCause, attempt: int) -> Draft | None:
+        """Propose the mildest reset that deals with the cause. See `ContextBuilder.draft`."""
         if cause == "history_refused":
             remedy = next(islice(refusals.remedies(context), attempt, None), None)
             return _draft(remedy) if remedy else None
@@ -152,6 +173,7 @@ def _make_room(
 
 
 def _halve(editor: MessageEditor, context: Context, window: int | None) -> Draft | None:
+    """Shrink a context that is too large to about half, cutting even recent parts if need be."""
     target = compaction.target_tokens(context, window)
     end = compaction.first_kept(editor.messages, target // 2)
     if dropped := _drop_if_enough(editor, context, end, target):

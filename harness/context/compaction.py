@@ -46,11 +46,12 @@ def target_tokens(context: Context, window: int | None) -> int:
 
 
 def summary_tokens(target: int) -> int:
+    """Return the length to allow a summary, in a context of `target` tokens."""
     return min(_LONGEST_SUMMARY_TOKENS, target // 4)
 
 
 def first_kept(messages: Sequence[Message], tokens: int) -> int:
-    """The earliest response from which the rest fits. The last one is kept in any case."""
+    """Return the index of the earliest response from which the rest fits in `tokens`, or of the last."""
     first = 0
     for index in reversed(range(len(messages))):
         tokens -= message_tokens([messages[index]])
@@ -62,7 +63,7 @@ def first_kept(messages: Sequence[Message], tokens: int) -> int:
 
 
 def drop_outputs(editor: MessageEditor, context: Context, end: int) -> None:
-    """Put a note in place of each long tool output before the message `end`."""
+    """Put a placeholder in place of each long tool output before the message `end`."""
 
     def edit(leaf: Leaf) -> Leaf:
         if not isinstance(leaf, Text) or not (number := context.droppable(leaf.text)):
@@ -76,7 +77,10 @@ def drop_outputs(editor: MessageEditor, context: Context, end: int) -> None:
 
 
 def summarise(editor: MessageEditor, context: Context, end: int, target: int) -> SummarySlot | None:
-    """Take out the messages before `end`, but for the user's words and skills. None if they hold no turn."""
+    """Remove the messages before `end`, except the user's texts and skills, and prepare their summary.
+
+    Returns None, and changes nothing, if they hold no response.
+    """
     old = editor.messages[:end]
     if not any(isinstance(message, AssistantMessage) for message in old):
         return None
@@ -95,7 +99,7 @@ def summarise(editor: MessageEditor, context: Context, end: int, target: int) ->
 def cut_to_fit(editor: MessageEditor, context: Context, target: int, reserved: int) -> None:
     """Cut the largest parts, leaving `reserved` tokens of the target free.
 
-    The user's words and skills may add half of the target to it. They are cut only if they alone exceed
+    The user's texts and skills may add half of the target to it. They are cut only if they alone exceed
     the target, since otherwise no later request could fit. What the user has just said is never cut.
     """
 
@@ -128,7 +132,7 @@ def drop_oldest_user_messages(editor: MessageEditor, slot: SummarySlot, target: 
 
 
 def _pinned(messages: Sequence[Message], context: Context) -> list[Text]:
-    """The user's words and the loaded skills, in order. A skill that was loaded twice counts once."""
+    """The user's texts and the loaded skills, in order. A skill that was loaded twice counts once."""
     texts: list[Text] = []
     for leaf in leaves(message for message in messages if isinstance(message, UserMessage)):
         if not isinstance(leaf, Text) or (leaf.text in context.skills and leaf in texts):

@@ -1,4 +1,4 @@
-"""What the model has been shown since the last context reset."""
+"""The context: the prompt, tools and messages that the model is sent, with running totals of their size."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,15 +16,18 @@ class MessageSize:
     tokens: int = 0
     thinking: int = 0
     pinned: int = 0
-    """Tokens that even a summary leaves."""
+    """Tokens of the user's texts and loaded skills, which even a summary keeps."""
     droppable: int = 0
-    """Tokens saved by putting notes in place of its tool outputs."""
+    """Tokens saved by putting placeholders in place of its tool outputs."""
     outputs: int = 0
-    """How many notes that takes."""
+    """How many of its tool outputs can be dropped."""
 
 
 class Context:
-    """Keeps running totals, so that judging its size costs the same on every turn."""
+    """What the model has been shown since the last reset. The coordinator updates it; builders read it.
+
+    It keeps running totals, so that judging its size costs the same on every turn.
+    """
 
     def __init__(self) -> None:
         self.model = ""
@@ -45,9 +48,9 @@ class Context:
         self.window: int | None = None
         """The model's window, if its provider has named it."""
         self.takes_pictures: bool | None = None
-        """What became of the first request with a picture. One refused later may just be a bad one."""
+        """Whether the first request with a picture was accepted. A later refusal may be of one bad file."""
         self.reframed = False
-        """The model, prompt or tools changed under these messages, so a reset is owed."""
+        """The model, prompt or tools changed under these messages, so a reset is needed."""
         self.refused: list[Message] | None = None
         """The messages as the provider first refused them, while edits are being tried on them."""
         self.failed_before = False
@@ -61,6 +64,7 @@ class Context:
         survived: the provider still has them in its cache.
         """
         self.tokens = 0
+        """The size of the next request: the provider's last count, plus an estimate of what came since."""
         self.thinking_tokens = 0
         """How many of `tokens` are thinking, by the provider's counts. Much of it may be hidden."""
         self.pictures = 0
@@ -70,6 +74,7 @@ class Context:
         self._frame_tools: tuple[ToolSchema, ...] = ()
 
     def frame(self, model: str, system: str, tools: tuple[ToolSchema, ...]) -> None:
+        """Set the frame: the model's name, the system prompt and the tools."""
         if model != self.model:
             self.forget_server()
         self.model, self.system, self._frame_tools = model, system, tools
@@ -77,6 +82,7 @@ class Context:
         self.reframed = bool(self.messages)
 
     def forget_server(self) -> None:
+        """Forget what the provider has shown about its window and about pictures."""
         self.window = self.takes_pictures = None
 
     def is_pinned(self, text: str) -> bool:
@@ -93,6 +99,7 @@ class Context:
         return number
 
     def append(self, message: Message) -> None:
+        """Add a message, and update the totals."""
         size = MessageSize()
         for leaf in leaves([message]):
             tokens = leaf_tokens(leaf)
@@ -114,6 +121,7 @@ class Context:
         self.tokens += size.tokens
 
     def replace(self, messages: Iterable[Message], add_tools: tuple[ToolSchema, ...] = ()) -> None:
+        """Replace all the messages, as a reset does, and offer `add_tools` from now on."""
         before = self.messages
         names = {tool.name for tool in self.added_tools}
         self.added_tools += tuple(tool for tool in add_tools if tool.name not in names)
@@ -130,7 +138,7 @@ class Context:
         self.stable_prefixes = tuple(sorted({*cached, next(editable, len(self.messages))} - {0}))
 
     def answered(self, response: Response) -> None:
-        """Add the response. The provider's count of everything so far takes the estimate's place."""
+        """Add the model's response, and replace the estimate in `tokens` with the provider's count."""
         self.append(response.message)
         self.stable_prefixes = self.stable_prefixes[-1:]
         self.unread = []

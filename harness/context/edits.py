@@ -1,4 +1,4 @@
-"""Edits to a list of messages. Each keeps calls paired with their answers, and reports what it took."""
+"""Edits that shrink or simplify a list of messages, each keeping calls paired with their answers."""
 
 import json
 import re
@@ -14,11 +14,13 @@ _CUT_MARK = re.compile(r"\n\[\d+ characters cut\]\n")
 
 
 class MessageEditor:
+    """Applies edits to its own copy of a message list, and keeps a report of what they changed."""
+
     def __init__(self, messages: Sequence[Message], report: Iterable[Change] = ()) -> None:
-        """`report` tells of the edits that these messages have had already."""
+        """`report` lists the edits that these messages have had already."""
         self.messages = list(messages)
         self.tools: tuple[ToolSchema, ...] = ()
-        """Those that the edited messages tell the model to use."""
+        """The tools that the edited messages tell the model to use."""
         self._counts: Counter[tuple[Action, str]] = Counter()
         self._tokens: Counter[tuple[Action, str]] = Counter()
         for change in report:
@@ -31,21 +33,24 @@ class MessageEditor:
 
     @property
     def report(self) -> tuple[Change, ...]:
+        """The changes so far, added up by kind."""
         return tuple(
             Change(action=action, what=what, count=count, tokens=self._tokens[action, what])
             for (action, what), count in self._counts.items()
         )
 
     def add_to_report(self, action: Action, what: str, tokens: int, count: int = 1) -> None:
+        """Record a change to `count` things of the kind `what`, which affected `tokens`."""
         self._counts[action, what] += count
         self._tokens[action, what] += max(0, tokens)
 
     def add_tool(self, tool: ToolSchema) -> None:
+        """Record that the edited messages need this tool."""
         if tool not in self.tools:
             self.tools += (tool,)
 
     def drop_thinking(self) -> None:
-        """Providers bind thinking to all that came before it, so it survives no edit."""
+        """Remove all thinking. Providers sign it together with all before it, so any edit voids it."""
 
         def edit(leaf: Leaf) -> Leaf | None:
             if not isinstance(leaf, Thinking):
@@ -56,6 +61,8 @@ class MessageEditor:
         self.map(edit)
 
     def drop_replay_data(self) -> None:
+        """Remove the provider's data, such as signatures, from every part."""
+
         def edit(leaf: Leaf) -> Leaf:
             if isinstance(leaf, Picture) or leaf.replay is None:
                 return leaf
@@ -92,14 +99,14 @@ class MessageEditor:
         self.map(lambda leaf: self._cut(leaf, cap) if leaf_tokens(leaf) > cap and chosen(leaf) else leaf)
 
     def flatten(self) -> None:
-        """Tell calls and answers as ordinary text, which no provider has rules about."""
+        """Rewrite calls and answers as plain text, which no provider has rules about."""
         for index, message in enumerate(self.messages):
             if any(isinstance(part, Call | Answer) for part in message.parts):
                 self.add_to_report("rewritten", "messages with calls or results, as plain text", 0)
                 self.messages[index] = message.model_copy(update={"parts": tuple(_as_text(message))})
 
     def drop_step(self, start: int, end: int, keep: Callable[[str], bool]) -> None:
-        """Leave out the messages from `start` up to `end`, but for the host's texts that `keep` picks."""
+        """Replace the messages from `start` up to `end` with a note and the user texts that `keep` picks."""
         gone = self.messages[start:end]
         told = leaves(message for message in gone if isinstance(message, UserMessage))
         kept = [leaf for leaf in told if isinstance(leaf, Text) and keep(leaf.text)]
@@ -134,7 +141,7 @@ class MessageEditor:
 
 
 def clip(text: str, tokens: int) -> str:
-    """The head and the tail of a text, in about that many tokens."""
+    """Cut the middle out of a text, leaving about `tokens` of its head and tail."""
     half = len(text) * tokens // (2 * max(1, text_tokens(text)))
     if 2 * half >= len(text):
         return text

@@ -11,12 +11,15 @@ READ_OUTPUT = ToolSchema(
 )
 
 _FEWEST_DROPPED_CHARACTERS = 600
-"""A shorter output saves too little to pay for its note and the risk of a turn to fetch it."""
+"""A shorter output saves too little to pay for its placeholder and the risk of a turn to fetch it."""
 _LONGEST_STATUS = 200
 
 
 class OutputIndex:
-    """Numbers start at 1 and are stored in notes, so what gets one must never change."""
+    """Every tool output of a session, numbered from 1.
+
+    Numbers are stored in placeholders, so the rule for what gets a number must never change.
+    """
 
     def __init__(self) -> None:
         self.texts: list[str] = []
@@ -24,6 +27,7 @@ class OutputIndex:
         self._repeats = 0
 
     def add(self, content: Iterable[Content]) -> None:
+        """Give each text in a tool's result the next number."""
         for text in (part.text for part in content if isinstance(part, Text)):
             if number := self.number(text):
                 text = self.texts[number - 1]
@@ -38,12 +42,12 @@ class OutputIndex:
 
     @property
     def refetch_rate(self) -> float:
-        """How often the model fetches an output again, by any means. It starts at one in five."""
+        """The share of long outputs that the model fetches again, by any means. It starts at 1 in 5."""
         return (self._repeats + 2) / (len(self._droppable) + 10)
 
 
 def placeholder(number: int, text: str) -> str:
-    """What stands in place of a dropped output. A last line in brackets, such as the exit code, stays."""
+    """Return the text that replaces a dropped output. A last line in brackets, like an exit code, stays."""
     last = text.rpartition("\n")[2]
     status = f"\n{last}" if last.startswith("[") and len(last) <= _LONGEST_STATUS else ""
     return f"[Old output left out. {READ_OUTPUT.name}(number={number}) shows it again.]{status}"

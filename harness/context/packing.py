@@ -1,4 +1,4 @@
-"""Stores a reset's messages as references to those that it left alone, so that history grows linearly."""
+"""Stores a reset's unchanged messages as index ranges, so that the stored history grows only linearly."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,7 @@ def pack(messages: Sequence[Message], before: Sequence[Message]) -> tuple[Messag
 
 
 def unpack(packed: Sequence[Message | Kept], before: Sequence[Message]) -> list[Message]:
+    """Reverse `pack`, given the same `before`."""
     return [
         message
         for piece in packed

@@ -13,7 +13,7 @@ _STEPS_TRIED = 2
 
 
 def remedies(context: Context) -> Iterator[MessageEditor]:
-    """Each edit, mildest first. All start from the refused messages, so none keeps an earlier one's cut."""
+    """Yield each edit to try, mildest first. Each starts afresh from the refused messages."""
     plain = MessageEditor(context.refused or context.messages)
     plain.drop_thinking()
     plain.drop_replay_data()
@@ -47,7 +47,7 @@ def remedies(context: Context) -> Iterator[MessageEditor]:
 
 
 def restoration(messages: Sequence[Message], context: Context) -> MessageEditor:
-    """Bring back the messages that the context had before edits that did not cure a refusal."""
+    """Return the edit that restores `messages`, after remedies that did not get a request accepted."""
     editor = MessageEditor(messages)
     editor.drop_thinking()
     tokens = message_tokens(editor.messages) - message_tokens(context.messages)

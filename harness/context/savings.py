@@ -38,7 +38,7 @@ def first_recent(context: Context) -> int:
 
 
 def best_saving(context: Context, prices: Prices, *, may_summarise: bool = True) -> Saving | None:
-    """The reset that has paid for itself by the most, if any has."""
+    """Return the kind of reset that saves the most now, or None if neither has paid for itself yet."""
     cut = first_recent(context)
     outputs = droppable = removable = turns = 0
     droppable_reads = removable_reads = 0

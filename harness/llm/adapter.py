@@ -1,4 +1,4 @@
-"""What the coordinator needs from a model."""
+"""The `ModelAdapter` protocol, through which a session calls a model, and the types that it uses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class Prices:
     """How many seconds a cached prefix lasts after its last use."""
 
     def cost(self, usage: Usage) -> float:
-        """What `usage` costs at these rates."""
+        """Return the cost of `usage` at these rates, in US dollars."""
         fresh = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
         return (
             fresh * self.input
@@ -32,10 +32,14 @@ class Prices:
 
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
+    """What a session needs to know about its model."""
+
     name: str
     """WIRE:NAME."""
     context_window: int | None = None
+    """In tokens; None if it is not known."""
     sees_images: bool = True
+    """Whether requests may contain pictures."""
     priced: bool = False
     """Whether its responses come with a cost."""
     prices: Prices | None = None
@@ -52,7 +56,7 @@ class Delta:
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """The attempt failed, its deltas are void, and another follows."""
+    """Reports that an attempt failed and will be retried after `delay` seconds. Discard its deltas."""
 
     reason: str
     delay: float
@@ -60,7 +64,7 @@ class Retry:
 
 @dataclass(frozen=True, slots=True)
 class Billed:
-    """An attempt that was paid for, and is not the response: it failed, broke off or was cancelled.
+    """Reports an attempt that was charged for but gave no response: it failed, broke off or was cancelled.
 
     Tokens that the provider did not report are estimated from the request and from what was streamed.
     """
@@ -75,16 +79,28 @@ Progress = Callable[[Delta | Retry | Billed], None]
 
 
 class ModelAdapter(Protocol):
+    """Sends requests to a model. Implement it to support another kind of provider."""
+
     @property
-    def info(self) -> ModelInfo: ...
+    def info(self) -> ModelInfo:
+        """The model's name, context window and prices."""
 
     async def complete(self, request: Request, progress: Progress) -> Response:
-        """Get one whole response, which may be empty, retrying what is worth it.
+        """Send a request and return the whole response, retrying failures that may pass.
 
-        The response's usage and cost are its own. Every other attempt that was paid for is reported to
-        `progress` as one `Billed`, before its `Retry`, its error or its cancellation.
+        Cancelling the call closes the connection.
 
-        Raises a `ModelError`, whose class says what to do next. Cancelling closes the connection.
+        Args:
+            request: The system prompt, tools and messages.
+            progress: Called with each `Delta` and `Retry`. Every attempt that was charged for, other than
+                the response, is reported as one `Billed` before its `Retry`, error or cancellation.
+
+        Returns:
+            The response, which may be empty. Its usage and cost leave out earlier attempts.
+
+        Raises:
+            ModelError: The request failed. The subclass says what to do next.
         """
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Close the adapter's connections."""

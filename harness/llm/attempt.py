@@ -1,4 +1,4 @@
-"""One attempt at a request: reads its stream, gives up on a stall, and counts what must be paid for."""
+"""Makes one attempt at a request: reads the response stream, times out a stall, and counts the tokens."""
 
 from typing import Any
 
@@ -18,13 +18,15 @@ _SECONDS_FOR_LAST_EVENTS = 5
 
 
 class Attempt:
+    """One HTTP request to a provider, and the state of its response stream."""
+
     def __init__(self, wire: Wire, progress: Progress, idle_timeout: float) -> None:
         self.began = False
-        """Whether the provider took the request on, and so charges for it."""
+        """Whether the provider accepted the request, and so charges for it."""
         self.stalled = False
-        """Whether it was given up for sending nothing but keep-alives."""
+        """Whether it timed out because the provider sent nothing but keep-alives."""
         self._ended = False
-        """Whether the reply is complete, so that nothing after it can spoil it."""
+        """Whether the reply is complete, so that later errors in the stream are ignored."""
         self._wire = wire
         self._progress = progress
         self._idle_timeout = idle_timeout
@@ -33,12 +35,15 @@ class Attempt:
 
     @property
     def had_output(self) -> bool:
+        """Whether any text, thinking or call arguments were streamed."""
         return any(self._partial.streamed)
 
     async def run(self, connection: Connection, body: bytes, model: str) -> Response:
-        """Send `body`, and return the reply as written by `model`.
+        """Send `body`, and return the response, with `model` as its author.
 
-        Raises `AttemptError`, or `ContextOverflowError` if there was no room for a reply.
+        Raises:
+            AttemptError: The attempt failed.
+            ContextOverflowError: The request left no room in the context window for a reply.
         """
         self._idle_scope.deadline = anyio.current_time() + self._idle_timeout
         try:
@@ -48,7 +53,7 @@ class Attempt:
                 self.stalled = True
                 raise AttemptError(f"it sent nothing for {self._idle_timeout:g} s", cure="redo")
         except AttemptError as error:
-            # A stall or a garbled reply comes from a server that took the request on.
+            # A stall or a garbled reply comes from a server that accepted the request.
             self.began |= error.cure == "redo"
             if not self._ended:
                 raise

@@ -1,4 +1,4 @@
-"""What is known of a model before asking it: its window and prices, from genai-prices' offline data."""
+"""Looks up a model's context window and prices in the offline data of the genai-prices package."""
 
 import re
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from harness.llm.types import Usage
 
 @dataclass(frozen=True, slots=True)
 class CatalogEntry:
+    """What the price data says of one model. What it does not say is None."""
+
     context_window: int | None = None
     price: Callable[[Usage], float] | None = None
     """The exact cost of a request, with any surcharge for its length or its time of day."""
@@ -21,11 +23,15 @@ class CatalogEntry:
 
 
 def reads_only_text(model: str) -> bool:
+    """Whether the model's name is of a family that is known to take no pictures."""
     return re.search(quirks.TEXT_ONLY, model, re.IGNORECASE) is not None
 
 
 def look_up(model: str, endpoint: ModelEndpoint) -> CatalogEntry:
-    """An open model on a server of one's own is not listed: its price and window there are its own."""
+    """Return the model's entry at this endpoint, or an empty one if it is not listed.
+
+    A self-hosted open model is never listed, since its price and window depend on who runs it.
+    """
     # A gateway puts the maker before a slash. Bedrock puts a region and the maker before dots.
     bare = re.sub(r"^([a-z-]+\.)+(?=claude-|gpt-)", "", model.rpartition("/")[2])
     closed = re.match(quirks.CLOSED_MODELS, bare, re.IGNORECASE)

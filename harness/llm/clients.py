@@ -1,12 +1,11 @@
-"""Makes an SDK's client for an endpoint, with the sign-in that its cloud's own libraries provide."""
+"""Creates the Anthropic or OpenAI SDK client for an endpoint, signed in to its cloud if it has one."""
 
 from collections.abc import Awaitable, Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-import anyio
-
+from harness.concurrency import in_thread
 from harness.llm.endpoint import ModelEndpoint, aws_region, first_variable
 from harness.llm.errors import ModelAccessError
 from harness.llm.vendors import VERTEX_PROJECT, VERTEX_REGION
@@ -19,7 +18,11 @@ _AZURE_SCOPES = {
 
 
 def sdk_client(sdk: ModuleType, endpoint: ModelEndpoint, http_client: Any) -> Any:
-    """It may block while it looks for credentials. Raises `ModelAccessError`."""
+    """Return the async client of `sdk` for the endpoint. It may block while it looks for credentials.
+
+    Raises:
+        ModelAccessError: Signing in to the cloud failed.
+    """
     options = {"default_query": endpoint.query, "max_retries": 0, "http_client": http_client}
     cloud = endpoint.vendor.cloud
     if cloud is None:
@@ -80,4 +83,4 @@ def _entra_token(scope: str) -> Callable[[], Awaitable[str]]:
     identity = import_module("azure.identity")
     # It keeps a token until that is about to expire.
     provider: Callable[[], str] = identity.get_bearer_token_provider(identity.DefaultAzureCredential(), scope)
-    return lambda: anyio.to_thread.run_sync(provider, abandon_on_cancel=True)
+    return lambda: in_thread(provider)

@@ -1,8 +1,8 @@
-"""The official SDKs, as a way to sign in, send a ready body and get a stream back.
+"""Posts an encoded request through an SDK's client, and decodes the server-sent events of the response.
 
-Their typed methods walk and copy the whole history on each request, and build a model for each event.
-`post` is their documented way round both. Their event loops drop what gateways need read (`[DONE]`, events
-with no name, usage beside an error), so events are decoded by the HTTP library that they are built on.
+The SDKs' typed methods copy the whole history on each request, and build a pydantic model for each event.
+`post` is their documented way to avoid both. Their stream readers drop things that gateways send (`[DONE]`,
+events with no name, usage beside an error), so events are decoded by their underlying HTTP library.
 """
 
 import json
@@ -11,8 +11,7 @@ from contextlib import aclosing
 from importlib import import_module
 from typing import Any
 
-import anyio
-
+from harness.concurrency import to_completion
 from harness.llm import quirks
 from harness.llm.clients import sdk_client
 from harness.llm.endpoint import ModelEndpoint
@@ -24,6 +23,8 @@ _LARGEST_EVENT = 64 * 2**20
 
 
 class Connection:
+    """The SDK client of one endpoint, with its pool of HTTP connections."""
+
     def __init__(self, endpoint: ModelEndpoint) -> None:
         """Importing the SDK takes a second or so: call this in a thread. Raises `ModelAccessError`."""
         self._endpoint = endpoint
@@ -33,17 +34,17 @@ class Connection:
         self._client = sdk_client(self._sdk, endpoint, http_client(self._sdk, endpoint))
 
     async def stream(self, path: str, body: bytes, on_event: Callable[[Any], None]) -> None:
-        """Pass each event to `on_event`. Raises `AttemptError`. Cancelling closes the connection."""
+        """Post `body`, and pass each event to `on_event`. Raises `AttemptError`. Cancelling disconnects."""
         stream = await self._post(path, body)
         try:
             async with aclosing(self._events(stream)) as events:
                 async for event in events:
                     on_event(event)
         finally:
-            with anyio.CancelScope(shield=True):
-                await stream.close()
+            await to_completion(stream.close())
 
     async def aclose(self) -> None:
+        """Close the client's connections."""
         await self._client.close()
 
     async def _post(self, path: str, body: bytes) -> Any:

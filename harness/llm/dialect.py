@@ -1,4 +1,4 @@
-"""Chooses a server's dialect from the model's name, and corrects it from the server's refusals."""
+"""Chooses a server's `Dialect` (its variant of a wire format) by model name, and adjusts it on errors."""
 
 import re
 from dataclasses import replace
@@ -9,7 +9,7 @@ from harness.llm.failures import AttemptError
 from harness.llm.quirks import Dialect
 from harness.llm.types import AssistantMessage, Request
 
-# These make a part what it is, so a server that refuses one refuses the part.
+# Fields that are never left out of a request: a message part means nothing without them.
 _ESSENTIAL = {
     "id",
     "type",
@@ -35,9 +35,9 @@ def initial_dialect(model: str) -> Dialect:
 def corrected_dialect(
     dialect: Dialect, failure: AttemptError, request: Request, output_limit: int | None
 ) -> Dialect:
-    """The dialect that `failure` asks for, or the same one. `output_limit` is the one that was sent.
+    """Return the dialect changed as `failure` asks, or unchanged.
 
-    No correction undoes another, so correcting again and again comes to an end.
+    `output_limit` is the limit that was sent. No correction undoes another, so repeating this terminates.
     """
     if failure.status not in (400, 422):
         return dialect
@@ -54,7 +54,7 @@ def corrected_dialect(
 
 
 def output_share(window: int) -> int:
-    """The output limit to ask for where it may count against the window."""
+    """Return the output limit to ask for from a server that counts it against the context window."""
     return max(window // 4, 1)
 
 

@@ -1,4 +1,4 @@
-"""Remembers how a history was encoded, so that a turn pays only for the messages that are new."""
+"""Repairs and encodes message histories with a cache, so that each turn encodes only its new messages."""
 
 import weakref
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _PLAIN = Dialect()
 
 @dataclass(frozen=True, slots=True)
 class EncodedHistory:
-    """A valid history, and each of its messages as the wire spells it. The caller may change `encoded`."""
+    """A repaired history, and each of its messages as JSON. The caller may change `encoded`."""
 
     messages: list[Message]
     encoded: list[bytes]
@@ -26,12 +26,15 @@ class EncodedHistory:
 class _CachedHistory:
     repair: HistoryRepairer
     later: tuple[Message, ...] = ()
-    """The messages taken in, less the first: holding that one would keep this alive for ever."""
+    """The messages added so far, except the first: a reference to it would keep this entry for ever."""
     encoded: list[bytes] = field(default_factory=list)
 
 
 class HistoryEncoder:
-    """Serves any number of sessions. Each is known by its first message, and forgotten along with it."""
+    """Encodes the histories of any number of sessions.
+
+    A history's cache entry is keyed by the identity of its first message, and is freed with that message.
+    """
 
     def __init__(
         self, model: ModelInfo, encode: Callable[[Message], bytes], dialect: Dialect = _PLAIN
@@ -42,6 +45,7 @@ class HistoryEncoder:
         self._cache: dict[int, _CachedHistory] = {}
 
     def encode(self, messages: tuple[Message, ...]) -> EncodedHistory:
+        """Repair and encode `messages`, reusing the work done for a prefix of them."""
         cached = self._cached_for(messages)
         for message in messages[1 + len(cached.later) :]:
             cached.repair.add(message)

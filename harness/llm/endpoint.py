@@ -1,4 +1,4 @@
-"""Where a provider is, and the key that it wants."""
+"""Resolves and validates a model's base URL and API key, and keeps secrets out of error messages."""
 
 import ipaddress
 import os
@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlsplit
 from harness.errors import UsageError
 from harness.llm.errors import ModelAccessError
 from harness.llm.vendors import Vendor
+from harness.text import printable
 
 # API keys, and the tokens of Google, Azure and AWS, which an error may quote.
 _SECRETS = r"\bsk-[\w*.-]{8,}|\bya29\.[\w.-]+|\beyJ[\w.-]{20,}|(?<=security-token:)[\w+/=]+"
@@ -19,6 +20,8 @@ _SECRETS = r"\bsk-[\w*.-]{8,}|\bya29\.[\w.-]+|\beyJ[\w.-]{20,}|(?<=security-toke
 
 @dataclass(frozen=True, slots=True)
 class ModelEndpoint:
+    """The base URL and credentials with which to reach a model."""
+
     vendor: Vendor
     url: str = field(repr=False)
     """Empty where a cloud's SDK makes it."""
@@ -29,7 +32,12 @@ class ModelEndpoint:
 
     @classmethod
     def find(cls, vendor: Vendor, url: str | None, key: str | None) -> Self:
-        """Fill in what is not given from the environment, and check both."""
+        """Make an endpoint, taking a missing `url` or `key` from the vendor's environment variables.
+
+        Raises:
+            UsageError: The URL is malformed, or the cloud takes no key.
+            ModelAccessError: The key, a cloud's package extra or its location is missing or invalid.
+        """
         url, _, query = (url or first_variable(vendor.url_variable) or vendor.url).strip().partition("?")
         url = url.rstrip("/")
         if (url or not vendor.cloud) and not _is_http(url):
@@ -81,7 +89,7 @@ class ModelEndpoint:
 
     @property
     def credentials_hint(self) -> str:
-        """What to check when access is refused."""
+        """Names the credentials in use, for an error's advice on what to check."""
         names, cloud = self.vendor.key_variables, self.vendor.cloud
         if cloud and not self.key:
             return cloud.sign_in
@@ -89,11 +97,12 @@ class ModelEndpoint:
 
     @property
     def is_official(self) -> bool:
-        """Whether it is the API of the SDK's own maker."""
+        """Whether this is Anthropic's or OpenAI's own API."""
         return not self.vendor.cloud and urlsplit(self.url).hostname == urlsplit(self.vendor.url).hostname
 
     @property
     def is_loopback(self) -> bool:
+        """Whether the server is on this machine."""
         host = urlsplit(self.url).hostname or ""
         try:
             return ipaddress.ip_address(host).is_loopback
@@ -101,13 +110,13 @@ class ModelEndpoint:
             return host == "localhost"
 
     def redact(self, text: str) -> str:
-        """Make a server's words fit to show and store: one short line, with no key or control code."""
+        """Return a server's text as one short line with no key or control code, safe to show and store."""
         # A short key is a placeholder such as "ollama", and hiding that word would garble the message.
         keys = [key for key in (self.key, *self.query.values()) if len(key) >= 7]
         for secret in filter(None, (*keys, urlsplit(self.url).password)):
             text = text.replace(secret, "[key]")
         text = re.sub(_SECRETS, "[key]", text[:2000])
-        line = " ".join("".join(c if c.isprintable() else " " for c in text).split())
+        line = " ".join(printable(text).split())
         return line if len(line) <= 600 else line[:600] + "…"
 
 

@@ -1,10 +1,10 @@
-"""A model's failures, sorted by what to do about them. No message holds a key."""
+"""The errors that a model adapter raises, one class for each way to recover. No message holds a key."""
 
 from harness.errors import HarnessError
 
 
 class ModelError(HarnessError):
-    """The request failed, and retrying is over: stop, and give the reason."""
+    """A request to the model failed, and will not be retried."""
 
     retry_safe = True
 
@@ -14,7 +14,7 @@ class ModelAccessError(ModelError):
 
 
 class ContextOverflowError(ModelError):
-    """The request is too large: shrink the context."""
+    """The request is too large for the model. The session recovers by shrinking its context."""
 
     def __init__(self, message: str, window: int | None = None) -> None:
         super().__init__(message)
@@ -23,8 +23,8 @@ class ContextOverflowError(ModelError):
 
 
 class PicturesRefusedError(ModelError):
-    """The provider will not take the pictures in the request: leave them out."""
+    """The provider refuses the request's pictures. The session recovers by leaving them out."""
 
 
 class HistoryRefusedError(ModelError):
-    """The provider objects to something in the messages: send them in a plainer form."""
+    """The provider refuses something in the messages. The session retries with simpler ones."""

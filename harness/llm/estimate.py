@@ -1,4 +1,4 @@
-"""Estimates of how many tokens things take, for when no provider has counted them."""
+"""Estimates token counts of text, messages and requests, without a tokenizer."""
 
 import json
 import string
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from harness.llm.types import Answer, Call, Message, Picture, Request, Text, Thinking, ToolSchema
 
 Leaf = Text | Picture | Thinking | Call
+"""A message part that has no parts of its own."""
 
 _PROSE = (string.ascii_letters + " ").encode() + bytes(range(128, 256))
 _TOKENS_PER_PART = 6
@@ -14,6 +15,7 @@ _PIXELS_PER_TOKEN = 750
 
 
 def text_tokens(text: str) -> int:
+    """Estimate the tokens of a text."""
     # Prose, in any script, packs about four bytes into a token. Digits and punctuation pack far fewer.
     data = text.encode(errors="replace")
     dense = len(data.translate(None, _PROSE))
@@ -21,7 +23,7 @@ def text_tokens(text: str) -> int:
 
 
 def leaves(messages: Iterable[Message]) -> Iterator[Leaf]:
-    """Every part, with each answer taken apart into its content."""
+    """Yield every part of the messages, with each `Answer` replaced by its content."""
     for message in messages:
         for part in message.parts:
             if isinstance(part, Answer):
@@ -31,6 +33,7 @@ def leaves(messages: Iterable[Message]) -> Iterator[Leaf]:
 
 
 def leaf_tokens(leaf: Leaf) -> int:
+    """Estimate the tokens of one message part, with its overhead."""
     match leaf:
         case Picture():
             return _TOKENS_PER_PART + leaf.width * leaf.height // _PIXELS_PER_TOKEN
@@ -41,12 +44,15 @@ def leaf_tokens(leaf: Leaf) -> int:
 
 
 def message_tokens(messages: Iterable[Message]) -> int:
+    """Estimate the tokens of all the messages."""
     return sum(map(leaf_tokens, leaves(messages)))
 
 
 def frame_tokens(system: str, tools: Iterable[ToolSchema]) -> int:
+    """Estimate the tokens of a request's frame: its system prompt and tool schemas."""
     return text_tokens(system + json.dumps([tool.model_dump() for tool in tools]))
 
 
 def request_tokens(request: Request) -> int:
+    """Estimate the input tokens of a request."""
     return frame_tokens(request.system, request.tools) + message_tokens(request.messages)

@@ -1,4 +1,4 @@
-"""Reads a failed attempt's error, and finds its cure in `quirks.ERROR_RULES`.
+"""Parses a provider's error, and classifies it by `quirks.ERROR_RULES`.
 
 Status codes alone do not tell: an overflow is a 400 known only by its text, a spent quota is a 429, and
 an error in mid-stream has no status at all.
@@ -50,13 +50,13 @@ class AttemptError(Exception):
     unreachable: bool = False
     """The request never got to the server."""
     web_page: bool = False
-    """It came from something in front of the server, so its words say nothing of the request."""
+    """The body was HTML from a proxy or load balancer, so its text is not matched against the rules."""
 
     @classmethod
     def from_body(
         cls, body: object, status: int | None = None, headers: Mapping[str, str] | None = None
     ) -> Self:
-        """Read an error's body, in any of the shapes that servers give it."""
+        """Parse an error response's body, in any of the shapes that servers give it."""
         wait = _retry_after(headers or {})
         if isinstance(body, str) and re.match(r"\s*<(!doctype|html|head|body)", body, re.IGNORECASE):
             heading = re.search(r"<(?:title|h1)[^>]{0,200}>([^<]+)", body, re.IGNORECASE)
@@ -68,14 +68,16 @@ class AttemptError(Exception):
         return cls(text or "no reason given", status, " ".join(codes), wait)
 
     def mentions(self, pattern: str) -> bool:
+        """Whether the regular expression matches the error's code or text, ignoring case."""
         return self._search(pattern) is not None
 
     def number(self, pattern: str) -> int | None:
-        """The number that one of the groups in `pattern` finds."""
+        """Return the number that a group of `pattern` captures in the error, if it matches."""
         found = self._search(pattern)
         return int(next(filter(None, found.groups()))) if found else None
 
     def describe(self, endpoint: ModelEndpoint) -> str:
+        """Return a sentence about the failure for the user, with secrets removed."""
         text = endpoint.redact(self.text).rstrip(".")
         if self.unreachable:
             return f"Cannot reach the model at {endpoint}: {text}."
@@ -89,7 +91,7 @@ class AttemptError(Exception):
 
 
 def rule_for(failure: AttemptError, *, pictures: bool) -> ErrorRule:
-    """The rule that says what to do. `pictures` is whether the request had any."""
+    """Return the first rule that matches the failure. `pictures` is whether the request had any."""
     if failure.cure is None:
         for rule in quirks.ERROR_RULES:
             applies = failure.status in rule.statuses and (pictures or rule.cure != "drop pictures")
@@ -99,7 +101,7 @@ def rule_for(failure: AttemptError, *, pictures: bool) -> ErrorRule:
 
 
 def final_error(failure: AttemptError, endpoint: ModelEndpoint, *, pictures: bool) -> ModelError | None:
-    """The error to raise, or None if the same request may yet succeed."""
+    """Return the error to raise for the failure, or None if a retry may succeed."""
     rule = rule_for(failure, pictures=pictures)
     advice = rule.advice.replace("{credentials}", endpoint.credentials_hint)
     said = f"{failure.describe(endpoint)} {advice}".strip()

@@ -1,4 +1,4 @@
-"""Slows many sessions down together when a provider says that they go too fast."""
+"""Throttles the requests of many sessions together when a provider reports a rate limit."""
 
 import math
 from collections.abc import AsyncIterator, Callable
@@ -13,11 +13,11 @@ wait_listener: ContextVar[Callable[[bool], None]] = ContextVar("wait_listener", 
 
 
 class RateGate:
-    """Every request passes through it. It is wide open until the first rate limit.
+    """An adaptive limit on concurrent model requests. There is no limit until the first rate-limit error.
 
-    A rate limit shuts it for as long as the provider asks, and halves how many requests may be out at once,
-    so that they do not all rush back together. Each success widens it a little. Sessions that share an
-    adapter share its gate; give one gate to several adapters that draw on one allowance.
+    A rate-limit error pauses all requests for as long as the provider asks, and halves how many may be in
+    flight, so that they do not all rush back together. Each success raises that number a little. Sessions
+    that share an adapter share its gate; pass one gate to several adapters that draw on one quota.
     """
 
     def __init__(self) -> None:
@@ -29,7 +29,7 @@ class RateGate:
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
-        """Wait for a turn to make one request."""
+        """Wait until a request may be sent, and hold its slot for the length of the block."""
         listener = wait_listener.get()
         listener(True)
         while True:
@@ -43,13 +43,14 @@ class RateGate:
                     return
 
     def limited(self, delay: float) -> None:
-        """Report a rate limit, from inside `place`."""
-        # The requests that were out together are refused together, and that is one piece of news.
+        """Report a rate-limit error, from inside `place`. All requests pause for `delay` seconds."""
+        # Requests in flight together are refused together, which should halve the limit only once.
         if not self._is_paused():
             self._resize(min(self._concurrency, self._slots.borrowed_tokens) / 2)
         self._paused_until = max(self._paused_until, anyio.current_time() + delay)
 
     def succeeded(self) -> None:
+        """Report a successful request."""
         self.served += 1
         if self._concurrency != math.inf:
             self._resize(self._concurrency + 0.25)

@@ -1,4 +1,4 @@
-"""The HTTP client under an SDK: proxies, certificates and timeouts, and what their failures mean."""
+"""Configures the HTTP client under an SDK (proxies, certificates, timeouts), and explains its errors."""
 
 import os
 import ssl
@@ -42,7 +42,7 @@ def http_client(sdk: ModuleType, endpoint: ModelEndpoint) -> Any:
 
 
 def network_failure(error: Exception, endpoint: ModelEndpoint) -> AttemptError:
-    """Describe an error that came in place of a response, with advice for when it has never worked."""
+    """Convert a network or sign-in error to an `AttemptError`, with advice on what to check."""
     httpx = import_module("httpx2")
     chain = list(_causes(error))
     text = next(filter(None, map(str, reversed(chain))), type(chain[-1]).__name__)

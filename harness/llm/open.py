@@ -1,4 +1,4 @@
-"""From a model's name to an adapter."""
+"""`open_adapter`: creates the adapter for a model named as WIRE:NAME."""
 
 from harness.errors import UsageError
 from harness.llm import vendors
@@ -29,7 +29,7 @@ WIRES: dict[str, tuple[type[Wire], vendors.Vendor]] = {
 
 
 def url_in_environment(spec: str) -> str | None:
-    """The endpoint that the SDK's own variable names for this model, if any."""
+    """Return the base URL that the SDK's environment variable sets for this model, if any."""
     found = WIRES.get(spec.strip().partition(":")[0])
     return (first_variable(found[1].url_variable) or None) if found else None
 
@@ -49,15 +49,27 @@ def open_adapter(
     idle_timeout: float = 600,
     load: bool = True,
 ) -> ProviderAdapter:
-    """Make the adapter for `WIRE:NAME`. Close it with `aclose`.
+    """Create the adapter for a model. Close it with `aclose`.
 
     It returns at once, having checked all that can be checked offline, and loads the SDK in the background.
-    With `load=False`, that waits for the adapter's `load`, or its first use.
-    The URL and the key default to the SDK's usual variables. `retries` limits a request's retries; by
-    default an outage is waited out for about an hour. `backoff` is the first wait between attempts, and
-    `idle_timeout` how long an attempt may send only keep-alives, both in seconds.
 
-    Raises `UsageError`, or `ModelAccessError` if a key, an extra or a cloud's location is missing.
+    Args:
+        spec: The model, as WIRE:NAME, such as `anthropic:claude-sonnet-4-6`.
+        base_url: The server. By default the SDK's environment variable, or else the provider's own API.
+        api_key: By default, the SDK's environment variable.
+        effort: The reasoning effort, such as `low` or `high`. By default the provider decides.
+        context_window: In tokens. By default it comes from the price data.
+        max_output_tokens: The most in one reply, thinking included.
+        sees_images: Whether the model takes pictures. By default it is judged from the name.
+        gate: A `RateGate` to share with other adapters.
+        retries: The most retries of one request. By default an outage is waited out for about an hour.
+        backoff: The first wait between attempts, in seconds.
+        idle_timeout: How many seconds an attempt may send only keep-alives.
+        load: If false, the SDK is not loaded until the adapter's `load`, or its first use.
+
+    Raises:
+        UsageError: An argument is invalid.
+        ModelAccessError: A key, a package extra or a cloud's location is missing.
     """
     wire_name, _, model = spec.strip().partition(":")
     if wire_name not in WIRES or not model or not model.isprintable():

@@ -1,4 +1,4 @@
-"""The adapter for a real provider. All that the wires have in common is here, once."""
+"""The `ModelAdapter` for real providers: the retry loop, rate limiting and billing for every wire format."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import anyio
 
+from harness.concurrency import in_thread
 from harness.llm.adapter import Billed, ModelInfo, Progress, Retry
 from harness.llm.attempt import Attempt
 from harness.llm.catalog import CatalogEntry, look_up
@@ -52,7 +53,7 @@ class ProviderAdapter:
         self._loading: _Loading | None = None
 
     def load(self) -> _Loading:
-        """Begin two slow imports in a thread, unless they have begun: the prices, and the SDK."""
+        """Start importing the price data and the SDK in a background thread, if that has not begun."""
         if self._loading is None:
             loader = ThreadPoolExecutor(1, "farhand-model")
             listing = loader.submit(look_up, self._encoder.wire.options.model, self._endpoint)
@@ -62,12 +63,14 @@ class ProviderAdapter:
 
     @cached_property
     def info(self) -> ModelInfo:
+        """The model's name, context window and prices. The first use waits for the price data."""
         listing = self.load().listing.result()
         window = self._configured.context_window or listing.context_window
         priced = listing.price is not None
         return replace(self._configured, context_window=window, priced=priced, prices=listing.prices)
 
     async def complete(self, request: Request, progress: Progress) -> Response:
+        """Send a request and return the whole response. See `ModelAdapter.complete`."""
         retries, served, answers = RetryCounter(self._policy), self._gate.served, self._successes
         while True:
             async with self._gate.place():
@@ -79,9 +82,9 @@ class ProviderAdapter:
                     failure = error
                 if not attempt.began and self._change_dialect(encoder, failure, request):
                     continue
-                # Raised out here, an error has no hidden link to the failure, whose text may hold a key.
+                # Outside the `except`, so that no error gets the failure as `__context__`: it may hold a key.
                 kind = self._classify(failure, attempt, request, others_answered=self._successes > answers)
-                # While others get through, a rate limit is a queue and not a fault.
+                # While other requests succeed, a rate limit does not use up this one's retries.
                 if failure.status == 429 and self._gate.served > served:
                     retries.forget_outage()
                 served, answers = self._gate.served, self._successes
@@ -93,6 +96,7 @@ class ProviderAdapter:
             await anyio.sleep(delay)
 
     async def aclose(self) -> None:
+        """Close the adapter's connections."""
         # A client that is not made yet has no connections, so there is no need to wait for it.
         if self._loading and (connection := self._loading.connection).done() and not connection.exception():
             await connection.result().aclose()
@@ -101,7 +105,7 @@ class ProviderAdapter:
         """Make the attempt. If it is paid for and gives no response, report it as `Billed`."""
         connection = self.load().connection
         if not connection.done():
-            await anyio.to_thread.run_sync(connection.result, abandon_on_cancel=True)
+            await in_thread(connection.result)
         try:
             response = await attempt.run(connection.result(), body, self._configured.name)
         except anyio.get_cancelled_exc_class():
@@ -127,7 +131,7 @@ class ProviderAdapter:
         return price(usage) if price else None
 
     def _change_dialect(self, used: _BodyEncoder, failure: AttemptError, request: Request) -> bool:
-        """Take up the dialect that a refusal asks for. True if the request is now worth sending again."""
+        """Switch to the dialect that a refusal asks for. Returns whether that changes the request."""
         options = used.wire.options
         dialect = corrected_dialect(options.dialect, failure, request, used.wire.output_limit)
         if dialect == options.dialect:
@@ -140,7 +144,7 @@ class ProviderAdapter:
     def _classify(
         self, failure: AttemptError, attempt: Attempt, request: Request, *, others_answered: bool
     ) -> FailureKind:
-        """Sort a failure that is worth a retry. Raises the `ModelError` for one that is not.
+        """Classify a failure that is worth a retry. Raises the `ModelError` for one that is not.
 
         `others_answered` is whether any request has succeeded since this one's last attempt.
         """

@@ -1,6 +1,6 @@
 """How providers and models differ from their wire format: tables only, with the reason for each row.
 
-To support another provider's habit, add a row here. Every pattern is a regular expression, searched for
+To support another provider's quirk, add a row here. Every pattern is a regular expression, searched for
 without regard to case.
 """
 
@@ -100,7 +100,7 @@ class Dialect:
 
 @dataclass(frozen=True, slots=True)
 class DialectRule:
-    """Changes the dialect from the start if `model` matches WIRE:NAME, or after a `refusal` that matches."""
+    """Changes to a dialect, made at the start if `model` matches WIRE:NAME, or on a matching `refusal`."""
 
     changes: Mapping[str, object]
     model: str | None = None
@@ -190,7 +190,7 @@ STATUS_OF_CODE = {
 """An error in mid-stream comes after status 200, so its code stands for its status."""
 
 Cure = Literal["wait", "redo", "shrink", "drop pictures", "simplify history", "fix access", "stop"]
-"""`wait` retries for as long as an outage may last. `redo` retries a few times, for a better reply."""
+"""What to do about an error. `wait` retries for as long as an outage may last, and `redo` a few times."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,8 +1,8 @@
-"""The one pure pass that makes any history valid for a provider.
+"""Repairs a message history so that every provider accepts it. The stored history does not change.
 
-It holds every history to the strictest rule of any wire, so a wire only has to spell what it is given:
+It applies the strictest rules of any wire format, so a wire only has to encode what it is given:
 
-- Roles alternate, and the user has the first and the last word.
+- Roles alternate, and the first and last messages are the user's.
 - No message is empty, no text is blank, and all text is valid Unicode.
 - Each call has a plain name, an id of its own and a JSON object for arguments.
 - An id goes back unchanged to the model that wrote it. Any other model gets it in a style that it takes.
@@ -25,14 +25,13 @@ from harness.llm.adapter import ModelInfo
 from harness.llm.quirks import Dialect
 from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture, Text, Thinking, UserMessage
 from harness.text import valid_unicode
+from sandbox_agent.shared.pictures import MAX_BYTES, MAX_SIDE
 
 _MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_PICTURE_BYTES = 3_750_000
-_PICTURE_SIDE = 2000
 
 
 class HistoryRepairer:
-    """Takes a history one message at a time."""
+    """Builds a valid history in `messages`, from the original messages given one at a time."""
 
     def __init__(self, model: ModelInfo, dialect: Dialect) -> None:
         self.messages: list[Message] = []
@@ -46,6 +45,7 @@ class HistoryRepairer:
         """The calls that wait for an answer: the id that each came with, and the id that it is sent with."""
 
     def add(self, message: Message) -> None:
+        """Repair the next message and add it. It may be merged into the last one, or left out."""
         if isinstance(message, UserMessage):
             self._add_user(message)
         else:
@@ -53,7 +53,7 @@ class HistoryRepairer:
         self.lengths.append(len(self.messages))
 
     def closing(self) -> list[Message]:
-        """What must follow `messages` before the model can speak."""
+        """Return the user message that must follow `messages` before the model can reply, if any."""
         if self.messages and isinstance(self.messages[-1], UserMessage):
             return []
         return [
@@ -95,8 +95,8 @@ class HistoryRepairer:
             return Text(text="(A picture was left out: this model reads only text.)")
         if (
             picture.media_type not in _MEDIA_TYPES
-            or not 0 < len(picture.data) <= _PICTURE_BYTES
-            or max(picture.width, picture.height) > _PICTURE_SIDE
+            or not 0 < len(picture.data) <= MAX_BYTES
+            or max(picture.width, picture.height) > MAX_SIDE
         ):
             return Text(text="(A picture was left out: its type or size cannot be sent.)")
         return picture

@@ -1,4 +1,4 @@
-"""The neutral transcript: what goes to a model and comes back, with no provider's types in it.
+"""Provider-neutral types for messages, requests and responses.
 
 Messages and their parts are stored in sessions, so a change to them is a change of the stored format.
 """
@@ -18,16 +18,20 @@ class Frozen(BaseModel):
 
 
 Replay = dict[str, JsonValue]
-"""What a provider wants back with a part, such as a signature. Only the adapter that wrote it reads it."""
+"""Provider data to send back with a part, such as a signature. Only the adapter that wrote it reads it."""
 
 
 class Text(Frozen):
+    """Plain text from the user, a tool or the model."""
+
     kind: Literal["text"] = "text"
     text: str
     replay: Replay | None = None
 
 
 class Picture(Frozen):
+    """An encoded image, with its size in pixels."""
+
     kind: Literal["picture"] = "picture"
     media_type: str
     data: bytes = Field(repr=False)
@@ -36,6 +40,8 @@ class Picture(Frozen):
 
 
 class Thinking(Frozen):
+    """The model's reasoning. The text is empty where the provider hides it."""
+
     kind: Literal["thinking"] = "thinking"
     text: str
     replay: Replay | None = None
@@ -58,7 +64,7 @@ Content = Annotated[Text | Picture, Field(discriminator="kind")]
 
 
 class Answer(Frozen):
-    """The one reply that a call gets."""
+    """The result of a tool call. Each call gets exactly one."""
 
     kind: Literal["answer"] = "answer"
     call_id: str
@@ -67,24 +73,28 @@ class Answer(Frozen):
 
 
 class UserMessage(Frozen):
-    """The host's side of a turn. Answers come first, in the order of their calls."""
+    """Tool results and user input. Answers come first, in the order of their calls."""
 
     role: Literal["user"] = "user"
     parts: tuple[Annotated[Text | Picture | Answer, Field(discriminator="kind")], ...]
 
 
 class AssistantMessage(Frozen):
+    """What the model wrote in one response."""
+
     role: Literal["assistant"] = "assistant"
     parts: tuple[Annotated[Text | Thinking | Call, Field(discriminator="kind")], ...]
     model: str
-    """Who wrote it, as WIRE:NAME. Thinking and replay data go back to that model alone."""
+    """The model that wrote it, as WIRE:NAME. Thinking and replay data go back to that model alone."""
 
     @property
     def text(self) -> str:
+        """The text parts, joined by line breaks."""
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
 
     @property
     def calls(self) -> tuple[Call, ...]:
+        """The tool calls, in order."""
         return tuple(part for part in self.parts if isinstance(part, Call))
 
 
@@ -92,12 +102,16 @@ Message = UserMessage | AssistantMessage
 
 
 class ToolSchema(Frozen):
+    """A tool as it is described to the model. `parameters` is a JSON Schema of an object."""
+
     name: str
     description: str
     parameters: dict[str, JsonValue]
 
 
 class Usage(Frozen):
+    """The token counts of one request and its response."""
+
     input_tokens: int = 0
     """The whole request, cached or not."""
     cache_read_tokens: int = 0
@@ -106,11 +120,15 @@ class Usage(Frozen):
     """The whole response, thinking included."""
 
 
+Stop = Literal["finished", "length", "refusal"]
+"""Why a response ended: the model was done, it reached a token limit, or it declined."""
+
+
 class Response(Frozen):
     """One complete response. Its text is valid Unicode."""
 
     message: AssistantMessage
-    stop: Literal["finished", "length", "refusal"] = "finished"
+    stop: Stop = "finished"
     usage: Usage = Usage()
     cost: float | None = None
     """In US dollars; None if the model's price is not known."""

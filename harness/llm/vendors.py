@@ -1,4 +1,4 @@
-"""Whose client makes the requests: a model's maker, or a cloud that resells it."""
+"""The API vendors (Anthropic, OpenAI, Bedrock, Vertex, Azure): SDK, URL and environment variables."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -6,11 +6,13 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class Cloud:
+    """A cloud that resells models, and how to sign in to it."""
+
     name: str
     extra: Literal["bedrock", "vertex", "azure"]
     """Farhand's extra that installs `module`."""
     module: str
-    """What signs in when there is no key."""
+    """The Python module that signs in when there is no key."""
     price_list: str
     """Its id in genai-prices."""
     sign_in: str
@@ -19,7 +21,7 @@ class Cloud:
 
 @dataclass(frozen=True, slots=True)
 class Vendor:
-    """One client of an SDK, with the variables that the SDK itself reads."""
+    """One kind of SDK client, with the environment variables that the SDK itself reads."""
 
     sdk: Literal["anthropic", "openai"]
     url: str

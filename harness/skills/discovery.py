@@ -20,15 +20,22 @@ MAX_DESCRIPTION = 1024
 
 @dataclass(frozen=True, slots=True)
 class FoundSkills:
+    """The skills that `find_skills` loaded, and a warning for each one that it could not."""
+
     skills: tuple[Skill, ...]
     """In order of name."""
     warnings: tuple[FileWarning, ...]
 
 
 def find_skills(project: Path | None, home: Path | None = None, *, into: str | None = None) -> FoundSkills:
-    """Of two skills with one name, the project's wins, and then the one in the earlier place.
+    """Find the skills in the project's and the user's skill directories.
 
-    `into` is the folder of the sandbox that is to hold them.
+    Of two skills with one name, the project's wins, and then the one earlier in `SKILL_DIRECTORIES`.
+
+    Args:
+        project: The project's directory, or None for only the user's skills.
+        home: The user's home directory. By default, the current user's.
+        into: The directory in the sandbox that is to hold the skills. By default, one under /tmp.
     """
     home = Path(os.path.realpath(home or os.path.expanduser("~")))
     project = Path(os.path.realpath(project)) if project else home
@@ -51,15 +58,16 @@ def find_skills(project: Path | None, home: Path | None = None, *, into: str | N
 
 
 def _sandbox_folder(project: Path) -> str:
-    """In no workspace, so in no diff; writable even with a read-only root; and spared by `rm -r /tmp/*`.
+    """Return the default directory for a project's skills in the sandbox.
 
-    Each project has its own, since two sessions may share a sandbox and a skill's name.
+    It is outside the workspace, so in no diff; writable even with a read-only root; and hidden, so spared by
+    `rm -r /tmp/*`. Each project has its own, since two sessions may share a sandbox and a skill's name.
     """
     return f"/tmp/.farhand-skills-{hashlib.sha256(os.fsencode(project)).hexdigest()[:6]}"
 
 
 def _candidates(base: Path, warnings: list[FileWarning]) -> Iterator[Path]:
-    """Each place once, though people link one to another to share skills between tools."""
+    """Yield the entries of each skill directory once, even if one directory is a symlink to another."""
     seen = set()
     for place in (base / name for name in SKILL_DIRECTORIES):
         entries = []
@@ -71,7 +79,7 @@ def _candidates(base: Path, warnings: list[FileWarning]) -> Iterator[Path]:
 
 
 def _skill_file(folder: Path) -> Path | None:
-    """None for what is not meant as a skill, such as a README or a folder of shared files."""
+    """Return the folder's SKILL.md, or None if it is no skill, like a README or shared files."""
     if not real_path(folder).is_dir():
         return None
     names = sorted(name for name in os.listdir(folder) if name.lower() == SKILL_FILE.lower())
@@ -86,7 +94,8 @@ def _user_link_roots(file: Path) -> list[Path]:
 def _project_link_roots(file: Path, project: Path) -> list[Path]:
     if not real_path(file.parent).is_relative_to(project):
         raise UnusableFileError(
-            f"a project's link must stay inside it. To use {real_path(file.parent)}, link it from ~/{SKILL_DIRECTORIES[0]}"
+            "a project's link must stay inside it. "
+            f"To use {real_path(file.parent)}, link it from ~/{SKILL_DIRECTORIES[0]}"
         )
     return [project]
 

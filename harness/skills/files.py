@@ -1,4 +1,4 @@
-"""Reads host files on the model's behalf. A project is somebody else's work, and so are its links."""
+"""Reads skill files and AGENTS.md safely: a project is untrusted, so its symlinks may not lead out of it."""
 
 import codecs
 import os
@@ -12,12 +12,12 @@ from harness.workspace.select.rules import looks_secret
 
 
 class UnusableFileError(Exception):
-    """Why a file is passed over, in words that follow its path."""
+    """A file must be skipped. The message is a clause that says why, to follow its path."""
 
 
 @contextmanager
 def warn_on_failure(path: Path, warnings: list[FileWarning]) -> Iterator[None]:
-    """Turn trouble with one file into a warning, so that the rest still load."""
+    """Turn an `UnusableFileError` or `OSError` in the block into a warning about `path`."""
     try:
         yield
     except UnusableFileError as error:
@@ -27,6 +27,7 @@ def warn_on_failure(path: Path, warnings: list[FileWarning]) -> Iterator[None]:
 
 
 def real_path(path: Path) -> Path:
+    """Resolve all symlinks. Raises `UnusableFileError` if the target does not exist."""
     try:
         return Path(os.path.realpath(path, strict=True))
     except FileNotFoundError:
@@ -34,7 +35,7 @@ def real_path(path: Path) -> Path:
 
 
 def resolve_within(path: Path, roots: Sequence[Path]) -> Path:
-    """Where a path really leads, provided that is inside one of the roots, and is no secret."""
+    """Resolve all symlinks. Raises `UnusableFileError` for a target outside `roots`, or a secret."""
     target = real_path(path)
     below = [target.relative_to(root).parts for root in roots if target.is_relative_to(root)]
     if not below:
@@ -46,7 +47,11 @@ def resolve_within(path: Path, roots: Sequence[Path]) -> Path:
 
 
 def read_text(path: Path, limit: int) -> tuple[str, bool]:
-    """The text in a file's first `limit` bytes, cleaned, and whether that is all of it."""
+    """Return the cleaned text of a file's first `limit` bytes, and whether that is the whole file.
+
+    Raises:
+        UnusableFileError: It is not a regular file of UTF-8 text.
+    """
     if not path.is_file():
         raise UnusableFileError("it is not a regular file")
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""The name and description at the top of a SKILL.md, as people really write them."""
+"""Parses the name and description in a SKILL.md's front matter, tolerating invalid YAML."""
 
 import re
 
@@ -12,7 +12,7 @@ _FENCED = re.compile(r"\s*+-{3,}+[^\S\n]*+\n(.*?)^(?:-{3,}+|\.\.\.)[^\S\n]*+$", 
 
 
 def front_matter(text: str) -> tuple[str, str]:
-    """The name, which may be empty, and the description."""
+    """Return the name, which may be empty, and the description. Raises `UnusableFileError` if missing."""
     fenced = _FENCED.match(text)
     if fenced is None:
         raise UnusableFileError(

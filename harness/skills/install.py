@@ -7,8 +7,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-import anyio.to_thread
-
+from harness.concurrency import in_thread, to_completion
 from harness.skills.files import UnusableFileError, resolve_within, warn_on_failure
 from harness.skills.skill import SKILL_FILE, FileWarning, Skill
 from harness.workspace.select.rules import CACHE_NAMES
@@ -22,19 +21,23 @@ MAX_DEPTH = 40
 
 
 async def install_skills(box: "Sandbox", skills: Sequence[Skill]) -> tuple[FileWarning, ...]:
-    """Put each skill's files at its path, readable by every user. Safe to repeat, as on a resume."""
+    """Copy each skill's files to its `path` in the sandbox, readable by every user. Safe to repeat.
+
+    Returns:
+        A warning for each file that was left out.
+    """
     warnings: list[FileWarning] = []
     for parent in dict.fromkeys(PurePosixPath(skill.path).parent for skill in skills):
         siblings = [skill for skill in skills if PurePosixPath(skill.path).parent == parent]
         with TemporaryDirectory(prefix="farhand-skills-") as private:
             staging = Path(private, "skills")
-            warnings += await anyio.to_thread.run_sync(stage, siblings, staging)
+            warnings += await to_completion(in_thread(stage, siblings, staging))
             await box.upload(staging, str(parent))
     return tuple(warnings)
 
 
 def stage(skills: Sequence[Skill], staging: Path) -> list[FileWarning]:
-    """Lay skills out in a new folder as the sandbox will see them: no links, and no private modes."""
+    """Copy skills into the new directory `staging`, with symlinks resolved and modes made world-readable."""
     warnings: list[FileWarning] = []
     _make_folder(staging)
     for skill in skills:

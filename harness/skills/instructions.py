@@ -13,12 +13,15 @@ MAX_BYTES = 64 << 10
 
 @dataclass(frozen=True, slots=True)
 class Instructions:
+    """The text of a project's AGENTS.md, and any warnings from reading it."""
+
     text: str
     """Empty if there are none."""
     warnings: tuple[FileWarning, ...]
 
 
 def read_instructions(project: Path) -> Instructions:
+    """Read the AGENTS.md at the top of `project`. A file that cannot be used gives only a warning."""
     project = Path(os.path.realpath(project))
     path = project / FILE
     text = ""

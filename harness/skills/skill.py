@@ -1,4 +1,4 @@
-"""A skill, as a session remembers it, and what can be wrong with one."""
+"""The `Skill` record that a session stores, and the warning for a file that was skipped."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,8 @@ SKILL_FILE = "SKILL.md"
 
 
 class Skill(Frozen):
+    """A folder of instructions that the model can load. The prompt lists its name and description."""
+
     name: str
     description: str
     source: str
@@ -21,7 +23,7 @@ class Skill(Frozen):
 
 @dataclass(frozen=True, slots=True)
 class FileWarning:
-    """Something that was passed over or cut, for the user to see. Its `str` is safe on a terminal."""
+    """Tells the user of a file that was skipped or cut. Its `str` is safe to print on a terminal."""
 
     path: str
     problem: str

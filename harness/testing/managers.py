@@ -10,7 +10,7 @@ Subclass `ManagerConformance` under a name that pytest collects, and give it a `
 
 The tests are coroutines for asyncio, so pytest needs anyio's plugin or pytest-asyncio in auto mode.
 They need a POSIX shell with its usual tools, and a workdir that they may write in. One manager can
-serve all of them. `Watch` and the makers of operations are of use in tests of one's own.
+serve all of them. `Watch` and the functions that make operations are also useful in your own tests.
 """
 
 import asyncio
@@ -28,6 +28,7 @@ _TIMEOUT_SECONDS = 60
 
 
 def operation(manager: OperationManager, **fields: Any) -> wire.Operation:
+    """Make an operation for this manager, with a new id. `fields` set or override its fields."""
     defaults: dict[str, Any] = {
         "version": OPERATION_VERSION,
         "id": secrets.token_hex(8),
@@ -39,16 +40,18 @@ def operation(manager: OperationManager, **fields: Any) -> wire.Operation:
 def script(
     manager: OperationManager, text: str, *, head: int = 1 << 16, tail: int = 0, **fields: Any
 ) -> wire.Operation:
+    """Make an operation that runs `text` in a shell, and keeps `head` and `tail` bytes of its output."""
     return operation(manager, command=wire.Command(script=text, head_bytes=head, tail_bytes=tail), **fields)
 
 
 async def pieces(data: bytes, size: int = 1 << 20) -> AsyncIterator[bytes]:
+    """Yield `data` in chunks of `size` bytes."""
     for start in range(0, len(data), size):
         yield data[start : start + size]
 
 
 class Watch:
-    """Submits an operation, and holds its updates to the rules that every listener relies on."""
+    """Submits an operation, collects its updates, and asserts that they come in a valid order."""
 
     def __init__(
         self, manager: OperationManager, operation: wire.Operation, offsets: wire.Offsets | None = None
@@ -67,21 +70,24 @@ class Watch:
         return b"".join(output.data for output in outputs if output.stream == wire.STREAM_STDOUT)
 
     async def printed(self, text: bytes) -> None:
+        """Wait until stdout contains `text`."""
         while text not in self.stdout:
             assert self.state.result is None, f"It ended without printing {text!r}: {self.state.result}"
             await self._change()
 
     async def result(self) -> wire.Result:
+        """Wait for the operation's result, and check the order of its updates."""
         while self.state.result is None:
             await self._change()
         self._check()
         return self.state.result
 
     async def failure(self) -> wire.FailureKind.ValueType:
+        """Wait for the result, and return its kind of failure."""
         return (await self.result()).failure.kind
 
     async def succeeded(self) -> bytes:
-        """What it printed."""
+        """Wait for the command, assert that it exited with 0, and return its stdout."""
         result = await self.result()
         assert result.command.WhichOneof("end") == "exit_code", result
         assert result.command.exit_code == 0, (result, self.state.stderr.head)
@@ -107,7 +113,7 @@ class Watch:
 
 
 class _CountedCommand:
-    """A command that counts its runs, prints `begun`, and with `waits` goes on only when let go."""
+    """A command that counts its runs, prints `begun`, and with `waits` goes on only after `release`."""
 
     def __init__(self, manager: OperationManager, *, waits: bool = False, **fields: Any) -> None:
         self._manager = manager
@@ -124,6 +130,8 @@ class _CountedCommand:
 
 
 class ManagerConformance:
+    """The tests that an `OperationManager` must pass. Subclass it, with a fixture named `manager`."""
+
     async def test_a_ping_is_done(self, manager: OperationManager) -> None:
         assert (await Watch(manager, operation(manager, ping=wire.Ping())).result()).HasField("done")
 

@@ -1,11 +1,10 @@
-"""A model that says what a script tells it to."""
+"""`ScriptedModel`, a model adapter for tests that plays a script, and the helpers to write one."""
 
 import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
 from uuid import uuid4
 
 import anyio.lowlevel
@@ -13,13 +12,15 @@ from pydantic import JsonValue
 
 from harness.llm.adapter import Billed, Delta, ModelInfo, Prices, Progress, Retry
 from harness.llm.errors import ModelError
-from harness.llm.types import AssistantMessage, Call, Request, Response, Text, Thinking, Usage
+from harness.llm.types import AssistantMessage, Call, Request, Response, Stop, Text, Thinking, Usage
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """One scripted response. Make it with `reply`."""
+
     parts: tuple[Text | Thinking | Call, ...]
-    stop: Literal["finished", "length", "refusal"] = "finished"
+    stop: Stop = "finished"
     usage: Usage | None = None
     cost: float | None = None
 
@@ -37,36 +38,45 @@ Script = Iterable[Step] | Callable[[Request], Step | Awaitable[Step]]
 
 def reply(
     *parts: str | Text | Thinking | Call,
-    stop: Literal["finished", "length", "refusal"] = "finished",
+    stop: Stop = "finished",
     usage: Usage | None = None,
     cost: float | None = None,
 ) -> Reply:
-    """For example, `reply("Both at once.", bash("make"), call("ViewImage", path="a.png"))`."""
+    """Make a response of several parts, such as `reply("Both at once.", bash("make"), bash("ls"))`.
+
+    Args:
+        parts: Its text, thinking and calls. A string is text.
+        stop: Why it ends.
+        usage: The token counts to report.
+        cost: Its cost in US dollars.
+    """
     return Reply(tuple(Text(text=p) if isinstance(p, str) else p for p in parts), stop, usage, cost)
 
 
 def call(tool: str, /, **arguments: JsonValue) -> Call:
-    """A well-formed call with an id of its own. For a faulty one, make a `Call` yourself."""
+    """Make a well-formed call of `tool` with a unique id. For a malformed one, make a `Call` yourself."""
     return Call(id=f"call_{uuid4().hex[:16]}", name=tool, arguments=json.dumps(arguments))
 
 
 def bash(command: str, **arguments: JsonValue) -> Call:
+    """Make a call of the Bash tool. `arguments` may give its `timeout` and `wait`."""
     return call("Bash", command=command, **arguments)
 
 
 def stream_pieces(text: str) -> list[str]:
-    """Cut text as a stream would."""
+    """Split text into words, as a stream would deliver it."""
     return re.findall(r"\s*\S+|\s+", text)
 
 
 class ScriptPlayer:
-    """Plays a script, and keeps the requests that it was asked."""
+    """Steps through a script, and records the requests in `requests`."""
 
     def __init__(self, script: Script) -> None:
         self.requests: list[Request] = []
         self._script = script if callable(script) else iter(script)
 
     async def play(self, request: Request) -> Reply | Billed:
+        """Return the script's next step for this request, or raise it if it is an exception."""
         self.requests.append(request)
         if callable(self._script):
             chosen = self._script(request)
@@ -81,7 +91,19 @@ class ScriptPlayer:
 
 
 class ScriptedModel:
-    """A `ModelAdapter` with no provider behind it. `requests` holds all that it was sent."""
+    """A `ModelAdapter` that plays a script in place of calling a provider.
+
+    Args:
+        script: The steps in order, or a function (plain or async) from each request to a step.
+        name: The model's name, as WIRE:NAME.
+        context_window: The window to report, in tokens.
+        sees_images: Whether to report that it takes pictures.
+        cost: The cost in US dollars of each step that names none of its own.
+        prices: Without `cost`, a step costs its usage at these rates.
+
+    Attributes:
+        requests: Every request that it was sent, in order.
+    """
 
     def __init__(
         self,
@@ -93,7 +115,6 @@ class ScriptedModel:
         cost: float | None = None,
         prices: Prices | None = None,
     ) -> None:
-        """A step that names no cost of its own costs `cost`, or else its usage at `prices`."""
         priced = cost is not None or prices is not None
         self.info = ModelInfo(name, context_window, sees_images, priced, prices)
         self._cost = cost
@@ -101,6 +122,7 @@ class ScriptedModel:
         self.requests = self._player.requests
 
     async def complete(self, request: Request, progress: Progress) -> Response:
+        """Return the script's next reply. Raises `ModelError` if the script has run out."""
         await anyio.lowlevel.checkpoint()
         while isinstance(said := await self._player.play(request), Billed):
             progress(Billed(said.usage, self._cost_of(said)))
@@ -124,4 +146,4 @@ class ScriptedModel:
         return cost
 
     async def aclose(self) -> None:
-        """There is nothing to close."""
+        """Do nothing: there is no connection to close."""

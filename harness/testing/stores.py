@@ -87,7 +87,7 @@ async def _expect(store: SessionStore, name: str, *texts: str) -> None:
 
 
 class StoreConformance:
-    """Needs a fixture named `store`, which gives an empty store."""
+    """The tests that a `SessionStore` must pass. Subclass it, with a fixture `store` for an empty one."""
 
     pytestmark = pytest.mark.anyio
 

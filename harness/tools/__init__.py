@@ -1,4 +1,4 @@
-"""The tools that a model can call, as pure translators."""
+"""The tools that a model can call. Each translates a call into sandbox operations, and does no I/O."""
 
 from harness.tools.as_user import AsUser
 from harness.tools.base import Parameters, Tool

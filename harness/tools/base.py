@@ -1,4 +1,4 @@
-"""A translator written from a pydantic model of its arguments."""
+"""`Tool`: the base class for a tool whose arguments are described and validated by a pydantic model."""
 
 import json
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ _MOST_PROBLEMS = 5
 
 
 class Parameters(BaseModel):
-    """A base for a tool's arguments that refuses the ones it does not know."""
+    """The base class for a tool's arguments. Unknown arguments are refused."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -38,7 +38,13 @@ P = TypeVar("P", bound=BaseModel)
 
 
 class Tool(ABC, Generic[P]):
-    """Set the three attributes and write `plan` and `report`. Neither may do I/O."""
+    """The base class for tools. Set the three attributes, and write `plan` and `report`; neither may do I/O.
+
+    Attributes:
+        name: What the model calls the tool: 1 to 64 letters, digits, `_` or `-`.
+        description: Tells the model what the tool does.
+        parameters: The pydantic model of its arguments, usually a subclass of `Parameters`.
+    """
 
     name: str
     description: str
@@ -46,17 +52,24 @@ class Tool(ABC, Generic[P]):
 
     @abstractmethod
     def plan(self, arguments: P) -> Plan | Invalid:
-        """The operations that carry out a call."""
+        """Return the operations that carry out a call, or `Invalid` with a reason for the model."""
 
     @abstractmethod
     def report(self, arguments: P, states: Sequence[OperationState]) -> ToolOutput:
-        """How the call went, or is going, given a state for each operation of its plan."""
+        """Return the call's result for the model.
+
+        Args:
+            arguments: The call's validated arguments.
+            states: One for each operation of the plan. An operation that is still running has no result.
+        """
 
     @property
     def schema(self) -> ToolSchema:
+        """The tool's description for the model, with a JSON Schema made from `parameters`."""
         return ToolSchema(name=self.name, description=self.description, parameters=_schema(self.parameters))
 
     def translate(self, arguments: Arguments) -> Plan | Invalid:
+        """Validate the arguments and call `plan`. Returns `Invalid` if they do not fit `parameters`."""
         try:
             parsed = self._parse(arguments)
         except ValidationError as error:
@@ -64,6 +77,7 @@ class Tool(ABC, Generic[P]):
         return self.plan(parsed)
 
     def format(self, arguments: Arguments, states: Sequence[OperationState]) -> ToolOutput:
+        """Parse the arguments and call `report`."""
         return self.report(self._parse(arguments), states)
 
     def _parse(self, arguments: Arguments) -> P:
@@ -88,7 +102,7 @@ class Tool(ABC, Generic[P]):
 
 
 class _Untitled(GenerateJsonSchema):
-    """Titles only repeat names, and are paid for in every request."""
+    """Generates a JSON Schema without titles, which only repeat names and cost tokens in every request."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

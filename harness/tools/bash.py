@@ -1,4 +1,4 @@
-"""Bash: runs a command."""
+"""The Bash tool, which runs a command in the sandbox."""
 
 import shlex
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ TAIL_BYTES = 512 << 10
 
 
 class BashArguments(Parameters):
+    """The arguments of a Bash call."""
+
     command: SystemText
     timeout: float = Field(DEFAULT_TIMEOUT, gt=0, le=MAX_TIMEOUT, description="Seconds until it is killed")
     wait: float = Field(
@@ -30,7 +32,12 @@ class BashArguments(Parameters):
 
 
 class Bash(Tool[BashArguments]):
-    """In an image with no shell (`shell=""`), a command is split into words and run as one program."""
+    """Runs a shell command, and returns its output and exit code.
+
+    Args:
+        shell: The path of the sandbox's shell. If it is empty, as for an image with no shell, a command is
+            split into words and run as one program.
+    """
 
     name = "Bash"
     description = "Run a command in the sandbox. Returns stdout and stderr together, and the exit code."
@@ -40,6 +47,7 @@ class Bash(Tool[BashArguments]):
         self._shell = shell
 
     def plan(self, arguments: BashArguments) -> Plan | Invalid:
+        """Return one command operation, or `Invalid` if the command is too long or cannot be split."""
         if len(arguments.command.encode()) > MAX_COMMAND_BYTES:
             return Invalid(f"Nothing ran: the command is over {MAX_COMMAND_BYTES >> 20} MiB. Split it up.")
         command = wire.Command(
@@ -59,4 +67,5 @@ class Bash(Tool[BashArguments]):
         return Plan(arguments.command, [wire.Operation(command=command)], arguments.wait)
 
     def report(self, arguments: BashArguments, states: Sequence[OperationState]) -> ToolOutput:
+        """Return the output so far, and how the command ended if it has."""
         return command_output(states[0])

@@ -1,4 +1,4 @@
-"""Words for the model about an operation: what it printed, and how it ended."""
+"""Formats an operation's output and exit status as the text of a tool result."""
 
 import codecs
 import errno
@@ -32,11 +32,16 @@ _FAILURES = {
 
 
 def text_output(text: str, *, is_error: bool = False) -> ToolOutput:
+    """Return a tool result that is one text."""
     return ToolOutput((Text(text=text),), is_error)
 
 
 def command_output(state: OperationState) -> ToolOutput:
-    """The answer for a command whose output is merged, ended or not."""
+    """Return the tool result for a command with `merge_output`, whether it has ended or not.
+
+    The output is cleaned of escape sequences and cut in the middle if it is long. A last line in brackets
+    gives the exit status, or says that the command is still running.
+    """
     result = state.result
     printed = _printed(state.stdout, ended=result is not None, log=_log(state))
     if result is None:
@@ -52,7 +57,7 @@ def command_output(state: OperationState) -> ToolOutput:
 
 
 def unfinished_output(state: OperationState) -> ToolOutput:
-    """The answer for any operation that lacks the result that was hoped for: it failed, or it runs on."""
+    """Return the tool result for an operation that failed, or is still running."""
     if state.result is None:
         return text_output("[Still running. You will be woken when it ends; do not poll.]")
     return text_output(_failure(state.result), is_error=True)
@@ -107,7 +112,7 @@ def _log(state: OperationState) -> str:
 
 
 def _printed(buffer: OutputBuffer, *, ended: bool, log: str) -> str:
-    """Cleaned first and cut second, so that noise takes none of the room."""
+    """Return the output, cleaned and then cut, so that escape sequences use none of the room."""
     half = MAX_CHARACTERS // 2
     if buffer.dropped:
         before = _readable(buffer.head, whole=False)

@@ -1,4 +1,4 @@
-"""The system prompt. A session stores it as first sent, so nothing in it may change with time."""
+"""Builds the system prompt. A session stores it as first sent, so nothing in it may change with time."""
 
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -36,7 +36,17 @@ def system_prompt(
     ask_hosts: bool = False,
     user: str | None = None,
 ) -> str:
-    """`instructions` is the text of AGENTS.md. `network` is "open", or else only `allowed_hosts` are."""
+    """Return the system prompt for a session.
+
+    Args:
+        environment: The sandbox's working directory, user and shell.
+        skills: The skills to list.
+        instructions: The text of AGENTS.md.
+        network: "open", or anything else if only `allowed_hosts` can be reached.
+        allowed_hosts: The hosts that the sandbox's proxy lets through.
+        ask_hosts: Whether the user is asked about other hosts.
+        user: The user that commands run as, if not the sandbox's own.
+    """
     who = f"user {one_line(user)}" if user else f"uid {environment.uid}"
     place = f"Commands start in {one_line(environment.workdir)}, as {who}."
     facts = (place, _shell(environment.shell), _network(network, allowed_hosts, ask_hosts))

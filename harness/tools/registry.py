@@ -1,4 +1,4 @@
-"""The tools that a session offers. Whatever a model writes and a translator does, the outcome is a value."""
+"""`ToolRegistry`: dispatches a model's calls to a session's tools, and turns every failure into a result."""
 
 import json
 import logging
@@ -25,6 +25,12 @@ _JSON_KINDS = {type(None): "null", list: "an array", str: "a string", bool: "a b
 
 
 class ToolRegistry:
+    """A session's tools, by name. Neither a malformed call nor a tool's exception is raised from it.
+
+    Raises:
+        UsageError: On creation, if a tool's name is invalid or is used twice.
+    """
+
     def __init__(self, translators: Iterable[Translator]) -> None:
         self._translators: dict[str, Translator] = {}
         for translator in translators:
@@ -37,15 +43,17 @@ class ToolRegistry:
 
     @cached_property
     def schemas(self) -> tuple[ToolSchema, ...]:
+        """The tools' descriptions for the model, in the order given."""
         return tuple(translator.schema for translator in self._translators.values())
 
     def with_default(self, translator: Translator) -> "ToolRegistry":
-        """These tools and one more, unless one of them has its name."""
+        """Return a registry with one more tool, or this one if it has a tool of that name."""
         if translator.schema.name in self._translators:
             return self
         return ToolRegistry([*self._translators.values(), translator])
 
     def translate(self, call: Call) -> Plan | Invalid:
+        """Return the plan for a call, or `Invalid` with what the model should change."""
         if call.cut_off:
             return Invalid(
                 "Nothing ran: your response was cut off before this call was complete."
@@ -68,12 +76,12 @@ class ToolRegistry:
             return Invalid(f"Nothing ran: {_fault(call, error)}")
 
     def title(self, call: Call) -> str:
-        """What a call does, valid or not. It may be long, and is as untrusted as the call."""
+        """Return a call's title for display, valid or not. It may be long, and is untrusted text."""
         plan = self.translate(call)
         return plan.title if isinstance(plan, Plan) else one_line(call.arguments)
 
     def format(self, call: Call, states: Sequence[OperationState]) -> ToolOutput:
-        """The answer to a call that was translated into a plan, given a state for each of its operations."""
+        """Return the result of a call that got a plan, given a state for each of its operations."""
         if call.name not in self._translators:
             return text_output(f"This call was started, but {call.name} is no longer here.", is_error=True)
         arguments = _parse(call.arguments)
@@ -98,7 +106,13 @@ class ToolRegistry:
 def default_tools(
     *, skills: Sequence[Skill] = (), shell: str = "/bin/bash", sees_images: bool = True
 ) -> list[Translator]:
-    """Bash; ViewImage for a model that can see; and SkillUse if there are skills."""
+    """Return the built-in tools.
+
+    Args:
+        skills: If there are any, SkillUse is included.
+        shell: The path of the sandbox's shell for Bash; empty if it has none.
+        sees_images: Whether to include ViewImage.
+    """
     tools: list[Translator] = [Bash(shell)]
     if sees_images:
         tools.append(ViewImage())
@@ -123,6 +137,6 @@ def _parse(text: str) -> Arguments | Invalid:
 
 
 def _fault(call: Call, error: Exception) -> str:
-    """An exception's message may hold the host's secrets, so it goes to the log and not to the model."""
+    """Log a tool's exception, and describe it for the model without its message, which may hold secrets."""
     _log.error("The translator of %s raised", call.name, exc_info=error)
     return f"the tool {call.name} has a fault of its own ({type(error).__name__}). Try another way."

@@ -1,4 +1,4 @@
-"""SkillUse: loads a skill's instructions."""
+"""The SkillUse tool, which loads a skill's instructions."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,10 +14,14 @@ MAX_BYTES = 100_000
 
 
 class SkillUseArguments(Parameters):
+    """The arguments of a SkillUse call."""
+
     name: str
 
 
 class SkillUse(Tool[SkillUseArguments]):
+    """Reads the SKILL.md of one of `skills` from the sandbox, and returns its text."""
+
     name = "SkillUse"
     description = "Load the instructions of a listed skill."
     parameters = SkillUseArguments
@@ -26,6 +30,7 @@ class SkillUse(Tool[SkillUseArguments]):
         self._folders = {skill.name: skill.path for skill in skills}
 
     def plan(self, arguments: SkillUseArguments) -> Plan | Invalid:
+        """Return the operation that reads the file, or `Invalid` for an unknown skill."""
         if arguments.name not in self._folders:
             known = ", ".join(self._folders) or "none"
             return Invalid(f"There is no skill `{one_line(arguments.name, 80)}`. The skills are: {known}.")
@@ -33,6 +38,7 @@ class SkillUse(Tool[SkillUseArguments]):
         return Plan(arguments.name, [wire.Operation(read_file=read)])
 
     def report(self, arguments: SkillUseArguments, states: Sequence[OperationState]) -> ToolOutput:
+        """Return the file's text, headed by the skill's directory."""
         state = states[0]
         if state.result is None or not state.result.HasField("file"):
             return unfinished_output(state)

@@ -14,10 +14,10 @@ from PIL import Image
 
 from harness import Agent, Sessions
 from harness.llm.errors import ContextOverflowError, ModelAccessError
+from harness.llm.estimate import leaves
 from harness.llm.types import Answer, Call, Picture, Text, Thinking
 from harness.testing import bash, call, reply
 from harness.testing.servers import SERVERS, CutStream, HttpFault, StreamFault
-from harness.testing.servers.rules import leaves
 from tests.llm.histories import extends, png
 
 THOUGHT = Thinking(text="Let me see.")
@@ -44,11 +44,11 @@ def answers(request):
 
 
 def text_of(request):
-    return "\n".join(leaf.text for m in request.messages for leaf in leaves(m) if isinstance(leaf, Text))
+    return "\n".join(leaf.text for leaf in leaves(request.messages) if isinstance(leaf, Text))
 
 
 def pictures_in(request):
-    return [leaf for message in request.messages for leaf in leaves(message) if isinstance(leaf, Picture)]
+    return [leaf for leaf in leaves(request.messages) if isinstance(leaf, Picture)]
 
 
 async def resets(outcome):

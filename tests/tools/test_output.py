@@ -9,7 +9,8 @@ from harness.tools.output import MAX_CHARACTERS
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.tools.calls import answer, call, ended, printed, text
 
-PNG = {"data": b"\x89PNG\r\n\x1a\nrest", "media_type": "image/png", "width": 2000, "height": 13}
+HEADER = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + (2000).to_bytes(4) + (13).to_bytes(4)
+PNG = {"data": HEADER, "media_type": "image/png", "width": 2000, "height": 13}
 
 
 def test_silence_is_said_with_the_exit_code():

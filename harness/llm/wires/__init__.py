@@ -1,1 +1,1 @@
-"""One module for each wire format. They spell requests and read events, and do no I/O."""
+"""One module for each provider API ("wire format"). They encode requests and parse events, with no I/O."""

@@ -1,4 +1,4 @@
-"""Puts together the fields that a provider streams beside a reply, without knowing what they mean."""
+"""Collects and merges the unknown fields ("attachments") that a provider streams, to send them back later."""
 
 from collections.abc import Container, Iterable
 from typing import Any
@@ -11,7 +11,7 @@ _TEXT_FIELDS = ("text", "summary")
 
 
 def attachments(piece: Json, known: Container[str]) -> Json:
-    """The fields of `piece` that are to go back: all that have a value, but for those that the wire knows."""
+    """Return the fields of `piece` to send back: those that have a value and are not `known`."""
     return {
         name: value
         for name, value in piece.items()
@@ -20,7 +20,7 @@ def attachments(piece: Json, known: Container[str]) -> Json:
 
 
 def merge_pieces(pieces: Iterable[Json]) -> Json:
-    """The object that a server would have sent whole, had it not streamed these pieces."""
+    """Merge streamed pieces into the object that the server would have sent without streaming."""
     values: dict[str, list[Any]] = {}
     for piece in pieces:
         for name, value in piece.items():

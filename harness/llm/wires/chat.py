@@ -1,4 +1,4 @@
-"""Chat Completions, as OpenAI, vLLM, Ollama, llama.cpp and most gateways speak it."""
+"""The wire format of the Chat Completions API: OpenAI, vLLM, Ollama, llama.cpp and most gateways."""
 
 from collections.abc import Iterator
 
@@ -13,17 +13,16 @@ from harness.llm.types import (
     Message,
     Picture,
     Request,
+    Stop,
     Text,
     Thinking,
     UserMessage,
 )
-from harness.llm.wires.attachments import attachments
+from harness.llm.wires.attachments import Json, attachments
 from harness.llm.wires.wire import (
     DONE,
     Block,
-    Json,
     PartialResponse,
-    Stop,
     Wire,
     data_url,
     encode_json,
@@ -35,7 +34,9 @@ _KNOWN_IN_DELTA = ("role", "content", "refusal", "tool_calls", *quirks.REASONING
 
 
 class ChatWire(Wire):
-    """A reply has one `Thinking` at most, which holds all that is attached to the message as a whole.
+    """Encodes Chat Completions requests, and parses their streams.
+
+    A reply has one `Thinking` at most, which holds all that is attached to the message as a whole.
 
     In its replay data, `field` names the field that its text came in. The rest are the message's fields.
     """
@@ -68,7 +69,7 @@ class ChatWire(Wire):
         return self.build_body(fields, "messages", system + history.encoded)
 
     def is_keep_alive(self, event: Json) -> bool:
-        """Some gateways keep a connection open with chunks that hold nothing."""
+        """Also true of a chunk that holds nothing, which some gateways send as a keep-alive."""
         if "choices" not in event or event.get("usage") or event.get("error"):
             return super().is_keep_alive(event)
         return not any(

@@ -1,4 +1,4 @@
-"""Anthropic's Messages."""
+"""The wire format of Anthropic's Messages API."""
 
 import json
 import re
@@ -9,9 +9,9 @@ from harness.llm import quirks
 from harness.llm.adapter import Delta
 from harness.llm.dialect import output_share
 from harness.llm.encoding import EncodedHistory
-from harness.llm.types import Answer, Call, Message, Picture, Request, Text, Thinking, Usage
-from harness.llm.wires.attachments import attachments, merge_pieces
-from harness.llm.wires.wire import Block, Json, PartialResponse, Stop, Wire, base64, encode_json
+from harness.llm.types import Answer, Call, Message, Picture, Request, Stop, Text, Thinking, Usage
+from harness.llm.wires.attachments import Json, attachments, merge_pieces
+from harness.llm.wires.wire import Block, PartialResponse, Wire, base64, encode_json
 
 _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
@@ -23,6 +23,8 @@ _MOST_MESSAGE_BREAKPOINTS = 3
 
 
 class MessagesWire(Wire):
+    """Encodes Messages requests, with prompt-cache breakpoints, and parses their streams."""
+
     path = "/v1/messages"
     efforts = ("low", "medium", "high", "xhigh", "max")
 
@@ -53,8 +55,8 @@ class MessagesWire(Wire):
             if not re.search(quirks.BEFORE_ADAPTIVE_THINKING, options.model, re.IGNORECASE):
                 fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         for index in _cache_breakpoints(request, history):
-            fields = _message(history.messages[index])
-            history.encoded[index] = encode_json({**fields, "content": _with_breakpoint(fields["content"])})
+            message = _message(history.messages[index])
+            history.encoded[index] = encode_json({**message, "content": _with_breakpoint(message["content"])})
         return self.build_body(fields, "messages", history.encoded)
 
     def read(self, event: Json, partial: PartialResponse) -> Iterator[Delta]:

@@ -1,4 +1,4 @@
-"""OpenAI's Responses, with storage off: each request carries the whole history, reasoning included."""
+"""The wire format of OpenAI's Responses API."""
 
 from collections.abc import Iterator
 
@@ -17,11 +17,16 @@ from harness.llm.types import (
     Usage,
     UserMessage,
 )
-from harness.llm.wires.attachments import attachments
-from harness.llm.wires.wire import Block, Json, PartialResponse, Wire, data_url, encode_json, openai_usage
+from harness.llm.wires.attachments import Json, attachments
+from harness.llm.wires.wire import Block, PartialResponse, Wire, data_url, encode_json, openai_usage
 
 
 class ResponsesWire(Wire):
+    """Encodes Responses requests, and parses their streams.
+
+    Storage is off, so each request carries the whole history, reasoning included.
+    """
+
     path = "/responses"
     efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 

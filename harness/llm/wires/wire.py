@@ -1,4 +1,4 @@
-"""What a wire format must do, and the pieces that all of them use."""
+"""The base class of wire formats, the response that they fill from stream events, and shared encoders."""
 
 import json
 from abc import ABC, abstractmethod
@@ -19,15 +19,13 @@ from harness.llm.types import (
     Picture,
     Request,
     Response,
+    Stop,
     Text,
     Thinking,
     Usage,
 )
-from harness.llm.wires.attachments import merge_pieces
+from harness.llm.wires.attachments import Json, merge_pieces
 from harness.text import valid_unicode
-
-Json = dict[str, Any]
-Stop = Literal["finished", "length", "refusal"]
 
 DONE: Json = {"type": "[DONE]"}
 """Stands for `data: [DONE]`, which ends a Chat Completions stream, and any stream from some gateways."""
@@ -35,6 +33,8 @@ DONE: Json = {"type": "[DONE]"}
 
 @dataclass(frozen=True, slots=True)
 class WireOptions:
+    """The settings that go into every request to one model."""
+
     model: str
     endpoint: ModelEndpoint
     effort: str | None = None
@@ -56,9 +56,10 @@ class Block:
     opaque: bool = False
     """It is of a kind that the wire does not know, so nothing of it is shown."""
     attached: list[Json] = field(default_factory=list)
-    """The pieces of what is to go back with it."""
+    """The streamed pieces of its replay data."""
 
     def part(self, cut_off: bool) -> Text | Thinking | Call:
+        """Return the finished message part. `cut_off` marks a call as incomplete."""
         # A stream can split a character in two.
         text = "".join(self.pieces).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
         valid, replay = valid_unicode(text), json.loads(encode_json(merge_pieces(self.attached))) or None
@@ -82,7 +83,7 @@ class PartialResponse:
     """A response that is still arriving."""
 
     blocks: dict[Any, Block] = field(default_factory=dict)
-    """In the order they began, under whatever the wire knows them by."""
+    """In the order in which they began. Each wire chooses its own keys."""
     stop: Stop | None = None
     counts: dict[str, int] = field(default_factory=dict)
     """The server's counts of tokens so far, for a wire that gets them bit by bit."""
@@ -98,7 +99,7 @@ class PartialResponse:
         return self.stop is not None and self.usage.input_tokens > 0
 
     def update_usage(self, usage: Usage) -> None:
-        """Take the server's latest counts. Some gateways fill a later event with zeros, which say nothing."""
+        """Record the server's latest token counts. Zeros are ignored: some gateways pad with them."""
         kept = usage if usage.input_tokens else self.usage
         output = usage.output_tokens or self.usage.output_tokens
         self.usage = kept.model_copy(update={"output_tokens": output})
@@ -111,6 +112,7 @@ class PartialResponse:
         return text
 
     def response(self, model: str) -> Response:
+        """Return the response, by `model`. Raises `AttemptError` if it is incomplete or malformed."""
         # The SDKs raise nothing for a stream that just stops.
         if self.stop is None:
             raise AttemptError("its stream ended early", cure="wait")
@@ -124,6 +126,8 @@ class PartialResponse:
 
 
 class Wire(ABC):
+    """Translates between the neutral types and one provider API."""
+
     path: ClassVar[str]
     efforts: ClassVar[tuple[str, ...]]
 
@@ -132,18 +136,20 @@ class Wire(ABC):
 
     @property
     def output_limit(self) -> int | None:
-        """The limit to send, if any."""
+        """The limit on output tokens to send, if any."""
         asked = self.options.max_output_tokens or self.default_output_limit()
         return asked and min(asked, self.options.dialect.output_limit or asked)
 
     def default_output_limit(self) -> int | None:
+        """Return the output limit to send when the user set none, if the API needs one."""
         return None
 
     def is_keep_alive(self, event: Json) -> bool:
+        """Whether the event only keeps the connection open, and shows no progress by the model."""
         return event.get("type") in quirks.KEEP_ALIVE_EVENTS
 
     def build_body(self, fields: Json, name: str, items: list[bytes]) -> bytes:
-        """A JSON object of the fields that are not None or refused, and a list of JSON items."""
+        """Encode the fields that are not None or refused, with the encoded `items` as the list `name`."""
         refused = self.options.dialect.refused_fields & quirks.OPTIONAL_FIELDS
         head = encode_json(
             {key: value for key, value in fields.items() if value is not None and key not in refused}
@@ -152,27 +158,30 @@ class Wire(ABC):
 
     @abstractmethod
     def encode(self, message: Message) -> bytes:
-        """Spell a repaired message as one or more JSON values, with commas between."""
+        """Encode a repaired message as one or more JSON values, with commas between."""
 
     @abstractmethod
     def body(self, request: Request, history: EncodedHistory) -> bytes:
-        """Put a request together round its messages, which are already fields."""
+        """Encode a request, given its already encoded messages."""
 
     @abstractmethod
     def read(self, event: Json, partial: PartialResponse) -> Iterator[Delta]:
-        """Add an event to the partial, and yield what there is to show. Raises `AttemptError`."""
+        """Add a stream event to `partial`, and yield the deltas to display. Raises `AttemptError`."""
 
 
 def encode_json(*values: Json) -> bytes:
+    """Encode values as compact UTF-8 JSON, with commas between."""
     texts = (json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values)
     return valid_unicode(",".join(texts)).encode()
 
 
 def base64(picture: Picture) -> str:
+    """Return a picture's data in Base64."""
     return b64encode(picture.data).decode()
 
 
 def data_url(picture: Picture) -> str:
+    """Return a picture as a `data:` URL."""
     return f"data:{picture.media_type};base64,{base64(picture)}"
 
 

@@ -1,4 +1,4 @@
-"""A strict Chat Completions server."""
+"""A test server for the Chat Completions API."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,10 @@ from harness.testing.servers.server import ModelServer, ScriptedTurn, halves
 
 
 class ChatServer(ModelServer):
-    """OpenAI's rules, and two that self-hosted servers add: roles alternate, and arguments must parse."""
+    """A `ModelServer` that enforces OpenAI's rules for Chat Completions requests.
+
+    It adds two rules of self-hosted servers: roles alternate, and arguments must parse.
+    """
 
     wire = "openai-chat"
     path = "/v1/chat/completions"

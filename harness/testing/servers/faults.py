@@ -1,4 +1,4 @@
-"""Steps of a script that make a server misbehave."""
+"""Script steps that make a test server fail: an error status, or a stream that breaks or stalls."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Just enough HTTP/1.1 to answer a model client on loopback, from async or from plain code."""
+"""A minimal HTTP/1.1 server on loopback, the base of the test model servers."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -14,6 +14,8 @@ _FILLER_SECONDS = 0.01
 
 @dataclass(frozen=True, slots=True)
 class HttpResponse:
+    """A response whose body is sent in chunks."""
+
     status: int
     chunks: Sequence[bytes]
     headers: dict[str, str] = field(default_factory=dict)
@@ -24,7 +26,7 @@ class HttpResponse:
 
 
 class HttpServer(ABC):
-    """`async with` serves on the running event loop, and `with` on a thread of its own."""
+    """Serves on a free loopback port: with `async with` on the running loop, or with `with` on a thread."""
 
     port: int
 
@@ -36,7 +38,7 @@ class HttpServer(ABC):
 
     @abstractmethod
     async def respond(self, path: str, headers: dict[str, str], body: bytes) -> HttpResponse:
-        """An exception from here is raised again when the server's block ends."""
+        """Answer one request. An exception from here is raised again when the server's block ends."""
 
     async def __aenter__(self) -> Self:
         self._listener = await asyncio.start_server(self._accept, "127.0.0.1", 0, backlog=1024, limit=1 << 22)

@@ -1,4 +1,4 @@
-"""A strict server for Anthropic's Messages."""
+"""A test server for Anthropic's Messages API."""
 
 import json
 from collections.abc import Iterator
@@ -32,6 +32,8 @@ _ERRORS = {
 
 
 class MessagesServer(ModelServer):
+    """A `ModelServer` that enforces Anthropic's rules for Messages requests."""
+
     wire = "anthropic"
     path = "/v1/messages"
     most_bytes = 32_000_000

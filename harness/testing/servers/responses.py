@@ -1,4 +1,4 @@
-"""A strict server for OpenAI's Responses, which stores nothing."""
+"""A test server for OpenAI's Responses API, with storage off."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,10 @@ from harness.testing.servers.server import ModelServer, ScriptedTurn
 
 
 class ResponsesServer(ModelServer):
-    """OpenAI's rules, and two that llama.cpp adds: every item has a type, and arguments must parse."""
+    """A `ModelServer` that enforces OpenAI's rules for Responses requests.
+
+    It adds two rules of llama.cpp: every item has a type, and arguments must parse.
+    """
 
     wire = "openai"
     path = "/v1/responses"

@@ -1,25 +1,27 @@
-"""The rules that all three providers have, and the chain of digests that stands in for their caches."""
+"""Request checks that all three test servers share, and the hashes that simulate caches and signatures."""
 
 import hashlib
 import re
 from base64 import b64decode
-from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Any
 
-from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture, Text, Thinking
+from harness.llm.estimate import leaves
+from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture
 from harness.testing.servers.faults import HttpFault
 
 Json = dict[str, Any]
 
 
 def require(holds: object, complaint: str) -> None:
+    """Refuse the request with status 400 and `complaint`, unless `holds` is true."""
     if not holds:
         raise HttpFault(400, complaint)
 
 
 def require_name(name: str, what: str, longest: int) -> str:
+    """Return a tool's name, or refuse the request if it is not valid."""
     require(
         re.fullmatch(f"[a-zA-Z0-9_-]{{1,{longest}}}", name), f"{what}: {name!r} does not match the pattern"
     )
@@ -27,6 +29,7 @@ def require_name(name: str, what: str, longest: int) -> str:
 
 
 def picture(media_type: str, encoded: str, most_bytes: int) -> Picture:
+    """Decode a Base64 picture, or refuse the request if its type or size is not valid."""
     from PIL import Image, UnidentifiedImageError
 
     require(media_type in ("image/png", "image/jpeg", "image/gif", "image/webp"), "unsupported image type")
@@ -41,21 +44,18 @@ def picture(media_type: str, encoded: str, most_bytes: int) -> Picture:
 
 
 def picture_at(url: str) -> Picture:
+    """Decode the picture in a `data:` URL."""
     media_type, _, encoded = url.removeprefix("data:").partition(";base64,")
     return picture(media_type, encoded, 20_000_000)
 
 
-def leaves(message: Message) -> Iterator[Text | Picture | Thinking | Call]:
-    for part in message.parts:
-        yield from part.content if isinstance(part, Answer) else (part,)
-
-
 def tokens(message: Message) -> int:
+    """Count a message's tokens, at four characters each."""
     return 4 + sum(
         part.width * part.height // 750
         if isinstance(part, Picture)
         else len(part.arguments if isinstance(part, Call) else part.text) // 4
-        for part in leaves(message)
+        for part in leaves([message])
     )
 
 
@@ -74,6 +74,7 @@ class Prefix:
     open_calls: tuple[str, ...] = ()
 
     def then(self, message: Message) -> "Prefix":
+        """Return this prefix extended by `message`. Refuses calls and results that are not paired."""
         answered = [part.call_id for part in message.parts if isinstance(part, Answer)]
         require(
             sorted(answered) == sorted(self.open_calls),
@@ -88,6 +89,6 @@ class Prefix:
         return Prefix(
             sign(self.digest, message.model_dump_json()),
             self.tokens + tokens(message),
-            self.pictures + tuple(part for part in leaves(message) if isinstance(part, Picture)),
+            self.pictures + tuple(part for part in leaves([message]) if isinstance(part, Picture)),
             calls,
         )

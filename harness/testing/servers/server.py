@@ -1,4 +1,4 @@
-"""What the three strict servers share: checking a request, playing the script, and counting tokens."""
+"""The base class of the test model servers: validates a request, plays the script, and counts tokens."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from harness.testing.servers.rules import Json, Prefix, require, require_name, s
 
 @dataclass(frozen=True, slots=True)
 class ScriptedTurn:
-    """A reply, and all that goes into spelling it."""
+    """A scripted reply, with all that a server needs to encode it."""
 
     reply: Reply
     usage: Usage
@@ -31,10 +31,17 @@ class ScriptedTurn:
 
 
 class ModelServer(HttpServer):
-    """Plays a script, as `ScriptedModel` does, behind one provider's wire.
+    """An HTTP server that plays a script, as `ScriptedModel` does, in one provider's wire format.
 
     The script sees each valid request, turned back into a `Request`. It may also yield the faults in
     `faults`, a `ContextOverflowError` or a `ModelAccessError`. A token is four characters.
+
+    Args:
+        script: The steps in order, or a function (plain or async) from each request to a step.
+        name: The model's name. `model` is WIRE:NAME, to give to a client.
+        key: If given, a request without it gets a 401 that quotes what it had, as real servers do.
+        context_window: If given, a larger request gets the provider's overflow error.
+        sees_images: If false, a request with a picture is refused.
     """
 
     wire: ClassVar[str]
@@ -51,7 +58,6 @@ class ModelServer(HttpServer):
         context_window: int | None = None,
         sees_images: bool = True,
     ) -> None:
-        """With a `key`, a request that lacks it gets a 401 that quotes what it had, as real servers do."""
         super().__init__()
         self.model = f"{self.wire}:{name}"
         self._player = ScriptPlayer(script)
@@ -87,26 +93,31 @@ class ModelServer(HttpServer):
 
     @abstractmethod
     def events(self, turn: ScriptedTurn) -> Iterator[Json]:
-        """Stream a reply, short of its end."""
+        """Yield the stream events of a reply, except the final ones."""
 
     @abstractmethod
     def ending(self, turn: ScriptedTurn) -> Iterator[Json | str]:
-        """The events that say that a reply is whole."""
+        """Yield the final events, which say that a reply is complete."""
 
     @abstractmethod
-    def overflow(self, size: int, window: int) -> HttpFault: ...
+    def overflow(self, size: int, window: int) -> HttpFault:
+        """Return the provider's error for a request of `size` tokens that exceeds `window`."""
 
     def error(self, fault: HttpFault) -> Json:
+        """Return the body of an error response."""
         kind = "server_error" if fault.status >= 500 else "invalid_request_error"
         return {"error": {"message": fault.message, "type": kind, "param": None, "code": fault.code}}
 
     def stream_error(self) -> Json:
+        """Return the event for an error in mid-stream."""
         return self.error(HttpFault(529, "Overloaded"))
 
     def whole(self, turn: ScriptedTurn) -> Json:
+        """Return the body of a response that is not streamed. By default such a request is refused."""
         raise HttpFault(400, "This test server only streams.")
 
     def is_assistant(self, item: Json) -> bool:
+        """Whether an item of the history was written by the model."""
         return bool(item["role"] == "assistant")
 
     def check(self, body: Json, request: Request, prefix: Prefix) -> None:
@@ -125,9 +136,11 @@ class ModelServer(HttpServer):
         return id
 
     def caches(self, body: Json) -> bool:
+        """Whether the request is written to the simulated prompt cache."""
         return True
 
     async def respond(self, path: str, headers: dict[str, str], body: bytes) -> HttpResponse:
+        """Validate a request, and answer it with the script's next step."""
         try:
             if path.partition("?")[0] != self.path:
                 raise HttpFault(404, "Not found")
@@ -159,7 +172,7 @@ class ModelServer(HttpServer):
         return body, request, prefixes
 
     def _read(self, body: Json) -> tuple[Request, list[Prefix]]:
-        """What the last request also began with is not read again, so that long sessions stay quick."""
+        """Parse a request. Messages that the last request also began with are not parsed again."""
         system, tools, items = self.head(body)
         head = repr((body["model"], system, tools))
         prefixes = [Prefix(sign("", head), len(head) // 4)]
@@ -219,4 +232,5 @@ def _event(event: Json | str) -> bytes:
 
 
 def halves(text: str) -> tuple[str, str]:
+    """Split a text in two, to stream it in more than one piece."""
     return text[: len(text) // 2], text[len(text) // 2 :]
