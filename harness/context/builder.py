@@ -1,7 +1,10 @@
 """The context builder: makes each model request, and decides when and how to shrink the context."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Protocol
 
@@ -9,7 +12,7 @@ from harness.context import compaction, refusals, savings
 from harness.context.compaction import SUMMARY_HEADING, SummarySlot
 from harness.context.context import Context
 from harness.context.edits import MessageEditor, clip
-from harness.llm.adapter import ModelInfo
+from harness.llm.adapter import ModelInfo, Prices
 from harness.llm.estimate import message_tokens
 from harness.llm.types import Message, Request, Text, ToolSchema, UserMessage
 from harness.session.items import Change, ResetCause
@@ -34,6 +37,7 @@ class Draft:
         summary_tokens: The length to which that summary is cut.
         summary_index: The index of the user message that the summary is added to.
         tools: Tools that the messages tell the model to use. They are offered from this reset on.
+        final_edit: Applied once the messages that came during a background summary have been added.
     """
 
     messages: tuple[Message, ...]
@@ -42,6 +46,7 @@ class Draft:
     summary_tokens: int = 0
     summary_index: int = 0
     tools: tuple[ToolSchema, ...] = ()
+    final_edit: Callable[[MessageEditor], None] | None = None
 
     def followed_by(self, later: Sequence[Message]) -> "Draft":
         """Return this draft with the messages that came while its summary was being written."""
@@ -49,7 +54,10 @@ class Draft:
             return self
         editor = MessageEditor([*self.messages, *later], self.report)
         editor.drop_thinking()
-        return replace(self, messages=tuple(editor.messages), report=editor.report)
+        editor.tools = self.tools
+        if self.final_edit:
+            self.final_edit(editor)
+        return replace(self, messages=tuple(editor.messages), report=editor.report, tools=editor.tools)
 
     def finish(self, summary: str | None, running: Sequence[str]) -> tuple[Message, ...]:
         """Return the new messages, given the summary (None if it failed) and the running calls' labels."""
@@ -148,14 +156,24 @@ class StandardBuilder:
 
 def _save_money(context: Context, model: ModelInfo, *, may_summarise: bool) -> Draft | None:
     saving = model.prices and savings.best_saving(context, model.prices, may_summarise=may_summarise)
-    if not saving:
+    if not saving or not model.prices:
         return None
     editor, end = _without_thinking(context), savings.first_recent(context)
     if saving == "drop":
         compaction.drop_outputs(editor, context, end)
         return _draft(editor)
     target = compaction.target_tokens(context, model.context_window)
-    return _draft(editor, compaction.summarise(editor, context, end, target))
+    draft = _draft(editor, compaction.summarise(editor, context, end, target))
+    return replace(draft, final_edit=partial(_drop_aged_outputs, context, model.prices))
+
+
+def _drop_aged_outputs(context: Context, prices: Prices, editor: MessageEditor) -> None:
+    """Drop the outputs that grew old while a summary was written, since it loses the cache in any case."""
+    after = copy(context)
+    after.replace(editor.messages)
+    after.cache_age = math.inf
+    if savings.best_saving(after, prices, may_summarise=False):
+        compaction.drop_outputs(editor, after, savings.first_recent(after))
 
 
 def _make_room(

@@ -105,6 +105,22 @@ def test_even_a_little_old_output_is_dropped_just_after_another_reset():
     assert best_saving(context, PRICES) == "drop"
 
 
+def test_output_that_grew_old_while_a_summary_was_written_is_dropped_with_it():
+    context = begin()
+    first_saving(context=context, output_tokens=10, said_tokens=400)
+    draft, length = BUILDER.draft(context, ModelInfo("m", prices=PRICES), "cost", 0), len(context.messages)
+    for _ in range(15):
+        turn(context)
+    before = list(context.messages)
+    draft = draft.followed_by(context.messages[length:])
+    messages = draft.finish("A summary.", [])
+
+    assert "ReadOutput(number=" in messages[-29].parts[0].content[0].text
+    assert draft.tools == (READ_OUTPUT,)
+    assert list(messages[-24:]) == before[-24:], "recent output stays whole"
+    assert context.messages == before
+
+
 def test_a_model_that_fetches_outputs_again_keeps_them_longer():
     assert first_saving(repeat=True)[0] > first_saving()[0]
 
