@@ -9,7 +9,8 @@ from harness.text import one_line
 from harness.tools.base import Parameters, SystemText, Tool
 from harness.tools.output import text_output, unfinished_output
 from harness.tools.translator import Plan, ToolOutput
-from sandbox_agent.shared.pictures import MAX_BYTES, MAX_SIDE, picture_problem
+from sandbox_agent.shared.pictures import MAX_BYTES, picture_problem
+from sandbox_agent.shared.pictures import MAX_SIDE as MAX_SIDE
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 
