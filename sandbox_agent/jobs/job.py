@@ -56,7 +56,6 @@ class Job:
         self._watchers: list[_Watcher] = []
         self._timer: asyncio.TimerHandle | None = None
         self._delay = QUIET_SECONDS
-        self._is_ending = False
         self._is_closed = False
 
     # ---- For the runner ----
@@ -82,10 +81,6 @@ class Job:
         """Listeners hear this once."""
         self._started = (pid, log_path)
         self._report_soon()
-
-    def ending(self) -> None:
-        """Say that the result follows at once, so that the last news sets no timer."""
-        self._is_ending = True
 
     # ---- For the manager ----
 
@@ -146,7 +141,7 @@ class Job:
                 self.close()
 
     def _report_soon(self) -> None:
-        if self._timer is None and self._watchers and not self._is_ending:
+        if self._timer is None and self._watchers:
             self._timer = asyncio.get_running_loop().call_later(self._delay, self.report)
 
     def _offer(self, watcher: _Watcher) -> None:

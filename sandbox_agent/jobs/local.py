@@ -17,7 +17,6 @@ from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
 from sandbox_agent.shared.budget import Budget
 from sandbox_agent.shared.channel import WINDOW_BYTES, Channel
 from sandbox_agent.shared.failure import failure, failure_from
-from sandbox_agent.shared.tasks import start_now
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_ID_CHARACTERS = 256
@@ -203,11 +202,9 @@ class LocalManager:
 
     def _start(self, operation: wire.Operation) -> Job:
         job = self._jobs[operation.id] = Job(operation, self._storage, self._streaming)
-        task = start_now(self._run(job))
-        if job.result is None:
-            self._running[operation.id] = task
-            if len(self._running) == 1:
-                self.on_busy(True)
+        self._running[operation.id] = asyncio.create_task(self._run(job))
+        if len(self._running) == 1:
+            self.on_busy(True)
         self._submitted.set()
         return job
 
@@ -221,7 +218,8 @@ class LocalManager:
             job.finish(failure_from(error))
         self._cancelled.discard(operation_id)
         self._ended.add(operation_id, job.weight())
-        if self._running.pop(operation_id, None) and not self._running:
+        del self._running[operation_id]
+        if not self._running:
             self.on_busy(False)
         job.report()
 

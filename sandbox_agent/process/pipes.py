@@ -100,31 +100,22 @@ class Pump:
         self._held: asyncio.Task[None] | None = None
         self._watching = False
         self._closed = False
-
-    def watch(self) -> None:
-        """Read as the bytes come. Until then they wait in the pipe, which costs less if they are few."""
-        if not self._watching and not self._closed:
-            self._watching = True
-            self._loop.add_reader(self._descriptor, self._read)
+        self._watch()
 
     def finish(self) -> None:
         """Hand over what has been written by now. What others write later is read and thrown away."""
-        self.flush()
-        self.drain()
-
-    def flush(self) -> None:
-        """The first half of `finish`, after which the sink gets nothing."""
         self._brake = None
         if self._sink and not self._closed and (count := unread(self._descriptor)):
             self._read(count)
         self._sink = None
         if self._held:
             self._held.cancel()
+        self._watch()
 
-    def drain(self) -> None:
-        if not self._closed:
-            self._read()
-            self.watch()
+    def _watch(self) -> None:
+        if not self._watching and not self._closed:
+            self._watching = True
+            self._loop.add_reader(self._descriptor, self._read)
 
     def _unwatch(self) -> None:
         if self._watching:
@@ -148,4 +139,4 @@ class Pump:
 
     async def _resume(self, brake: Channel) -> None:
         await brake.room()
-        self.watch()
+        self._watch()

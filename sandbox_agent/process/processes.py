@@ -6,12 +6,11 @@ import signal
 import subprocess
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Self
 
 from sandbox_agent.process.child import Child
 from sandbox_agent.process.pipes import open_pipes
-from sandbox_agent.process.signals import on_child_exit
 from sandbox_agent.process.tags import Marks
 from sandbox_agent.process.users import User
 
@@ -29,16 +28,19 @@ class Processes:
         self._children: dict[int, Child] = {}
         self.marks = Marks()
         self._turnstile = asyncio.Lock()
-        self._exits = ExitStack()
 
     async def __aenter__(self) -> Self:
-        self._exits.enter_context(on_child_exit(self._notice_exit))
+        self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
+        # Hundreds of exits at once fill the loop's wake-up socket. That is harmless: one call reaps them all.
+        signal.set_wakeup_fd(signal.set_wakeup_fd(-1), warn_on_full_buffer=False)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with self._exits:
+        try:
             if not self.is_init:  # When PID 1 ends, the kernel does this.
                 await self._kill(self.marks.given, list(self._children.values()))
+        finally:
+            self._loop.remove_signal_handler(signal.SIGCHLD)
 
     def spawn(
         self,
@@ -111,22 +113,14 @@ class Processes:
                 return
             await asyncio.sleep(0.002)
 
-    def _notice_exit(self) -> None:
-        """Reaping takes the kernel a while, so the first child to have ended is answered before that."""
-        self._collect(os.WNOWAIT)
-        self._loop.call_soon(self._collect)
-
-    def _collect(self, peek: int = 0) -> None:
+    def _reap(self) -> None:
         # Only PID 1 inherits orphans. Elsewhere, other children of this process are not ours to take.
         for wanted in [(os.P_ALL, 0)] if self.is_init else [(os.P_PID, pid) for pid in self._children]:
             with suppress(ChildProcessError):
-                while ended := os.waitid(*wanted, os.WEXITED | os.WNOHANG | peek):
-                    if child := self._children.get(ended.si_pid):
+                while ended := os.waitid(*wanted, os.WEXITED | os.WNOHANG):
+                    if child := self._children.pop(ended.si_pid, None):
                         exited = ended.si_code == os.CLD_EXITED
                         child.end(ended.si_status if exited else -ended.si_status)
-                    if peek:
-                        break
-                    self._children.pop(ended.si_pid, None)
 
 
 def _kill_group(group: int) -> None:

@@ -25,7 +25,7 @@ class OrderError(Exception):
 
 
 class ControlStream:
-    """`wake` is called when `take` has something."""
+    """After each call of `wake`, call `take` until it returns None."""
 
     def __init__(
         self,
@@ -81,7 +81,6 @@ class ControlStream:
             update, tag = self._unsent[0]
             size += update.ByteSize() + 16
             if size > _RESPONSE_BYTES and response.updates:
-                self._wake()
                 break
             self._unsent.popleft()
             response.updates.append(update)

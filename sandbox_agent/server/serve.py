@@ -11,7 +11,6 @@ from collections.abc import Callable
 from functools import partial
 
 from sandbox_agent.operations.context import starting_variables
-from sandbox_agent.process.signals import on_signal
 from sandbox_agent.server import discovery, sockets
 from sandbox_agent.server.boot import boot
 from sandbox_agent.server.lease import Lease
@@ -56,6 +55,10 @@ def _parser() -> argparse.ArgumentParser:
 
 async def _serve(options: argparse.Namespace) -> None:
     lease = Lease(options.lease)
+    # PID 1 gets no signal that it has no handler for, which is what keeps a command from ending it.
+    if os.getpid() != 1:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, lease.expired.set)
     services: _Services = {}
     variables = {name: value for name, value in starting_variables().items() if name not in options.unset}
     variables.update(entry.partition("=")[::2] for entry in options.env)
@@ -78,10 +81,6 @@ async def _serve(options: argparse.Namespace) -> None:
         )
         manager.on_busy = lambda is_busy: lease.hold() if is_busy else lease.release()
         services["farhand.v1.SandboxService"] = SandboxService(manager, environment, lease).methods
-        # PID 1 takes no signal that it has no handler for, which is what keeps a command from ending it.
-        if os.getpid() != 1:
-            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-                stack.enter_context(on_signal(number, lease.expired.set))
         await _listen(options.socket, Router(options.token_hash.lower(), _with_discovery(services)), lease)
 
 

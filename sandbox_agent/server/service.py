@@ -1,5 +1,6 @@
 """SandboxService: the local manager, served over gRPC."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from sandbox_agent.jobs.job import Job
@@ -7,7 +8,6 @@ from sandbox_agent.jobs.local import LocalManager
 from sandbox_agent.server.control import ControlStream, OrderError, VersionError
 from sandbox_agent.server.lease import Hosts, Lease
 from sandbox_agent.server.router import Context, Methods, StatusError, first_request, stream_stream
-from sandbox_agent.server.sender import Sender
 from sandbox_agent.shared.bulk import chunks
 from sandbox_agent.shared.channel import Channel
 from sandbox_agent.shared.grpc_library import grpc
@@ -33,18 +33,24 @@ class SandboxService:
 
     async def _operate(self, requests: AsyncIterator[wire.OperateRequest], context: Context) -> None:
         first = await first_request(requests)
-        sender = Sender(context.write)
-        stream = ControlStream(self._manager, self._environment, self._lease.set, sender.wake)
+        has_news = asyncio.Event()
+        stream = ControlStream(self._manager, self._environment, self._lease.set, has_news.set)
 
         async def read() -> None:
             async for request in requests:
                 visit.heard()
                 stream.receive(request)
 
+        async def write() -> None:
+            while await has_news.wait():
+                has_news.clear()
+                while response := stream.take():
+                    await context.write(response)
+
         visit = self._hosts.arrive(first.hello)
         try:
             await context.write(stream.greet(first))
-            await race(read(), sender.send(stream.take))
+            await race(read(), write())
         except VersionError as error:
             raise StatusError(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from None
         except OrderError as error:

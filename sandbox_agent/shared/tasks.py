@@ -1,16 +1,8 @@
 """The shapes of concurrency that the two ends of a stream need."""
 
 import asyncio
-import sys
 from collections.abc import Collection, Coroutine
 from typing import Any
-
-
-def start_now(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-    """A task that begins before this returns, not a pass of the loop later. Python 3.11 cannot do that."""
-    if sys.version_info >= (3, 12):
-        return asyncio.Task(work, loop=asyncio.get_running_loop(), eager_start=True)
-    return asyncio.create_task(work)
 
 
 async def race(*work: Coroutine[Any, Any, object]) -> None:

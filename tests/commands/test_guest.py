@@ -1,12 +1,14 @@
 """The agent as a guest on this machine, as the host engine runs it. Nothing here is destructive."""
 
 import asyncio
+import asyncio
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from sandbox_agent.process.processes import Processes
 from sandbox_agent.server.boot import boot
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -87,3 +89,20 @@ async def test_the_users_own_start_up_files_are_not_read(tmp_path):
         (tmp_path / name).write_text("export PROVIDER_KEY=secret\n")
     async with boot(workdir=str(tmp_path), variables={"HOME": str(tmp_path)}) as (manager, _):
         assert (await run(manager, 'echo "[$PROVIDER_KEY]"')).stdout.head == b"[]\n"
+
+
+async def test_other_work_runs_between_two_spawns_and_a_cancelled_turn_blocks_nobody():
+    events = []
+
+    async def spawn():
+        await processes.turn()
+        events.append("spawn")
+        asyncio.get_running_loop().call_soon(events.append, "other work")
+
+    async with Processes() as processes:
+        first, cancelled, *others = [asyncio.create_task(spawn()) for _ in range(4)]
+        await asyncio.sleep(0)
+        cancelled.cancel()
+        await asyncio.gather(first, *others)
+        await asyncio.sleep(0)
+    assert events == ["spawn", "other work"] * 3

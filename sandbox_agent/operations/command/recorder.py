@@ -28,11 +28,6 @@ class Recorder:
             if descriptor is not None
         ]
         self._timer: asyncio.TimerHandle | None = None
-
-    def watch(self) -> None:
-        """Take output as it comes. Without this, it is taken at the end."""
-        for pump in self._pumps:
-            pump.watch()
         if self._wants_log:
             self._timer = asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, self._start_log)
         else:
@@ -40,8 +35,7 @@ class Recorder:
 
     def finish(self, result: wire.CommandResult) -> None:
         for pump in self._pumps:
-            pump.flush()
-        asyncio.get_running_loop().call_soon(self._drain)
+            pump.finish()
         if self._timer:
             self._timer.cancel()
         if self._log:
@@ -51,10 +45,6 @@ class Recorder:
         outputs = self._job.streams or self._job.captured
         result.stdout_bytes = outputs[wire.STREAM_STDOUT].size
         result.stderr_bytes = outputs[wire.STREAM_STDERR].size
-
-    def _drain(self) -> None:
-        for pump in self._pumps:
-            pump.drain()
 
     def _take(self, stream: wire.Stream.ValueType, data: bytes) -> None:
         if self._job.streams:

@@ -23,8 +23,8 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_CAPTURE_BYTES = 256 << 20
 """The most that head_bytes and tail_bytes may come to."""
-_QUIET_SECONDS = 0.002
-"""Until then output waits in its pipes, so a command that has ended by then wakes the agent only once."""
+_WARM_UP_DELAY_SECONDS = 0.001
+"""Starting the next shell blocks the event loop, so it waits until the result has been sent."""
 
 
 class CommandRunner:
@@ -74,7 +74,7 @@ class CommandRunner:
             with suppress(asyncio.CancelledError):  # Too late: the command has ended.
                 await self._cgroup.relieve()
         if is_script:
-            self._loop.call_soon(self._shells.expect, launch)
+            self._loop.call_later(_WARM_UP_DELAY_SECONDS, self._shells.expect, launch)
         return answer
 
     def _launch(self, operation: wire.Operation, is_script: bool) -> Launch:
@@ -126,9 +126,7 @@ class CommandRunner:
         cancel = None
         try:
             try:
-                if not await child.ends_within(min(limit, _QUIET_SECONDS)):
-                    recorder.watch()
-                    result.timed_out = not await child.ends_within(began + limit - self._loop.time())
+                result.timed_out = not await child.ends_within(limit)
             except asyncio.CancelledError as error:
                 cancel, result.cancelled = error, child.status is None
             if result.timed_out or result.cancelled:
@@ -137,14 +135,13 @@ class CommandRunner:
                 if cancel:
                     raise cancel
                 return False
-            job.ending()
         finally:
             recorder.finish(result)
             if feeding:
                 feeding.cancel()
                 feeding.add_done_callback(lambda _: child.close_stdin())
             else:
-                self._loop.call_soon(child.close_stdin)
+                child.close_stdin()
         result.duration_seconds = self._loop.time() - began
         job.started(child.pid, result.log_path)
         if child.status is None or child.status < 0:

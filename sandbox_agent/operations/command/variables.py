@@ -77,7 +77,6 @@ class Variables:
 
         found: dict[str, str] = {}
         pump = Pump(child.stdout, look)
-        pump.watch()
         try:
             async with asyncio.timeout(START_UP_SECONDS):
                 await child.wait()
