@@ -19,6 +19,6 @@ async def run(job: Job, site: Site) -> wire.Result:
         make_folders(path)
         remove(asked.remove, path)
         manner = Manner.REPLACE if asked.replace else Manner.COPY
-        unpack(read_entries(chunks), path, manner, site.cgroup.has_room)
+        unpack(read_entries(chunks), path, manner)
 
     return await stream_in(job, site, path, lay_over)

@@ -10,8 +10,6 @@ from sandbox_agent.process.memory import Memory
 from sandbox_agent.process.processes import Processes
 
 _PATROL_SECONDS = 0.5
-_UNSEEN_PROCESS_LIMIT = 512
-"""Taken to hold where none shows, as in a pod."""
 
 
 class Strikes(NamedTuple):
@@ -31,7 +29,6 @@ class Cgroup:
         self._process_events = _open(root, "pids.events", "pids/pids.events")
         # A pod's limit is set on a parent group, out of sight. After a refusal it shows as the peak.
         self._process_limits = [_open(root, name, f"pids/{name}") for name in ("pids.max", "pids.peak")]
-        self._process_count = _open(root, "pids.current", "pids/pids.current")
         self._memory = Memory(root) if root else None
 
     @property
@@ -43,14 +40,6 @@ class Cgroup:
     def strikes(self) -> Strikes:
         memory = _count(self._memory_events, b"oom_kill") + self._memory_guard.kills
         return Strikes(memory, _count(self._process_events, b"max"))
-
-    def has_room(self, processes: int) -> bool:
-        """Whether so many more processes or threads would leave half of the limit free.
-
-        Ask before taking any for speed alone: to meet a limit has a command, or a server, killed.
-        """
-        limit = _number(self._process_limits[0]) or _UNSEEN_PROCESS_LIMIT
-        return (_number(self._process_count) or 0) + processes <= limit // 2
 
     async def relieve(self) -> None:
         """After a refused fork: kill the tree that holds half of the processes allowed, if one does.
@@ -72,12 +61,7 @@ class Cgroup:
 
     def close(self) -> None:
         self._memory_guard.close()
-        for descriptor in (
-            self._memory_events,
-            self._process_events,
-            self._process_count,
-            *self._process_limits,
-        ):
+        for descriptor in (self._memory_events, self._process_events, *self._process_limits):
             if descriptor is not None:
                 os.close(descriptor)
 

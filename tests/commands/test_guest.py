@@ -1,7 +1,6 @@
 """The agent as a guest on this machine, as the host engine runs it. Nothing here is destructive."""
 
 import asyncio
-import asyncio
 import os
 import subprocess
 from pathlib import Path

@@ -1,14 +1,12 @@
 """Reads a stream of tar bytes that nobody vouches for, entry by entry, in bounded memory."""
 
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import IO, NamedTuple, cast
 
 from sandbox_agent.shared.files import ContentError
 
 _MAX_HEADER_BYTES = 256 * 1024
-_SMALL_FILE_BYTES = 64 << 10
-_MAX_SIBLINGS = 128
 _END_BLOCK = bytes(tarfile.BLOCKSIZE)
 
 
@@ -67,28 +65,6 @@ def read_entries(chunks: Iterator[bytes]) -> Iterator[Entry]:
     # tarfile takes a damaged header for the end.
     if stream.last_read != _END_BLOCK:
         raise ContentError("The archive is damaged")
-
-
-def siblings(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """The same entries, in lists within which order does not matter: small files of one folder, whose content
-    has been read and whose names differ. Any other entry is alone in its list.
-    """
-    held: dict[bytes, Entry] = {}
-    held_folder = b""
-    for entry in entries:
-        folder = entry.path.rpartition(b"/")[0]
-        is_small = bool(entry.path) and entry.header.isreg() and entry.header.size <= _SMALL_FILE_BYTES
-        if held and (
-            not is_small or folder != held_folder or entry.path in held or len(held) == _MAX_SIBLINGS
-        ):
-            yield list(held.values())
-            held.clear()
-        if is_small:
-            held[entry.path], held_folder = entry._replace(content=iter(list(entry.content))), folder
-        else:
-            yield [entry]
-    if held:
-        yield list(held.values())
 
 
 def _headers(stream: _Stream) -> Iterator[tarfile.TarInfo]:

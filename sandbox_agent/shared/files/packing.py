@@ -9,7 +9,7 @@ import stat
 import tarfile
 from collections.abc import Generator, Iterable, Iterator
 
-from sandbox_agent.shared.files import CHUNK_BYTES, fuse
+from sandbox_agent.shared.files import CHUNK_BYTES
 from sandbox_agent.shared.files.listing import VANISHED, gather, look_up, walk
 from sandbox_agent.shared.files.reading import READ_FLAGS, require_regular
 
@@ -73,8 +73,6 @@ def _file(descriptor: int, name: bytes, status: os.stat_result, attempts: int = 
 def _content(descriptor: int, name: bytes, status: os.stat_result) -> Generator[bytes, None, int]:
     """Returns how many bytes the entry still lacks."""
     size = status.st_size
-    if size > CHUNK_BYTES:
-        fuse.bypass_cache(descriptor)
     data = os.read(descriptor, min(size + 1, CHUNK_BYTES))
     if len(data) != min(size, CHUNK_BYTES):
         # It has changed, or its stated size is not its length, as under /proc: go by what it holds.

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Generator
 from io import BufferedReader
 
-from sandbox_agent.shared.files import CHUNK_BYTES, fuse
+from sandbox_agent.shared.files import CHUNK_BYTES
 
 READ_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 
@@ -42,7 +42,5 @@ def read_start(path: str, size: int) -> bytes:
 
 def read_chunks(path: str) -> Generator[bytes, None, None]:
     with open_regular(path) as file:
-        if os.fstat(file.fileno()).st_size > CHUNK_BYTES:
-            fuse.bypass_cache(file.fileno())
         while chunk := file.read(CHUNK_BYTES):
             yield chunk

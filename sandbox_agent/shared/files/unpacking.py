@@ -12,15 +12,13 @@ import shutil
 import stat
 from collections.abc import Callable, Iterable
 
-from sandbox_agent.shared.files import ContentError, fuse, worker
-from sandbox_agent.shared.files.entries import Entry, raw, relative_path, siblings
+from sandbox_agent.shared.files import ContentError
+from sandbox_agent.shared.files.entries import Entry, raw, relative_path
 from sandbox_agent.shared.files.listing import look_up
 from sandbox_agent.shared.files.writing import make_folders, staging_name, write_all
 
 MAX_DEPTH = 256
 
-_HELPERS = 3
-_FILES_A_HELPER = 3
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
@@ -47,34 +45,17 @@ def _remove(path: bytes, status: os.stat_result, folder: int | None = None) -> N
         os.unlink(path, dir_fd=folder)
 
 
-def unpack(
-    entries: Iterable[Entry],
-    folder: str,
-    manner: Manner,
-    has_room: Callable[[int], bool] = lambda threads: True,
-) -> None:
+def unpack(entries: Iterable[Entry], folder: str, manner: Manner) -> None:
     """Lay the entries over what the folder holds. Devices and FIFOs are left out."""
-
-    def add(entry: Entry) -> None:
-        try:
-            tree.add(entry)
-        except OSError as error:
-            raise OSError(
-                error.errno, error.strerror, os.path.join(folder, os.fsdecode(entry.path))
-            ) from None
-        except (OverflowError, ValueError) as error:
-            raise ContentError(f"The archive's entry {entry.path[:200]!r} is invalid ({error})") from None
-
     with contextlib.closing(_Tree(folder, manner)) as tree:
-        if tree.is_served:
-            # One thread and the daemon would spend most of their time waking each other.
-            for first, *others in siblings(entries):
-                add(first)  # This enters their folder, so the others only read what the tree holds.
-                helpers = min(len(others) // _FILES_A_HELPER, _HELPERS)
-                worker.share(add, others, helpers if helpers and has_room(helpers) else 0)
-        else:
-            for entry in entries:
-                add(entry)
+        for entry in entries:
+            try:
+                tree.add(entry)
+            except OSError as error:
+                path = os.path.join(folder, os.fsdecode(entry.path))
+                raise OSError(error.errno, error.strerror, path) from None
+            except (OverflowError, ValueError) as error:
+                raise ContentError(f"The archive's entry {entry.path[:200]!r} is invalid ({error})") from None
         tree.finish()
 
 
@@ -88,7 +69,6 @@ class _Tree:
         self._names: list[bytes] = []
         self._descriptors = [os.open(root, _FOLDER)]
         self._folder_modes: list[tuple[list[bytes], int]] = []
-        self.is_served = fuse.is_served(self._descriptors[0])
 
     def add(self, entry: Entry) -> None:
         header = entry.header

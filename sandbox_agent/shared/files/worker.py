@@ -8,8 +8,7 @@ import contextlib
 import errno
 import queue
 import threading
-from collections import deque
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -43,7 +42,7 @@ def call(work: Callable[[], T], within: Setting = contextlib.nullcontext) -> asy
             _notify(loop, settle, future.set_exception, error)
 
     try:
-        _start(run)
+        threading.Thread(target=run, name="farhand-files", daemon=True).start()
     except RuntimeError:
         raise OSError(errno.EAGAIN, "No thread can start: the limit on processes is reached") from None
     return future
@@ -123,42 +122,6 @@ class Consumer(Generic[T]):
             yield chunk
         if self._abandoned:
             raise _AbandonedError
-
-
-def share(work: Callable[[T], None], items: Iterable[T], helpers: int) -> None:
-    """Do blocking work on each item, with the help of more threads, which act as the same user as this one.
-
-    After an error no item is begun, and it is raised once all have stopped.
-    """
-    left = deque(items)
-    errors: list[Exception] = []
-
-    def take_turns() -> None:
-        while not errors:
-            try:
-                item = left.popleft()
-            except IndexError:
-                return
-            try:
-                work(item)
-            except Exception as error:
-                errors.append(error)
-
-    threads = []
-    with contextlib.suppress(RuntimeError):  # At the limit on processes, fewer will do.
-        for _ in range(helpers):
-            threads.append(_start(take_turns))
-    take_turns()
-    for thread in threads:
-        thread.join()
-    if errors:
-        raise errors[0]
-
-
-def _start(run: Callable[[], None]) -> threading.Thread:
-    thread = threading.Thread(target=run, name="farhand-files", daemon=True)
-    thread.start()
-    return thread
 
 
 def _notify(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *arguments: object) -> None:

@@ -12,15 +12,13 @@ import stat
 from collections.abc import Iterable
 from typing import IO
 
-from sandbox_agent.shared.files import CHUNK_BYTES, fuse
+from sandbox_agent.shared.files import CHUNK_BYTES
 from sandbox_agent.shared.files.reading import require_regular
 
 _SPOOL_BYTES = 4 * 1024 * 1024
 _WRITE_BYTES = 64 << 10
 """Linux caches a write in one block of its size, and clears that without a break. Larger blocks also come
 more often from memory that a virtual machine must first get back from its host, at several times the cost."""
-_UNCACHED_WRITE_BYTES = 512 << 10
-"""Each is a round trip, during which the daemon serves nobody else."""
 
 
 def staging_name() -> str:
@@ -35,14 +33,10 @@ def make_folders(path: str) -> None:
 
 
 def write_all(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
-    size, most = 0, _WRITE_BYTES
     for data in pieces:
         piece = memoryview(data)
-        if size <= CHUNK_BYTES < size + len(piece) and fuse.bypass_cache(descriptor):
-            most = _UNCACHED_WRITE_BYTES
-        size += len(piece)
         while piece:
-            piece = piece[os.write(descriptor, piece[:most]) :]
+            piece = piece[os.write(descriptor, piece[:_WRITE_BYTES]) :]
 
 
 def write_file(path: str, chunks: Iterable[bytes], mode: int | None = None) -> None:

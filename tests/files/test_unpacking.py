@@ -1,14 +1,12 @@
-"""Unpacking on several threads, as on fuse-overlayfs, ends as unpacking in order would."""
+"""An archive's entries are made in order, however its bytes are split."""
 
 import tarfile
-import threading
 
 import pytest
 
-from sandbox_agent.shared.files import fuse
 from sandbox_agent.shared.files.entries import read_entries
 from sandbox_agent.shared.files.unpacking import Manner, unpack
-from tests.files.boxes import entry, folder_archive, snapshot
+from tests.files.boxes import entry, folder_archive
 
 
 def crowd(folder, data, count=20):
@@ -20,20 +18,7 @@ def unpack_in_pieces(archive, folder, manner=Manner.REPLACE):
     unpack(read_entries(pieces), str(folder), manner)
 
 
-@pytest.fixture(params=[False, True], ids=["threads", "no thread can start"])
-def share_work(request, monkeypatch):
-    def refuse(_):
-        raise RuntimeError("can't start new thread")
-
-    def begin():
-        monkeypatch.setattr(fuse, "is_served", lambda _: True)
-        if request.param:
-            monkeypatch.setattr(threading.Thread, "start", refuse)
-
-    return begin
-
-
-def test_later_entries_win_and_find_the_earlier(share_work, tmp_path):
+def test_later_entries_win_and_find_the_earlier(tmp_path):
     archive = folder_archive(
         crowd("a", b"first", 200),
         crowd("a", b"second"),
@@ -44,16 +29,20 @@ def test_later_entries_win_and_find_the_earlier(share_work, tmp_path):
         crowd("c", b"file"),
         crowd("c/19", b"in what was a file"),
     )
-    unpack_in_pieces(archive, tmp_path / "in order")
-    share_work()
-    unpack_in_pieces(archive, tmp_path / "shared")
-    assert snapshot(tmp_path / "shared") == snapshot(tmp_path / "in order")
-    assert (tmp_path / "shared/a/hard").read_bytes() == b"third"
+    unpack_in_pieces(archive, tmp_path)
+    expected = {
+        "a/0": b"second0",
+        "a/19": b"third",
+        "a/20": b"first20",
+        "a/hard": b"third",
+        "b/19": bytes(70_000),
+        "c/19/0": b"in what was a file0",
+    }
+    assert {path: (tmp_path / path).read_bytes() for path in expected} == expected
 
 
-def test_error_on_any_thread_names_its_file(share_work, tmp_path):
+def test_error_names_its_file(tmp_path):
     (tmp_path / "a/11").mkdir(parents=True)
-    share_work()
     with pytest.raises(IsADirectoryError, match="a/11"):
         unpack_in_pieces(folder_archive(crowd("a", b"")), tmp_path, Manner.COPY)
     assert not list(tmp_path.glob("a/.*"))
