@@ -129,6 +129,12 @@ class Capture:
         with suppress(OSError):
             yield from self._store.pieces(offset, limit)
 
+    def leave_memory_budget(self) -> None:
+        """Stop counting against the memory for running commands. Nothing may be appended after this."""
+        if self._budget is self._storage.memory:
+            self._budget.used -= self._taken
+            self._taken = 0
+
     def close(self) -> None:
         if self._taken:
             self._replace(OutputBuffer(0, 0), self._storage.memory, 0)

@@ -125,14 +125,20 @@ class Job:
         """The bytes of output that this holds on disk."""
         return sum(buffer.kept - buffer.in_memory for buffer in self.captured.values())
 
+    def leave_memory_budgets(self) -> None:
+        """Stop counting against the memory for running operations. The output can still be read."""
+        for buffer in self.captured.values():
+            buffer.leave_memory_budget()
+        for channel in self.streams.values():
+            channel.leave_budget()
+
     def close(self) -> None:
         """Give back the room that the output takes, once every listener has had it."""
         self._is_closed = True
         if not self._watchers:
+            self.leave_memory_budgets()
             for buffer in self.captured.values():
                 buffer.close()
-            for channel in self.streams.values():
-                channel.leave_budget()
 
     def _detach(self, watcher: _Watcher) -> None:
         if watcher in self._watchers:

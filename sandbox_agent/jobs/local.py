@@ -113,6 +113,8 @@ class LocalManager:
         if not job.operation.keep_result or (weight := weight + job.spilled()) > self._limits.kept_bytes:
             self._spend(operation_id)
             return
+        # Kept results have a budget of their own, and would otherwise crowd out later output for good.
+        job.leave_memory_budgets()
         self._kept.add(operation_id, weight)
         while self._kept.total > self._limits.kept_bytes:
             oldest = next(iter(self._kept.each))

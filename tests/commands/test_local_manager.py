@@ -129,6 +129,18 @@ async def test_kept_results_are_evicted_oldest_first():
     assert (again, steered.runs) == ([wire.FAILURE_KIND_EXPIRED, 0, 0], 4)
 
 
+async def test_kept_results_leave_the_room_for_output_to_later_commands():
+    steered = Steered(prints=bytes(1 << 20), captured_bytes=2 << 20)  # With no folder to spill to.
+    for number in range(4):
+        updates = Updates(steered.manager, operation(f"job-{number}", head=1 << 20, keep_result=True))
+        await updates.result()
+        steered.manager.acknowledge(f"job-{number}")
+        assert (updates.state.stdout.kept, updates.state.stdout.dropped) == (1 << 20, 0)
+    again = Updates(steered.manager, operation("job-0", head=1 << 20, keep_result=True))
+    await again.result()
+    assert (again.state.stdout.kept, steered.runs) == (1 << 20, 4)
+
+
 async def test_limits_refuse_until_there_is_room():
     steered = Steered(ends=False, running=1, unacknowledged_bytes=1)
     first = Updates(steered.manager, operation("a.1"))
