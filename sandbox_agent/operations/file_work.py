@@ -8,7 +8,6 @@ from functools import partial
 from sandbox_agent.jobs.job import Job
 from sandbox_agent.operations.context import Site
 from sandbox_agent.process.users import User
-from sandbox_agent.shared.allocator import reusing_memory
 from sandbox_agent.shared.failure import OperationError
 from sandbox_agent.shared.files import ContentError, worker
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -21,9 +20,8 @@ async def stream_in(
         if fed := job.fed:
             # A reader that has failed, or has seen an archive's end, does not wait for a silent host.
             consumer.finished.add_done_callback(lambda _: fed.end())
-        with reusing_memory(job.fed):
-            async for chunk in job.input():
-                await consumer.send(chunk)
+        async for chunk in job.input():
+            await consumer.send(chunk)
         await consumer.finish()
     return wire.Result(done=wire.Done())
 
@@ -32,9 +30,8 @@ async def stream_out(job: Job, site: Site, path: str, source: Generator[bytes, N
     if not job.operation.streamed_output:
         raise OperationError(wire.FAILURE_KIND_INVALID, "This operation needs streamed_output.")
     async with worker.producing(source, partial(_working, site.user(job.operation), path)) as chunks:
-        with reusing_memory(job.streams[wire.STREAM_STDOUT]):
-            async for chunk in chunks:
-                await job.write(chunk)
+        async for chunk in chunks:
+            await job.write(chunk)
     return wire.Result(done=wire.Done())
 
 

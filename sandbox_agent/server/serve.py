@@ -16,7 +16,6 @@ from sandbox_agent.server.boot import boot
 from sandbox_agent.server.lease import Lease
 from sandbox_agent.server.router import Methods, Router
 from sandbox_agent.server.service import SandboxService
-from sandbox_agent.shared.allocator import use_one_arena
 from sandbox_agent.shared.failure import OperationError
 from sandbox_agent.shared.grpc_library import open_server
 from sandbox_agent.shared.tasks import race
@@ -25,7 +24,6 @@ _Services = dict[str, Callable[[], Methods]]
 
 
 def serve(arguments: list[str]) -> int:
-    use_one_arena()
     try:
         asyncio.run(_serve(_parser().parse_args(arguments)))
     except (OperationError, OSError) as error:
