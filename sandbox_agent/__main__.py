@@ -1,6 +1,5 @@
 """`python -I -m sandbox_agent serve ...` runs the agent; `... relay SOCKET` joins stdio to it."""
 
-import gc
 import sys
 
 
@@ -11,7 +10,6 @@ def main(arguments: list[str]) -> int:
 
             return relay(address)
         case ["serve", *options]:
-            gc.disable()  # Imports make no garbage. `serve` turns it on again.
             from sandbox_agent.server.serve import serve
 
             return serve(options)

@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import contextlib
-import gc
 import os
 import signal
 import sys
@@ -33,10 +32,7 @@ def serve(arguments: list[str]) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    # A width of its own spares argparse the import of shutil, to ask the terminal for one.
-    parser = argparse.ArgumentParser(
-        "sandbox_agent serve", formatter_class=partial(argparse.HelpFormatter, width=100)
-    )
+    parser = argparse.ArgumentParser("sandbox_agent serve")
     add = parser.add_argument
     add("--socket", action="append", required=True, help="a Unix socket's path, or @NAME for an abstract one")
     add("--token-hash", required=True, help="the SHA-256 of the hosts' token, in hexadecimal")
@@ -103,9 +99,6 @@ async def _listen(addresses: list[str], router: Router, lease: Lease) -> None:
         except RuntimeError:
             raise OSError(f"{address} cannot be bound: it is in use, read-only, or over 107 bytes.") from None
     published = {path: sockets.publish(path) for path in paths}
-    # What has been loaded stays, and a collection that walked it would stall some command.
-    gc.freeze()
-    gc.enable()
     await server.start()
     try:
         keepers = [
