@@ -7,11 +7,15 @@ from sandbox_agent.jobs.job import Job, Runner
 from sandbox_agent.operations.context import Site
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-_KINDS = ("view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files")
+_MODULES = {
+    "view_image": "view_image",
+    **dict.fromkeys(("read_file", "write_file", "archive_in", "archive_out", "list_files"), "files"),
+}
+"""Where each kind's runner is. An idle sandbox is smaller without these, so they load on first use."""
 
 
 def runners(site: Site, command: Runner) -> dict[str, Runner]:
-    lazy: dict[str, Runner] = {kind: partial(_run, kind, site) for kind in _KINDS}
+    lazy: dict[str, Runner] = {kind: partial(_run, kind, site) for kind in _MODULES}
     return {"ping": _ping, "command": command, **lazy}
 
 
@@ -19,6 +23,6 @@ async def _ping(_job: Job) -> wire.Result:
     return wire.Result(done=wire.Done())
 
 
-async def _run(module: str, site: Site, job: Job) -> wire.Result:
-    result: wire.Result = await import_module(f"{__name__}.{module}").run(job, site)
+async def _run(kind: str, site: Site, job: Job) -> wire.Result:
+    result: wire.Result = await getattr(import_module(f"{__name__}.{_MODULES[kind]}"), kind)(job, site)
     return result

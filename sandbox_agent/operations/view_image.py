@@ -26,7 +26,7 @@ _MAX_PATH_BYTES = 4096
 _pools: "WeakKeyDictionary[Processes, _Pool]" = WeakKeyDictionary()
 
 
-async def run(job: Job, site: Site) -> wire.Result:
+async def view_image(job: Job, site: Site) -> wire.Result:
     asked = job.operation.view_image
     max_side, max_bytes = picture_limits(asked)
     request = wire.ViewImage(path=site.path(asked.path), max_side=max_side, max_bytes=max_bytes)

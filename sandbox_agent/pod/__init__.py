@@ -3,5 +3,3 @@
 A cluster does not tell its clients an image's USER, WORKDIR or ENV. So an init container runs `describe` in
 the image as it is, and the sandbox's container, which runs `launch`, reads what that found.
 """
-
-from sandbox_agent.shared.pod import *  # noqa: F403

@@ -6,7 +6,6 @@ import time
 from sandbox_agent.shared.pod import PROBE_LIFE_SECONDS
 
 PORT = 7411
-LIFE_SECONDS = PROBE_LIFE_SECONDS
 _PATIENCE_SECONDS = 2
 
 
