@@ -1,9 +1,10 @@
-"""`python -I -m sandbox_agent serve ...` runs the agent; `... relay SOCKET` joins stdio to it."""
+"""The agent's command line: `serve` runs it, and `relay SOCKET` joins stdin and stdout to its socket."""
 
 import sys
 
 
 def main(arguments: list[str]) -> int:
+    """Run a subcommand and return its exit code. Only `serve` pays for loading gRPC."""
     match arguments:
         case ["relay", address]:
             from sandbox_agent.server.relay import relay

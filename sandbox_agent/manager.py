@@ -1,4 +1,4 @@
-"""What an operation manager does. The local manager and the host's proxy share this interface."""
+"""The interface of an operation manager, which the agent's local manager and the host's proxy share."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import Protocol
@@ -24,22 +24,28 @@ class OperationManager(Protocol):
 
     @property
     def boot_id(self) -> str:
-        """The boot that new operations should name."""
+        """The id of the agent's current boot, which new operations must carry."""
 
     def submit(
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
     ) -> Detach:
-        """Start the operation, or attach to its first run.
+        """Start an operation, or attach to it if its id has been submitted before.
 
-        The listener gets no output twice, and exactly one result, last. Every way of going wrong is a
-        result: if the sandbox is gone, that is an interruption.
+        Args:
+            operation: What to run. Its id decides whether it is new.
+            listener: Gets no output twice, and exactly one result, last. Every failure arrives as a
+                result: if the sandbox is gone, that is an interruption.
+            offsets: How much of each output stream the caller has already.
+
+        Returns:
+            A function that stops the updates to this listener.
         """
 
     def cancel(self, operation_id: str) -> None:
         """End a submitted operation early. Its listeners still get a result."""
 
     def acknowledge(self, operation_id: str) -> None:
-        """Say that the result is stored, so that it may be dropped."""
+        """Tell the manager that the caller has stored an operation's result, so that it may be dropped."""
 
     async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
         """Send an operation's streamed input, and then its end.
@@ -51,7 +57,7 @@ class OperationManager(Protocol):
     def fetch(
         self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
     ) -> AsyncIterator[bytes]:
-        """Read an operation's streamed output. Only its result says whether the bytes are whole.
+        """Read one stream of an operation's streamed output. Only the result says whether it is complete.
 
         Start reading before the result is acknowledged.
         """

@@ -1,4 +1,4 @@
-"""An operation's state as its submitter sees it: the fold of its updates."""
+"""What is known of one operation so far, built up from its updates."""
 
 from typing import Self
 
@@ -7,7 +7,17 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 
 class OperationState:
-    """Keeps no more output than the operation asked for, whatever the sandbox sends."""
+    """An operation's start, output and result, as its submitter has seen them.
+
+    It keeps no more output than the operation asked for, whatever the sandbox sends.
+
+    Attributes:
+        operation: What was submitted.
+        started: The command's pid and log path, once it has started.
+        stdout: The head and tail of the command's stdout.
+        stderr: The head and tail of the command's stderr.
+        result: None until the operation has ended.
+    """
 
     __slots__ = ("operation", "result", "started", "stderr", "stdout")
 
@@ -21,12 +31,14 @@ class OperationState:
 
     @classmethod
     def of(cls, operation: wire.Operation, *updates: wire.Update) -> Self:
+        """Return the state of an operation after these updates."""
         state = cls(operation)
         for update in updates:
             state.apply(update)
         return state
 
     def apply(self, update: wire.Update) -> None:
+        """Add an update to the state. Output that has been seen before is ignored."""
         if update.HasField("started"):
             self.started = update.started
         for output in update.output:
@@ -38,7 +50,7 @@ class OperationState:
             self.stderr.place(self.result.command.stderr_bytes, b"")
 
     def snapshot(self) -> wire.Update:
-        """One update that says all that the others did."""
+        """Return one update from which this state can be rebuilt."""
         output = [
             wire.Output(stream=stream, offset=offset, data=data)
             for stream, buffer in ((wire.STREAM_STDOUT, self.stdout), (wire.STREAM_STDERR, self.stderr))

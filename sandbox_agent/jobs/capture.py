@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from sandbox_agent.shared.budget import Budget
+from sandbox_agent.shared.budget import ByteBudget
 from sandbox_agent.shared.files.mounts import kinds_by_device
 from sandbox_agent.shared.output import OutputBuffer
 
@@ -20,17 +20,17 @@ _COPY_BYTES = 1 << 20
 _IN_MEMORY = (b"tmpfs", b"ramfs")
 
 
-class Storage:
+class OutputStorage:
     """Where captured output may go: memory, and then the first of `folders` that is on a disk."""
 
     def __init__(self, memory_bytes: int, disk_bytes: int, folders: Sequence[str]) -> None:
-        self.memory = Budget(memory_bytes)
-        self.disk = Budget(disk_bytes)
+        self.memory = ByteBudget(memory_bytes)
+        self.disk = ByteBudget(disk_bytes)
         self._most_disk_bytes = disk_bytes
         self._folders = folders
 
     def open_file(self) -> int:
-        """The descriptor of a new file that has no name. Raises OSError if no folder will do."""
+        """Return the descriptor of a new, unlinked file on a disk. Raises OSError if none can be made."""
         kinds = kinds_by_device()
         for folder in self._folders:
             with suppress(OSError):
@@ -90,33 +90,36 @@ class _OutputFile:
             start += count
 
 
-class Capture:
-    """The head and the tail of one stream. `close` gives its room back."""
+class OutputCapture:
+    """The head and the tail of one stream, in memory or on disk. `close` releases what it has reserved."""
 
-    __slots__ = ("_budget", "_head_limit", "_storage", "_store", "_tail_limit", "_taken", "size")
+    __slots__ = ("_budget", "_head_limit", "_reserved", "_storage", "_store", "_tail_limit", "size")
 
-    def __init__(self, head_limit: int, tail_limit: int, storage: Storage) -> None:
+    def __init__(self, head_limit: int, tail_limit: int, storage: OutputStorage) -> None:
         self._head_limit = head_limit
         self._tail_limit = tail_limit
         self._storage = storage
         self._store: OutputBuffer | _OutputFile = OutputBuffer(head_limit, tail_limit)
         self._budget = storage.memory
-        self._taken = 0
+        self._reserved = 0
         self.size = 0
         """The offset of the next byte: all that was written, kept or not."""
 
     @property
     def kept(self) -> int:
+        """How many bytes can still be read."""
         return self._store.kept
 
     @property
     def in_memory(self) -> int:
+        """How many of the kept bytes are in memory."""
         return self._store.kept if isinstance(self._store, OutputBuffer) else 0
 
     def append(self, data: bytes) -> None:
+        """Add output, moving to disk or cutting the stream short if there is no room."""
         needed = min(self.size + len(data), self._head_limit + self._tail_limit) - FREE_BYTES
         try:
-            if needed > self._taken:
+            if needed > self._reserved:
                 self._grow(needed)
             self._store.append(data)
         except OSError:
@@ -132,17 +135,18 @@ class Capture:
     def leave_memory_budget(self) -> None:
         """Stop counting against the memory for running commands. Nothing may be appended after this."""
         if self._budget is self._storage.memory:
-            self._budget.used -= self._taken
-            self._taken = 0
+            self._budget.used -= self._reserved
+            self._reserved = 0
 
     def close(self) -> None:
-        if self._taken:
+        """Release the memory or the file. The output may no longer be readable."""
+        if self._reserved:
             self._replace(OutputBuffer(0, 0), self._storage.memory, 0)
 
     def _grow(self, needed: int) -> None:
         """Raises OSError if neither memory nor a disk has room."""
-        if self._budget.take(needed - self._taken):
-            self._taken = needed
+        if self._budget.take(needed - self._reserved):
+            self._reserved = needed
         elif isinstance(self._store, OutputBuffer):
             self._spill(needed)
         else:
@@ -162,20 +166,20 @@ class Capture:
             raise
         self._replace(file, self._storage.disk, needed)
 
-    def _cut(self, spoilt: int) -> None:
-        """Keep only a short head and tail. A failed write may have spoilt the tail's oldest bytes."""
+    def _cut(self, overwritten: int) -> None:
+        """Keep only a short head and tail. A failed write may have overwritten the tail's oldest bytes."""
         head, tail = min(self._head_limit, FREE_BYTES // 2), min(self._tail_limit, FREE_BYTES // 2)
         short = OutputBuffer(head, tail)
-        last = self.size - min(tail, self._tail_limit - spoilt)
+        last = self.size - min(tail, self._tail_limit - overwritten)
         for offset, data in (*self.pieces(0, head), *self.pieces(last, tail), (self.size, b"")):
             short.place(offset, data)
         self._head_limit, self._tail_limit = head, tail
         self._replace(short, self._storage.memory, 0)
 
-    def _replace(self, store: OutputBuffer | _OutputFile, budget: Budget, taken: int) -> None:
+    def _replace(self, store: OutputBuffer | _OutputFile, budget: ByteBudget, reserved: int) -> None:
         if isinstance(self._store, _OutputFile):
             with suppress(OSError):
                 os.close(self._store.descriptor)
-        self._budget.used -= self._taken
-        budget.used += taken
-        self._store, self._budget, self._taken = store, budget, taken
+        self._budget.used -= self._reserved
+        budget.used += reserved
+        self._store, self._budget, self._reserved = store, budget, reserved

@@ -4,8 +4,8 @@ from bisect import bisect_right
 from hashlib import blake2b
 
 
-class SpentIds:
-    """A set in which ids that count up, "PREFIX.N", take the room of one."""
+class CompletedIds:
+    """A set of operation ids, which stores a run of sequential ids, "PREFIX.N", as one range."""
 
     def __init__(self) -> None:
         self._digests: set[int] = set()
@@ -24,6 +24,7 @@ class SpentIds:
         return len(self._digests) + self._ranges
 
     def add(self, operation_id: str) -> None:
+        """Add an id, joining it to the ranges beside it."""
         prefix, number = _split(operation_id)
         if number is None:
             self._digests.add(_digest(operation_id))
@@ -39,7 +40,8 @@ class SpentIds:
         self._ranges += 1 - joins_before - joins_after
 
 
-def is_counted(operation_id: str) -> bool:
+def is_sequential(operation_id: str) -> bool:
+    """Whether an id has the form "PREFIX.N"."""
     return _split(operation_id)[1] is not None
 
 

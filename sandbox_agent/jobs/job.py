@@ -1,4 +1,4 @@
-"""One operation inside the agent: what its runner reads and writes, and the updates that follow."""
+"""One operation inside the agent: its runner's input and output, and the updates for its listeners."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from sandbox_agent.jobs.capture import Capture, Storage
+from sandbox_agent.jobs.capture import OutputCapture, OutputStorage
 from sandbox_agent.manager import Detach, Listener
-from sandbox_agent.shared.budget import Budget
+from sandbox_agent.shared.budget import ByteBudget
 from sandbox_agent.shared.channel import Channel
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -26,15 +26,15 @@ Pace = Callable[[Callable[[], None]], None]
 Until then the output waits in the operation's own bounded buffers, instead of in the listener's queue.
 """
 
-Runner = Callable[["Job"], Coroutine[Any, Any, wire.Result]]
+Runner = Callable[["LocalJob"], Coroutine[Any, Any, wire.Result]]
 """Does one kind of operation, in a task of its own. To cancel the operation is to cancel that task.
 
-It may raise an OperationError or an OSError, which become a Failure.
+It may raise an OperationFailedError or an OSError, which become a Failure.
 """
 
 
 @dataclass(slots=True, eq=False)
-class _Watcher:
+class _Subscriber:
     listener: Listener
     pace: Pace | None
     offsets: dict[wire.Stream.ValueType, int]
@@ -42,18 +42,27 @@ class _Watcher:
     is_queued: bool = False
 
 
-class Job:
-    def __init__(self, operation: wire.Operation, storage: Storage, streaming: Budget) -> None:
+class LocalJob:
+    """The state of one operation, from its submission until its result is dropped.
+
+    Attributes:
+        fed: The streamed input, if the operation has one.
+        streams: The streamed stdout and stderr, if the operation asked for them.
+        captured: The head and tail of stdout and stderr, which go to the listeners.
+        result: None until the operation has ended.
+    """
+
+    def __init__(self, operation: wire.Operation, storage: OutputStorage, streaming: ByteBudget) -> None:
         command = operation.command
         self.operation = operation
         self.fed = Channel(streaming) if operation.streamed_input else None
         self.streams = {stream: Channel(streaming) for stream in STREAMS} if operation.streamed_output else {}
         self.captured = {
-            stream: Capture(command.head_bytes, command.tail_bytes, storage) for stream in STREAMS
+            stream: OutputCapture(command.head_bytes, command.tail_bytes, storage) for stream in STREAMS
         }
         self.result: wire.Result | None = None
         self._started: tuple[int, str] | None = None
-        self._watchers: list[_Watcher] = []
+        self._subscribers: list[_Subscriber] = []
         self._timer: asyncio.TimerHandle | None = None
         self._delay = QUIET_SECONDS
         self._is_closed = False
@@ -61,7 +70,7 @@ class Job:
     # ---- For the runner ----
 
     async def input(self) -> AsyncIterator[bytes]:
-        """All of the input, inline and streamed. It ends only when the host says so."""
+        """Yield all of the input, inline and then streamed. It ends only when the host ends it."""
         if inline := self.operation.input:
             yield inline
         if self.fed:
@@ -78,23 +87,25 @@ class Job:
         self._report_soon()
 
     def started(self, pid: int, log_path: str = "") -> None:
-        """Listeners hear this once."""
+        """Record that the command's process has started. Each listener is told once."""
         self._started = (pid, log_path)
         self._report_soon()
 
     # ---- For the manager ----
 
     def watch(self, listener: Listener, offsets: wire.Offsets | None, pace: Pace | None) -> Detach:
+        """Send updates to a listener, from these offsets on. Returns a function that stops them."""
         seen = (offsets.stdout, offsets.stderr) if offsets else (0, 0)
-        watcher = _Watcher(listener, pace, dict(zip(STREAMS, seen, strict=True)))
-        self._watchers.append(watcher)
+        subscriber = _Subscriber(listener, pace, dict(zip(STREAMS, seen, strict=True)))
+        self._subscribers.append(subscriber)
         if self.result:
-            self._offer(watcher)
+            self._offer(subscriber)
         elif self._started or any(buffer.size for buffer in self.captured.values()):
             self._report_soon()
-        return partial(self._detach, watcher)
+        return partial(self._detach, subscriber)
 
     def finish(self, result: wire.Result) -> None:
+        """Record the result and end all streams. The listeners hear of it from `report`."""
         self.result = result
         if self._timer:
             self._timer.cancel()
@@ -108,10 +119,10 @@ class Job:
         """Bring each listener up to date."""
         self._timer = None
         self._delay = PROGRESS_SECONDS
-        for watcher in self._watchers.copy():
-            self._offer(watcher)
+        for subscriber in self._subscribers.copy():
+            self._offer(subscriber)
 
-    def weight(self) -> int:
+    def memory_bytes(self) -> int:
         """Roughly the bytes of memory that this holds."""
         return (
             _OVERHEAD_BYTES
@@ -121,7 +132,7 @@ class Job:
             + sum(channel.size - channel.confirmed for channel in self.streams.values())
         )
 
-    def spilled(self) -> int:
+    def disk_bytes(self) -> int:
         """The bytes of output that this holds on disk."""
         return sum(buffer.kept - buffer.in_memory for buffer in self.captured.values())
 
@@ -133,65 +144,65 @@ class Job:
             channel.leave_budget()
 
     def close(self) -> None:
-        """Give back the room that the output takes, once every listener has had it."""
+        """Release the output's memory and files, as soon as every listener has had it."""
         self._is_closed = True
-        if not self._watchers:
+        if not self._subscribers:
             self.leave_memory_budgets()
             for buffer in self.captured.values():
                 buffer.close()
 
-    def _detach(self, watcher: _Watcher) -> None:
-        if watcher in self._watchers:
-            self._watchers.remove(watcher)
+    def _detach(self, subscriber: _Subscriber) -> None:
+        if subscriber in self._subscribers:
+            self._subscribers.remove(subscriber)
             if self._is_closed:
                 self.close()
 
     def _report_soon(self) -> None:
-        if self._timer is None and self._watchers:
+        if self._timer is None and self._subscribers:
             self._timer = asyncio.get_running_loop().call_later(self._delay, self.report)
 
-    def _offer(self, watcher: _Watcher) -> None:
-        """Tell a listener its news, or queue for a turn to. A result with little output needs no turn."""
-        if watcher.pace is None or (self.result and self._untold(watcher) <= _PROMPT_BYTES):
-            while self._tell(watcher):
+    def _offer(self, subscriber: _Subscriber) -> None:
+        """Send a listener its updates, or queue for a turn to. A small result skips the queue."""
+        if subscriber.pace is None or (self.result and self._unsent_bytes(subscriber) <= _PROMPT_BYTES):
+            while self._send_update(subscriber):
                 pass
-        elif not watcher.is_queued:
-            watcher.is_queued = True
-            watcher.pace(partial(self._take_turn, watcher))
+        elif not subscriber.is_queued:
+            subscriber.is_queued = True
+            subscriber.pace(partial(self._take_turn, subscriber))
 
-    def _take_turn(self, watcher: _Watcher) -> None:
-        watcher.is_queued = False
-        if self._tell(watcher):
-            self._offer(watcher)
+    def _take_turn(self, subscriber: _Subscriber) -> None:
+        subscriber.is_queued = False
+        if self._send_update(subscriber):
+            self._offer(subscriber)
 
-    def _untold(self, watcher: _Watcher) -> int:
+    def _unsent_bytes(self, subscriber: _Subscriber) -> int:
         """At most how many bytes of output a listener has yet to get."""
         return sum(
-            min(buffer.kept, buffer.size - watcher.offsets[stream])
+            min(buffer.kept, buffer.size - subscriber.offsets[stream])
             for stream, buffer in self.captured.items()
         )
 
-    def _tell(self, watcher: _Watcher) -> bool:
+    def _send_update(self, subscriber: _Subscriber) -> bool:
         """Give a listener one update. True if the operation has ended, and more must follow."""
         # A listener may detach itself, or another, between two updates.
-        if watcher not in self._watchers:
+        if subscriber not in self._subscribers:
             return False
         update = wire.Update(id=self.operation.id)
-        if self._started and not watcher.knows_start:
+        if self._started and not subscriber.knows_start:
             update.started.pid, update.started.log_path = self._started
-            watcher.knows_start = True
+            subscriber.knows_start = True
         room = UPDATE_OUTPUT_BYTES
         for stream, buffer in self.captured.items():
-            if buffer.size > watcher.offsets[stream]:
-                for offset, data in buffer.pieces(watcher.offsets[stream], room):
+            if buffer.size > subscriber.offsets[stream]:
+                for offset, data in buffer.pieces(subscriber.offsets[stream], room):
                     update.output.add(stream=stream, offset=offset, data=data)
-                    watcher.offsets[stream] = offset + len(data)
+                    subscriber.offsets[stream] = offset + len(data)
                     room -= len(data)
         if self.result and room:
             update.result.CopyFrom(self.result)
-            self._detach(watcher)
+            self._detach(subscriber)
         if self.result or update.output or update.HasField("started"):
-            watcher.listener(update)
+            subscriber.listener(update)
         if room == 0 and self.result is None:
             # The rest of a flood will be out of date by the time that it could be sent.
             self._report_soon()

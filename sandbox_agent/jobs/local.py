@@ -1,7 +1,7 @@
-"""The operation manager inside a sandbox: runs each id once, and keeps its result until it is stored.
+"""The operation manager inside a sandbox: runs each id once, and keeps its result until it is acknowledged.
 
-An id moves one way: running, ended, kept (only if it asked to be), spent. The only clock is the event
-loop's, and all I/O is the runners'.
+An id moves one way: running, ended, kept (only with `keep_result`), completed. The only clock is the event
+loop's, and only the runners do I/O.
 """
 
 import asyncio
@@ -10,11 +10,11 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Seq
 from dataclasses import dataclass
 from typing import Self
 
-from sandbox_agent.jobs.capture import Storage
-from sandbox_agent.jobs.completed_ids import SpentIds, is_counted
-from sandbox_agent.jobs.job import Job, Pace, Runner
+from sandbox_agent.jobs.capture import OutputStorage
+from sandbox_agent.jobs.completed_ids import CompletedIds, is_sequential
+from sandbox_agent.jobs.job import LocalJob, Pace, Runner
 from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
-from sandbox_agent.shared.budget import Budget
+from sandbox_agent.shared.budget import ByteBudget
 from sandbox_agent.shared.channel import WINDOW_BYTES, Channel
 from sandbox_agent.shared.failure import failure, failure_from
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -23,14 +23,16 @@ MAX_ID_CHARACTERS = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Limits:
+class ManagerLimits:
+    """How much a LocalManager holds at once."""
+
     running: int = 1024
     unacknowledged_bytes: int = 512 << 20
     """Once results that no host has stored hold this much memory, new operations are refused."""
     kept_bytes: int = 64 << 20
     """The budget for acknowledged results with keep_result. The oldest go first."""
-    spent_ids: int = 1_000_000
-    """Beyond this many, only ids that count up are taken, so that files can still be fetched."""
+    completed_ids: int = 1_000_000
+    """Beyond this many, only sequential ids are accepted, so that files can still be fetched."""
     captured_bytes: int = 256 << 20
     """The memory for the heads and tails of all commands' output. The rest goes to disk."""
     spilled_bytes: int = 8 << 30
@@ -51,38 +53,50 @@ class Limits:
 
 
 class LocalManager:
+    """An OperationManager that runs operations in this process.
+
+    Args:
+        runners: The function that performs each kind of operation.
+        boot_id: Operations that carry another are refused as interrupted.
+        limits: By default, those for a large sandbox.
+        spill_folders: Where output may go when memory is short. The first on a disk is used.
+    """
+
     def __init__(
         self,
         runners: Mapping[str, Runner],
         boot_id: str,
-        limits: Limits | None = None,
+        limits: ManagerLimits | None = None,
         spill_folders: Sequence[str] = (),
     ) -> None:
         self._runners = runners
         self._boot_id = boot_id
-        self._limits = limits or Limits()
-        self._storage = Storage(self._limits.captured_bytes, self._limits.spilled_bytes, spill_folders)
-        self._streaming = Budget(self._limits.streaming_bytes)
-        self._jobs: dict[str, Job] = {}
+        self._limits = limits or ManagerLimits()
+        self._storage = OutputStorage(self._limits.captured_bytes, self._limits.spilled_bytes, spill_folders)
+        self._streaming = ByteBudget(self._limits.streaming_bytes)
+        self._jobs: dict[str, LocalJob] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
         self._cancelled: set[str] = set()
-        self._ended = _Weights()
-        self._kept = _Weights()
-        self._spent = SpentIds()
+        self._ended = _ResultSizes()
+        self._kept = _ResultSizes()
+        self._completed = CompletedIds()
         self._submitted = asyncio.Event()
         self.on_busy: Callable[[bool], None] = lambda busy: None
         """Called with True when an operation starts while none runs, and with False when the last ends."""
 
     @property
     def boot_id(self) -> str:
+        """The id that operations must carry."""
         return self._boot_id
 
     @property
     def kinds(self) -> list[str]:
+        """The kinds of operation that can be run."""
         return list(self._runners)
 
     @property
     def busy(self) -> bool:
+        """Whether any operation is running."""
         return bool(self._running)
 
     def submit(
@@ -100,6 +114,7 @@ class LocalManager:
         return (job or self._start(operation)).watch(listener, offsets, pace)
 
     def cancel(self, operation_id: str) -> None:
+        """As OperationManager.cancel."""
         # Only once, so that a repeated order cannot interrupt the runner while it cleans up.
         if operation_id in self._running and operation_id not in self._cancelled:
             self._cancelled.add(operation_id)
@@ -107,21 +122,23 @@ class LocalManager:
             asyncio.get_running_loop().call_soon(self._running[operation_id].cancel)
 
     def acknowledge(self, operation_id: str) -> None:
+        """Drop an ended operation's result, or with `keep_result` keep it until newer ones evict it."""
         if operation_id not in self._ended.each:
             return
-        job, weight = self._jobs[operation_id], self._ended.remove(operation_id)
-        if not job.operation.keep_result or (weight := weight + job.spilled()) > self._limits.kept_bytes:
-            self._spend(operation_id)
+        job, size = self._jobs[operation_id], self._ended.remove(operation_id)
+        if not job.operation.keep_result or (size := size + job.disk_bytes()) > self._limits.kept_bytes:
+            self._drop_result(operation_id)
             return
         # Kept results have a budget of their own, and would otherwise crowd out later output for good.
         job.leave_memory_budgets()
-        self._kept.add(operation_id, weight)
+        self._kept.add(operation_id, size)
         while self._kept.total > self._limits.kept_bytes:
             oldest = next(iter(self._kept.each))
             self._kept.remove(oldest)
-            self._spend(oldest)
+            self._drop_result(oldest)
 
     async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
+        """As OperationManager.feed."""
         job = self._jobs.get(operation_id)
         if job is None or job.fed is None or job.fed.ended:
             return
@@ -138,15 +155,16 @@ class LocalManager:
     async def fetch(
         self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
     ) -> AsyncIterator[bytes]:
+        """As OperationManager.fetch."""
         if (job := self._jobs.get(operation_id)) and stream in job.streams:
             async for chunk in job.streams[stream]:
                 yield chunk
 
-    async def find(self, operation_id: str, patience: float = 0) -> Job | None:
-        """The job that holds an operation's channels, waiting up to `patience` seconds for its submission."""
+    async def find(self, operation_id: str, wait_seconds: float = 0) -> LocalJob | None:
+        """Return an operation's job, waiting a while for its submission. None if it is unknown or dropped."""
         try:
-            async with asyncio.timeout(patience):
-                while operation_id not in self._jobs and operation_id not in self._spent:
+            async with asyncio.timeout(wait_seconds):
+                while operation_id not in self._jobs and operation_id not in self._completed:
                     self._submitted.clear()
                     await self._submitted.wait()
         except TimeoutError:
@@ -160,7 +178,8 @@ class LocalManager:
                 self.cancel(operation_id)
             await asyncio.wait(self._running.values())
 
-    def _refusal(self, operation: wire.Operation, known: Job | None) -> wire.Result | None:
+    def _refusal(self, operation: wire.Operation, known: LocalJob | None) -> wire.Result | None:
+        """The failure with which a submission is refused, or None if it is accepted."""
         if operation.version != OPERATION_VERSION:
             return failure(
                 wire.FAILURE_KIND_UNSUPPORTED,
@@ -176,7 +195,7 @@ class LocalManager:
             if known.operation == operation:
                 return None
             return failure(wire.FAILURE_KIND_CONFLICT, "This id belongs to an operation with other content.")
-        if operation.id in self._spent:
+        if operation.id in self._completed:
             return failure(wire.FAILURE_KIND_EXPIRED, "This operation has run, and its result is gone.")
         if (kind := operation.WhichOneof("kind")) not in self._runners:
             return failure(
@@ -193,24 +212,25 @@ class LocalManager:
                 wire.FAILURE_KIND_LIMIT,
                 f"Results hold over {self._limits.unacknowledged_bytes} bytes. Acknowledge some first.",
             )
-        if len(self._spent) >= self._limits.spent_ids and (
-            operation.keep_result or not is_counted(operation.id)
+        if len(self._completed) >= self._limits.completed_ids and (
+            operation.keep_result or not is_sequential(operation.id)
         ):
             return failure(
                 wire.FAILURE_KIND_LIMIT,
-                f"This sandbox remembers {self._limits.spent_ids:,} ids, and takes no more. Open a new one.",
+                f"This sandbox remembers {self._limits.completed_ids:,} ids, and takes no more. "
+                "Open a new one.",
             )
         return None
 
-    def _start(self, operation: wire.Operation) -> Job:
-        job = self._jobs[operation.id] = Job(operation, self._storage, self._streaming)
+    def _start(self, operation: wire.Operation) -> LocalJob:
+        job = self._jobs[operation.id] = LocalJob(operation, self._storage, self._streaming)
         self._running[operation.id] = asyncio.create_task(self._run(job))
         if len(self._running) == 1:
             self.on_busy(True)
         self._submitted.set()
         return job
 
-    async def _run(self, job: Job) -> None:
+    async def _run(self, job: LocalJob) -> None:
         operation_id = job.operation.id
         try:
             job.finish(await self._runners[job.operation.WhichOneof("kind") or ""](job))
@@ -219,32 +239,32 @@ class LocalManager:
         except Exception as error:
             job.finish(failure_from(error))
         self._cancelled.discard(operation_id)
-        self._ended.add(operation_id, job.weight())
+        self._ended.add(operation_id, job.memory_bytes())
         del self._running[operation_id]
         if not self._running:
             self.on_busy(False)
         job.report()
 
-    def _spend(self, operation_id: str) -> None:
+    def _drop_result(self, operation_id: str) -> None:
         self._jobs.pop(operation_id).close()
-        self._spent.add(operation_id)
+        self._completed.add(operation_id)
 
 
-class _Weights:
+class _ResultSizes:
     """The bytes that each of some results holds, oldest first."""
 
     def __init__(self) -> None:
         self.each: OrderedDict[str, int] = OrderedDict()
         self.total = 0
 
-    def add(self, operation_id: str, weight: int) -> None:
-        self.each[operation_id] = weight
-        self.total += weight
+    def add(self, operation_id: str, size: int) -> None:
+        self.each[operation_id] = size
+        self.total += size
 
     def remove(self, operation_id: str) -> int:
-        weight = self.each.pop(operation_id)
-        self.total -= weight
-        return weight
+        size = self.each.pop(operation_id)
+        self.total -= size
+        return size
 
 
 async def _copy(chunks: AsyncIterable[bytes], channel: Channel) -> None:

@@ -1,10 +1,10 @@
-"""One module for each kind of operation. Each but `command` has `run(job, site)`, imported on first use."""
+"""The runners that perform each kind of operation."""
 
 from functools import partial
 from importlib import import_module
 
-from sandbox_agent.jobs.job import Job, Runner
-from sandbox_agent.operations.context import Site
+from sandbox_agent.jobs.job import LocalJob, Runner
+from sandbox_agent.operations.context import OperationContext
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _MODULES = {
@@ -14,15 +14,16 @@ _MODULES = {
 """Where each kind's runner is. An idle sandbox is smaller without these, so they load on first use."""
 
 
-def runners(site: Site, command: Runner) -> dict[str, Runner]:
-    lazy: dict[str, Runner] = {kind: partial(_run, kind, site) for kind in _MODULES}
+def runners(context: OperationContext, command: Runner) -> dict[str, Runner]:
+    """Return the runner for each kind of operation, by the name of its field in `Operation`."""
+    lazy: dict[str, Runner] = {kind: partial(_run, kind, context) for kind in _MODULES}
     return {"ping": _ping, "command": command, **lazy}
 
 
-async def _ping(_job: Job) -> wire.Result:
+async def _ping(_job: LocalJob) -> wire.Result:
     return wire.Result(done=wire.Done())
 
 
-async def _run(kind: str, site: Site, job: Job) -> wire.Result:
-    result: wire.Result = await getattr(import_module(f"{__name__}.{_MODULES[kind]}"), kind)(job, site)
+async def _run(kind: str, context: OperationContext, job: LocalJob) -> wire.Result:
+    result: wire.Result = await getattr(import_module(f"{__name__}.{_MODULES[kind]}"), kind)(job, context)
     return result

@@ -1,4 +1,4 @@
-"""ViewImage: hands each picture to a decoder process, which stays warm for the next and goes when idle."""
+"""The ViewImage operation: hands each picture to a decoder process, which is kept for the next."""
 
 import asyncio
 import errno
@@ -8,12 +8,12 @@ import sys
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
-from sandbox_agent.jobs.job import Job
-from sandbox_agent.operations.context import Site
+from sandbox_agent.jobs.job import LocalJob
+from sandbox_agent.operations.context import OperationContext
 from sandbox_agent.process.pipes import read_some, write_all
-from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.processes import ProcessManager
 from sandbox_agent.process.users import User
-from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.shared.pictures import picture_limits
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -23,25 +23,26 @@ _DECODERS = 2
 """Enough that one slow picture does not hold up the rest, and few enough to bound their memory."""
 _MAX_PATH_BYTES = 4096
 
-_pools: "WeakKeyDictionary[Processes, _Pool]" = WeakKeyDictionary()
+_pools: "WeakKeyDictionary[ProcessManager, _Pool]" = WeakKeyDictionary()
 
 
-async def view_image(job: Job, site: Site) -> wire.Result:
+async def view_image(job: LocalJob, context: OperationContext) -> wire.Result:
+    """Decode a picture file, and return it within the requested limits."""
     asked = job.operation.view_image
     max_side, max_bytes = picture_limits(asked)
-    request = wire.ViewImage(path=site.path(asked.path), max_side=max_side, max_bytes=max_bytes)
+    request = wire.ViewImage(path=context.path(asked.path), max_side=max_side, max_bytes=max_bytes)
     if len(request.path.encode()) > _MAX_PATH_BYTES:
         raise OSError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG))
-    pool = _pools.setdefault(site.processes, _Pool())
-    return await pool.decode(site.processes, site.user(job.operation), request)
+    pool = _pools.setdefault(context.processes, _Pool())
+    return await pool.decode(context.processes, context.user(job.operation), request)
 
 
-class _DiedError(OperationError):
+class _DiedError(OperationFailedError):
     """The decoder ended with no answer."""
 
 
 class _Decoder:
-    def __init__(self, processes: Processes, user: User) -> None:
+    def __init__(self, processes: ProcessManager, user: User) -> None:
         self.user = user
         argv = [sys.executable, "-I", "-m", "sandbox_agent.pictures.decoder"]
         self.child = processes.spawn(argv, user=user, cwd="/", env={}, stdin=True)
@@ -54,7 +55,7 @@ class _Decoder:
                     raise _DiedError(wire.FAILURE_KIND_BAD_CONTENT, message)
         except TimeoutError:
             message = f"{request.path} was not decoded within {DECODE_SECONDS:g} seconds."
-            raise OperationError(wire.FAILURE_KIND_BAD_CONTENT, message) from None
+            raise OperationFailedError(wire.FAILURE_KIND_BAD_CONTENT, message) from None
         return wire.Result.FromString(answer)
 
     async def _exchange(self, request: bytes) -> bytes | None:
@@ -84,7 +85,7 @@ class _Pool:
         self._slots = asyncio.Semaphore(_DECODERS)
         self._idle: dict[_Decoder, asyncio.TimerHandle] = {}
 
-    async def decode(self, processes: Processes, user: User, request: wire.ViewImage) -> wire.Result:
+    async def decode(self, processes: ProcessManager, user: User, request: wire.ViewImage) -> wire.Result:
         async with self._slots:
             if warm := next((decoder for decoder in reversed(self._idle) if decoder.user == user), None):
                 self._idle.pop(warm).cancel()
@@ -92,7 +93,9 @@ class _Pool:
                     return await self._use(processes, warm, request)
             return await self._use(processes, _Decoder(processes, user), request)
 
-    async def _use(self, processes: Processes, decoder: _Decoder, request: wire.ViewImage) -> wire.Result:
+    async def _use(
+        self, processes: ProcessManager, decoder: _Decoder, request: wire.ViewImage
+    ) -> wire.Result:
         try:
             result = await decoder.ask(request)
         except BaseException:

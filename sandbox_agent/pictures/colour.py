@@ -23,6 +23,7 @@ def foreign_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
 
 
 def is_opaque(image: Image.Image) -> bool:
+    """Whether no pixel is at all transparent."""
     if not image.has_transparency_data:
         return True
     with_alpha = image if image.mode in ("RGBA", "LA") else image.convert("RGBA")
@@ -30,7 +31,7 @@ def is_opaque(image: Image.Image) -> bool:
 
 
 def flatten(image: Image.Image) -> Image.Image:
-    """Return it as L, RGB or CMYK, which all scale smoothly."""
+    """Return the picture with no transparency, as L, RGB or CMYK, which all scale smoothly."""
     if image.mode[0] in "IF":
         return _eight_bit_grey(image)
     if image.has_transparency_data:
@@ -41,6 +42,7 @@ def flatten(image: Image.Image) -> Image.Image:
 
 
 def to_srgb(image: Image.Image, profile: ImageCms.ImageCmsProfile | None) -> Image.Image:
+    """Convert a flattened picture from its colour profile, or from CMYK, to sRGB."""
     if profile and _PROFILE_MODES.get(profile.profile.xcolor_space) == image.mode:
         try:
             srgb = ImageCms.createProfile("sRGB")

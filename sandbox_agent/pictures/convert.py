@@ -1,4 +1,4 @@
-"""Decodes one file, and returns it upright, opaque and within the limits."""
+"""Decodes a picture file, and returns it upright, opaque and within limits on its size."""
 
 import io
 import os
@@ -37,12 +37,17 @@ _UPRIGHT = {
 
 
 def load_formats() -> None:
+    """Register Pillow's decoders, and set its limit on pixels."""
     Image.init()
     Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow warns at this, and refuses at twice it.
 
 
 def convert(file: IO[bytes], max_side: int, max_bytes: int) -> wire.Picture:
-    """Raises ContentError, whose message completes "The file is ..."."""
+    """Return the file's picture as PNG, JPEG, GIF or WebP, unchanged if it already suits.
+
+    Raises:
+        ContentError: It cannot be shown. The message completes "The file is ...".
+    """
     try:
         image = Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
         return _convert(image, file, max_side, max_bytes)
@@ -110,6 +115,7 @@ def _orientation(image: Image.Image) -> int | None:
 
 
 def _whole_file(file: IO[bytes], kind: str, max_bytes: int) -> bytes | None:
+    """The file's bytes, if they fit the limit and are intact."""
     size = os.fstat(file.fileno()).st_size
     if size > max_bytes:
         return None

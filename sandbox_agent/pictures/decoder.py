@@ -1,4 +1,4 @@
-"""The child process that decodes pictures, so that a decoder's crash or appetite cannot harm the agent.
+"""The child process that decodes pictures, so that a crash or a large allocation cannot harm the agent.
 
 It reads ViewImage messages from stdin and answers each with a Result, both after a four-byte length.
 """
@@ -17,6 +17,7 @@ MAX_FILE_BYTES = 1 << 30
 
 
 def answer(request: wire.ViewImage) -> wire.Result:
+    """Return the picture that a request names, or the failure that says why not."""
     try:
         with open_regular(request.path) as file:
             if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
@@ -29,6 +30,7 @@ def answer(request: wire.ViewImage) -> wire.Result:
 
 
 def main() -> None:
+    """Answer requests until stdin ends."""
     warnings.simplefilter("ignore")
     load_formats()
     # C libraries print warnings, which would corrupt the answers or fill a pipe that nobody reads.

@@ -1,4 +1,4 @@
-"""Says what a file is, when it is no picture that can be shown."""
+"""Names the type of a file that cannot be shown as a picture, for the error message."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""`python -I -m sandbox_agent.pod STEP ARGUMENT...`"""
+"""The command line of the steps that run in a pod: `python -I -m sandbox_agent.pod STEP ARGUMENT...`."""
 
 import sys
 
@@ -6,15 +6,16 @@ from sandbox_agent.shared.pod import EXIT_FAILED
 
 
 def main(arguments: list[str]) -> int:
+    """Run a step and return its exit code. Each step imports only what it needs."""
     match arguments:
         case ["describe", *options]:
             from sandbox_agent.pod.describe import describe
 
             return describe(options)
-        case ["launch", patience, *options]:
+        case ["launch", wait_seconds, *options]:
             from sandbox_agent.pod.launch import launch
 
-            return launch(float(patience), options)
+            return launch(float(wait_seconds), options)
         case ["listen"]:
             from sandbox_agent.pod.probe import listen
 

@@ -1,4 +1,4 @@
-"""Notes the user, folder and variables that an image gives its process, and fills the workdir's volume."""
+"""The init container: records the image's user, workdir and loader variables, and fills the work volume."""
 
 import argparse
 import json
@@ -15,6 +15,7 @@ from sandbox_agent.shared.pod import (
 
 
 def describe(arguments: list[str]) -> int:
+    """Write the description that `launch` reads, and return an exit code."""
     parser = argparse.ArgumentParser("describe")
     parser.add_argument("--volume", help="where the sandbox will have a volume, which hides what is there")
     parser.add_argument("--or-own-workdir", action="store_true", help="the image's workdir, if any, is used")

@@ -10,15 +10,15 @@ from sandbox_agent.server.serve import serve
 from sandbox_agent.shared.pod import DESCRIPTION, LOADER_VARIABLES, VARIABLES_SOCKET
 
 # The kubelet sets these in every container, even without service links.
-_OF_THE_CLUSTER = re.compile("KUBERNETES_(SERVICE_(HOST|PORT.*)|PORT(_.*)?)")
+_CLUSTER_VARIABLES = re.compile("KUBERNETES_(SERVICE_(HOST|PORT.*)|PORT(_.*)?)")
 
 
-def launch(patience: float, arguments: list[str]) -> int:
-    """With any `patience`, first wait that many seconds for a host to send variables."""
+def launch(wait_seconds: float, arguments: list[str]) -> int:
+    """Run the agent, and return its exit code. With `wait_seconds`, first wait for a host's variables."""
     with open(DESCRIPTION) as file:
         image = json.load(file)
-    variables = {**image["variables"], **(_receive_variables(patience) if patience else {})}
-    unset = [*LOADER_VARIABLES, *filter(_OF_THE_CLUSTER.fullmatch, os.environ)]
+    variables = {**image["variables"], **(_receive_variables(wait_seconds) if wait_seconds else {})}
+    unset = [*LOADER_VARIABLES, *filter(_CLUSTER_VARIABLES.fullmatch, os.environ)]
     # Of two values for one option, the agent takes the later.
     return serve(
         [
@@ -40,15 +40,15 @@ def _user(uid: int, gid: int) -> str:
     return str(uid) if find_user(str(uid)).gid == gid else f"{uid}:{gid}"
 
 
-def _receive_variables(patience: float) -> dict[str, str]:
+def _receive_variables(wait_seconds: float) -> dict[str, str]:
     """One line of JSON. A line that was cut short is sent again."""
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.settimeout(patience)
+        listener.settimeout(wait_seconds)
         listener.bind(VARIABLES_SOCKET.replace("@", "\0"))
         listener.listen()
         while True:
             connection, _ = listener.accept()
-            connection.settimeout(patience)
+            connection.settimeout(wait_seconds)
             with connection, connection.makefile("rb") as stream:
                 if (line := stream.readline()).endswith(b"\n"):
                     connection.sendall(b"received")

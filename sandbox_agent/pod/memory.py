@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from sandbox_agent.process.memory import Memory, read
+from sandbox_agent.process.memory import CgroupMemory, read_kernel_file
 
 _FASTEST_BYTES_PER_SECOND = 8 << 30
 _LEAST_MARGIN = 12 << 20
@@ -28,7 +28,7 @@ _DEATH_SECONDS = 5.0
 _ALL_OTHERS = -1
 
 
-class Process(NamedTuple):
+class _Candidate(NamedTuple):
     size: int
     pid: int
     was_stopped: bool
@@ -36,7 +36,10 @@ class Process(NamedTuple):
 
 
 class MemoryGuard:
-    """Runs in a thread, since the event loop may be busy, and only where the kernel cannot be trusted."""
+    """Watches the container's memory on a thread of its own, since the event loop may be busy.
+
+    It does nothing unless the kernel might kill the agent. `kills` counts the processes that it has killed.
+    """
 
     def __init__(self, root: str | None) -> None:
         self.kills = 0
@@ -44,39 +47,40 @@ class MemoryGuard:
         # For any process but a container's first, "all others" would be the machine's.
         if root is None or os.getpid() != 1 or not _agent_is_exposed(root):
             return
-        self._memory = Memory(root)
+        self._memory = CgroupMemory(root)
         if self._memory.limit:
             self._margin = max(self._memory.limit // 16, _LEAST_MARGIN)
             threading.Thread(target=self._watch, name="memory-guard", daemon=True).start()
 
     def close(self) -> None:
+        """Stop watching."""
         self._closed.set()
 
     def _watch(self) -> None:
         pause = 0.0
         while not self._closed.wait(pause):
-            spare = self._spare()
-            seconds_left = spare / _FASTEST_BYTES_PER_SECOND
+            headroom = self._headroom()
+            seconds_left = headroom / _FASTEST_BYTES_PER_SECOND
             pause = min(max(seconds_left, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
-            if spare < 0 and not self._free():
+            if headroom < 0 and not self._free():
                 self._wait_for_a_victim()
 
     def _wait_for_a_victim(self) -> None:
         """While a tmpfs holds the memory, keep looking without stopping everything each time."""
-        while self._spare() < 0 and not self._is_worth_killing(_commands()):
+        while self._headroom() < 0 and not self._is_worth_killing(_commands()):
             if self._closed.wait(0.1):
                 return
 
-    def _spare(self) -> int:
+    def _headroom(self) -> int:
         """How many more bytes can be held before the margin is reached."""
         return self._memory.limit - self._margin - self._memory.held()
 
-    def _is_worth_killing(self, processes: list[Process]) -> bool:
+    def _is_worth_killing(self, processes: list[_Candidate]) -> bool:
         return sum(process.size for process in processes) >= self._margin
 
     def _free(self) -> bool:
         """Stop all processes, kill the largest, and let the rest go on. False if killing would not help."""
-        found: list[Process] = []
+        found: list[_Candidate] = []
         _signal(_ALL_OTHERS, signal.SIGSTOP)
         try:
             found = _commands()
@@ -89,11 +93,11 @@ class MemoryGuard:
                 if process.was_stopped:
                     _signal(process.pid, signal.SIGSTOP)
 
-    def _kill_largest(self, processes: list[Process]) -> None:
-        if (spare := self._spare()) >= 0:
+    def _kill_largest(self, processes: list[_Candidate]) -> None:
+        if (headroom := self._headroom()) >= 0:
             return
         # With half a margin more, so that many small hogs do not keep the container at the edge.
-        wanted = self._margin // 2 - spare
+        wanted = self._margin // 2 - headroom
         victims = list(_largest(processes, wanted))
         self.kills += len(victims)
         for pid in victims:
@@ -103,7 +107,7 @@ class MemoryGuard:
             time.sleep(_SHORTEST_PAUSE_SECONDS)
 
 
-def _largest(processes: list[Process], wanted: int) -> Iterator[int]:
+def _largest(processes: list[_Candidate], wanted: int) -> Iterator[int]:
     """The pids of the fewest processes that hold this many bytes."""
     for process in sorted(processes, reverse=True):
         if wanted <= 0:
@@ -113,8 +117,8 @@ def _largest(processes: list[Process], wanted: int) -> Iterator[int]:
 
 
 def _agent_is_exposed(root: str) -> bool:
-    score = int(read("/proc/self/oom_score_adj") or 0)
-    return score > 0 or read(f"{root}/memory.oom.group").strip() == b"1"
+    score = int(read_kernel_file("/proc/self/oom_score_adj") or 0)
+    return score > 0 or read_kernel_file(f"{root}/memory.oom.group").strip() == b"1"
 
 
 def _signal(pid: int, number: int) -> None:
@@ -122,7 +126,7 @@ def _signal(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def _commands() -> list[Process]:
+def _commands() -> list[_Candidate]:
     """All processes but the agent and the relays, whose parents are outside the container."""
     found = []
     for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
@@ -131,7 +135,7 @@ def _commands() -> list[Process]:
             # A process that is stopped already leaves a second SIGSTOP pending.
             is_pending = int(status.get(b"ShdPnd", b"0"), 16) >> (signal.SIGSTOP - 1) & 1
             size = int(status.get(b"RssAnon", b"0")) << 10
-            found.append(Process(size, pid, status[b"State"] == b"T" and bool(is_pending)))
+            found.append(_Candidate(size, pid, status[b"State"] == b"T" and bool(is_pending)))
     return found
 
 
@@ -143,5 +147,5 @@ def _holds_memory(pid: int) -> bool:
 
 def _status(pid: int) -> dict[bytes, bytes]:
     """The first word of each line of /proc/PID/status, by the line's name. Empty if the process is gone."""
-    lines = (line.split(maxsplit=2) for line in read(f"/proc/{pid}/status").split(b"\n"))
+    lines = (line.split(maxsplit=2) for line in read_kernel_file(f"/proc/{pid}/status").split(b"\n"))
     return {words[0].rstrip(b":"): words[1] for words in lines if len(words) > 1}

@@ -6,11 +6,11 @@ import time
 from sandbox_agent.shared.pod import PROBE_LIFE_SECONDS
 
 PORT = 7411
-_PATIENCE_SECONDS = 2
+_WAIT_SECONDS = 2
 
 
 def listen() -> int:
-    """The kernel completes each connection, so there is nothing to do but stay."""
+    """Listen on the probe's port for the pod's life. The kernel completes each connection by itself."""
     both = socket.has_dualstack_ipv6()
     with socket.create_server(
         ("", PORT), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
@@ -20,8 +20,9 @@ def listen() -> int:
 
 
 def reach(address: str) -> int:
+    """Print "reached" or "blocked", according to whether the listening pod takes a connection."""
     try:
-        socket.create_connection((address, PORT), _PATIENCE_SECONDS).close()
+        socket.create_connection((address, PORT), _WAIT_SECONDS).close()
     except OSError:
         print("blocked")
     else:

@@ -6,42 +6,43 @@ from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
 from sandbox_agent.pod.memory import MemoryGuard
-from sandbox_agent.process.memory import Memory
-from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.memory import CgroupMemory
+from sandbox_agent.process.processes import ProcessManager
 
-_PATROL_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
-class Strikes(NamedTuple):
-    """How often each limit has struck since the container started."""
+class LimitHits(NamedTuple):
+    """Counts since the container started: processes killed for memory, and forks refused."""
 
     memory: int
     processes: int
 
 
 class Cgroup:
-    """With no root, or one that shows no such files, no limit ever strikes."""
+    """The container's cgroup, mounted at `root`. With no root, or no such files, no limit is ever hit."""
 
-    def __init__(self, processes: Processes, root: str | None) -> None:
+    def __init__(self, processes: ProcessManager, root: str | None) -> None:
         self._processes = processes
         self._memory_events = _open(root, "memory.events", "memory/memory.oom_control")
         self._memory_guard = MemoryGuard(root)
         self._process_events = _open(root, "pids.events", "pids/pids.events")
         # A pod's limit is set on a parent group, out of sight. After a refusal it shows as the peak.
         self._process_limits = [_open(root, name, f"pids/{name}") for name in ("pids.max", "pids.peak")]
-        self._memory = Memory(root) if root else None
+        self._memory = CgroupMemory(root) if root else None
 
     @property
     def memory_limit(self) -> int:
-        """In bytes. Where none shows, it is all the memory that the kernel reports."""
+        """The limit in bytes. Where none shows, it is all the memory that the kernel reports."""
         limit = self._memory.limit if self._memory else 0
         return limit or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
 
-    def strikes(self) -> Strikes:
+    def limit_hits(self) -> LimitHits:
+        """How often each limit has been hit so far."""
         memory = _count(self._memory_events, b"oom_kill") + self._memory_guard.kills
-        return Strikes(memory, _count(self._process_events, b"max"))
+        return LimitHits(memory, _count(self._process_events, b"max"))
 
-    async def relieve(self) -> None:
+    async def kill_fork_bomb(self) -> None:
         """After a refused fork: kill the tree that holds half of the processes allowed, if one does.
 
         The kernel frees memory by killing, but leaves a full process table full: not even `kill` could start.
@@ -51,15 +52,17 @@ class Cgroup:
                 await self._processes.kill_largest_tree(at_least=limit // 2)
                 return
 
-    async def patrol(self) -> NoReturn:
+    async def watch_process_limit(self) -> NoReturn:
+        """Call `kill_fork_bomb` soon after each refused fork, until cancelled."""
         seen = 0
         while True:
-            await asyncio.sleep(_PATROL_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             if (refusals := _count(self._process_events, b"max")) > seen:
                 seen = refusals
-                await self.relieve()
+                await self.kill_fork_bomb()
 
     def close(self) -> None:
+        """Stop the memory guard, and close the cgroup's files."""
         self._memory_guard.close()
         for descriptor in (self._memory_events, self._process_events, *self._process_limits):
             if descriptor is not None:

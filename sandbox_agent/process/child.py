@@ -1,4 +1,4 @@
-"""A process that the agent has started, and its end."""
+"""A process that the agent has started: its pipes, and waiting for its exit."""
 
 import asyncio
 import math
@@ -7,25 +7,27 @@ import signal
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sandbox_agent.process.pipes import Ends
+from sandbox_agent.process.pipes import PipeEnds
 
 
 @dataclass(slots=True, eq=False)
-class Child(Ends):
+class ChildProcess(PipeEnds):
     """A process, with the agent's ends of its pipes, which the caller closes."""
 
     pid: int
-    mark: int
+    tag: int
     status: int | None = None
     """Its exit code, or the signal that it died of, negated."""
     _waiters: list[asyncio.Future[None]] = field(default_factory=list)
 
     async def wait(self) -> int:
+        """Wait for the process to end, and return its status."""
         while self.status is None:
             await self.ends_within(math.inf)
         return self.status
 
     async def ends_within(self, seconds: float) -> bool:
+        """Wait at most this long for the process to end, and say whether it has."""
         if self.status is None:
             loop = asyncio.get_running_loop()
             self._waiters.append(waiter := loop.create_future())
@@ -38,17 +40,18 @@ class Child(Ends):
         return self.status is not None
 
     def resume(self) -> None:
-        """Any command may have stopped it."""
+        """Send SIGCONT, since any command may have stopped the process."""
         if self.status is None:
             with suppress(OSError):
                 os.kill(self.pid, signal.SIGCONT)
 
     def dismiss(self) -> None:
-        """For one that waits for input, and exits when that ends."""
+        """Close the pipes of a process that is waiting on stdin, so that it exits."""
         self.close()
         self.resume()
 
     def end(self, status: int) -> None:
+        """Record the status with which the process was reaped, and wake whoever waits for it."""
         self.status = status
         for waiter in self._waiters:
             _wake(waiter)

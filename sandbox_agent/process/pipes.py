@@ -1,4 +1,4 @@
-"""Reads and writes the descriptors of pipes on the event loop, with no transport in between."""
+"""Opens a process's pipes, and reads and writes their file descriptors on the event loop."""
 
 import asyncio
 import fcntl
@@ -14,8 +14,8 @@ READ_BYTES = 64 << 10
 
 
 @dataclass(slots=True, eq=False)
-class Ends:
-    """One side of the pipes of a process."""
+class PipeEnds:
+    """The file descriptors on one side of a process's stdin, stdout and stderr. None for no pipe."""
 
     stdin: int | None
     stdout: int
@@ -23,25 +23,28 @@ class Ends:
 
     @property
     def descriptors(self) -> list[int]:
+        """Those that there are."""
         return [descriptor for descriptor in (self.stdin, self.stdout, self.stderr) if descriptor is not None]
 
     def close_stdin(self) -> None:
+        """Close stdin, if it is still open."""
         if self.stdin is not None:
             os.close(self.stdin)
             self.stdin = None
 
     def close(self) -> None:
+        """Close all of them."""
         for descriptor in self.descriptors:
             os.close(descriptor)
 
 
-def open_pipes(*, stdin: bool, merge_output: bool) -> tuple[Ends, Ends]:
-    """The agent's ends, which never block, and the process's.
+def open_pipes(*, stdin: bool, merge_output: bool) -> tuple[PipeEnds, PipeEnds]:
+    """Return the agent's ends of new pipes, which never block, and the process's ends.
 
     Call it as the process's user, who could not otherwise reopen them as /dev/stdout.
     """
     reading, writing = os.pipe()
-    ours, theirs = Ends(None, reading, None), Ends(None, writing, None)
+    ours, theirs = PipeEnds(None, reading, None), PipeEnds(None, writing, None)
     try:
         if not merge_output:
             ours.stderr, theirs.stderr = os.pipe()
@@ -57,13 +60,14 @@ def open_pipes(*, stdin: bool, merge_output: bool) -> tuple[Ends, Ends]:
 
 
 async def read_some(descriptor: int) -> bytes:
-    """The next bytes; none at the end."""
+    """Wait for the next bytes of a pipe. Returns b"" at the end."""
     loop = asyncio.get_running_loop()
     await _ready(descriptor, loop.add_reader, loop.remove_reader)
     return os.read(descriptor, READ_BYTES)
 
 
 async def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    """Write all of the data, waiting while the pipe is full."""
     loop = asyncio.get_running_loop()
     rest = memoryview(data)
     while rest:
@@ -89,27 +93,32 @@ async def _ready(
         unwatch(descriptor)
 
 
-class Pump:
-    """Hands what a process writes to a sink, and closes the pipe when its last writer has."""
+class PipeReader:
+    """Hands what a process writes to a sink, and closes the pipe when its last writer has.
 
-    def __init__(self, descriptor: int, sink: Callable[[bytes], None], brake: Channel | None = None) -> None:
+    Given a `channel`, it stops reading while that is full.
+    """
+
+    def __init__(
+        self, descriptor: int, sink: Callable[[bytes], None], channel: Channel | None = None
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._descriptor = descriptor
         self._sink: Callable[[bytes], None] | None = sink
-        self._brake = brake
-        self._held: asyncio.Task[None] | None = None
+        self._channel = channel
+        self._paused: asyncio.Task[None] | None = None
         self._watching = False
         self._closed = False
         self._watch()
 
     def finish(self) -> None:
         """Hand over what has been written by now. What others write later is read and thrown away."""
-        self._brake = None
+        self._channel = None
         if self._sink and not self._closed and (count := unread(self._descriptor)):
             self._read(count)
         self._sink = None
-        if self._held:
-            self._held.cancel()
+        if self._paused:
+            self._paused.cancel()
         self._watch()
 
     def _watch(self) -> None:
@@ -133,10 +142,10 @@ class Pump:
             self._closed = True
         elif self._sink:
             self._sink(data)
-            if self._brake and self._brake.full:
+            if self._channel and self._channel.full:
                 self._unwatch()
-                self._held = self._loop.create_task(self._resume(self._brake))
+                self._paused = self._loop.create_task(self._resume(self._channel))
 
-    async def _resume(self, brake: Channel) -> None:
-        await brake.room()
+    async def _resume(self, channel: Channel) -> None:
+        await channel.room()
         self._watch()

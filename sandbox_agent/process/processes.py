@@ -9,25 +9,28 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from sandbox_agent.process.child import Child
+from sandbox_agent.process.child import ChildProcess
 from sandbox_agent.process.pipes import open_pipes
-from sandbox_agent.process.tags import Marks
+from sandbox_agent.process.tags import ProcessTags
 from sandbox_agent.process.users import User
 
 _KILL_SECONDS = 5.0
 """How long to wait for killed processes to go. One that is stuck in the kernel may never."""
 
 
-class Processes:
-    """Use it as a context manager, on the main thread's event loop."""
+class ProcessManager:
+    """Owns the agent's children. Use it as an async context manager, on the main thread's event loop.
+
+    Leaving the block kills every process that it started, and their descendants.
+    """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self.is_init = os.getpid() == 1
         """The agent is PID 1 of a container, and not a guest on someone's machine."""
-        self._children: dict[int, Child] = {}
-        self.marks = Marks()
-        self._turnstile = asyncio.Lock()
+        self._children: dict[int, ChildProcess] = {}
+        self.tags = ProcessTags()
+        self._spawn_lock = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
@@ -38,7 +41,7 @@ class Processes:
     async def __aexit__(self, *_: object) -> None:
         try:
             if not self.is_init:  # When PID 1 ends, the kernel does this.
-                await self._kill(self.marks.given, list(self._children.values()))
+                await self._kill(self.tags.issued, list(self._children.values()))
         finally:
             self._loop.remove_signal_handler(signal.SIGCHLD)
 
@@ -51,13 +54,13 @@ class Processes:
         env: Mapping[str, str],
         stdin: bool = False,
         merge_output: bool = False,
-    ) -> Child:
+    ) -> ChildProcess:
         """Start a program in a session of its own, with pipes. Without `stdin` it reads /dev/null."""
-        with user.assumed():
+        with user.impersonate():
             ours, theirs = open_pipes(stdin=stdin, merge_output=merge_output)
             try:
-                mark = self.marks.new()
-                with self.marks.inherited(mark):
+                tag = self.tags.new()
+                with self.tags.inherited(tag):
                     process = subprocess.Popen(
                         argv,
                         stdin=subprocess.DEVNULL if theirs.stdin is None else theirs.stdin,
@@ -73,32 +76,37 @@ class Processes:
             finally:
                 theirs.close()
             with suppress(OSError):
-                self.marks.fix(process.pid, mark)
+                self.tags.set_hard_limit(process.pid, tag)
         process.returncode = 0  # Or subprocess would try to reap it.
         if self.is_init:
             _offer_to_oom_killer(process.pid)
-        child = self._children[process.pid] = Child(ours.stdin, ours.stdout, ours.stderr, process.pid, mark)
+        child = self._children[process.pid] = ChildProcess(
+            ours.stdin, ours.stdout, ours.stderr, process.pid, tag
+        )
         return child
 
-    async def turn(self) -> None:
-        """Wait to spawn. A spawn pays for every open pipe, so what has ended is cleared away between two."""
-        await self._turnstile.acquire()
-        self._loop.call_soon(self._turnstile.release)
+    async def wait_to_spawn(self) -> None:
+        """Let one spawn happen in each pass of the event loop.
 
-    async def kill(self, child: Child) -> None:
+        A spawn costs more with each open pipe, so in a burst the commands that have ended are cleared first.
+        """
+        await self._spawn_lock.acquire()
+        self._loop.call_soon(self._spawn_lock.release)
+
+    async def kill(self, child: ChildProcess) -> None:
         """Kill a child and all that descends from it, and wait until they are gone."""
-        await self._kill(range(child.mark, child.mark + 1), [child])
+        await self._kill(range(child.tag, child.tag + 1), [child])
 
     async def kill_largest_tree(self, at_least: int) -> None:
         """Kill the tree that has the most threads, if it has this many."""
         sizes: Counter[int] = Counter()
-        for process in self.marks.find(self.marks.given):
-            sizes[process.mark] += process.threads
-        for mark, size in sizes.most_common(1):
+        for process in self.tags.find(self.tags.issued):
+            sizes[process.tag] += process.threads
+        for tag, size in sizes.most_common(1):
             if size >= at_least:
-                await self._kill(range(mark, mark + 1), [])
+                await self._kill(range(tag, tag + 1), [])
 
-    async def _kill(self, marks: range, children: list[Child]) -> None:
+    async def _kill(self, tags: range, children: list[ChildProcess]) -> None:
         deadline = self._loop.time() + _KILL_SECONDS
         while self._loop.time() < deadline:
             # Once a child is reaped its number may be another's.
@@ -106,7 +114,7 @@ class Processes:
             for group in groups:
                 _kill_group(group)
             # A whole group dies in one step, which a loop of forks cannot outrun.
-            for process in self.marks.find(marks):
+            for process in self.tags.find(tags):
                 groups.add(process.group)
                 _kill_group(process.group)
             if not groups:

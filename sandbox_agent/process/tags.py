@@ -1,7 +1,7 @@
-"""Tells which command a process descends from.
+"""Tags each command's processes, so that all of its descendants can be found and killed.
 
 A process group loses any descendant that calls setsid, and a variable any that clears its environment.
-So each command gets a number of its own, its mark, as a resource limit that the kernel does not enforce.
+So each command gets a number of its own, its tag, as a resource limit that the kernel does not enforce.
 Every descendant inherits it.
 """
 
@@ -20,53 +20,55 @@ _LIMITS = {_RLIMIT_LOCKS: b"Max file locks", resource.RLIMIT_RSS: b"Max resident
 _COUNT = 1 << 36
 
 
-class Marked(NamedTuple):
-    mark: int
+class TaggedProcess(NamedTuple):
+    """A living process: its tag, its process group, and how many threads it has."""
+
+    tag: int
     group: int
     threads: int
 
 
-class Marks:
-    """Where no limit can be used, as on macOS, marks are given out and none is ever found."""
+class ProcessTags:
+    """Issues tags, and finds the processes that bear them. On macOS, which has no /proc, it finds none."""
 
     def __init__(self) -> None:
         self._limit = next(filter(_is_usable, _LIMITS), None)
         self._own = (-1, -1) if self._limit is None else resource.getrlimit(self._limit)
-        # Agents on one host must not share marks, and one that a marked command started can only go lower.
+        # Agents on one host must not share tags, and one that a tagged command started can only go lower.
         half = (self._own[1] if self._own[1] > 0 else 1 << 62) // 2
         first = half + int.from_bytes(os.urandom(8)) % (half - _COUNT)
-        self.given = range(first, first)
+        self.issued = range(first, first)
 
     def new(self) -> int:
-        """Each is higher than the last."""
-        self.given = range(self.given.start, self.given.stop + 1)
-        return self.given[-1]
+        """Issue a tag, and add it to the range `issued`."""
+        self.issued = range(self.issued.start, self.issued.stop + 1)
+        return self.issued[-1]
 
     @contextmanager
-    def inherited(self, mark: int) -> Iterator[None]:
-        """A child that starts in this block bears the mark. One set later would miss its first forks."""
+    def inherited(self, tag: int) -> Iterator[None]:
+        """Give the tag to a child that starts in this block. A tag set later would miss its first forks."""
         if self._limit is None:
             yield
             return
-        resource.setrlimit(self._limit, (mark, self._own[1]))
+        resource.setrlimit(self._limit, (tag, self._own[1]))
         try:
             yield
         finally:
             resource.setrlimit(self._limit, self._own)
 
-    def fix(self, pid: int, mark: int) -> None:
-        """Make it the hard limit too, since `su` resets the soft one."""
+    def set_hard_limit(self, pid: int, tag: int) -> None:
+        """Make a process's tag its hard limit too, since `su` resets the soft one."""
         if self._limit is not None:
-            resource.prlimit(pid, self._limit, (mark, mark))
+            resource.prlimit(pid, self._limit, (tag, tag))
 
-    def find(self, marks: range) -> Iterator[Marked]:
-        """The living processes that bear one of these marks."""
+    def find(self, tags: range) -> Iterator[TaggedProcess]:
+        """The living processes that bear one of these tags."""
         if self._limit is None:
             return
         for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
             try:
-                mark = next((limit for limit in _read_limit(pid, self._limit) if limit in marks), None)
-                if mark is None:
+                tag = next((limit for limit in _read_limit(pid, self._limit) if limit in tags), None)
+                if tag is None:
                     continue
                 fields = _read(pid, "stat").rpartition(b")")[2].split()
                 state, group, threads = fields[0], int(fields[2]), int(fields[17])
@@ -75,7 +77,7 @@ class Marks:
             # A process whose first thread has ended shows as a zombie while the others run.
             # One that is being reaped is in no group.
             if (state != b"Z" or threads > 1) and group > 1 and group != os.getpgrp():
-                yield Marked(mark, group, threads)
+                yield TaggedProcess(tag, group, threads)
 
 
 def _is_usable(limit: int) -> bool:
@@ -97,7 +99,7 @@ def _read_limit(pid: int, limit: int) -> tuple[int, ...]:
         return tuple(int(value) for value in values if value.isdigit())
     # gVisor has no such file, and shows a process's limits only to its own user.
     owner = os.stat(f"/proc/{pid}")
-    with User(owner.st_uid, owner.st_gid, (), "/", foreign=os.getuid() == 0).assumed():
+    with User(owner.st_uid, owner.st_gid, (), "/", differs_from_agent=os.getuid() == 0).impersonate():
         return resource.prlimit(pid, limit)
 
 

@@ -1,4 +1,4 @@
-"""Who an operation runs as. Names are looked up as Docker does: in the image's files, with no NSS."""
+"""Looks up users, and runs code as them. Names resolve as in Docker: in the image's files, with no NSS."""
 
 import ctypes
 import os
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
-from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _MAX_ID = 2**32 - 2
@@ -16,17 +16,19 @@ _SYSTEM_CALLS = {"x86_64": (116, 119, 117), "aarch64": (159, 149, 147)}
 
 
 class User(NamedTuple):
+    """An account that operations can run as."""
+
     uid: int
     gid: int
     groups: tuple[int, ...]
     home: str
-    foreign: bool
-    """This is not who the agent itself runs as."""
+    differs_from_agent: bool
+    """Acting as this user needs a change of uid or gid."""
 
     @contextmanager
-    def assumed(self) -> Iterator[None]:
+    def impersonate(self) -> Iterator[None]:
         """Make the calling thread, and processes that it starts, this user. Do not await inside."""
-        if not self.foreign:
+        if not self.differs_from_agent:
             yield
             return
         set_groups, set_gid, set_uid = _SYSTEM_CALLS[os.uname().machine]
@@ -44,7 +46,11 @@ class User(NamedTuple):
 
 
 def find_user(spec: str) -> User:
-    """Resolve NAME, UID, or either with ":GROUP". Empty: the agent's own user."""
+    """Resolve NAME, UID, or either with ":GROUP". An empty spec means the agent's own user.
+
+    Raises:
+        OperationFailedError: There is no such user or group, or the agent is not root and cannot become it.
+    """
     name, _, group = spec.partition(":")
     name = name or str(os.getuid())
     number = _number(name)
@@ -52,7 +58,7 @@ def find_user(spec: str) -> User:
     account = next((row for row in accounts if row[0] == name or row[2] == str(number)), None)
     uid = _number(account[2]) if account else number
     if uid is None:
-        raise OperationError(wire.FAILURE_KIND_INVALID, f"The sandbox has no user {name!r}.")
+        raise OperationFailedError(wire.FAILURE_KIND_INVALID, f"The sandbox has no user {name!r}.")
     if group:
         gid, groups = _find_group(group), []
     elif account:
@@ -60,22 +66,22 @@ def find_user(spec: str) -> User:
         groups = [_number(row[2]) for row in _table("/etc/group", 4) if account[0] in row[3].split(",")]
     else:
         gid, groups = 0, []
-    foreign = uid != os.getuid() or (bool(group) and gid != os.getgid())
-    if not foreign:
+    differs_from_agent = uid != os.getuid() or (bool(group) and gid != os.getgid())
+    if not differs_from_agent:
         gid = os.getgid()
     elif os.getuid() != 0:
-        raise OperationError(
+        raise OperationFailedError(
             wire.FAILURE_KIND_INVALID,
             f"This sandbox runs as user {os.getuid()}, not as root, so it cannot act as {spec!r}.",
         )
     home = account[5] if account and account[5] else "/"
-    return User(uid, gid, tuple(sorted({gid, *filter(None, groups)})), home, foreign)
+    return User(uid, gid, tuple(sorted({gid, *filter(None, groups)})), home, differs_from_agent)
 
 
 def _find_group(name: str) -> int:
     gid = _number(next((row[2] for row in _table("/etc/group", 4) if row[0] == name), name))
     if gid is None:
-        raise OperationError(wire.FAILURE_KIND_INVALID, f"The sandbox has no group {name!r}.")
+        raise OperationFailedError(wire.FAILURE_KIND_INVALID, f"The sandbox has no group {name!r}.")
     return gid
 
 
@@ -93,6 +99,7 @@ def _table(path: str, columns: int) -> list[list[str]]:
 
 @cache
 def libc() -> ctypes.CDLL:
+    """The C library, for the calls that Python does not wrap."""
     return ctypes.CDLL(None, use_errno=True)
 
 

@@ -1,4 +1,4 @@
-"""Sets up one boot of the agent: its duties as PID 1, its runners, and their manager."""
+"""Sets up one boot of the agent: its work as PID 1, its runners, and their manager."""
 
 import asyncio
 import fcntl
@@ -8,14 +8,14 @@ import signal
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from sandbox_agent.jobs.local import Limits, LocalManager
+from sandbox_agent.jobs.local import LocalManager, ManagerLimits
 from sandbox_agent.operations import runners
-from sandbox_agent.operations.command.logs import Logs
+from sandbox_agent.operations.command.logs import LogStore
 from sandbox_agent.operations.command.runner import CommandRunner
-from sandbox_agent.operations.command.variables import Variables
-from sandbox_agent.operations.context import Site, starting_variables
+from sandbox_agent.operations.command.variables import CommandVariables
+from sandbox_agent.operations.context import OperationContext, starting_variables
 from sandbox_agent.process.cgroup import Cgroup
-from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.processes import ProcessManager
 from sandbox_agent.process.users import find_user, libc
 from sandbox_agent.shared.tasks import stop
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -34,41 +34,56 @@ async def boot(
     own_workdir: bool = False,
     variables: Mapping[str, str] | None = None,
 ) -> AsyncIterator[tuple[LocalManager, wire.Environment]]:
-    """Leaving the block ends every operation, and every process that one started. Main thread only."""
+    """Yield a new operation manager, and a description of the sandbox. Call it on the main thread.
+
+    Leaving the block ends every operation, and every process that one started.
+
+    Args:
+        user: Who runs operations that name no user. By default, the agent's own user.
+        workdir: Where operations start. By default, the current directory.
+        own_workdir: The workdir is not mounted from the host, so its owner may be changed.
+        variables: The environment of commands. By default, the one that the agent started with.
+    """
     boot_id = os.urandom(12).hex()
     async with AsyncExitStack() as stack:
-        processes = await stack.enter_async_context(Processes())
+        processes = await stack.enter_async_context(ProcessManager())
         cgroup = Cgroup(processes, "/sys/fs/cgroup" if processes.is_init else None)
         stack.callback(cgroup.close)
-        site = Site(processes, cgroup, os.path.abspath(workdir or "."), find_user(user), own_workdir)
-        site.make_workdir()
-        command_variables = Variables(site, starting_variables() if variables is None else variables)
+        context = OperationContext(
+            processes, cgroup, os.path.abspath(workdir or "."), find_user(user), own_workdir
+        )
+        context.make_workdir()
+        command_variables = CommandVariables(
+            context, starting_variables() if variables is None else variables
+        )
         if processes.is_init:
             _shield_from_commands()
-            _allow_descriptors()
+            _raise_file_limit()
             temporary = "/tmp"
-            logs = Logs(f"{temporary}/farhand-logs")
+            logs = LogStore(f"{temporary}/farhand-logs")
         else:
             temporary = os.environ.get("TMPDIR") or "/tmp"
-            logs = Logs(os.path.join(temporary, f"farhand-logs-{boot_id}"))
+            logs = LogStore(os.path.join(temporary, f"farhand-logs-{boot_id}"))
             stack.callback(logs.remove_all)
-        commands = CommandRunner(site, command_variables, logs)
+        commands = CommandRunner(context, command_variables, logs)
         stack.callback(commands.close)
-        duties = [commands.prepare(), cgroup.patrol()] if processes.is_init else [commands.prepare()]
-        stack.push_async_callback(stop, [asyncio.create_task(duty) for duty in duties])
+        background = (
+            [commands.prepare(), cgroup.watch_process_limit()] if processes.is_init else [commands.prepare()]
+        )
+        stack.push_async_callback(stop, [asyncio.create_task(work) for work in background])
         # With a read-only root, the workdir is the only folder on a disk.
-        spill_folders = [temporary, "/var/tmp", *([site.workdir] if own_workdir else [])]
-        limits = Limits.within(cgroup.memory_limit)
-        manager = LocalManager(runners(site, commands.run), boot_id, limits, spill_folders)
+        spill_folders = [temporary, "/var/tmp", *([context.workdir] if own_workdir else [])]
+        limits = ManagerLimits.within(cgroup.memory_limit)
+        manager = LocalManager(runners(context, commands.run), boot_id, limits, spill_folders)
         stack.push_async_callback(manager.aclose)
         yield (
             manager,
             wire.Environment(
                 shell=command_variables.shell,
-                workdir=site.workdir,
-                home=command_variables.for_program(site.default_user)["HOME"],
-                uid=site.default_user.uid,
-                gid=site.default_user.gid,
+                workdir=context.workdir,
+                home=command_variables.for_program(context.default_user)["HOME"],
+                uid=context.default_user.uid,
+                gid=context.default_user.gid,
                 architecture=os.uname().machine,
             ),
         )
@@ -81,7 +96,7 @@ def _shield_from_commands() -> None:
     libc().prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
-def _allow_descriptors() -> None:
+def _raise_file_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _DESCRIPTORS:
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(_DESCRIPTORS, hard), hard))

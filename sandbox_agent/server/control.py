@@ -25,7 +25,10 @@ class OrderError(Exception):
 
 
 class ControlStream:
-    """After each call of `wake`, call `take` until it returns None."""
+    """Turns one host's requests into calls on the manager, and the manager's updates into responses.
+
+    After each call of `wake`, call `take` until it returns None.
+    """
 
     def __init__(
         self,
@@ -43,7 +46,7 @@ class ControlStream:
         self._turns: deque[Callable[[], None]] = deque()
 
     def greet(self, request: wire.OperateRequest) -> wire.OperateResponse:
-        """Answer the first request, and carry out any orders in it."""
+        """Answer the first request, and carry out any orders in it. Raises VersionError or OrderError."""
         if not request.HasField("hello"):
             raise OrderError("The first request must hold a Hello.")
         if PROTOCOL_VERSION not in request.hello.protocol_versions:
@@ -58,6 +61,7 @@ class ControlStream:
         return wire.OperateResponse(welcome=welcome)
 
     def receive(self, request: wire.OperateRequest) -> None:
+        """Carry out a request's orders. Raises OrderError if one is invalid."""
         for order in request.orders:
             match order.WhichOneof("kind"):
                 case "submit":

@@ -21,6 +21,7 @@ class _Collector:
 
 
 def health(services: Iterable[str]) -> Methods:
+    """The health service's handlers, which report each of these services as serving."""
     from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
     servicer: Any = health.aio.HealthServicer()
@@ -32,6 +33,7 @@ def health(services: Iterable[str]) -> Methods:
 
 
 def reflection(services: Iterable[str]) -> Methods:
+    """The reflection service's handlers, which describe these services."""
     from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
     # Reflection can describe only what has been imported.

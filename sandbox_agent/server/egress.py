@@ -1,4 +1,4 @@
-"""EgressService: a port on the sandbox's loopback, whose connections a host carries away."""
+"""EgressService: the HTTP proxy port on the sandbox's loopback, whose connections are forwarded to a host."""
 
 import asyncio
 import contextlib
@@ -8,13 +8,13 @@ import struct
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from sandbox_agent.server.router import Context, Methods, StatusError, first_request, stream_stream
+from sandbox_agent.server.router import CallContext, Methods, StatusError, first_request, stream_stream
 from sandbox_agent.shared.grpc_library import grpc
 from sandbox_agent.shared.streams import READ_BYTES, SocketStream, copy_stream
 from sandbox_agent.shared.tasks import together
 from sandbox_agent.wire import egress_pb2 as wire
 
-_PATIENCE_SECONDS = 10
+_WAIT_SECONDS = 10
 _MAX_CONNECTIONS = 512
 """Each costs a descriptor, which commands need too."""
 _UNAVAILABLE = (
@@ -31,6 +31,8 @@ class _Connection:
 
 
 class EgressService:
+    """Accepts commands' connections, announces each on Listen, and copies its bytes over a Carry call."""
+
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
         self._waiting: dict[int, _Connection] = {}
@@ -38,9 +40,11 @@ class EgressService:
         self._arrived = asyncio.Event()
 
     async def listen(self) -> asyncio.Server:
+        """Open a free port on the loopback."""
         return await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=READ_BYTES)
 
     def methods(self) -> Methods:
+        """The service's gRPC handlers."""
         return {
             "Listen": stream_stream(self._announce, wire.ListenRequest, wire.ListenResponse),
             "Carry": stream_stream(self._carry, wire.CarryRequest, wire.CarryResponse),
@@ -52,7 +56,7 @@ class EgressService:
             return
         number = next(self._numbers)
         connection = self._waiting[number] = _Connection(reader, writer)
-        connection.timer = asyncio.get_running_loop().call_later(_PATIENCE_SECONDS, self._give_up, number)
+        connection.timer = asyncio.get_running_loop().call_later(_WAIT_SECONDS, self._give_up, number)
         self._arrived.set()
 
     def _give_up(self, number: int) -> None:
@@ -60,7 +64,7 @@ class EgressService:
         writer.write(_UNAVAILABLE)
         writer.close()
 
-    async def _announce(self, _: AsyncIterator[wire.ListenRequest], context: Context) -> None:
+    async def _announce(self, _: AsyncIterator[wire.ListenRequest], context: CallContext) -> None:
         announced = 0
         while True:
             if number := next((number for number in self._waiting if number > announced), 0):
@@ -70,7 +74,7 @@ class EgressService:
                 self._arrived.clear()
                 await self._arrived.wait()
 
-    async def _carry(self, requests: AsyncIterator[wire.CarryRequest], context: Context) -> None:
+    async def _carry(self, requests: AsyncIterator[wire.CarryRequest], context: CallContext) -> None:
         first = await first_request(requests)
         if not (connection := self._waiting.pop(first.connection, None)):
             raise StatusError(grpc.StatusCode.NOT_FOUND, "No such connection is waiting.")
@@ -91,7 +95,7 @@ class EgressService:
 
 
 def proxy_variables(server: asyncio.Server, no_proxy: str) -> dict[str, str]:
-    """Programs disagree on the case of these names, so both are set."""
+    """The environment variables that send commands to the proxy port, in both upper and lower case."""
     url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
     lower = {"http_proxy": url, "https_proxy": url, "no_proxy": no_proxy}
     return lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
@@ -101,7 +105,7 @@ class _CarryStream:
     """The host's end of a connection: a Carry call as a ByteSource and a ByteSink."""
 
     def __init__(
-        self, first: wire.CarryRequest, later: AsyncIterator[wire.CarryRequest], context: Context
+        self, first: wire.CarryRequest, later: AsyncIterator[wire.CarryRequest], context: CallContext
     ) -> None:
         self._first: wire.CarryRequest | None = first
         self._later = later
@@ -126,7 +130,7 @@ class _CarryStream:
 
 
 def _reset(writer: asyncio.StreamWriter) -> None:
-    """A plain close would pass for the end of a download."""
+    """Close a connection with a TCP reset. A plain close would pass for the end of a download."""
     with contextlib.suppress(OSError):
         linger = struct.pack("ii", True, 0)
         writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)

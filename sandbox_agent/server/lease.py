@@ -1,4 +1,4 @@
-"""Stops a sandbox that nobody attends.
+"""The lease, which stops a sandbox once it has had no host and no running operation for a while.
 
 A host that exits or is killed hangs up at once, and the lease then runs. A host that is suspended, or has
 lost its network, misses its heartbeats before its connection ends. It is waited for much longer.
@@ -17,7 +17,7 @@ _THAW_SECONDS = 10.0
 
 
 class Lease:
-    """Runs out once nothing has held it for `seconds`. Clients and running operations hold it."""
+    """Sets `expired` once nothing has held it for `seconds`. Hosts and running operations hold it."""
 
     def __init__(self, seconds: float) -> None:
         self._loop = asyncio.get_running_loop()
@@ -28,14 +28,17 @@ class Lease:
         self._restart()
 
     def hold(self) -> None:
+        """Keep the lease from running until a matching `release`."""
         self._holds += 1
         self._restart()
 
     def release(self) -> None:
+        """Give up one hold. After the last, the lease starts from its full length."""
         self._holds -= 1
         self._restart()
 
     def set(self, seconds: float) -> None:
+        """Change the lease's length, and start it again if nothing holds it."""
         self._seconds = seconds
         self._restart()
 
@@ -51,8 +54,8 @@ class Lease:
             self.expired.set()
 
 
-class Visit:
-    """One control stream of a host."""
+class HostConnection:
+    """One control stream of a host, and when the host last sent anything on it."""
 
     def __init__(self, hello: wire.Hello) -> None:
         self._clock = asyncio.get_running_loop().time
@@ -61,6 +64,7 @@ class Visit:
         self.host_id = hello.host_id
 
     def heard(self) -> None:
+        """Record that a request has arrived."""
         self._heard_at = self._clock()
 
     @property
@@ -74,23 +78,26 @@ class Hosts:
 
     def __init__(self, lease: Lease) -> None:
         self._lease = lease
-        self._latest: dict[str, Visit] = {}
+        self._latest: dict[str, HostConnection] = {}
         self._awaited: dict[str, asyncio.TimerHandle] = {}
 
-    def arrive(self, hello: wire.Hello) -> Visit:
+    def arrive(self, hello: wire.Hello) -> HostConnection:
         """Hold the lease until `leave` is called with the result."""
         self._lease.hold()
         self._stop_waiting(hello.host_id)
-        visit = self._latest[hello.host_id] = Visit(hello)
-        return visit
+        connection = self._latest[hello.host_id] = HostConnection(hello)
+        return connection
 
-    def leave(self, visit: Visit) -> None:
+    def leave(self, connection: HostConnection) -> None:
+        """Release a closed connection's hold. If its host fell silent, first wait for it to come back."""
         # A dead connection may be noticed only after its host has made another.
-        if self._latest.get(visit.host_id) is visit:
-            del self._latest[visit.host_id]
-            if visit.is_silent:
+        if self._latest.get(connection.host_id) is connection:
+            del self._latest[connection.host_id]
+            if connection.is_silent:
                 later = asyncio.get_running_loop().call_later
-                self._awaited[visit.host_id] = later(SILENT_HOST_SECONDS, self._stop_waiting, visit.host_id)
+                self._awaited[connection.host_id] = later(
+                    SILENT_HOST_SECONDS, self._stop_waiting, connection.host_id
+                )
                 return
         self._lease.release()
 

@@ -12,7 +12,7 @@ import sys
 import time
 
 _READ_BYTES = 256 << 10
-_PATIENCE_SECONDS = 10
+_WAIT_SECONDS = 10
 
 
 def relay(address: str) -> int:
@@ -30,7 +30,7 @@ def relay(address: str) -> int:
 
 
 def _connect(address: str) -> _socket.socket:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _WAIT_SECONDS
     while True:
         connection = _socket.socket(_socket.AF_UNIX)
         try:

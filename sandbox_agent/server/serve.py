@@ -1,4 +1,4 @@
-"""The agent's life: boot, serve until the lease runs out, and stop."""
+"""The `serve` command: boots the agent, serves gRPC until the lease runs out, and stops."""
 
 import argparse
 import asyncio
@@ -15,7 +15,7 @@ from sandbox_agent.server.boot import boot
 from sandbox_agent.server.lease import Lease
 from sandbox_agent.server.router import Methods, Router
 from sandbox_agent.server.service import SandboxService
-from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.shared.grpc_library import open_server
 from sandbox_agent.shared.tasks import race
 
@@ -23,9 +23,10 @@ _Services = dict[str, Callable[[], Methods]]
 
 
 def serve(arguments: list[str]) -> int:
+    """Run the agent with these command-line arguments, and return its exit code."""
     try:
         asyncio.run(_serve(_parser().parse_args(arguments)))
-    except (OperationError, OSError) as error:
+    except (OperationFailedError, OSError) as error:
         print(f"The sandbox's agent cannot start: {error}", file=sys.stderr)
         return 1
     return 0
@@ -102,7 +103,9 @@ async def _listen(addresses: list[str], router: Router, lease: Lease) -> None:
     await server.start()
     try:
         keepers = [
-            sockets.keep(path, found, abstract) for path, found in published.items() for abstract in spare
+            sockets.keep_bound(path, found, abstract)
+            for path, found in published.items()
+            for abstract in spare
         ]
         await race(lease.expired.wait(), *keepers)
     finally:

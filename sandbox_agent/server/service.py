@@ -3,21 +3,23 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from sandbox_agent.jobs.job import Job
+from sandbox_agent.jobs.job import LocalJob
 from sandbox_agent.jobs.local import LocalManager
 from sandbox_agent.server.control import ControlStream, OrderError, VersionError
 from sandbox_agent.server.lease import Hosts, Lease
-from sandbox_agent.server.router import Context, Methods, StatusError, first_request, stream_stream
+from sandbox_agent.server.router import CallContext, Methods, StatusError, first_request, stream_stream
 from sandbox_agent.shared.bulk import chunks
 from sandbox_agent.shared.channel import Channel
 from sandbox_agent.shared.grpc_library import grpc
 from sandbox_agent.shared.tasks import race, together
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-_SUBMIT_PATIENCE_SECONDS = 0.5
+_SUBMIT_WAIT_SECONDS = 0.5
 
 
 class SandboxService:
+    """Handles Operate, which carries orders and updates, and Feed and Fetch, which carry bulk data."""
+
     def __init__(self, manager: LocalManager, environment: wire.Environment, lease: Lease) -> None:
         self._manager = manager
         self._environment = environment
@@ -25,20 +27,21 @@ class SandboxService:
         self._hosts = Hosts(lease)
 
     def methods(self) -> Methods:
+        """The service's gRPC handlers."""
         return {
             "Operate": stream_stream(self._operate, wire.OperateRequest, wire.OperateResponse),
             "Feed": stream_stream(self._feed, wire.FeedRequest, wire.FeedResponse),
             "Fetch": stream_stream(self._fetch, wire.FetchRequest, wire.FetchResponse),
         }
 
-    async def _operate(self, requests: AsyncIterator[wire.OperateRequest], context: Context) -> None:
+    async def _operate(self, requests: AsyncIterator[wire.OperateRequest], context: CallContext) -> None:
         first = await first_request(requests)
         has_news = asyncio.Event()
         stream = ControlStream(self._manager, self._environment, self._lease.set, has_news.set)
 
         async def read() -> None:
             async for request in requests:
-                visit.heard()
+                connection.heard()
                 stream.receive(request)
 
         async def write() -> None:
@@ -47,7 +50,7 @@ class SandboxService:
                 while response := stream.take():
                     await context.write(response)
 
-        visit = self._hosts.arrive(first.hello)
+        connection = self._hosts.arrive(first.hello)
         try:
             await context.write(stream.greet(first))
             await race(read(), write())
@@ -57,9 +60,9 @@ class SandboxService:
             raise StatusError(grpc.StatusCode.INVALID_ARGUMENT, str(error)) from None
         finally:
             stream.close()
-            self._hosts.leave(visit)
+            self._hosts.leave(connection)
 
-    async def _feed(self, requests: AsyncIterator[wire.FeedRequest], context: Context) -> None:
+    async def _feed(self, requests: AsyncIterator[wire.FeedRequest], context: CallContext) -> None:
         request: wire.FeedRequest | None
         request = await first_request(requests)
         channel = _require((await self._find(request.id)).fed)
@@ -74,7 +77,7 @@ class SandboxService:
             await context.write(wire.FeedResponse(offset=channel.size))
             request = None if channel.ended else await anext(requests, None)
 
-    async def _fetch(self, requests: AsyncIterator[wire.FetchRequest], context: Context) -> None:
+    async def _fetch(self, requests: AsyncIterator[wire.FetchRequest], context: CallContext) -> None:
         first = await first_request(requests)
         channel = _require((await self._find(first.id)).streams.get(first.stream or wire.STREAM_STDOUT))
 
@@ -96,8 +99,8 @@ class SandboxService:
         except ValueError as error:
             raise StatusError(grpc.StatusCode.OUT_OF_RANGE, str(error)) from None
 
-    async def _find(self, operation_id: str) -> Job:
-        if job := await self._manager.find(operation_id, _SUBMIT_PATIENCE_SECONDS):
+    async def _find(self, operation_id: str) -> LocalJob:
+        if job := await self._manager.find(operation_id, _SUBMIT_WAIT_SECONDS):
             return job
         raise StatusError(grpc.StatusCode.NOT_FOUND, "No such operation is running, or has a result.")
 

@@ -18,15 +18,17 @@ _MODE = 0o666
 
 
 def is_abstract(address: str) -> bool:
+    """Whether an address names an abstract socket, "@NAME", and not a path."""
     return address.startswith("@")
 
 
 def grpc_target(address: str) -> str:
+    """A socket's address in gRPC's syntax."""
     return f"unix-abstract:{quote(address[1:])}" if is_abstract(address) else f"unix:{quote(address)}"
 
 
 def clear(path: str) -> None:
-    """Make room for a socket, whatever lies there."""
+    """Make the socket's folder, and remove whatever is at its path. A folder there is renamed."""
     os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
     with contextlib.suppress(FileNotFoundError):
         if os.path.isdir(path) and not os.path.islink(path):
@@ -36,12 +38,13 @@ def clear(path: str) -> None:
 
 
 def publish(path: str) -> os.stat_result:
+    """Let any user connect to a socket, and return its status, by which a replacement can be noticed."""
     os.chmod(path, _MODE)
     return os.lstat(path)
 
 
-async def keep(path: str, published: os.stat_result, abstract: str) -> None:
-    """Run until cancelled."""
+async def keep_bound(path: str, published: os.stat_result, abstract: str) -> None:
+    """Until cancelled, bind the path again whenever it is lost, and forward its connections to `abstract`."""
     forwarder: asyncio.Server | None = None
     forwarding: set[asyncio.Task[None]] = set()
 

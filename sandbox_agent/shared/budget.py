@@ -1,7 +1,9 @@
-"""A count of bytes that many holders share."""
+"""A limit on the bytes that several buffers hold together."""
 
 
-class Budget:
+class ByteBudget:
+    """A count of bytes in use, and its limit. Holders subtract from `used` what they release."""
+
     __slots__ = ("limit", "used")
 
     def __init__(self, limit: int) -> None:

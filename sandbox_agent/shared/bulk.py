@@ -10,7 +10,11 @@ _Message = TypeVar("_Message", wire.FeedRequest, wire.FetchResponse)
 
 
 async def chunks(channel: Channel, offset: int, kind: type[_Message]) -> AsyncIterator[_Message]:
-    """For one connection. Raises ValueError if the channel no longer has the offset, or never had."""
+    """Yield a channel's bytes from an offset on, as messages for one call. The last has `end` set.
+
+    Raises:
+        ValueError: The channel no longer has the offset, or never had.
+    """
     while data := await channel.read(offset):
         # Filled in place: a message that is given a chunk copies it, slowly.
         message = kind()

@@ -1,10 +1,10 @@
-"""A stream of bytes between an operation and the host, which outlives any one connection."""
+"""The buffer for an operation's streamed input or output, from which a dropped connection can resume."""
 
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator
 
-from sandbox_agent.shared.budget import Budget
+from sandbox_agent.shared.budget import ByteBudget
 
 WINDOW_BYTES = 8 << 20
 CHUNK_BYTES = 1 << 20
@@ -18,7 +18,7 @@ class Channel:
     While the channels that share a `budget` are over it, each holds its writer up much sooner.
     """
 
-    def __init__(self, budget: Budget | None = None) -> None:
+    def __init__(self, budget: ByteBudget | None = None) -> None:
         self._budget = budget
         self._must_confirm = 0
         self._chunks: deque[tuple[int, bytes]] = deque()
@@ -32,6 +32,7 @@ class Channel:
 
     @property
     def full(self) -> bool:
+        """Whether the writer should wait for the reader."""
         is_behind = self.size - self.confirmed >= WINDOW_BYTES or self.confirmed < self._must_confirm
         return is_behind and not self.ended
 
@@ -46,6 +47,7 @@ class Channel:
             self._budget = None
 
     async def room(self) -> None:
+        """Wait until the channel is not full."""
         while self.full:
             await self._change()
 
@@ -76,11 +78,16 @@ class Channel:
         self.append(data)
 
     def end(self) -> None:
+        """Mark the end of the bytes."""
         self.ended = True
         self._changed.set()
 
     async def read(self, offset: int) -> bytes:
-        """Wait for bytes at an offset, and give up to CHUNK_BYTES of them: none at the end."""
+        """Wait for bytes at an offset, and return up to CHUNK_BYTES of them. Returns b"" at the end.
+
+        Raises:
+            ValueError: The offset has been confirmed, or lies beyond what was written.
+        """
         while offset == self.size and not self.ended:
             await self._change()
         if not self.confirmed <= offset <= self.size:
@@ -91,7 +98,7 @@ class Channel:
         return b""
 
     def confirm(self, offset: int) -> None:
-        """Let go of all bytes before an offset."""
+        """Drop all bytes before an offset, which the reader now has."""
         count = max(0, min(offset, self.size) - self.confirmed)
         self.confirmed += count
         if self._budget:

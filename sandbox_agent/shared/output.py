@@ -46,6 +46,8 @@ class _Blocks:
 
 
 class OutputBuffer:
+    """The first `head_limit` and the last `tail_limit` bytes of a stream. The rest is only counted."""
+
     __slots__ = ("_head", "_head_limit", "_tail", "_tail_limit", "size")
 
     def __init__(self, head_limit: int, tail_limit: int) -> None:
@@ -58,10 +60,12 @@ class OutputBuffer:
 
     @property
     def head(self) -> bytes:
+        """The start of the stream."""
         return b"".join(self._head.blocks)
 
     @property
     def tail(self) -> bytes:
+        """The end of the stream. It never overlaps the head."""
         return b"".join(self._tail.blocks)
 
     @property
@@ -71,6 +75,7 @@ class OutputBuffer:
 
     @property
     def kept(self) -> int:
+        """How many bytes the head and the tail hold."""
         return self._head.size + self._tail.size
 
     @property
@@ -79,6 +84,7 @@ class OutputBuffer:
         return self.size - self.kept
 
     def append(self, data: bytes) -> None:
+        """Add the stream's next bytes."""
         room = self._head_limit - self.size if self.size == self._head.size else 0
         if room:
             self._head.add(data[:room])
@@ -88,7 +94,7 @@ class OutputBuffer:
         self.size += len(data)
 
     def place(self, offset: int, data: bytes) -> None:
-        """Take bytes that start at an offset, less any that were taken before."""
+        """Add bytes that start at an offset. Any seen before are skipped, and a gap counts as dropped."""
         if offset > self.size:
             self._tail.keep_last(0)
             self.size = offset

@@ -1,4 +1,4 @@
-"""The shapes of concurrency that the two ends of a stream need."""
+"""Runs coroutines side by side, and leaves no task behind: `race`, `together` and `stop`."""
 
 import asyncio
 from collections.abc import Collection, Coroutine

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from sandbox_agent.jobs import capture
-from sandbox_agent.jobs.capture import FREE_BYTES, Capture, Storage
+from sandbox_agent.jobs.capture import FREE_BYTES, OutputCapture, OutputStorage
 from sandbox_agent.shared.output import OutputBuffer
 
 PLENTY = 1 << 30
@@ -15,7 +15,7 @@ PLENTY = 1 << 30
 @pytest.fixture
 def storage_of(tmp_path, monkeypatch):
     monkeypatch.setattr(capture, "_IN_MEMORY", ())  # The test's own folder may be on a tmpfs.
-    return lambda memory, disk: Storage(memory, disk, [str(tmp_path / "missing"), str(tmp_path)])
+    return lambda memory, disk: OutputStorage(memory, disk, [str(tmp_path / "missing"), str(tmp_path)])
 
 
 def catch_up(host, agent):
@@ -28,7 +28,7 @@ def play(seed, storage):
     """Random writes, read by a host that lags. Gives the host's buffer, and one that missed nothing."""
     chance = random.Random(seed)
     limits = [chance.choice([0, 1000, 70_000, 300_001]) for _ in range(2)]
-    agent, host, whole = Capture(*limits, storage), OutputBuffer(*limits), OutputBuffer(*limits)
+    agent, host, whole = OutputCapture(*limits, storage), OutputBuffer(*limits), OutputBuffer(*limits)
     written = bytearray()
     for _ in range(chance.randrange(40)):
         data = chance.randbytes(chance.choice([1, 5000, 65_536]))
@@ -69,7 +69,9 @@ def test_without_room_the_middle_is_cut_and_counted(storage_of, monkeypatch, sho
     cuts = 0
     for seed in range(40):
         disk = 100_000 if shortage == "over its share" else PLENTY
-        host, whole = play(seed, Storage(0, PLENTY, []) if shortage == "no folder" else storage_of(0, disk))
+        host, whole = play(
+            seed, OutputStorage(0, PLENTY, []) if shortage == "no folder" else storage_of(0, disk)
+        )
         assert len(host.head) >= min(len(whole.head), FREE_BYTES // 2)
         cuts += host.dropped > whole.dropped
     assert cuts > 5

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.processes import ProcessManager
 from sandbox_agent.server.boot import boot
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -94,11 +94,11 @@ async def test_other_work_runs_between_two_spawns_and_a_cancelled_turn_blocks_no
     events = []
 
     async def spawn():
-        await processes.turn()
+        await processes.wait_to_spawn()
         events.append("spawn")
         asyncio.get_running_loop().call_soon(events.append, "other work")
 
-    async with Processes() as processes:
+    async with ProcessManager() as processes:
         first, cancelled, *others = [asyncio.create_task(spawn()) for _ in range(4)]
         await asyncio.sleep(0)
         cancelled.cancel()

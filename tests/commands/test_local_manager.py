@@ -5,9 +5,9 @@ import errno
 
 import pytest
 
-from sandbox_agent.jobs.local import Limits, LocalManager
+from sandbox_agent.jobs.local import LocalManager, ManagerLimits
 from sandbox_agent.shared.channel import WINDOW_BYTES
-from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -50,7 +50,7 @@ class Steered:
         self.may_end = asyncio.Event()
         if ends:
             self.may_end.set()
-        self.manager = LocalManager({"command": self.run}, "boot", Limits(**limits))
+        self.manager = LocalManager({"command": self.run}, "boot", ManagerLimits(**limits))
 
     async def run(self, job):
         self.runs += 1
@@ -153,7 +153,7 @@ async def test_limits_refuse_until_there_is_room():
 
 
 async def test_ids_that_are_remembered_one_by_one_have_a_limit():
-    steered = Steered(spent_ids=2)
+    steered = Steered(completed_ids=2)
     for name in ("first", "second"):
         await steered.perform(operation(name))
         steered.manager.acknowledge(name)
@@ -175,7 +175,11 @@ async def test_cancel_before_the_runner_starts_still_gives_a_result():
 @pytest.mark.parametrize(
     ("error", "kind", "number"),
     [
-        (OperationError(wire.FAILURE_KIND_BAD_CONTENT, "\udcff" * 5000), wire.FAILURE_KIND_BAD_CONTENT, 0),
+        (
+            OperationFailedError(wire.FAILURE_KIND_BAD_CONTENT, "\udcff" * 5000),
+            wire.FAILURE_KIND_BAD_CONTENT,
+            0,
+        ),
         (FileNotFoundError(errno.ENOENT, "gone"), wire.FAILURE_KIND_OS_ERROR, errno.ENOENT),
         (KeyError("fault"), wire.FAILURE_KIND_INTERNAL, 0),
     ],
@@ -255,8 +259,8 @@ async def test_feed_from_a_silent_source_returns_when_the_operation_ends():
 
 async def test_find_waits_for_a_submission_that_it_overtook():
     manager = Steered().manager
-    assert await manager.find("a.1", patience=0.001) is None
-    finding = asyncio.create_task(manager.find("a.1", patience=60))
+    assert await manager.find("a.1", wait_seconds=0.001) is None
+    finding = asyncio.create_task(manager.find("a.1", wait_seconds=60))
     await asyncio.sleep(0)
     Updates(manager, operation())
     assert (await finding).operation == operation()

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandbox_agent.jobs.completed_ids import SpentIds
-from sandbox_agent.operations.command.logs import Logs
+from sandbox_agent.jobs.completed_ids import CompletedIds
+from sandbox_agent.operations.command.logs import LogStore
 from sandbox_agent.operations.command.variables import merge_paths
 from sandbox_agent.process.cgroup import Cgroup
 from sandbox_agent.process.users import find_user
@@ -19,7 +19,7 @@ IDS = [f"{prefix}{number}" for prefix in ("a.", "a.0", "b.", ".", "") for number
 
 @given(st.lists(st.sampled_from(IDS)))
 def test_spent_ids_are_a_set(added):
-    spent = SpentIds()
+    spent = CompletedIds()
     for operation_id in added:
         spent.add(operation_id)
     assert {operation_id for operation_id in IDS if operation_id in spent} == set(added)
@@ -27,7 +27,7 @@ def test_spent_ids_are_a_set(added):
 
 @given(st.permutations(range(30)))
 def test_counted_ids_take_the_room_of_one_in_any_order(numbers):
-    spent = SpentIds()
+    spent = CompletedIds()
     for number in numbers:
         spent.add(f"host.{number}")
     assert len(spent) == 1
@@ -76,12 +76,12 @@ def test_strikes_are_read_from_either_version_of_cgroups(tmp_path, files):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     cgroup = Cgroup(None, str(tmp_path))
-    assert cgroup.strikes() == (3, 5)
+    assert cgroup.limit_hits() == (3, 5)
     cgroup.close()
 
 
 def test_oldest_logs_make_way_and_open_ones_stop_at_the_budget(tmp_path):
-    logs = Logs(str(tmp_path / "logs"), budget=250)
+    logs = LogStore(str(tmp_path / "logs"), budget=250)
     made = [logs.open(find_user(""), limit=100) for _ in range(4)]
     made[0].write(bytes(100))
     made[0].close()

@@ -5,7 +5,7 @@ from sandbox_agent.server import egress
 
 
 async def test_a_connection_that_no_host_carries_is_told_so(monkeypatch):
-    monkeypatch.setattr(egress, "_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(egress, "_WAIT_SECONDS", 0.05)
     with contextlib.closing(await egress.EgressService().listen()) as server:
         reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
         with contextlib.closing(writer):

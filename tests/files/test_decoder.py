@@ -8,7 +8,7 @@ import pytest
 
 from harness.sandbox.transfer import BadContentError
 from sandbox_agent.operations import view_image
-from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.processes import ProcessManager
 from tests.files.pictures import assert_shows_quarters, encoded, quarters
 
 
@@ -16,7 +16,7 @@ from tests.files.pictures import assert_shows_quarters, encoded, quarters
 def decoders(monkeypatch, inside):
     """Each decoder that is started."""
     (inside / "p.png").write_bytes(encoded(quarters(), "PNG"))
-    started, spawn = [], Processes.spawn
+    started, spawn = [], ProcessManager.spawn
 
     def record(self, argv, **options):
         child = spawn(self, argv, **options)
@@ -24,7 +24,7 @@ def decoders(monkeypatch, inside):
             started.append(child)
         return child
 
-    monkeypatch.setattr(Processes, "spawn", record)
+    monkeypatch.setattr(ProcessManager, "spawn", record)
     return started
 
 

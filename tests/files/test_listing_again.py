@@ -4,7 +4,7 @@ import pytest
 
 from harness.sandbox import transfer
 from harness.sandbox.transfer.listing import Parsed
-from sandbox_agent.shared.files.listing import Lister
+from sandbox_agent.shared.files.listing import FileLister
 
 CHANGES = (
     "touch a/b/new",
@@ -40,7 +40,7 @@ async def test_every_kind_of_change_shows_in_the_next_listing(new_box):
 
 
 def test_changes_within_one_tick_of_the_clock_all_show(tmp_path):
-    lister = Lister()
+    lister = FileLister()
     for count in range(1, 100):
         (tmp_path / str(count)).touch()
         assert b"".join(lister.list_files(str(tmp_path), (), (), False)).count(b"\0") == count

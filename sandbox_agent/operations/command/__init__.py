@@ -1,1 +1,1 @@
-"""The command operation: a script for a fresh shell, or a true argv."""
+"""The command operation: runs a script in a fresh shell, or an argv with no shell."""

@@ -1,29 +1,34 @@
-"""Sends a running command's output where its operation asked: to the host, whole or cut, and to a log."""
+"""Reads a running command's output, and passes it to its job and, if one was asked for, to a log file."""
 
 import asyncio
 from functools import partial
 
-from sandbox_agent.jobs.job import Job
-from sandbox_agent.operations.command.logs import Log, Logs
-from sandbox_agent.process.child import Child
-from sandbox_agent.process.pipes import Pump
+from sandbox_agent.jobs.job import LocalJob
+from sandbox_agent.operations.command.logs import LogFile, LogStore
+from sandbox_agent.process.child import ChildProcess
+from sandbox_agent.process.pipes import PipeReader
 from sandbox_agent.process.users import User
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 LOG_AFTER_SECONDS = 0.1
 
 
-class Recorder:
-    def __init__(self, job: Job, child: Child, logs: Logs, user: User) -> None:
+class OutputRecorder:
+    """Reads a process's stdout and stderr from now until `finish`.
+
+    A log is opened only for a command that is slow or prints more than its head holds.
+    """
+
+    def __init__(self, job: LocalJob, child: ChildProcess, logs: LogStore, user: User) -> None:
         command = job.operation.command
         self._job = job
         self._pid = child.pid
         self._open_log = partial(logs.open, user, command.log_bytes)
-        self._log: Log | None = None
+        self._log: LogFile | None = None
         self._unlogged = bytearray()
         self._wants_log = bool(command.log_bytes)
-        self._pumps = [
-            Pump(descriptor, partial(self._take, stream), job.streams.get(stream))
+        self._readers = [
+            PipeReader(descriptor, partial(self._take, stream), job.streams.get(stream))
             for stream, descriptor in ((wire.STREAM_STDOUT, child.stdout), (wire.STREAM_STDERR, child.stderr))
             if descriptor is not None
         ]
@@ -34,8 +39,9 @@ class Recorder:
             self._job.started(self._pid)
 
     def finish(self, result: wire.CommandResult) -> None:
-        for pump in self._pumps:
-            pump.finish()
+        """Take the last of the output, and put its sizes and the log's path in the result."""
+        for reader in self._readers:
+            reader.finish()
         if self._timer:
             self._timer.cancel()
         if self._log:

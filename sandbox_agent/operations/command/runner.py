@@ -1,4 +1,4 @@
-"""Runs one command, from its checks to its result."""
+"""Runs a command operation: validates it, starts its process, enforces its timeout, and builds its result."""
 
 import asyncio
 import errno
@@ -8,17 +8,17 @@ import signal
 from contextlib import suppress
 from functools import lru_cache
 
-from sandbox_agent.jobs.job import Job
-from sandbox_agent.operations.command.launch import Environment, Launch
-from sandbox_agent.operations.command.logs import Logs
-from sandbox_agent.operations.command.recorder import Recorder
-from sandbox_agent.operations.command.shells import Shells, Start
-from sandbox_agent.operations.command.variables import Variables
-from sandbox_agent.operations.context import Site
-from sandbox_agent.process.child import Child
+from sandbox_agent.jobs.job import LocalJob
+from sandbox_agent.operations.command.logs import LogStore
+from sandbox_agent.operations.command.recorder import OutputRecorder
+from sandbox_agent.operations.command.shells import ShellStarter, StartedProcess
+from sandbox_agent.operations.command.spawning import Environment, SpawnOptions
+from sandbox_agent.operations.command.variables import CommandVariables
+from sandbox_agent.operations.context import OperationContext
+from sandbox_agent.process.child import ChildProcess
 from sandbox_agent.process.pipes import unread, write_all
 from sandbox_agent.process.users import User
-from sandbox_agent.shared.failure import OperationError
+from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_CAPTURE_BYTES = 256 << 20
@@ -28,100 +28,106 @@ _WARM_UP_DELAY_SECONDS = 0.001
 
 
 class CommandRunner:
-    def __init__(self, site: Site, variables: Variables, logs: Logs) -> None:
+    """Runs the command operations of one boot."""
+
+    def __init__(self, context: OperationContext, variables: CommandVariables, logs: LogStore) -> None:
         self._loop = asyncio.get_running_loop()
-        self._site = site
+        self._context = context
         self._variables = variables
-        self._cgroup = site.cgroup
+        self._cgroup = context.cgroup
         self._logs = logs
-        self._shells = Shells(site.processes, variables.shell)
+        self._shells = ShellStarter(context.processes, variables.shell)
         self._prepared = asyncio.Event()
         self._environment = lru_cache(8)(self._make_environment)
 
     async def prepare(self) -> None:
-        """Scripts wait for this; programs do not."""
+        """Read the shell's start-up files. Scripts wait for this; argv commands do not."""
         try:
             # On someone's own machine these files would bring back the keys that the host left out.
-            if self._site.processes.is_init:
+            if self._context.processes.is_init:
                 await self._variables.read_start_up_files()
         finally:
             self._prepared.set()
 
     def close(self) -> None:
+        """End the warm shells."""
         self._shells.close()
 
-    async def run(self, job: Job) -> wire.Result:
+    async def run(self, job: LocalJob) -> wire.Result:
+        """Run a command to its end. Raises OperationFailedError if it is invalid."""
         command = job.operation.command
         _check(command, self._variables.shell)
         is_script = command.HasField("script")
         if is_script:
             await self._prepared.wait()
-        launch = self._launch(job.operation, is_script)
-        before = self._cgroup.strikes()
+        options = self._spawn_options(job.operation, is_script)
+        before = self._cgroup.limit_hits()
 
         answer = wire.Result()
         result = answer.command
         fresh = False
-        while start := await self._start(command, launch, result, fresh=fresh):
-            if await self._supervise(job, start, launch, result):
+        while start := await self._start(command, options, result, fresh=fresh):
+            if await self._supervise(job, start, options, result):
                 break
             fresh = True
 
-        after = self._cgroup.strikes()
+        after = self._cgroup.limit_hits()
         result.out_of_memory = after.memory > before.memory
         result.out_of_processes = after.processes > before.processes
         if result.out_of_processes:
             with suppress(asyncio.CancelledError):  # Too late: the command has ended.
-                await self._cgroup.relieve()
+                await self._cgroup.kill_fork_bomb()
         if is_script:
-            self._loop.call_later(_WARM_UP_DELAY_SECONDS, self._shells.expect, launch)
+            self._loop.call_later(_WARM_UP_DELAY_SECONDS, self._shells.warm_up, options)
         return answer
 
-    def _launch(self, operation: wire.Operation, is_script: bool) -> Launch:
-        command, user = operation.command, self._site.user(operation)
+    def _spawn_options(self, operation: wire.Operation, is_script: bool) -> SpawnOptions:
+        command, user = operation.command, self._context.user(operation)
         env = self._environment(user, is_script, *sorted(command.env.items()))
         has_input = bool(operation.input or operation.streamed_input)
-        return Launch(user, self._site.path(command.cwd), env, command.merge_output, has_input)
+        return SpawnOptions(user, self._context.path(command.cwd), env, command.merge_output, has_input)
 
     def _make_environment(self, user: User, is_script: bool, *own: tuple[str, str]) -> Environment:
         env = self._variables.for_script(user) if is_script else self._variables.for_program(user)
         return tuple({**env, **dict(own)}.items())
 
     async def _start(
-        self, command: wire.Command, launch: Launch, result: wire.CommandResult, *, fresh: bool
-    ) -> Start | None:
-        """Start the process, or say in the result why it did not."""
+        self, command: wire.Command, options: SpawnOptions, result: wire.CommandResult, *, fresh: bool
+    ) -> StartedProcess | None:
+        """Start the process, or say in the result why it could not start."""
         for last_try in (False, True):
             try:
                 if command.HasField("script"):
-                    return await self._shells.start(command.script, launch, fresh=fresh)
-                await self._site.processes.turn()
-                return Start(launch.spawn(self._site.processes, list(command.argv.arguments)))
+                    return await self._shells.start(command.script, options, fresh=fresh)
+                await self._context.processes.wait_to_spawn()
+                return StartedProcess(options.spawn(self._context.processes, list(command.argv.arguments)))
             except OSError as error:
-                if last_try or not await self._repair(error, launch):
+                if last_try or not await self._repair(error, options):
                     result.spawn_errno = error.errno or errno.EIO
                     result.spawn_path = os.fsencode(error.filename or "").decode(errors="replace")
                     break
         return None
 
-    async def _repair(self, error: OSError, launch: Launch) -> bool:
-        """Undo what an earlier command did that would stop every later one."""
+    async def _repair(self, error: OSError, options: SpawnOptions) -> bool:
+        """Undo an earlier command's fork bomb, or its deletion of the workdir. True if a retry may work."""
         if error.errno == errno.EAGAIN:
-            await self._cgroup.relieve()
+            await self._cgroup.kill_fork_bomb()
             await asyncio.sleep(0.05)  # The dead count against the limit until they are reaped.
             return True
-        if error.errno == errno.ENOENT and error.filename == launch.cwd == self._site.workdir:
-            self._site.make_workdir()
+        if error.errno == errno.ENOENT and error.filename == options.cwd == self._context.workdir:
+            self._context.make_workdir()
             return True
         return False
 
-    async def _supervise(self, job: Job, start: Start, launch: Launch, result: wire.CommandResult) -> bool:
-        """See a process to its end. False if it was a waiting shell that died without reading its script."""
+    async def _supervise(
+        self, job: LocalJob, start: StartedProcess, options: SpawnOptions, result: wire.CommandResult
+    ) -> bool:
+        """Wait for a process to end, and fill in the result. False if a warm shell died unused."""
         child, began = start.child, self._loop.time()
-        if start.waited:
+        if start.was_warm:
             child.resume()  # Before the script, which could otherwise hear of it.
-        feeding = _feed(job, start, launch)
-        recorder = Recorder(job, child, self._logs, launch.user)
+        feeding = _feed(job, start, options)
+        recorder = OutputRecorder(job, child, self._logs, options.user)
         limit = job.operation.command.timeout_seconds or math.inf
         cancel = None
         try:
@@ -131,7 +137,7 @@ class CommandRunner:
                 cancel, result.cancelled = error, child.status is None
             if result.timed_out or result.cancelled:
                 await self._kill(child)
-            elif start.waited and not _script_was_read(child, feeding):
+            elif start.was_warm and not _script_was_read(child, feeding):
                 if cancel:
                     raise cancel
                 return False
@@ -150,14 +156,14 @@ class CommandRunner:
             result.exit_code = child.status
         return True
 
-    async def _kill(self, child: Child) -> None:
+    async def _kill(self, child: ChildProcess) -> None:
         try:
-            await self._site.processes.kill(child)
+            await self._context.processes.kill(child)
         except asyncio.CancelledError:  # An operation is cancelled only once, here just after its timeout.
-            await self._site.processes.kill(child)
+            await self._context.processes.kill(child)
 
 
-def _feed(job: Job, start: Start, launch: Launch) -> asyncio.Task[bool] | None:
+def _feed(job: LocalJob, start: StartedProcess, options: SpawnOptions) -> asyncio.Task[bool] | None:
     """Send the script and the input. Most need only one write, and so no task."""
     if (stdin := start.child.stdin) is None:
         return None
@@ -165,7 +171,7 @@ def _feed(job: Job, start: Start, launch: Launch) -> asyncio.Task[bool] | None:
         written = os.write(stdin, start.preamble)
     except BrokenPipeError:
         written = 0
-    if written == len(start.preamble) and not launch.has_input:
+    if written == len(start.preamble) and not options.has_input:
         return None
 
     async def send() -> bool:
@@ -177,14 +183,14 @@ def _feed(job: Job, start: Start, launch: Launch) -> asyncio.Task[bool] | None:
             if job.fed:
                 job.fed.end()
             return False
-        if launch.has_input:
+        if options.has_input:
             start.child.close_stdin()
         return True
 
     return asyncio.create_task(send())
 
 
-def _script_was_read(shell: Child, feeding: asyncio.Task[bool] | None) -> bool:
+def _script_was_read(shell: ChildProcess, feeding: asyncio.Task[bool] | None) -> bool:
     assert shell.stdin is not None
     return (feeding is None or (feeding.done() and feeding.result())) and not unread(shell.stdin)
 
@@ -206,9 +212,9 @@ def _check(command: wire.Command, shell: str) -> None:
     if not command.timeout_seconds >= 0:
         problem = f"A timeout cannot be {command.timeout_seconds} seconds."
     if problem:
-        raise OperationError(wire.FAILURE_KIND_INVALID, problem)
+        raise OperationFailedError(wire.FAILURE_KIND_INVALID, problem)
     if command.head_bytes + command.tail_bytes > MAX_CAPTURE_BYTES:
-        raise OperationError(
+        raise OperationFailedError(
             wire.FAILURE_KIND_LIMIT,
             f"At most {MAX_CAPTURE_BYTES >> 20} MiB of a stream can be kept. Stream the output instead.",
         )

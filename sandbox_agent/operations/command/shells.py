@@ -1,70 +1,76 @@
-"""Gives each script a fresh shell, and keeps a few waiting so that none starts on the critical path.
+"""Gives each script a shell of its own: a warm one if one is waiting, or else a new one.
 
-Bash runs a stub that reads the script from its standard input. A shell waits with the very user, folder and
-variables of an earlier command, since the next is likely the same.
+Bash runs a stub that reads the script from stdin. Warm shells wait with the user, directory and environment
+of an earlier command, since the next is likely to have the same.
 """
 
 import os
 import sys
 from typing import NamedTuple
 
-from sandbox_agent.operations.command.launch import Launch, counted
-from sandbox_agent.operations.command.warm_shells import Stock
-from sandbox_agent.process.child import Child
-from sandbox_agent.process.processes import Processes
+from sandbox_agent.operations.command.spawning import SpawnOptions, length_prefixed
+from sandbox_agent.operations.command.warm_shells import WarmShells
+from sandbox_agent.process.child import ChildProcess
+from sandbox_agent.process.processes import ProcessManager
 
-LAUNCHES_REMEMBERED = 3
+_MAX_WARM_SETS = 3
 _ARGUMENT_CHARACTERS = 30_000
 """Linux takes 128 KiB in one argument, and a character may be four bytes."""
 
 
-class Start(NamedTuple):
-    child: Child
+class StartedProcess(NamedTuple):
+    """A command's process, which has yet to be sent its script and its input."""
+
+    child: ChildProcess
     preamble: bytes = b""
-    """What the child must be sent before its input."""
-    waited: bool = False
+    """What must be written to its stdin before the command's input."""
+    was_warm: bool = False
     """It was started earlier, so an earlier command may have killed it."""
 
 
-class Shells:
-    def __init__(self, processes: Processes, shell: str) -> None:
+class ShellStarter:
+    """Starts shells for scripts, and keeps warm ones for the last few SpawnOptions that were used."""
+
+    def __init__(self, processes: ProcessManager, shell: str) -> None:
         self._processes = processes
         self._shell = shell
         # The bash of macOS is too old for `read -N`.
         self._reads_script = os.path.basename(shell) == "bash" and sys.platform == "linux"
-        self._stocks: dict[Launch, Stock] = {}
-        self._last_new: Launch | None = None
+        self._warm: dict[SpawnOptions, WarmShells] = {}
+        self._last_new: SpawnOptions | None = None
         self._is_closed = False
 
-    async def start(self, script: str, launch: Launch, *, fresh: bool = False) -> Start:
+    async def start(self, script: str, options: SpawnOptions, *, fresh: bool = False) -> StartedProcess:
+        """Return a shell for the script. With `fresh`, never a warm one. Raises OSError if none can start."""
         if not self._reads_script:
-            await self._processes.turn()
-            return Start(launch.spawn(self._processes, self._argv(script)))
-        preamble = counted(script)
-        if not fresh and (stock := self._stocks.get(launch)) and (child := stock.take()):
-            return Start(child, preamble, waited=True)
-        await self._processes.turn()
-        return Start(launch.spawn_shell(self._processes, self._shell), preamble)
+            await self._processes.wait_to_spawn()
+            return StartedProcess(options.spawn(self._processes, self._argv(script)))
+        preamble = length_prefixed(script)
+        if not fresh and (warm := self._warm.get(options)) and (child := warm.take()):
+            return StartedProcess(child, preamble, was_warm=True)
+        await self._processes.wait_to_spawn()
+        return StartedProcess(options.spawn_shell(self._processes, self._shell), preamble)
 
-    def expect(self, launch: Launch) -> None:
-        """Have shells wait for the next command like one that has ended."""
-        if self._is_closed or not self._reads_script or launch.has_input:
+    def warm_up(self, options: SpawnOptions) -> None:
+        """Start warm shells for the next command that has these options."""
+        if self._is_closed or not self._reads_script or options.has_input:
             return
-        if not (stock := self._stocks.pop(launch, None)):
+        if not (warm := self._warm.pop(options, None)):
             # Variables that are new each time would waste two shells a command, so wait for a repeat.
-            if self._stocks and launch != self._last_new:
-                self._last_new = launch
+            if self._warm and options != self._last_new:
+                self._last_new = options
                 return
-            stock = Stock(self._processes, self._shell, launch)
-        self._stocks[launch] = stock
-        if len(self._stocks) > LAUNCHES_REMEMBERED:
-            self._stocks.pop(next(iter(self._stocks))).close()
-        stock.refill()
+            warm = WarmShells(self._processes, self._shell, options)
+        self._warm[options] = warm
+        if len(self._warm) > _MAX_WARM_SETS:
+            self._warm.pop(next(iter(self._warm))).close()
+        warm.refill()
 
     def close(self) -> None:
+        """End the warm shells, and start no more."""
         self._is_closed = True
-        while self._stocks:
-            self._stocks.popitem()[1].close()
+        while self._warm:
+            self._warm.popitem()[1].close()
 
     def _argv(self, script: str) -> list[str]:
         if len(script) <= _ARGUMENT_CHARACTERS:

@@ -1,4 +1,4 @@
-"""The variables that commands get: the image's, a few defaults, and what its start-up files export."""
+"""The environment variables of commands: the image's, a few defaults, and what start-up files export."""
 
 import asyncio
 import os
@@ -7,8 +7,8 @@ import signal
 from collections.abc import Mapping
 from contextlib import suppress
 
-from sandbox_agent.operations.context import Site, variables_of
-from sandbox_agent.process.pipes import Pump
+from sandbox_agent.operations.context import OperationContext, variables_of
+from sandbox_agent.process.pipes import PipeReader
 from sandbox_agent.process.users import User, find_user
 
 START_UP_SECONDS = 10.0
@@ -17,13 +17,15 @@ UNATTENDED = {"EDITOR": "true", "VISUAL": "true", "GIT_EDITOR": "true", "PAGER":
 """Nobody is there to close an editor or a pager."""
 
 _PROFILES = (".bash_profile", ".bash_login", ".profile")
-_OF_THAT_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "PROMPT_COMMAND", "TMOUT", *UNATTENDED)
+_NOT_INHERITED = ("_", "PWD", "OLDPWD", "SHLVL", "PS1", "PS2", "PROMPT_COMMAND", "TMOUT", *UNATTENDED)
 _READY = "farhand-start-up-done"
 
 
-class Variables:
-    def __init__(self, site: Site, given: Mapping[str, str]) -> None:
-        self._site = site
+class CommandVariables:
+    """Builds each command's environment from the variables that the agent was given."""
+
+    def __init__(self, context: OperationContext, given: Mapping[str, str]) -> None:
+        self._context = context
         self._base = {"PATH": ":".join(STANDARD_PATH), **given, **UNATTENDED}
         # A container runtime adds the home of the agent's own user when the image names none.
         if self._base.get("HOME") == find_user("").home:
@@ -35,22 +37,24 @@ class Variables:
         self._exported: dict[str, str] = {}
 
     def for_program(self, user: User) -> dict[str, str]:
+        """The environment of an argv command."""
         return {"HOME": user.home, **self._base}
 
     def for_script(self, user: User) -> dict[str, str]:
-        exported = self._exported if user.uid == self._site.default_user.uid else {}
+        """The environment of a script. The default user's includes what the start-up files exported."""
+        exported = self._exported if user.uid == self._context.default_user.uid else {}
         return {"HOME": user.home, **self._base, **exported}
 
     async def read_start_up_files(self) -> None:
-        """Learn what a terminal would have: conda, nvm and cargo put themselves on the PATH only there."""
-        given = self.for_program(self._site.default_user)
+        """Run a login shell and record its variables: conda, nvm and cargo add to PATH only there."""
+        given = self.for_program(self._context.default_user)
         home = given["HOME"]
         files = ["/etc/profile", *(f"{home}/{name}" for name in (*_PROFILES, ".bashrc"))]
         if not self.shell or not any(map(os.path.exists, files)):
             return
         with suppress(OSError):
             if found := await self._log_in(given):
-                self._exported = {name: value for name, value in found.items() if name not in _OF_THAT_SHELL}
+                self._exported = {name: value for name, value in found.items() if name not in _NOT_INHERITED}
                 self._exported["PATH"] = merge_paths(given["PATH"], found.get("PATH", ""))
 
     async def _log_in(self, given: dict[str, str]) -> dict[str, str] | None:
@@ -61,34 +65,37 @@ class Variables:
             options = "-lic"  # Most .bashrc files return at once unless the shell is interactive.
             if not _profile_reads_bashrc(given["HOME"]):
                 script = f"[ -r ~/.bashrc ] && . ~/.bashrc; {script}"
-        processes, user = self._site.processes, self._site.default_user
+        processes, user = self._context.processes, self._context.default_user
         child = processes.spawn(
-            [self.shell, options, script], user=user, cwd=self._site.workdir, env=given, merge_output=True
+            [self.shell, options, script], user=user, cwd=self._context.workdir, env=given, merge_output=True
         )
         seen = b""
 
-        def look(data: bytes) -> None:
+        def watch_for_ready(data: bytes) -> None:
             nonlocal seen
             seen = seen[-len(_READY) :] + data
             if _READY.encode() in seen and child.status is None:
-                with suppress(OSError), user.assumed():
+                with suppress(OSError), user.impersonate():
                     found.update(variables_of(child.pid))
                 os.kill(child.pid, signal.SIGKILL)
 
         found: dict[str, str] = {}
-        pump = Pump(child.stdout, look)
+        reader = PipeReader(child.stdout, watch_for_ready)
         try:
             async with asyncio.timeout(START_UP_SECONDS):
                 await child.wait()
         except TimeoutError:
             await processes.kill(child)
         finally:
-            pump.finish()
+            reader.finish()
         return found
 
 
 def merge_paths(image: str, start_up: str) -> str:
-    """What start-up files put in front stays in front. Debian's drop the image's folders, which come next."""
+    """Merge two values of PATH: what start-up files put in front, then the image's folders, then the rest.
+
+    Debian's /etc/profile resets PATH, which would otherwise lose the image's folders.
+    """
     theirs = start_up.split(":")
     front = next((index for index, folder in enumerate(theirs) if folder in STANDARD_PATH), len(theirs))
     return ":".join(filter(None, dict.fromkeys([*theirs[:front], *image.split(":"), *theirs[front:]])))

@@ -1,4 +1,4 @@
-"""Reads a stream of tar bytes that nobody vouches for, entry by entry, in bounded memory."""
+"""Reads an untrusted tar stream, entry by entry, in bounded memory."""
 
 import tarfile
 from collections.abc import Iterator
@@ -11,6 +11,8 @@ _END_BLOCK = bytes(tarfile.BLOCKSIZE)
 
 
 class Entry(NamedTuple):
+    """One member of a tar archive."""
+
     path: bytes
     """Relative, with no "." or ".." in it. Empty for the archive's own folder."""
     header: tarfile.TarInfo
@@ -57,6 +59,7 @@ class _Stream:
 
 
 def read_entries(chunks: Iterator[bytes]) -> Iterator[Entry]:
+    """Yield an archive's entries. Raises ContentError if it is damaged, or an entry leads outside it."""
     stream = _Stream(chunks)
     for header in _headers(stream):
         if header.size < 0 or header.issparse():
@@ -80,13 +83,14 @@ def _headers(stream: _Stream) -> Iterator[tarfile.TarInfo]:
         raise ContentError(f"This is not an uncompressed tar archive ({error})") from None
 
 
-def raw(name: str) -> bytes:
+def name_bytes(name: str) -> bytes:
     """The bytes that a name had in the archive."""
     return name.encode("utf-8", "surrogateescape")
 
 
 def relative_path(name: str) -> bytes:
-    parts = [part for part in raw(name).split(b"/") if part not in (b"", b".")]
+    """Normalise an entry's name. Raises ContentError if it is absolute, or holds ".." or a NUL."""
+    parts = [part for part in name_bytes(name).split(b"/") if part not in (b"", b".")]
     if name.startswith("/") or b".." in parts or "\0" in name:
         raise ContentError(f"The archive's entry {name[:200]!r} lies outside its folder")
     return b"/".join(parts)

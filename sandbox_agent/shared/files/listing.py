@@ -5,7 +5,7 @@ import stat
 from collections.abc import Callable, Container, Generator, Iterable, Iterator
 
 from sandbox_agent.shared.files import ContentError
-from sandbox_agent.shared.files.names import Names
+from sandbox_agent.shared.files.names import NameCache
 
 VANISHED = (FileNotFoundError, NotADirectoryError)
 """Commands run during a walk, so any entry may be gone by the time that it is looked at."""
@@ -29,8 +29,13 @@ def walk(
 ) -> Iterator[tuple[bytes, os.stat_result]]:
     """Yield each entry's relative path and status, a folder before its content.
 
-    Given a list, what may not be read goes there, and raises nothing. `marked` gets True for each
-    folder that is not entered, by path or by name, and False for each that is empty.
+    Args:
+        root: The folder to walk.
+        skip_paths: Folders, by relative path, that are yielded but not entered.
+        skip_names: The same, by name.
+        unreadable: If given, it collects the paths that may not be read, which then raise nothing.
+        names_in: Lists a folder, given its path and status.
+        marked: If given, it gets True for each folder that is not entered, and False for each empty one.
     """
     top = os.path.join(root, b"")
     marked = {} if marked is None else marked
@@ -106,11 +111,11 @@ def is_plain_relative(path: bytes) -> bool:
     return b"\0" not in path and {b"", b".", b".."}.isdisjoint(path.split(b"/"))
 
 
-class Lister:
-    """Makes the records of ListFiles. Each listing draws on the last of the same folder."""
+class FileLister:
+    """Makes the records of ListFiles, and keeps a NameCache for each of the last few roots."""
 
     def __init__(self) -> None:
-        self._last: dict[bytes, Names] = {}
+        self._last: dict[bytes, NameCache] = {}
 
     def list_files(
         self,
@@ -120,10 +125,11 @@ class Lister:
         mark_unreadable: bool,
         mark_folders: bool = False,
     ) -> Generator[bytes, None, None]:
+        """Yield a root's records in chunks. `ListFiles` in sandbox.proto defines them, and the arguments."""
         unreadable: list[bytes] | None = [] if mark_unreadable else None
         marked: dict[bytes, bool] | None = {} if mark_folders else None
         records = self._records(os.fsencode(root), skip_paths, skip_names, unreadable, marked)
-        return gather(records, _RECORDS_CHUNK_BYTES)
+        return join_chunks(records, _RECORDS_CHUNK_BYTES)
 
     def _records(
         self,
@@ -133,8 +139,8 @@ class Lister:
         unreadable: list[bytes] | None,
         marked: dict[bytes, bool] | None,
     ) -> Iterator[bytes]:
-        names = Names(self._last.pop(root, None))
-        for path, status in walk(root, skip_paths, skip_names, unreadable, names.of, marked):
+        names = NameCache(self._last.pop(root, None))
+        for path, status in walk(root, skip_paths, skip_names, unreadable, names.names_in, marked):
             if marked is None and os.path.basename(path) in skip_names:
                 continue
             if stat.S_ISREG(mode := status.st_mode) or stat.S_ISLNK(mode):
@@ -152,7 +158,7 @@ class Lister:
             yield b"0 0 0 0 %b\0" % path
 
 
-def gather(pieces: Iterable[bytes], size: int) -> Generator[bytes, None, None]:
+def join_chunks(pieces: Iterable[bytes], size: int) -> Generator[bytes, None, None]:
     """Join small pieces into chunks of about `size`. A piece that large passes with no copy."""
     held: list[bytes] = []
     total = 0

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 
 def kinds_by_device() -> dict[int, bytes]:
-    """Of what is mounted now. Empty where there is no /proc."""
+    """The type of each mounted file system, such as b"ext4", by device number. Empty without /proc."""
     kinds = {}
     with suppress(OSError), open("/proc/self/mountinfo", "rb") as mounts:
         for line in mounts:

@@ -1,7 +1,7 @@
-"""Remembers the names in folders, so that a listing reads again only the folders that have changed.
+"""Caches the names in folders, so that a listing reads again only the folders that have changed.
 
-Reading a folder costs about as much as looking at its entries, and through FUSE far more. Any entry
-that comes, goes or is renamed moves its folder's time of change, which no program can set back.
+Through FUSE, reading a folder costs far more than a stat of its entries. Any entry that is added, removed
+or renamed moves its folder's ctime, which no program can set back.
 """
 
 import os
@@ -17,20 +17,24 @@ _Stamp = tuple[bytes, int, int, int, int, tuple[int, int]]
 
 
 def tick(time_ns: int) -> int:
-    """How long a file's time may stand still while the file changes. Whole seconds mean a coarse clock."""
+    """A timestamp's granularity, in nanoseconds: how long it may stand still while its file changes.
+
+    A time in whole seconds is taken to come from a file system with a coarse clock.
+    """
     return _SECOND // 50 if time_ns % _SECOND else 2 * _SECOND
 
 
-class Names:
-    """Serves one walk. Of an earlier walk's folders, it keeps only those that this one meets."""
+class NameCache:
+    """The names in each folder of one walk. Of an earlier walk's folders, it keeps those met again."""
 
-    def __init__(self, earlier: "Names | None" = None) -> None:
+    def __init__(self, earlier: "NameCache | None" = None) -> None:
         self._earlier = earlier._known if earlier else {}
         self._known: dict[_Stamp, bytes] = {}
         self._reader = os.geteuid(), os.getegid()
         self._devices = _local_devices()
 
-    def of(self, folder: bytes, status: os.stat_result) -> Iterable[bytes]:
+    def names_in(self, folder: bytes, status: os.stat_result) -> Iterable[bytes]:
+        """The names in a folder: from the earlier walk if its status is unchanged, or else from the disk."""
         stamp = self._stamp(folder, status)
         if (joined := self._earlier.get(stamp)) is None:
             return self._read(folder)
@@ -58,6 +62,6 @@ class Names:
 
 
 def _local_devices() -> set[int]:
-    """Any other may be a share, with a clock of its own, or with folders whose times stand still."""
+    """The devices whose folders may be cached. Any other may be a network share, with unreliable times."""
     local = (device for device, kind in kinds_by_device().items() if kind in _LOCAL_KINDS)
     return {os.stat("/").st_dev, *local}

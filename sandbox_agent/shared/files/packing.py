@@ -10,24 +10,24 @@ import tarfile
 from collections.abc import Generator, Iterable, Iterator
 
 from sandbox_agent.shared.files import CHUNK_BYTES
-from sandbox_agent.shared.files.listing import VANISHED, gather, look_up, walk
+from sandbox_agent.shared.files.listing import VANISHED, join_chunks, look_up, walk
 from sandbox_agent.shared.files.reading import READ_FLAGS, require_regular
 
-_GATHER_BYTES = 256 << 10
+_JOINED_BYTES = 256 << 10
 """Small files go in smaller chunks, so that the other end starts on them soon."""
 _UNSIZED_BYTES = 4 << 20
 _END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 def pack(path: str) -> Generator[bytes, None, None]:
-    """A folder's content after an entry named ".", or else one file under its base name."""
-    return gather(_whole(path), _GATHER_BYTES)
+    """Yield a tar of a folder's content, after an entry named ".", or of one file by its base name."""
+    return join_chunks(_whole(path), _JOINED_BYTES)
 
 
 def pack_members(root: str, members: Iterable[bytes]) -> Generator[bytes, None, None]:
-    """Only these entries of a folder, without their children. Missing ones are skipped."""
+    """Yield a tar archive of these entries of a folder, without their children. Missing ones are skipped."""
     folder = os.fsencode(root)
-    return gather(_entries(folder, look_up(folder, members)), _GATHER_BYTES)
+    return join_chunks(_entries(folder, look_up(folder, members)), _JOINED_BYTES)
 
 
 def _whole(path: str) -> Iterator[bytes]:
@@ -57,7 +57,7 @@ def _entries(root: bytes, entries: Iterable[tuple[bytes, os.stat_result]]) -> It
 
 
 def _file(descriptor: int, name: bytes, status: os.stat_result, attempts: int = 3) -> Iterator[bytes]:
-    """A file that shrinks under way is filled out and then sent again, since a later entry wins."""
+    """Yield a file's entry. If it shrinks meanwhile it is padded and sent again, since a later entry wins."""
     try:
         while missing := (yield from _content(descriptor, name, status)):
             if not (attempts := attempts - 1):
@@ -71,7 +71,7 @@ def _file(descriptor: int, name: bytes, status: os.stat_result, attempts: int = 
 
 
 def _content(descriptor: int, name: bytes, status: os.stat_result) -> Generator[bytes, None, int]:
-    """Returns how many bytes the entry still lacks."""
+    """Yield a file's header and bytes. Returns how many bytes the entry still lacks."""
     size = status.st_size
     data = os.read(descriptor, min(size + 1, CHUNK_BYTES))
     if len(data) != min(size, CHUNK_BYTES):

@@ -1,4 +1,4 @@
-"""Makes an archive's entries in a folder.
+"""Extracts a tar archive's entries into a folder, without letting them escape it.
 
 Every step is taken from the descriptor of a folder that is already open, so neither a link in the
 archive nor one that appears meanwhile can redirect it. A file is either whole or as it was before.
@@ -13,7 +13,7 @@ import stat
 from collections.abc import Callable, Iterable
 
 from sandbox_agent.shared.files import ContentError
-from sandbox_agent.shared.files.entries import Entry, raw, relative_path
+from sandbox_agent.shared.files.entries import Entry, name_bytes, relative_path
 from sandbox_agent.shared.files.listing import look_up
 from sandbox_agent.shared.files.writing import make_folders, staging_name, write_all
 
@@ -24,6 +24,8 @@ _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
 class Manner(enum.Enum):
+    """How extraction treats links, and whatever is in an entry's way."""
+
     COPY = enum.auto()
     """As `cp` would: a link to a folder is followed, and a clash of a file with a folder is an error."""
     REPLACE = enum.auto()
@@ -46,7 +48,12 @@ def _remove(path: bytes, status: os.stat_result, folder: int | None = None) -> N
 
 
 def unpack(entries: Iterable[Entry], folder: str, manner: Manner) -> None:
-    """Lay the entries over what the folder holds. Devices and FIFOs are left out."""
+    """Extract the entries over what the folder holds. Devices and FIFOs are left out.
+
+    Raises:
+        OSError: An entry cannot be made. The error names its path.
+        ContentError: An entry is invalid.
+    """
     with contextlib.closing(_Tree(folder, manner)) as tree:
         for entry in entries:
             try:
@@ -82,7 +89,7 @@ class _Tree:
         elif header.isdir():
             self._make_folder(folder, [*parents, name], mode)
         elif header.issym():
-            self._place(folder, name, lambda new: os.symlink(raw(header.linkname), new, dir_fd=folder))
+            self._place(folder, name, lambda new: os.symlink(name_bytes(header.linkname), new, dir_fd=folder))
         elif header.islnk():
             self._link(relative_path(header.linkname), parents, name)
 

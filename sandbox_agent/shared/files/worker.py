@@ -13,19 +13,19 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-Setting = Callable[[], contextlib.AbstractContextManager[object]]
-"""What the thread works within, such as a user's identity."""
+ThreadContext = Callable[[], contextlib.AbstractContextManager[object]]
+"""A context manager that the thread works within, such as a user's identity."""
 
 _CHUNKS_AHEAD = 4
-_TIDY_SECONDS = 5
+_CLEANUP_SECONDS = 5
 
 
 class _AbandonedError(Exception):
     """Unwinds a reader whose input will never end, so that it undoes what is half done."""
 
 
-def call(work: Callable[[], T], within: Setting = contextlib.nullcontext) -> asyncio.Future[T]:
-    """Start `work`. Cancelling the future does not stop it."""
+def call(work: Callable[[], T], within: ThreadContext = contextlib.nullcontext) -> asyncio.Future[T]:
+    """Run `work` on a new thread, inside `within`. Cancelling the future does not stop it."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[T] = loop.create_future()
 
@@ -50,7 +50,7 @@ def call(work: Callable[[], T], within: Setting = contextlib.nullcontext) -> asy
 
 @contextlib.asynccontextmanager
 async def producing(
-    chunks: Generator[bytes, None, None], within: Setting = contextlib.nullcontext
+    chunks: Generator[bytes, None, None], within: ThreadContext = contextlib.nullcontext
 ) -> AsyncIterator[AsyncIterator[bytes]]:
     """Run a blocking generator a few chunks ahead of whoever reads from it."""
     loop = asyncio.get_running_loop()
@@ -80,14 +80,14 @@ async def producing(
     finally:
         abandoned = True
         wanted.put(False)
-        await _let_tidy(finished)
+        await _wait_for_cleanup(finished)
 
 
 class Consumer(Generic[T]):
     """Hands chunks to a blocking reader. Its input ends only by `finish`; any other exit unwinds it."""
 
     def __init__(
-        self, reader: Callable[[Iterator[bytes]], T], within: Setting = contextlib.nullcontext
+        self, reader: Callable[[Iterator[bytes]], T], within: ThreadContext = contextlib.nullcontext
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._chunks: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -102,7 +102,7 @@ class Consumer(Generic[T]):
     async def __aexit__(self, *_: object) -> None:
         self._abandoned = True
         self._chunks.put(None)
-        await _let_tidy(self.finished)
+        await _wait_for_cleanup(self.finished)
 
     async def send(self, chunk: bytes) -> None:
         """Wait for room, and raise the reader's error if it has failed."""
@@ -113,6 +113,7 @@ class Consumer(Generic[T]):
             self._chunks.put(chunk)
 
     async def finish(self) -> T:
+        """End the reader's input, and return what the reader returns."""
         self._chunks.put(None)
         return await asyncio.shield(self.finished)
 
@@ -129,9 +130,9 @@ def _notify(loop: asyncio.AbstractEventLoop, callback: Callable[..., None], *arg
         loop.call_soon_threadsafe(callback, *arguments)
 
 
-async def _let_tidy(finished: asyncio.Future[T]) -> None:
+async def _wait_for_cleanup(finished: asyncio.Future[T]) -> None:
     # Whatever the thread still raises is a consequence of leaving early.
     finished.add_done_callback(lambda future: future.cancelled() or future.exception())
     if not finished.done():
         # Bounded, since a thread that is stuck in a dead mount cannot be stopped.
-        await asyncio.wait([finished], timeout=_TIDY_SECONDS)
+        await asyncio.wait([finished], timeout=_CLEANUP_SECONDS)

@@ -22,10 +22,12 @@ more often from memory that a virtual machine must first get back from its host,
 
 
 def staging_name() -> str:
+    """A random hidden name for a file that is renamed into place once it is complete."""
     return f".farhand-{os.urandom(8).hex()}"
 
 
 def make_folders(path: str) -> None:
+    """Make a folder and its parents, if they are missing. Raises NotADirectoryError if a file is there."""
     try:
         os.makedirs(path, 0o755, exist_ok=True)
     except FileExistsError:
@@ -33,6 +35,7 @@ def make_folders(path: str) -> None:
 
 
 def write_all(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
+    """Write all of the pieces to a file descriptor."""
     for data in pieces:
         piece = memoryview(data)
         while piece:
@@ -40,6 +43,10 @@ def write_all(descriptor: int, pieces: Iterable[bytes | memoryview]) -> None:
 
 
 def write_file(path: str, chunks: Iterable[bytes], mode: int | None = None) -> None:
+    """Make the chunks a file's content, following links and making missing parents.
+
+    Without a `mode`, an existing file keeps its permissions and a new one gets 0644.
+    """
     try:
         if path.endswith("/"):
             raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))

@@ -1,9 +1,9 @@
-"""What a command's process starts with, and how a shell that has already started is given a script."""
+"""The options that a command's process is spawned with, and the bash stub that reads a script from stdin."""
 
 from typing import NamedTuple
 
-from sandbox_agent.process.child import Child
-from sandbox_agent.process.processes import Processes
+from sandbox_agent.process.child import ChildProcess
+from sandbox_agent.process.processes import ProcessManager
 from sandbox_agent.process.users import User
 
 Environment = tuple[tuple[str, str], ...]
@@ -17,14 +17,14 @@ _READ = f"read -r -N ${_SCRATCH} {_SCRATCH}"
 _READ_TEXT = f"case ${_SCRATCH} in +*) {_READ};; *) LC_ALL=C {_READ};; esac"
 
 
-def counted(script: str) -> bytes:
-    """A script as a stub reads it."""
+def length_prefixed(script: str) -> bytes:
+    """Encode a script as the stub reads it: an eight-character length, "+" if ASCII, and then the text."""
     text = script.encode() or b" "
     return (b"%+08d%b" if script.isascii() else b"%8d%b") % (len(text), text)
 
 
-class Launch(NamedTuple):
-    """All that a process is given when it starts, but for its program."""
+class SpawnOptions(NamedTuple):
+    """All that a process is given when it starts, except its program."""
 
     user: User
     cwd: str
@@ -32,7 +32,8 @@ class Launch(NamedTuple):
     merge_output: bool
     has_input: bool
 
-    def spawn(self, processes: Processes, argv: list[str], *, piped: bool = False) -> Child:
+    def spawn(self, processes: ProcessManager, argv: list[str], *, piped: bool = False) -> ChildProcess:
+        """Start a program. Its stdin is a pipe if the command has input or `piped` is set, else /dev/null."""
         return processes.spawn(
             argv,
             user=self.user,
@@ -42,8 +43,8 @@ class Launch(NamedTuple):
             merge_output=self.merge_output,
         )
 
-    def spawn_shell(self, processes: Processes, shell: str) -> Child:
-        """Start a bash that reads a script from its standard input, and runs it."""
+    def spawn_shell(self, processes: ProcessManager, shell: str) -> ChildProcess:
+        """StartedProcess a bash that reads a script from its standard input, and runs it."""
         # Programs such as ripgrep read a pipe, even an empty one, where they would pass over /dev/null.
         redirect = "" if self.has_input else "exec </dev/null; "
         stub = f'{_READ_COUNT} && {_READ_TEXT} || exit; {redirect}SECONDS=0; eval -- "${_SCRATCH}"'
