@@ -96,7 +96,7 @@ async def _ready(
 class PipeReader:
     """Hands what a process writes to a sink, and closes the pipe when its last writer has.
 
-    Given a `channel`, it stops reading while that is full.
+    Given a `channel`, it pauses while that is full. The caller stops the task `resuming` after `finish`.
     """
 
     def __init__(
@@ -106,7 +106,7 @@ class PipeReader:
         self._descriptor = descriptor
         self._sink: Callable[[bytes], None] | None = sink
         self._channel = channel
-        self._paused: asyncio.Task[None] | None = None
+        self.resuming: asyncio.Task[None] | None = None
         self._watching = False
         self._closed = False
         self._watch()
@@ -117,8 +117,6 @@ class PipeReader:
         if self._sink and not self._closed and (count := unread(self._descriptor)):
             self._read(count)
         self._sink = None
-        if self._paused:
-            self._paused.cancel()
         self._watch()
 
     def _watch(self) -> None:
@@ -144,7 +142,7 @@ class PipeReader:
             self._sink(data)
             if self._channel and self._channel.full:
                 self._unwatch()
-                self._paused = self._loop.create_task(self._resume(self._channel))
+                self.resuming = self._loop.create_task(self._resume(self._channel))
 
     async def _resume(self, channel: Channel) -> None:
         await channel.room()

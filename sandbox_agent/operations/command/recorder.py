@@ -38,6 +38,11 @@ class OutputRecorder:
         else:
             self._job.started(self._pid)
 
+    @property
+    def tasks(self) -> list[asyncio.Task[None]]:
+        """The tasks to stop after `finish`."""
+        return [reader.resuming for reader in self._readers if reader.resuming]
+
     def finish(self, result: wire.CommandResult) -> None:
         """Take the last of the output, and put its sizes and the log's path in the result."""
         for reader in self._readers:

@@ -19,6 +19,7 @@ from sandbox_agent.process.child import ChildProcess
 from sandbox_agent.process.pipes import unread, write_all
 from sandbox_agent.process.users import User
 from sandbox_agent.shared.failure import OperationFailedError
+from sandbox_agent.shared.tasks import stop
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_CAPTURE_BYTES = 256 << 20
@@ -69,6 +70,8 @@ class CommandRunner:
         while start := await self._start(command, options, result, fresh=fresh):
             if await self._supervise(job, start, options, result):
                 break
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError
             fresh = True
 
         after = self._cgroup.limit_hits()
@@ -129,25 +132,20 @@ class CommandRunner:
         feeding = _feed(job, start, options)
         recorder = OutputRecorder(job, child, self._logs, options.user)
         limit = job.operation.command.timeout_seconds or math.inf
-        cancel = None
         try:
             try:
                 result.timed_out = not await child.ends_within(limit)
-            except asyncio.CancelledError as error:
-                cancel, result.cancelled = error, child.status is None
+            except asyncio.CancelledError:
+                result.cancelled = child.status is None
             if result.timed_out or result.cancelled:
                 await self._kill(child)
             elif start.was_warm and not _script_was_read(child, feeding):
-                if cancel:
-                    raise cancel
                 return False
         finally:
             recorder.finish(result)
-            if feeding:
-                feeding.cancel()
-                feeding.add_done_callback(lambda _: child.close_stdin())
-            else:
-                child.close_stdin()
+            with suppress(asyncio.CancelledError):  # Too late: the process has ended.
+                await stop([task for task in (feeding, *recorder.tasks) if task])
+            child.close_stdin()
         result.duration_seconds = self._loop.time() - began
         job.started(child.pid, result.log_path)
         if child.status is None or child.status < 0:
