@@ -37,11 +37,9 @@ def exclusive(name: str, progress: OnProgress) -> Iterator[None]:
 
 def is_held(name: str) -> bool:
     """Whether some thread or process is within `exclusive(name)`."""
-    try:
-        with _lock_file(name).open("r+") as lock:
-            return not try_lock(lock.fileno())
-    except OSError:
-        return False
+    with suppress(OSError), _lock_file(name).open() as lock:
+        return not try_lock(lock.fileno(), shared=True)
+    return False
 
 
 def forget_lock(name: str) -> None:

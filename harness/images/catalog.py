@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from harness.images import cache
-from harness.images.errors import ImageError, refusals
+from harness.images.errors import ImageError, as_image_errors
 from harness.images.progress import OnProgress
 from harness.images.runtime import runtime_hash
 
@@ -56,7 +56,7 @@ class BuiltImage:
 def find(api: APIClient, name: str) -> Image | None:
     from docker.errors import NotFound
 
-    with refusals(f"look up the image {name!r}"):
+    with as_image_errors(f"look up the image {name!r}"):
         try:
             record = api.inspect_image(name)  # type: ignore[no-untyped-call]
         except NotFound:
@@ -93,7 +93,7 @@ def own_kind(name: str) -> str | None:
 
 def list_images(api: APIClient) -> list[BuiltImage]:
     """The images that Farhand has built, newest first."""
-    with refusals("list images"):
+    with as_image_errors("list images"):
         records = api.images()
     built = [
         BuiltImage(

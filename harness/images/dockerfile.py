@@ -15,8 +15,8 @@ from harness.images import cache
 from harness.images.build import resolve, runtime_image
 from harness.images.catalog import RUNTIME_LABEL, Image, ensure
 from harness.images.definition import ROOT, content_hash
-from harness.images.errors import ImageError, refusals
-from harness.images.progress import OnProgress, Progress, checked, silent
+from harness.images.errors import ImageError, as_image_errors
+from harness.images.progress import OnProgress, Progress, raise_on_error, silent
 from harness.images.registry import tag
 from harness.images.runtime import runtime_hash
 
@@ -109,8 +109,10 @@ def _build(
     recent: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
     image, done, total = "", 0, None
     try:
-        with refusals(f"build {what}", advice):
-            for event in checked(api.build(fileobj=source, decode=True, rm=True, forcerm=True, **options)):
+        with as_image_errors(f"build {what}", advice):
+            for event in raise_on_error(
+                api.build(fileobj=source, decode=True, rm=True, forcerm=True, **options)
+            ):
                 image = event.get("aux", {}).get("ID", image)
                 for line in filter(str.strip, event.get("stream", "").splitlines()):
                     if step := _STEP.match(line):

@@ -13,7 +13,7 @@ class ImageError(HarnessError):
 
 
 @contextmanager
-def refusals(action: str, advice: str = "") -> Iterator[None]:
+def as_image_errors(action: str, advice: str = "") -> Iterator[None]:
     """Reports what the engine refuses as an `ImageError`. An engine out of reach is the caller's affair."""
     from docker.errors import DockerException
 

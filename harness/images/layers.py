@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness.images.errors import refusals
-from harness.images.progress import OnProgress, Progress, checked, silent
+from harness.images.errors import as_image_errors
+from harness.images.progress import OnProgress, Progress, raise_on_error, silent
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -69,7 +69,7 @@ def load(
     _load(api, name, dict(zip(ids, layers, strict=True)), architecture, config, progress, ids)
 
 
-def describe(
+def load_unnamed(
     api: APIClient,
     layers: Sequence[str],
     architecture: str,
@@ -115,8 +115,8 @@ def _load(
             yield _header(member, len(text)) + text + bytes(-len(text) % tarfile.BLOCKSIZE)
         yield bytes(2 * tarfile.BLOCKSIZE)
 
-    with refusals(f"load the image {name or 'of a snapshot'}"):
-        for _ in checked(api.load_image(archive())):  # type: ignore[no-untyped-call]
+    with as_image_errors(f"load the image {name or 'of a snapshot'}"):
+        for _ in raise_on_error(api.load_image(archive())):  # type: ignore[no-untyped-call]
             pass
     return f"sha256:{hashlib.sha256(description).hexdigest()}"
 

@@ -14,7 +14,7 @@ from harness.images import cache, toolchain
 from harness.images.build import workspace_name
 from harness.images.catalog import PACKAGES_LABEL, RUNTIME_LABEL, own_kind
 from harness.images.definition import ARCHITECTURES
-from harness.images.errors import refusals
+from harness.images.errors import as_image_errors
 from harness.images.layers import LABEL
 from harness.images.progress import silent
 from harness.images.runtime import parts, runtime_hash
@@ -45,7 +45,7 @@ def prune(api: APIClient, older_than: timedelta = GRACE) -> list[Leftover]:
 def find_leftovers(api: APIClient, older_than: timedelta = GRACE) -> list[Leftover]:
     """What `prune` would try to remove, in an order that frees each before its turn."""
     limit = (datetime.now(UTC) - older_than).timestamp()
-    with refusals("list outdated builds"):
+    with as_image_errors("list outdated builds"):
         return [*_holders(api, limit), *_volumes(api, limit), *_images(api, limit), *_files(limit)]
 
 

@@ -24,7 +24,7 @@ def silent(progress: Progress) -> None:
     """Shows nothing."""
 
 
-def checked(events: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+def raise_on_error(events: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
     """An engine's stream of events. It answers 200 before the work is done, so failure is one of them."""
     from docker.errors import APIError
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from harness.errors import UsageError, advice
 from harness.images.catalog import Image, ensure, find, own_kind
-from harness.images.errors import ImageError, refusals
-from harness.images.progress import OnProgress, Progress, checked, silent
+from harness.images.errors import ImageError, as_image_errors
+from harness.images.progress import OnProgress, Progress, raise_on_error, silent
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -34,7 +34,7 @@ def pull(api: APIClient, name: str, progress: OnProgress | None = None) -> Image
             build = advice("image-build", "harness.images.build_workspace")
             raise ImageError(f"The image {name} is not on this engine. Make it with {build}.")
         remedy = "Check its name, build it, or run `docker login` if it is private."
-        with refusals(f"find the image {name} here, or pull it", remedy):
+        with as_image_errors(f"find the image {name} here, or pull it", remedy):
             report(Progress(f"Pulling {name}"))
             _follow(api.pull(name, stream=True, decode=True), f"Pulling {name}", "Downloading", report)
 
@@ -46,7 +46,7 @@ def tag(api: APIClient, image: str, name: str) -> str:
     from docker.utils import parse_repository_tag
 
     repository, version = parse_repository_tag(valid_name(name))
-    with refusals(f"name the image {name}"):
+    with as_image_errors(f"name the image {name}"):
         api.tag(valid_name(image), repository, version or "latest")
     return f"{repository}:{version or 'latest'}"
 
@@ -59,7 +59,7 @@ def push(api: APIClient, image: str, repository: str, progress: OnProgress | Non
         raise ImageError(f"The image {image} is not on this engine, so it cannot be pushed.")
     version = parse_repository_tag(repository)[1] or parse_repository_tag(image)[1] or "latest"
     name = tag(api, image, f"{parse_repository_tag(repository)[0]}:{version}")
-    with refusals(f"push {name}", "Check the registry's address, and run `docker login` for it."):
+    with as_image_errors(f"push {name}", "Check the registry's address, and run `docker login` for it."):
         _follow(api.push(name, stream=True, decode=True), f"Pushing {name}", "Pushing", progress or silent)
     return name
 
@@ -68,7 +68,7 @@ def _follow(events: Iterable[Mapping[str, Any]], task: str, status: str, progres
     """Adds up the bytes of the layers, which move side by side. The total grows as more of them start."""
     done: dict[str, int] = {}
     sizes: dict[str, int] = {}
-    for event in checked(events):
+    for event in raise_on_error(events):
         layer, detail = event.get("id", ""), event.get("progressDetail") or {}
         if event.get("status") == status and detail.get("total"):
             sizes[layer] = detail["total"]

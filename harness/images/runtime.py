@@ -19,7 +19,7 @@ from harness.images.progress import OnProgress
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
+class RuntimePart:
     """One layer, which fills the folder `path` of a container. `name` ends in a hash of its content."""
 
     name: str
@@ -30,7 +30,7 @@ class Part:
         return cache.product(f"{self.name}.tar", lambda work: self.assemble(work, progress), progress)
 
 
-def parts(architecture: str) -> tuple[Part, Part]:
+def parts(architecture: str) -> tuple[RuntimePart, RuntimePart]:
     return _python(architecture), _agent()
 
 
@@ -39,7 +39,7 @@ def runtime_hash(architecture: str) -> str:
 
 
 @once
-def _python(architecture_name: str) -> Part:
+def _python(architecture_name: str) -> RuntimePart:
     architecture = architecture_named(architecture_name)
 
     def assemble(work: Path, progress: OnProgress) -> Path:
@@ -48,15 +48,15 @@ def _python(architecture_name: str) -> Part:
         return runtime_files.assemble(work, architecture, progress)
 
     digest = content_hash(runtime_definition(), recipe("runtime_files"), architecture)
-    return Part(f"farhand-runtime-{architecture.name}-{digest}", RUNTIME, assemble)
+    return RuntimePart(f"farhand-runtime-{architecture.name}-{digest}", RUNTIME, assemble)
 
 
 @once
-def _agent() -> Part:
+def _agent() -> RuntimePart:
     return agent_part(Path(sandbox_agent.__file__).parent)
 
 
-def agent_part(package: Path) -> Part:
+def agent_part(package: Path) -> RuntimePart:
     """Reads the source once, so that an edit made meanwhile cannot be stored under the old name."""
     files = sorted(package.rglob("*.py"))
     sources = {str(path.relative_to(package)): path.read_bytes() for path in files}
@@ -71,4 +71,4 @@ def agent_part(package: Path) -> Part:
         return layers.pack(tree)
 
     digest = content_hash(sources, runtime_definition().python_series)
-    return Part(f"farhand-agent-{digest}", AGENT, assemble)
+    return RuntimePart(f"farhand-agent-{digest}", AGENT, assemble)

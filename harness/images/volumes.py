@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, Any
 
 from harness.images import cache, layers
 from harness.images.catalog import engine_architecture, ensure
-from harness.images.errors import refusals
+from harness.images.errors import as_image_errors
 from harness.images.progress import OnProgress, silent
-from harness.images.runtime import Part, parts
+from harness.images.runtime import RuntimePart, parts
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -34,13 +34,13 @@ def runtime_volumes(api: APIClient, architecture: str, progress: OnProgress | No
     return volumes_of(api, parts(architecture), progress or silent)
 
 
-def volumes_of(api: APIClient, wanted: Sequence[Part], progress: OnProgress) -> dict[str, str]:
-    with refusals("put the runtime into a volume"):
+def volumes_of(api: APIClient, wanted: Sequence[RuntimePart], progress: OnProgress) -> dict[str, str]:
+    with as_image_errors("put the runtime into a volume"):
         sealed = _sealed(api, wanted)
         return {sealed.get(part.name) or _fill_once(api, part, progress): part.path for part in wanted}
 
 
-def _sealed(api: APIClient, wanted: Sequence[Part]) -> dict[str, str]:
+def _sealed(api: APIClient, wanted: Sequence[RuntimePart]) -> dict[str, str]:
     """The volume of each part that has one."""
     listing = api.volumes(filters={"name": [part.name for part in wanted]})["Volumes"] or []
     return {part: name for name, part in sealed_volumes(listing).items()}
@@ -53,12 +53,12 @@ def sealed_volumes(listing: Sequence[Mapping[str, Any]]) -> dict[str, str]:
     return {name: name.rpartition("-")[0] for name in sorted(names) if name + SEAL in names}
 
 
-def _fill_once(api: APIClient, part: Part, progress: OnProgress) -> str:
+def _fill_once(api: APIClient, part: RuntimePart, progress: OnProgress) -> str:
     with cache.exclusive(part.name, progress):
         return _sealed(api, [part]).get(part.name) or _fill(api, part, progress)
 
 
-def _fill(api: APIClient, part: Part, progress: OnProgress) -> str:
+def _fill(api: APIClient, part: RuntimePart, progress: OnProgress) -> str:
     from docker.errors import APIError
 
     layer = part.layer(progress)

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Any, Self
 
 from harness.errors import HarnessError, UsageError
+from harness.proxy.connection import Address, AgentConnection, CallError, messages, retry_delays
 from harness.proxy.errors import (
     ProtocolError,
     ProxyClosedError,
@@ -15,10 +16,9 @@ from harness.proxy.errors import (
     SandboxGoneError,
     SandboxSilentError,
 )
-from harness.proxy.ledger import HEARTBEAT_SECONDS, Ledger
-from harness.proxy.line import Address, CallError, Line, messages, pauses
+from harness.proxy.pending import HEARTBEAT_SECONDS, PendingOperations
 from harness.proxy.spans import traced
-from harness.proxy.transfers import Transfers
+from harness.proxy.streams import OperationStreams
 from harness.proxy.watchdog import Paused, Silence, Watchdog
 from harness.tracing import active_tracer
 from sandbox_agent.manager import Detach, Listener
@@ -45,11 +45,11 @@ class ProxyManager:
         self._ended = ended
         self._timeout = timeout
         self._has_orders = asyncio.Event()
-        self._ledger = Ledger(self._has_orders.set)
-        self._control = Line(address, token)
-        self.bulk_line = Line(address, token)
+        self._operations = PendingOperations(self._has_orders.set)
+        self._control = AgentConnection(address, token)
+        self.bulk_connection = AgentConnection(address, token)
         """For calls that carry much data, or that belong to another of the agent's services."""
-        self._transfers = Transfers(self._ledger, self.bulk_line)
+        self._streams = OperationStreams(self._operations, self.bulk_connection)
         self._answered = asyncio.Event()
         self._must_stop = asyncio.Event()
         self._connections = 0
@@ -87,7 +87,7 @@ class ProxyManager:
         except BaseException as error:
             await proxy._shut_down()
             if isinstance(error, TimeoutError):
-                raise proxy._silence() from None
+                raise proxy._silent_error() from None
             raise
         return proxy
 
@@ -99,63 +99,63 @@ class ProxyManager:
 
     @property
     def boot_id(self) -> str:
-        return self._ledger.boot_id
+        return self._operations.boot_id
 
     @property
     def environment(self) -> wire.Environment:
-        return self._ledger.welcome.environment
+        return self._operations.welcome.environment
 
     @property
     def kinds(self) -> frozenset[str]:
-        return self._ledger.kinds
+        return self._operations.kinds
 
     @property
     def failure(self) -> HarnessError | None:
         """Why every operation now ends as interrupted. None while there is hope of a connection."""
-        return self._ledger.failure
+        return self._operations.failure
 
     def submit(
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
     ) -> Detach:
         streamed = operation.streamed_input or operation.streamed_output
-        submit = self._transfers.submit if streamed else self._ledger.submit
+        submit = self._streams.submit if streamed else self._operations.submit
         if tracer := active_tracer():
             return traced(tracer, operation, listener, lambda listen: submit(operation, listen, offsets))
         return submit(operation, listener, offsets)
 
     def cancel(self, operation_id: str) -> None:
-        self._ledger.cancel(operation_id)
+        self._operations.cancel(operation_id)
 
     def acknowledge(self, operation_id: str) -> None:
-        self._transfers.acknowledge(operation_id)
+        self._streams.acknowledge(operation_id)
 
     def set_lease(self, seconds: float) -> None:
         """Set how long the sandbox lives on with no client and no running operation."""
         if math.isnan(seconds) or seconds < 0:
             raise UsageError(f"A lease is zero or more seconds, not {seconds}.")
-        self._ledger.set_lease(seconds)
+        self._operations.set_lease(seconds)
 
     async def catch_up(self) -> None:
         """Wait until the agent has every order given so far, and listeners have heard of any refusal."""
-        await self._transfers.catch_up()
+        await self._streams.catch_up()
 
     async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
-        await self._transfers.feed(operation_id, chunks)
+        await self._streams.feed(operation_id, chunks)
 
     def fetch(
         self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
     ) -> AsyncIterator[bytes]:
         """Raises TransferError if the operation went well, and yet its output cannot all be had."""
-        return self._transfers.fetch(operation_id, stream)
+        return self._streams.fetch(operation_id, stream)
 
     async def close(self) -> None:
         """Deliver the orders that wait, and hang up. Operations go on, but end here as interrupted."""
-        self._transfers.release()
+        self._streams.release()
         self._is_closing = True
         self._has_orders.set()
         try:
             # After a long silence, the agent would take a bare hang-up for a suspension.
-            if not self._ledger.is_settled or self._clock() - self._heartbeat_at > 2 * HEARTBEAT_SECONDS:
+            if not self._operations.is_settled or self._clock() - self._heartbeat_at > 2 * HEARTBEAT_SECONDS:
                 await asyncio.wait([self._task], timeout=_FLUSH_SECONDS)
         finally:
             await self._shut_down()
@@ -164,7 +164,7 @@ class ProxyManager:
 
     @property
     def is_waiting(self) -> bool:
-        return not self._connections or self._ledger.has_pending or self._transfers.has_readers
+        return not self._connections or self._operations.has_pending or self._streams.has_readers
 
     def keep_alive(self) -> None:
         if self._is_heartbeat_due():
@@ -172,30 +172,30 @@ class ProxyManager:
 
     def ping(self) -> None:
         if self._connections:
-            self._transfers.ping()
+            self._streams.ping()
 
     async def redial(self) -> None:
         if self._connections:
-            await self._control.hang_up()
+            await self._control.disconnect()
 
     # ---- The control stream ----
 
     def _give_up_connecting(self, silence: Silence) -> None:
         if silence.is_too_long:
-            self._ledger.fail(SandboxSilentError(silence.describe()))
+            self._operations.fail(SandboxSilentError(silence.describe()))
             self._must_stop.set()
 
     def _is_heartbeat_due(self) -> bool:
         return self._clock() - self._heartbeat_at >= 0.8 * HEARTBEAT_SECONDS
 
     def _next_request(self) -> wire.OperateRequest | None:
-        request = self._ledger.take() or (wire.OperateRequest() if self._is_heartbeat_due() else None)
+        request = self._operations.take() or (wire.OperateRequest() if self._is_heartbeat_due() else None)
         if request:
             self._heartbeat_at = self._clock()
         return request
 
     async def _shut_down(self) -> None:
-        self._ledger.fail(ProxyClosedError("The connection to the sandbox was closed by this host."))
+        self._operations.fail(ProxyClosedError("The connection to the sandbox was closed by this host."))
         self._must_stop.set()
         await asyncio.wait([self._task])
 
@@ -203,40 +203,40 @@ class ProxyManager:
         try:
             await race(self._stay_connected(), self._watchdog.run(), self._must_stop.wait())
         except HarnessError as error:
-            self._ledger.fail(error)
+            self._operations.fail(error)
         except Exception as error:
             logger.exception("The connection to a sandbox failed")
-            self._ledger.fail(ProxyError(f"The connection to the sandbox failed: {error!r}"))
+            self._operations.fail(ProxyError(f"The connection to the sandbox failed: {error!r}"))
         finally:
             self._answered.set()
             await self._control.close()
-            await self.bulk_line.close()
+            await self.bulk_connection.close()
 
     async def _stay_connected(self) -> None:
         clock = self._clock
-        waits = pauses()
+        waits = retry_delays()
         known_alive = asked = clock()
         while True:
             connections, began = self._connections, clock()
             try:
-                await self._converse()
+                await self._run_control_stream()
                 if self._is_closing:
                     return
             except (CallError, TimeoutError) as error:
                 logger.debug("No connection to a sandbox's agent: %r", error)
             finally:
-                self._ledger.disconnected()
-            await self._control.hang_up()
+                self._operations.disconnected()
+            await self._control.disconnect()
             if self._connections > connections:
                 known_alive = clock()
                 if clock() - began > _ASK_SECONDS:
-                    waits = pauses()
+                    waits = retry_delays()
             elif clock() - asked >= _ASK_SECONDS:
                 if await self._is_alive():
                     known_alive = clock()
                 asked = clock()
             if clock() - known_alive > self._timeout:
-                raise self._silence()
+                raise self._silent_error()
             await asyncio.sleep(next(waits))
 
     async def _is_alive(self) -> bool:
@@ -252,18 +252,18 @@ class ProxyManager:
             raise SandboxGoneError(reason)
         return True
 
-    def _silence(self) -> SandboxSilentError:
+    def _silent_error(self) -> SandboxSilentError:
         return SandboxSilentError(Silence(self._timeout, is_paused=False, is_too_long=True).describe())
 
-    async def _converse(self) -> None:
+    async def _run_control_stream(self) -> None:
         async with self._control.call(lambda channel: SandboxServiceStub(channel).Operate) as call:
             responses: AsyncIterator[wire.OperateResponse] = messages(call)
             async with asyncio.timeout(_GREETING_SECONDS):
-                await call.write(self._ledger.hello())
+                await call.write(self._operations.hello())
                 first = await anext(responses, None)
             if not first or not first.HasField("welcome"):
                 raise ProtocolError("The sandbox's agent did not begin with a greeting. Make a new sandbox.")
-            self._ledger.connected(first.welcome)
+            self._operations.connected(first.welcome)
             self._connections += 1
             self._watchdog.has_heard = True
             self._answered.set()
@@ -272,7 +272,7 @@ class ProxyManager:
     async def _read(self, responses: AsyncIterator[wire.OperateResponse]) -> None:
         async for response in responses:
             self._watchdog.has_heard = True
-            self._ledger.receive(response)
+            self._operations.receive(response)
             # Whoever waited for this goes first: asking gRPC for the next message takes a while.
             await asyncio.sleep(0)
 

@@ -45,7 +45,7 @@ class Silence:
         )
 
 
-class Watched(Protocol):
+class WatchedConnection(Protocol):
     """The connection that a watchdog looks after."""
 
     @property
@@ -63,7 +63,7 @@ class Watched(Protocol):
 class Watchdog:
     """`timeout` is the seconds for which a sandbox that is silent, but not paused, is waited for."""
 
-    def __init__(self, watched: Watched, paused: Paused | None, timeout: float) -> None:
+    def __init__(self, watched: WatchedConnection, paused: Paused | None, timeout: float) -> None:
         self._watched = watched
         self._paused = paused
         self._timeout = timeout

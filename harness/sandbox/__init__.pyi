@@ -8,10 +8,10 @@ from .commands import Completed as Completed
 from .engine import EngineCapabilities as EngineCapabilities
 from .engine import SandboxInfo as SandboxInfo
 from .errors import ArchitectureError as ArchitectureError
-from .errors import ConflictError as ConflictError
 from .errors import EngineError as EngineError
 from .errors import EngineUnavailableError as EngineUnavailableError
 from .errors import ExpiredError as ExpiredError
+from .errors import IdConflictError as IdConflictError
 from .errors import OperationError as OperationError
 from .errors import OperationInterruptedError as OperationInterruptedError
 from .errors import SandboxError as SandboxError

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self, TypedDict
 
 from harness.errors import UsageError
-from harness.sandbox.transfer.performer import slices
+from harness.sandbox.transfer.operations import slices
 from sandbox_agent.shared.output import OutputBuffer
 from sandbox_agent.wire import sandbox_pb2 as wire
 

@@ -215,7 +215,7 @@ def hides_files(runtime: str | None) -> bool:
     return any(name in (runtime or "") for name in ("runsc", "gvisor"))
 
 
-def cannot_start(sandbox_id: str, reason: str) -> SandboxUnreachableError:
+def cannot_start_error(sandbox_id: str, reason: str) -> SandboxUnreachableError:
     """The error for a sandbox that has stopped with its files kept, and will not start again."""
     remove = advice("remove-sandbox", f"remove_sandbox({sandbox_id!r})", sandbox=sandbox_id)
     return SandboxUnreachableError(
@@ -224,7 +224,7 @@ def cannot_start(sandbox_id: str, reason: str) -> SandboxUnreachableError:
     )
 
 
-def last_words(error: StartError, stderr: bytes) -> StartError:
+def with_agent_stderr(error: StartError, stderr: bytes) -> StartError:
     """The error, with the last line that the agent printed."""
     lines = stderr[-2000:].decode(errors="replace").strip().splitlines()
     return StartError(f"{error} Its agent said: {lines[-1]!r}" if lines else str(error))

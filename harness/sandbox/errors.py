@@ -47,7 +47,7 @@ class ExpiredError(OperationError):
     """The operation with this id has run, and its result is no longer kept."""
 
 
-class ConflictError(OperationError):
+class IdConflictError(OperationError):
     """The id belongs to another operation. Nothing ran."""
 
     retry_safe = True

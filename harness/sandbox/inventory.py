@@ -11,7 +11,7 @@ from harness.sandbox.engine import SandboxInfo, find_engine
 from harness.sandbox.ticket import check_id
 from harness.sandbox.transport.routes import sweep_tunnels
 
-START_PATIENCE = timedelta(minutes=5)
+START_TIMEOUT = timedelta(minutes=5)
 """A sandbox that has not started after this long has lost the host that was starting it."""
 
 
@@ -42,7 +42,7 @@ async def prune_sandboxes(
     engine_options: Mapping[str, JsonValue] | None = None,
 ) -> list[SandboxInfo]:
     """Remove and return the sandboxes that have stopped or will never start, less the ids in `spare`."""
-    abandoned = datetime.now(UTC) - START_PATIENCE
+    abandoned = datetime.now(UTC) - START_TIMEOUT
     dead = [
         info
         for info in await list_sandboxes(engine, labels=labels, engine_options=engine_options)

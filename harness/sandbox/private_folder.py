@@ -48,7 +48,7 @@ def remove_tree(folder: Path) -> None:
     shutil.rmtree(folder)
 
 
-def knock(address: str) -> None:
+def probe_socket(address: str) -> None:
     """Raises OSError unless something listens on this socket. It never waits."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
@@ -60,6 +60,6 @@ def remove_if_abandoned(folder: Path, address: Callable[[], str]) -> None:
     with suppress(OSError):
         if is_private(folder) and time.time() - folder.lstat().st_mtime > ABANDONED_SECONDS:
             try:
-                knock(address())
+                probe_socket(address())
             except (FileNotFoundError, ConnectionRefusedError):
                 remove_private(folder)

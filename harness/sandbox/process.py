@@ -115,7 +115,7 @@ class Process:
         self._stdin: asyncio.Queue[bytes | None] = asyncio.Queue(1)
         self._stdin_open = open_stdin
         if open_stdin:
-            source = self._written(source)
+            source = self._stdin_chunks(source)
         operation.streamed_input = source is not None
         operation.streamed_output = True
         self._caller = caller
@@ -139,11 +139,11 @@ class Process:
         """Send to stdin, waiting while the command is behind. Once it has ended, the bytes go nowhere."""
         if not self._stdin_open:
             raise UsageError("This command's stdin is closed. Start it with open_stdin=True to write to it.")
-        await self._offer(input_bytes(data))
+        await self._queue_stdin(input_bytes(data))
 
     async def close_stdin(self) -> None:
         if self._stdin_open:
-            await self._offer(None)
+            await self._queue_stdin(None)
             self._stdin_open = False
 
     def cancel(self) -> None:
@@ -184,12 +184,12 @@ class Process:
         self.stdout._end(self._error())
         self.stderr._end(self._error())
 
-    async def _written(self, first: AsyncIterator[bytes] | None) -> AsyncIterator[bytes]:
+    async def _stdin_chunks(self, first: AsyncIterator[bytes] | None) -> AsyncIterator[bytes]:
         if first:
             async for chunk in first:
                 yield chunk
         while (data := await self._stdin.get()) is not None:
             yield data
 
-    async def _offer(self, data: bytes | None) -> None:
+    async def _queue_stdin(self, data: bytes | None) -> None:
         await race(self._stdin.put(data), asyncio.wait([self._task]))

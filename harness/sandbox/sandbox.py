@@ -14,7 +14,7 @@ from harness.proxy import ProxyManager, SandboxGoneError, SandboxSilentError
 from harness.proxy.watchdog import Silence
 from harness.sandbox import transfer
 from harness.sandbox.commands import Command, CommandOptions, Completed, command_operation, set_input
-from harness.sandbox.egress import Allowlist, Egress
+from harness.sandbox.egress import Allowlist, EgressServer
 from harness.sandbox.engine import (
     FIRST_LEASE,
     Engine,
@@ -22,7 +22,7 @@ from harness.sandbox.engine import (
     OnProgress,
     Pausable,
     Preparing,
-    cannot_start,
+    cannot_start_error,
     capabilities_of,
     find_engine,
 )
@@ -31,8 +31,8 @@ from harness.sandbox.process import Process
 from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
-from harness.sandbox.transfer.performer import Sink
-from harness.sandbox.transport.calls import Caller, lost, unreachable
+from harness.sandbox.transfer.operations import Sink
+from harness.sandbox.transport.calls import Caller, lost_error, unreachable_error
 from sandbox_agent.shared.token import token_hash
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -63,7 +63,7 @@ class Sandbox:
         self._instance = instance
         self._proxy = proxy
         self._caller = Caller(proxy, ticket.id, self._ticket.boot_id)
-        self._egress: Egress | None = None
+        self._egress: EgressServer | None = None
         self._processes: set[Process] = set()
 
     # ---- Life ----
@@ -142,35 +142,39 @@ class Sandbox:
             engine = find_engine(decoded.spec.engine, decoded.spec.engine_options)
             instance = engine.instance(decoded.id, decoded.spec)
             try:
-                return await (cls._revive if restart else cls._reach)(
+                return await (cls._restart_and_connect if restart else cls._connect_if_alive)(
                     decoded, engine, instance, hooks or Hooks()
                 )
             except BaseException as error:
                 await to_completion(instance.close())
                 if isinstance(error, SandboxSilentError):
-                    raise unreachable(decoded.id, str(error)) from None
+                    raise unreachable_error(decoded.id, str(error)) from None
                 if isinstance(error, SandboxGoneError):
-                    raise lost(decoded.id, error) from None
+                    raise lost_error(decoded.id, error) from None
                 raise
 
         return Opening(begin, cls.detach)
 
     @classmethod
-    async def _revive(cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks) -> Self:
+    async def _restart_and_connect(
+        cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks
+    ) -> Self:
         """Restart the sandbox and connect. It tries twice, since a lease may end between the two steps."""
         ticket = ticket.model_copy(update={"boot_id": ""})
         for _ in range(2):
             is_there = await instance.restart(token_hash(ticket.token))
             try:
-                return await cls._reach(ticket, engine, instance, hooks)
+                return await cls._connect_if_alive(ticket, engine, instance, hooks)
             except SandboxGoneError as gone:
                 if isinstance(gone, SandboxSilentError) or not is_there:
                     raise
                 reason = str(gone)
-        raise cannot_start(ticket.id, reason)
+        raise cannot_start_error(ticket.id, reason)
 
     @classmethod
-    async def _reach(cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks) -> Self:
+    async def _connect_if_alive(
+        cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks
+    ) -> Self:
         if reason := await instance.ended():
             raise SandboxGoneError(reason)
         return await cls._connect(ticket, engine, instance, hooks)
@@ -186,7 +190,7 @@ class Sandbox:
             box.set_lease(ticket.spec.lease)
         if ticket.spec.has_proxy:
             allowlist = Allowlist(ticket.spec.allow_hosts)
-            box._egress = Egress(proxy, allowlist, on_refused=hooks.host_refused, ask=hooks.ask_host)
+            box._egress = EgressServer(proxy, allowlist, on_refused=hooks.host_refused, ask=hooks.ask_host)
             box._egress.start()
         return box
 
@@ -236,7 +240,7 @@ class Sandbox:
         if not (snapshots := snapshots_for(self.spec)):
             raise UsageError("Snapshots need the Docker engine, a root that is not read-only, and no gVisor.")
         if not (image := await snapshots.take(self.id, name, labels or {})):
-            raise lost(self.id, SandboxGoneError("its container was removed, or runs under gVisor"))
+            raise lost_error(self.id, SandboxGoneError("its container was removed, or runs under gVisor"))
         return image
 
     # ---- What it is ----
@@ -349,7 +353,7 @@ def on_unreachable(box: Sandbox, callback: Callable[[SandboxUnreachableError], N
 
     def listen(silence: Silence) -> None:
         if silence.is_too_long:
-            callback(unreachable(box.id, silence.describe()))
+            callback(unreachable_error(box.id, silence.describe()))
 
     box.operations.silence_listeners.add(listen)
     return lambda: box.operations.silence_listeners.discard(listen)

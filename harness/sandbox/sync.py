@@ -32,7 +32,7 @@ def _provider(pid: int) -> BlockingPortalProvider:
     return BlockingPortalProvider()
 
 
-class _Bridge:
+class _LoopHandle:
     """One holder's use of the shared loop.
 
     The portal only keeps the loop alive. Its own calls wake the caller twice, once to say that they began.
@@ -46,15 +46,15 @@ class _Bridge:
         self._loop, self._thread = portal.call(
             lambda: (asyncio.get_running_loop(), threading.current_thread())
         )
-        self._stack.callback(portal.call, self._settle)
+        self._stack.callback(portal.call, self._wait_for_tasks)
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._door = threading.RLock()
+        self._lock = threading.RLock()
         self.is_open = True
 
     def start(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
         if threading.current_thread() is self._thread:
             raise RuntimeError("A SyncSandbox cannot be used from a hook, which runs on its own loop.")
-        with self._door:
+        with self._lock:
             if not self.is_open:
                 raise UsageError("This sandbox was detached or destroyed. Attach again, or open a new one.")
             return asyncio.run_coroutine_threadsafe(self._perform(work), self._loop)
@@ -70,7 +70,7 @@ class _Bridge:
 
     def close(self) -> None:
         """Waits for cancelled work to clean up."""
-        with self._door:
+        with self._lock:
             self.is_open = False
         self._stack.close()
 
@@ -86,7 +86,7 @@ class _Bridge:
         finally:
             self._tasks.remove(task)
 
-    async def _settle(self) -> None:
+    async def _wait_for_tasks(self) -> None:
         if self._tasks:
             await asyncio.wait(self._tasks)
 
@@ -96,7 +96,7 @@ def _blocking(
 ) -> Callable[Concatenate["SyncSandbox", P], T]:
     @wraps(method)
     def call(self: "SyncSandbox", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._bridge.call(lambda: method(self._box, *args, **kwargs))
+        return self._handle.call(lambda: method(self._box, *args, **kwargs))
 
     return call
 
@@ -105,11 +105,11 @@ class SyncSandbox:
     """`Sandbox`, with methods that block. Any number of threads may call them at once."""
 
     def __init__(self, begin: Callable[[], Awaitable[Sandbox]]) -> None:
-        self._bridge = _Bridge()
+        self._handle = _LoopHandle()
         try:
-            self._box = self._bridge.call(begin)
+            self._box = self._handle.call(begin)
         except BaseException:
-            self._bridge.close()
+            self._handle.close()
             raise
         # Left to the garbage collector, the loop would be asked to stop after its thread has been frozen.
         atexit.register(self._detach_at_exit, os.getpid())
@@ -127,7 +127,7 @@ class SyncSandbox:
         try:
             yield box
         finally:
-            if box._bridge.is_open:
+            if box._handle.is_open:
                 box.destroy()
 
     @classmethod
@@ -175,19 +175,19 @@ class SyncSandbox:
         if sys.is_finalizing():
             return  # From a `__del__`, when the loop's thread can no longer run. The lease takes over.
         atexit.unregister(self._detach_at_exit)
-        # A bridge of its own, since this may be a repeat, or race with another thread's.
-        bridge = _Bridge()
+        # A handle of its own, since this may be a repeat, or race with another thread's.
+        handle = _LoopHandle()
         try:
-            bridge.call(ending)
+            handle.call(ending)
         finally:
-            self._bridge.close()
-            bridge.close()
+            self._handle.close()
+            handle.close()
 
     def set_lease(self, seconds: float) -> None:
         async def set_on_loop() -> None:
             self._box.set_lease(seconds)
 
-        self._bridge.call(set_on_loop)
+        self._handle.call(set_on_loop)
 
     @property
     def id(self) -> str:
@@ -222,7 +222,7 @@ class SyncSandbox:
         **options: Unpack[CommandOptions],
     ) -> "SyncProcess":
         opening = self._box.start(command, stdin=stdin, open_stdin=open_stdin, **options)
-        return SyncProcess(self._bridge, self._bridge.call(lambda: opening))
+        return SyncProcess(self._handle, self._handle.call(lambda: opening))
 
     async def arun(
         self,
@@ -234,7 +234,7 @@ class SyncSandbox:
     ) -> Completed:
         """`run`, for any event loop. Cancelling the task kills the command, as with `Sandbox`."""
         return await asyncio.wrap_future(
-            self._bridge.start(lambda: self._box.run(command, stdin=stdin, id=id, **options))
+            self._handle.start(lambda: self._box.run(command, stdin=stdin, id=id, **options))
         )
 
     run = _blocking(Sandbox.run)
@@ -247,27 +247,27 @@ class SyncSandbox:
 
 
 class SyncOutputStream:
-    def __init__(self, bridge: _Bridge, stream: OutputStream) -> None:
-        self._bridge = bridge
+    def __init__(self, handle: _LoopHandle, stream: OutputStream) -> None:
+        self._handle = handle
         self._stream = stream
 
     def __iter__(self) -> Iterator[bytes]:
         chunks = aiter(self._stream)
-        while chunk := self._bridge.call(lambda: anext(chunks, b"")):
+        while chunk := self._handle.call(lambda: anext(chunks, b"")):
             yield chunk
 
     def read(self) -> bytes:
-        return self._bridge.call(self._stream.read)
+        return self._handle.call(self._stream.read)
 
 
 class SyncProcess:
     """`Process`, with methods that block. As a context manager, it kills the command at the end."""
 
-    def __init__(self, bridge: _Bridge, process: Process) -> None:
-        self._bridge = bridge
+    def __init__(self, handle: _LoopHandle, process: Process) -> None:
+        self._handle = handle
         self._process = process
-        self.stdout = SyncOutputStream(bridge, process.stdout)
-        self.stderr = SyncOutputStream(bridge, process.stderr)
+        self.stdout = SyncOutputStream(handle, process.stdout)
+        self.stderr = SyncOutputStream(handle, process.stderr)
 
     def __enter__(self) -> Self:
         return self
@@ -284,20 +284,20 @@ class SyncProcess:
         return self._process.done
 
     def write(self, data: bytes | str) -> None:
-        self._bridge.call(lambda: self._process.write(data))
+        self._handle.call(lambda: self._process.write(data))
 
     def close_stdin(self) -> None:
-        self._bridge.call(self._process.close_stdin)
+        self._handle.call(self._process.close_stdin)
 
     def cancel(self) -> None:
         async def cancel_on_loop() -> None:
             self._process.cancel()
 
-        self._bridge.call(cancel_on_loop)
+        self._handle.call(cancel_on_loop)
 
     def wait(self) -> Completed:
-        return self._bridge.call(self._process.wait)
+        return self._handle.call(self._process.wait)
 
     def close(self) -> None:
-        if self._bridge.is_open:
-            self._bridge.call(self._process.aclose)
+        if self._handle.is_open:
+            self._handle.call(self._process.aclose)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness.sandbox.egress import Allowlist, Egress
+from harness.sandbox.egress import Allowlist, EgressServer
 from harness.testing.managers import Watch, script
 from tests.egress.servers import web_server
 from tests.transport.agents import Agent, Cable
@@ -29,7 +29,7 @@ async def rig(anyio_backend, tmp_path_factory):
         async with Cable(agent.socket) as cable, await agent.connect(cable.socket) as proxy:
             refused = []
             allowlist = Allowlist(["site.test", "lost.test", f"127.0.0.1:{server.server_port}"])
-            egress = Egress(
+            egress = EgressServer(
                 proxy, allowlist, on_refused=lambda *where: refused.append(where), resolve=resolve
             )
             egress.start()

@@ -7,7 +7,7 @@ import pytest
 from harness.errors import UsageError
 from harness.sandbox.egress import Allowlist
 from harness.sandbox.egress.allowlist import parse_host
-from harness.sandbox.egress.gate import BlockedError, Gate
+from harness.sandbox.egress.gate import BlockedError, DestinationGate
 
 PUBLIC = "93.184.215.14"
 
@@ -20,7 +20,9 @@ class Rig:
             self.resolved.append(name)
             return addresses
 
-        self._gate = Gate(Allowlist(entries), lambda *where: self.refused.append(where), ask, resolve)
+        self._gate = DestinationGate(
+            Allowlist(entries), lambda *where: self.refused.append(where), ask, resolve
+        )
 
     async def reach(self, host, port=443):
         try:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from harness.sandbox import Hooks
-from harness.sandbox.engines.kubernetes.network import NetworkNotIsolatedError
+from harness.sandbox.engines.kubernetes.isolation import NetworkNotIsolatedError
 from harness.sandbox.engines.kubernetes.policies import DENY_ALL
 from tests.commands.probes import output
 from tests.egress.servers import web_server

@@ -6,8 +6,8 @@ import yaml
 from harness.errors import UsageError
 from harness.sandbox import Mount, Sandbox
 from harness.sandbox.engines.kubernetes import policies, status
-from harness.sandbox.engines.kubernetes.network import NetworkNotIsolatedError
-from harness.sandbox.engines.kubernetes.overlay import merge
+from harness.sandbox.engines.kubernetes.isolation import NetworkNotIsolatedError
+from harness.sandbox.engines.kubernetes.manifest import merge
 from tests.kubernetes.cluster import MANIFEST
 
 

@@ -219,7 +219,7 @@ async def test_prune_takes_only_the_dead_that_are_not_spared(new_box, busybox, o
         return [info.id for info in await prune_sandboxes(spare={spared.id}, labels=own_labels)]
 
     assert await prune() == [stopped.id]
-    monkeypatch.setattr(inventory, "START_PATIENCE", timedelta(0))
+    monkeypatch.setattr(inventory, "START_TIMEOUT", timedelta(0))
     assert await prune() == [never_started]
     assert (await live.run("true")).exit_code == 0
     assert [await remove_sandbox(spared.id), await remove_sandbox(spared.id)] == [True, False]

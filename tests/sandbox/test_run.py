@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from harness.errors import UsageError
-from harness.sandbox import ConflictError, ExpiredError, OperationError, Sandbox
+from harness.sandbox import ExpiredError, IdConflictError, OperationError, Sandbox
 from tests.sandbox.engine import wait_for_file
 
 
@@ -117,7 +117,7 @@ async def test_a_named_command_runs_once_for_every_caller(box, scratch):
         results = await asyncio.gather(*(each.run(script, id=scratch) for each in (box, box, other)))
         results.append(await other.run(script, id=scratch))
     assert [done.stdout for done in results] == [b"ran\n"] * 4
-    with pytest.raises(ConflictError) as raised:
+    with pytest.raises(IdConflictError) as raised:
         await box.run("true", id=scratch)
     assert raised.value.retry_safe
 
@@ -127,7 +127,7 @@ async def test_a_named_command_with_large_input_runs_once(box, scratch):
     script = f"wc -c >> {scratch}; cat {scratch}"
     calls = [box.run(script, stdin=each, id=scratch) for each in (data, data[: 2 << 20], data)]
     first, conflict, second = await asyncio.gather(*calls, return_exceptions=True)
-    assert isinstance(conflict, ConflictError)
+    assert isinstance(conflict, IdConflictError)
     results = [first, second, await box.run(script, stdin=data, id=scratch)]
     assert [done.stdout for done in results] == [b"3145728\n"] * 3
 

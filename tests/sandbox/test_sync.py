@@ -10,7 +10,7 @@ import sniffio
 
 from harness.errors import UsageError
 from harness.sandbox import Hooks, Sandbox, SyncSandbox
-from harness.sandbox.sync import _Bridge
+from harness.sandbox.sync import _LoopHandle
 from tests.sandbox.engine import containers, docker
 
 
@@ -125,7 +125,7 @@ def test_a_holder_that_lets_go_waits_for_its_cancelled_work_to_clean_up(sync_box
         finally:
             cleaned.append((await sync_box._box.run("echo done")).stdout)
 
-    bridge = _Bridge()
+    bridge = _LoopHandle()
     future = bridge.start(work)
     began.wait()
     future.cancel()

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from harness.proxy.ledger import Ledger
+from harness.proxy.pending import PendingOperations
 from sandbox_agent.server.control import ControlStream
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -19,7 +19,7 @@ class Link:
     def __init__(self, manager, random, *, drop=0.0, repeat=0.0, delay=0.01):
         self.manager = manager
         self.random, self.drop, self.repeat, self.delay = random, drop, repeat, delay
-        self.ledger = Ledger(lambda: self._connection and self._connection.down.wake())
+        self.ledger = PendingOperations(lambda: self._connection and self._connection.down.wake())
         self.requests = []
         self.leases = []
         self.cuts = 0

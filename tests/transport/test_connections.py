@@ -17,7 +17,7 @@ from harness.proxy import (
     SandboxGoneError,
     TransferError,
 )
-from harness.proxy.ledger import Ledger
+from harness.proxy.pending import PendingOperations
 from harness.testing.managers import Watch, operation, pieces, script
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.transport.agents import TOKEN, Agent, Cable
@@ -125,7 +125,7 @@ async def test_a_wrong_token_is_refused_at_once(agent):
 
 async def test_a_host_of_another_version_is_told_so(agent, monkeypatch):
     monkeypatch.setattr(
-        Ledger, "hello", lambda _: wire.OperateRequest(hello=wire.Hello(protocol_versions=[2]))
+        PendingOperations, "hello", lambda _: wire.OperateRequest(hello=wire.Hello(protocol_versions=[2]))
     )
     with pytest.raises(ProtocolError, match="only protocol version 1"):
         await agent.connect()

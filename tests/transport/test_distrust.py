@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.proxy import ProtocolError, ProxyManager
-from harness.proxy.ledger import Ledger
+from harness.proxy.pending import PendingOperations
 from harness.testing.managers import Watch, operation, pieces, script
 from sandbox_agent.shared.grpc_library import grpc
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -57,7 +57,7 @@ updates = st.builds(
 @given(st.lists(st.tuples(updates, st.sampled_from([0, 0, 0, 1])), max_size=8))
 def test_listeners_hear_only_what_is_sound_whatever_arrives(arrivals):
     async def main():
-        ledger = Ledger(lambda: None)
+        ledger = PendingOperations(lambda: None)
         ledger.connected(WELCOME)
         watches = {
             "command": Watch(ledger, script(ledger, "", id="1", head=10, tail=10)),

@@ -42,7 +42,7 @@ async def resolve_name(name: str) -> list[str]:
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
-class Gate:
+class DestinationGate:
     def __init__(
         self, allowlist: Allowlist, on_refused: OnRefused | None, ask: Ask | None, resolve: Resolve
     ) -> None:

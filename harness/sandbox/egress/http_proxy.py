@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import h11
 
 from harness.sandbox.egress.allowlist import Host, parse_host, split_authority
-from harness.sandbox.egress.gate import BlockedError, Gate
+from harness.sandbox.egress.gate import BlockedError, DestinationGate
 from sandbox_agent.shared.streams import ByteSink, ByteSource, SocketStream, copy_stream
 from sandbox_agent.shared.tasks import race, together
 
@@ -42,7 +42,7 @@ class _Http:
             await self.peer.send(data)
 
 
-async def serve(command: Peer, gate: Gate) -> None:
+async def serve(command: Peer, gate: DestinationGate) -> None:
     """Answer a command until either side ends. OSError means that the command should see a reset."""
     client = _Http(command, h11.SERVER)
     try:
@@ -68,7 +68,7 @@ async def _next_request(client: _Http) -> object:
     raise ConnectionAbortedError
 
 
-async def _tunnel(client: _Http, request: h11.Request, gate: Gate) -> None:
+async def _tunnel(client: _Http, request: h11.Request, gate: DestinationGate) -> None:
     if not isinstance(await client.receive(), h11.EndOfMessage):
         raise BlockedError(400, "A CONNECT request has no body")
     async with contextlib.aclosing(
@@ -79,7 +79,7 @@ async def _tunnel(client: _Http, request: h11.Request, gate: Gate) -> None:
         await together(copy_stream(client.peer, server), copy_stream(server, client.peer))
 
 
-async def _forward(client: _Http, request: h11.Request, gate: Gate) -> None:
+async def _forward(client: _Http, request: h11.Request, gate: DestinationGate) -> None:
     if not (url := _URL.fullmatch(request.target)):
         raise BlockedError(400, "Farhand's proxy takes CONNECT, or a request for a whole http:// URL")
     # The Host header is the URL's, or a server that has many names could be asked for another of them.

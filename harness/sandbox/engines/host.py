@@ -21,8 +21,8 @@ from harness.sandbox.engine import (
     EngineCapabilities,
     OnProgress,
     SandboxInfo,
-    last_words,
     serve_arguments,
+    with_agent_stderr,
 )
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.private_folder import is_private, make_private, remove_tree, temporary_folder
@@ -87,9 +87,9 @@ class _Folder:
 
     def stop(self) -> None:
         # Asked to end, the agent first kills its commands.
-        for blow in (signal.SIGTERM, signal.SIGKILL):
+        for number in (signal.SIGTERM, signal.SIGKILL):
             deadline = time.monotonic() + _STOP_SECONDS
-            self.signal(blow)
+            self.signal(number)
             self.signal(signal.SIGCONT)
             while self.agent() and time.monotonic() < deadline:
                 time.sleep(0.005)
@@ -123,7 +123,7 @@ class HostProcess:
         try:
             yield
         except StartError as error:
-            raise last_words(error, self._folder.log.read_bytes()) from error
+            raise with_agent_stderr(error, self._folder.log.read_bytes()) from error
 
     async def address(self) -> str:
         return self._direct.address()

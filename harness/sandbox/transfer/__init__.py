@@ -3,13 +3,13 @@
 from harness.sandbox.transfer.files import read_file, write_file
 from harness.sandbox.transfer.folders import download, fetch_archive, fetch_members, send_archive, upload
 from harness.sandbox.transfer.listing import FileStat, list_files
-from harness.sandbox.transfer.performer import BadContentError, Performer, TooLargeError
+from harness.sandbox.transfer.operations import BadContentError, OperationRunner, TooLargeError
 from harness.sandbox.transfer.pictures import Picture, view_image
 
 __all__ = [
     "BadContentError",
     "FileStat",
-    "Performer",
+    "OperationRunner",
     "Picture",
     "TooLargeError",
     "download",

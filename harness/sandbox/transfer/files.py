@@ -4,8 +4,8 @@ import io
 from collections.abc import AsyncIterable
 
 from harness.errors import UsageError
-from harness.sandbox.transfer.performer import (
-    Performer,
+from harness.sandbox.transfer.operations import (
+    OperationRunner,
     StrPath,
     capped,
     perform,
@@ -22,7 +22,7 @@ MAX_READ_BYTES = 1 << 30
 
 
 async def read_file(
-    box: Performer, path: StrPath, *, user: str | None = None, max_bytes: int = MAX_READ_BYTES
+    box: OperationRunner, path: StrPath, *, user: str | None = None, max_bytes: int = MAX_READ_BYTES
 ) -> bytes:
     path = sandbox_path(path)
     request = wire.ReadFile(path=path, max_bytes=INLINE_BYTES)
@@ -44,7 +44,7 @@ async def read_file(
 
 
 async def write_file(
-    box: Performer,
+    box: OperationRunner,
     path: StrPath,
     data: bytes | bytearray | memoryview | str | AsyncIterable[bytes],
     *,

@@ -9,9 +9,9 @@ from functools import partial
 
 from harness.errors import UsageError
 from harness.sandbox.transfer.files import INLINE_BYTES, write_file
-from harness.sandbox.transfer.performer import (
+from harness.sandbox.transfer.operations import (
     BadContentError,
-    Performer,
+    OperationRunner,
     Sink,
     StrPath,
     TooLargeError,
@@ -32,7 +32,9 @@ MAX_ENTRIES = 1_000_000
 _EMPTY_ARCHIVE = bytes(1024)
 
 
-async def upload(box: Performer, source: StrPath, destination: StrPath, *, user: str | None = None) -> None:
+async def upload(
+    box: OperationRunner, source: StrPath, destination: StrPath, *, user: str | None = None
+) -> None:
     """Copy a folder's content into `destination`; or a file to that path, or into it if it is a folder."""
     source, destination = os.fspath(source), sandbox_path(destination)
     status = await worker.call(partial(os.stat, source))
@@ -54,7 +56,7 @@ async def upload(box: Performer, source: StrPath, destination: StrPath, *, user:
 
 
 async def send_archive(
-    box: Performer,
+    box: OperationRunner,
     chunks: AsyncIterable[bytes] | None,
     destination: StrPath,
     *,
@@ -76,7 +78,7 @@ async def send_archive(
 
 
 async def download(
-    box: Performer,
+    box: OperationRunner,
     source: StrPath,
     destination: StrPath,
     *,
@@ -104,7 +106,7 @@ async def download(
 
 
 async def fetch_members(
-    box: Performer,
+    box: OperationRunner,
     path: StrPath,
     members: Iterable[str | bytes],
     destination: StrPath,
@@ -135,14 +137,19 @@ async def fetch_members(
 
 
 async def fetch_archive(
-    box: Performer, path: StrPath, sink: Sink, *, user: str | None = None, max_bytes: int = MAX_DOWNLOAD_BYTES
+    box: OperationRunner,
+    path: StrPath,
+    sink: Sink,
+    *,
+    user: str | None = None,
+    max_bytes: int = MAX_DOWNLOAD_BYTES,
 ) -> None:
     """Give `sink` a tar stream of a folder's content. Only its size is checked, so do not unpack it here."""
     await _stream(box, wire.ArchiveOut(path=sandbox_path(path)), sink, user, max_bytes)
 
 
 async def _stream(
-    box: Performer, request: wire.ArchiveOut, sink: Sink, user: str | None, max_bytes: int
+    box: OperationRunner, request: wire.ArchiveOut, sink: Sink, user: str | None, max_bytes: int
 ) -> None:
     expect_bulk()
     sink = capped(sink, max_bytes, request.path)
@@ -150,7 +157,7 @@ async def _stream(
 
 
 async def _fetch(
-    box: Performer,
+    box: OperationRunner,
     request: wire.ArchiveOut,
     store: Callable[[Iterator[Entry]], None],
     user: str | None,

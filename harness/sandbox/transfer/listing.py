@@ -7,9 +7,9 @@ import stat
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from harness.sandbox.transfer.performer import (
+from harness.sandbox.transfer.operations import (
     BadContentError,
-    Performer,
+    OperationRunner,
     StrPath,
     TooLargeError,
     capped,
@@ -47,7 +47,7 @@ class Parsed:
 
 
 async def list_files(
-    box: Performer,
+    box: OperationRunner,
     path: StrPath,
     *,
     skip_paths: Iterable[str | bytes] = (),

@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field
 
 from harness.errors import UsageError
-from harness.sandbox.transfer.performer import BadContentError, Performer, StrPath, perform, sandbox_path
+from harness.sandbox.transfer.operations import (
+    BadContentError,
+    OperationRunner,
+    StrPath,
+    perform,
+    sandbox_path,
+)
 from sandbox_agent.shared.pictures import MAX_BYTES, MAX_SIDE, picture_problem
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -22,7 +28,7 @@ class Picture:
 
 
 async def view_image(
-    box: Performer,
+    box: OperationRunner,
     path: StrPath,
     *,
     max_side: int | None = None,

@@ -15,14 +15,14 @@ from harness.errors import HarnessError, UsageError
 from harness.proxy import ProxyManager, SandboxGoneError, SandboxSilentError
 from harness.proxy.watchdog import Silence
 from harness.sandbox.errors import (
-    ConflictError,
     ExpiredError,
+    IdConflictError,
     OperationError,
     OperationInterruptedError,
     SandboxLostError,
     SandboxUnreachableError,
 )
-from harness.sandbox.transfer.performer import Sink
+from harness.sandbox.transfer.operations import Sink
 from sandbox_agent.manager import OPERATION_VERSION
 from sandbox_agent.shared.tasks import together
 from sandbox_agent.state import OperationState
@@ -31,37 +31,37 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 Sinks = Mapping[wire.Stream.ValueType, Sink]
 
 MAX_NAME = 250
-CANCEL_PATIENCE = 5.0
+CANCEL_TIMEOUT = 5.0
 """How long a cancelled caller waits to hear that its operation has ended."""
-_LEAST_SILENT_SECONDS = 5
+_MIN_SILENT_SECONDS = 5
 """Even a call that begins in a long silence waits this long, in case the sandbox has just woken."""
 _OVERDUE_SILENT_SECONDS = 10
 """How long a silence a command bears once its own timeout has passed."""
 
 
-class _Patience:
+class _SilenceLimit:
     """Decides when one call has borne a sandbox's silence for long enough, and then ends `scope`."""
 
-    __slots__ = ("_borne", "_due", "ended_by", "scope")
+    __slots__ = ("_due", "_seconds", "ended_by", "scope")
 
     def __init__(self, timeout: float) -> None:
         self._due = time.monotonic() + timeout
-        self._borne = 0
+        self._seconds = 0
         self.scope = asyncio.timeout(None)
         self.ended_by: Silence | None = None
 
-    def bear(self, silence: Silence) -> None:
+    def count(self, silence: Silence) -> None:
         """Take one more second of silence."""
-        self._borne = min(self._borne + 1, int(silence.seconds))
-        is_overdue = self._borne >= _OVERDUE_SILENT_SECONDS and time.monotonic() > self._due
+        self._seconds = min(self._seconds + 1, int(silence.seconds))
+        is_overdue = self._seconds >= _OVERDUE_SILENT_SECONDS and time.monotonic() > self._due
         if not self.ended_by and (
-            is_overdue or (silence.is_too_long and self._borne >= _LEAST_SILENT_SECONDS)
+            is_overdue or (silence.is_too_long and self._seconds >= _MIN_SILENT_SECONDS)
         ):
             self.ended_by = silence
             self.scope.reschedule(0)
 
 
-class Call:
+class OperationCall:
     """One submitted operation."""
 
     __slots__ = ("_ended", "_manager", "_released", "_sandbox_id", "id", "state")
@@ -95,22 +95,22 @@ class Call:
 
         Raises SandboxUnreachableError if the sandbox stops answering for too long.
         """
-        patience = _Patience(self.state.operation.command.timeout_seconds or math.inf)
+        limit = _SilenceLimit(self.state.operation.command.timeout_seconds or math.inf)
         try:
-            async with patience.scope:
-                self._manager.silence_listeners.add(patience.bear)
+            async with limit.scope:
+                self._manager.silence_listeners.add(limit.count)
                 try:
                     if source is None and not sinks:
                         await self._ended.wait()
                     else:
                         await self._stream(source, sinks or {})
                 finally:
-                    self._manager.silence_listeners.discard(patience.bear)
+                    self._manager.silence_listeners.discard(limit.count)
         except BaseException as error:
-            if patience.ended_by and isinstance(error, TimeoutError):
-                raise self._give_up(patience.ended_by) from None
+            if limit.ended_by and isinstance(error, TimeoutError):
+                raise self._give_up(limit.ended_by) from None
             self.release()
-            await to_completion(self._linger())
+            await to_completion(self._wait_briefly_for_end())
             raise
         self.release()
         assert self.state.result is not None
@@ -123,7 +123,7 @@ class Call:
         else:
             self.release()
             fate = "The operation is cancelled, but may run in whole or in part."
-        return unreachable(self._sandbox_id, f"{silence.describe()} {fate}")
+        return unreachable_error(self._sandbox_id, f"{silence.describe()} {fate}")
 
     def _listen(self, update: wire.Update) -> None:
         self.state.apply(update)
@@ -148,9 +148,9 @@ class Call:
         async for chunk in self._manager.fetch(self.id, stream):
             await sink(chunk)
 
-    async def _linger(self) -> None:
+    async def _wait_briefly_for_end(self) -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(CANCEL_PATIENCE):
+            async with asyncio.timeout(CANCEL_TIMEOUT):
                 await self._ended.wait()
 
 
@@ -166,7 +166,7 @@ class Caller:
         self.closed: str | None = None
         """Why this handle takes no more calls."""
 
-    def submit(self, operation: wire.Operation, name: str | None = None) -> Call:
+    def submit(self, operation: wire.Operation, name: str | None = None) -> OperationCall:
         if self.closed:
             raise UsageError(self.closed)
         operation.version = OPERATION_VERSION
@@ -179,9 +179,9 @@ class Caller:
             operation.keep_result = True
         else:
             raise UsageError(f"An id has 1 to {MAX_NAME} printable characters.")
-        return Call(self._manager, operation, self._sandbox_id)
+        return OperationCall(self._manager, operation, self._sandbox_id)
 
-    def command_result(self, call: Call) -> wire.CommandResult:
+    def command_result(self, call: OperationCall) -> wire.CommandResult:
         result = call.state.result
         assert result is not None
         if result.HasField("command"):
@@ -191,7 +191,7 @@ class Caller:
             return wire.CommandResult(signal=signal.SIGKILL, cancelled=True)
         raise self.error(call)
 
-    def error(self, call: Call) -> HarnessError:
+    def error(self, call: OperationCall) -> HarnessError:
         """The error for a call that did not end with the result that its kind should have."""
         assert call.state.result is not None
         failure = call.state.result.failure
@@ -202,7 +202,7 @@ class Caller:
             case wire.FAILURE_KIND_INVALID:
                 return UsageError(failure.message)
             case wire.FAILURE_KIND_CONFLICT:
-                return ConflictError(f"The id {name!r} belongs to another command. Choose a new id.")
+                return IdConflictError(f"The id {name!r} belongs to another command. Choose a new id.")
             case wire.FAILURE_KIND_EXPIRED:
                 return ExpiredError(
                     f"The command {name!r} has run, and its result has expired. A new id would run it again."
@@ -220,9 +220,11 @@ class Caller:
             return OperationInterruptedError(f"{self.closed} The operation may have run.")
         match self._manager.failure:
             case SandboxSilentError() as silent:
-                return unreachable(self._sandbox_id, f"{silent} Attach again; the operation may have run.")
+                return unreachable_error(
+                    self._sandbox_id, f"{silent} Attach again; the operation may have run."
+                )
             case SandboxGoneError() as gone:
-                return lost(self._sandbox_id, gone)
+                return lost_error(self._sandbox_id, gone)
             case HarnessError() as other:
                 return OperationInterruptedError(f"{other} The operation may have run.")
         advice = "Check what it did before you repeat it."
@@ -233,11 +235,11 @@ class Caller:
         )
 
 
-def unreachable(sandbox_id: str, explanation: str) -> SandboxUnreachableError:
+def unreachable_error(sandbox_id: str, explanation: str) -> SandboxUnreachableError:
     return SandboxUnreachableError(f"Sandbox {sandbox_id} cannot be reached. {explanation}")
 
 
-def lost(sandbox_id: str, gone: SandboxGoneError) -> SandboxLostError:
+def lost_error(sandbox_id: str, gone: SandboxGoneError) -> SandboxLostError:
     return SandboxLostError(
         f"Sandbox {sandbox_id} is gone: {str(gone).rstrip('.')}. What was running may have run in part. "
         "Open a new sandbox, or start one that was kept with Sandbox.attach(ticket, restart=True)."

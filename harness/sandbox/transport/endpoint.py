@@ -13,7 +13,7 @@ from harness.proxy import SandboxGoneError
 from harness.sandbox.engine import Instance, find_engine
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.ticket import Ticket
-from harness.sandbox.transport.calls import lost
+from harness.sandbox.transport.calls import lost_error
 from harness.sandbox.transport.routes import Splicer
 from sandbox_agent.shared.streams import READ_BYTES, SocketStream
 
@@ -55,7 +55,7 @@ async def serve_endpoint(
     try:
         stack.push_async_callback(instance.close)
         if reason := await instance.ended():
-            raise lost(decoded.id, SandboxGoneError(reason))
+            raise lost_error(decoded.id, SandboxGoneError(reason))
         if spec.has_proxy:
             await stack.enter_async_context(Sandbox.attach(ticket, hooks=hooks))
         splicer = Splicer(dial)

@@ -22,11 +22,11 @@ class Client(docker.APIClient):
     def __init__(self, host: str | None, context: str | None) -> None:
         where = host or context or os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT")
         self._title = f"Docker ({where})" if where else "Docker"
-        with self.own_errors():
+        with self.translated_errors():
             super().__init__(timeout=TIMEOUT_SECONDS, **_settings(host, context))
 
     @contextmanager
-    def own_errors(self) -> Iterator[None]:
+    def translated_errors(self) -> Iterator[None]:
         try:
             yield
         except APIError as error:

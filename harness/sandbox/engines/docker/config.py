@@ -61,7 +61,7 @@ def container_config(
         # The agent ignores the signals that a command could send, so `docker stop` would wait in vain.
         "StopSignal": "SIGKILL",
         "HostConfig": {
-            **_confinement(spec),
+            **_limits_and_security(spec),
             **_storage(spec, workdir, volumes, socket_folder),
             "AutoRemove": not spec.keep,
             "Init": False,
@@ -70,7 +70,7 @@ def container_config(
     }
 
 
-def _confinement(spec: SandboxSpec) -> dict[str, Any]:
+def _limits_and_security(spec: SandboxSpec) -> dict[str, Any]:
     return {
         "NetworkMode": "none" if spec.network == "none" else "default",
         "CapDrop": ["ALL"],

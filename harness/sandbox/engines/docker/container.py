@@ -17,10 +17,10 @@ from harness.concurrency import to_completion
 from harness.errors import UsageError
 from harness.images import cache
 from harness.images.progress import silent
-from harness.sandbox.engine import NAME_PREFIX, OnProgress, cannot_start, hides_files, last_words
+from harness.sandbox.engine import NAME_PREFIX, OnProgress, cannot_start_error, hides_files, with_agent_stderr
 from harness.sandbox.engines.docker.config import RELAY, SOCKET_FOLDER, container_config, snapshot_lock
 from harness.sandbox.engines.docker.daemon import Daemon
-from harness.sandbox.engines.docker.sockets import Routes, SocketFolder, direct_obstacle
+from harness.sandbox.engines.docker.sockets import RouteSelector, SocketFolder, direct_obstacle
 from harness.sandbox.engines.docker.stream import ProcessStream, open_exec, open_stderr
 from harness.sandbox.errors import ArchitectureError, EngineError, StartError
 from harness.sandbox.spec import Route, SandboxSpec
@@ -45,7 +45,7 @@ class Container:
         self._spec = spec
         self._overlay = overlay
         self._folder = SocketFolder(sandbox_id)
-        self._routes = Routes(spec.route, self._folder, self._open_relay)
+        self._routes = RouteSelector(spec.route, self._folder, self._open_relay)
         self._stderr: ProcessStream | None = None
         self._prepared: tuple[images.Image, dict[str, str]] | None = None
 
@@ -62,7 +62,7 @@ class Container:
     async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
         image, volumes = await self.prepare(progress)
         try:
-            async with self._daemon.start_places():
+            async with self._daemon.start_slots():
                 await to_completion(self._daemon.call(self._start, token_hash, image, volumes))
                 try:
                     yield
@@ -78,7 +78,7 @@ class Container:
     async def ended(self) -> str | None:
         if self._folder.has_listener():
             return None
-        record = await self._daemon.ask(lambda api: api.find_container(self._name))
+        record = await self._daemon.query(lambda api: api.find_container(self._name))
         state = record["State"] if record else {}
         match _status(record):
             case status if status in LIVE_STATES:
@@ -99,7 +99,7 @@ class Container:
                 return "snapshot"
             return "paused" if _status(api.find_container(self._name)) == "paused" else None
 
-        return await self._daemon.ask(look)
+        return await self._daemon.query(look)
 
     async def restart(self, token_hash: str) -> bool:
         return await self._daemon.call(self._restart)
@@ -130,7 +130,7 @@ class Container:
                 f"The image {image.name} is for {image.architecture}, which this {self._daemon.architecture} "
                 f"engine could not run. Use its {self._daemon.architecture} build, or set up QEMU."
             )
-        return last_words(error, self._stderr.stderr)
+        return with_agent_stderr(error, self._stderr.stderr)
 
     # ---- These block ----
 
@@ -191,7 +191,7 @@ class Container:
         except (EngineError, OSError) as error:
             if api.find_container(self._name) is None:
                 return False
-            raise cannot_start(self._id, str(error)) from error
+            raise cannot_start_error(self._id, str(error)) from error
         return True
 
     def _try_direct(self, create: Callable[[], None]) -> str | None:

@@ -22,7 +22,9 @@ T = TypeVar("T")
 
 WORKERS = 8
 _VARIABLES = ("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY")
-_queues: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = WeakValueDictionary()
+_semaphores: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.Semaphore] = (
+    WeakValueDictionary()
+)
 
 
 class Daemon:
@@ -32,7 +34,7 @@ class Daemon:
         self._host = host
         self._context = context
         self._workers = ThreadPoolExecutor(WORKERS, thread_name_prefix="farhand-docker")
-        self._askers = ThreadPoolExecutor(2, thread_name_prefix="farhand-docker-ask")
+        self._query_workers = ThreadPoolExecutor(2, thread_name_prefix="farhand-docker-query")
 
     @staticmethod
     def find(host: str | None = None, context: str | None = None) -> Daemon:
@@ -44,19 +46,19 @@ class Daemon:
     ) -> T:
         return await in_executor(self._workers, lambda: self._perform(request, *args, **kwargs))
 
-    async def ask(self, request: Callable[[Client], T]) -> T:
+    async def query(self, request: Callable[[Client], T]) -> T:
         """For a quick question, which must not queue behind a hundred starts or removals."""
-        return await in_executor(self._askers, lambda: self._perform(request))
+        return await in_executor(self._query_workers, lambda: self._perform(request))
 
-    def start_places(self) -> asyncio.Semaphore:
+    def start_slots(self) -> asyncio.Semaphore:
         """Agents that all boot at once starve each other, and each has only so long to answer."""
-        return _places("starts")
+        return _slots("starts")
 
     async def call_at_length(
         self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """For pulls and builds. They hold up no other call, and neither a cancellation nor an exit waits."""
-        async with _places("long calls"):
+        async with _slots("long calls"):
             with DaemonThread() as thread:
                 return await thread.run(lambda: self._perform(request, *args, **kwargs))
 
@@ -67,7 +69,7 @@ class Daemon:
     @contextmanager
     def session(self) -> Iterator[Client]:
         """The blocking client, with its errors turned into Farhand's."""
-        with self._api.own_errors():
+        with self._api.translated_errors():
             yield self._api
 
     @cached_property
@@ -105,9 +107,9 @@ class Daemon:
         return any(f"name={name}" in option.split(",") for option in self.info.get("SecurityOptions") or ())
 
 
-def _places(purpose: str) -> asyncio.Semaphore:
+def _slots(purpose: str) -> asyncio.Semaphore:
     """The running loop's. It is forgotten while nobody holds it or waits for it."""
-    return _queues.setdefault((asyncio.get_running_loop(), purpose), asyncio.Semaphore(WORKERS))
+    return _semaphores.setdefault((asyncio.get_running_loop(), purpose), asyncio.Semaphore(WORKERS))
 
 
 @cache

@@ -64,7 +64,7 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
     # In the scratch folder, pruning finds what a killed host leaves.
     with tempfile.TemporaryDirectory(prefix="snapshot-", dir=cache.folder("scratch")) as work:
         root, on_top = Path(work, "root.tar"), [Path(work, "volumes.tar")] if volumes else []
-        with _held_still(api, container, pause=bool(volumes)):
+        with _paused_for_snapshot(api, container, pause=bool(volumes)):
             if volumes:
                 write_layer(api, record, volumes, on_top[0])
             # The containerd store takes no layer on top of others unless it is sent those too.
@@ -82,7 +82,9 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
         has_variables = set(record["Config"]["Env"] or ()) - set(settings.get("Env") or ())
         if on_top or (has_variables and not _uses_containerd(api)):
             try:
-                image = layers.describe(api, committed["RootFS"]["Layers"], architecture, settings, on_top)
+                image = layers.load_unnamed(
+                    api, committed["RootFS"]["Layers"], architecture, settings, on_top
+                )
             finally:
                 api.remove_image(committed["Id"], noprune=True)
     try:
@@ -95,7 +97,7 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
 
 
 @contextmanager
-def _held_still(api: docker.APIClient, container: str, *, pause: bool) -> Iterator[None]:
+def _paused_for_snapshot(api: docker.APIClient, container: str, *, pause: bool) -> Iterator[None]:
     """Tell hosts that any pause is a snapshot's. With `pause`, pause the container for the whole block."""
     with cache.exclusive(snapshot_lock(container), silent), ExitStack() as undo:
         if pause:
@@ -119,7 +121,7 @@ def _inspect_image(api: docker.APIClient, image: str) -> dict[str, Any]:
     return dict(api.inspect_image(image))  # type: ignore[no-untyped-call]
 
 
-def _restored(
+def _commit_config(
     container: Mapping[str, Any], base: Mapping[str, Any], labels: Mapping[str, str]
 ) -> dict[str, Any]:
     """A commit takes from the container whatever this leaves out, so each setting needs its own blank."""
@@ -146,7 +148,7 @@ def _commit(
     response = api.post(
         f"{api.base_url}/v{api.api_version}/commit",
         params={"container": record["Id"]},
-        json=_restored(record["Config"], settings, labels),
+        json=_commit_config(record["Config"], settings, labels),
     )
     raise_for_status(response)
     committed = _inspect_image(api, response.json()["Id"])

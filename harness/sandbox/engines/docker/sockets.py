@@ -9,8 +9,8 @@ from harness.sandbox.engines.docker.config import SOCKET_NAME
 from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.private_folder import (
     is_private,
-    knock,
     make_private,
+    probe_socket,
     remove_if_abandoned,
     remove_private,
     temporary_folder,
@@ -19,7 +19,7 @@ from harness.sandbox.spec import Route, RouteName, SandboxSpec
 from harness.sandbox.transport.routes import ByteStream, DirectRoute, TunnelRoute
 
 _PREFIX = "farhand-socket-"
-DIRECT_PATIENCE = 10.0
+DIRECT_TIMEOUT = 10.0
 
 
 def direct_obstacle(daemon: Daemon, spec: SandboxSpec) -> str | None:
@@ -49,7 +49,7 @@ class SocketFolder:
         """Only a process in the container can be one, so True shows that it lives. False shows nothing."""
         with contextlib.suppress(OSError), contextlib.closing(DirectRoute(self.socket)) as route:
             if self.exists():
-                knock(route.address())
+                probe_socket(route.address())
                 return True
         return False
 
@@ -74,7 +74,7 @@ def _root() -> Path:
     return Path("/dev/shm") if Path("/dev/shm").is_dir() else temporary_folder()
 
 
-class Routes:
+class RouteSelector:
     """Dials directly where it can. The agent always listens for the tunnel too, which serves all other cases:
     another machine or user with the ticket, a folder that a cleaner took, a socket that never appears.
     """
@@ -95,7 +95,7 @@ class Routes:
                 address = self._direct.address()
             except OSError:
                 self._missing_since = self._missing_since or time.monotonic()
-                if self._wanted == "direct" or time.monotonic() - self._missing_since < DIRECT_PATIENCE:
+                if self._wanted == "direct" or time.monotonic() - self._missing_since < DIRECT_TIMEOUT:
                     raise
             else:
                 self._missing_since, self.last = None, "direct"

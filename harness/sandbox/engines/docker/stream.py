@@ -66,14 +66,14 @@ class ProcessStream:
 
 def open_exec(api: docker.APIClient, container: str, argv: Sequence[str]) -> ProcessStream:
     made = api.exec_create(container, list(argv), stdin=True, stderr=False)
-    return _take_over(api.exec_start(made["Id"], socket=True))
+    return _stream_from(api.exec_start(made["Id"], socket=True))
 
 
 def open_stderr(api: docker.APIClient, container: str) -> ProcessStream:
-    return _take_over(api.attach_socket(container, {"stderr": 1, "stream": 1}))
+    return _stream_from(api.attach_socket(container, {"stderr": 1, "stream": 1}))
 
 
-def _take_over(raw: Any) -> ProcessStream:
+def _stream_from(raw: Any) -> ProcessStream:
     """What docker-py calls a socket is a file on one, one with TLS, or an SSH channel."""
     inner = getattr(raw, "_sock", raw)
     if not isinstance(inner, socket.socket):

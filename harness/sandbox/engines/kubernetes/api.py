@@ -12,7 +12,7 @@ import aiohttp
 
 from harness.sandbox.engines.kubernetes.credentials import CredentialSource
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
-from harness.sandbox.engines.kubernetes.sharing import Shared
+from harness.sandbox.engines.kubernetes.shared_resources import SharedResources
 from harness.sandbox.engines.kubernetes.stream import PROTOCOLS, ExecStream
 from harness.sandbox.errors import EngineError, EngineUnavailableError
 
@@ -20,9 +20,9 @@ Object = dict[str, Any]
 T = TypeVar("T")
 
 _TRIES = 6
-_PASSING = (429, 500, 502, 503, 504)
+_TRANSIENT = (429, 500, 502, 503, 504)
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=60)
-_sessions: Shared[aiohttp.ClientSession] = Shared(aiohttp.ClientSession.close)
+_sessions: SharedResources[aiohttp.ClientSession] = SharedResources(aiohttp.ClientSession.close)
 
 
 class RefusedError(EngineError):
@@ -36,7 +36,7 @@ class RefusedError(EngineError):
             advice = " Apply deploy/farhand.yaml, and bind its role to this user."
         super().__init__(f"Kubernetes refused: {words.rstrip('.')}.{advice}")
         self.status = status
-        self.words = words
+        self.reason = words
         self.pause = min(int(pause), 30) if pause.isdecimal() else 0
 
 
@@ -46,12 +46,12 @@ def _new_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT, read_bufsize=1 << 21)
 
 
-class Api:
+class KubernetesApi:
     def __init__(self, options: KubernetesOptions) -> None:
         self._source = CredentialSource(options.kubeconfig, options.context)
         self._namespace = options.namespace
 
-    async def place(self) -> tuple[str, str]:
+    async def server_and_namespace(self) -> tuple[str, str]:
         """The API server's address, and the namespace."""
         credentials = await self._source.get()
         return credentials.server, self._namespace or credentials.namespace
@@ -73,7 +73,7 @@ class Api:
             # Strictly, so that a misspelt field of an overlay is not dropped in silence.
             await self._call("POST", kind, json=manifest, params={"fieldValidation": "Strict"})
         except RefusedError as error:
-            if "already exists" not in error.words:
+            if "already exists" not in error.reason:
                 raise
 
     async def delete(self, path: str, **options: object) -> None:
@@ -110,7 +110,9 @@ class Api:
                     raise RefusedError(error.status, f"an exec in {pod} got {error.status}") from None
 
             # A container that has ended gives a 500, which the caller should hear of at once.
-            socket = await self._persist(f"pods/{pod}/exec", connect, passing=[HTTPStatus.TOO_MANY_REQUESTS])
+            socket = await self._with_retries(
+                f"pods/{pod}/exec", connect, transient=[HTTPStatus.TOO_MANY_REQUESTS]
+            )
             stack.push_async_callback(socket.close)
             return ExecStream(socket, stack.pop_all().aclose)
 
@@ -124,7 +126,7 @@ class Api:
 
     async def _call(self, method: str, path: str, **arguments: Any) -> Object:
         async with self._request(method, path, **arguments) as response:
-            with _reaching(str(response.url.origin())):
+            with _connection_errors(str(response.url.origin())):
                 answer: Object = await response.json()
                 return answer
 
@@ -140,21 +142,21 @@ class Api:
                     raise await _refusal(response)
                 return response
 
-            async with await self._persist(path, send) as response:
+            async with await self._with_retries(path, send) as response:
                 yield response
 
-    async def _persist(
-        self, path: str, attempt: Callable[..., Awaitable[T]], passing: Sequence[int] = _PASSING
+    async def _with_retries(
+        self, path: str, attempt: Callable[..., Awaitable[T]], transient: Sequence[int] = _TRANSIENT
     ) -> T:
         """Try again after a busy server, a dropped connection or an expired token."""
         credentials = await self._source.get()
         group = "apis/networking.k8s.io/v1" if path.startswith("networkpolicies") else "api/v1"
-        server, namespace = await self.place()
+        server, namespace = await self.server_and_namespace()
         tries = 0
         while True:
             tries += 1
             pause = random.uniform(0.05, 0.1) * 2**tries
-            with _reaching(server):
+            with _connection_errors(server):
                 try:
                     return await attempt(
                         f"{server}/{group}/namespaces/{namespace}/{path}",
@@ -166,7 +168,7 @@ class Api:
                 except RefusedError as error:
                     if error.status == HTTPStatus.UNAUTHORIZED and tries == 1:
                         credentials = await self._source.get(refused=credentials)
-                    elif error.status not in passing or tries == _TRIES:
+                    elif error.status not in transient or tries == _TRIES:
                         raise
                     pause += error.pause
                 except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
@@ -185,7 +187,7 @@ async def _refusal(response: aiohttp.ClientResponse) -> RefusedError:
 
 
 @contextmanager
-def _reaching(server: str) -> Iterator[None]:
+def _connection_errors(server: str) -> Iterator[None]:
     try:
         yield
     except (aiohttp.ClientError, TimeoutError) as error:

@@ -16,7 +16,7 @@ from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.spec import SandboxSpec
 
 if TYPE_CHECKING:
-    from harness.sandbox.engines.kubernetes.api import Api
+    from harness.sandbox.engines.kubernetes.api import KubernetesApi
 
 
 class KubernetesEngine:
@@ -29,7 +29,7 @@ class KubernetesEngine:
         from harness.sandbox.engines.kubernetes import api
 
         self._options = KubernetesOptions(**options)
-        self._api: Api = api.Api(self._options)
+        self._api: KubernetesApi = api.KubernetesApi(self._options)
 
     def instance(self, sandbox_id: str, spec: SandboxSpec) -> Instance:
         from harness.sandbox.engines.kubernetes.pod import Pod
@@ -50,7 +50,7 @@ class KubernetesEngine:
 
     async def sweep(self) -> None:
         for pod in await self._api.items("pods", labelSelector=PROBE_LABEL):
-            if status.is_over(pod):
+            if status.has_finished(pod):
                 await self._api.delete(f"pods/{pod['metadata']['name']}")
 
     def _may_be_wanted(self, info: SandboxInfo) -> bool:
@@ -63,12 +63,12 @@ def _is_sandbox(pod: dict[str, Any]) -> bool:
     """Labels pass to a copy of a pod, such as `kubectl debug` makes. Its name does not."""
     metadata = pod["metadata"]
     is_own = metadata["name"] == NAME_PREFIX + metadata.get("labels", {}).get(ID_LABEL, "")
-    return is_own and not status.is_leaving(pod)
+    return is_own and not status.is_being_deleted(pod)
 
 
 def _info(pod: dict[str, Any]) -> SandboxInfo:
     metadata = pod["metadata"]
-    has_stopped = status.is_over(pod) or status.fatal_exit(pod, SANDBOX)
+    has_stopped = status.has_finished(pod) or status.fatal_exit(pod, SANDBOX)
     return SandboxInfo(
         id=metadata["labels"][ID_LABEL],
         engine="kubernetes",

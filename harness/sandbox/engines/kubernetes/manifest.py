@@ -15,7 +15,6 @@ from harness.images.catalog import own_kind
 from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, TUNNEL_SOCKET, serve_arguments
 from harness.sandbox.engines.docker.config import CAPABILITIES
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
-from harness.sandbox.engines.kubernetes.overlay import merge
 from harness.sandbox.spec import DEFAULT_WORKDIR, MIB, SandboxSpec
 from sandbox_agent.shared.pod import LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
 
@@ -27,7 +26,7 @@ LABELS_ANNOTATION = "farhand.labels"
 POD_STEP = (*images.PYTHON, "-m", "sandbox_agent.pod")
 
 _NOBODY = 65532
-_NEWS_SECONDS = 60
+_NOTICE_SECONDS = 60
 """The longest that a host should take to hear that its pod runs."""
 _CLEAR_LOADER = """set -- "$@" --env="LD_PRELOAD=$LD_PRELOAD" --env="LD_AUDIT=$LD_AUDIT"
 unset LD_PRELOAD LD_AUDIT; exec "$@"
@@ -35,7 +34,7 @@ unset LD_PRELOAD LD_AUDIT; exec "$@"
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class PodVariant:
     """What only a first try can tell about the namespace and the image."""
 
     restricted: bool = False
@@ -47,7 +46,7 @@ class Shape:
 
 
 def sandbox_pod(
-    sandbox_id: str, spec: SandboxSpec, options: KubernetesOptions, token_hash: str, shape: Shape
+    sandbox_id: str, spec: SandboxSpec, options: KubernetesOptions, token_hash: str, variant: PodVariant
 ) -> dict[str, Any]:
     resources = _resources(spec, options)
     copy = "/.farhand-copy"
@@ -57,18 +56,18 @@ def sandbox_pod(
         "volumeMounts": [{"name": "farhand", "mountPath": copy}],
     }
     image = spec.image or options.default_image()
-    workdir = spec.workdir or shape.own_workdir or DEFAULT_WORKDIR
-    volume = workdir if (shape.restricted or spec.read_only) and workdir not in ("/", "/tmp") else None
+    workdir = spec.workdir or variant.own_workdir or DEFAULT_WORKDIR
+    volume = workdir if (variant.restricted or spec.read_only) and workdir not in ("/", "/tmp") else None
     describe: dict[str, Any] = _container(DESCRIBE, image, resources) | {
-        "command": _describe(spec, shape, volume),
-        "securityContext": _security(spec, shape),
+        "command": _describe(spec, variant, volume),
+        "securityContext": _security(spec, variant),
         "volumeMounts": [{"name": "farhand", "mountPath": images.ROOT}],
     }
     sandbox: dict[str, Any] = _container(SANDBOX, image, resources) | {
         "command": _launch(spec, token_hash),
         "workingDir": "/",
         "env": [{"name": name, "value": ""} for name in LOADER_VARIABLES],
-        "securityContext": _security(spec, shape) | ({} if shape.restricted else {"runAsUser": 0}),
+        "securityContext": _security(spec, variant) | ({} if variant.restricted else {"runAsUser": 0}),
         "volumeMounts": [{"name": "farhand", "mountPath": images.ROOT, "readOnly": True}],
     }
     volumes = ["farhand"]
@@ -111,7 +110,7 @@ def probe_pod(
 
 def awaits_host(spec: SandboxSpec) -> bool:
     """Whether the agent starts only once it is sent its variables. A short lease must not run sooner."""
-    return bool(spec.env) or spec.lease < _NEWS_SECONDS
+    return bool(spec.env) or spec.lease < _NOTICE_SECONDS
 
 
 def _pod(metadata: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
@@ -175,9 +174,9 @@ def _unprivileged() -> dict[str, Any]:
     }
 
 
-def _security(spec: SandboxSpec, shape: Shape) -> dict[str, Any]:
+def _security(spec: SandboxSpec, variant: PodVariant) -> dict[str, Any]:
     security: dict[str, Any] = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": spec.read_only}
-    if not shape.restricted:
+    if not variant.restricted:
         return security | {"capabilities": {"drop": ["ALL"], "add": list(CAPABILITIES)}}
     security |= {"capabilities": {"drop": ["ALL"]}, "runAsNonRoot": True}
     if ids := re.fullmatch(r"([0-9]+)(?::([0-9]+))?", spec.user or ""):
@@ -185,11 +184,11 @@ def _security(spec: SandboxSpec, shape: Shape) -> dict[str, Any]:
     return security
 
 
-def _describe(spec: SandboxSpec, shape: Shape, volume: str | None) -> list[str]:
+def _describe(spec: SandboxSpec, variant: PodVariant, volume: str | None) -> list[str]:
     command = [*POD_STEP, "describe"]
     if volume:
         command += [f"--volume={volume}"] + ([] if spec.workdir else ["--or-own-workdir"])
-    return _literal(["/bin/sh", "-c", _CLEAR_LOADER, "sh", *command] if shape.through_shell else command)
+    return _literal(["/bin/sh", "-c", _CLEAR_LOADER, "sh", *command] if variant.through_shell else command)
 
 
 def _launch(spec: SandboxSpec, token_hash: str) -> list[str]:
@@ -197,10 +196,31 @@ def _launch(spec: SandboxSpec, token_hash: str) -> list[str]:
     arguments.append("--own-workdir")
     if not spec.workdir:
         arguments.append(f"--default-workdir={DEFAULT_WORKDIR}")
-    patience = max(spec.lease, _NEWS_SECONDS) if awaits_host(spec) else 0
+    patience = max(spec.lease, _NOTICE_SECONDS) if awaits_host(spec) else 0
     return _literal([*POD_STEP, "launch", str(patience), *arguments, f"--socket={TUNNEL_SOCKET}"])
 
 
 def _literal(words: Iterable[str]) -> list[str]:
     """The kubelet would expand $(NAME), and halve $$."""
     return [word.replace("$", "$$") for word in words]
+
+
+def merge(base: Any, overlay: Any) -> Any:
+    """Objects merge by key, and lists of named objects by name. Null removes; all else replaces."""
+    if isinstance(overlay, dict):
+        merged = dict(base) if isinstance(base, dict) else {}
+        for key, value in overlay.items():
+            merged[key] = merge(merged.get(key), value)
+        return {key: value for key, value in merged.items() if value is not None}
+    if _is_named(base) and _is_named(overlay):
+        known = {item["name"] for item in base}
+        changes = {item["name"]: item for item in overlay}
+        changed = [merge(item, changes.get(item["name"], {})) for item in base]
+        return changed + [item for item in overlay if item["name"] not in known]
+    return overlay
+
+
+def _is_named(items: Any) -> bool:
+    return isinstance(items, list) and all(
+        isinstance(item, dict) and isinstance(item.get("name"), str) for item in items
+    )

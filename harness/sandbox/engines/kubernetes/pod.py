@@ -13,11 +13,17 @@ from harness.errors import HarnessError, UsageError
 from harness.images.progress import silent
 from harness.sandbox.engine import AGENT, NAME_PREFIX, TUNNEL_SOCKET, OnProgress
 from harness.sandbox.engines.kubernetes import status
-from harness.sandbox.engines.kubernetes.api import Api, RefusedError
-from harness.sandbox.engines.kubernetes.manifest import DESCRIBE, SANDBOX, Shape, awaits_host, sandbox_pod
-from harness.sandbox.engines.kubernetes.network import Isolation
+from harness.sandbox.engines.kubernetes.api import KubernetesApi, RefusedError
+from harness.sandbox.engines.kubernetes.isolation import IsolationCheck
+from harness.sandbox.engines.kubernetes.manifest import (
+    DESCRIBE,
+    SANDBOX,
+    PodVariant,
+    awaits_host,
+    sandbox_pod,
+)
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
-from harness.sandbox.engines.kubernetes.startup import PodEndedError, Startup, events
+from harness.sandbox.engines.kubernetes.startup import PodEndedError, PodStartup, events
 from harness.sandbox.engines.kubernetes.stream import ExecStream
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.spec import SandboxSpec
@@ -30,7 +36,9 @@ _RELAY = (*images.PYTHON, *AGENT, "relay")
 class Pod:
     route: Literal["tunnel"] = "tunnel"
 
-    def __init__(self, api: Api, sandbox_id: str, spec: SandboxSpec, options: KubernetesOptions) -> None:
+    def __init__(
+        self, api: KubernetesApi, sandbox_id: str, spec: SandboxSpec, options: KubernetesOptions
+    ) -> None:
         _check(spec)
         self._api = api
         self._id = sandbox_id
@@ -46,12 +54,12 @@ class Pod:
     @asynccontextmanager
     async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
         report = progress or silent
-        shape = Shape(restricted=self._options.restricted)
+        variant = PodVariant(restricted=self._options.restricted)
         if self._spec.network == "none":
-            manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, shape)
-            await Isolation(self._api, self._spec, self._options).require(manifest, report)
+            manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, variant)
+            await IsolationCheck(self._api, self._spec, self._options).require(manifest, report)
         report(images.Progress("Starting a pod"))
-        await self._start(token_hash, shape)
+        await self._start(token_hash, variant)
         if awaits_host(self._spec):
             await self._send_variables()
         try:
@@ -71,7 +79,9 @@ class Pod:
         if self._ending is None:
             pod = await self._api.get(self._path)
             self._ending = (
-                status.ending(pod, SANDBOX) if pod else status.vanishing(await events(self._api, self._name))
+                status.end_reason(pod, SANDBOX)
+                if pod
+                else status.removal_reason(await events(self._api, self._name))
             )
         return self._ending
 
@@ -88,16 +98,16 @@ class Pod:
             with suppress(HarnessError):
                 await self.stop()
 
-    async def _start(self, token_hash: str, shape: Shape) -> None:
-        manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, shape)
+    async def _start(self, token_hash: str, variant: PodVariant) -> None:
+        manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, variant)
         try:
-            await Startup(self._api, self._options, manifest, SANDBOX).run()
+            await PodStartup(self._api, self._options, manifest, SANDBOX).run()
         except RefusedError as error:
-            if shape.restricted or 'violates PodSecurity "restricted' not in error.words:
+            if variant.restricted or 'violates PodSecurity "restricted' not in error.reason:
                 raise
-            await self._start(token_hash, replace(shape, restricted=True))
+            await self._start(token_hash, replace(variant, restricted=True))
         except PodEndedError as error:
-            if (better := _better_shape(shape, error.exit)) == shape:
+            if (better := _next_variant(variant, error.exit)) == variant:
                 raise
             await self._api.delete(self._path, gracePeriodSeconds=0)
             try:
@@ -127,12 +137,12 @@ class Pod:
         return stream
 
 
-def _better_shape(shape: Shape, exit: status.Exit | None) -> Shape:
+def _next_variant(variant: PodVariant, exit: status.ContainerExit | None) -> PodVariant:
     if exit is None or exit.container != DESCRIBE or exit.reason != "Error" or exit.status == EXIT_FAILED:
-        return shape
+        return variant
     if exit.status == EXIT_OTHER_WORKDIR:
-        return replace(shape, own_workdir=shape.own_workdir or exit.last_line)
-    return replace(shape, through_shell=True)
+        return replace(variant, own_workdir=variant.own_workdir or exit.last_line)
+    return replace(variant, through_shell=True)
 
 
 def _check(spec: SandboxSpec) -> None:

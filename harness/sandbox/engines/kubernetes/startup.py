@@ -10,27 +10,27 @@ from harness.concurrency import to_completion
 from harness.errors import advice
 from harness.images import ImageError
 from harness.sandbox.engines.kubernetes import status
-from harness.sandbox.engines.kubernetes.api import Api, Object, RefusedError
+from harness.sandbox.engines.kubernetes.api import KubernetesApi, Object, RefusedError
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.errors import StartError
 
 _FIRST_WATCH_SECONDS = 8
 _LONGEST_WATCH_SECONDS = 45
-_MORE_PATIENCE = "Ask for less, or raise the engine option schedule_timeout to wait for room."
+_NO_ROOM_ADVICE = "Ask for less, or raise the engine option schedule_timeout to wait for room."
 
 
 class PodEndedError(StartError):
-    def __init__(self, reason: str, exit: status.Exit | None = None) -> None:
+    def __init__(self, reason: str, exit: status.ContainerExit | None = None) -> None:
         super().__init__(f"The sandbox did not start: {reason}.")
         self.exit = exit
 
 
-async def events(api: Api, name: str) -> list[Object]:
+async def events(api: KubernetesApi, name: str) -> list[Object]:
     return await api.items("events", fieldSelector=f"involvedObject.name={name}")
 
 
-class Startup:
-    def __init__(self, api: Api, options: KubernetesOptions, manifest: Object, main: str) -> None:
+class PodStartup:
+    def __init__(self, api: KubernetesApi, options: KubernetesOptions, manifest: Object, main: str) -> None:
         self._api = api
         self._options = options
         self._manifest = manifest
@@ -58,13 +58,13 @@ class Startup:
                 return await to_completion(self._api.create("pods", self._manifest))
             except RefusedError as error:
                 # Pods that were just deleted count against a quota for a few seconds more.
-                if "exceeded quota" not in error.words and error.status != HTTPStatus.CONFLICT:
+                if "exceeded quota" not in error.reason and error.status != HTTPStatus.CONFLICT:
                     raise
-                self._bear(error.words, _MORE_PATIENCE)
+                self._note_obstacle(error.reason, _NO_ROOM_ADVICE)
             await asyncio.sleep(1)
 
     async def _wait(self) -> Object:
-        self._bear(None)
+        self._note_obstacle(None)
         seconds = min(_FIRST_WATCH_SECONDS, self._options.schedule_timeout)
         while True:
             async with aclosing(self._api.watch_pod(self._name, math.ceil(seconds))) as changes:
@@ -72,21 +72,23 @@ class Startup:
                     if self._is_ready(pod):
                         return pod
             if not (found := await self._api.get(f"pods/{self._name}")):
-                raise PodEndedError(status.vanishing(await events(self._api, self._name)))
+                raise PodEndedError(status.removal_reason(await events(self._api, self._name)))
             if self._is_ready(found):
                 return found
             if found["spec"].get("nodeName"):
                 # Only events tell why a node cannot set a pod up. They are dear to search.
                 told = await events(self._api, self._name) if status.awaits_set_up(found) else ()
-                self._bear(status.set_up_failure(told), "Check the runtime class and the pod overlay.")
+                self._note_obstacle(
+                    status.set_up_failure(told), "Check the runtime class and the pod overlay."
+                )
             # A cluster that is slow to start pods is not helped by being asked often.
             left = self._obstructed_since + self._options.schedule_timeout - time.monotonic()
             seconds = min(seconds * 2, _LONGEST_WATCH_SECONDS, max(left, 1) if self._obstacle else math.inf)
 
     def _is_ready(self, pod: Object) -> bool:
-        if reason := status.ending(pod, self._main):
+        if reason := status.end_reason(pod, self._main):
             raise PodEndedError(
-                reason, None if status.is_leaving(pod) else status.fatal_exit(pod, self._main)
+                reason, None if status.is_being_deleted(pod) else status.fatal_exit(pod, self._main)
             )
         if failure := status.pull_failure(pod):
             raise self._pull_error(*failure)
@@ -96,10 +98,10 @@ class Startup:
                 f"The sandbox did not start ({words}).{remedy if 'runAsNonRoot' in words else ''}"
             )
         if words := status.unschedulable(pod):
-            self._bear(words, _MORE_PATIENCE)
+            self._note_obstacle(words, _NO_ROOM_ADVICE)
         return status.is_running(pod, self._main)
 
-    def _bear(self, obstacle: str | None, remedy: str = "") -> None:
+    def _note_obstacle(self, obstacle: str | None, remedy: str = "") -> None:
         """Note what holds the pod up, and give up once something has for too long."""
         if not self._obstacle:
             self._obstructed_since = time.monotonic()

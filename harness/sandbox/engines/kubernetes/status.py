@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-Pod = dict[str, Any]
+from harness.text import printable
+
+PodObject = dict[str, Any]
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _CREATE_FAILURES = ("CreateContainerConfigError", "CreateContainerError")
@@ -13,7 +15,7 @@ _REMOVALS = ("Evicted", "Preempted", "TaintManagerEviction")
 
 
 @dataclass(frozen=True, slots=True)
-class Exit:
+class ContainerExit:
     container: str
     status: int
     reason: str
@@ -21,80 +23,82 @@ class Exit:
     """Untrusted text."""
 
 
-def _words(said: dict[str, Any]) -> str:
+def _reason_text(said: dict[str, Any]) -> str:
     """A reason and its message, on one line that is safe to print."""
     text = ": ".join(filter(None, (said.get("reason"), said.get("message"))))
-    return " ".join("".join(c if c.isprintable() else " " for c in text[:1000]).split()).rstrip(".")
+    return " ".join(printable(text[:1000]).split()).rstrip(".")
 
 
-def _states(pod: Pod, kind: str) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+def _states(pod: PodObject, kind: str) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     status = pod["status"]
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
         if kind in container["state"]:
             yield container, container["state"][kind]
 
 
-def _condition(pod: Pod, kind: str, value: str) -> str | None:
+def _condition(pod: PodObject, kind: str, value: str) -> str | None:
     conditions = pod["status"].get("conditions", ())
-    return next((_words(c) for c in conditions if (c["type"], c["status"]) == (kind, value)), None)
+    return next((_reason_text(c) for c in conditions if (c["type"], c["status"]) == (kind, value)), None)
 
 
-def is_running(pod: Pod, container: str) -> bool:
+def is_running(pod: PodObject, container: str) -> bool:
     return any(found["name"] == container for found, _ in _states(pod, "running"))
 
 
-def is_leaving(pod: Pod) -> bool:
+def is_being_deleted(pod: PodObject) -> bool:
     return "deletionTimestamp" in pod["metadata"]
 
 
-def is_over(pod: Pod) -> bool:
+def has_finished(pod: PodObject) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
-def fatal_exit(pod: Pod, main: str) -> Exit | None:
+def fatal_exit(pod: PodObject, main: str) -> ContainerExit | None:
     """How the main container ended, or the init container that kept it from starting."""
     regular = {container["name"] for container in pod["spec"]["containers"]}
     for container, state in _states(pod, "terminated"):
         if container["name"] == main or (state["exitCode"] and container["name"] not in regular):
             lines = state.get("message", "").strip().splitlines()
-            return Exit(container["name"], state["exitCode"], state.get("reason", ""), "".join(lines[-1:]))
+            return ContainerExit(
+                container["name"], state["exitCode"], state.get("reason", ""), "".join(lines[-1:])
+            )
     return None
 
 
-def ending(pod: Pod, main: str) -> str | None:
+def end_reason(pod: PodObject, main: str) -> str | None:
     """None while the pod lives. Else what became of it, in the cluster's words."""
-    if pod["status"].get("reason") and is_over(pod):
-        return f"its pod was ended ({_words(pod['status'])})"
+    if pod["status"].get("reason") and has_finished(pod):
+        return f"its pod was ended ({_reason_text(pod['status'])})"
     if disruption := _condition(pod, "DisruptionTarget", "True"):
         return f"its pod was evicted ({disruption})"
-    if is_leaving(pod):
+    if is_being_deleted(pod):
         return "its pod was deleted"
     match fatal_exit(pod, main):
         case None:
-            return "its pod has stopped" if is_over(pod) else None
-        case Exit(status=0):
+            return "its pod has stopped" if has_finished(pod) else None
+        case ContainerExit(status=0):
             return "its pod stopped when its lease ended"
-        case Exit(reason="OOMKilled"):
+        case ContainerExit(reason="OOMKilled"):
             return "its pod ran out of memory (OOMKilled)"
-        case Exit(container, status, reason, last_line):
-            words = _words({"reason": reason, "message": last_line})
+        case ContainerExit(container, status, reason, last_line):
+            words = _reason_text({"reason": reason, "message": last_line})
             return f"its pod's container {container!r} stopped with status {status} ({words})"
 
 
-def vanishing(events: Sequence[dict[str, Any]]) -> str:
+def removal_reason(events: Sequence[dict[str, Any]]) -> str:
     """What became of a pod that is no longer there."""
-    told = [_words(event) for event in events if event.get("reason") in _REMOVALS]
+    told = [_reason_text(event) for event in events if event.get("reason") in _REMOVALS]
     return f"its pod was evicted ({told[-1]})" if told else "its pod was deleted"
 
 
-def awaits_set_up(pod: Pod) -> bool:
+def awaits_set_up(pod: PodObject) -> bool:
     return _condition(pod, "PodReadyToStartContainers", "True") is None
 
 
 def set_up_failure(events: Sequence[dict[str, Any]]) -> str | None:
     """Only the newest event counts: any later one shows that the trouble has passed."""
     in_order = sorted(events, key=_time)
-    return _words(in_order[-1]) if in_order and in_order[-1].get("reason") in _SET_UP_FAILURES else None
+    return _reason_text(in_order[-1]) if in_order and in_order[-1].get("reason") in _SET_UP_FAILURES else None
 
 
 def _time(event: dict[str, Any]) -> str:
@@ -102,11 +106,11 @@ def _time(event: dict[str, Any]) -> str:
     return str(event.get("lastTimestamp") or event.get("eventTime"))[:19]
 
 
-def pull_failure(pod: Pod) -> tuple[str, str] | None:
+def pull_failure(pod: PodObject) -> tuple[str, str] | None:
     """An image, and why it cannot be had. A kubelet that is only rationing its pulls will try again."""
     for container, state in _states(pod, "waiting"):
         if state.get("reason") in _PULL_FAILURES and not _is_rationed(state):
-            return container["image"], _words(state)
+            return container["image"], _reason_text(state)
     return None
 
 
@@ -116,11 +120,13 @@ def _is_rationed(state: dict[str, Any]) -> bool:
     return "pull QPS exceeded" in message or (state["reason"] == "ImagePullBackOff" and message.endswith('"'))
 
 
-def create_failure(pod: Pod) -> str | None:
-    return next((_words(s) for _, s in _states(pod, "waiting") if s.get("reason") in _CREATE_FAILURES), None)
+def create_failure(pod: PodObject) -> str | None:
+    return next(
+        (_reason_text(s) for _, s in _states(pod, "waiting") if s.get("reason") in _CREATE_FAILURES), None
+    )
 
 
-def unschedulable(pod: Pod) -> str | None:
+def unschedulable(pod: PodObject) -> str | None:
     words = _condition(pod, "PodScheduled", "False")
     # A queue such as Kueue holds a pod back on purpose.
     return None if words and words.startswith("SchedulingGated") else words

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from typing import Protocol
 
 from harness.errors import HarnessError, UsageError
+from harness.text import printable
 from sandbox_agent.shared.failure import MAX_MESSAGE_CHARACTERS
 from sandbox_agent.shared.files import CHUNK_BYTES
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -35,7 +36,7 @@ class TooLargeError(HarnessError):
     retry_safe = True
 
 
-class Performer(Protocol):
+class OperationRunner(Protocol):
     async def perform(
         self,
         operation: wire.Operation,
@@ -58,7 +59,7 @@ def sandbox_path(path: StrPath) -> str:
 
 
 async def perform(
-    box: Performer,
+    box: OperationRunner,
     operation: wire.Operation,
     path: str,
     user: str | None,
@@ -79,7 +80,7 @@ async def perform(
         return result
     failure = result.failure
     # The message may reach a terminal.
-    message = "".join(c if c.isprintable() else "\ufffd" for c in failure.message[:MAX_MESSAGE_CHARACTERS])
+    message = printable(failure.message[:MAX_MESSAGE_CHARACTERS], "\ufffd")
     if failure.kind == wire.FAILURE_KIND_OS_ERROR:
         number = _LINUX_ERRNO.get(failure.errno, failure.errno if 0 < failure.errno <= 34 else errno.EIO)
         raise OSError(number, message or os.strerror(number), path)

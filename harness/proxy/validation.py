@@ -1,6 +1,7 @@
 """What the host accepts from a sandbox, which may be in the hands of whatever ran there."""
 
 from harness.proxy.errors import ProtocolError
+from harness.text import printable
 from sandbox_agent.manager import PROTOCOL_VERSION
 from sandbox_agent.shared.failure import MAX_MESSAGE_CHARACTERS
 from sandbox_agent.shared.pictures import picture_problem
@@ -13,12 +14,12 @@ _RESULT_KINDS = {"command": "command", "view_image": "picture", "read_file": "fi
 _FILE_BYTES = 3 << 20
 
 
-def quote(text: str | None) -> str:
+def excerpt(text: str | None) -> str:
     """A sandbox's words, made fit for an error message."""
-    return "".join(c if c.isprintable() else " " for c in (text or "")[:300])
+    return printable((text or "")[:300])
 
 
-def check_welcome(welcome: wire.Welcome) -> None:
+def validate_welcome(welcome: wire.Welcome) -> None:
     if welcome.protocol_version != PROTOCOL_VERSION:
         raise ProtocolError(
             f"The sandbox's agent speaks protocol version {welcome.protocol_version}, and this host "
@@ -28,7 +29,7 @@ def check_welcome(welcome: wire.Welcome) -> None:
         raise ProtocolError("The sandbox's agent sent a malformed greeting. Make a new sandbox.")
 
 
-def vet(operation: wire.Operation, update: wire.Update) -> str | None:
+def validate_update(operation: wire.Operation, update: wire.Update) -> str | None:
     """Say what is wrong with an update, if anything. Text that is merely too long is cut, in place."""
     update.DiscardUnknownFields()
     if len(update.started.log_path) > _PATH_CHARACTERS:
@@ -38,10 +39,10 @@ def vet(operation: wire.Operation, update: wire.Update) -> str | None:
     for output in update.output:
         if output.stream not in (wire.STREAM_STDOUT, wire.STREAM_STDERR) or output.offset >> 62:
             return "its output has no known stream, or an impossible offset"
-    return _vet_result(operation, update.result) if update.HasField("result") else None
+    return _validate_result(operation, update.result) if update.HasField("result") else None
 
 
-def _vet_result(operation: wire.Operation, result: wire.Result) -> str | None:
+def _validate_result(operation: wire.Operation, result: wire.Result) -> str | None:
     kind = result.WhichOneof("kind")
     if kind == "failure":
         failure = result.failure
@@ -51,7 +52,7 @@ def _vet_result(operation: wire.Operation, result: wire.Result) -> str | None:
     if kind != _RESULT_KINDS.get(operation.WhichOneof("kind") or "", "done"):
         return "its result is of the wrong kind"
     match kind:
-        case "command" if not _is_sound_command(result.command):
+        case "command" if not _is_valid_command(result.command):
             return "its result is not one that a process can have"
         case "picture" if problem := picture_problem(operation.view_image, result.picture):
             return f"its picture {problem}"
@@ -60,7 +61,7 @@ def _vet_result(operation: wire.Operation, result: wire.Result) -> str | None:
     return None
 
 
-def _is_sound_command(result: wire.CommandResult) -> bool:
+def _is_valid_command(result: wire.CommandResult) -> bool:
     return (
         result.HasField("end")
         and 0 <= result.exit_code < 256

@@ -14,19 +14,19 @@ from harness.concurrency import to_completion
 from harness.errors import HarnessError, advice
 from harness.images import OnProgress, Progress
 from harness.images.definition import content_hash
-from harness.sandbox.engines.kubernetes import policies, verdicts
-from harness.sandbox.engines.kubernetes.api import Api, Object, RefusedError
+from harness.sandbox.engines.kubernetes import isolation_cache, policies
+from harness.sandbox.engines.kubernetes.api import KubernetesApi, Object, RefusedError
 from harness.sandbox.engines.kubernetes.manifest import POD_STEP, PROBE, probe_pod
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
-from harness.sandbox.engines.kubernetes.sharing import Shared
-from harness.sandbox.engines.kubernetes.startup import Startup
+from harness.sandbox.engines.kubernetes.shared_resources import SharedResources
+from harness.sandbox.engines.kubernetes.startup import PodStartup
 from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.spec import SandboxSpec
 from sandbox_agent.shared.pod import PROBE_LIFE_SECONDS
 from sandbox_agent.shared.tasks import stop, together
 
 _TRIES = 3
-_tests: Shared[asyncio.Task[None]] = Shared(lambda task: stop([task]))
+_tests: SharedResources[asyncio.Task[None]] = SharedResources(lambda task: stop([task]))
 
 
 class NetworkNotIsolatedError(EngineError):
@@ -38,8 +38,8 @@ def _or_open() -> str:
     return f"or accept that sandboxes reach all that pods can, with {option}."
 
 
-class Isolation:
-    def __init__(self, api: Api, spec: SandboxSpec, options: KubernetesOptions) -> None:
+class IsolationCheck:
+    def __init__(self, api: KubernetesApi, spec: SandboxSpec, options: KubernetesOptions) -> None:
         self._api = api
         self._spec = spec
         self._options = options
@@ -57,12 +57,12 @@ class Isolation:
             )
         versions = [(policy["metadata"]["uid"], policy["metadata"].get("generation")) for policy in applied]
         placement = json.dumps([self._spec.runtime, self._options.architecture, self._options.pod])
-        verdict = content_hash(await self._api.place(), versions, placement)
-        if verdicts.has_passed(verdict):
+        cache_key = content_hash(await self._api.server_and_namespace(), versions, placement)
+        if isolation_cache.has_passed(cache_key):
             return
         progress(Progress("Testing the cluster's network policy"))
-        name = (verdict, self._options.runtime())
-        async with _tests.use(name, lambda: asyncio.create_task(self._test(found, verdict))) as test:
+        name = (cache_key, self._options.runtime())
+        async with _tests.use(name, lambda: asyncio.create_task(self._test(found, cache_key))) as test:
             await asyncio.shield(test)
 
     async def _policies(self, labels: dict[str, str]) -> list[Object]:
@@ -77,13 +77,13 @@ class Isolation:
             except RefusedError as error:
                 if error.status != HTTPStatus.FORBIDDEN:
                     raise
-        _, namespace = await self._api.place()
+        _, namespace = await self._api.server_and_namespace()
         raise NetworkNotIsolatedError(
             f"The namespace {namespace} has no policy that keeps sandboxes off the network. "
             f"Apply deploy/farhand.yaml to it, {_or_open()}"
         )
 
-    async def _test(self, found: list[Object], verdict: str) -> None:
+    async def _test(self, found: list[Object], cache_key: str) -> None:
         prefix = f"farhand-probe-{secrets.token_hex(4)}"
         listener, control, confined = manifests = [
             probe_pod(f"{prefix}-{role}", network, self._spec, self._options, PROBE_LIFE_SECONDS)
@@ -91,7 +91,7 @@ class Isolation:
         ]
 
         async def start(manifest: Object) -> None:
-            manifest.update(await Startup(self._api, self._options, manifest, PROBE).run())
+            manifest.update(await PodStartup(self._api, self._options, manifest, PROBE).run())
 
         try:
             await together(*map(start, manifests))
@@ -99,7 +99,7 @@ class Isolation:
             all_confined = policies.selecting(found, control["metadata"]["labels"])
             witness = listener if all_confined else control
             await self._require_reach(witness, listener)
-            if not await self._comes_to(False, confined, listener):
+            if not await self._eventually(False, confined, listener):
                 raise NetworkNotIsolatedError(
                     "This cluster does not enforce network policies: a pod under a deny-all policy reached "
                     f"another. Use a network plug-in that does, such as Calico or Cilium, {_or_open()}"
@@ -107,16 +107,16 @@ class Isolation:
             await self._require_reach(witness, listener)  # A listener that had ended would prove nothing.
         finally:
             await to_completion(asyncio.gather(*map(self._discard, manifests)))
-        verdicts.record_pass(verdict)
+        isolation_cache.record_pass(cache_key)
 
     async def _require_reach(self, source: Object, target: Object) -> None:
-        if not await self._comes_to(True, source, target):
+        if not await self._eventually(True, source, target):
             raise NetworkNotIsolatedError(
                 "Farhand cannot test the network policy, since its pods cannot reach each other even "
                 f"without it. Mend the cluster's network, {_or_open()}"
             )
 
-    async def _comes_to(self, wanted: bool, source: Object, target: Object) -> bool:
+    async def _eventually(self, wanted: bool, source: Object, target: Object) -> bool:
         """Whether the source reaches the target, or fails to, as wanted. New rules take a moment to act."""
         for _ in range(_TRIES):
             if await self._reaches(source, target) == wanted:

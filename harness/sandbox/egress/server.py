@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from harness.proxy import ProxyError, ProxyManager
-from harness.proxy.line import CallError, messages, pauses
+from harness.proxy.connection import CallError, messages, retry_delays
 from harness.sandbox.egress.allowlist import Allowlist
-from harness.sandbox.egress.gate import Ask, Gate, OnRefused, Resolve, resolve_name
+from harness.sandbox.egress.gate import Ask, DestinationGate, OnRefused, Resolve, resolve_name
 from sandbox_agent.shared.tasks import race, stop
 from sandbox_agent.wire import egress_pb2 as wire
 from sandbox_agent.wire.egress_pb2_grpc import EgressServiceStub
@@ -21,7 +21,7 @@ MAX_CONNECTIONS = 256
 _LINGER_SECONDS = 30
 
 
-class Egress:
+class EgressServer:
     """Serves a sandbox whose agent was given `Allowlist.agent_arguments()`, from `start` until `close`."""
 
     def __init__(
@@ -34,8 +34,8 @@ class Egress:
         resolve: Resolve = resolve_name,
     ) -> None:
         self._proxy = proxy
-        self._gate = Gate(allowlist, on_refused, ask, resolve)
-        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._gate = DestinationGate(allowlist, on_refused, ask, resolve)
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
@@ -45,16 +45,16 @@ class Egress:
         await stop(list(self._tasks))
 
     async def _listen(self) -> None:
-        waits = pauses()
+        waits = retry_delays()
         while not self._proxy.failure:
             try:
-                async with self._proxy.bulk_line.call(
+                async with self._proxy.bulk_connection.call(
                     lambda channel: EgressServiceStub(channel).Listen, wire.ListenRequest()
                 ) as call:
                     announced: wire.ListenResponse
                     async for announced in messages(call):
-                        waits = pauses()
-                        await self._room.acquire()
+                        waits = retry_delays()
+                        await self._slots.acquire()
                         task = asyncio.create_task(self._carry(announced.connection))
                         self._tasks.add(task)
                         task.add_done_callback(self._forget)
@@ -67,16 +67,18 @@ class Egress:
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
-        self._room.release()
+        self._slots.release()
 
     async def _carry(self, connection: int) -> None:
         # Imported here because h11 is of no use to the many sandboxes that never make a request.
         from harness.sandbox.egress.http_proxy import serve
 
         with contextlib.suppress(CallError, ProxyError, OSError):
-            async with self._proxy.bulk_line.call(lambda channel: EgressServiceStub(channel).Carry) as call:
+            async with self._proxy.bulk_connection.call(
+                lambda channel: EgressServiceStub(channel).Carry
+            ) as call:
                 await call.write(wire.CarryRequest(connection=connection))
-                command = _Command(call)
+                command = _CommandConnection(call)
 
                 async def answer() -> None:
                     await serve(command, self._gate)
@@ -89,7 +91,7 @@ class Egress:
                 await race(answer(), command.read())
 
 
-class _Command:
+class _CommandConnection:
     """A command's connection. It is read all the while, so that a reset is noticed whatever else waits."""
 
     def __init__(self, call: Any) -> None:

@@ -6,8 +6,8 @@ import os
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
 
-from harness.proxy.checks import quote
 from harness.proxy.errors import AuthenticationError, ProtocolError
+from harness.proxy.validation import excerpt
 from sandbox_agent.shared.grpc_library import close_channel, grpc, open_channel
 from sandbox_agent.shared.tasks import race
 from sandbox_agent.shared.token import token_metadata
@@ -26,7 +26,7 @@ class CallError(Exception):
         self.code = code
 
 
-class Line:
+class AgentConnection:
     def __init__(self, address: Address, token: str) -> None:
         self._address = address
         self._metadata = token_metadata(token)
@@ -43,33 +43,33 @@ class Line:
         channel = await self._open()
         call = None
         try:
-            with _own_errors():
+            with _translated_errors():
                 call = method(channel)(*request, metadata=self._metadata)
-                hung_up = self._calls[call] = asyncio.Event()
+                disconnected = self._calls[call] = asyncio.Event()
                 # A call that is cancelled while it connects never wakes whoever waits to write to it.
-                await race(call.wait_for_connection(), hung_up.wait())
+                await race(call.wait_for_connection(), disconnected.wait())
                 yield call
         except CallError:
             # gRPC would dial again by itself, but slowly, and at an address that may be stale.
             if channel is self._channel and channel.get_state() is not grpc.ChannelConnectivity.READY:
-                await self.hang_up()
+                await self.disconnect()
             raise
         finally:
             if call:
                 del self._calls[call]
                 call.cancel()
 
-    async def hang_up(self) -> None:
+    async def disconnect(self) -> None:
         channel, self._channel = self._channel, None
         if channel:
-            for call, hung_up in self._calls.items():
-                hung_up.set()
+            for call, disconnected in self._calls.items():
+                disconnected.set()
                 call.cancel()
             await close_channel(channel)
 
     async def close(self) -> None:
         self._is_closed = True
-        await self.hang_up()
+        await self.disconnect()
 
     async def _open(self) -> grpc.aio.Channel:
         async with self._dialling:
@@ -93,7 +93,7 @@ async def messages(call: AsyncIterable[_Message | None]) -> AsyncIterator[_Messa
         yield message
 
 
-def pauses(longest: float = 2.0) -> Iterator[float]:
+def retry_delays(longest: float = 2.0) -> Iterator[float]:
     """How long to wait before each new try: hardly at all while an agent may be starting, then longer."""
     waited = 0.0
     while True:
@@ -103,11 +103,11 @@ def pauses(longest: float = 2.0) -> Iterator[float]:
 
 
 @contextlib.contextmanager
-def _own_errors() -> Iterator[None]:
+def _translated_errors() -> Iterator[None]:
     try:
         yield
     except grpc.aio.AioRpcError as error:
-        details = quote(error.details())
+        details = excerpt(error.details())
         match error.code():
             case grpc.StatusCode.UNAUTHENTICATED:
                 raise AuthenticationError(
@@ -126,7 +126,7 @@ def _own_errors() -> Iterator[None]:
                 raise ProtocolError(f"The host and the sandbox's agent are at odds: {details}") from None
         raise CallError(error.code(), details) from None
     except (asyncio.InvalidStateError, grpc.aio.BaseError) as error:
-        raise CallError(grpc.StatusCode.UNAVAILABLE, quote(str(error))) from None
+        raise CallError(grpc.StatusCode.UNAVAILABLE, excerpt(str(error))) from None
     except asyncio.CancelledError:
         # gRPC raises this in whoever waits on a call that another task has cancelled.
         task = asyncio.current_task()

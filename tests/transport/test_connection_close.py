@@ -3,13 +3,13 @@ import contextlib
 
 import pytest
 
-from harness.proxy.line import CallError, Line
+from harness.proxy.connection import AgentConnection, CallError
 
 
 async def test_a_call_that_is_still_connecting_ends_when_its_line_is_closed(agent):
     accepted = asyncio.Queue()
     address = agent.folder / "silent"
-    line = Line(address, "token")
+    line = AgentConnection(address, "token")
 
     async def write():
         async with line.call(lambda channel: channel.stream_stream("/a/b")) as call:

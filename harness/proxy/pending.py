@@ -18,7 +18,7 @@ from collections import deque
 from collections.abc import Callable
 
 from harness.errors import HarnessError
-from harness.proxy.checks import check_welcome, vet
+from harness.proxy.validation import validate_update, validate_welcome
 from sandbox_agent.manager import MAX_PAYLOAD_BYTES, PROTOCOL_VERSION, Detach, Listener
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -28,7 +28,7 @@ HEARTBEAT_SECONDS = 10.0
 """The host sends something this often, by which the agent tells a suspended host from a dead one."""
 
 
-class _Pending:
+class _PendingOperation:
     __slots__ = ("listener", "operation", "reached", "started")
 
     def __init__(self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None) -> None:
@@ -43,7 +43,7 @@ class _Pending:
     def detach(self) -> None:
         self.listener = None
 
-    def tell(self, update: wire.Update) -> None:
+    def deliver(self, update: wire.Update) -> None:
         """Pass on what the listener has not heard."""
         if update.HasField("started"):
             if self.started:
@@ -63,13 +63,13 @@ class _Pending:
             self.listener(update)
 
 
-class Ledger:
+class PendingOperations:
     """`wake` is called when `take` has something that should go now."""
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
         self._wake = wake
-        self._pending: dict[int, _Pending] = {}
+        self._pending: dict[int, _PendingOperation] = {}
         self._last_tag = 0
         self._notices: deque[tuple[int, wire.Order]] = deque()
         self._outbox: deque[wire.Order] = deque()
@@ -99,7 +99,7 @@ class Ledger:
     def submit(
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
     ) -> Detach:
-        pending = _Pending(operation, listener, offsets)
+        pending = _PendingOperation(operation, listener, offsets)
         self._send(pending)
         return pending.detach
 
@@ -127,7 +127,7 @@ class Ledger:
 
     def connected(self, welcome: wire.Welcome) -> None:
         """Begin a connection. Raises ProtocolError for a greeting that will not do."""
-        check_welcome(welcome)
+        validate_welcome(welcome)
         pending, notices = list(self._pending.values()), [order for _, order in self._notices]
         if welcome.boot_id != self.boot_id:
             notices = [self._lease] if self._lease else []
@@ -174,7 +174,7 @@ class Ledger:
                 continue
             while self._notices and self._notices[0][0] < tag:
                 self._notices.popleft()
-            if fault := vet(pending.operation, update):
+            if fault := validate_update(pending.operation, update):
                 del self._pending[tag]
                 self.cancel(update.id)
                 self._refuse(pending, wire.FAILURE_KIND_INTERNAL, f"The sandbox's answer is void: {fault}.")
@@ -182,9 +182,9 @@ class Ledger:
             if update.HasField("result"):
                 del self._pending[tag]
             update.tag = 0
-            self._tell(pending, update)
+            self._deliver(pending, update)
 
-    def _send(self, pending: _Pending) -> None:
+    def _send(self, pending: _PendingOperation) -> None:
         operation = pending.operation
         if self.failure:
             return self._refuse(pending, wire.FAILURE_KIND_INTERRUPTED, str(self.failure))
@@ -214,13 +214,13 @@ class Ledger:
         if self._is_connected:
             self._outbox.append(order)
 
-    def _refuse(self, pending: _Pending, kind: wire.FailureKind.ValueType, message: str) -> None:
+    def _refuse(self, pending: _PendingOperation, kind: wire.FailureKind.ValueType, message: str) -> None:
         result = wire.Result(failure=wire.Failure(kind=kind, message=message))
-        self._loop.call_soon(self._tell, pending, wire.Update(id=pending.operation.id, result=result))
+        self._loop.call_soon(self._deliver, pending, wire.Update(id=pending.operation.id, result=result))
 
-    def _tell(self, pending: _Pending, update: wire.Update) -> None:
+    def _deliver(self, pending: _PendingOperation, update: wire.Update) -> None:
         try:
-            pending.tell(update)
+            pending.deliver(update)
         except Exception as error:
             # One caller's fault must not take the stream from all the others.
             self._loop.call_exception_handler({"message": "A listener raised", "exception": error})

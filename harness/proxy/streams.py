@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.proxy.connection import AgentConnection, CallError, messages, retry_delays
 from harness.proxy.errors import ProtocolError, TransferError
-from harness.proxy.ledger import Ledger
-from harness.proxy.line import CallError, Line, messages, pauses
+from harness.proxy.pending import PendingOperations
 from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
 from sandbox_agent.shared.bulk import chunks
 from sandbox_agent.shared.channel import CHUNK_BYTES, WINDOW_BYTES, Channel
@@ -41,10 +41,10 @@ class _Streamed:
         return self.result is not None and self.result.failure.kind in _REFUSALS
 
 
-class Transfers:
-    def __init__(self, ledger: Ledger, line: Line) -> None:
-        self._ledger = ledger
-        self._line = line
+class OperationStreams:
+    def __init__(self, operations: PendingOperations, connection: AgentConnection) -> None:
+        self._operations = operations
+        self._connection = connection
         self._streamed: dict[str, _Streamed] = {}
         self._ping_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
 
@@ -53,7 +53,7 @@ class Transfers:
         if streamed is None or streamed.was_refused:
             streamed = self._streamed[operation.id] = _Streamed(operation)
         elif streamed.operation != operation:
-            return self._ledger.submit(operation, listener, offsets)
+            return self._operations.submit(operation, listener, offsets)
         is_attached = True
 
         def listen(update: wire.Update) -> None:
@@ -67,7 +67,7 @@ class Transfers:
             nonlocal is_attached
             is_attached = False
 
-        self._ledger.submit(operation, listen, offsets)
+        self._operations.submit(operation, listen, offsets)
         return detach
 
     def acknowledge(self, operation_id: str) -> None:
@@ -77,13 +77,13 @@ class Transfers:
             if streamed.readers:
                 return
             del self._streamed[operation_id]
-        self._ledger.acknowledge(operation_id)
+        self._operations.acknowledge(operation_id)
 
     def release(self) -> None:
         """Stop waiting for readers."""
         for operation_id, streamed in self._streamed.items():
             if streamed.is_acknowledged:
-                self._ledger.acknowledge(operation_id)
+                self._operations.acknowledge(operation_id)
 
     @property
     def has_readers(self) -> bool:
@@ -98,23 +98,23 @@ class Transfers:
         answered = asyncio.Event()
 
         def listen(update: wire.Update) -> None:
-            self._ledger.acknowledge(update.id)
+            self._operations.acknowledge(update.id)
             answered.set()
 
-        fields: dict[str, Any] = {"id": next(self._ping_ids), "boot_id": self._ledger.boot_id}
-        self._ledger.submit(wire.Operation(version=OPERATION_VERSION, ping=wire.Ping(), **fields), listen)
+        fields: dict[str, Any] = {"id": next(self._ping_ids), "boot_id": self._operations.boot_id}
+        self._operations.submit(wire.Operation(version=OPERATION_VERSION, ping=wire.Ping(), **fields), listen)
         return answered
 
     async def feed(self, operation_id: str, source: AsyncIterable[bytes]) -> None:
         streamed = self._streamed.get(operation_id)
         if streamed is None or not streamed.operation.streamed_input:
             return
-        await self._make_sure_of(streamed)
+        await self._confirm_id(streamed)
         if streamed.result is None:
             unconfirmed = Channel()
             await race(
                 _fill(unconfirmed, source),
-                _feed(self._line, operation_id, unconfirmed),
+                _feed(self._connection, operation_id, unconfirmed),
                 streamed.ended.wait(),
             )
 
@@ -124,7 +124,7 @@ class Transfers:
             raise TransferError(f"{operation_id!r} has no streamed output, or it has been acknowledged.")
         streamed.readers += 1
         try:
-            await self._make_sure_of(streamed)
+            await self._confirm_id(streamed)
             async with contextlib.aclosing(self._fetch(streamed, stream)) as pieces:
                 async for data in pieces:
                     yield data
@@ -133,7 +133,7 @@ class Transfers:
             if streamed.is_acknowledged and self._streamed.get(operation_id) is streamed:
                 self.acknowledge(operation_id)
 
-    async def _make_sure_of(self, streamed: _Streamed) -> None:
+    async def _confirm_id(self, streamed: _Streamed) -> None:
         """Streams are found by id alone, and an id that others know may be another operation's."""
         if streamed.operation.keep_result and streamed.result is None:
             await self.catch_up()
@@ -142,10 +142,10 @@ class Transfers:
         """Stops short of the end only if the result says that the operation failed; otherwise that raises."""
         operation_id = streamed.operation.id
         offset = confirmed = 0
-        waits = pauses()
+        waits = retry_delays()
         while not streamed.was_refused:
             try:
-                async with self._line.call(lambda channel: SandboxServiceStub(channel).Fetch) as call:
+                async with self._connection.call(lambda channel: SandboxServiceStub(channel).Fetch) as call:
                     await call.write(wire.FetchRequest(id=operation_id, stream=stream, offset=offset))
                     response: wire.FetchResponse
                     async for response in messages(call):
@@ -155,18 +155,18 @@ class Transfers:
                         if response.chunk.end:
                             return
                         if response.confirm or offset - confirmed >= _CONFIRM_BYTES:
-                            confirmed, waits = offset, pauses()
+                            confirmed, waits = offset, retry_delays()
                             await call.write(wire.FetchRequest(offset=offset))
             except CallError as error:
                 if error.code is grpc.StatusCode.OUT_OF_RANGE:
                     raise TransferError(f"The output of {operation_id!r} was read already. {error}") from None
-                if streamed.result and (error.code is grpc.StatusCode.NOT_FOUND or self._ledger.failure):
+                if streamed.result and (error.code is grpc.StatusCode.NOT_FOUND or self._operations.failure):
                     if streamed.result.HasField("failure"):
                         return
                     message = (
                         f"The output of {operation_id!r} was lost after {offset:,} bytes, with its sandbox."
                     )
-                    raise TransferError(message) from self._ledger.failure
+                    raise TransferError(message) from self._operations.failure
             await asyncio.sleep(next(waits))
 
 
@@ -184,8 +184,8 @@ async def _fill(unconfirmed: Channel, source: AsyncIterable[bytes]) -> None:
     await asyncio.Future()
 
 
-async def _feed(line: Line, operation_id: str, unconfirmed: Channel) -> None:
-    waits = pauses()
+async def _feed(connection: AgentConnection, operation_id: str, unconfirmed: Channel) -> None:
+    waits = retry_delays()
 
     async def write(call: Any) -> None:
         # The status of a call that cannot be written to is the reader's to report.
@@ -199,11 +199,11 @@ async def _feed(line: Line, operation_id: str, unconfirmed: Channel) -> None:
         async for response in responses:
             if response.offset > unconfirmed.confirmed:
                 unconfirmed.confirm(response.offset)
-                waits = pauses()
+                waits = retry_delays()
 
     while True:
         try:
-            async with line.call(lambda channel: SandboxServiceStub(channel).Feed) as call:
+            async with connection.call(lambda channel: SandboxServiceStub(channel).Feed) as call:
                 await call.write(wire.FeedRequest(id=operation_id))
                 await race(read(messages(call)), write(call))
                 return
