@@ -1,4 +1,4 @@
-"""Builds images from Farhand's definitions. Each is tagged with a hash of what went into it."""
+"""Builds the default image and the runtime's image. Each is tagged with a hash of what went into it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,11 @@ for folder in {(RUNTIME, AGENT)}:
 
 
 def resolve(api: APIClient, name: str | None, progress: OnProgress | None = None) -> Image:
-    """The image for a sandbox: the default one, built on first use, or `name`, pulled if it is missing."""
+    """Return the image `name`, pulled if it is missing. For None, the default image, built on first use.
+
+    Raises:
+        ImageError: It could not be pulled or built.
+    """
     if name is None:
         return build_workspace(api, progress=progress)
     return pull(api, name, progress)
@@ -45,7 +49,17 @@ def build_workspace(
     architecture: str | None = None,
     progress: OnProgress | None = None,
 ) -> Image:
-    """The default image, with more conda-forge `packages`, such as "nodejs" or "python=3.12"."""
+    """Build the default image, unless the engine has it already.
+
+    Args:
+        api: A client of the Docker daemon.
+        packages: More conda-forge packages, such as "nodejs" or "python=3.12".
+        architecture: "amd64" or "arm64". By default the engine's.
+        progress: Called from any thread as the work goes on.
+
+    Raises:
+        ImageError: The packages could not be fetched, or the engine refused the image.
+    """
     report = progress or silent
     target = architecture_named(architecture or engine_architecture(api))
     extras = sorted(set(packages))
@@ -66,12 +80,16 @@ def build_workspace(
 
 
 def workspace_name(architecture: str, extras: Sequence[str] = ()) -> str:
+    """The name of the default image with these extra packages."""
     digest = content_hash(workspace_definition(), recipe("workspace_files"), architecture, list(extras))
     return f"farhand-workspace:{digest}"
 
 
 def runtime_image(api: APIClient, architecture: str | None = None, progress: OnProgress | None = None) -> str:
-    """Names an image that holds only the runtime, and copies it into the folder given as its argument."""
+    """Build an image that holds only the runtime, unless the engine has it, and return its name.
+
+    When run, it copies the runtime into the directory given as its argument, as an init container needs.
+    """
     report = progress or silent
     target = architecture_named(architecture or engine_architecture(api)).name
     name = runtime_name(target)
@@ -87,5 +105,5 @@ def runtime_image(api: APIClient, architecture: str | None = None, progress: OnP
 
 
 def runtime_name(architecture: str) -> str:
-    """Needs no engine, so a cluster's client can tell which pushed image matches this installation."""
+    """The name of the runtime's image for this installation of Farhand. It needs no engine."""
     return f"farhand-runtime:{runtime_hash(architecture)}"

@@ -1,4 +1,4 @@
-"""Build products on the host: each is made once, and appears whole or not at all."""
+"""The host's cache of build products, and the locks that let many processes build at once."""
 
 import errno
 import os
@@ -18,6 +18,7 @@ _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EEXIST)
 
 
 def folder(name: str) -> Path:
+    """Return a directory of the image cache, making it if need be."""
     path = cache_folder() / "images" / name
     path.mkdir(parents=True, exist_ok=True)
     return path
@@ -25,7 +26,7 @@ def folder(name: str) -> Path:
 
 @contextmanager
 def exclusive(name: str, progress: OnProgress) -> Iterator[None]:
-    """Admits one thread of one process at a time. The kernel frees the lock of a holder that is killed."""
+    """Hold the lock `name` against all threads and processes. The kernel frees it if this one is killed."""
     with _disk_errors(), _lock_file(name).open("w") as lock:
         if not try_lock(lock.fileno()):
             progress(Progress(f"Waiting for another build of {name}"))
@@ -93,6 +94,7 @@ def product(name: str, make: Callable[[Path], Path], progress: OnProgress) -> Pa
 
 
 def remove(path: Path) -> None:
+    """Remove a file, link or directory, if it exists."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -100,6 +102,7 @@ def remove(path: Path) -> None:
 
 
 def remove_matching(root: Path, patterns: list[str]) -> None:
+    """Remove all under `root` that matches one of the glob patterns."""
     for pattern in patterns:
         for path in list(root.glob(pattern)):
             remove(path)

@@ -1,4 +1,4 @@
-"""What images an engine has."""
+"""Looks up and lists the images that a Docker engine has."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _architectures: WeakKeyDictionary[APIClient, str] = WeakKeyDictionary()
 
 @dataclass(frozen=True, slots=True)
 class Image:
+    """An image that the engine has."""
+
     name: str
     id: str
     architecture: str
@@ -41,6 +43,8 @@ class Image:
 
 @dataclass(frozen=True, slots=True)
 class BuiltImage:
+    """An image that Farhand built, as `list_images` reports it."""
+
     name: str
     id: str
     kind: str
@@ -54,6 +58,7 @@ class BuiltImage:
 
 
 def find(api: APIClient, name: str) -> Image | None:
+    """Look up an image on the engine. Returns None if it is not there."""
     from docker.errors import NotFound
 
     with as_image_errors(f"look up the image {name!r}"):
@@ -80,13 +85,14 @@ def ensure(api: APIClient, name: str, build: Callable[[], None], progress: OnPro
 
 
 def engine_architecture(api: APIClient) -> str:
+    """The engine's architecture, such as "amd64". It is asked once for each client."""
     if api not in _architectures:
         _architectures[api] = api.version()["Arch"]
     return _architectures[api]
 
 
 def own_kind(name: str) -> str | None:
-    """Such as "workspace", if Farhand gave `name` to a build. Labels cannot say, as they are inherited."""
+    """The kind of build, such as "workspace", if `name` is one that Farhand gives. Else None."""
     match = _OWN_NAME.fullmatch(name)
     return match[1] if match else None
 

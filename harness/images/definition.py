@@ -1,4 +1,4 @@
-"""Reads the definitions in `images/`, and names what is built from them."""
+"""Reads the TOML definitions of the runtime and the default image, and hashes what goes into a build."""
 
 import hashlib
 import tomllib
@@ -21,6 +21,8 @@ _HERE = Path(__file__).parent
 
 @dataclass(frozen=True, slots=True)
 class Architecture:
+    """A processor architecture, by each of the names that tools use for it."""
+
     name: str
     """As Docker and Kubernetes say it."""
     machine: str
@@ -37,6 +39,7 @@ ARCHITECTURES = (
 
 
 def architecture_named(name: str) -> Architecture:
+    """Find an architecture by its Docker or machine name. Raises ImageError if it is not supported."""
     for architecture in ARCHITECTURES:
         if name in (architecture.name, architecture.machine):
             return architecture
@@ -45,6 +48,8 @@ def architecture_named(name: str) -> Architecture:
 
 @dataclass(frozen=True, slots=True)
 class RuntimeDefinition:
+    """The content of `images/runtime.toml`."""
+
     as_of: date
     python: str
     glibc: str
@@ -62,6 +67,8 @@ class RuntimeDefinition:
 
 @dataclass(frozen=True, slots=True)
 class WorkspaceDefinition:
+    """The content of `images/workspace.toml`."""
+
     as_of: date
     glibc: str
     packages: list[str]
@@ -94,5 +101,5 @@ def recipe(module: str) -> str:
 
 
 def content_hash(*parts: object) -> str:
-    """Names a build after all that goes into it. Each part must have a stable `repr`."""
+    """A short hash of the parts, for naming a build. Each part must have a stable `repr`."""
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]

@@ -39,10 +39,23 @@ def build_dockerfile(
     network: bool = True,
     progress: OnProgress | None = None,
 ) -> Image:
-    """Builds a Dockerfile, or the one in a folder. `context` is by default the folder that holds it.
+    """Build a Dockerfile with Docker's classic builder, whose cache decides which steps run again.
 
-    The engine's cache decides which steps to run again, as only it knows all that a step depends on.
-    The tag is the hash of the result.
+    Args:
+        api: A client of the Docker daemon.
+        dockerfile: The file, or a directory that holds one named Dockerfile.
+        context: The build context. By default the file's directory.
+        arguments: Values for its ARG lines.
+        target: The stage to stop at.
+        network: Whether its steps have the engine's usual network.
+        progress: Called from any thread as the work goes on.
+
+    Returns:
+        The image, tagged with the hash of the result.
+
+    Raises:
+        UsageError: The file or its context cannot be read.
+        ImageError: The build failed.
     """
     report = progress or silent
     path = Path(dockerfile).absolute()
@@ -73,7 +86,11 @@ def build_dockerfile(
 
 
 def bake(api: APIClient, image: str | None, progress: OnProgress | None = None) -> Image:
-    """`image` (None: the default one) with the runtime inside it, and nothing else changed."""
+    """Build a copy of `image` (None: the default one) with the runtime inside, and nothing else changed.
+
+    Raises:
+        ImageError: The image could not be pulled, or the build failed.
+    """
     report = progress or silent
     base = resolve(api, image, report)
     if base.has_runtime:

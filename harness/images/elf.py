@@ -1,4 +1,4 @@
-"""The two edits made to the runtime's binaries (64-bit, little-endian ELF), with no binutils on the host."""
+"""Strips 64-bit little-endian ELF binaries and changes their loader, with no binutils on the host."""
 
 import struct
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ _PT_INTERP = 3
 
 
 def stripped(binary: bytes) -> bytes:
-    """Only what a loader reads: symbols and debugging data lie past the last segment."""
+    """Drop the symbols and debugging data, which lie past the last segment."""
     kept = bytearray(binary[: max(offset + size for _, offset, size in _segments(binary))])
     for field in _SECTION_TABLE:
         kept[field] = bytes(field.stop - field.start)
@@ -18,7 +18,7 @@ def stripped(binary: bytes) -> bytes:
 
 
 def with_loader(binary: bytes, loader: str) -> bytes:
-    """Has the kernel start the program through `loader`, whose path must fit where the old one was."""
+    """Set the program's dynamic loader. The new path must fit where the old one was."""
     [(offset, size)] = [(offset, size) for kind, offset, size in _segments(binary) if kind == _PT_INTERP]
     if len(loader) >= size:
         raise ValueError(f"{loader} is longer than the {size - 1} bytes that the binary has for it")

@@ -1,4 +1,4 @@
-"""What goes wrong with images."""
+"""`ImageError`, and the translation of docker-py's errors into it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ class ImageError(HarnessError):
 
 @contextmanager
 def as_image_errors(action: str, advice: str = "") -> Iterator[None]:
-    """Reports what the engine refuses as an `ImageError`. An engine out of reach is the caller's affair."""
+    """Turn what Docker refuses in the block into an ImageError that says "Cannot `action`"."""
     from docker.errors import DockerException
 
     try:

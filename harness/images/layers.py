@@ -26,7 +26,7 @@ _CHUNK = 1 << 20
 
 
 def pack(tree: Path, modes: Mapping[str, int] | None = None) -> Path:
-    """Writes `tree` as a layer beside it. Nothing of the host shows: owner, umask, time or order."""
+    """Write `tree` as a layer beside it, with no trace of the host's owner, umask, times or order."""
     layer = tree.with_suffix(".tar")
 
     def normalise(entry: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -64,7 +64,7 @@ def load(
     config: Mapping[str, Any],
     progress: OnProgress,
 ) -> None:
-    """Gives the engine an image. It gets its name only once it is complete."""
+    """Load layers into the engine as the image `name`, which appears only once it is complete."""
     ids = [f"sha256:{_digest(layer)}" for layer in layers]
     _load(api, name, dict(zip(ids, layers, strict=True)), architecture, config, progress, ids)
 
@@ -76,9 +76,9 @@ def load_unnamed(
     config: Mapping[str, Any],
     on_top: Sequence[Path] = (),
 ) -> str:
-    """Makes an image with no name and no parent, and gives its id.
+    """Load an image with no name and no parent, and return its id.
 
-    `layers` are the ids of layers that the engine has, and `on_top` are new ones.
+    `layers` are the ids of layers that the engine has, and `on_top` are archives of new ones.
     """
     files = {f"sha256:{_digest(layer)}": layer for layer in on_top}
     return _load(api, None, files, architecture, config, silent, [*layers, *files])
@@ -126,6 +126,7 @@ def _member(layer: str) -> str:
 
 
 def chunks(layer: Path, task: str, progress: OnProgress) -> Iterator[bytes]:
+    """Yield a file's bytes, reporting progress."""
     size = layer.stat().st_size
     with layer.open("rb") as file:
         while chunk := file.read(_CHUNK):

@@ -29,6 +29,8 @@ GRACE = timedelta(days=1)
 
 @dataclass(frozen=True, slots=True)
 class Leftover:
+    """A container, volume, image or cached file that is no longer needed."""
+
     kind: Literal["container", "volume", "image", "file"]
     name: str
 

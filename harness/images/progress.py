@@ -1,4 +1,4 @@
-"""How slow work tells its caller where it stands."""
+"""Progress reports from pulls and builds."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -21,11 +21,11 @@ OnProgress = Callable[[Progress], None]
 
 
 def silent(progress: Progress) -> None:
-    """Shows nothing."""
+    """An `OnProgress` that shows nothing."""
 
 
 def raise_on_error(events: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-    """An engine's stream of events. It answers 200 before the work is done, so failure is one of them."""
+    """Yield an engine's events, and raise at an error. The HTTP status comes too early to tell of one."""
     from docker.errors import APIError
 
     for event in events:

@@ -19,6 +19,7 @@ _NAME = re.compile(r"(?!.*\.\.)[A-Za-z0-9\[][\w.:/@\[\]-]{0,511}", re.ASCII)
 
 
 def valid_name(name: str) -> str:
+    """Return an image's name unchanged. Raises UsageError if it is malformed."""
     if not _NAME.fullmatch(name):
         raise UsageError(f"{name!r} is not the name of an image. Names look like my-project:dev.")
     return name

@@ -27,14 +27,17 @@ class RuntimePart:
     assemble: Callable[[Path, OnProgress], Path]
 
     def layer(self, progress: OnProgress) -> Path:
+        """Return the path of the layer's archive, building it if the cache lacks it."""
         return cache.product(f"{self.name}.tar", lambda work: self.assemble(work, progress), progress)
 
 
 def parts(architecture: str) -> tuple[RuntimePart, RuntimePart]:
+    """The runtime's two layers: Python with its wheels, and the agent's code."""
     return _python(architecture), _agent()
 
 
 def runtime_hash(architecture: str) -> str:
+    """A hash that changes whenever either layer does."""
     return content_hash(*(part.name for part in parts(architecture)))
 
 
@@ -57,7 +60,7 @@ def _agent() -> RuntimePart:
 
 
 def agent_part(package: Path) -> RuntimePart:
-    """Reads the source once, so that an edit made meanwhile cannot be stored under the old name."""
+    """The layer for the agent's source. It is read once, so a later edit cannot get the old name."""
     files = sorted(package.rglob("*.py"))
     sources = {str(path.relative_to(package)): path.read_bytes() for path in files}
 

@@ -30,11 +30,12 @@ EMPTY_IMAGE = "farhand-empty:1"
 
 
 def runtime_volumes(api: APIClient, architecture: str, progress: OnProgress | None = None) -> dict[str, str]:
-    """Where to mount which volume, read-only. One call to the engine, once they have been filled."""
+    """Fill the runtime's volumes if need be, and return each one's name with the path to mount it at."""
     return volumes_of(api, parts(architecture), progress or silent)
 
 
 def volumes_of(api: APIClient, wanted: Sequence[RuntimePart], progress: OnProgress) -> dict[str, str]:
+    """Do as `runtime_volumes`, for these parts."""
     with as_image_errors("put the runtime into a volume"):
         sealed = _sealed(api, wanted)
         return {sealed.get(part.name) or _fill_once(api, part, progress): part.path for part in wanted}

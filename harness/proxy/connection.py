@@ -1,4 +1,4 @@
-"""One connection to the agent, dialled when it is needed and again after it drops."""
+"""One gRPC channel to a sandbox's agent, opened when it is needed and again after it drops."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ _Message = TypeVar("_Message")
 
 
 class CallError(Exception):
-    """A call ended early, and may go better another time."""
+    """A gRPC call failed in a way that a retry may mend."""
 
     def __init__(self, code: grpc.StatusCode, details: str) -> None:
         super().__init__(details)
@@ -27,6 +27,8 @@ class CallError(Exception):
 
 
 class AgentConnection:
+    """Makes authenticated gRPC calls to the agent at `address`."""
+
     def __init__(self, address: Address, token: str) -> None:
         self._address = address
         self._metadata = token_metadata(token)
@@ -37,8 +39,12 @@ class AgentConnection:
 
     @contextlib.asynccontextmanager
     async def call(self, method: Callable[[grpc.aio.Channel], Any], *request: object) -> AsyncIterator[Any]:
-        """Make a call, which ends with the block. A failure of gRPC in the block leaves it as
-        AuthenticationError or ProtocolError if no other call would do better, else as CallError.
+        """Make a call that lasts for the block.
+
+        Raises:
+            CallError: gRPC failed in the block, and a retry may work.
+            AuthenticationError: The agent refused the token.
+            ProtocolError: The agent refused the call itself.
         """
         channel = await self._open()
         call = None
@@ -60,6 +66,7 @@ class AgentConnection:
                 call.cancel()
 
     async def disconnect(self) -> None:
+        """End all calls and close the channel. The next call opens a new one."""
         channel, self._channel = self._channel, None
         if channel:
             for call, disconnected in self._calls.items():
@@ -68,6 +75,7 @@ class AgentConnection:
             await close_channel(channel)
 
     async def close(self) -> None:
+        """Disconnect for good."""
         self._is_closed = True
         await self.disconnect()
 
@@ -94,7 +102,7 @@ async def messages(call: AsyncIterable[_Message | None]) -> AsyncIterator[_Messa
 
 
 def retry_delays(longest: float = 2.0) -> Iterator[float]:
-    """How long to wait before each new try: hardly at all while an agent may be starting, then longer."""
+    """Yield the seconds to wait before each retry: a few milliseconds at first, then up to `longest`."""
     waited = 0.0
     while True:
         pause = min(max(waited / 20, 0.004), longest)

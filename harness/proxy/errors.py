@@ -1,10 +1,10 @@
-"""Why a sandbox's agent cannot be spoken to."""
+"""The errors of the connection to a sandbox's agent."""
 
 from harness.errors import HarnessError
 
 
 class ProxyError(HarnessError):
-    """The host cannot go on with this sandbox, or with this transfer."""
+    """The base class of errors about the connection to an agent, or a stream on it."""
 
 
 class SandboxGoneError(ProxyError):

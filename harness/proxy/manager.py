@@ -1,4 +1,4 @@
-"""The proxy operation manager: a ledger, and the control stream that carries its orders."""
+"""`ProxyManager`: runs operations in a sandbox over a gRPC control stream, which it reopens if it drops."""
 
 import asyncio
 import contextlib
@@ -37,7 +37,11 @@ _FLUSH_SECONDS = 2
 
 
 class ProxyManager:
-    """An `OperationManager` whose operations run in a sandbox. Make one with `connect`."""
+    """An `OperationManager` whose operations run in a sandbox. Make one with `connect`.
+
+    Operations stay pending while the connection is down. Once it cannot be made again, each ends with an
+    "interrupted" failure, and `failure` says why.
+    """
 
     def __init__(
         self, address: Address, token: str, ended: Ended | None, timeout: float, paused: Paused | None = None
@@ -71,10 +75,19 @@ class ProxyManager:
         paused: Paused | None = None,
         timeout: float = 60,
     ) -> Self:
-        """Dial until the agent answers, for at most `timeout` seconds.
+        """Connect to an agent, retrying until it answers.
 
-        Afterwards a dropped connection is dialled again for as long as `ended` says that the sandbox
-        lives; with no word from it, for `timeout` seconds.
+        Args:
+            address: The path of its Unix socket, or an async function that returns one.
+            token: The sandbox's secret.
+            ended: Asks the engine why the sandbox ended. While it says None, reconnecting goes on.
+            paused: Asks the engine whether the sandbox is paused.
+            timeout: Seconds to keep trying at first, and later whenever the engine cannot say.
+
+        Raises:
+            SandboxGoneError: The sandbox has ended, or (as SandboxSilentError) the agent did not answer.
+            AuthenticationError: The agent refused the token.
+            ProtocolError: The agent speaks another protocol version.
         """
         proxy = cls(address, token, ended, timeout, paused)
         proxy.silence_listeners.add(proxy._give_up_connecting)
@@ -99,24 +112,37 @@ class ProxyManager:
 
     @property
     def boot_id(self) -> str:
+        """The id of the agent's current boot. It changes when the sandbox restarts."""
         return self._operations.boot_id
 
     @property
     def environment(self) -> wire.Environment:
+        """The shell, working directory, user and architecture that a command finds."""
         return self._operations.welcome.environment
 
     @property
     def kinds(self) -> frozenset[str]:
+        """The kinds of operation that the agent knows."""
         return self._operations.kinds
 
     @property
     def failure(self) -> HarnessError | None:
-        """Why every operation now ends as interrupted. None while there is hope of a connection."""
+        """Why every operation now ends as interrupted. None while the connection may still be made."""
         return self._operations.failure
 
     def submit(
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
     ) -> Detach:
+        """Start an operation, or listen again to one with the same id. This does not wait.
+
+        Args:
+            operation: What to do.
+            listener: Called with each update, the last of which holds the result.
+            offsets: How much output the caller already has.
+
+        Returns:
+            A function that stops the calls to `listener`. The operation goes on.
+        """
         streamed = operation.streamed_input or operation.streamed_output
         submit = self._streams.submit if streamed else self._operations.submit
         if tracer := active_tracer():
@@ -124,9 +150,11 @@ class ProxyManager:
         return submit(operation, listener, offsets)
 
     def cancel(self, operation_id: str) -> None:
+        """Ask the agent to end an operation. Its listener still gets a result."""
         self._operations.cancel(operation_id)
 
     def acknowledge(self, operation_id: str) -> None:
+        """Tell the agent that an operation's result is no longer needed."""
         self._streams.acknowledge(operation_id)
 
     def set_lease(self, seconds: float) -> None:
@@ -140,16 +168,21 @@ class ProxyManager:
         await self._streams.catch_up()
 
     async def feed(self, operation_id: str, chunks: AsyncIterable[bytes]) -> None:
+        """Send an operation's streamed input. Returns once all has arrived, or the operation has ended."""
         await self._streams.feed(operation_id, chunks)
 
     def fetch(
         self, operation_id: str, stream: wire.Stream.ValueType = wire.STREAM_STDOUT
     ) -> AsyncIterator[bytes]:
-        """Raises TransferError if the operation went well, and yet its output cannot all be had."""
+        """Iterate over an operation's streamed output.
+
+        Raises:
+            TransferError: The operation succeeded, but part of its output cannot be had.
+        """
         return self._streams.fetch(operation_id, stream)
 
     async def close(self) -> None:
-        """Deliver the orders that wait, and hang up. Operations go on, but end here as interrupted."""
+        """Send the waiting orders, and disconnect. Operations go on in the sandbox, but end here."""
         self._streams.release()
         self._is_closing = True
         self._has_orders.set()

@@ -1,8 +1,8 @@
-"""All that the proxy knows and decides. No I/O happens here: whoever carries the stream drives it.
+"""Tracks the operations and orders that the agent has not yet answered, and resends them. No I/O.
 
 A connection delivers messages in order until it drops, and then nobody knows how many arrived. So
-the ledger keeps every order that has not been seen to take effect, and gives them all again to the
-next connection, which the protocol makes safe:
+every order that has not been seen to take effect is kept, and sent again on the next connection,
+which the protocol makes safe:
 
 - A Submit is kept until its result arrives. Each sending has a new tag, and names the offsets that
   its listener has reached. An update whose tag is not current is late or repeated, and is dropped.
@@ -44,7 +44,7 @@ class _PendingOperation:
         self.listener = None
 
     def deliver(self, update: wire.Update) -> None:
-        """Pass on what the listener has not heard."""
+        """Give the listener the part of an update that it has not had."""
         if update.HasField("started"):
             if self.started:
                 update.ClearField("started")
@@ -64,7 +64,10 @@ class _PendingOperation:
 
 
 class PendingOperations:
-    """`wake` is called when `take` has something that should go now."""
+    """The host's state of the control stream. Its owner sends what `take` returns, and calls `receive`.
+
+    `wake` is called when `take` has something that should go now.
+    """
 
     def __init__(self, wake: Callable[[], None]) -> None:
         self._loop = asyncio.get_running_loop()
@@ -84,6 +87,7 @@ class PendingOperations:
 
     @property
     def boot_id(self) -> str:
+        """The id of the agent's current boot, from its last greeting."""
         return self.welcome.boot_id
 
     @property
@@ -99,15 +103,18 @@ class PendingOperations:
     def submit(
         self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None = None
     ) -> Detach:
+        """Queue an operation. `listener` gets its updates, until the returned function is called."""
         pending = _PendingOperation(operation, listener, offsets)
         self._send(pending)
         return pending.detach
 
     def cancel(self, operation_id: str) -> None:
+        """Queue an order to cancel an operation."""
         self._notify(wire.Order(cancel=wire.Cancel(id=operation_id)))
         self._wake()
 
     def acknowledge(self, operation_id: str) -> None:
+        """Queue an order to drop an operation's result."""
         order = wire.Order()
         order.acknowledge.id = operation_id
         self._notify(order)
@@ -115,18 +122,20 @@ class PendingOperations:
             self._flush_later()
 
     def set_lease(self, seconds: float) -> None:
+        """Queue an order to set the lease. It is repeated if the agent restarts."""
         self._lease = wire.Order(set_lease=wire.SetLease(seconds=seconds))
         self._notify(self._lease)
         self._wake()
 
     def hello(self) -> wire.OperateRequest:
+        """The first message of a connection."""
         hello = wire.Hello(
             protocol_versions=[PROTOCOL_VERSION], heartbeat_seconds=HEARTBEAT_SECONDS, host_id=self._host_id
         )
         return wire.OperateRequest(hello=hello)
 
     def connected(self, welcome: wire.Welcome) -> None:
-        """Begin a connection. Raises ProtocolError for a greeting that will not do."""
+        """Begin a connection, and queue all kept orders again. Raises ProtocolError for a bad greeting."""
         validate_welcome(welcome)
         pending, notices = list(self._pending.values()), [order for _, order in self._notices]
         if welcome.boot_id != self.boot_id:
@@ -141,6 +150,7 @@ class PendingOperations:
         self._wake()
 
     def disconnected(self) -> None:
+        """Note that the connection has dropped. Orders are kept for the next."""
         self._is_connected = False
         self._outbox.clear()
 
@@ -167,6 +177,7 @@ class PendingOperations:
         return wire.OperateRequest(orders=orders)
 
     def receive(self, response: wire.OperateResponse) -> None:
+        """Validate the agent's updates, and pass each to its operation's listener."""
         for update in response.updates:
             tag = update.tag
             pending = self._pending.get(tag)

@@ -1,4 +1,4 @@
-"""A span for each operation, from its submission to its result."""
+"""Records an OpenTelemetry span for each operation, from its submission to its result."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def traced(
     tracer: "Tracer", operation: wire.Operation, listener: Listener, submit: Callable[[Listener], Detach]
 ) -> Detach:
-    """The span holds no command, path or output."""
+    """Submit an operation within a span. The span holds no command, path or output."""
     from opentelemetry.trace import StatusCode
 
     name = f"operation {operation.WhichOneof('kind')}"

@@ -1,5 +1,7 @@
-"""The host's end of Feed and Fetch. They have a connection of their own, so that commands never queue
-behind them, and go on from where they were when it drops.
+"""Streams operations' input and output, with the Feed and Fetch calls.
+
+They have a connection of their own, so that commands never queue behind them, and resume at their offset
+when it drops.
 """
 
 import asyncio
@@ -42,6 +44,8 @@ class _Streamed:
 
 
 class OperationStreams:
+    """Tracks the operations that have streamed input or output, and moves that data."""
+
     def __init__(self, operations: PendingOperations, connection: AgentConnection) -> None:
         self._operations = operations
         self._connection = connection
@@ -49,6 +53,7 @@ class OperationStreams:
         self._ping_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
 
     def submit(self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None) -> Detach:
+        """Submit an operation that has a stream, and remember it for `feed` and `fetch`."""
         streamed = self._streamed.get(operation.id)
         if streamed is None or streamed.was_refused:
             streamed = self._streamed[operation.id] = _Streamed(operation)
@@ -71,7 +76,7 @@ class OperationStreams:
         return detach
 
     def acknowledge(self, operation_id: str) -> None:
-        """It waits for any reader, which needs the agent to have the output still if its connection drops."""
+        """Acknowledge an operation once it has no readers, who may need to fetch its output again."""
         if (streamed := self._streamed.get(operation_id)) and streamed.result:
             streamed.is_acknowledged = True
             if streamed.readers:
@@ -80,17 +85,18 @@ class OperationStreams:
         self._operations.acknowledge(operation_id)
 
     def release(self) -> None:
-        """Stop waiting for readers."""
+        """Send the acknowledgements that wait for readers."""
         for operation_id, streamed in self._streamed.items():
             if streamed.is_acknowledged:
                 self._operations.acknowledge(operation_id)
 
     @property
     def has_readers(self) -> bool:
+        """Whether any output is being fetched."""
         return any(streamed.readers for streamed in self._streamed.values())
 
     async def catch_up(self) -> None:
-        """The agent answers in order, so once a ping is back, so is any earlier refusal."""
+        """Wait for a ping's answer. The agent answers in order, so any earlier refusal has come by then."""
         await self.ping().wait()
 
     def ping(self) -> asyncio.Event:
@@ -106,6 +112,7 @@ class OperationStreams:
         return answered
 
     async def feed(self, operation_id: str, source: AsyncIterable[bytes]) -> None:
+        """Send an operation's input. Returns once all has arrived, or the operation has ended."""
         streamed = self._streamed.get(operation_id)
         if streamed is None or not streamed.operation.streamed_input:
             return
@@ -119,6 +126,7 @@ class OperationStreams:
             )
 
     async def fetch(self, operation_id: str, stream: wire.Stream.ValueType) -> AsyncIterator[bytes]:
+        """Yield one of an operation's output streams. Raises TransferError if part of it is lost."""
         streamed = self._streamed.get(operation_id)
         if streamed is None or not streamed.operation.streamed_output:
             raise TransferError(f"{operation_id!r} has no streamed output, or it has been acknowledged.")
@@ -134,7 +142,7 @@ class OperationStreams:
                 self.acknowledge(operation_id)
 
     async def _confirm_id(self, streamed: _Streamed) -> None:
-        """Streams are found by id alone, and an id that others know may be another operation's."""
+        """Wait to learn whether a caller-chosen id was refused, since streams are found by id alone."""
         if streamed.operation.keep_result and streamed.result is None:
             await self.catch_up()
 

@@ -1,4 +1,4 @@
-"""What the host accepts from a sandbox, which may be in the hands of whatever ran there."""
+"""Validates messages from a sandbox's agent, which commands that ran there may have taken over."""
 
 from harness.proxy.errors import ProtocolError
 from harness.text import printable
@@ -15,11 +15,12 @@ _FILE_BYTES = 3 << 20
 
 
 def excerpt(text: str | None) -> str:
-    """A sandbox's words, made fit for an error message."""
+    """The start of untrusted text, made safe to put in an error message."""
     return printable((text or "")[:300])
 
 
 def validate_welcome(welcome: wire.Welcome) -> None:
+    """Raise ProtocolError if the agent's greeting is malformed or of another protocol version."""
     if welcome.protocol_version != PROTOCOL_VERSION:
         raise ProtocolError(
             f"The sandbox's agent speaks protocol version {welcome.protocol_version}, and this host "

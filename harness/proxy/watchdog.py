@@ -55,13 +55,18 @@ class WatchedConnection(Protocol):
     def keep_alive(self) -> None:
         """Send a heartbeat if one is due."""
 
-    def ping(self) -> None: ...
+    def ping(self) -> None:
+        """Send something that the agent must answer."""
 
-    async def redial(self) -> None: ...
+    async def redial(self) -> None:
+        """Drop the connection, so that a new one is made."""
 
 
 class Watchdog:
-    """`timeout` is the seconds for which a sandbox that is silent, but not paused, is waited for."""
+    """Pings a quiet agent, and reports each second that it leaves the ping unanswered.
+
+    `timeout` is the seconds for which a sandbox that is silent, but not paused, is waited for.
+    """
 
     def __init__(self, watched: WatchedConnection, paused: Paused | None, timeout: float) -> None:
         self._watched = watched
@@ -73,6 +78,7 @@ class Watchdog:
         """Each is called at every tick of a silence."""
 
     async def run(self) -> NoReturn:
+        """Watch until cancelled."""
         while True:
             self.has_heard = False
             await self._wait(_QUIET_TICKS)

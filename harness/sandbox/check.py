@@ -1,4 +1,4 @@
-"""Opens a real sandbox on an image, and says what works there."""
+"""Checks an image: starts a real sandbox from it, and reports what works there."""
 
 import secrets
 import shlex
@@ -26,6 +26,8 @@ _CERTIFICATES = (
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """The outcome of checking one subject, such as the shell or /tmp."""
+
     subject: str
     status: Status
     """What is limited makes the model's work harder. What fails stops a session."""
@@ -35,17 +37,31 @@ class Finding:
 
 @dataclass(frozen=True, slots=True)
 class ImageReport:
+    """All that `check` found."""
+
     findings: tuple[Finding, ...]
 
     @property
     def usable(self) -> bool:
+        """Whether a session can work in the image, which is so if nothing fails."""
         return all(finding.status != "fails" for finding in self.findings)
 
 
 async def check(
     image: str | SandboxSpec | None = None, *, hooks: Hooks | None = None, **options: Unpack[SandboxOptions]
 ) -> ImageReport:
-    """An image that does not start is a finding. One that cannot be had, or no engine, is an error."""
+    """Start a sandbox from an image, and test its files, shell, tools and certificates.
+
+    The arguments are those of `Sandbox.create`.
+
+    Returns:
+        The findings. An image that does not start is a finding, not an error.
+
+    Raises:
+        UsageError: The spec has mounts, or its engine does not isolate.
+        EngineError: The engine refused, or cannot be reached.
+        ImageError: The image could not be pulled or built.
+    """
     spec = SandboxSpec.of(image, **options)
     if spec.mounts or not capabilities_of(spec.engine).isolates:
         raise UsageError("A check writes files, so it takes neither mounts nor the host engine.")

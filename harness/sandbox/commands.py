@@ -1,4 +1,4 @@
-"""A command as a caller gives it, and its result as the caller gets it."""
+"""Turns a command and its options into an operation, and the operation's result into a `Completed`."""
 
 import errno
 import hashlib
@@ -23,10 +23,14 @@ INLINE_INPUT = 1 << 20
 
 
 class CommandOptions(TypedDict, total=False):
+    """The keyword arguments that `Sandbox.run` and `Sandbox.start` share. Each is optional."""
+
     cwd: str | os.PathLike[str] | None
+    """The working directory. A relative path starts at the sandbox's workdir."""
     env: Mapping[str, str] | None
-    """Laid over the sandbox's variables."""
+    """Environment variables, which override the sandbox's."""
     user: str | None
+    """NAME or UID, with or without ":GROUP". By default the sandbox's user."""
     timeout: float | None
     """Seconds until the command and all its descendants are killed: 30 minutes unless given. None: never."""
     merge_output: bool
@@ -37,22 +41,31 @@ class CommandOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Completed:
+    """How a command ended, and what it printed."""
+
     exit_code: int
     """As a shell gives it: 128 + n after signal n, 127 for a missing program, 126 for one that cannot run."""
     stdout: bytes
     stderr: bytes
     timed_out: bool = False
+    """It was killed because its `timeout` passed."""
     cancelled: bool = False
+    """It was killed because it was cancelled."""
     signal: int | None = None
+    """The signal that killed it, if one did."""
     spawn_errno: int | None = None
     """Set if the process never started. `spawn_path` is then the program or the folder at fault."""
     spawn_path: str = ""
     out_of_memory: bool = False
+    """It ran into the sandbox's limit on memory."""
     out_of_processes: bool = False
+    """It ran into the sandbox's limit on processes."""
     stdout_dropped: int = 0
     """How many bytes are missing from the middle of `stdout`."""
     stderr_dropped: int = 0
+    """The same for `stderr`."""
     duration: float = 0.0
+    """In seconds."""
 
     @property
     def spawn_error(self) -> str:
@@ -61,10 +74,12 @@ class Completed:
 
     @property
     def truncated(self) -> bool:
+        """Whether any output was dropped to keep within `max_output`."""
         return bool(self.stdout_dropped or self.stderr_dropped)
 
     @classmethod
     def of(cls, result: wire.CommandResult, stdout: OutputBuffer, stderr: OutputBuffer) -> Self:
+        """Make one from the agent's result and the output that was collected."""
         match end := result.WhichOneof("end"):
             case "exit_code":
                 exit_code = result.exit_code
@@ -99,6 +114,7 @@ def command_operation(
     merge_output: bool = False,
     max_output: int = DEFAULT_MAX_OUTPUT,
 ) -> wire.Operation:
+    """Build the operation that runs a command. Raises UsageError for a bad argument."""
     if timeout is not None and not timeout > 0:
         raise UsageError(f"timeout must be above zero, or None for no limit; got {timeout!r}.")
     if not 0 <= max_output <= LARGEST_MAX_OUTPUT:
@@ -130,6 +146,7 @@ def command_operation(
 
 
 def input_bytes(stdin: bytes | str) -> bytes:
+    """Return a command's input as bytes. Raises UsageError if it is neither bytes nor valid text."""
     try:
         return stdin.encode() if isinstance(stdin, str) else b"".join([stdin])
     except (TypeError, ValueError):
@@ -139,7 +156,10 @@ def input_bytes(stdin: bytes | str) -> bytes:
 def set_input(
     operation: wire.Operation, stdin: bytes | str, *, named: bool = False
 ) -> AsyncIterator[bytes] | None:
-    """Put a short input in the operation itself. A long one is returned in chunks, to be fed."""
+    """Put a short input in the operation and return None, or return a long one as chunks to stream.
+
+    A `named` operation gets the digest of a long input, so that its id cannot be reused with another.
+    """
     data = input_bytes(stdin)
     if len(data) <= INLINE_INPUT:
         operation.input = data

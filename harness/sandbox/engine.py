@@ -1,6 +1,7 @@
-"""What an engine does: it gives the agent a place to run, and the host a way to reach it.
+"""The protocols that an engine implements, how one is found by name, and helpers that engines share.
 
-An engine finds a sandbox by its id alone, so a ticket holds nothing that is particular to one.
+An engine gives the agent a place to run, and the host a way to reach it. It finds a sandbox by its id alone,
+so a ticket holds nothing that is particular to one engine.
 """
 
 import pkgutil
@@ -42,6 +43,8 @@ _ENGINES = {
 
 @dataclass(frozen=True, slots=True)
 class SandboxInfo:
+    """One sandbox in a listing."""
+
     id: str
     engine: str
     image: str
@@ -71,11 +74,11 @@ _UNDECLARED = EngineCapabilities(mounts=True, snapshots=True)
 
 
 class Instance(Protocol):
-    """One sandbox, as its engine sees it from this process."""
+    """An engine's handle on one sandbox, which starts, finds and stops it."""
 
     @property
     def route(self) -> Route:
-        """The route that the last address was on."""
+        """The route of the address that was last returned."""
 
     def starting(self, token_hash: str, progress: OnProgress | None) -> AbstractAsyncContextManager[None]:
         """Make the sandbox and start its agent. The caller connects inside the block.
@@ -88,45 +91,49 @@ class Instance(Protocol):
         """The path of a Unix socket that leads to the agent. Raises OSError if there is none yet."""
 
     async def ended(self) -> str | None:
-        """None while the sandbox lives. Else what became of it, such as "it was removed"."""
+        """Return None while the sandbox lives, and else what became of it, such as "it was removed"."""
 
     async def restart(self, token_hash: str) -> bool | None:
         """Start the sandbox again if it is stopped, or unpause it. Do nothing if it runs, or is gone.
 
-        True says that it is there with its files, so that a failure to reach it is not taken for its loss.
+        Returns:
+            True if it exists with its files, so that a failure to reach it is not taken for its loss.
         """
 
     async def stop(self) -> None:
         """End all its processes and keep its files. An engine that cannot keep them removes the sandbox."""
 
     async def close(self) -> None:
-        """Let go of what this process holds. The sandbox goes on."""
+        """Release this process's sockets and streams. The sandbox keeps running."""
 
 
 @runtime_checkable
 class Preparing(Protocol):
-    """An instance may also have this, if its start keeps this process busy before it waits on the engine."""
+    """An optional part of `Instance`, for a start that begins with heavy work in this process."""
 
     async def prepare(self, progress: OnProgress | None) -> object:
-        """Do that part ahead of `starting`. It makes nothing that would have to be removed."""
+        """Do that work ahead of `starting`. It must make nothing that would have to be removed."""
 
 
 @runtime_checkable
 class Pausable(Protocol):
-    """An instance may also have this, if its engine can tell a pause from any other silence."""
+    """An optional part of `Instance`, for an engine that can tell when a sandbox is paused."""
 
     async def paused(self) -> "PauseCause | None":
         """Why the sandbox is paused. None if it is not."""
 
 
 class Snapshots(Protocol):
+    """An engine's means of saving sandboxes as images."""
+
     async def take(self, sandbox_id: str, name: str | None, labels: Mapping[str, str]) -> str | None:
         """Save a sandbox's files as an image, and return a name that a spec can use. None if it is gone."""
 
     async def image_id(self, image: str | None) -> str | None:
         """The content id of an image that the engine has, or of the default one. It fetches nothing."""
 
-    async def remove(self, name: str) -> bool: ...
+    async def remove(self, name: str) -> bool:
+        """Remove a snapshot. Returns False if there is none, or a sandbox uses it."""
 
 
 class Engine(Protocol):
@@ -137,12 +144,14 @@ class Engine(Protocol):
     """
 
     @property
-    def snapshots(self) -> Snapshots | None: ...
+    def snapshots(self) -> Snapshots | None:
+        """The engine's snapshots, or None if it takes none."""
 
     def instance(self, sandbox_id: str, spec: SandboxSpec) -> Instance:
         """A handle on a sandbox that may not exist yet. Raises UsageError for a spec it cannot honour."""
 
-    async def list(self) -> list[SandboxInfo]: ...
+    async def list(self) -> list[SandboxInfo]:
+        """Return all of Farhand's sandboxes on the engine, whichever process made them."""
 
     async def remove(self, sandbox_id: str, *, force: bool = True) -> bool:
         """Remove a sandbox and all that it left, and say whether this call did.
@@ -201,9 +210,10 @@ def serve_arguments(spec: SandboxSpec, token_hash: str, workdir: str, user: str 
 
 
 def agent_variables(image: Mapping[str, str], env: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
-    """The variables to lay over an image's, and the arguments that give commands those the agent cannot have.
+    """Return the container's environment variables, and the agent's arguments that go with them.
 
-    The rest stay out of the arguments, which every user of the machine can read.
+    Loader variables such as LD_PRELOAD could stop the agent's runtime. They are emptied in the container, and
+    passed as arguments for commands to get. No other variable is, since any user can read arguments.
     """
     wanted = {**image, **env}
     harmful = [name for name in LOADER_VARIABLES if name in wanted]
@@ -211,7 +221,7 @@ def agent_variables(image: Mapping[str, str], env: Mapping[str, str]) -> tuple[d
 
 
 def hides_files(runtime: str | None) -> bool:
-    """By default gVisor keeps what is written to itself, so a restart or a snapshot would lose it all."""
+    """Whether a runtime hides written files from the engine, as gVisor does. A restart would lose them."""
     return any(name in (runtime or "") for name in ("runsc", "gvisor"))
 
 
@@ -225,6 +235,6 @@ def cannot_start_error(sandbox_id: str, reason: str) -> SandboxUnreachableError:
 
 
 def with_agent_stderr(error: StartError, stderr: bytes) -> StartError:
-    """The error, with the last line that the agent printed."""
+    """Return the error with the last line of the agent's stderr added."""
     lines = stderr[-2000:].decode(errors="replace").strip().splitlines()
     return StartError(f"{error} Its agent said: {lines[-1]!r}" if lines else str(error))

@@ -1,10 +1,10 @@
-"""What can go wrong with a sandbox. A command that fails is a result, not one of these."""
+"""The errors that a sandbox's calls raise. A command that fails is a result, not one of these."""
 
 from harness.errors import HarnessError
 
 
 class SandboxError(HarnessError):
-    """The root of the errors below."""
+    """The base class of errors about a sandbox or its engine."""
 
 
 class EngineError(SandboxError):
@@ -36,18 +36,18 @@ class SandboxUnreachableError(SandboxError):
 
 
 class OperationError(SandboxError):
-    """The sandbox lives, but an operation gave no result."""
+    """The sandbox is running, but refused an operation or gave no result for it."""
 
 
 class OperationInterruptedError(OperationError):
-    """The sandbox restarted under the operation, which may have run in whole or in part."""
+    """The sandbox restarted or the handle was closed during an operation, which may have run in part."""
 
 
 class ExpiredError(OperationError):
-    """The operation with this id has run, and its result is no longer kept."""
+    """The command with this `id` has run, and its result is no longer kept."""
 
 
 class IdConflictError(OperationError):
-    """The id belongs to another operation. Nothing ran."""
+    """The `id` given to `run` belongs to another command. Nothing ran."""
 
     retry_safe = True

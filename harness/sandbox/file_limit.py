@@ -1,4 +1,4 @@
-"""Makes room for many sandboxes under the limit on open files, which is often 256 or 1,024."""
+"""Raises the limit on open files, which is often 256 or 1,024, so that many sandboxes fit under it."""
 
 import resource
 
@@ -10,7 +10,11 @@ _FOR_THE_REST = 256
 
 
 def make_room(sandboxes: int) -> None:
-    """Raise this process's soft limit, if it is too low. It is never lowered."""
+    """Raise this process's soft limit on open files to what this many sandboxes need. It is never lowered.
+
+    Raises:
+        UsageError: The hard limit is too low.
+    """
     needed = _FOR_THE_REST + _FOR_EACH * sandboxes
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY or soft >= needed:

@@ -1,4 +1,4 @@
-"""The sandboxes on an engine, whichever process made them."""
+"""Lists, removes and prunes the sandboxes on an engine, whichever process made them."""
 
 import asyncio
 from collections.abc import Collection, Mapping
@@ -21,7 +21,16 @@ async def list_sandboxes(
     labels: Mapping[str, str] | None = None,
     engine_options: Mapping[str, JsonValue] | None = None,
 ) -> list[SandboxInfo]:
-    """Those that have all of these labels, oldest first."""
+    """List an engine's sandboxes, oldest first.
+
+    Args:
+        engine: The engine to ask, as in `SandboxSpec`.
+        labels: List only those that have all of these labels.
+        engine_options: Its settings, as in `SandboxSpec`.
+
+    Raises:
+        EngineError: The engine refused, or cannot be reached.
+    """
     found = await find_engine(engine, engine_options).list()
     wanted = (labels or {}).items()
     return sorted((info for info in found if wanted <= info.labels.items()), key=lambda info: info.created)
@@ -30,7 +39,20 @@ async def list_sandboxes(
 async def remove_sandbox(
     sandbox_id: str, engine: str = "docker", *, engine_options: Mapping[str, JsonValue] | None = None
 ) -> bool:
-    """Remove a sandbox, running or not. False if there was none."""
+    """Remove a sandbox, running or not.
+
+    Args:
+        sandbox_id: Its `id`.
+        engine: The engine to ask, as in `SandboxSpec`.
+        engine_options: Its settings, as in `SandboxSpec`.
+
+    Returns:
+        False if there was none.
+
+    Raises:
+        EngineError: The engine refused, or cannot be reached.
+        UsageError: The id is malformed.
+    """
     return await find_engine(engine, engine_options).remove(check_id(sandbox_id))
 
 
@@ -41,7 +63,20 @@ async def prune_sandboxes(
     labels: Mapping[str, str] | None = None,
     engine_options: Mapping[str, JsonValue] | None = None,
 ) -> list[SandboxInfo]:
-    """Remove and return the sandboxes that have stopped or will never start, less the ids in `spare`."""
+    """Remove the sandboxes that have stopped or will never start, and what dead hosts left behind.
+
+    Args:
+        engine: The engine to ask, as in `SandboxSpec`.
+        spare: Ids of sandboxes to leave alone.
+        labels: Remove only sandboxes that have all of these labels.
+        engine_options: Its settings, as in `SandboxSpec`.
+
+    Returns:
+        The sandboxes that were removed.
+
+    Raises:
+        EngineError: The engine refused, or cannot be reached.
+    """
     abandoned = datetime.now(UTC) - START_TIMEOUT
     dead = [
         info

@@ -1,4 +1,4 @@
-"""Sandboxes that are started before they are needed."""
+"""`SandboxPool`, which starts sandboxes before they are needed."""
 
 import asyncio
 import logging
@@ -19,11 +19,29 @@ WAITING_LEASE = 5.0
 """How long a sandbox that was never handed out outlives a process that was killed."""
 _ANSWER_SECONDS = 10.0
 _REFILL_DELAY = 0.02
-"""A start takes the processor that the taker's first command needs, so it gives that a moment's lead."""
+"""Seconds before a taken sandbox is replaced, so that the start does not slow the taker's first command."""
 
 
 class SandboxPool:
-    """Use it with `async with`, which waits until it is full, and at the end destroys all that it made."""
+    """Keeps some sandboxes of one spec started, so that taking one does not wait on the engine.
+
+    Use it with `async with`, which waits until it is full, and at the end destroys all that it made. Each
+    sandbox is handed out once, and a new one is started in its place.
+
+    Args:
+        image: An image's name, a whole spec, or None for the default image.
+        size: How many sandboxes are kept ready or starting.
+        limit: How many may exist at once, counting those handed out. At the limit, `take` waits.
+        prepare: Awaited with each new sandbox before that counts as ready.
+        hooks: Given to each sandbox.
+        **options: Fields of `SandboxSpec`, except `keep`.
+
+    Raises:
+        UsageError: An option is wrong, `size` is under 1, or `limit` is under `size`.
+
+    Attributes:
+        spec: The spec of its sandboxes.
+    """
 
     def __init__(
         self,
@@ -35,11 +53,6 @@ class SandboxPool:
         hooks: Hooks | None = None,
         **options: Unpack[SandboxOptions],
     ) -> None:
-        """
-        size: how many sandboxes wait ready, or are starting.
-        limit: how many may exist at once, with those handed out. At the limit, `take` waits for a release.
-        prepare: is given each new sandbox, before that counts as ready.
-        """
         self.spec = SandboxSpec.of(image, **options)
         if size < 1 or (limit is not None and limit < size):
             raise UsageError(f"A pool needs a size of 1 or more, and no lower limit; got {size} and {limit}.")
@@ -56,14 +69,14 @@ class SandboxPool:
         self._removals: set[asyncio.Task[None]] = set()
         self._waiting = 0
         self._failures: deque[BaseException] = deque()
-        """At most one for each taker that waits."""
+        """Errors of failed starts, at most one for each caller that waits."""
         self._failing = False
         """The last start failed, so there are starts only for takers that wait."""
         self._changed = asyncio.Event()
 
     @property
     def ready(self) -> int:
-        """How many sandboxes could be taken at once."""
+        """How many sandboxes could be taken without waiting."""
         return len(self._ready)
 
     async def __aenter__(self) -> Self:
@@ -82,24 +95,36 @@ class SandboxPool:
         await self.aclose()
 
     async def fill(self) -> None:
-        """Wait until no more sandboxes are to be started. Raises if a start fails."""
+        """Wait until the pool is full, or at its limit.
+
+        Raises:
+            UsageError: The pool is not open.
+            HarnessError: A start failed, as in `Sandbox.create`. An error of `prepare` is raised as it is.
+        """
         self._failing = False
         await self._wait_until(lambda: not self._starts and not self._failing)
 
     def take(self) -> Opening[Sandbox]:
-        """A sandbox that nobody has used. As a context manager, it is released at the end.
+        """Take a sandbox that nobody has used, waiting for one if none is ready.
 
-        If none is ready and the next start fails, this raises that start's error.
+        Returns:
+            An awaitable that gives the sandbox, to be passed to `release` later. Used with `async with`, it
+            is released at the end.
+
+        Raises:
+            UsageError: The pool is not open.
+            HarnessError: None was ready and the next start failed, as in `Sandbox.create`.
         """
         return Opening(self._take, self.release)
 
     async def release(self, box: Sandbox) -> None:
-        """Destroy a sandbox that was taken, unless it was detached, and free its place."""
+        """Destroy a sandbox that was taken, unless it was detached, and free its place under `limit`."""
         if box in self._taken:
             self._taken.remove(box)
             await to_completion(self._remove(box))
 
     async def aclose(self) -> None:
+        """Cancel the starts under way, and destroy every sandbox, ready or taken, that was not detached."""
         self._open = False
         self._changed.set()
         for start in self._starts:
@@ -111,7 +136,7 @@ class SandboxPool:
         await to_completion(asyncio.gather(*self._starts, *self._removals, return_exceptions=True))
 
     async def _take(self) -> Sandbox:
-        # All that wait may have died together. If a new one is dead too, so would the next be.
+        # All the ready ones may have died together. If a fresh one is dead too, give up.
         for _ in range(self._size + 1):
             if not (self._open and self._ready):
                 await self._wait_until(lambda: bool(self._ready))
@@ -131,7 +156,7 @@ class SandboxPool:
         raise StartError(f"The pool's sandboxes die while they wait. {remedy}")
 
     async def _answers(self, box: Sandbox) -> bool:
-        """One round trip, which also gives the sandbox its full lease."""
+        """Check with one round trip that a sandbox is alive. That also gives it its full lease."""
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 box.adopt_lease(self.spec.lease)

@@ -1,4 +1,4 @@
-"""The private folder that a sandbox has on the host, inside a folder that other users can write."""
+"""Makes and removes the per-sandbox directories that only this user can enter, under /tmp and the like."""
 
 import os
 import shutil
@@ -14,12 +14,13 @@ ABANDONED_SECONDS = 3600.0
 
 
 def temporary_folder() -> Path:
-    """One that leaves room in a socket's path, which ends at about 100 bytes."""
+    """Return a temporary directory whose path is short, since a socket's is limited to about 100 bytes."""
     folder = tempfile.gettempdir()
     return Path(folder if len(os.fsencode(folder)) <= 64 else "/tmp")
 
 
 def is_private(folder: Path) -> bool:
+    """Whether this is a real directory that this user owns and no other can use."""
     try:
         status = folder.lstat()
     except OSError:
@@ -28,18 +29,20 @@ def is_private(folder: Path) -> bool:
 
 
 def make_private(folder: Path) -> None:
+    """Make a private directory. Raises PermissionError if something else has its name."""
     folder.mkdir(mode=0o700, exist_ok=True)
     if not is_private(folder):
         raise PermissionError(f"{folder} is there already, and is not private to this user")
 
 
 def remove_private(folder: Path) -> None:
+    """Remove a directory and its content, but only if it is private."""
     if is_private(folder):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def remove_tree(folder: Path) -> None:
-    """For a folder where this user's commands have worked, and may have left folders that are read-only."""
+    """Remove a directory in which commands have worked, even if they left read-only directories."""
     for parent, names, _ in os.walk(folder):
         for path in (Path(parent, name) for name in names):
             if not path.is_symlink():
@@ -49,7 +52,7 @@ def remove_tree(folder: Path) -> None:
 
 
 def probe_socket(address: str) -> None:
-    """Raises OSError unless something listens on this socket. It never waits."""
+    """Raise OSError unless something listens on this Unix socket. It never waits."""
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         probe.connect(address)

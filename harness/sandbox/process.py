@@ -1,4 +1,4 @@
-"""A handle on a running command: its output as it comes, its stdin, and its end."""
+"""`Process`, the handle on a running command, and `OutputStream`, its stdout or stderr."""
 
 import asyncio
 from collections import deque
@@ -15,14 +15,14 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 READ_AHEAD = 16 << 20
 _CHUNK_OVERHEAD = 64
-"""Counted too, or a sandbox could fill the host's memory a byte at a time."""
+"""Added to each chunk's size, so that one-byte chunks cannot fill the host's memory."""
 
 
 class OutputStream:
-    """One of a command's streams, in chunks. Nothing is dropped: a slow reader holds the command up.
+    """A command's stdout or stderr. Iterate over it with `async for` to get chunks of bytes.
 
-    The exception is output beyond READ_AHEAD that nobody reads while somebody waits for the command.
-    That would wait for ever, so the rest goes to the result, which keeps its head and its tail.
+    Nothing is dropped: once 16 MiB are unread, the command waits. That would deadlock a caller who waits for
+    the command and never reads, so in that case the output goes to the result, cut to `max_output`.
     """
 
     def __init__(self, command: wire.Command) -> None:
@@ -47,11 +47,16 @@ class OutputStream:
             self._changed.set()
 
     async def read(self) -> bytes:
-        """All the rest, once the command has ended."""
+        """Read until the stream ends, and return all that was unread. Raises as `receive` does."""
         return b"".join([chunk async for chunk in self])
 
     async def receive(self) -> bytes:
-        """The next chunk, or nothing at the end. If the output was cut off, the end is an error."""
+        """Wait for the next chunk. Returns b"" at the end.
+
+        Raises:
+            UsageError: `Process.wait` has taken the output, since nobody was reading it.
+            SandboxError: The output was cut off, as when the sandbox is lost or the process is closed.
+        """
         while not (self._chunks or self._ended or self._overflowed):
             await self._change()
         if self._overflowed:
@@ -100,7 +105,12 @@ class OutputStream:
 
 
 class Process:
-    """Made by `Sandbox.start`. It is in the set `running` until its output has ended."""
+    """A running command, made by `Sandbox.start`.
+
+    Attributes:
+        stdout: Its output, as an `OutputStream`.
+        stderr: Its error output, which is empty with `merge_output`.
+    """
 
     def __init__(
         self,
@@ -123,35 +133,50 @@ class Process:
         self._task = asyncio.create_task(self._run(source))
         self._task.add_done_callback(self._end)
         self._running = running
-        running.add(self)
+        running.add(self)  # The sandbox's set, from which `_end` removes it.
 
     @property
     def pid(self) -> int | None:
-        """In the sandbox. None until the agent has reported it, which it does within about 50 ms."""
+        """The process id in the sandbox. None until the agent has reported it, within about 50 ms."""
         started = self._call.state.started
         return started.pid if started else None
 
     @property
     def done(self) -> bool:
+        """Whether the command has ended. Some of its output may still be unread."""
         return self._call.state.result is not None
 
     async def write(self, data: bytes | str) -> None:
-        """Send to stdin, waiting while the command is behind. Once it has ended, the bytes go nowhere."""
+        """Send bytes, or text as UTF-8, to stdin. This waits while the command is not reading.
+
+        Once the command has ended, the data is discarded.
+
+        Raises:
+            UsageError: The command was not started with `open_stdin`, or its stdin has been closed.
+        """
         if not self._stdin_open:
             raise UsageError("This command's stdin is closed. Start it with open_stdin=True to write to it.")
         await self._queue_stdin(input_bytes(data))
 
     async def close_stdin(self) -> None:
+        """Close stdin after all that was written. It is safe to repeat."""
         if self._stdin_open:
             await self._queue_stdin(None)
             self._stdin_open = False
 
     def cancel(self) -> None:
-        """Kill the command and all its descendants. `wait` gives the result."""
+        """Kill the command and all its descendants, without waiting. `wait` then gives the result."""
         self._call.cancel()
 
     async def wait(self) -> Completed:
-        """The result, which holds what output was not read. Cancelling a wait leaves the command running."""
+        """Wait for the command to end. Cancelling the wait leaves it running.
+
+        Returns:
+            The result, which holds the output that has not been read from `stdout` and `stderr`.
+
+        Raises:
+            SandboxError: As for `Sandbox.run`, or the process was closed before it had a result.
+        """
         self.stdout._note_waiter()
         self.stderr._note_waiter()
         await asyncio.wait([self._task])
@@ -162,7 +187,7 @@ class Process:
         )
 
     async def aclose(self) -> None:
-        """Kill the command if it still runs, and stop fetching its output."""
+        """Kill the command if it still runs, and stop fetching its output. It is safe to repeat."""
         await to_completion(stop([self._task]))
 
     async def _run(self, source: AsyncIterator[bytes] | None) -> None:

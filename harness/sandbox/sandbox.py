@@ -1,4 +1,4 @@
-"""The handle on one sandbox."""
+"""`Sandbox`, the handle through which a program starts a sandbox, runs commands in it and ends it."""
 
 import asyncio
 import logging
@@ -43,19 +43,31 @@ _FILE_FAILURES = (wire.FAILURE_KIND_OS_ERROR, wire.FAILURE_KIND_BAD_CONTENT)
 
 @dataclass(frozen=True, slots=True)
 class Hooks:
-    """What a sandbox tells, or asks, the process that holds it."""
+    """Callbacks through which a sandbox reports to, or asks, the process that holds it. All are optional."""
 
     progress: OnProgress | None = None
     """Called from a worker thread while an image is pulled or built."""
     ask_host: Callable[[str, int], Awaitable[bool]] | None = None
-    """Decides on a host and port that `allow_hosts` does not name."""
+    """Awaited with a host and port that `allow_hosts` does not name. True lets the connection through."""
     host_refused: Callable[[str, int], None] | None = None
+    """Called with the host and port of each request that the proxy refuses."""
     booting: Callable[[], None] | None = None
     """Called once a new sandbox waits mostly on its engine, so that other work no longer slows it."""
 
 
 class Sandbox:
-    """Get one from `open`, `create` or `attach`. It belongs to the event loop that made it."""
+    """A handle on one running sandbox, for running commands and moving files.
+
+    Get one from `open`, `create` or `attach`. It belongs to the event loop that made it, where any number of
+    calls may run at once. A dropped connection is made again while calls wait.
+
+    Besides the errors that each method names, any call into the sandbox may raise:
+
+    - `UsageError`: an argument is wrong, or the handle is closed.
+    - `SandboxLostError`: the sandbox has stopped or was removed.
+    - `SandboxUnreachableError`: it is paused, or has not answered for too long.
+    - `OperationError`: it restarted during the call, or refused or failed the operation.
+    """
 
     def __init__(self, ticket: Ticket, engine: Engine, instance: Instance, proxy: ProxyManager) -> None:
         self._ticket = ticket.model_copy(update={"boot_id": ticket.boot_id or proxy.boot_id})
@@ -66,7 +78,7 @@ class Sandbox:
         self._egress: EgressServer | None = None
         self._processes: set[Process] = set()
 
-    # ---- Life ----
+    # ---- Starting and ending ----
 
     @classmethod
     @asynccontextmanager
@@ -77,7 +89,11 @@ class Sandbox:
         hooks: Hooks | None = None,
         **options: Unpack[SandboxOptions],
     ) -> AsyncIterator[Self]:
-        """A new sandbox for the length of a block, then destroyed, unless it was detached or stopped."""
+        """Start a sandbox for the length of an `async with` block.
+
+        It is destroyed at the end, unless it was detached or stopped in the block. The arguments and errors
+        are those of `create`.
+        """
         box = await cls.create(image, hooks=hooks, **options)
         try:
             yield box
@@ -93,7 +109,22 @@ class Sandbox:
         hooks: Hooks | None = None,
         **options: Unpack[SandboxOptions],
     ) -> Self:
-        """A new sandbox that lives until `destroy`, or until its lease ends after `detach`."""
+        """Start a sandbox that lives until `destroy`, or until its lease ends after `detach`.
+
+        Args:
+            image: An image's name, a whole spec, or None for the default image. A missing image is pulled.
+            hooks: Callbacks for progress and for the network proxy.
+            **options: Fields of `SandboxSpec`, which override those of a spec given as `image`.
+
+        Returns:
+            A connected handle. If the start fails or is cancelled, nothing is left behind.
+
+        Raises:
+            UsageError: An option is wrong, or the engine cannot honour it.
+            EngineError: The engine refused, or cannot be reached.
+            ImageError: The image could not be pulled or built.
+            StartError: The sandbox ended before it could take a command.
+        """
         hooks = hooks or Hooks()
         spec = SandboxSpec.of(image, **options)
         if hooks.ask_host and spec.ask_hosts is None and capabilities_of(spec.engine).isolates:
@@ -127,14 +158,22 @@ class Sandbox:
         env: Mapping[str, str] | None = None,
         hooks: Hooks | None = None,
     ) -> Opening[Self]:
-        """Reach a sandbox from any process. As a context manager, it detaches at the end.
+        """Connect to an existing sandbox, from any process.
 
-        With `restart`, a sandbox that was kept is started again if it has stopped. That is a new boot,
-        which knows no earlier ids, and `ticket` changes to name it. If it was made with
-        `remember_env=False`, give its variables again as `env`. One that is paused is unpaused.
+        Args:
+            ticket: The `ticket` of an earlier handle.
+            restart: Unpause the sandbox, or start it again if it was made with `keep` and has stopped. After
+                a new start it knows no earlier command ids, and the new handle has a new `ticket`.
+            env: Its environment variables, for a restart of one made with `remember_env=False`.
+            hooks: Callbacks for the network proxy.
 
-        Raises SandboxUnreachableError for a sandbox that is there, but does not answer or start. With
-        `restart`, SandboxLostError therefore means that its files are gone.
+        Returns:
+            An awaitable that gives the handle. Used with `async with`, it detaches at the end.
+
+        Raises:
+            UsageError: The ticket is damaged.
+            SandboxLostError: The sandbox has stopped or was removed. With `restart`: its files are gone.
+            SandboxUnreachableError: It still exists, but does not answer or cannot be started.
         """
 
         async def begin() -> Self:
@@ -195,20 +234,35 @@ class Sandbox:
         return box
 
     async def detach(self) -> None:
-        """Let go of the sandbox, which starts its lease. Commands from `start` are killed; others run on."""
+        """Close this handle and leave the sandbox running.
+
+        Commands from `start` are killed; others run on. The lease begins once no client is attached and no
+        operation runs. It is safe to repeat.
+        """
         await to_completion(self._close("detached; attach again with its ticket"))
 
     async def stop(self) -> None:
-        """End all that runs. A sandbox with `keep` can be restarted from its ticket; any other is removed."""
+        """End all the sandbox's processes, and close this handle.
+
+        A sandbox made with `keep` keeps its files for `attach(ticket, restart=True)`. Any other is removed.
+
+        Raises:
+            EngineError: The engine refused, or cannot be reached.
+        """
         if not self.spec.keep:
             return await self.destroy()
         return await to_completion(self._close("stopped; attach with restart=True", self._instance.stop))
 
     async def destroy(self) -> None:
-        """Remove the sandbox and all its files. It is safe to repeat, also after `detach`."""
+        """Remove the sandbox and its files, and close this handle. It is safe to repeat, also after `detach`.
+
+        Raises:
+            EngineError: The engine refused, or cannot be reached.
+        """
         await to_completion(self._close("destroyed; open a new one", lambda: self._engine.remove(self.id)))
 
     async def _close(self, how: str, last: Callable[[], Awaitable[object]] | None = None) -> None:
+        """Close the handle, noting `how` for later errors, and then run `last` even if closing failed."""
         async with AsyncExitStack() as steps:
             if last:
                 steps.push_async_callback(last)
@@ -221,21 +275,38 @@ class Sandbox:
                 await asyncio.gather(*(process.aclose() for process in self._processes))
 
     def set_lease(self, seconds: float) -> None:
-        """How long the sandbox lives on with no client and no running operation, until it next starts."""
+        """Set how long the sandbox lives on with no client and no running operation.
+
+        The change lasts until the sandbox next starts, and does not show in `spec`.
+
+        Raises:
+            UsageError: `seconds` is not a finite number above zero.
+        """
         if not 0 < seconds < math.inf:
             raise UsageError(f"A lease is a number of seconds above zero; got {seconds!r}.")
         self._proxy.set_lease(seconds)
 
     def adopt_lease(self, seconds: float) -> None:
-        """Like `set_lease`, and `spec` and `ticket` say so too."""
+        """Do as `set_lease`, and also record the new lease in `spec` and `ticket`."""
         self.set_lease(seconds)
         spec = self.spec.model_copy(update={"lease": seconds})
         self._ticket = self._ticket.model_copy(update={"spec": spec})
 
     async def snapshot(self, name: str | None = None, *, labels: Mapping[str, str] | None = None) -> str:
-        """Save the sandbox's files, less its mounts, as an image. Returns a name that `open` takes.
+        """Save the sandbox's files, except its mounts, as an image. The sandbox is paused meanwhile.
 
         The image has the settings of the one that the sandbox started from, and none of its `env`.
+
+        Args:
+            name: A name for the image, such as "my-project:ready".
+            labels: Labels to add to the image.
+
+        Returns:
+            A name or an id that `open` and `create` take as their image.
+
+        Raises:
+            UsageError: The engine takes no snapshots, or the sandbox is read-only or under gVisor.
+            EngineError: The engine refused, or cannot be reached.
         """
         if not (snapshots := snapshots_for(self.spec)):
             raise UsageError("Snapshots need the Docker engine, a root that is not read-only, and no gVisor.")
@@ -243,19 +314,24 @@ class Sandbox:
             raise lost_error(self.id, SandboxGoneError("its container was removed, or runs under gVisor"))
         return image
 
-    # ---- What it is ----
+    # ---- Properties ----
 
     @property
     def id(self) -> str:
+        """Sixteen hexadecimal digits that name the sandbox. Unlike `ticket`, it is safe to show."""
         return self._ticket.id
 
     @property
     def ticket(self) -> str:
-        """A secret: whoever holds it controls the sandbox. It holds the spec, less `env`."""
+        """The text that `attach` takes. It is a secret: whoever holds it controls the sandbox.
+
+        It holds the spec, except `env`.
+        """
         return self._ticket.encode()
 
     @property
     def spec(self) -> SandboxSpec:
+        """The spec that the sandbox was made from. After `attach`, its `env` is only what was given there."""
         return self._ticket.spec
 
     @property
@@ -265,15 +341,17 @@ class Sandbox:
 
     @property
     def route(self) -> Route:
+        """How the sandbox is reached: "direct", by a shared Unix socket, or "tunnel", through the engine."""
         return self._instance.route
 
     @property
     def operations(self) -> ProxyManager:
+        """The operation manager beneath this handle, for submitting protobuf operations directly."""
         return self._proxy
 
     @property
     def environment(self) -> wire.Environment:
-        """The shell, folder, user and architecture that a command finds."""
+        """The shell, working directory, user and architecture that a command finds."""
         return self._proxy.environment
 
     def __repr__(self) -> str:
@@ -289,9 +367,21 @@ class Sandbox:
         id: str | None = None,
         **options: Unpack[CommandOptions],
     ) -> Completed:
-        """Run a command to its end. Cancelling the calling task kills it.
+        """Run a command to its end. Cancelling the calling task kills it and all its descendants.
 
-        With an `id` it runs once, however often this is called, and each call gets its result.
+        Args:
+            command: A script for the sandbox's shell, or a list of arguments to run with no shell.
+            stdin: The command's whole input. Text is sent as UTF-8.
+            id: A name of up to 250 printable characters. A command with an id runs at most once, from
+                whichever process it is asked for, and each call gets its result.
+            **options: `cwd`, `env`, `user`, `timeout`, `merge_output` and `max_output`: see `CommandOptions`.
+
+        Returns:
+            The exit code and the output. A command that fails or times out is a result, not an error.
+
+        Raises:
+            IdConflictError: The id belongs to another command.
+            ExpiredError: The command with this id has run, and its result is no longer kept.
         """
         operation = command_operation(command, **options)
         source = set_input(operation, stdin, named=id is not None) if stdin else None
@@ -307,7 +397,17 @@ class Sandbox:
         open_stdin: bool = False,
         **options: Unpack[CommandOptions],
     ) -> Opening[Process]:
-        """Start a command, and stream its output. As a context manager, it kills the command at the end."""
+        """Start a command, and stream its output as it comes.
+
+        Args:
+            command: A script for the sandbox's shell, or a list of arguments to run with no shell.
+            stdin: The command's input, or with `open_stdin` the first part of it.
+            open_stdin: Keep stdin open for `Process.write`, until `Process.close_stdin`.
+            **options: As for `run`.
+
+        Returns:
+            An awaitable that gives the `Process`. Used with `async with`, it kills the command at the end.
+        """
 
         async def begin() -> Process:
             operation = command_operation(command, **options)
@@ -323,9 +423,15 @@ class Sandbox:
         source: AsyncIterable[bytes] | None = None,
         sink: Sink | None = None,
     ) -> wire.Result:
-        """Name, submit and acknowledge an operation of any kind, with `source` and `sink` as its streams.
+        """Run one protobuf operation of any kind, and wait for its result. Cancelling the task cancels it.
 
-        A failure that speaks of a file or its content is returned. Any other is raised.
+        Args:
+            operation: What to do. Its id, version, boot id and streaming flags are filled in here.
+            source: Chunks to send as the operation's input.
+            sink: Awaited with each chunk of the operation's output.
+
+        Returns:
+            The result. It holds a failure only if a file or its content is at fault; others are raised.
         """
         operation.streamed_input = source is not None
         operation.streamed_output = sink is not None
@@ -347,8 +453,10 @@ class Sandbox:
 def on_unreachable(box: Sandbox, callback: Callable[[SandboxUnreachableError], None]) -> Callable[[], None]:
     """Call `callback` each second while a sandbox has been paused or silent for too long.
 
-    It is for users of `box.operations`, whose operations stay pending. The handle's own calls raise.
-    Returns a function that stops the calls.
+    Operations submitted through `box.operations` stay pending then, whereas the handle's own calls raise.
+
+    Returns:
+        A function that stops the calls.
     """
 
     def listen(silence: Silence) -> None:

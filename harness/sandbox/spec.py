@@ -1,4 +1,4 @@
-"""What a sandbox is to be: plain data that a session can store and use again."""
+"""`SandboxSpec`: the validated settings of a sandbox, as plain data that a session can store."""
 
 import os
 import posixpath
@@ -67,7 +67,10 @@ SandboxPath = Annotated[Text, AfterValidator(_absolute)]
 
 
 class Settings(BaseModel):
-    """Frozen, with no unknown fields. Bad values raise one UsageError, which quotes no variable."""
+    """A frozen model with no unknown fields, the base of specs and engine options.
+
+    Bad values raise one UsageError, which does not quote the values of environment variables.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -86,7 +89,13 @@ class Settings(BaseModel):
 
 
 class Mount(Settings):
-    """A folder or file of the host, seen live in the sandbox. One mount may lie inside another."""
+    """A directory or file of the host that is shared live with the sandbox. One may lie inside another.
+
+    Args:
+        source: The path on the host. It is made absolute, and `~` is expanded.
+        target: The absolute path in the sandbox.
+        read_only: Commands cannot write to it.
+    """
 
     source: Annotated[Text, BeforeValidator(_host_path)]
     target: SandboxPath
@@ -121,24 +130,36 @@ class SandboxOptions(TypedDict, total=False):
 
 
 class SandboxSpec(Settings):
+    """All the settings of a sandbox. It is immutable: `of` makes a changed copy.
+
+    Raises:
+        UsageError: A field is unknown or has a bad value.
+    """
+
     image: Name | None = None
-    """None: Farhand's default image."""
+    """The image to start from. None: Farhand's default image."""
     engine: Name = "docker"
+    """Where it runs: "docker", "kubernetes", "host", or an engine of your own as "module:Class"."""
     route: RouteName = "auto"
+    """How the host reaches it. "auto" is "direct" where that can work, and else "tunnel"."""
     workdir: SandboxPath | None = None
-    """None: the image's, or /workspace if it names none. It is made if the image lacks it."""
+    """The working directory, made if it is missing. None: the image's, or /workspace if it names none."""
     user: Name | None = None
     """NAME or UID, with or without ":GROUP". None: the image's; with a writable mount, the host's."""
     env: dict[Annotated[str, Field(pattern="^[^=\0]+$")], Text] = Field(default={}, repr=False)
+    """Environment variables, which override the image's."""
     remember_env: bool = True
     """False: write `env` to no file of Farhand's. Then give it again to `attach`, for a restart."""
     mounts: tuple[Mount, ...] = ()
+    """Directories and files of the host to share."""
     memory: Annotated[int, BeforeValidator(_size), AfterValidator(_enough_memory)] | None = 4096 * MIB
-    """In bytes, with no swap beyond it. Here and below, None lifts the limit."""
+    """The limit in bytes, or a size such as "512m", with no swap beyond it. None: no limit."""
     cpus: Annotated[float, Field(ge=0.01)] | None = None
+    """How many processors it may use, which may be a fraction. None: no limit."""
     processes: Annotated[int, Field(ge=32)] | None = 4096
-    """Threads count too."""
+    """The limit on processes and threads together. None: no limit."""
     network: Network = "none"
+    """With "none" it has only loopback. With "open" it has the engine's default network."""
     allow_hosts: tuple[Name, ...] = ()
     """Names that commands may reach through the host's proxy, although the sandbox has no network."""
     ask_hosts: bool | None = None
@@ -148,14 +169,16 @@ class SandboxSpec(Settings):
     read_only: bool = False
     """Only /tmp, the workdir and mounts can be written."""
     labels: dict[Name, Text] = {}
+    """For finding it with `list_sandboxes` and `prune_sandboxes`."""
     lease: Annotated[float, Field(gt=0)] = DEFAULT_LEASE
     """Seconds that the sandbox lives on with no client and no running operation."""
     keep: bool = False
     """When it stops, keep its files, so that it can be started again from its ticket."""
     engine_options: dict[str, JsonValue] = {}
+    """Settings of the engine, such as Docker's `host` or Kubernetes's `namespace`."""
 
     @model_validator(mode="after")
-    def _one_way_out(self) -> Self:
+    def _check_network(self) -> Self:
         if self.allow_hosts and self.network == "open":
             raise ValueError("allow_hosts would restrict nothing with network='open'; give one or the other")
         Allowlist(self.allow_hosts)
@@ -163,10 +186,19 @@ class SandboxSpec(Settings):
 
     @property
     def has_proxy(self) -> bool:
+        """Whether commands get the HTTP proxy that leads to allowed hosts."""
         return self.network == "none" and bool(self.allow_hosts or self.ask_hosts)
 
     @classmethod
     def of(cls, image: "str | SandboxSpec | None" = None, **options: Unpack[SandboxOptions]) -> "SandboxSpec":
-        """The spec for an image, or a copy of another spec, with these options set."""
+        """Make a spec for an image, or a changed copy of another spec.
+
+        Args:
+            image: An image's name, a spec to copy, or None for the default image.
+            **options: The fields to set.
+
+        Raises:
+            UsageError: An option is unknown or has a bad value.
+        """
         base: dict[str, Any] = dict(image) if isinstance(image, SandboxSpec) else {"image": image}
         return cls(**{**base, **options})

@@ -1,4 +1,4 @@
-"""Sandboxes for code with no event loop. All of them share one loop, on one background thread."""
+"""`SyncSandbox`: the sandbox API for code with no event loop, run on one shared background thread."""
 
 import asyncio
 import atexit
@@ -28,14 +28,14 @@ _provider_lock = threading.Lock()
 
 @cache
 def _provider(pid: int) -> BlockingPortalProvider:
-    """Its thread runs while somebody holds it. A forked child has no such thread, and gets its own."""
+    """The portal whose thread runs the shared loop while it is in use. A forked child gets its own."""
     return BlockingPortalProvider()
 
 
 class _LoopHandle:
-    """One holder's use of the shared loop.
+    """Runs coroutines on the shared loop, and keeps that loop alive until it is closed.
 
-    The portal only keeps the loop alive. Its own calls wake the caller twice, once to say that they began.
+    The portal's own calls are not used, since they wake the caller twice, once to say that they began.
     """
 
     def __init__(self) -> None:
@@ -52,6 +52,7 @@ class _LoopHandle:
         self.is_open = True
 
     def start(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
+        """Schedule `work` on the loop, and return its future."""
         if threading.current_thread() is self._thread:
             raise RuntimeError("A SyncSandbox cannot be used from a hook, which runs on its own loop.")
         with self._lock:
@@ -60,7 +61,7 @@ class _LoopHandle:
             return asyncio.run_coroutine_threadsafe(self._perform(work), self._loop)
 
     def call(self, work: Callable[[], Awaitable[T]]) -> T:
-        """If the calling thread is interrupted, as by Ctrl-C, the work is cancelled."""
+        """Run `work` on the loop and wait. If this thread is interrupted, as by Ctrl-C, it is cancelled."""
         future = self.start(work)
         try:
             return future.result()
@@ -69,7 +70,7 @@ class _LoopHandle:
             raise
 
     def close(self) -> None:
-        """Waits for cancelled work to clean up."""
+        """Take no more work, and wait for cancelled work to clean up."""
         with self._lock:
             self.is_open = False
         self._stack.close()
@@ -102,7 +103,11 @@ def _blocking(
 
 
 class SyncSandbox:
-    """`Sandbox`, with methods that block. Any number of threads may call them at once."""
+    """`Sandbox` with methods that block. Any number of threads may call them at once.
+
+    Get one from `open`, `create` or `attach`. As a context manager, it detaches at the end, as it also does
+    when the program exits. Ctrl-C cancels the call under way. It cannot be used from one of its own hooks.
+    """
 
     def __init__(self, begin: Callable[[], Awaitable[Sandbox]]) -> None:
         self._handle = _LoopHandle()
@@ -111,7 +116,7 @@ class SyncSandbox:
         except BaseException:
             self._handle.close()
             raise
-        # Left to the garbage collector, the loop would be asked to stop after its thread has been frozen.
+        # The garbage collector would ask the loop to stop too late, when its thread can no longer run.
         atexit.register(self._detach_at_exit, os.getpid())
 
     @classmethod
@@ -123,6 +128,11 @@ class SyncSandbox:
         hooks: Hooks | None = None,
         **options: Unpack[SandboxOptions],
     ) -> Iterator[Self]:
+        """Start a sandbox for the length of a `with` block.
+
+        It is destroyed at the end, unless it was detached or stopped in the block. The arguments and errors
+        are those of `Sandbox.create`.
+        """
         box = cls.create(image, hooks=hooks, **options)
         try:
             yield box
@@ -138,6 +148,7 @@ class SyncSandbox:
         hooks: Hooks | None = None,
         **options: Unpack[SandboxOptions],
     ) -> Self:
+        """Start a sandbox that lives until `destroy`. Takes and raises what `Sandbox.create` does."""
         return cls(lambda: Sandbox.create(image, hooks=hooks, **options))
 
     @classmethod
@@ -149,7 +160,7 @@ class SyncSandbox:
         env: Mapping[str, str] | None = None,
         hooks: Hooks | None = None,
     ) -> Self:
-        """As a context manager, the sandbox detaches at the end."""
+        """Connect to an existing sandbox by its ticket. Takes and raises what `Sandbox.attach` does."""
         return cls(lambda: Sandbox.attach(ticket, restart=restart, env=env, hooks=hooks))
 
     def __enter__(self) -> Self:
@@ -159,12 +170,15 @@ class SyncSandbox:
         self.detach()
 
     def detach(self) -> None:
+        """Close this handle and leave the sandbox running, as `Sandbox.detach` does."""
         self._end(self._box.detach)
 
     def stop(self) -> None:
+        """End the sandbox's processes and close this handle, as `Sandbox.stop` does."""
         self._end(self._box.stop)
 
     def destroy(self) -> None:
+        """Remove the sandbox and its files and close this handle, as `Sandbox.destroy` does."""
         self._end(self._box.destroy)
 
     def _detach_at_exit(self, owner: int) -> None:
@@ -175,7 +189,7 @@ class SyncSandbox:
         if sys.is_finalizing():
             return  # From a `__del__`, when the loop's thread can no longer run. The lease takes over.
         atexit.unregister(self._detach_at_exit)
-        # A handle of its own, since this may be a repeat, or race with another thread's.
+        # A loop handle of its own, since this may be a repeat, or race with another thread's.
         handle = _LoopHandle()
         try:
             handle.call(ending)
@@ -184,6 +198,8 @@ class SyncSandbox:
             handle.close()
 
     def set_lease(self, seconds: float) -> None:
+        """Set how long the sandbox lives on unused, as `Sandbox.set_lease` does."""
+
         async def set_on_loop() -> None:
             self._box.set_lease(seconds)
 
@@ -191,26 +207,32 @@ class SyncSandbox:
 
     @property
     def id(self) -> str:
+        """Sixteen hexadecimal digits that name the sandbox. Unlike `ticket`, it is safe to show."""
         return self._box.id
 
     @property
     def ticket(self) -> str:
+        """The text that `attach` takes. It is a secret: whoever holds it controls the sandbox."""
         return self._box.ticket
 
     @property
     def spec(self) -> SandboxSpec:
+        """The spec that the sandbox was made from."""
         return self._box.spec
 
     @property
     def closed(self) -> bool:
+        """Whether this handle was detached, stopped or destroyed."""
         return self._box.closed
 
     @property
     def route(self) -> Route:
+        """How the sandbox is reached: "direct" or "tunnel"."""
         return self._box.route
 
     @property
     def environment(self) -> wire.Environment:
+        """The shell, working directory, user and architecture that a command finds."""
         return self._box.environment
 
     def start(
@@ -221,6 +243,7 @@ class SyncSandbox:
         open_stdin: bool = False,
         **options: Unpack[CommandOptions],
     ) -> "SyncProcess":
+        """Start a command and return a `SyncProcess`. Takes and raises what `Sandbox.start` does."""
         opening = self._box.start(command, stdin=stdin, open_stdin=open_stdin, **options)
         return SyncProcess(self._handle, self._handle.call(lambda: opening))
 
@@ -232,7 +255,7 @@ class SyncSandbox:
         id: str | None = None,
         **options: Unpack[CommandOptions],
     ) -> Completed:
-        """`run`, for any event loop. Cancelling the task kills the command, as with `Sandbox`."""
+        """Do as `run` without blocking, from any asyncio loop. Cancelling the task kills the command."""
         return await asyncio.wrap_future(
             self._handle.start(lambda: self._box.run(command, stdin=stdin, id=id, **options))
         )
@@ -247,6 +270,8 @@ class SyncSandbox:
 
 
 class SyncOutputStream:
+    """`OutputStream` with methods that block. Iterate over it to get chunks of bytes."""
+
     def __init__(self, handle: _LoopHandle, stream: OutputStream) -> None:
         self._handle = handle
         self._stream = stream
@@ -257,11 +282,17 @@ class SyncOutputStream:
             yield chunk
 
     def read(self) -> bytes:
+        """Read until the stream ends, and return all that was unread."""
         return self._handle.call(self._stream.read)
 
 
 class SyncProcess:
-    """`Process`, with methods that block. As a context manager, it kills the command at the end."""
+    """`Process` with methods that block. As a context manager, it kills the command at the end.
+
+    Attributes:
+        stdout: Its output, as a `SyncOutputStream`.
+        stderr: Its error output, which is empty with `merge_output`.
+    """
 
     def __init__(self, handle: _LoopHandle, process: Process) -> None:
         self._handle = handle
@@ -277,27 +308,35 @@ class SyncProcess:
 
     @property
     def pid(self) -> int | None:
+        """The process id in the sandbox. None until the agent has reported it."""
         return self._process.pid
 
     @property
     def done(self) -> bool:
+        """Whether the command has ended."""
         return self._process.done
 
     def write(self, data: bytes | str) -> None:
+        """Send bytes or text to stdin, as `Process.write` does."""
         self._handle.call(lambda: self._process.write(data))
 
     def close_stdin(self) -> None:
+        """Close stdin after all that was written. It is safe to repeat."""
         self._handle.call(self._process.close_stdin)
 
     def cancel(self) -> None:
+        """Kill the command and all its descendants, without waiting. `wait` then gives the result."""
+
         async def cancel_on_loop() -> None:
             self._process.cancel()
 
         self._handle.call(cancel_on_loop)
 
     def wait(self) -> Completed:
+        """Wait for the command to end and return its result, as `Process.wait` does."""
         return self._handle.call(self._process.wait)
 
     def close(self) -> None:
+        """Kill the command if it still runs, and stop fetching its output. It is safe to repeat."""
         if self._handle.is_open:
             self._handle.call(self._process.aclose)

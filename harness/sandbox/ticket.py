@@ -1,4 +1,4 @@
-"""All that another process needs to reach a sandbox, as one line of text."""
+"""Encodes and decodes tickets: one line of text with all that a process needs to attach to a sandbox."""
 
 import base64
 import re
@@ -16,6 +16,7 @@ _PREFIX = "farhand1."
 
 
 def check_id(sandbox_id: str) -> str:
+    """Return a sandbox's id unchanged. Raises UsageError if it is malformed."""
     if not re.fullmatch(ID_PATTERN, sandbox_id):
         listing = advice("list-sandboxes", "list_sandboxes()")
         raise UsageError(f"A sandbox's id is 16 hexadecimal digits. {listing} shows them.")
@@ -23,26 +24,30 @@ def check_id(sandbox_id: str) -> str:
 
 
 class Ticket(BaseModel):
+    """A sandbox's id, secret token and spec."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     id: str = Field(pattern=f"^{ID_PATTERN}$")
     token: str = Field(repr=False)
     spec: SandboxSpec
     boot_id: str = ""
-    """The boot in which caller-named operations run. Another could not know which of them have run."""
+    """The boot in which commands with an `id` run. A later boot cannot know which of them have run."""
 
     @classmethod
     def issue(cls, spec: SandboxSpec) -> Self:
+        """Make the ticket for a new sandbox, with a random id and token."""
         return cls(id=secrets.token_hex(8), token=secrets.token_urlsafe(32), spec=spec)
 
     def encode(self) -> str:
+        """Return the ticket as text, without the spec's `env`."""
         # Tickets get stored, and variables may be keys. The sandbox itself remembers them.
         text = self.model_dump_json(exclude={"spec": {"env"}})
         return _PREFIX + base64.urlsafe_b64encode(text.encode()).decode()
 
     @classmethod
     def decode(cls, text: str, env: Mapping[str, str] | None = None) -> Self:
-        """Read a ticket. It holds no variables, so its spec has only those in `env`."""
+        """Read a ticket, and give its spec `env`, since it holds none. Raises UsageError if it is damaged."""
         text = text.strip()
         if not text.startswith(_PREFIX):
             raise UsageError("That is not a ticket of this version of Farhand. Pass box.ticket, not box.id.")

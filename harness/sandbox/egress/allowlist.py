@@ -1,4 +1,4 @@
-"""Which destinations the user has named. No I/O happens here."""
+"""Parses `allow_hosts`, and says which hosts and addresses it allows. No I/O happens here."""
 
 import ipaddress
 import re
@@ -39,7 +39,11 @@ class _Rule:
 
 
 class Allowlist:
-    """Each entry is a name, `*.name`, `*`, an address or a network; with `:PORT`, only that port."""
+    """The destinations that a sandbox may reach.
+
+    Each entry is a name, `*.name`, `*`, an address or a network; with `:PORT`, only that port. A malformed
+    entry raises UsageError.
+    """
 
     def __init__(self, entries: Iterable[str] = ()) -> None:
         if isinstance(entries, str):
@@ -47,6 +51,7 @@ class Allowlist:
         self._rules = [_parse_rule(entry) for entry in entries]
 
     def allows(self, host: Host, port: int) -> bool:
+        """Whether an entry covers this host and port."""
         return any(rule.covers(host, port) for rule in self._rules)
 
     def may_lead_to(self, name: str, address: Address, port: int) -> bool:
@@ -56,12 +61,13 @@ class Allowlist:
         )
 
     def agent_arguments(self) -> list[str]:
-        """For the agent's `serve`. A loopback name means the sandbox itself, unless it is on the list."""
+        """The agent's arguments for the proxy. A loopback name means the sandbox, unless it is listed."""
         listed = {str(rule.target).removesuffix("/32").removesuffix("/128") for rule in self._rules}
         return ["--egress", f"--no-proxy={','.join(n for n in _LOOPBACK_NAMES if n not in listed)}"]
 
 
 def is_public(address: Address) -> bool:
+    """Whether an address is on the internet. An IPv4 address wrapped in IPv6 is judged as itself."""
     if isinstance(address, IPv6Address):
         if any(address in carrier for carrier in _IPV4_CARRIERS):
             return is_public(IPv4Address(address.packed[-4:]))
@@ -71,7 +77,7 @@ def is_public(address: Address) -> bool:
 
 
 def split_authority(text: str) -> tuple[str, int | None]:
-    """HOST or HOST:PORT, with an IPv6 address in brackets. Raises ValueError."""
+    """Split HOST or HOST:PORT, where an IPv6 address is in brackets. Raises ValueError."""
     if not (match := _AUTHORITY.fullmatch(text)):
         raise ValueError(text)
     port = int(match["port"]) if match["port"] else None
@@ -81,7 +87,7 @@ def split_authority(text: str) -> tuple[str, int | None]:
 
 
 def parse_host(text: str) -> Host:
-    """Raises ValueError."""
+    """Return an address, or a name in its normal form. Raises ValueError if the text is neither."""
     try:
         address = ipaddress.ip_address(text)
     except ValueError:

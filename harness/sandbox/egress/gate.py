@@ -1,6 +1,6 @@
-"""Decides on each destination, and connects to those that pass.
+"""Checks each destination of the proxy against the allowlist, and connects to those that pass.
 
-A name is resolved only once it is allowed, since a look-up is itself a message to the outside. It is
+A name is resolved only once it is allowed, since a DNS query is itself a message to the outside. It is
 resolved once, and the connection goes to the very address that was checked.
 """
 
@@ -30,7 +30,7 @@ _MAX_ANSWERS = 1000
 
 
 class BlockedError(Exception):
-    """A request goes no further. The command gets the status and the message."""
+    """The proxy will not forward a request. The command gets this HTTP status and message."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -38,11 +38,14 @@ class BlockedError(Exception):
 
 
 async def resolve_name(name: str) -> list[str]:
+    """Look up a name's addresses with the host's resolver. Raises OSError."""
     found = await asyncio.get_running_loop().getaddrinfo(name, None, type=socket.SOCK_STREAM)
     return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
 class DestinationGate:
+    """Decides where one sandbox may connect, and remembers what the user answered when asked."""
+
     def __init__(
         self, allowlist: Allowlist, on_refused: OnRefused | None, ask: Ask | None, resolve: Resolve
     ) -> None:
@@ -54,7 +57,7 @@ class DestinationGate:
         self._asking = asyncio.Lock()
 
     async def addresses(self, host: Host, port: int) -> list[Address]:
-        """Where a request may go: at least one address, or BlockedError."""
+        """Return the addresses that a request may go to. Raises BlockedError if there are none."""
         if not self._allowlist.allows(host, port) and not await self._is_approved(host, port):
             option = advice("allow-host", f"allow_hosts=['{host}']", host=host)
             raise self._refuse(host, port, f"it is not an allowed host. The user can allow it with {option}")
@@ -68,11 +71,12 @@ class DestinationGate:
             raise BlockedError(502, f"Farhand found no address for {host}")
         if permitted := [each for each in found if self._allowlist.may_lead_to(host, each, port)]:
             return permitted
-        # The address itself is the user's to know, and not the sandbox's.
+        # The private address is logged for the user, and not told to the sandbox.
         logger.warning("%s leads to %s, which is private, and is not an allowed host", host, found[0])
         raise self._refuse(host, port, "it leads to a private address. The user can allow that address too")
 
     async def connect(self, host: Host, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """Connect to the first permitted address that answers. Raises BlockedError if none does."""
         addresses = await self.addresses(host, port)
         for address in addresses:
             seconds = _CONNECT_SECONDS if address is addresses[-1] else _FIRST_ADDRESSES_SECONDS

@@ -26,7 +26,7 @@ class Peer(ByteSource, ByteSink, Protocol):
 
 
 class _Http:
-    """A peer, spoken to in h11's events."""
+    """Reads and writes a peer's HTTP messages as h11 events."""
 
     def __init__(self, peer: Peer, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.peer = peer

@@ -1,4 +1,4 @@
-"""Takes each connection that a command makes to the agent's loopback port, and gives it to the HTTP proxy."""
+"""Receives the connections that commands make to the agent's proxy port, and serves each on the host."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ _LINGER_SECONDS = 30
 
 
 class EgressServer:
-    """Serves a sandbox whose agent was given `Allowlist.agent_arguments()`, from `start` until `close`."""
+    """The host's side of a sandbox's HTTP proxy. The agent must have `Allowlist.agent_arguments()`."""
 
     def __init__(
         self,
@@ -39,9 +39,11 @@ class EgressServer:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self) -> None:
+        """Begin serving, in a task that `close` ends."""
         self._tasks.add(asyncio.create_task(self._listen(), name="farhand-egress"))
 
     async def close(self) -> None:
+        """End all connections, and wait for their tasks."""
         await stop(list(self._tasks))
 
     async def _listen(self) -> None:
@@ -92,7 +94,7 @@ class EgressServer:
 
 
 class _CommandConnection:
-    """A command's connection. It is read all the while, so that a reset is noticed whatever else waits."""
+    """A command's connection to the proxy. It is read all the time, so that a reset is noticed at once."""
 
     def __init__(self, call: Any) -> None:
         self._call = call

@@ -1,4 +1,4 @@
-"""The host engine: the agent as a plain child process. It isolates nothing, and is never chosen for you."""
+"""The host engine, which runs the agent as a plain child process with no isolation."""
 
 import contextlib
 import os
@@ -34,17 +34,19 @@ if TYPE_CHECKING:
 
 _PREFIX = "farhand-host-"
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
-"""All that commands get of this process's variables. Keys go by too many names to list those instead."""
+"""The only environment variables that commands inherit, so that no API key reaches them."""
 _UNENFORCEABLE = ("image", "mounts", "memory", "cpus", "processes", "allow_hosts", "runtime", "read_only")
 _STOP_SECONDS = 5.0
 
 
 class _Record(BaseModel, frozen=True):
+    """What the host engine stores on disk about a sandbox."""
+
     pid: int
     created: datetime
     labels: dict[str, str]
     env: dict[str, str]
-    """For a restart, since a ticket does not hold it."""
+    """The environment variables for a restart, since a ticket does not hold them."""
 
 
 class _Folder:
@@ -110,6 +112,8 @@ def _arguments(pid: int) -> bytes:
 
 
 class HostProcess:
+    """The `Instance` of the host engine: an agent process, and a private directory with its socket."""
+
     route: Literal["direct"] = "direct"
 
     def __init__(self, sandbox_id: str, spec: SandboxSpec) -> None:
@@ -177,6 +181,8 @@ class HostProcess:
 
 
 class HostEngine:
+    """The `Engine` named "host". It refuses each option that it could not enforce."""
+
     capabilities = EngineCapabilities(isolates=False, keeps_files=True)
     snapshots = None
 
@@ -211,4 +217,4 @@ class HostEngine:
         return await in_thread(lambda: _Folder(sandbox_id).remove(force))
 
     async def sweep(self) -> None:
-        """An ended sandbox's folder is all that it leaves, and that is listed as a stopped sandbox."""
+        """Do nothing: an ended sandbox leaves only its directory, which is listed as a stopped sandbox."""

@@ -17,13 +17,27 @@ from sandbox_agent.shared.allocator import expect_bulk
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 INLINE_BYTES = 512 << 10
-"""More than this would hold up commands, which share the control stream."""
+"""The most that travels in the control stream, where more would hold up commands."""
 MAX_READ_BYTES = 1 << 30
 
 
 async def read_file(
     box: OperationRunner, path: StrPath, *, user: str | None = None, max_bytes: int = MAX_READ_BYTES
 ) -> bytes:
+    """Read a whole file of the sandbox.
+
+    Args:
+        path: The file. A relative path starts at the workdir.
+        user: Whose permissions apply. By default the sandbox's user.
+        max_bytes: The most to accept: 1 GiB unless given.
+
+    Returns:
+        Its content.
+
+    Raises:
+        OSError: As a local read would raise, such as FileNotFoundError.
+        TooLargeError: The file is larger than `max_bytes`.
+    """
     path = sandbox_path(path)
     request = wire.ReadFile(path=path, max_bytes=INLINE_BYTES)
     start = (await perform(box, wire.Operation(read_file=request), path, user, kind="file")).file
@@ -51,6 +65,17 @@ async def write_file(
     mode: int | None = None,
     user: str | None = None,
 ) -> None:
+    """Write a file in the sandbox, making missing parents. It changes only once all content has arrived.
+
+    Args:
+        path: The file. A relative path starts at the workdir, and a symbolic link is followed.
+        data: Bytes, text to write as UTF-8, or an async iterable of bytes.
+        mode: Its permissions. By default an existing file keeps its own, and a new one gets 0o644.
+        user: Whose permissions apply, and who owns a new file. By default the sandbox's user.
+
+    Raises:
+        OSError: As a local write would raise, such as PermissionError.
+    """
     path = sandbox_path(path)
     if mode is not None and not 0 <= mode <= 0o7777:
         raise UsageError(f"A mode is from 0 to 0o7777, not {mode:#o}.")

@@ -1,4 +1,4 @@
-"""Copies between the host's disk and a sandbox, as streams that threads pack and unpack."""
+"""Copies directories and files between the host's disk and a sandbox, as tar streams."""
 
 import itertools
 import os
@@ -35,7 +35,17 @@ _EMPTY_ARCHIVE = bytes(1024)
 async def upload(
     box: OperationRunner, source: StrPath, destination: StrPath, *, user: str | None = None
 ) -> None:
-    """Copy a folder's content into `destination`; or a file to that path, or into it if it is a folder."""
+    """Copy a file, or a directory's content, from the host into the sandbox.
+
+    Args:
+        source: The path on the host.
+        destination: The path in the sandbox. A directory is made if it is missing. A file goes to this very
+            path, or into it if it is a directory or ends in "/".
+        user: Whose permissions apply, and who owns new files. By default the sandbox's user.
+
+    Raises:
+        OSError: A file could not be read or written. Some others may have been copied.
+    """
     source, destination = os.fspath(source), sandbox_path(destination)
     status = await worker.call(partial(os.stat, source))
     if stat.S_ISDIR(status.st_mode):
@@ -85,7 +95,22 @@ async def download(
     user: str | None = None,
     max_bytes: int = MAX_DOWNLOAD_BYTES,
 ) -> None:
-    """Copy a folder's content into `destination`; or a file to that path, or into it if it is a folder."""
+    """Copy a file, or a directory's content, from the sandbox to the host.
+
+    What arrives is treated as hostile: nothing is written outside `destination` or through a link under it.
+
+    Args:
+        source: The path in the sandbox.
+        destination: The path on the host. A directory is made if it is missing. A file goes to this very
+            path, or into it if it is a directory or ends in "/".
+        user: Whose permissions apply. By default the sandbox's user.
+        max_bytes: The most to accept: 16 GiB unless given.
+
+    Raises:
+        OSError: A file could not be read or written. Some others may have been copied.
+        BadContentError: The sandbox sent a malformed or unsafe archive.
+        TooLargeError: There is more than `max_bytes`, or over a million entries.
+    """
     source, destination = sandbox_path(source), os.fspath(destination)
 
     def store(entries: Iterator[Entry]) -> None:

@@ -28,6 +28,8 @@ _SLICE_BYTES = 16 << 10
 
 
 class FileStat(NamedTuple):
+    """What a listing says of one file."""
+
     mode: int
     size: int
     mtime_ns: int
@@ -40,7 +42,7 @@ SKIPPED_FOLDER = FileStat(stat.S_IFDIR, 1, 0, 0)
 
 
 class Parsed:
-    """The records of the last listing. From one listing of a folder to the next, few are new."""
+    """A cache of the last listing's parsed records, since few change between listings of a directory."""
 
     def __init__(self) -> None:
         self.records: dict[bytes, tuple[bytes, FileStat]] = {}

@@ -1,4 +1,4 @@
-"""What transfers need of a sandbox, and how its failures become errors."""
+"""Runs the file operations behind transfers, and turns their failures into Python's errors."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 StrPath = str | os.PathLike[str]
 Sink = Callable[[bytes], Awaitable[None]]
 
-# Linux's numbers up to 34 are those of every Unix, but for this first one.
+# Maps Linux's error numbers to this host's. Up to 34 they are the same on every Unix, except 11.
 _LINUX_ERRNO = {
     11: errno.EAGAIN,
     36: errno.ENAMETOOLONG,
@@ -37,6 +37,8 @@ class TooLargeError(HarnessError):
 
 
 class OperationRunner(Protocol):
+    """What a transfer needs of a sandbox. `Sandbox` is one."""
+
     async def perform(
         self,
         operation: wire.Operation,
@@ -48,6 +50,7 @@ class OperationRunner(Protocol):
 
 
 def sandbox_path(path: StrPath) -> str:
+    """Return a path as text. Raises UsageError if it is not UTF-8 or holds a NUL."""
     text = os.fspath(path)
     try:
         text.encode()
@@ -88,11 +91,13 @@ async def perform(
 
 
 async def slices(data: bytes | memoryview) -> AsyncIterator[bytes]:
+    """Yield data in chunks of a size fit to stream."""
     for start in range(0, len(data), CHUNK_BYTES):
         yield bytes(data[start : start + CHUNK_BYTES])
 
 
 def capped(sink: Sink, max_bytes: int, path: str) -> Sink:
+    """Wrap a sink so that it raises TooLargeError once it is given more than `max_bytes` in all."""
     received = 0
 
     async def receive(chunk: bytes) -> None:
@@ -105,5 +110,6 @@ def capped(sink: Sink, max_bytes: int, path: str) -> Sink:
 
 
 def require_within(size: int, max_bytes: int, path: str) -> None:
+    """Raise TooLargeError if `size` is over `max_bytes`."""
     if size > max_bytes:
         raise TooLargeError(f"{path} comes to more than {max_bytes:,} bytes. Pass a larger max_bytes.")

@@ -16,6 +16,8 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 @dataclass(frozen=True, slots=True)
 class Picture:
+    """A picture from a sandbox, in a format and size that models accept."""
+
     data: bytes = field(repr=False)
     media_type: str
     width: int
@@ -35,6 +37,21 @@ async def view_image(
     max_bytes: int | None = None,
     user: str | None = None,
 ) -> Picture:
+    """Decode a picture file inside the sandbox, and return it scaled and encoded for a model.
+
+    Args:
+        path: The file. A relative path starts at the workdir.
+        max_side: The most pixels on the longer side: 2,000 unless given.
+        max_bytes: The largest encoded size: 3,750,000 unless given, which is also the most allowed.
+        user: Whose permissions apply. By default the sandbox's user.
+
+    Returns:
+        A PNG, JPEG, GIF or WebP picture.
+
+    Raises:
+        OSError: The file could not be read.
+        BadContentError: It is not a picture that can be shown.
+    """
     path = sandbox_path(path)
     max_side = MAX_SIDE if max_side is None else max_side
     max_bytes = MAX_BYTES if max_bytes is None else max_bytes

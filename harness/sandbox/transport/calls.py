@@ -1,4 +1,4 @@
-"""Turns the operation manager's submit-and-listen into calls that can be awaited and cancelled."""
+"""Submits an operation and waits for its result, and turns failures into the sandbox's errors."""
 
 import asyncio
 import contextlib
@@ -36,11 +36,11 @@ CANCEL_TIMEOUT = 5.0
 _MIN_SILENT_SECONDS = 5
 """Even a call that begins in a long silence waits this long, in case the sandbox has just woken."""
 _OVERDUE_SILENT_SECONDS = 10
-"""How long a silence a command bears once its own timeout has passed."""
+"""How long a command waits in a silence once its own timeout has passed."""
 
 
 class _SilenceLimit:
-    """Decides when one call has borne a sandbox's silence for long enough, and then ends `scope`."""
+    """Expires the timeout `scope` once one call has waited long enough for a sandbox that is silent."""
 
     __slots__ = ("_due", "_seconds", "ended_by", "scope")
 
@@ -51,7 +51,7 @@ class _SilenceLimit:
         self.ended_by: Silence | None = None
 
     def count(self, silence: Silence) -> None:
-        """Take one more second of silence."""
+        """Count one more second of silence."""
         self._seconds = min(self._seconds + 1, int(silence.seconds))
         is_overdue = self._seconds >= _OVERDUE_SILENT_SECONDS and time.monotonic() > self._due
         if not self.ended_by and (
@@ -62,7 +62,7 @@ class _SilenceLimit:
 
 
 class OperationCall:
-    """One submitted operation."""
+    """One submitted operation, whose updates are gathered in `state`."""
 
     __slots__ = ("_ended", "_manager", "_released", "_sandbox_id", "id", "state")
 
@@ -76,11 +76,12 @@ class OperationCall:
         manager.submit(operation, self._listen)
 
     def cancel(self) -> None:
+        """Cancel the operation unless it has ended. Its result still arrives."""
         if not self._ended.is_set():
             self._manager.cancel(self.id)
 
     def release(self) -> None:
-        """Want no more of it. The agent then drops its result, and with that any output not yet fetched."""
+        """Cancel the operation if it is running, and acknowledge its result, which the agent then drops."""
         if not self._released:
             self._released = True
             if self._ended.is_set():
@@ -91,9 +92,10 @@ class OperationCall:
     async def finish(
         self, source: AsyncIterable[bytes] | None = None, sinks: Sinks | None = None
     ) -> wire.Result:
-        """Move the operation's streams, and wait for its result. If this does not get that far, cancel it.
+        """Stream the operation's input and output, and return its result. Any error here cancels it.
 
-        Raises SandboxUnreachableError if the sandbox stops answering for too long.
+        Raises:
+            SandboxUnreachableError: The sandbox has not answered for too long.
         """
         limit = _SilenceLimit(self.state.operation.command.timeout_seconds or math.inf)
         try:
@@ -155,7 +157,7 @@ class OperationCall:
 
 
 class Caller:
-    """Names and submits one handle's operations, and explains their failures."""
+    """Gives ids to one handle's operations, submits them, and explains their failures."""
 
     def __init__(self, manager: ProxyManager, sandbox_id: str, named_boot: str) -> None:
         self._manager = manager
@@ -167,6 +169,11 @@ class Caller:
         """Why this handle takes no more calls."""
 
     def submit(self, operation: wire.Operation, name: str | None = None) -> OperationCall:
+        """Submit an operation. With a `name` it runs at most once, and the agent keeps its result.
+
+        Raises:
+            UsageError: The handle is closed, or the name is not valid.
+        """
         if self.closed:
             raise UsageError(self.closed)
         operation.version = OPERATION_VERSION
@@ -182,6 +189,7 @@ class Caller:
         return OperationCall(self._manager, operation, self._sandbox_id)
 
     def command_result(self, call: OperationCall) -> wire.CommandResult:
+        """Return the result of a command that has ended, or raise the error for its failure."""
         result = call.state.result
         assert result is not None
         if result.HasField("command"):
@@ -236,10 +244,12 @@ class Caller:
 
 
 def unreachable_error(sandbox_id: str, explanation: str) -> SandboxUnreachableError:
+    """The error for a sandbox that exists and does not answer."""
     return SandboxUnreachableError(f"Sandbox {sandbox_id} cannot be reached. {explanation}")
 
 
 def lost_error(sandbox_id: str, gone: SandboxGoneError) -> SandboxLostError:
+    """The error for a sandbox that has stopped or was removed."""
     return SandboxLostError(
         f"Sandbox {sandbox_id} is gone: {str(gone).rstrip('.')}. What was running may have run in part. "
         "Open a new sandbox, or start one that was kept with Sandbox.attach(ticket, restart=True)."

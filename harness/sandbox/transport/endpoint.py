@@ -1,4 +1,4 @@
-"""A plain gRPC address for a sandbox on any engine and route, for hosts written in other languages."""
+"""Serves a sandbox's gRPC service on a loopback port, for hosts written in other languages."""
 
 import asyncio
 import tempfile
@@ -22,6 +22,8 @@ POLL_SECONDS = 1.0
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    """Where and how a gRPC client reaches a sandbox's agent. Made by `serve_endpoint`."""
+
     address: str
     """HOST:PORT on loopback, with no TLS."""
     token_file: Path
@@ -29,7 +31,7 @@ class Endpoint:
     _instance: Instance = field(repr=False)
 
     async def wait(self) -> str:
-        """Serve until the sandbox has ended, and say how it did."""
+        """Wait until the sandbox has ended, and return what became of it."""
         while not (reason := await self._instance.ended()):
             await asyncio.sleep(POLL_SECONDS)
         return reason
@@ -39,10 +41,19 @@ class Endpoint:
 async def serve_endpoint(
     ticket: str, *, port: int = 0, hooks: Hooks | None = None
 ) -> AsyncIterator[Endpoint]:
-    """Carry connections from a loopback port to a sandbox's agent, for the length of a block.
+    """Forward connections from a loopback port to a sandbox's agent, for the length of an `async with` block.
 
-    Only the clients hold off the lease, unless the sandbox has a proxy for allowed hosts: this process
-    then stays attached to serve it.
+    Only connected clients keep the sandbox's lease from running, unless it has a proxy for allowed hosts:
+    this process then stays attached to serve that.
+
+    Args:
+        ticket: The sandbox's `ticket`.
+        port: The port to listen on, or 0 for any free one.
+        hooks: Callbacks for the network proxy.
+
+    Raises:
+        UsageError: The ticket is damaged, or the port cannot be used.
+        SandboxLostError: The sandbox has stopped or was removed.
     """
     decoded = Ticket.decode(ticket)
     spec = decoded.spec

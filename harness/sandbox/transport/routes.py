@@ -1,4 +1,4 @@
-"""The two ways to an agent's socket. Each gives gRPC the path of a Unix socket to dial."""
+"""The direct and tunnel routes to a sandbox's agent. Each gives gRPC the path of a Unix socket to dial."""
 
 import asyncio
 import contextlib
@@ -40,13 +40,17 @@ def choose_route(wanted: RouteName, *, no_direct: str | None = None, no_tunnel: 
 
 
 class DirectRoute:
-    """A socket in a folder that the sandbox can write, and so could swap for a link to another socket."""
+    """Reaches the agent through a Unix socket in a directory that is shared with the sandbox."""
 
     def __init__(self, socket: Path) -> None:
         self._socket = socket
         self._descriptor: int | None = None
 
     def address(self) -> str:
+        """Return a path to the socket through a file descriptor. Raises OSError if there is no socket.
+
+        The sandbox can write the directory, and so could swap the plain path for a link to another socket.
+        """
         opened = os.open(self._socket, os.O_PATH | os.O_NOFOLLOW)
         try:
             if not stat.S_ISSOCK(os.fstat(opened).st_mode):
@@ -61,6 +65,7 @@ class DirectRoute:
         return f"/proc/self/fd/{self._descriptor}"
 
     def close(self) -> None:
+        """Close the file descriptor."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
@@ -74,19 +79,21 @@ class ByteStream(ByteSource, ByteSink, Protocol):
 
 
 class Splicer:
-    """Joins each connection that a server accepts to a stream of its own, until either side ends."""
+    """Forwards each connection that a server accepts to a newly opened stream, until either side ends."""
 
     def __init__(self, open_stream: Callable[[], Awaitable[ByteStream]]) -> None:
         self._open_stream = open_stream
         self._tasks: set[asyncio.Task[None]] = set()
 
     def accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Start forwarding a connection. This is the callback for an asyncio server."""
         task = asyncio.create_task(self._splice(SocketStream(reader, writer)))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         task.add_done_callback(lambda _: writer.close())
 
     async def close(self) -> None:
+        """End all forwarded connections, and wait for that."""
         await stop(self._tasks)
 
     async def _splice(self, near: ByteStream) -> None:
@@ -119,6 +126,7 @@ class TunnelRoute:
         self._socket: Path | None = None
 
     async def address(self) -> str:
+        """Return the path of the local socket, and start listening on it if need be."""
         async with self._lock:
             # Cleaners of the temporary folder take sockets that have been there for days.
             if self._socket is None or not self._socket.exists():
@@ -132,6 +140,7 @@ class TunnelRoute:
             return str(self._socket)
 
     async def close(self) -> None:
+        """Remove the local socket and end its connections."""
         self._stop_listening()
         await self._splicer.close()
 

@@ -16,7 +16,12 @@ async def with_built_image(
     context: str | os.PathLike[str] | None = None,
     arguments: Mapping[str, str] | None = None,
 ) -> SandboxSpec:
-    """The spec, with the image that the Dockerfile makes. `context` is by default the file's folder."""
+    """Build a Dockerfile, and return the spec with that image. `context` defaults to the file's directory.
+
+    Raises:
+        UsageError: The spec's engine is not Docker, or the file cannot be read.
+        ImageError: The build failed.
+    """
     if not (engine := find_docker(spec.engine, spec.engine_options)):
         raise UsageError(f"The {spec.engine} engine cannot build {dockerfile}. Build it, and name the image.")
     daemon = engine.daemon

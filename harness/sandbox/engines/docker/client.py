@@ -1,4 +1,4 @@
-"""docker-py's client, and its errors. They are slow to import, so a daemon's first request loads them."""
+"""docker-py's client, with its errors turned into Farhand's. It is slow to import, so is loaded late."""
 
 import os
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ TIMEOUT_SECONDS = 120
 
 
 class Client(docker.APIClient):
+    """A blocking client for the daemon at a host or context, or else the one that `docker` would use."""
+
     def __init__(self, host: str | None, context: str | None) -> None:
         where = host or context or os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT")
         self._title = f"Docker ({where})" if where else "Docker"
@@ -27,6 +29,7 @@ class Client(docker.APIClient):
 
     @contextmanager
     def translated_errors(self) -> Iterator[None]:
+        """Turn docker-py's errors in the block into EngineError or EngineUnavailableError."""
         try:
             yield
         except APIError as error:
@@ -41,16 +44,19 @@ class Client(docker.APIClient):
     # ---- For a container that may be gone ----
 
     def find_container(self, name: str) -> dict[str, Any] | None:
+        """Inspect a container. Returns None if there is none."""
         try:
             return dict(self.inspect_container(name))
         except NotFound:
             return None
 
     def halt_container(self, name: str) -> None:
+        """Stop a container, if it exists."""
         with suppress(NotFound):
             self.stop(name, timeout=1)
 
     def discard_container(self, name: str, force: bool) -> Literal["removed", "missing", "spared"]:
+        """Remove a container and its anonymous volumes. Without `force`, a running one is "spared"."""
         try:
             self.remove_container(name, v=True, force=force)
         except NotFound:

@@ -26,6 +26,7 @@ def snapshot_lock(container: str) -> str:
 
 
 def image_variables(image: Mapping[str, Any]) -> dict[str, str]:
+    """The environment variables in an image's settings, by name."""
     entries = (entry.partition("=") for entry in image.get("Env") or ())
     return {name: value for name, equals, value in entries if equals}
 
@@ -39,6 +40,11 @@ def container_config(
     socket_folder: Path | None,
     overlay: Mapping[str, JsonValue],
 ) -> dict[str, Any]:
+    """The body of the request that creates a sandbox's container.
+
+    `volumes` hold the runtime, `socket_folder` is shared for the direct route, and `overlay` replaces fields
+    of HostConfig.
+    """
     workdir = spec.workdir or image.config.get("WorkingDir") or DEFAULT_WORKDIR
     variables, restoring = agent_variables(image_variables(image.config), spec.env)
     arguments = serve_arguments(spec, token_hash, workdir, spec.user or image.config.get("User"))

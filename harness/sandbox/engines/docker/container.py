@@ -1,4 +1,4 @@
-"""One sandbox as a Docker container."""
+"""Creates, starts, restarts and inspects the Docker container of one sandbox."""
 
 from __future__ import annotations
 
@@ -36,6 +36,8 @@ LIVE_STATES = ("running", "paused", "restarting")
 
 
 class Container:
+    """The `Instance` of the Docker engine. It is also `Preparing` and `Pausable`."""
+
     def __init__(
         self, daemon: Daemon, sandbox_id: str, spec: SandboxSpec, overlay: Mapping[str, JsonValue]
     ) -> None:
@@ -195,6 +197,7 @@ class Container:
         return True
 
     def _try_direct(self, create: Callable[[], None]) -> str | None:
+        """Create the container with a shared socket directory. Returns the reason if that cannot be done."""
         try:
             self._folder.make()
         except OSError as error:
@@ -210,7 +213,7 @@ class Container:
         return None
 
     def _mount_owner(self) -> str | None:
-        """Who commands must be for the files that they make in a live mount to be the user's."""
+        """The user that commands must run as, so that files they make in a writable mount are the user's."""
         writable = next((mount for mount in self._spec.mounts if not mount.read_only), None)
         # Docker in a virtual machine maps owners by itself.
         if writable is None or not self._daemon.shares_kernel:
@@ -224,7 +227,7 @@ class Container:
         return f"{owner.st_uid}:{owner.st_gid}"
 
     def _has_kept_files(self, record: Mapping[str, Any]) -> bool:
-        """Started with an empty workdir, it would look as if the agent had deleted the project."""
+        """Whether a stopped container still has its workdir. An empty one looks like a deleted project."""
         settings, workdir = record["HostConfig"], PurePosixPath(self._spec.workdir or "/")
         is_in_memory = any(map(workdir.is_relative_to, settings.get("Tmpfs") or ()))
         return self._spec.keep and not is_in_memory and not hides_files(settings.get("Runtime"))

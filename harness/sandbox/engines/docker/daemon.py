@@ -1,4 +1,4 @@
-"""The connection to a Docker daemon, which all of a process's sandboxes share."""
+"""Runs blocking Docker requests in threads, over one client that all of a process's sandboxes share."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _semaphores: WeakValueDictionary[tuple[asyncio.AbstractEventLoop, str], asyncio.
 
 
 class Daemon:
-    """docker-py blocks, so requests run on a few threads of its own, and never on the host's."""
+    """One Docker daemon. Its requests run on threads of its own, so they never use up the program's."""
 
     def __init__(self, host: str | None, context: str | None) -> None:
         self._host = host
@@ -44,20 +44,21 @@ class Daemon:
     async def call(
         self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
+        """Run `request(client, *args, **kwargs)` in a thread. Raises EngineError if Docker fails it."""
         return await in_executor(self._workers, lambda: self._perform(request, *args, **kwargs))
 
     async def query(self, request: Callable[[Client], T]) -> T:
-        """For a quick question, which must not queue behind a hundred starts or removals."""
+        """Do as `call`, for a quick request that must not queue behind many starts or removals."""
         return await in_executor(self._query_workers, lambda: self._perform(request))
 
     def start_slots(self) -> asyncio.Semaphore:
-        """Agents that all boot at once starve each other, and each has only so long to answer."""
+        """Limits how many sandboxes start at once, since too many would starve each other and time out."""
         return _slots("starts")
 
     async def call_at_length(
         self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """For pulls and builds. They hold up no other call, and neither a cancellation nor an exit waits."""
+        """Do as `call`, for a pull or a build. It holds up no other call, and no exit waits for it."""
         async with _slots("long calls"):
             with DaemonThread() as thread:
                 return await thread.run(lambda: self._perform(request, *args, **kwargs))
@@ -82,15 +83,18 @@ class Daemon:
 
     @cached_property
     def info(self) -> dict[str, Any]:
+        """What `docker info` reports."""
         return self._api.info()
 
     @property
     def architecture(self) -> str:
+        """Such as "amd64" or "arm64"."""
         machine: str = self.info["Architecture"]
         return {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
 
     @property
     def is_local(self) -> bool:
+        """Whether the daemon is reached through a Unix socket."""
         return self._api.base_url == "http+docker://localhost"
 
     @property
@@ -104,11 +108,12 @@ class Daemon:
         )
 
     def has_security_option(self, name: str) -> bool:
+        """Whether `docker info` lists a security option, such as "rootless" or "selinux"."""
         return any(f"name={name}" in option.split(",") for option in self.info.get("SecurityOptions") or ())
 
 
 def _slots(purpose: str) -> asyncio.Semaphore:
-    """The running loop's. It is forgotten while nobody holds it or waits for it."""
+    """The running loop's semaphore for a purpose. It is dropped while nobody holds it or waits for it."""
     return _semaphores.setdefault((asyncio.get_running_loop(), purpose), asyncio.Semaphore(WORKERS))
 
 

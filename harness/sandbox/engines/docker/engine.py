@@ -1,4 +1,4 @@
-"""Finds, lists and removes the containers that are sandboxes."""
+"""The Docker engine: finds, lists and removes the containers that are sandboxes."""
 
 from __future__ import annotations
 
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 
 class DockerOptions(Settings):
+    """The `engine_options` of the Docker engine."""
+
     host: str | None = None
     """As DOCKER_HOST."""
     context: str | None = None
@@ -37,6 +39,8 @@ class DockerOptions(Settings):
 
 
 class DockerEngine:
+    """The `Engine` named "docker"."""
+
     capabilities = EngineCapabilities(mounts=True, snapshots=True, keeps_files=True)
 
     def __init__(self, options: Mapping[str, JsonValue]) -> None:

@@ -24,6 +24,8 @@ from harness.sandbox.engines.docker.volume_layer import own_volumes, write_layer
 
 
 class DockerSnapshots:
+    """The `Snapshots` of the Docker engine."""
+
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
 
@@ -124,7 +126,10 @@ def _inspect_image(api: docker.APIClient, image: str) -> dict[str, Any]:
 def _commit_config(
     container: Mapping[str, Any], base: Mapping[str, Any], labels: Mapping[str, str]
 ) -> dict[str, Any]:
-    """A commit takes from the container whatever this leaves out, so each setting needs its own blank."""
+    """The settings that give a commit its base image's.
+
+    A commit takes from the container whatever is left out here, so each must be blanked explicitly.
+    """
     variables = image_variables(base)
     names = (entry.partition("=")[0] for entry in container["Env"] or ())
     return {
@@ -143,7 +148,7 @@ def _commit_config(
 def _commit(
     api: docker.APIClient, record: Mapping[str, Any], settings: Mapping[str, Any], labels: Mapping[str, str]
 ) -> dict[str, Any] | None:
-    """The description of a new image of a container. None if the engine cannot give it these settings."""
+    """Commit a container, and inspect the new image. None if the engine cannot give it these settings."""
     # Not api.commit, which would give up on a large image after the client's timeout.
     response = api.post(
         f"{api.base_url}/v{api.api_version}/commit",

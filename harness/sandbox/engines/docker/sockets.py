@@ -1,4 +1,4 @@
-"""The host's folders for the direct route, and the choice between that route and the tunnel."""
+"""The directories that a container shares for the direct route, and the fallback to the tunnel."""
 
 import contextlib
 import time
@@ -35,7 +35,10 @@ def direct_obstacle(daemon: Daemon, spec: SandboxSpec) -> str | None:
 
 
 class SocketFolder:
-    """The sandbox can write `shared`, and change its mode. Its parent keeps other users out."""
+    """The host's directory for a sandbox's socket.
+
+    The sandbox can write `shared` and change its mode, so a private parent keeps other users out.
+    """
 
     def __init__(self, sandbox_id: str) -> None:
         self._private = _root() / f"{_PREFIX}{sandbox_id}"
@@ -46,7 +49,7 @@ class SocketFolder:
         return is_private(self._private)
 
     def has_listener(self) -> bool:
-        """Only a process in the container can be one, so True shows that it lives. False shows nothing."""
+        """Whether something listens on the socket. True proves that the container lives; False, nothing."""
         with contextlib.suppress(OSError), contextlib.closing(DirectRoute(self.socket)) as route:
             if self.exists():
                 probe_socket(route.address())
@@ -75,8 +78,10 @@ def _root() -> Path:
 
 
 class RouteSelector:
-    """Dials directly where it can. The agent always listens for the tunnel too, which serves all other cases:
-    another machine or user with the ticket, a folder that a cleaner took, a socket that never appears.
+    """Gives the direct route's address where that works, and else the tunnel's.
+
+    The tunnel serves another machine or user with the ticket, a directory that a cleaner removed, and a
+    socket that never appears.
     """
 
     def __init__(
@@ -90,6 +95,7 @@ class RouteSelector:
         self.last: Route = "tunnel"
 
     async def address(self) -> str:
+        """Return the path to dial. Raises OSError while the direct socket may still appear."""
         if self._folder.exists():
             try:
                 address = self._direct.address()

@@ -27,7 +27,7 @@ _STDOUT = 1
 
 
 class ProcessStream:
-    """Docker wraps each piece of output in a header that names its stream and its size."""
+    """A `ByteStream` to a process. It takes off the header that Docker puts on each piece of output."""
 
     def __init__(self, connection: _Connection | _BlockingConnection, early: bytes = b"") -> None:
         self._connection = connection
@@ -65,16 +65,18 @@ class ProcessStream:
 
 
 def open_exec(api: docker.APIClient, container: str, argv: Sequence[str]) -> ProcessStream:
+    """Run a program in a container, and return a stream to its stdin and stdout. This blocks."""
     made = api.exec_create(container, list(argv), stdin=True, stderr=False)
     return _stream_from(api.exec_start(made["Id"], socket=True))
 
 
 def open_stderr(api: docker.APIClient, container: str) -> ProcessStream:
+    """Attach to a container's stderr. This blocks."""
     return _stream_from(api.attach_socket(container, {"stderr": 1, "stream": 1}))
 
 
 def _stream_from(raw: Any) -> ProcessStream:
-    """What docker-py calls a socket is a file on one, one with TLS, or an SSH channel."""
+    """Wrap what docker-py calls a socket: a file on a socket, a TLS socket, or an SSH channel."""
     inner = getattr(raw, "_sock", raw)
     if not isinstance(inner, socket.socket):
         return ProcessStream(_BlockingConnection(raw))
@@ -87,6 +89,8 @@ def _stream_from(raw: Any) -> ProcessStream:
 
 
 class _Connection:
+    """Reads and writes a non-blocking socket on the event loop."""
+
     def __init__(self, connection: socket.socket, response: Any) -> None:
         self._socket = connection
         self._response = response
@@ -112,7 +116,7 @@ class _Connection:
 
 
 class _BlockingConnection:
-    """Takes a thread for each direction."""
+    """Reads and writes a blocking SSH channel, with a thread for each direction."""
 
     def __init__(self, channel: Any) -> None:
         channel.settimeout(None)

@@ -1,4 +1,4 @@
-"""Requests to one namespace of a cluster. Objects stay as the JSON that the API server sends."""
+"""An HTTP client for one namespace of a Kubernetes API server. Objects stay as plain JSON."""
 
 import asyncio
 import json
@@ -47,6 +47,8 @@ def _new_session() -> aiohttp.ClientSession:
 
 
 class KubernetesApi:
+    """Gets, lists, creates, deletes, watches and execs. Failures raise EngineError, after retries."""
+
     def __init__(self, options: KubernetesOptions) -> None:
         self._source = CredentialSource(options.kubeconfig, options.context)
         self._namespace = options.namespace
@@ -57,9 +59,11 @@ class KubernetesApi:
         return credentials.server, self._namespace or credentials.namespace
 
     async def get(self, path: str) -> Object | None:
+        """Return the object at a path such as "pods/NAME", or None if there is none."""
         return await self._unless_missing("GET", path)
 
     async def items(self, kind: str, **selectors: str) -> list[Object]:
+        """List all objects of a kind that match the selectors."""
         page = await self._call("GET", kind, params={**selectors, "limit": "500"})
         found: list[Object] = page["items"]
         while rest := page["metadata"].get("continue"):
@@ -68,7 +72,7 @@ class KubernetesApi:
         return found
 
     async def create(self, kind: str, manifest: Object) -> None:
-        """Having one of that name already is success, so that the request can be made again."""
+        """Create an object. One that already has its name counts as success, so a retry is safe."""
         try:
             # Strictly, so that a misspelt field of an overlay is not dropped in silence.
             await self._call("POST", kind, json=manifest, params={"fieldValidation": "Strict"})
@@ -77,6 +81,7 @@ class KubernetesApi:
                 raise
 
     async def delete(self, path: str, **options: object) -> None:
+        """Delete the object at a path, if there is one."""
         await self._unless_missing("DELETE", path, json=options)
 
     async def watch_pod(self, name: str, seconds: int) -> AsyncGenerator[Object]:
@@ -91,6 +96,7 @@ class KubernetesApi:
                 return
 
     async def exec(self, pod: str, container: str, argv: Sequence[str], *, stdin: bool = True) -> ExecStream:
+        """Run a program in a pod's container, and return a stream to it."""
         query = [("container", container), ("stdin", str(stdin)), ("stdout", "true")]
         query += [("command", word) for word in argv]
         closing = aiohttp.ClientWSTimeout(ws_close=1)

@@ -1,4 +1,4 @@
-"""Finds the cluster and proves who is calling, as kubectl does."""
+"""Loads a cluster's address and credentials from a kubeconfig or a service account, as kubectl does."""
 
 import asyncio
 import os
@@ -23,6 +23,8 @@ _FRESH_SECONDS = 300
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
+    """All that a request needs to reach the API server and authenticate."""
+
     server: str
     namespace: str
     headers: dict[str, str] = field(repr=False)
@@ -37,7 +39,7 @@ _loading = threading.Lock()
 
 
 class CredentialSource:
-    """A process reads each kubeconfig once, and runs its plug-in once, for all its sandboxes."""
+    """Loads credentials, and caches them for all of a process's sandboxes until they expire."""
 
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         named = kubeconfig or os.environ.get("KUBECONFIG")
@@ -46,6 +48,7 @@ class CredentialSource:
         self._context = context
 
     async def get(self, refused: Credentials | None = None) -> Credentials:
+        """Return current credentials, loading them again if the cached ones are those in `refused`."""
         return self._usable(refused) or await in_thread(self._reload, refused)
 
     def _usable(self, refused: Credentials | None) -> Credentials | None:

@@ -1,4 +1,4 @@
-"""Finds, lists and removes the pods that are sandboxes."""
+"""The Kubernetes engine: finds, lists and removes the pods that are sandboxes."""
 
 import json
 from collections.abc import Mapping
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class KubernetesEngine:
+    """The `Engine` named "kubernetes"."""
+
     capabilities = EngineCapabilities()
     snapshots = None
 
@@ -54,13 +56,13 @@ class KubernetesEngine:
                 await self._api.delete(f"pods/{pod['metadata']['name']}")
 
     def _may_be_wanted(self, info: SandboxInfo) -> bool:
-        """A host may wait a long time for a node or a pull."""
+        """Whether a pod runs, or its host may still be waiting for a node or a pull."""
         age = (datetime.now(UTC) - info.created).total_seconds()
         return info.state == "running" or (info.state == "starting" and age < self._options.start_timeout)
 
 
 def _is_sandbox(pod: dict[str, Any]) -> bool:
-    """Labels pass to a copy of a pod, such as `kubectl debug` makes. Its name does not."""
+    """Whether a pod is a live sandbox. Its name is checked, since `kubectl debug` copies labels."""
     metadata = pod["metadata"]
     is_own = metadata["name"] == NAME_PREFIX + metadata.get("labels", {}).get(ID_LABEL, "")
     return is_own and not status.is_being_deleted(pod)

@@ -1,7 +1,7 @@
-"""Makes sure that a sandbox with no network will have none.
+"""Checks that a cluster really keeps a sandbox with `network="none"` off the network.
 
-Any cluster accepts a NetworkPolicy, and many ignore it. So Farhand tries: of two pods of its own, the one
-under the policy must fail to reach a third, which the other does reach.
+Any cluster accepts a NetworkPolicy, and many ignore it. So Farhand tests it with three pods: the one under
+the policy must fail to reach a listener, which a control pod does reach.
 """
 
 import asyncio
@@ -39,12 +39,15 @@ def _or_open() -> str:
 
 
 class IsolationCheck:
+    """Reads a namespace's network policies, and tests that they are enforced."""
+
     def __init__(self, api: KubernetesApi, spec: SandboxSpec, options: KubernetesOptions) -> None:
         self._api = api
         self._spec = spec
         self._options = options
 
     async def require(self, manifest: Object, progress: OnProgress) -> None:
+        """Raise NetworkNotIsolatedError unless a pod with this manifest would have no network."""
         if manifest["spec"].get("hostNetwork"):
             raise NetworkNotIsolatedError(f"No policy applies with hostNetwork. Leave it out, {_or_open()}")
         labels = manifest["metadata"]["labels"]

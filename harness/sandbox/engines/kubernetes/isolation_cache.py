@@ -1,4 +1,4 @@
-"""Which clusters lately passed the network test. Failures are not kept, so a mended one works at once."""
+"""Remembers for an hour which clusters passed the network test. Failures are not remembered."""
 
 import time
 from contextlib import suppress
@@ -13,6 +13,7 @@ _passed_at: dict[str, float] = {}
 
 
 def has_passed(name: str) -> bool:
+    """Whether the test with this key passed lately, in any process."""
     passed_at = _passed_at.get(name, 0.0)
     with suppress(OSError):
         passed_at = max(passed_at, _file(name).stat().st_mtime)
@@ -20,6 +21,7 @@ def has_passed(name: str) -> bool:
 
 
 def record_pass(name: str) -> None:
+    """Note that the test with this key has just passed."""
     _passed_at[name] = time.time()
     with suppress(OSError):
         _file(name).parent.mkdir(exist_ok=True)

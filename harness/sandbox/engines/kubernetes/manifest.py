@@ -35,7 +35,7 @@ unset LD_PRELOAD LD_AUDIT; exec "$@"
 
 @dataclass(frozen=True, slots=True)
 class PodVariant:
-    """What only a first try can tell about the namespace and the image."""
+    """Adjustments to a sandbox's pod, which only a failed first try can show to be needed."""
 
     restricted: bool = False
     """Nothing runs as root, so the agent runs as the same user as commands do."""
@@ -48,6 +48,7 @@ class PodVariant:
 def sandbox_pod(
     sandbox_id: str, spec: SandboxSpec, options: KubernetesOptions, token_hash: str, variant: PodVariant
 ) -> dict[str, Any]:
+    """The manifest of a sandbox's pod, with the user's overlay applied."""
     resources = _resources(spec, options)
     copy = "/.farhand-copy"
     runtime = _container(RUNTIME, options.runtime(), resources) | {
@@ -98,7 +99,7 @@ def sandbox_pod(
 def probe_pod(
     name: str, network: str, spec: SandboxSpec, options: KubernetesOptions, life: int
 ) -> dict[str, Any]:
-    """Placed as a sandbox's pod would be, with only the runtime in it."""
+    """The manifest of a pod for the network test. It is placed as a sandbox's would be."""
     resources = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}}
     probe = _container(PROBE, options.runtime(), resources)
     probe |= {"command": [*POD_STEP, "listen"], "securityContext": _unprivileged()}
@@ -201,12 +202,15 @@ def _launch(spec: SandboxSpec, token_hash: str) -> list[str]:
 
 
 def _literal(words: Iterable[str]) -> list[str]:
-    """The kubelet would expand $(NAME), and halve $$."""
+    """Escape arguments, in which the kubelet would expand $(NAME) and halve $$."""
     return [word.replace("$", "$$") for word in words]
 
 
 def merge(base: Any, overlay: Any) -> Any:
-    """Objects merge by key, and lists of named objects by name. Null removes; all else replaces."""
+    """Lay a user's overlay over a manifest.
+
+    Objects merge by key, and lists of named objects by name. Null removes; all else replaces.
+    """
     if isinstance(overlay, dict):
         merged = dict(base) if isinstance(base, dict) else {}
         for key, value in overlay.items():

@@ -1,4 +1,4 @@
-"""What `engine_options` may hold. Each can be given as text, as the command line does."""
+"""The `engine_options` of the Kubernetes engine. Each can be given as text, as the command line does."""
 
 import platform
 from typing import Annotated, Literal
@@ -20,6 +20,8 @@ def _split(given: object) -> object:
 
 
 class KubernetesOptions(Settings):
+    """Which cluster to use, where Farhand's images are, and how pods are sized and waited for."""
+
     kubeconfig: Name | None = None
     """None: KUBECONFIG, else ~/.kube/config, else the account of the pod that this process runs in."""
     context: Name | None = None
@@ -49,17 +51,20 @@ class KubernetesOptions(Settings):
     deadline: Annotated[int, Field(gt=0)] = 48 * 3600
     """Seconds after which the cluster ends a pod, whatever it is doing."""
     schedule_timeout: Seconds = 15
-    """How long to bear with a cluster that says it has no room for a pod."""
+    """Seconds to wait while the cluster says that it has no room for a pod."""
     start_timeout: Seconds = 900
     """For the whole start, pulls included."""
 
     def runtime(self) -> str:
+        """The full name of the runtime's image."""
         return self.runtime_image or self._pushed(runtime_name(self.architecture))
 
     def default_image(self) -> str:
+        """The full name of the default image."""
         return self._pushed(workspace_name(self.architecture))
 
     def overlay(self, part: Literal["metadata", "spec"]) -> dict[str, JsonValue]:
+        """One part of the `pod` overlay. Raises UsageError if that is not shaped like a pod."""
         found = self.pod.get(part, {})
         if not isinstance(found, dict) or self.pod.keys() - {"apiVersion", "kind", "metadata", "spec"}:
             raise UsageError('The pod overlay is shaped like a pod: {"metadata": {...}, "spec": {...}}.')

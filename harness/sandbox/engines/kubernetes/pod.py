@@ -1,4 +1,4 @@
-"""One sandbox as a pod."""
+"""Starts the pod of one sandbox, opens tunnels to it, and says why it ended."""
 
 import asyncio
 import json
@@ -34,6 +34,8 @@ _RELAY = (*images.PYTHON, *AGENT, "relay")
 
 
 class Pod:
+    """The `Instance` of the Kubernetes engine."""
+
     route: Literal["tunnel"] = "tunnel"
 
     def __init__(
@@ -86,7 +88,7 @@ class Pod:
         return self._ending
 
     async def restart(self, token_hash: str) -> None:
-        """A pod that has stopped has lost its files."""
+        """Do nothing: a pod that has stopped has lost its files."""
 
     async def stop(self) -> None:
         await self._api.delete(self._path)
@@ -116,7 +118,7 @@ class Pod:
                 raise (error if better.through_shell else second) from None
 
     async def _send_variables(self) -> None:
-        """Not in the manifest, which is stored, logged, and shown to all who may list pods."""
+        """Send `env` to the running pod. A manifest is stored, logged, and shown to all who list pods."""
         async with aclosing(await self._api.exec(self._name, SANDBOX, [*_RELAY, VARIABLES_SOCKET])) as relay:
             with suppress(OSError):
                 async with asyncio.timeout(60):
@@ -138,6 +140,7 @@ class Pod:
 
 
 def _next_variant(variant: PodVariant, exit: status.ContainerExit | None) -> PodVariant:
+    """The variant to try after a pod ended with `exit`. The same one if no other would help."""
     if exit is None or exit.container != DESCRIBE or exit.reason != "Error" or exit.status == EXIT_FAILED:
         return variant
     if exit.status == EXIT_OTHER_WORKDIR:

@@ -1,4 +1,4 @@
-"""Judges a namespace's network policies. No I/O."""
+"""Works out which network policies apply to a pod, and whether they deny all traffic. No I/O."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,10 +16,12 @@ DENY_ALL: Policy = {
 
 
 def selecting(policies: Sequence[Policy], labels: Mapping[str, str]) -> list[Policy]:
+    """The policies that apply to a pod with these labels."""
     return [policy for policy in policies if _selects(policy["spec"].get("podSelector", {}), labels)]
 
 
 def isolated_directions(policies: Sequence[Policy]) -> set[str]:
+    """Which of "Ingress" and "Egress" the policies restrict."""
     return {direction for policy in policies for direction in policy["spec"]["policyTypes"]}
 
 

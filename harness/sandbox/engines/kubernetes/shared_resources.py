@@ -1,4 +1,4 @@
-"""Things that the sandboxes on one event loop have in common, kept for just as long as one needs them."""
+"""Shares a resource, such as an HTTP session, among the tasks of an event loop by counting its users."""
 
 import asyncio
 from collections import Counter
@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class SharedResources(Generic[T]):
+    """Resources by name, each open for as long as it has a user."""
+
     def __init__(self, close: Callable[[T], Awaitable[object]]) -> None:
         self._close = close
         self._resources: dict[Hashable, T] = {}

@@ -1,4 +1,4 @@
-"""Makes a pod and waits for it to run, or for the first sign that it will not."""
+"""Creates a pod and waits until it runs, or until the first sign that it will not."""
 
 import asyncio
 import math
@@ -20,16 +20,21 @@ _NO_ROOM_ADVICE = "Ask for less, or raise the engine option schedule_timeout to 
 
 
 class PodEndedError(StartError):
+    """A pod ended before it ran. `exit` says how, if a container stopped."""
+
     def __init__(self, reason: str, exit: status.ContainerExit | None = None) -> None:
         super().__init__(f"The sandbox did not start: {reason}.")
         self.exit = exit
 
 
 async def events(api: KubernetesApi, name: str) -> list[Object]:
+    """List the cluster's events about the object with this name."""
     return await api.items("events", fieldSelector=f"involvedObject.name={name}")
 
 
 class PodStartup:
+    """The start of one pod, whose container `main` is waited for."""
+
     def __init__(self, api: KubernetesApi, options: KubernetesOptions, manifest: Object, main: str) -> None:
         self._api = api
         self._options = options
@@ -40,7 +45,7 @@ class PodStartup:
         self._obstructed_since = 0.0
 
     async def run(self) -> Object:
-        """Returns the running pod. After an error, the caller deletes it."""
+        """Create the pod and return it once it runs. After an error, the caller deletes it."""
         try:
             async with asyncio.timeout(self._options.start_timeout):
                 await self._create()

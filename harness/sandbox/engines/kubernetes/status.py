@@ -1,4 +1,4 @@
-"""Reads what a cluster says of a pod. No I/O."""
+"""Reads a pod's status and events: whether it runs, and why it cannot start or has ended. No I/O."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ _REMOVALS = ("Evicted", "Preempted", "TaintManagerEviction")
 
 @dataclass(frozen=True, slots=True)
 class ContainerExit:
+    """How a container ended."""
+
     container: str
     status: int
     reason: str
@@ -42,14 +44,17 @@ def _condition(pod: PodObject, kind: str, value: str) -> str | None:
 
 
 def is_running(pod: PodObject, container: str) -> bool:
+    """Whether this container of the pod is running."""
     return any(found["name"] == container for found, _ in _states(pod, "running"))
 
 
 def is_being_deleted(pod: PodObject) -> bool:
+    """Whether the pod has been asked to go."""
     return "deletionTimestamp" in pod["metadata"]
 
 
 def has_finished(pod: PodObject) -> bool:
+    """Whether the pod has succeeded or failed."""
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
 
@@ -92,17 +97,18 @@ def removal_reason(events: Sequence[dict[str, Any]]) -> str:
 
 
 def awaits_set_up(pod: PodObject) -> bool:
+    """Whether the node has yet to set up the pod's runtime sandbox and network."""
     return _condition(pod, "PodReadyToStartContainers", "True") is None
 
 
 def set_up_failure(events: Sequence[dict[str, Any]]) -> str | None:
-    """Only the newest event counts: any later one shows that the trouble has passed."""
+    """Why the node cannot set a pod up, if the newest event says so. Older troubles have passed."""
     in_order = sorted(events, key=_time)
     return _reason_text(in_order[-1]) if in_order and in_order[-1].get("reason") in _SET_UP_FAILURES else None
 
 
 def _time(event: dict[str, Any]) -> str:
-    """To the second, since that is all that some have."""
+    """An event's time to the second, since some have no more."""
     return str(event.get("lastTimestamp") or event.get("eventTime"))[:19]
 
 
@@ -115,18 +121,21 @@ def pull_failure(pod: PodObject) -> tuple[str, str] | None:
 
 
 def _is_rationed(state: dict[str, Any]) -> bool:
+    """Whether a pull failed only because the kubelet limits its rate of pulls."""
     message = state.get("message", "")
     # A back-off that gives no cause follows an error that has been judged already.
     return "pull QPS exceeded" in message or (state["reason"] == "ImagePullBackOff" and message.endswith('"'))
 
 
 def create_failure(pod: PodObject) -> str | None:
+    """Why a container of the pod cannot be created, if that is so."""
     return next(
         (_reason_text(s) for _, s in _states(pod, "waiting") if s.get("reason") in _CREATE_FAILURES), None
     )
 
 
 def unschedulable(pod: PodObject) -> str | None:
+    """Why no node fits the pod, if none does."""
     words = _condition(pod, "PodScheduled", "False")
     # A queue such as Kueue holds a pod back on purpose.
     return None if words and words.startswith("SchedulingGated") else words

@@ -12,7 +12,7 @@ _FRAME_BYTES = 256 << 10
 
 
 class ExecStream:
-    """The first byte of each WebSocket message names its channel."""
+    """A `ByteStream` over an exec's WebSocket, where each message's first byte names its channel."""
 
     def __init__(self, socket: aiohttp.ClientWebSocketResponse, close: Callable[[], Awaitable[None]]) -> None:
         self._socket = socket
