@@ -120,7 +120,7 @@ class Usage(Frozen):
     """The whole response, thinking included."""
 
 
-Stop = Literal["finished", "length", "refusal"]
+StopReason = Literal["finished", "length", "refusal"]
 """Why a response ended: the model was done, it reached a token limit, or it declined."""
 
 
@@ -128,7 +128,7 @@ class Response(Frozen):
     """One complete response. Its text is valid Unicode."""
 
     message: AssistantMessage
-    stop: Stop = "finished"
+    stop: StopReason = "finished"
     usage: Usage = Usage()
     cost: float | None = None
     """In US dollars; None if the model's price is not known."""

@@ -12,7 +12,7 @@ from pydantic import JsonValue
 
 from harness.llm.adapter import Billed, Delta, ModelInfo, Prices, Progress, Retry
 from harness.llm.errors import ModelError
-from harness.llm.types import AssistantMessage, Call, Request, Response, Stop, Text, Thinking, Usage
+from harness.llm.types import AssistantMessage, Call, Request, Response, StopReason, Text, Thinking, Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Reply:
     """One scripted response. Make it with `reply`."""
 
     parts: tuple[Text | Thinking | Call, ...]
-    stop: Stop = "finished"
+    stop: StopReason = "finished"
     usage: Usage | None = None
     cost: float | None = None
 
@@ -38,7 +38,7 @@ Script = Iterable[Step] | Callable[[Request], Step | Awaitable[Step]]
 
 def reply(
     *parts: str | Text | Thinking | Call,
-    stop: Stop = "finished",
+    stop: StopReason = "finished",
     usage: Usage | None = None,
     cost: float | None = None,
 ) -> Reply:

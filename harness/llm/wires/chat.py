@@ -13,7 +13,7 @@ from harness.llm.types import (
     Message,
     Picture,
     Request,
-    Stop,
+    StopReason,
     Text,
     Thinking,
     UserMessage,
@@ -29,7 +29,7 @@ from harness.llm.wires.wire import (
     openai_usage,
 )
 
-_STOPS: dict[str, Stop] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_STOPS: dict[str, StopReason] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _KNOWN_IN_DELTA = ("role", "content", "refusal", "tool_calls", *quirks.REASONING_FIELDS)
 
 

@@ -9,11 +9,11 @@ from harness.llm import quirks
 from harness.llm.adapter import Delta
 from harness.llm.dialect import output_share
 from harness.llm.encoding import EncodedHistory
-from harness.llm.types import Answer, Call, Message, Picture, Request, Stop, Text, Thinking, Usage
+from harness.llm.types import Answer, Call, Message, Picture, Request, StopReason, Text, Thinking, Usage
 from harness.llm.wires.attachments import Json, attachments, merge_pieces
 from harness.llm.wires.wire import Block, PartialResponse, Wire, base64, encode_json
 
-_STOPS: dict[str, Stop] = {
+_STOPS: dict[str, StopReason] = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "refusal",

@@ -19,7 +19,7 @@ from harness.llm.types import (
     Picture,
     Request,
     Response,
-    Stop,
+    StopReason,
     Text,
     Thinking,
     Usage,
@@ -84,7 +84,7 @@ class PartialResponse:
 
     blocks: dict[Any, Block] = field(default_factory=dict)
     """In the order in which they began. Each wire chooses its own keys."""
-    stop: Stop | None = None
+    stop: StopReason | None = None
     counts: dict[str, int] = field(default_factory=dict)
     """The server's counts of tokens so far, for a wire that gets them bit by bit."""
     usage: Usage = field(default_factory=Usage)
