@@ -39,6 +39,8 @@ _PROBE_SECONDS = 120
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """The result of one check: what was checked, how it went, and what to do about it."""
+
     subject: str
     status: Status | Literal["skipped"]
     detail: str
@@ -48,6 +50,8 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class ModelChoice:
+    """A model to check, as WIRE:NAME, with the options that `open_adapter` takes."""
+
     name: str
     base_url: str | None = None
     effort: str | None = None
@@ -56,6 +60,7 @@ class ModelChoice:
 
     @property
     def options(self) -> dict[str, Any]:
+        """Every field but the name, as keyword arguments."""
         return {name: value for name, value in vars(self).items() if name != "name"}
 
 
@@ -66,7 +71,17 @@ async def examine(
     try_model: bool = False,
     hooks: Hooks | None = None,
 ) -> AsyncGenerator[Diagnosis, None]:
-    """Each diagnosis as it is made. It starts a sandbox; only with `try_model` does it call the model."""
+    """Check git, the disk, keys, the engine, images and the route, in that order. It starts a sandbox.
+
+    Args:
+        spec: The sandbox to try.
+        model: The model whose key is checked. With None, any provider's key will do.
+        try_model: Also have the model make a real tool call, which costs a few short requests.
+        hooks: Told of the progress of images that must be built or pulled.
+
+    Yields:
+        One diagnosis for each subject, as it is made. A failure is a diagnosis, not an exception.
+    """
     yield (git := await _attempt("git", in_thread(_git)))
     yield (disk := await _attempt("disk", in_thread(_disk), "Set FARHAND_HOME to a folder of yours."))
     yield (keys := await _attempt("keys", _keys(model)))
@@ -194,7 +209,7 @@ async def _route(box: Sandbox) -> Diagnosis:
 
 
 async def _tool_call(box: Sandbox, model: ModelChoice, secret: str) -> Diagnosis:
-    """The model can learn the secret only by running a command, and repeat it only by reading the result."""
+    """Check that the model can run a command and read its result, by asking it for the sandbox's secret."""
     seen: list[Event] = []
     store = MemoryStore()
     limits: dict[str, Any] = {"max_turns": 4, "max_time": _PROBE_SECONDS}

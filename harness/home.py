@@ -1,4 +1,4 @@
-"""Where Farhand keeps things on the host."""
+"""The directories where Farhand keeps its state and its cache on the host."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ import platformdirs
 
 
 def state_folder() -> Path:
-    """Sessions and checkpoints: the user's data, which nobody else may read."""
+    """The private directory of sessions and checkpoints: FARHAND_HOME, or the platform's. It is created."""
     folder = Path(os.environ.get("FARHAND_HOME") or platformdirs.user_state_path("farhand"))
     folder = folder.expanduser().absolute()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -15,10 +15,10 @@ def state_folder() -> Path:
 
 
 def session_folder(name: str) -> Path:
-    """Holds what a session keeps outside its store. It is not made here."""
+    """The directory for what a session keeps outside its store. It is not created here."""
     return state_folder() / "workspaces" / name
 
 
 def cache_folder() -> Path:
-    """Downloads and build products: all of it can be made again."""
+    """The directory of downloads and build products, all of which can be made again. It is created."""
     return platformdirs.user_cache_path("farhand", ensure_exists=True)

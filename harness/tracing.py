@@ -1,4 +1,4 @@
-"""OpenTelemetry, through its API alone, at no cost to a program that does not use it."""
+"""Finds the program's OpenTelemetry tracer, without importing OpenTelemetry if the program has not."""
 
 import sys
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 def active_tracer() -> "Tracer | None":
-    """None unless the program has set a tracer provider, which it cannot do without importing the API."""
+    """Farhand's tracer, or None unless the program has set a tracer provider."""
     if "opentelemetry.trace" not in sys.modules:
         return None
     from opentelemetry import trace

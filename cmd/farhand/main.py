@@ -1,4 +1,4 @@
-"""The entry point."""
+"""The entry point: builds a typer app in which only the chosen command is loaded, and runs it."""
 
 import gc
 import os
@@ -29,6 +29,7 @@ _OBJECTS_BEFORE_FIRST_COLLECTION = 500_000
 
 
 def main() -> None:
+    """Run the command that `sys.argv` names, and exit with its status."""
     gc.set_threshold(_OBJECTS_BEFORE_FIRST_COLLECTION)
     gc.callbacks.append(lambda *_: gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS))
     # Requests silences it only while it is imported, which an import in another thread can undo.
@@ -64,7 +65,7 @@ def _chosen(words: Sequence[str]) -> str | None:
 
 
 def _add(app: typer.Typer, table: Mapping[str, CommandEntry | GroupEntry], words: Sequence[str]) -> None:
-    """Entries that the words do not choose get only a name and a summary."""
+    """Register the table's commands. Those that the words do not choose get only a name and a summary."""
     for name, entry in table.items():
         if name != _chosen(words):
             app.command(name, short_help=entry.summary)(_not_chosen)

@@ -1,4 +1,4 @@
-"""Exit statuses."""
+"""The command line's exit statuses."""
 
 FINISHED = 0
 FAILED = 1

@@ -1,4 +1,4 @@
-"""Many sessions in one process, with a results file that a second run goes on from."""
+"""Runs many tasks in one process, and records them in a results file from which a later run resumes."""
 
 from harness.batch.batch import Batch, Ending
 from harness.batch.lines import read_lines

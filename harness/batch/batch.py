@@ -1,4 +1,4 @@
-"""Runs many tasks at once, and goes on from whatever an earlier run left."""
+"""`Batch`: runs many tasks at once, and resumes from whatever an earlier run left."""
 
 import asyncio
 import logging
@@ -30,13 +30,16 @@ from sandbox_agent.shared.tasks import stop
 logger = logging.getLogger(__name__)
 
 Ending = Literal["complete", "out_of_budget", "stopped"]
-"""Every task has a result; the total cost reached its cap; or somebody stopped a task's session."""
+"""How `Batch.run` ended."""
 
 _MOST_NAMED = 5
 
 
 class Batch:
-    """Inside `async with`, `add` each task and then `run`."""
+    """A set of tasks, each run in a session and a sandbox of its own.
+
+    Inside `async with`, `add` each task and then `run`.
+    """
 
     def __init__(
         self,
@@ -51,13 +54,22 @@ class Batch:
         store: SessionStore | None = None,
         hooks: Hooks | None = None,
     ) -> None:
-        """
-        results: the file that results are appended to. What it holds already is not done again.
-        pulls: how many images may be fetched at once.
-        retries: how often a task is tried again after an error.
-        max_total_cost: in US dollars, over this run and the earlier ones.
-        rerun_changed: run a task again if it has changed since its result, rather than refuse to start.
-        hide: paths to keep out of every workspace, beside the results and the check files.
+        """Set the batch up. Nothing is read or started until `run`.
+
+        Args:
+            results: The file that results are appended to. A task that has a result there is not run again,
+                unless that is an error.
+            parallel: How many tasks run at once.
+            pulls: How many images may be fetched at once.
+            retries: How often a task is tried again after an error.
+            max_total_cost: The cap on cost in US dollars, over this run and the earlier ones.
+            rerun_changed: Run a task again if it has changed since its result, rather than refuse to start.
+            hide: Paths to keep out of every workspace, besides the results and the check files.
+            store: Where sessions are kept. By default, the user's SQLite store.
+            hooks: Given to every sandbox.
+
+        Raises:
+            UsageError: A number is out of range.
         """
         if parallel < 1 or pulls < 1 or retries < 0:
             raise UsageError("parallel and pulls must be 1 or more, and retries 0 or more.")
@@ -88,11 +100,17 @@ class Batch:
 
     @property
     def cost(self) -> float:
-        """In US dollars, of all runs so far and of unfinished tasks too. Unpriced models add nothing."""
+        """The US dollars spent in all runs so far, on unfinished tasks too. Unpriced models add nothing."""
         return self._account.spent
 
     def add(self, task: Task) -> None:
-        """Raises UsageError if the task could not run here, and ModelAccessError if its key is missing."""
+        """Validate a task and add it.
+
+        Raises:
+            UsageError: Its id or session is taken, a cap on cost cannot be kept for its model, or hidden
+                files cannot be kept out of its workspace.
+            ModelAccessError: Its model's key is missing.
+        """
         if task.id in self.tasks:
             raise UsageError(f"id: an earlier task is also {task.id!r}.")
         if task.session in self._named_sessions:
@@ -108,7 +126,21 @@ class Batch:
             self._named_sessions.add(task.session)
 
     async def run(self, watcher: Watcher | None = None) -> Ending:
-        """Cancelling it stops the sessions cleanly. So does a bad key or a full disk, which is raised."""
+        """Run every task that has no result yet. Cancelling it stops the sessions cleanly.
+
+        Args:
+            watcher: Told of the progress.
+
+        Returns:
+            "complete" if every task has a result, "out_of_budget" if the total cost reached its cap first,
+            and "stopped" if somebody stopped a task's session.
+
+        Raises:
+            UsageError: A task has changed since its result, or the results file holds something else.
+            BatchBusyError: Another batch is writing the results file.
+            ModelAccessError: A key was refused, which would fail every task.
+            StoreError: The session store failed, as on a full disk.
+        """
         for task in self.tasks.values():
             self._hidden.check(task.workspace)  # Against the check files of tasks that were added later.
         make_room(min(self._parallel, len(self.tasks)))
@@ -132,6 +164,7 @@ class Batch:
         return "out_of_budget" if self._account.used_up else "stopped"
 
     def _still_valid(self, earlier: Iterable[Result]) -> dict[str, Result]:
+        """The earlier results that need no new run, by task id."""
         latest = {result.id: result for result in earlier if result.id in self.tasks}
         done = {task_id: result for task_id, result in latest.items() if result.status != "error"}
         changed = [task_id for task_id in done if done[task_id].fingerprint != self._fingerprints[task_id]]
@@ -206,7 +239,7 @@ class Batch:
     async def _remove_sandboxes(
         self, runner: TaskRunner, waiting: Iterable[PendingTask], stored: Mapping[str, object]
     ) -> None:
-        """Remove the batch's sandboxes, but for those in which a waiting task is to go on."""
+        """Remove the batch's sandboxes, except those in which a waiting task will resume."""
         states = [await runner.sessions.state(job.session) for job in waiting if job.session in stored]
         spare = {state.sandbox.sandbox_id for state in states if state.sandbox}
         await remove_batch_sandboxes(

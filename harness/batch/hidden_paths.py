@@ -11,6 +11,8 @@ from harness.workspace import WorkspaceSpec
 
 
 class HiddenPaths:
+    """The host's paths that no agent may see."""
+
     def __init__(self, paths: Iterable[str | Path] = ()) -> None:
         self._below: defaultdict[Path, set[Path]] = defaultdict(set)
         """For each folder, the hidden paths at any depth in it."""
@@ -18,6 +20,7 @@ class HiddenPaths:
         self.add(paths)
 
     def add(self, paths: Iterable[str | Path]) -> None:
+        """Hide more files or folders."""
         for path in map(Path, map(os.path.realpath, paths)):
             for folder in (path, *path.parents):
                 self._below[folder].add(path)
@@ -34,6 +37,7 @@ class HiddenPaths:
             raise UsageError(f"mount: the agent could read {min(inside)}. Move that out of the workspace.")
 
     def exclude_from(self, workspace: WorkspaceSpec | None) -> WorkspaceSpec | None:
+        """The spec, with each hidden path that lies in its folder added to `exclude`."""
         if workspace is None or workspace.source is None or not workspace.from_host:
             return workspace
         if (source := workspace.source) not in self._excluded:
@@ -43,7 +47,7 @@ class HiddenPaths:
 
 
 def _fewest(paths: set[Path], source: Path) -> set[Path]:
-    """A folder stands for its entries if all are hidden, since each session stores the list."""
+    """Replace paths with their folder if all its entries are hidden, since each session stores the list."""
     folders = {path.parent for path in paths} - {source, *source.parents}
     whole = {folder for folder in folders if folder.is_dir() and paths.issuperset(folder.iterdir())}
     return _fewest(whole | {path for path in paths if path.parent not in whole}, source) if whole else paths

@@ -1,4 +1,4 @@
-"""Reads a file with one JSON object a line, and reports all of its bad lines at once."""
+"""Reads a JSON Lines file of tasks, and reports all of its bad lines at once."""
 
 import codecs
 import json
@@ -13,7 +13,15 @@ from harness.errors import UsageError
 
 
 def read_lines(path: Path, accept: Callable[[dict[str, Any]], object]) -> None:
-    """Give each line's object to `accept`, which raises UsageError for a bad one. Blank lines are skipped."""
+    """Give each line's object to `accept`. Blank lines are skipped.
+
+    Args:
+        path: A UTF-8 file with one JSON object a line.
+        accept: Raises UsageError for a line that it refuses.
+
+    Raises:
+        UsageError: The file cannot be read, is empty, or has bad lines, all of which it lists.
+    """
     try:
         data = path.read_bytes()
     except OSError as error:

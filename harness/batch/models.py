@@ -1,4 +1,4 @@
-"""A batch's models: one adapter for each, one rate gate for all, and one account of what they cost."""
+"""Shares model adapters among a batch's tasks, and keeps their total cost under the batch's cap."""
 
 import asyncio
 import math
@@ -19,11 +19,14 @@ _MODEL_OPTIONS = ("base_url", "effort", "context_window", "max_output_tokens")
 
 
 class AdapterPool:
+    """Opens one adapter for each model and set of options. All of them share one rate gate."""
+
     def __init__(self) -> None:
         self._gate = RateGate()
         self._opened: dict[object, ModelAdapter] = {}
 
     def of(self, task: Task) -> ModelAdapter:
+        """The task's own adapter, or the shared one for the model that it names."""
         if not isinstance(task.model, str):
             return task.model
         options: dict[str, Any] = {name: task.options.get(name) for name in _MODEL_OPTIONS}
@@ -33,12 +36,13 @@ class AdapterPool:
         return self._opened[key]
 
     async def aclose(self) -> None:
+        """Close the adapters that were opened here."""
         while self._opened:
             await self._opened.popitem()[1].aclose()
 
 
 class CostAccount:
-    """Keeps the total near its cap, however many requests are out at once.
+    """Keeps the total cost near its cap, however many requests are pending at once.
 
     A request's cost is known only afterwards. So each pending one counts as the costliest attempt so far, and
     a new one waits while those could reach the cap. Once it is reached, only requests in flight go on: those
@@ -55,11 +59,12 @@ class CostAccount:
 
     @property
     def used_up(self) -> bool:
+        """Whether the cap is reached."""
         # Ten times 0.1 is a hair under 1.
         return self.cap is not None and (self.spent >= self.cap or math.isclose(self.spent, self.cap))
 
     async def admit(self, request: anyio.CancelScope) -> bool:
-        """Wait until a request may go out, which must then be released. False if none may."""
+        """Wait until a request may be sent, after which it must be released. False if the cap is reached."""
         while self._pending and self.cap is not None and not self.used_up:
             if (
                 self._highest_cost is not None
@@ -90,13 +95,14 @@ class CostAccount:
             request.cancel()
 
     def release(self, request: anyio.CancelScope) -> None:
+        """Note that an admitted request has ended."""
         del self._pending[request]
         self._changed.set()
 
 
 @dataclass(frozen=True, slots=True)
 class MeteredModel:
-    """One session's way to its model. When the account is used up, it stops the session."""
+    """One session's `ModelAdapter`, which charges the account and stops the session at the cap."""
 
     model: ModelAdapter
     account: CostAccount
@@ -128,7 +134,7 @@ class MeteredModel:
         return await asyncio.Future[Response]()  # The stop cancels this request.
 
     async def aclose(self) -> None:
-        """The model is shared, and its owner closes it."""
+        """Do nothing: the model is shared, and its owner closes it."""
 
     def _cost(self, request: Request, response: Response) -> float:
         # A server that reports no usage must not make the cap endless.

@@ -1,4 +1,4 @@
-"""Results in the format that SWE-bench's evaluation reads."""
+"""Writes a batch's results in the format that SWE-bench's evaluation reads."""
 
 import json
 import os
@@ -12,9 +12,16 @@ from harness.workspace.store.layout import replace_file
 def write_predictions(
     results: str | os.PathLike[str], path: str | os.PathLike[str], ids: Collection[str] | None = None
 ) -> int:
-    """Write one for each task that has a result other than an error, and say how many.
+    """Write a prediction for each task that has a result other than an error.
 
-    SWE-bench goes by the name: a `.json` file holds one list, and any other has one object a line.
+    Args:
+        results: A batch's results file.
+        path: The file to replace. As SWE-bench expects, a `.json` file gets one list, and any other
+            gets one object a line.
+        ids: Only these tasks. By default, all.
+
+    Returns:
+        How many were written.
     """
     latest = {result.id: result for result in read_results(results) if ids is None or result.id in ids}
     predictions = [

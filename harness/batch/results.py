@@ -25,6 +25,8 @@ class BatchBusyError(HarnessError):
 
 
 class Result(BaseModel):
+    """One line of the results file: how a task ended, what it cost, and the work that it made."""
+
     model_config = ConfigDict(frozen=True)
 
     id: str
@@ -59,7 +61,7 @@ class Result(BaseModel):
     """What the agent made that is not in the patch."""
 
     def brief(self) -> "Result":
-        """Without its long fields, which would add up over a large batch."""
+        """A copy without the long fields, which would add up in memory over a large batch."""
         long: dict[str, Any] = {
             "patch": "",
             "text": "",
@@ -72,7 +74,14 @@ class Result(BaseModel):
 
 
 def read_results(path: str | os.PathLike[str]) -> Iterator[Result]:
-    """Every line's result, oldest first. It is safe while a batch runs."""
+    """Yield the result on each line of a results file, oldest first. It is safe while a batch runs.
+
+    A task that was run again has several, of which the last counts.
+
+    Raises:
+        UsageError: A line is not a result.
+        OSError: The file cannot be read.
+    """
     return (result for result, _ in _scan(Path(path)))
 
 
@@ -95,7 +104,10 @@ def _scan(path: Path) -> Iterator[tuple[Result, int]]:
 
 
 class ResultsFile:
-    """Holds the file for one batch, until `close` or the end of the process."""
+    """The results file, open for appending and locked until `close` or the end of the process.
+
+    Raises BatchBusyError if another batch holds it.
+    """
 
     def __init__(self, path: Path) -> None:
         self.is_new = not path.exists()
@@ -111,7 +123,7 @@ class ResultsFile:
             raise
 
     async def append(self, result: Result) -> None:
-        """Returns once the line is on the disk."""
+        """Append a result, and return once it is on the disk."""
         line = json.dumps(dict(result)).encode() + b"\n"
         await to_completion(in_thread(self._write, line))
 

@@ -1,4 +1,4 @@
-"""Takes one task to its result: begins or resumes its session, and tries again after an error."""
+"""Runs one task of a batch: begins or resumes its session, retries after an error, and makes its result."""
 
 import asyncio
 import logging
@@ -44,6 +44,8 @@ _FATAL = (ModelAccessError, StoreError)
 
 @dataclass(frozen=True, slots=True)
 class PendingTask:
+    """A task that has no result yet, with its fingerprint and the id of its session."""
+
     task: Task
     fingerprint: str
     session: str
@@ -51,7 +53,7 @@ class PendingTask:
 
 @dataclass(frozen=True, kw_only=True)
 class TaskRunner:
-    """All that the tasks of one run share."""
+    """Runs tasks, with what all the tasks of one run of a batch share."""
 
     identity: BatchIdentity
     sessions: Sessions
@@ -64,7 +66,10 @@ class TaskRunner:
     retries: int
 
     async def run(self, job: PendingTask, record: RecordResult) -> None:
-        """Gives `keep` the result, unless the session is stopped first. Raises what must end the batch."""
+        """Run a task and give `record` its result, unless its session is stopped first.
+
+        Raises only the errors that must end the whole batch. Any other becomes an "error" result.
+        """
         began = time.monotonic()
         for attempt in range(1, self.retries + 2):
 
@@ -89,7 +94,7 @@ class TaskRunner:
             await asyncio.sleep(min(_FIRST_PAUSE * 4 ** (attempt - 1), _LONGEST_PAUSE))
 
     async def _attempt(self, job: PendingTask, record: RecordResult) -> Exception | None:
-        """Returns the error that kept it from a verdict."""
+        """Make one attempt, and return the error that kept it from a result, if any."""
         result = None
         recorded = False
         try:
@@ -160,7 +165,7 @@ class TaskRunner:
 
 
 def _conclude(job: PendingTask, outcome: Outcome, status: Status) -> Result:
-    """Blocks, since git makes the patch."""
+    """Apply the work if the task asks for that, and make the result. It blocks, since it runs git."""
     task, check = job.task, outcome.check
     reason = (
         budget_reason(task.options, outcome.spent) if outcome.status == "out_of_budget" else outcome.reason

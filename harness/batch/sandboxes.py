@@ -1,4 +1,4 @@
-"""What a batch asks of its engines, beyond what each session does."""
+"""Pulls the images of a batch's sandboxes, and removes the sandboxes that a batch leaves."""
 
 import asyncio
 import json
@@ -22,6 +22,7 @@ class ImagePuller:
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def ensure(self, spec: SandboxSpec) -> None:
+        """Pull the spec's image, unless the engine has it or pulls for itself."""
         engine = find_engine(spec.engine, spec.engine_options)
         # A cluster's nodes pull for themselves, under their own limit.
         if spec.image is None or not isinstance(engine, DockerEngine):
@@ -35,7 +36,10 @@ class ImagePuller:
 async def remove_batch_sandboxes(
     batch_key: str, specs: Iterable[SandboxSpec], spare: Collection[str]
 ) -> None:
-    """Remove a batch's sandboxes, but for those to spare. A kill leaves some that no session knows of."""
+    """Remove a batch's sandboxes from the engines of `specs`, except the ids in `spare`.
+
+    They are found by label, since a killed batch leaves some that no session knows of.
+    """
     places = {(spec.engine, json.dumps(spec.engine_options)): spec.engine_options for spec in specs}
     for (engine, _), options in places.items():
         found = await list_sandboxes(engine, labels={BATCH_LABEL: batch_key}, engine_options=options)

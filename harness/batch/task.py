@@ -1,4 +1,4 @@
-"""One piece of a batch's work."""
+"""`Task`: one prompt of a batch, with its model, sandbox and check."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from harness.workspace import WorkspaceSpec
 from harness.workspace.select.survey import check_source
 
 _ID_LENGTH = 256
-# Where and with what means a task runs may change between runs. These say what the task is.
+# What goes into the fingerprint. The engine, the limits and the server may change between runs.
 _DEFINING_OPTIONS = ("effort", "system_prompt", "max_turns", "max_cost", "max_time", "setup", "check")
 _DEFINING_IF_SET = ("check_timeout", "max_output_tokens")
 """Left out of the fingerprint when unset, so that results stored without them stay valid."""
@@ -29,7 +29,21 @@ _DEFINING_FIELDS = ("image", "workdir", "user", "env", "network", "allow_hosts")
 
 @dataclass(frozen=True)
 class Task:
-    """From `model` to `options`, the fields are `Agent`'s arguments. Raises UsageError for a bad one."""
+    """One prompt for a batch to run.
+
+    Attributes:
+        id: Names the task in the results. It must be unique in its batch.
+        prompt: What the agent is asked to do.
+        model: WIRE:NAME, or an adapter that the caller closes.
+        sandbox: The sandbox that it runs in.
+        workspace: The project folder that it works on, if any.
+        tools: The names of the agent's tools. By default, the usual ones.
+        session: The id of its session. By default, the batch makes one up.
+        options: The other arguments of `Agent`, such as `check` and `max_cost`.
+
+    Raises:
+        UsageError: A field is invalid.
+    """
 
     id: str
     prompt: str
@@ -49,7 +63,7 @@ class Task:
             raise UsageError(f"id: it should be 1 to {_ID_LENGTH} printable characters.")
         if not self.prompt.strip():
             raise UsageError("prompt: it is empty.")
-        # Each of these judges its own arguments, and starts nothing.
+        # Each of these validates its own arguments, and starts nothing.
         Agent(session=self.session, tools=self.tools, **self.options)
         Settings.of({**self.options, "sandbox": self.sandbox, "folder_name": ""})
         find_engine(self.sandbox.engine, self.sandbox.engine_options)
@@ -67,14 +81,21 @@ class Task:
 
     @property
     def model_name(self) -> str:
+        """The model as WIRE:NAME."""
         return self.model if isinstance(self.model, str) else self.model.info.name
 
     @property
     def check_files(self) -> Mapping[str, str]:
+        """The path on the host for each file that the check gets, by its path in the sandbox."""
         return self.options.get("check_files", {})
 
     def fingerprint(self, folder: Path, digest_of: Callable[[str], str]) -> str:
-        """Differs when a result would mean something else. Paths count from `folder`, so that it can move."""
+        """A hash of all that defines the task. A result is valid only while it stays the same.
+
+        Args:
+            folder: Paths count from here, so that a batch's folder can be moved.
+            digest_of: Gives the digest of a check file's content, from its path.
+        """
         workspace = self.workspace
         source = workspace and workspace.source and os.path.relpath(workspace.source, folder)
         parts = {
@@ -91,7 +112,7 @@ class Task:
 
 
 def content_digest(source: str) -> str:
-    """Of a file, or of the files in a folder with their names."""
+    """The SHA-256 of a file, or of the files in a folder with their names."""
     root, digest = Path(source), hashlib.sha256()
     for path in (root, *sorted(root.rglob("*"))):
         name = path.relative_to(root)

@@ -1,4 +1,4 @@
-"""Says what an outcome means for a task, and what is left of a task's budget. No I/O."""
+"""Derives a task's status from an outcome, and its remaining budget from its history. No I/O."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ NO_TIME = 1e-9
 
 
 def status_of(outcome: Outcome) -> Status:
+    """The status of a task whose run ended so. A fault of the machinery is "error", never "failed"."""
     if outcome.check and outcome.check.passed:
         return "passed"
     if outcome.check and outcome.check.fault:
@@ -28,7 +29,10 @@ def status_of(outcome: Outcome) -> Status:
 
 
 def budget_left(options: AgentOptions, history: Sequence[Item]) -> AgentOptions:
-    """An agent's budget begins again with each run. A task's must last through all of its runs."""
+    """The budget options for a task's next run: its own, less what its earlier runs used.
+
+    An agent's budget begins again with each run, but a task's must last through all of them.
+    """
     state, seconds, ran_out = State(), 0.0, False
     for item in history:
         if isinstance(item, RunEnded):
@@ -48,7 +52,7 @@ def budget_left(options: AgentOptions, history: Sequence[Item]) -> AgentOptions:
 
 
 def budget_reason(options: AgentOptions, spent: Spent) -> str:
-    """The agent's own words would name only what was left for its last run."""
+    """Say which of the task's budgets ran out. The agent would name only what its last run had left."""
     whole = Allowance(Budget(options.get("max_turns"), options.get("max_cost")), Spent())
     seconds = options.get("max_time")
     return whole.used_up(spent) or f"The budget{f' of {seconds:g} seconds' if seconds else ''} ran out."

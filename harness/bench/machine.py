@@ -1,4 +1,4 @@
-"""What a reader needs to know of the machine that figures came from."""
+"""Describes the machine that a benchmark runs on."""
 
 import os
 import platform
@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def describe() -> dict[str, str]:
+    """The processor, the memory, and the versions of the system, Python and Farhand."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {

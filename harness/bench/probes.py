@@ -1,4 +1,4 @@
-"""The things that are timed. Each checks its result once its clock has stopped."""
+"""The operations that benchmarks time. Each probe checks its result once its clock has stopped."""
 
 import asyncio
 import io
@@ -30,6 +30,8 @@ def question() -> tuple[str, bytes]:
 
 
 def in_sandbox(box: Sandbox) -> Shell:
+    """A `Shell` that runs scripts in a sandbox."""
+
     async def shell(script: str) -> bytes:
         return (await box.run(script)).stdout
 
@@ -37,7 +39,7 @@ def in_sandbox(box: Sandbox) -> Shell:
 
 
 def docker_exec(engine: DockerEngine, container: str, program: str = "bash") -> Shell:
-    """Through docker-py. It does not ask for the exit code, which would take one more request."""
+    """A `Shell` that uses docker-py's exec. It skips the exit code, which would take one more request."""
 
     def execute(api: docker.APIClient, script: str) -> bytes:
         output: bytes = api.exec_start(api.exec_create(container, [program, "-c", script])["Id"])
@@ -47,6 +49,8 @@ def docker_exec(engine: DockerEngine, container: str, program: str = "bash") -> 
 
 
 def command(shell: Shell) -> Probe:
+    """Times the round trip of one command."""
+
     async def probe() -> float:
         script, answer = question()
         with Stopwatch() as watch:
@@ -58,7 +62,7 @@ def command(shell: Shell) -> Probe:
 
 
 def crowd(shell: Shell, each: int) -> Probe:
-    """Commands a second, with `CROWD` callers that run `each` commands one after another."""
+    """Measures commands a second, with `CROWD` callers that run `each` commands one after another."""
     one = command(shell)
 
     async def caller() -> None:
@@ -74,7 +78,7 @@ def crowd(shell: Shell, each: int) -> Probe:
 
 
 def ping(box: Sandbox) -> Probe:
-    """An operation that does nothing, with all of an operation's bookkeeping."""
+    """Times an operation that does nothing, with all of an operation's bookkeeping."""
 
     async def probe() -> float:
         with Stopwatch() as watch:
@@ -86,7 +90,7 @@ def ping(box: Sandbox) -> Probe:
 
 
 def first_result(spec: SandboxSpec) -> Probe:
-    """From nothing to a command's output. The sandbox's removal is not timed."""
+    """Times the start of a sandbox and its first command. Its removal is not timed."""
 
     async def probe() -> float:
         with Stopwatch() as watch:
@@ -100,6 +104,8 @@ def first_result(spec: SandboxSpec) -> Probe:
 
 
 def view(box: Sandbox, path: str, size: tuple[int, int]) -> Probe:
+    """Times `view_image` on a picture of this size."""
+
     async def probe() -> float:
         with Stopwatch() as watch:
             picture = await box.view_image(path)
@@ -110,6 +116,7 @@ def view(box: Sandbox, path: str, size: tuple[int, int]) -> Probe:
 
 
 def expect_picture(data: bytes, size: tuple[int, int]) -> None:
+    """Raise WrongResultError unless `data` is a picture of this size."""
     with Image.open(io.BytesIO(data)) as image:
         expect(image.size, size, "A picture's size")
 

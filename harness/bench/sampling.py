@@ -1,4 +1,4 @@
-"""Takes samples from several sides in turns, so that a change in the machine's load falls on all alike."""
+"""Samples the alternatives ("sides") of a benchmark in turns, so that changes in load fall on all alike."""
 
 import asyncio
 import random
@@ -24,6 +24,8 @@ class WrongResultError(HarnessError):
 
 
 class Stopwatch:
+    """Times a `with` block, and leaves the result in `seconds`."""
+
     seconds: float
 
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:
@@ -38,12 +40,13 @@ class Stopwatch:
 
 
 def expect(found: object, wanted: object, what: str) -> None:
+    """Raise WrongResultError, which calls the value `what`, unless `found` equals `wanted`."""
     if found != wanted:
         raise WrongResultError(f"{what} was {found!r:.200}, not {wanted!r:.200}, so nothing was measured.")
 
 
 def repeated(probe: Probe, count: int, pause: float = 0) -> Callable[[], Awaitable[list[float]]]:
-    """A run of samples, after one that is dropped since it follows another side's work."""
+    """A side that takes `count` samples, after one that is dropped since it follows another side's work."""
 
     async def side() -> list[float]:
         samples = []
@@ -64,7 +67,15 @@ async def interleave(
     unit: Unit = "seconds",
     units: Mapping[str, Unit] | None = None,
 ) -> dict[str, Series]:
-    """Each round gives every side a turn, in a new order. `units` is for things that are not in `unit`."""
+    """Give every side a turn in each round, in a new order, and return the series by name.
+
+    Args:
+        sides: What to measure, by name.
+        rounds: How many rounds are kept.
+        warm_up: Begin with one more round, whose samples are dropped.
+        unit: The unit of the samples.
+        units: Other units, for things that a side names.
+    """
     found: dict[str, Series] = {}
     order, shuffle = list(sides), random.Random(0).shuffle
     for number in range(-1 if warm_up else 0, rounds):

@@ -1,4 +1,4 @@
-"""Samples of one quantity, and what can be said of them."""
+"""A benchmark's samples, with their percentiles, confidence intervals and formatting."""
 
 import math
 import random
@@ -18,7 +18,7 @@ _RESAMPLES = 200
 
 @dataclass(frozen=True, slots=True)
 class Series:
-    """Samples of one round share the machine's mood, so they are kept together."""
+    """The samples of one quantity, grouped by round, since those of one round share the machine's load."""
 
     name: str
     unit: Unit = "seconds"
@@ -26,9 +26,11 @@ class Series:
 
     @property
     def count(self) -> int:
+        """How many samples there are in all."""
         return sum(map(len, self.rounds))
 
     def value(self, statistic: Statistic = "p50") -> float:
+        """The median or the 99th percentile of all samples."""
         return _of(self.rounds, statistic)
 
     def spread(self, statistic: Statistic = "p50") -> tuple[float, float]:
@@ -38,10 +40,11 @@ class Series:
         return _rank(values, 0.025), _rank(values, 0.975)
 
     def show(self, statistic: Statistic = "p50") -> str:
+        """The statistic as text, with its unit."""
         return show(self.value(statistic), self.unit)
 
     def show_spread(self, statistic: Statistic = "p50") -> str:
-        """With the spread, if there were rounds to compare. A dash for a p99 of too few samples."""
+        """The statistic with its interval, if there are several rounds. "-" for a p99 of too few samples."""
         if statistic == "p99" and self.count < FEWEST_FOR_P99:
             return "-"
         if len(self.rounds) < 2:
@@ -51,6 +54,7 @@ class Series:
         return f"{self.show(statistic)} ({low} to {high})"
 
     def summary(self) -> dict[str, JsonValue]:
+        """The statistics and their intervals, for JSON."""
         return {
             "name": self.name,
             "unit": self.unit,
@@ -63,12 +67,13 @@ class Series:
 
 
 def show(value: float, unit: Unit) -> str:
+    """A value as text, in a unit of a convenient size."""
     scale, suffix = _scale(value, unit)
     return f"{value:g}" if unit == "count" else f"{significant(value / scale)}{suffix}"
 
 
 def significant(value: float) -> str:
-    """Three digits, and never an exponent."""
+    """A number to three significant digits, and never with an exponent."""
     decimals = 2 - math.floor(math.log10(abs(value))) if value else 0
     return f"{value:,.{max(0, decimals)}f}"
 

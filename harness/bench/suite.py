@@ -1,4 +1,4 @@
-"""Times one image on one engine."""
+"""The measurements of `farhand bench`: commands, pictures, files and a start, for one image on one engine."""
 
 import secrets
 from collections.abc import AsyncGenerator

@@ -1,4 +1,4 @@
-"""deepagents: `create_deep_agent(backend=FarhandSandbox(box))`."""
+"""A deepagents backend on a Farhand sandbox: `create_deep_agent(backend=FarhandSandbox(box))`."""
 
 import errno
 

@@ -1,4 +1,4 @@
-"""A sandbox's Bash and ViewImage as an MCP server."""
+"""Serves a sandbox's Bash and ViewImage tools over MCP."""
 
 import asyncio
 import base64
@@ -62,9 +62,11 @@ class _Tools:
 
 
 def mcp_server(box: Sandbox | asyncio.Future[Sandbox]) -> Server[Any]:
-    """A server for any of the SDK's transports. The caller opens and closes the sandbox.
+    """Make an MCP server with the tools Bash and ViewImage, for any of the SDK's transports.
 
-    Given a sandbox that is still starting, it answers the client at once, and only calls wait.
+    Args:
+        box: The sandbox, which the caller opens and closes. Given the future of one that is still starting,
+            the server answers the client at once, and only tool calls wait.
     """
     tools = None
     listed = [
@@ -103,7 +105,7 @@ def mcp_server(box: Sandbox | asyncio.Future[Sandbox]) -> Server[Any]:
 
 
 async def serve_stdio(server: Server[Any]) -> None:
-    """Returns when the client closes stdin."""
+    """Serve on stdin and stdout, until the client closes stdin."""
     stdio = _Stdio()
     async with stdio_server(stdio, stdio) as (received, sent):
         await server.run(received, sent, server.create_initialization_options())

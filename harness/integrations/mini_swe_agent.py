@@ -23,7 +23,7 @@ _UNAME = {"system": "-s", "node": "-n", "release": "-r", "version": "-v", "machi
 
 
 class FarhandEnvironmentConfig(Settings):
-    """But for `sandbox`, these mean what they do in mini-swe-agent's Docker environment."""
+    """The environment's settings. Except `sandbox`, they mean what they do in mini-swe-agent's Docker one."""
 
     model_config = {"frozen": False}  # noqa: RUF012 (pydantic's own attribute)
 
@@ -39,7 +39,10 @@ class FarhandEnvironmentConfig(Settings):
 
 
 class FarhandEnvironment:
-    """Its sandbox is destroyed by `cleanup`, when this object is dropped, or at exit."""
+    """A mini-swe-agent environment that is one Farhand sandbox.
+
+    Its sandbox is destroyed by `cleanup`, when this object is dropped, or at exit.
+    """
 
     def __init__(self, **settings: Any) -> None:
         self.config = FarhandEnvironmentConfig(**settings)
@@ -55,7 +58,7 @@ class FarhandEnvironment:
         self._system = dict(zip_longest(_UNAME, lines, fillvalue=""))
 
     def execute(self, action: dict[str, Any], cwd: str = "", *, timeout: int | None = None) -> dict[str, Any]:
-        """A lost sandbox raises, which ends the run: the model could do nothing about it."""
+        """Run a command. A lost sandbox raises, which ends the run: the model could do nothing about it."""
         config, script = self.config, action.get("command", "")
         forwarded = {name: os.environ[name] for name in config.forward_env if name in os.environ}
         seconds = timeout or config.timeout
@@ -85,6 +88,7 @@ class FarhandEnvironment:
         return observation
 
     def get_template_vars(self, **variables: Any) -> dict[str, Any]:
+        """The values that mini-swe-agent's prompt templates may use."""
         return self.config.model_dump() | self._system | variables
 
     def serialize(self) -> dict[str, Any]:
@@ -97,6 +101,7 @@ class FarhandEnvironment:
         return {"info": {"config": {"environment": config, "environment_type": kind}}}
 
     def cleanup(self) -> None:
+        """Destroy the sandbox."""
         self._dropped.detach()
         _destroy(self.box)
 

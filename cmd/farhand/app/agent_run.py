@@ -1,4 +1,4 @@
-"""Sees one run of an agent through, from its first event to the exit status."""
+"""Runs an agent once for `run`, `resume` and `demo`, and reports the outcome."""
 
 import asyncio
 
@@ -12,7 +12,10 @@ from harness.agent.outcome import is_stale
 async def run_agent(
     agent: Agent, display: SessionDisplay, prompt: str | None, *, resumable: bool = True
 ) -> Outcome:
-    """A run that is interrupted once it has begun has an outcome too."""
+    """Run the agent while `display` shows its events, and return the outcome.
+
+    A run that is cancelled after it has begun returns a "stopped" outcome, and raises nothing.
+    """
     with display:
         running = asyncio.create_task(agent.run(prompt))
         try:

@@ -1,4 +1,4 @@
-"""Turns a plain function into a command.
+"""Turns a plain function into a typer command, with shared options, Ctrl-C handling and error messages.
 
 The function's parameters are typer's, except that one named `options`, whose type is a class of
 `farhand.options.groups`, stands for all the flags of that class. It arrives holding only the flags that were
@@ -25,6 +25,7 @@ from harness.home import state_folder
 
 
 def adapt(function: Callable[..., Any], entry: CommandEntry) -> Callable[..., None]:
+    """Wrap `function` for typer. The wrapper always ends by raising `typer.Exit`."""
     hints = get_type_hints(function, include_extras=True)
     options = hints.get("options")
     flags: list[inspect.Parameter] = options.flags() if options else []
@@ -76,7 +77,7 @@ def _release_reserve() -> None:
 
 
 def _explain_full_disk(error: Exception) -> None:
-    """Git and the system word a full disk in many ways, and none of them says which disk."""
+    """If the error is a full disk's, say which disk. Git's and the system's many messages never do."""
     with suppress(OSError):
         if re.search("No space left|[Qq]uota exceeded|Out of diskspace", str(error)):
             folder = state_folder()

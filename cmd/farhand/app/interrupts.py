@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal: the first cancels the work, and the second leaves at once."""
+"""Handles Ctrl-C, SIGTERM and SIGHUP: the first signal cancels the work, and the second exits at once."""
 
 import asyncio
 import logging
@@ -16,13 +16,14 @@ _SHOW_CURSOR = b"\x1b[?25h"
 
 
 class _Warnings(logging.Handler):
-    """The library's log can quote a sandbox, so it too must reach the terminal as mere text."""
+    """Prints the library's log as warnings, with control characters escaped: it can quote a sandbox."""
 
     def emit(self, record: logging.LogRecord) -> None:
         terminal.warn(self.format(record))
 
 
 def run_until_interrupted(work: Coroutine[Any, Any, int | None]) -> int | None:
+    """Run `work` on a new event loop and return its exit status, or 130 if a signal cancelled it."""
     logging.basicConfig(handlers=[_Warnings()], format="%(message)s")
     try:
         return asyncio.run(_listening(work))
@@ -57,13 +58,13 @@ async def _listening(work: Coroutine[Any, Any, int | None]) -> int | None:
     listen(signal.SIGINT, interrupt)
     listen(signal.SIGTERM, interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
-        # A closing terminal sends it more than once, and nobody is in a hurry.
+        # A closing terminal sends SIGHUP more than once, which must not count as a second interrupt.
         listen(signal.SIGHUP, lambda: None if interrupted else interrupt())
     return await task
 
 
 def leave_at_next_interrupt() -> None:
-    """For a command that is winding down because of keys that it read itself."""
+    """Make the next Ctrl-C exit at once. For a command that read the first one as a key, not a signal."""
     asyncio.get_running_loop().add_signal_handler(signal.SIGINT, _leave)
 
 

@@ -1,4 +1,4 @@
-"""Every command, in the order of `farhand --help`. Only the chosen one's module is ever imported.
+"""The table of commands, in the order of `farhand --help`. Only the chosen one's module is imported.
 
 To add a command, write a function in a module of `farhand.commands`, and give it a line here. See
 `farhand.app.dispatch` for what such a function may take, return and raise.
@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 
 class CommandEntry(NamedTuple):
+    """Where a command's function is, and how it is to be called."""
+
     function: str
     """MODULE:NAME, under `farhand.commands`."""
     summary: str
@@ -20,6 +22,8 @@ class CommandEntry(NamedTuple):
 
 
 class GroupEntry(NamedTuple):
+    """A command that only holds subcommands, such as `farhand image`."""
+
     summary: str
     example: str
     commands: dict[str, CommandEntry]

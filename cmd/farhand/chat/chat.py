@@ -1,4 +1,4 @@
-"""Joins the prompt to a session: what each line and each Ctrl-C means, and what the foot says."""
+"""Joins the prompt to a session: handles each entered line and Ctrl-C, and supplies the status lines."""
 
 import asyncio
 import uuid
@@ -23,6 +23,8 @@ _FRAME_SECONDS = 0.1
 
 
 class Chat:
+    """One interactive session: its agent, prompt, view and slash commands. It is the prompt's listener."""
+
     def __init__(self, arguments: Mapping[str, Any], *, apply: bool) -> None:
         """`arguments` are the agent's. With `apply`, each run that succeeds is applied."""
         self.view = ChatView(lambda: self._prompt.redraw(), lambda: self._prompt.draft)
@@ -35,11 +37,11 @@ class Chat:
         self._lines: asyncio.Queue[tuple[str, str | None]] = asyncio.Queue()
         """What was entered, each with its id as a message, or with None if it is a command."""
         self._next_interrupt_leaves = False
-        """The last key was Ctrl-C, so another leaves."""
+        """The last key was Ctrl-C."""
         self._checkpoint: str | None = None
 
     async def run_prompt(self, answering: asyncio.Task[NoReturn]) -> None:
-        """Hold the prompt until the user leaves, or until `answering` fails."""
+        """Run the prompt until the user leaves, or until `answering` fails."""
         helpers = [asyncio.create_task(self._process_lines()), asyncio.create_task(self._animate())]
         prompting = asyncio.create_task(self._prompt.run())
         try:
@@ -54,12 +56,13 @@ class Chat:
             task.result()
 
     def say(self, text: str) -> None:
+        """Queue a message for the agent."""
         message_id = uuid.uuid4().hex
         self.has_spoken = True
         self.view.queued[message_id] = text
         self._lines.put_nowait((text, message_id))
 
-    # ---- What the prompt asks and tells ----
+    # ---- PromptListener ----
 
     def above(self) -> Sequence[Line]:
         lines = self.view.live_lines(working=self._working)
@@ -109,7 +112,7 @@ class Chat:
             self._answer(False)
             self.conversation.stop(pause=bool(self.view.queued))
 
-    # ---- The work behind it ----
+    # ---- Internals ----
 
     @property
     def _working(self) -> bool:
@@ -120,7 +123,7 @@ class Chat:
             question.answer.set_result(allowed)
 
     async def _process_lines(self) -> NoReturn:
-        """One at a time, so that they take effect in the order typed."""
+        """Carry out entered lines one at a time, so that they take effect in the order typed."""
         while True:
             text, message_id = await self._lines.get()
             try:
@@ -136,7 +139,7 @@ class Chat:
                 self._lines.task_done()
 
     async def _animate(self) -> NoReturn:
-        """An idle prompt is left alone, so that the terminal can be scrolled and its text selected."""
+        """Redraw while the agent works. An idle terminal is left alone, for scrolling and selecting text."""
         while True:
             was_working = self._working
             await asyncio.sleep(_FRAME_SECONDS)

@@ -1,4 +1,4 @@
-"""Keeps an open session answering: one run after another, for as long as messages come."""
+"""Runs a chat's agent again and again: a run starts at each message, or at /continue."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,6 +10,8 @@ from sandbox_agent.shared.tasks import race
 
 
 class Conversation:
+    """Starts and stops the runs of one agent, and gives each outcome to `finished`."""
+
     def __init__(self, agent: Agent, finished: Callable[[Outcome], Awaitable[None]]) -> None:
         self.agent = agent
         self.started = False
@@ -23,14 +25,19 @@ class Conversation:
 
     @property
     def running(self) -> bool:
+        """Whether a run is under way."""
         return self._run is not None
 
     @property
     def stopping(self) -> bool:
+        """Whether the run has been cancelled, and has not ended yet."""
         return self._run is not None and self._run.cancelling() > 0
 
     async def run_forever(self) -> NoReturn:
-        """Until cancelled, which stops a run cleanly. Raises if the first sandbox does not start."""
+        """Start the sandbox, then run whenever there is work. Cancelling it stops a run cleanly.
+
+        Raises if the first sandbox does not start.
+        """
         await self.agent.start()
         self.started = True
         while True:
@@ -38,16 +45,17 @@ class Conversation:
             await self._run_once()
 
     async def say(self, text: str, message_id: str) -> None:
+        """Send a message. It also ends a pause."""
         await self.agent.send(text, id=message_id)
         if self.paused:
             self.request_run()
 
     def request_run(self) -> None:
-        """Run, although nothing new was said."""
+        """Start a run, even with no new message."""
         self._run_requested.set()
 
     def stop(self, *, pause: bool = False) -> None:
-        """`pause` if a message is still unread, or it would start the next run at once."""
+        """Cancel the run. Give `pause` if a message is still unread, or it would start the next at once."""
         self._run_requested.clear()
         self.paused |= pause
         if self._run is not None and not self.stopping:

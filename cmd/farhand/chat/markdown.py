@@ -12,12 +12,13 @@ _INLINE = re.compile(r"(`[^`]+`|(?<![\w*])\*\*\w[^*`]*(?<=\S)\*\*(?![\w*]))")
 
 
 class MarkdownStyler:
-    """For one reply."""
+    """Styles the lines of one reply, and remembers whether they are inside a code fence."""
 
     def __init__(self) -> None:
         self._fence = ""
 
     def whole(self, text: str) -> Line:
+        """Style a complete line, which may open or close a fence."""
         fence = _FENCE.match(text)
         if fence and not self._fence:
             self._fence = fence[1]
@@ -28,7 +29,7 @@ class MarkdownStyler:
         return [("dim", text)]
 
     def partial(self, text: str) -> Line:
-        """Code keeps its characters and its lines, so that it can be copied."""
+        """Style a line that may still grow. Code is not wrapped or changed, so that it can be copied."""
         if self._fence:
             return [("cyan", text)]
         return [("bold", wrap(text))] if _HEADING.match(text) else list(_inline(wrap(text)))

@@ -1,4 +1,4 @@
-"""The foot of the terminal: live lines, the text being typed, and a hint. It knows nothing of sessions."""
+"""The chat's input area: live lines, the text being typed, and a hint. It knows nothing of sessions."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -31,19 +31,27 @@ _MOST_ROWS = 12
 
 
 class PromptListener(Protocol):
-    def above(self) -> Sequence[Line]: ...
+    """Supplies what the prompt draws, and hears what the user does."""
 
-    def below(self, draft: str) -> Sequence[Line]: ...
+    def above(self) -> Sequence[Line]:
+        """The lines to draw above the input."""
 
-    def edited(self, draft: str) -> None: ...
+    def below(self, draft: str) -> Sequence[Line]:
+        """The lines to draw below the input, given the text typed so far."""
+
+    def edited(self, draft: str) -> None:
+        """The text being typed has changed."""
 
     def entered(self, text: str) -> bool:
-        """Returns whether the text belongs in the history."""
+        """The user pressed Enter. Returns whether the text belongs in the history."""
 
-    def interrupted(self) -> None: ...
+    def interrupted(self) -> None:
+        """The user pressed Ctrl-C."""
 
 
 class Prompt:
+    """A multi-line input with history and with completion of `commands`, built on prompt_toolkit."""
+
     def __init__(self, listener: PromptListener, commands: Iterable[str]) -> None:
         self._listener = listener
         search = SearchToolbar(ignore_case=True)
@@ -74,22 +82,25 @@ class Prompt:
 
     @property
     def draft(self) -> str:
+        """The text typed so far."""
         return self._buffer.text
 
     async def run(self) -> None:
-        """Until `close`, Ctrl-D, or the end of the terminal."""
+        """Read input until `close`, Ctrl-D, or the terminal closes."""
         with printing_above(self._app), suppress(EOFError):
             await self._app.run_async(handle_sigint=False, set_exception_handler=False)
 
     def close(self) -> None:
+        """Make `run` return."""
         if self._app.is_running and not self._app.is_done:
             self._app.exit()
 
     def redraw(self) -> None:
-        """Any thread may call it."""
+        """Schedule a redraw. Any thread may call it."""
         self._app.invalidate()
 
     def clear_draft(self, *, remember: bool = True) -> None:
+        """Empty the input, and with `remember` add its text to the history."""
         self._buffer.reset(append_to_history=remember)
         self._listener.edited("")
 

@@ -1,4 +1,4 @@
-"""Lets all that is printed scroll away above a running prompt."""
+"""Redirects stdout and stderr while the prompt runs, so that output scrolls above it."""
 
 import io
 import sys
@@ -13,7 +13,7 @@ _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
 
 
 class _PendingOutput(io.TextIOBase):
-    """Any thread may write."""
+    """Holds text until the next redraw. Any thread may write."""
 
     def __init__(self, app: Application[None]) -> None:
         self._app = app
@@ -35,7 +35,7 @@ class _PendingOutput(io.TextIOBase):
 
 @contextmanager
 def printing_above(app: Application[None]) -> Iterator[None]:
-    """Text is written as part of the prompt's next redraw.
+    """Within the block, write all output as part of the prompt's next redraw.
 
     `patch_stdout` would leave raw mode for each write, where keys echo and Ctrl-C is a signal.
     """

@@ -27,6 +27,8 @@ _KEYS = {
 
 
 class SlashCommand(NamedTuple):
+    """One command: what carries it out, and its argument and summary as /help shows them."""
+
     perform: Callable[[str], Awaitable[None]]
     argument: str
     summary: str
@@ -57,11 +59,13 @@ class _ApplyOptions(argparse.ArgumentParser):
 
 
 def is_command(text: str) -> bool:
-    """A path such as /etc/hosts begins a message, and so does anything after a space."""
+    """Whether the text is a slash command. A path such as /etc/hosts is not, nor is text after a space."""
     return re.fullmatch(r"/[a-z?]*( .*)?", text.rstrip()) is not None
 
 
 class SlashCommands:
+    """The table of slash commands, and what each does."""
+
     def __init__(
         self, conversation: Conversation, transcript: TranscriptRenderer, leave: Callable[[], None]
     ) -> None:
@@ -87,6 +91,7 @@ class SlashCommands:
         }
 
     async def perform(self, text: str) -> None:
+        """Carry out a line such as "/diff stat". Raises UsageError for an unknown command or argument."""
         name, _, argument = text.strip().partition(" ")
         name = {"/": "/help", "/?": "/help", "/quit": "/exit"}.get(name, name)
         if (command := self.table.get(name)) is None:
@@ -96,6 +101,7 @@ class SlashCommands:
         await command.perform(argument.strip())
 
     def described(self, start: str = "/") -> Iterator[Line]:
+        """A line of help for each command that begins with `start`."""
         for name, command in self.table.items():
             if name.startswith(start):
                 yield _entry(f"{name} {command.argument}", command.summary)

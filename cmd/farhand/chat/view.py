@@ -1,4 +1,4 @@
-"""Shows a chat's events, and holds the question that a sandbox is asking."""
+"""Shows a chat's events, and holds the question about a network host that awaits the user's answer."""
 
 import asyncio
 import shutil
@@ -18,14 +18,16 @@ _RECALLED_TURNS = 5
 
 @dataclass(slots=True)
 class HostQuestion:
+    """A sandbox's request to reach a host."""
+
     text: str
     answer: asyncio.Future[bool]
     can_answer: bool
-    """What was begun before the question appeared is no answer to it."""
+    """False while the input holds text that was begun before the question appeared."""
 
 
 class ChatView(SessionDisplay):
-    """The prompt draws the live lines, so this only says when they have changed."""
+    """A chat's display. The prompt draws the live lines, so this only says when they have changed."""
 
     def __init__(self, redraw: Callable[[], None], draft: Callable[[], str]) -> None:
         super().__init__()
@@ -52,6 +54,7 @@ class ChatView(SessionDisplay):
         self.spent = spent
 
     def live_lines(self, *, working: bool) -> list[Line]:
+        """The unfinished line of the reply, and with `working` the running calls."""
         reply = self._paragraph()
         # What has scrolled off the screen could not be erased.
         columns, rows = shutil.get_terminal_size()

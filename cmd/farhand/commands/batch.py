@@ -1,4 +1,4 @@
-"""farhand batch."""
+"""`farhand batch`: runs the tasks of a file."""
 
 import asyncio
 import os

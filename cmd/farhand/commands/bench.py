@@ -1,4 +1,4 @@
-"""farhand bench."""
+"""`farhand bench`: times an image on an engine."""
 
 from contextlib import aclosing
 from typing import Annotated

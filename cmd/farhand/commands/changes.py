@@ -1,4 +1,4 @@
-"""farhand diff, farhand apply."""
+"""`farhand diff` and `farhand apply`: show a session's changes, and write them to the user's folder."""
 
 import os
 from pathlib import Path
@@ -122,7 +122,7 @@ def _check_together(flags: dict[str, object]) -> None:
 
 
 def _as_typed(path: str, target: str) -> str:
-    """A path starts where the user stands. From outside the project, it may also start at its top."""
+    """Resolve a path from the current folder. From outside the project, it may start at the project's top."""
     root, here = Path(target).resolve(), Path.cwd()
     is_from_here = here.is_relative_to(root) or Path(path).resolve().is_relative_to(root)
     return os.path.join(here, path) if is_from_here else path

@@ -1,4 +1,4 @@
-"""farhand chat."""
+"""`farhand chat`: opens or resumes an interactive session."""
 
 import asyncio
 import os
@@ -66,7 +66,7 @@ async def _resuming(flags: RunOptions, prefix: str | None, new_id: str | None) -
 
 
 async def _refuse_an_id(words: list[str]) -> None:
-    """Or else a forgotten --resume would send the id to a model, in a new session."""
+    """Refuse a message that begins with a session's id, which most likely means a forgotten --resume."""
     if words and any(info.id == words[0] for info in await stored_sessions()):
         raise UsageError(f"{words[0]} is a session. To go on with it: farhand chat --resume {words[0]}")
 

@@ -1,4 +1,4 @@
-"""farhand demo."""
+"""`farhand demo`: runs a session with a scripted model."""
 
 import shutil
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""farhand doctor."""
+"""`farhand doctor`: prints the checks of this machine."""
 
 from contextlib import aclosing
 from dataclasses import asdict
@@ -13,7 +13,7 @@ from harness.text import one_line
 
 
 class DoctorOptions(SandboxSpecOptions, ModelOptions):
-    pass
+    """The sandbox and the model to check."""
 
 
 async def doctor(options: DoctorOptions, as_json: JsonLines = False) -> int:

@@ -1,4 +1,4 @@
-"""farhand exec."""
+"""`farhand exec`: runs one command in a sandbox."""
 
 import os
 import sys
@@ -21,6 +21,8 @@ _PER_COMMAND = {"workdir", "user", "env", "timeout"}
 
 
 class ExecOptions(WorkspaceOptions):
+    """A sandbox's options, and the command's time limit."""
+
     timeout: Seconds | None = option("TIME", "Kill the command after this long, and exit with 124.")
 
 

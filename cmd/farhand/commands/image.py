@@ -1,4 +1,4 @@
-"""farhand image build, list and check."""
+"""`farhand image build`, `list` and `check`."""
 
 import os
 import time

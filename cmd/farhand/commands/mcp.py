@@ -1,4 +1,4 @@
-"""farhand mcp."""
+"""`farhand mcp`: serves a sandbox's tools over stdio."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -27,7 +27,7 @@ async def serve(options: WorkspaceOptions, sandbox: tickets.SandboxId = None) ->
     from sandbox_agent.shared.tasks import race
 
     opening = open_sandbox(options, sandbox, Hooks())
-    # A first start builds images, for longer than a client waits to be greeted.
+    # Serve while the sandbox starts: building its images can outlast a client's handshake.
     ready: asyncio.Future[Sandbox] = asyncio.Future()
     async with AsyncExitStack() as stack:
 

@@ -1,4 +1,4 @@
-"""farhand sandbox prune."""
+"""`farhand sandbox prune`: removes stopped sandboxes and outdated builds."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""farhand run, farhand resume."""
+"""`farhand run` and `farhand resume`: run the agent once, in a new session or a stored one."""
 
 import os
 from typing import Annotated, Any
@@ -64,6 +64,7 @@ def resume(
 
 
 def warn_of_unset_variables(options: RunOptions) -> None:
+    """Warn of each --env NAME that the host's environment lacks."""
     for name in options.passed_names():
         if name not in os.environ:
             terminal.warn(f"The variable {name} is not set here, so the sandbox does not get it.")

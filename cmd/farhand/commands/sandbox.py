@@ -1,4 +1,4 @@
-"""farhand sandbox up, farhand sandbox cp."""
+"""`farhand sandbox up` and `farhand sandbox cp`."""
 
 import re
 from contextlib import AsyncExitStack
@@ -19,6 +19,8 @@ _IN_SANDBOX = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*):(.*)", re.DOTALL)
 
 
 class UpOptions(WorkspaceOptions):
+    """A sandbox's options, and how long it lives on unused."""
+
     lease: Seconds | None = option("TIME", "How long it lives on when nothing uses it. Default: 10m.")
 
 
@@ -42,7 +44,7 @@ async def up(
     if port and not as_json:
         raise UsageError("--port needs --json.")
     with LiveArea() as live_area:
-        # Nobody stays to be asked about a host.
+        # This process exits, so nobody could answer a question about a network host.
         box = await create_sandbox(
             options, live_area.hooks(), lease=options.lease or DEFAULT_LEASE, ask_hosts=False
         )

@@ -1,4 +1,4 @@
-"""farhand sandbox list, farhand sandbox rm."""
+"""`farhand sandbox list` and `farhand sandbox rm`."""
 
 import time
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""farhand sessions, fork and rm."""
+"""`farhand sessions`, `fork` and `rm`: list, branch and delete sessions."""
 
 import time
 from typing import Annotated
@@ -38,6 +38,7 @@ async def sessions(as_json: JsonLines = False) -> None:
 
 
 def status_of(info: SessionInfo) -> str:
+    """A session's status as shown, which tells "idle" and "crashed" from "running"."""
     stored = info.summary.status
     if info.live:
         return "running" if stored in ("new", "running") else "idle"

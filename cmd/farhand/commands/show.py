@@ -1,4 +1,4 @@
-"""farhand show."""
+"""`farhand show`: prints a session's history as text, JSON or HTML."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""farhand send, farhand stop."""
+"""`farhand send` and `farhand stop`: post a message or a stop to a session, through its store."""
 
 from contextlib import aclosing
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""Stands in for a model. Its words are fixed, but each step waits for the real result that it needs."""
+"""The demo's scripted model. Its words are fixed, but each step waits for the real result that it needs."""
 
 import re
 from collections.abc import Generator
@@ -11,6 +11,8 @@ TESTS = "python3 -m unittest"
 
 
 class DemoScript:
+    """Answers each request of the demo with its next step."""
+
     def __init__(self) -> None:
         self.waiting_for: str | None = "its first request"
         """None once the script has played to its end."""

@@ -1,1 +1,1 @@
-"""Shows a session as it runs. `SessionDisplay` joins the parts; a prompt of its own can use them singly."""
+"""What the command line prints: terminal output, live progress, transcripts and summaries."""

@@ -1,4 +1,4 @@
-"""What an apply, a new branch or an undo did."""
+"""Formats the result of `farhand apply`: of a merge, a new branch or an undo."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def applied(session: str, result: Applied, target: str) -> Iterator[Line]:
+    """The files that were written, and those with conflicts."""
     yield from _listed(result)
     if result:
         yield [f"Applied {words.count(len(result), 'file')} to {target}."]
@@ -29,7 +30,7 @@ def applied(session: str, result: Applied, target: str) -> Iterator[Line]:
 
 
 def undo_hint(session: str, result: Applied) -> Iterator[Line]:
-    """Says how to get back what git does not have."""
+    """How to undo, if the apply replaced files that git does not have."""
     if result.uncommitted:
         files = words.count(len(result.uncommitted), "file")
         yield [
@@ -39,6 +40,7 @@ def undo_hint(session: str, result: Applied) -> Iterator[Line]:
 
 
 def branch(result: BranchResult) -> Iterator[Line]:
+    """The branches and tags that were made."""
     for ref in result.refs:
         where = f" in {file_name(ref.repository)}" if ref.repository else ""
         source = f"from {file_name(ref.source)}" if ref.source else "from uncommitted changes"
@@ -50,6 +52,7 @@ def branch(result: BranchResult) -> Iterator[Line]:
 
 
 def undone(result: Undone) -> Iterator[Line]:
+    """The files that an undo restored, and those that it left alone."""
     yield from _listed(result.restored)
     whose = f" of session {result.session}" if result.session else ""
     yield [f"Undid the apply{whose}: {words.count(len(result.restored), 'file')} in {result.folder}."]

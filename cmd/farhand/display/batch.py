@@ -1,4 +1,4 @@
-"""A batch's progress: a line for each result; at a terminal, the totals and the running tasks too."""
+"""Shows a batch's progress: a line for each result, and at a terminal the totals and running tasks too."""
 
 import time
 from collections import Counter
@@ -34,6 +34,8 @@ class _Running:
 
 
 class BatchDisplay(LiveArea, Watcher):
+    """The `Watcher` of `farhand batch`."""
+
     def __init__(self, *, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json
@@ -47,6 +49,7 @@ class BatchDisplay(LiveArea, Watcher):
 
     @contextmanager
     def showing(self, batch: Batch) -> Iterator[None]:
+        """Show this batch for the length of the block."""
         self._batch = batch
         with self:
             yield
@@ -108,7 +111,7 @@ class BatchDisplay(LiveArea, Watcher):
             terminal.stdout.print_json({"type": "result", **dict(result)})
 
     def finish(self, batch: Batch, ending: Ending, results: Path) -> int:
-        """Sum up, and give the exit status. A wrong answer is a result like any other."""
+        """Print the summary and return the exit status. A failed check is no error of the batch."""
         left, errors = len(batch.tasks) - len(batch.results), self._counts["error"]
         code = {
             "complete": status.FAILED if errors else status.FINISHED,
@@ -159,6 +162,7 @@ def _name(each: Status) -> str:
 
 
 def list_tasks(tasks: Collection[Task], *, as_json: bool) -> None:
+    """Print the tasks, for --dry-run."""
     rows = [
         {
             "id": task.id,

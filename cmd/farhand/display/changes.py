@@ -1,4 +1,4 @@
-"""What a session did to the project's files."""
+"""Formats a session's work: its diff, its diffstat, its commits and the files that the diff lacks."""
 
 from __future__ import annotations
 
@@ -32,11 +32,12 @@ WHY_LEFT = {
 
 
 def file_name(path: str) -> str:
-    """On one line, so that no name can pass for two."""
+    """A path with line feeds and tabs shown as symbols, so that no name can pass for two."""
     return path.replace("\n", "␊").replace("\t", "␉")
 
 
 def diffstat(changes: Sequence[FileChange], most: int | None = None) -> Iterator[Line]:
+    """A line for each of the first `most` changed files, and one with the totals."""
     shown = changes[:most]
     width = min(max((len(change.path) for change in shown), default=0), 60)
     for change in shown:
@@ -81,6 +82,7 @@ def other_work(session: str, refs: Sequence[Ref], left_behind: Sequence[LeftBehi
 
 
 def ref_name(ref: Ref) -> str:
+    """A branch's or tag's name, with its nested repository if it is in one."""
     return one_line(ref.name) + (f" in {one_line(ref.repository)}" if ref.repository else "")
 
 
@@ -91,12 +93,13 @@ def _by_reason(left_behind: Sequence[LeftBehind]) -> Iterator[str]:
 
 
 def diff(patch: bytes) -> Iterator[Line]:
-    """For reading. Only the patch's own bytes suit `git apply`."""
+    """A patch in colour, for reading. Only the patch's own bytes suit `git apply`."""
     for style, line in styled_diff(patch):
         yield [(style, line) if style else line]
 
 
 def styled_diff(patch: bytes) -> Iterator[tuple[Style | None, str]]:
+    """Each line of a patch, with its style."""
     in_header = False
     for line in patch.decode(errors="replace").split("\n")[:-1]:
         in_header = line.startswith("diff --git ") or (in_header and not line.startswith("@@"))

@@ -1,4 +1,4 @@
-"""How a run ends: what changed, what it cost, what to type next, and the exit status."""
+"""Formats the end of a run: what changed, what it cost, what to type next, and the exit status."""
 
 import time
 from collections.abc import Iterator
@@ -21,12 +21,14 @@ _CHECK_LINES = 20
 
 
 def exit_status(outcome: Outcome) -> int:
+    """The exit status for an outcome. If there was a check, that decides it."""
     if outcome.check is not None:
         return status.FINISHED if outcome.check.passed else status.FAILED
     return _STATUSES[outcome.status]
 
 
 def spending(spent: Spent) -> str:
+    """Turns, tokens and cost, on one line."""
     cached = f" ({spent.cached_tokens:,} cached)" if spent.cached_tokens else ""
     return (
         f"{words.count(spent.turns, 'turn')}, {spent.input_tokens:,} tokens in{cached}, "
@@ -35,6 +37,7 @@ def spending(spent: Spent) -> str:
 
 
 def summary(outcome: Outcome) -> Iterator[Line]:
+    """The check's verdict, the changes and the spending."""
     yield []
     if (check := outcome.check) and check.passed:
         yield [("green", "The check passed.")]
@@ -57,6 +60,7 @@ def summary(outcome: Outcome) -> Iterator[Line]:
 
 
 def next_step(outcome: Outcome) -> str:
+    """The command to suggest after this outcome."""
     session = outcome.session
     if outcome.status != "finished":
         return f"farhand resume {session}"

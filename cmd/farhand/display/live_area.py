@@ -1,4 +1,4 @@
-"""What a sandbox has to tell or ask the user: the progress of images, and hosts that commands want."""
+"""The redrawn lines at the bottom of the terminal, for image progress and questions about network hosts."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _MOST_REFUSALS = 100
 
 
 class LiveArea:
-    """Owns the foot of the terminal for the length of a `with` block. Elsewhere it prints plain lines."""
+    """Draws at the bottom of the terminal inside a `with` block. With no terminal it prints plain lines."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -40,13 +40,14 @@ class LiveArea:
         self.clear()
 
     def hooks(self, *, ask: bool = True) -> Hooks:
+        """The hooks through which a sandbox reports here. Without `ask`, it never asks about a host."""
         from harness import Hooks
 
         can_ask = ask and os.isatty(0) and terminal.stderr.is_terminal and _in_foreground()
         return Hooks(self.progress, self._ask_host if can_ask else None, self._host_refused)
 
     def progress(self, progress: Progress) -> None:
-        """Any thread may call it."""
+        """Show the progress of a build or a pull. Any thread may call it."""
         with self._lock:
             self._progress = progress
             if terminal.stderr.can_redraw:
@@ -63,6 +64,7 @@ class LiveArea:
                 live.stop()
 
     def warn(self, text: str) -> None:
+        """Print a warning."""
         terminal.warn(text)
 
     def _draw_on(self, stream: OutputStream) -> None:
@@ -98,13 +100,14 @@ class LiveArea:
 
 
 def bar(part: float) -> Line:
+    """A progress bar with its percentage, for a fraction from 0 to 1."""
     part = min(part, 1)
     filled = round(part * _BAR_WIDTH)
     return [("cyan", "█" * filled), ("dim", "░" * (_BAR_WIDTH - filled)), f" {part:4.0%} "]
 
 
 def _in_foreground() -> bool:
-    """A background job that read the terminal would be suspended."""
+    """Whether this is the terminal's foreground job. A background job that read it would be suspended."""
     try:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError:

@@ -1,4 +1,4 @@
-"""Lines at the foot of a terminal that are redrawn, while all that is printed scrolls above them."""
+"""Sets up rich to redraw lines at the bottom of a terminal, while all that is printed scrolls above them."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,7 @@ from farhand.display.terminal import Line, OutputStream
 def live_lines(
     stream: OutputStream, paragraph: Callable[[], str], lines: Callable[[], Sequence[Line]]
 ) -> Live:
-    """The paragraph is wrapped, and each line below it is cut to fit. A thread calls both."""
+    """A display, not yet started, of a wrapped paragraph above lines cut to fit. Its thread calls both."""
     console = Console(
         stderr=stream is terminal.stderr, force_terminal=True, soft_wrap=True, markup=False, highlight=False
     )

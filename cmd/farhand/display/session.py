@@ -15,7 +15,7 @@ from harness.session import events
 
 
 class SessionDisplay(LiveArea):
-    """Give it to `Agent` as `on_event`, with its `hooks()`, inside a `with` block."""
+    """Prints a session's events. Inside a `with` block, give it to `Agent` as `on_event`, with `hooks()`."""
 
     def __init__(self, *, as_json: bool = False) -> None:
         super().__init__()
@@ -40,6 +40,7 @@ class SessionDisplay(LiveArea):
                 self._owner.cancel()
 
     def warn(self, text: str) -> None:
+        """Show a warning as an event, so that `--json` has it too."""
         self(events.Notice(at=time.time(), level="warning", text=text))
 
     def _show(self, event: events.Event) -> None:
@@ -74,7 +75,7 @@ class SessionDisplay(LiveArea):
         return super()._lines() or starting or self.transcript.activity(time.time())
 
     async def _ask_host(self, host: str, port: int) -> bool:
-        """The transcript waits, so that the question stays in sight."""
+        """Ask about a host, holding the transcript back so that the question stays in sight."""
         self._held = []
         try:
             return await super()._ask_host(host, port)

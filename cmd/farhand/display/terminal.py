@@ -1,4 +1,4 @@
-"""All that the command line prints passes through here, where it is made harmless and then coloured."""
+"""Writes to stdout and stderr, escaping control characters and adding colour, and reads stdin."""
 
 import asyncio
 import json
@@ -22,7 +22,7 @@ _CODES: dict[Style, int] = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow
 
 
 def render(line: Line, colour: bool) -> str:
-    """The only escape sequences in the result are those of the styles."""
+    """Join a line's spans into text. The only escape sequences in it are those of the styles."""
     return "".join(_render(span, colour) for span in line)
 
 
@@ -34,7 +34,7 @@ def _render(span: Span, colour: bool) -> str:
 
 
 class OutputStream:
-    """Looks `sys.stdout` or `sys.stderr` up at each write, so that a live display can stand in for it."""
+    """Stdout or stderr. It is looked up in `sys` at each write, so that a live display can replace it."""
 
     def __init__(self, name: Literal["stdout", "stderr"], descriptor: int) -> None:
         self.name = name
@@ -42,36 +42,41 @@ class OutputStream:
 
     @property
     def is_terminal(self) -> bool:
+        """Whether the file descriptor is a terminal."""
         return os.isatty(self.descriptor)
 
     @property
     def can_redraw(self) -> bool:
+        """Whether it is a terminal that can move its cursor."""
         return self.is_terminal and os.environ.get("TERM") not in ("dumb", "unknown")
 
     @property
     def has_colour(self) -> bool:
+        """Whether styles are shown, which NO_COLOR turns off."""
         return self.can_redraw and not os.environ.get("NO_COLOR")
 
     def print(self, *spans: Span) -> None:
+        """Print one line."""
         self.print_lines([spans])
 
     def print_lines(self, lines: Iterable[Line]) -> None:
+        """Print the lines in one write."""
         colour = self.has_colour
         self._write("".join(render(line, colour) + "\n" for line in lines))
 
     def print_json(self, value: object) -> None:
-        """One line of ASCII, which no terminal obeys and no reader splits."""
+        """Print JSON as one line of ASCII, which has no control character and no Unicode line break."""
         self._write(json.dumps(value) + "\n")
 
     def print_table(self, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-        """Cells must hold no line break."""
+        """Print aligned columns under a bold header. Cells must hold no line break."""
         cells = [header, *rows]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         first, *rest = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
         self.print_lines([[("bold", first)], ["\n".join(rest)]] if rest else [[("bold", first)]])
 
     def write_bytes(self, data: bytes) -> None:
-        """Exactly these bytes, so never at a terminal if they are untrusted."""
+        """Write exactly these bytes. Nothing is escaped, so never send untrusted ones to a terminal."""
         rest = memoryview(data)
         while rest:
             try:
@@ -99,14 +104,17 @@ stderr = OutputStream("stderr", 2)
 
 
 def note(text: str) -> None:
+    """Print a dim remark on stderr."""
     stderr.print(("dim", text))
 
 
 def warn(text: str) -> None:
+    """Print a warning on stderr."""
     stderr.print(("yellow", "warning: "), text)
 
 
 def error(text: str) -> None:
+    """Print an error on stderr."""
     stderr.print(("red", "error: "), text)
 
 
@@ -124,7 +132,7 @@ async def read_stdin(size: int) -> bytes:
 
 
 def piped_text() -> str | None:
-    """All of stdin, unless it is a terminal."""
+    """Read all of stdin as UTF-8. None if it is a terminal."""
     if sys.stdin is None or sys.stdin.isatty():
         return None
     try:

@@ -1,4 +1,4 @@
-"""Turns events into lines: those that stay, and those that show what is going on now. It does no I/O."""
+"""Turns a session's events into transcript lines, and into live lines for what is running. No I/O."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,22 +15,26 @@ _MOST_LIVE_CALLS = 8
 
 @dataclass(slots=True)
 class CallInProgress:
+    """A tool call that has begun and not finished."""
+
     label: str
     began: float
     latest_output: str = ""
 
 
 class TranscriptRenderer:
+    """Reads events in order, and keeps track of the running calls and the reply that is arriving."""
+
     def __init__(self, *, result_lines: int | None = 6) -> None:
         """Of each result, the last `result_lines` are shown; with None, all of it, and the whole call."""
         self.running: dict[str, CallInProgress] = {}
         self.unfinished_line = ""
-        """Of the reply that is arriving."""
+        """The last line of the reply that is arriving, which has no line feed yet."""
         self._result_lines = result_lines
         self._streamed = False
         self._asking_since: float | None = None
         self._bills: list[Line] = []
-        """They wait for the end of a reply that is arriving, so as not to split it."""
+        """Lines about billing, held back until the reply that is arriving has ended."""
 
     def recall(self, history: Iterable[events.Event]) -> None:
         """Learn which calls a stored session left running."""
@@ -39,7 +43,7 @@ class TranscriptRenderer:
                 self.read(event)
 
     def read(self, event: events.Event) -> list[Line]:
-        """The lines that an event adds for good. Notices are not part of the transcript."""
+        """The permanent lines that an event adds. Notices are not part of the transcript."""
         match event:
             case events.Streamed(kind="text"):
                 return self._stream(event.text)

@@ -1,4 +1,4 @@
-"""Arguments that several commands take, and the sessions that their ids stand for."""
+"""Declares the arguments that several commands take, and finds the session that an id means."""
 
 import asyncio
 import os
@@ -17,11 +17,13 @@ from harness.session.summary import SessionInfo
 
 
 async def stored_sessions() -> Sequence[SessionInfo]:
+    """Every session in the default store, the latest first."""
     async with aclosing(SqliteStore()) as store:
         return await store.sessions()
 
 
 def complete_session(incomplete: str) -> list[str]:
+    """The session ids that begin with `incomplete`, for the shell's completion."""
     with suppress(HarnessError, OSError):
         return [info.id for info in asyncio.run(stored_sessions()) if info.id.startswith(incomplete)]
     return []
@@ -46,7 +48,10 @@ JsonLines = Annotated[bool, typer.Option("--json", help="One JSON object a line.
 
 
 async def find_session(prefix: str | None) -> SessionInfo:
-    """The session that a `SessionId` means."""
+    """The session with this id or unique prefix. With None, the latest in the current folder.
+
+    Raises SessionNotFoundError if there is none, and UsageError if the prefix fits several.
+    """
     sessions = await stored_sessions()
     if prefix is None:
         return _latest_here(sessions)
@@ -57,7 +62,7 @@ async def find_session(prefix: str | None) -> SessionInfo:
 
 
 def _latest_here(sessions: Sequence[SessionInfo]) -> SessionInfo:
-    """A subfolder of a project counts as the project."""
+    """The latest session of the current folder, or else of its nearest parent that has one."""
     here = Path(os.getcwd())
     for folder in map(str, (here, *here.parents)):
         if latest := next((info for info in sessions if info.folder == folder), None):

@@ -1,4 +1,4 @@
-"""What all options have in common: one definition serves a flag, a variable and a key in a file."""
+"""The base of option groups: one field defines a flag, an environment variable and a key of config.toml."""
 
 import difflib
 import inspect
@@ -16,7 +16,14 @@ _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def option(shown_as: str, help: str, default: Any = None, **constraints: Any) -> Any:
-    """`shown_as` names the value in the help. For a switch, it is the flag that turns the switch off."""
+    """Declare an option, as a field of an `OptionGroup`.
+
+    Args:
+        shown_as: Names the value in the help. For a switch, the flag that turns it off.
+        help: Its line in the help.
+        default: Its value when nothing sets it.
+        constraints: Pydantic's, such as `gt=0`.
+    """
     return Field(default, title=shown_as, description=help, **constraints)
 
 
@@ -38,11 +45,12 @@ Repeatable = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
 
 
 def flag_name(field: str) -> str:
+    """The flag for a field, such as --max-cost for max_cost."""
     return "--" + field.replace("_", "-")
 
 
 class OptionGroup(BaseModel):
-    """`model_fields_set` tells what was given from what is a default."""
+    """A set of validated options. `model_fields_set` tells those that were given from defaults."""
 
     model_config = ConfigDict(
         frozen=True,
@@ -54,16 +62,25 @@ class OptionGroup(BaseModel):
 
     @classmethod
     def flags(cls) -> list[inspect.Parameter]:
-        """For typer, which only collects the words. Every source's values are then checked alike."""
+        """The options as parameters for typer. They are plain strings there, and `parse` validates them."""
         return [_flag(name, field) for name, field in cls.model_fields.items() if field.description]
 
     @classmethod
     def from_flags(cls, values: Mapping[str, object]) -> Self:
+        """Validate what typer collected, in which None means that a flag was not given."""
         return cls.parse({name: value for name, value in values.items() if value is not None}, flag_name)
 
     @classmethod
     def parse(cls, values: Mapping[str, object], where: Callable[[str], str]) -> Self:
-        """Keys may have - or _. `where` says, for an error's message, where a key was written."""
+        """Validate values from any source.
+
+        Args:
+            values: By name, written with - or with _.
+            where: Says where a key was written, to begin an error's message.
+
+        Raises:
+            UsageError: A key is unknown or repeated, or a value is invalid.
+        """
         keys: dict[str, str] = {}
         for key in values:
             if (name := key.replace("-", "_")) in keys:
@@ -83,10 +100,11 @@ class OptionGroup(BaseModel):
             raise UsageError(f"{where(keys[name])}: {message}") from None
 
     def given(self) -> dict[str, Any]:
+        """The options that were set, without the defaults."""
         return {name: getattr(self, name) for name in self.model_fields_set}
 
     def over(self, lower: "OptionGroup") -> Self:
-        """These options, and those of `lower` that they leave open."""
+        """Merge: these options, and for each that was not given, the value that `lower` was given."""
         inherited = {name: value for name, value in lower.given().items() if name in type(self).model_fields}
         return self.model_copy(update={**inherited, **self.given()})
 

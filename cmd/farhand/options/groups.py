@@ -1,4 +1,4 @@
-"""The options that commands share, and what they mean to the library. Classes combine by inheritance."""
+"""The option groups that commands share, and their conversion to the library's arguments."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ def _pairs(value: object) -> object:
 
 
 class EngineOptions(OptionGroup):
+    """Which engine runs sandboxes, and its settings."""
+
     engine: str = option("docker|kubernetes|host", "Where sandboxes run. host has no isolation.", "docker")
     engine_option: Repeatable = option(
         "KEY=VALUE", "A setting of the engine. VALUE is text, or a JSON list or object.", ()
@@ -45,6 +47,7 @@ class EngineOptions(OptionGroup):
         return tables
 
     def for_engine(self) -> dict[str, JsonValue]:
+        """The chosen engine's settings: its table in config.toml, then each --engine-option."""
         pairs = (pair.split("=", 1) for pair in self.engine_option)
         return self.engine_options.get(self.engine, {}) | {key: _json_or_text(text) for key, text in pairs}
 
@@ -65,6 +68,8 @@ def _json_or_text(text: str) -> JsonValue:
 
 
 class SandboxSpecOptions(EngineOptions):
+    """What a sandbox is made from, and what it may use and reach."""
+
     image: str | None = option("IMAGE", "Any Linux image. Default: Farhand's own.", min_length=1)
     workdir: str | None = option("PATH", "The folder in the sandbox where commands start.")
     user: str | None = option("USER[:GROUP]", "Who runs commands. Default: the image's user.")
@@ -85,7 +90,7 @@ class SandboxSpecOptions(EngineOptions):
     @field_validator("workdir", "user", "memory", "cpus", "runtime", "allow_host")
     @classmethod
     def _fit_for_a_sandbox(cls, value: Any, info: ValidationInfo) -> Any:
-        """The library is the judge. Asking it here lets the message say where the value was written."""
+        """Validate with `SandboxSpec` now, so that an error can say where the value was written."""
         from harness.sandbox.spec import SandboxSpec
 
         SandboxSpec(**{"allow_hosts" if info.field_name == "allow_host" else str(info.field_name): value})
@@ -99,7 +104,7 @@ class SandboxSpecOptions(EngineOptions):
         return variables
 
     def over(self, lower: OptionGroup) -> Self:
-        """An open network and an allowlist exclude each other, so the upper choice of either stands."""
+        """Merge. An open network and an allowlist exclude each other, so the upper choice of either wins."""
         merged, given = super().over(lower), self.model_fields_set
         if "network" in given and "allow_host" not in given:
             return merged.model_copy(update={"allow_host": ()})
@@ -108,14 +113,16 @@ class SandboxSpecOptions(EngineOptions):
         return merged
 
     def passed_names(self) -> list[str]:
+        """The environment variables that were named with no value, and so take the host's."""
         return [variable for variable in self.env if "=" not in variable]
 
     def variables(self, *, passed: bool = True) -> dict[str, str]:
+        """The environment variables for commands. Without `passed`, only those given a value."""
         taken = {name: os.environ[name] for name in self.passed_names() if passed and name in os.environ}
         return taken | dict(variable.split("=", 1) for variable in self.env if "=" in variable)
 
     def sandbox_spec(self, *, passed: bool = True) -> SandboxSpec:
-        """Without `passed`, it lacks the variables that are taken from the host."""
+        """The library's spec. Without `passed`, it lacks the variables that take the host's values."""
         from harness.sandbox.spec import SandboxSpec
 
         plain = ("image", "engine", "workdir", "user", "network", "memory", "cpus", "runtime", "route")
@@ -123,13 +130,15 @@ class SandboxSpecOptions(EngineOptions):
             **{name: value for name in plain if (value := getattr(self, name)) is not None},
             env=self.variables(passed=passed),
             allow_hosts=self.allow_host,
-            # Whoever has chosen a network has answered already.
+            # A user who chose a network is not asked about each host.
             ask_hosts=False if "network" in self.model_fields_set else None,
             engine_options=self.for_engine(),
         )
 
 
 class ModelOptions(OptionGroup):
+    """Which model is asked, at which server, and with which limits."""
+
     model: str | None = option("WIRE:NAME", "The wire is anthropic, openai or openai-chat.")
     base_url: str | None = option("URL", "The model's server, if it is not the provider's own.")
     effort: str | None = option("LEVEL", "How hard the model thinks, such as low or high.")
@@ -144,7 +153,7 @@ class ModelOptions(OptionGroup):
         return model
 
     def over(self, lower: OptionGroup) -> Self:
-        """What was set beside another model stays behind, or a key could go to the wrong server."""
+        """Merge, dropping what `lower` set for another model: a key could go to the wrong server."""
         merged, below = super().over(lower), lower.given().get("model")
         if not (self.model and below):
             return merged
@@ -155,7 +164,7 @@ class ModelOptions(OptionGroup):
 
 
 class ResumeOptions(ModelOptions):
-    """All that may change between the runs of one session."""
+    """The options that may change between the runs of one session."""
 
     tools: str | tuple[str, ...] | None = option("NAME,…", "Some of Bash, ViewImage and SkillUse.")
     system_prompt: str | None = option("TEXT", "Goes before Farhand's own.")
@@ -176,12 +185,15 @@ class ResumeOptions(ModelOptions):
 
 
 class WorkspaceOptions(SandboxSpecOptions):
+    """A sandbox, and the project folder that is copied or mounted into it."""
+
     workspace: str | None = option("DIR", "The project's folder. A session's default is the current one.")
     include: Repeatable = option("GLOB", "Copy these too, although git ignores them or they look secret.", ())
     mount: bool = option("--no-mount", "Work in the folder itself, rather than in a copy.", False)
     setup: str | None = option("COMMAND", "Installs the project's dependencies first. Its result is cached.")
 
     def workspace_spec(self) -> WorkspaceSpec:
+        """The library's spec, for the current folder unless another was named."""
         from harness.sandbox.spec import DEFAULT_WORKDIR
         from harness.workspace.spec import WorkspaceSpec
 

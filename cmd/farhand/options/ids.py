@@ -1,4 +1,4 @@
-"""An id may be shortened to any start of it that no other id has."""
+"""Resolves a shortened id of a session, a sandbox or a call."""
 
 from collections.abc import Collection
 
@@ -8,7 +8,10 @@ _MOST_CHOICES = 8
 
 
 def by_prefix(prefix: str, ids: Collection[str], what: str) -> str | None:
-    """The one id that is, or else begins with, `prefix`."""
+    """The id that equals `prefix`, or else the only one that begins with it. None if there is none.
+
+    Raises UsageError, which calls the thing `what`, if the prefix is empty or fits several.
+    """
     if not prefix:
         raise UsageError(f"The {what}'s id is empty.")
     matches = [prefix] if prefix in ids else [each for each in ids if each.startswith(prefix)]

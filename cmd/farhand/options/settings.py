@@ -1,4 +1,4 @@
-"""Flags come first, then FARHAND_* variables, then the user's config.toml. No other file is read."""
+"""Fills in what the flags leave unset, from FARHAND_* environment variables and then from config.toml."""
 
 import os
 import tomllib
@@ -15,10 +15,12 @@ T = TypeVar("T", bound=OptionGroup)
 
 
 def with_settings(flags: T) -> T:
+    """The flags, over the environment variables, over the user's config.toml. No other file is read."""
     return flags.over(_from_variables()).over(_from_file(config_file()))
 
 
 def config_file() -> Path:
+    """The path of the user's config.toml, which need not exist."""
     folder = os.environ.get("FARHAND_HOME") or platformdirs.user_config_path("farhand")
     return Path(folder).expanduser() / "config.toml"
 

@@ -1,4 +1,4 @@
-"""What a line of a tasks file means."""
+"""Turns a line of a batch's tasks file into a `Task`."""
 
 import os
 import posixpath
@@ -16,6 +16,8 @@ from harness.errors import UsageError
 
 
 class TaskLine(RunOptions):
+    """The keys that a line may have: the options of `farhand run`, and those of a task."""
+
     id: str | None = None
     prompt: str | None = None
     session: str | None = None
@@ -26,7 +28,7 @@ class TaskLine(RunOptions):
     @field_validator("check_files", mode="before")
     @classmethod
     def _by_target(cls, files: object) -> object:
-        """A path that is only listed keeps its name, and its folders if it lies below the file's."""
+        """Turn a list into a mapping. Only a path below the tasks file's folder keeps its folders."""
         listed = [files] if isinstance(files, str) else files
         if not (isinstance(listed, list) and all(isinstance(path, str) for path in listed)):
             return files
@@ -49,7 +51,13 @@ def _target(path: str) -> str:
 
 
 def task_of(fields: Mapping[str, Any], base: RunOptions, folder: Path) -> Task:
-    """The line's options lie over `base`, and its paths count from `folder`. A null sets nothing."""
+    """Make the task for one line. Raises UsageError if the line is invalid.
+
+    Args:
+        fields: The line's JSON object. A null sets nothing.
+        base: The command's own options, which the line overrides.
+        folder: The folder that relative paths start from.
+    """
     try:
         own = TaskLine.parse({key: value for key, value in fields.items() if value is not None}, str)
     except UsageError as error:

@@ -1,4 +1,4 @@
-"""Reads what a session changed, turn by turn and in all, and cuts it to what a browser can hold."""
+"""Reads a session's diffs, for each turn and in all, and truncates them to what a browser can hold."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +18,8 @@ _MOST_BYTES_OF_TURNS = 16 << 20
 
 @dataclass(frozen=True, slots=True)
 class Diff:
+    """One patch, styled and truncated."""
+
     runs: Sequence[tuple[str | None, str]]
     """Neighbouring lines of one style."""
     omitted_lines: int
@@ -25,6 +27,8 @@ class Diff:
 
 @dataclass(frozen=True, slots=True)
 class Diffs:
+    """All that the page shows of a session's work."""
+
     files: Sequence[FileChange] = ()
     whole: Diff | None = None
     by_turn: Mapping[int, Diff] = field(default_factory=dict)
@@ -35,7 +39,7 @@ class Diffs:
 
 
 def read_diffs(workspace: Workspace, history: Sequence[Item]) -> Diffs:
-    """It blocks."""
+    """Read the diffs between the history's checkpoints. It blocks, since it runs git."""
     calling = [0, *(item.turn for item in history if isinstance(item, Responded) and item.statuses)]
     saved = {0: workspace.baseline}
     for item in history:
@@ -68,7 +72,7 @@ def _cut(patch: bytes, most: int) -> Diff | None:
 
 
 def _without_binary(patch: bytes) -> Iterator[bytes]:
-    """A line of a file always has a mark before it, so it cannot pass for either of these headers."""
+    """Replace each binary patch with a note. A file's lines have a prefix, so none passes for a header."""
     first, *binaries = patch.split(b"\nGIT binary patch\n")
     yield first
     for binary in binaries:

@@ -1,4 +1,4 @@
-"""Arranges a session's events by turn, with each result beside its call. It does no I/O."""
+"""Groups a session's events by turn for the HTML page, with each result beside its call. No I/O."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,14 +12,18 @@ Remark = (
 
 @dataclass(slots=True)
 class PageCall:
+    """A tool call, with its result if it has one."""
+
     number: int
-    """Names it in the page, since its id is the model's text."""
+    """For its anchor in the page. Its id would not do, being untrusted text."""
     began: events.CallBegan
     finished: events.CallFinished | None = None
 
 
 @dataclass(slots=True)
 class PageTurn:
+    """One request to the model, its reply and calls, and the events that came before the next."""
+
     began: events.TurnBegan
     opens_run: bool
     ended: float
@@ -35,13 +39,16 @@ class PageTurn:
 
 @dataclass(slots=True)
 class Outline:
+    """A whole session: the events before its first turn, its turns, and the changes to its context."""
+
     opening: list[Remark] = field(default_factory=list)
     turns: list[PageTurn] = field(default_factory=list)
     resets: list[tuple[int, events.ContextChanged]] = field(default_factory=list)
-    """Each with the turn that it came in."""
+    """Each change to the context, with the number of its turn."""
 
 
 def arrange(history: Iterable[events.Event]) -> Outline:
+    """Group the events by turn."""
     outline, calls = Outline(), dict[str, PageCall]()
     turn: PageTurn | None = None
     asking = in_run = False

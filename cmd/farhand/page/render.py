@@ -1,4 +1,4 @@
-"""Fills the template."""
+"""Renders a session's HTML page from the Jinja templates."""
 
 import base64
 import hashlib
@@ -25,6 +25,7 @@ _PICTURE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def render(info: SessionInfo, status: str, history: Sequence[Item], diffs: Diffs) -> str:
+    """The whole page, with its style sheet and pictures inlined."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -63,7 +64,7 @@ def render(info: SessionInfo, status: str, history: Sequence[Item], diffs: Diffs
 
 
 def _shown(value: object) -> object:
-    """Escaping stops markup. This also stops characters that hide text or turn it round."""
+    """Escape control and bidirectional characters, which HTML escaping lets through."""
     return harmless(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
@@ -74,7 +75,7 @@ def _source(picture: Picture) -> str | None:
 
 
 def _arguments(written: str) -> list[tuple[str, str]]:
-    """By name, so that a script reads as a script. What is no JSON object is shown as it was written."""
+    """A call's arguments as (name, text), so that a script reads as one. Other JSON is shown as written."""
     try:
         pairs = json.loads(written).items()
         return [(name, value if isinstance(value, str) else json.dumps(value)) for name, value in pairs]

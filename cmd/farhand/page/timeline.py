@@ -17,6 +17,8 @@ _TURNS_IN_A_STRIP = 20
 
 @dataclass(frozen=True, slots=True)
 class Bar:
+    """One request or call, placed in a strip."""
+
     kind: Literal["request", "dropped", "call", "failed", "open"]
     anchor: str
     label: str
@@ -29,6 +31,8 @@ class Bar:
 
 @dataclass(frozen=True, slots=True)
 class Strip:
+    """A stretch of the timeline with a time scale of its own."""
+
     turns: Sequence[PageTurn]
     began: float
     seconds: float
@@ -40,6 +44,7 @@ class Strip:
 
 
 def strips(turns: Sequence[PageTurn]) -> Iterator[Strip]:
+    """Cut the turns into strips, and lay out the bars of each."""
     groups: list[list[PageTurn]] = []
     for turn in turns:
         if not groups or turn.opens_run or len(groups[-1]) == _TURNS_IN_A_STRIP:

@@ -1,4 +1,4 @@
-"""Starts a sandbox that belongs to no session."""
+"""Creates, or attaches to, a sandbox that belongs to no session."""
 
 import tempfile
 from collections.abc import Collection
@@ -30,7 +30,10 @@ def open_sandbox(
 
 
 async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[SandboxOptions]) -> Sandbox:
-    """It gets a folder only if the flags themselves ask for one. The caller destroys or detaches it."""
+    """Start a sandbox, which the caller destroys or detaches.
+
+    A folder is copied in only if the flags themselves ask for one, never because of stored settings.
+    """
     options = with_settings(flags)
     spec = SandboxSpec.of(options.sandbox_spec(), **more)
     if not (flags.workspace or flags.mount or flags.include or flags.setup):

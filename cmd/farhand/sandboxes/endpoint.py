@@ -14,7 +14,10 @@ from harness.sandbox import serve_endpoint
 
 
 async def start(ticket: str, port: int) -> dict[str, object]:
-    """The ticket goes by a pipe, since every user can read a process's arguments."""
+    """Start the serving process, and return its endpoint, token file and pid.
+
+    The ticket goes through a pipe, since every user can read a process's arguments.
+    """
     server = subprocess.Popen(
         # -P keeps the current folder, which may be a project's, off the module path.
         [sys.executable, "-P", "-m", __name__, str(port)],

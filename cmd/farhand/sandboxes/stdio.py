@@ -15,6 +15,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 async def pipe(process: Process, *, with_stdin: bool) -> Completed:
+    """Copy the command's output out, and with `with_stdin` our stdin in, and return its result."""
     outputs = [
         asyncio.create_task(_copy(process.stdout, terminal.stdout)),
         asyncio.create_task(_copy(process.stderr, terminal.stderr)),
@@ -28,7 +29,7 @@ async def pipe(process: Process, *, with_stdin: bool) -> Completed:
 
 
 async def _copy(chunks: AsyncIterable[bytes], stream: terminal.OutputStream) -> None:
-    """A pipe or a file gets the exact bytes. A terminal gets text that it cannot obey."""
+    """Write the exact bytes to a pipe or a file. At a terminal, escape control characters."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace") if stream.is_terminal else None
     # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
     with DaemonThread() as thread:

@@ -1,4 +1,4 @@
-"""The tickets of sandboxes from `farhand sandbox up`. Each is a secret, kept in a private file."""
+"""Stores the tickets of sandboxes from `farhand sandbox up`. Each is a secret, kept in a private file."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -18,16 +18,19 @@ def _folder() -> Path:
 
 
 def save(sandbox_id: str, ticket: str) -> None:
+    """Store a sandbox's ticket under its id."""
     path = _folder() / sandbox_id
     path.touch(0o600)
     path.write_text(ticket)
 
 
 def ids() -> list[str]:
+    """The ids of the sandboxes that have a stored ticket."""
     return sorted(path.name for path in _folder().iterdir())
 
 
 def complete(incomplete: str) -> list[str]:
+    """The ids that begin with `incomplete`, for the shell's completion."""
     with suppress(OSError):
         return [each for each in ids() if each.startswith(incomplete)]
     return []
@@ -39,6 +42,7 @@ SandboxId = Annotated[
 
 
 def find(prefix: str) -> str:
+    """The ticket of the sandbox with this id or unique prefix. Raises HarnessError if there is none."""
     if sandbox_id := by_prefix(prefix, ids(), "sandbox"):
         return (_folder() / sandbox_id).read_text()
     raise HarnessError(
@@ -47,4 +51,5 @@ def find(prefix: str) -> str:
 
 
 def forget(sandbox_id: str) -> None:
+    """Delete a sandbox's ticket, if there is one."""
     (_folder() / sandbox_id).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Harbor's `BaseAgent`: Farhand's own agent, on the host, with its hands in a farhand environment."""
+"""A Harbor `BaseAgent` that runs Farhand's agent on the host, with its tools in a `FarhandEnvironment`."""
 
 import json
 from collections.abc import Sequence
@@ -39,6 +39,8 @@ _OWN_FORMATS = {"anthropic": ModelApiFormat.ANTHROPIC_MESSAGES, "openai": ModelA
 
 
 class FarhandAgentOptions(AgentOptions):
+    """The options that Harbor's configuration may give `FarhandAgent`."""
+
     system_prompt: str | None = Field(None, description="Goes before Farhand's own.")
     context_window: PositiveInt | None = Field(None, description="In tokens, for a model that is not known.")
     max_turns: PositiveInt | None = Field(None, description="The most replies from the model.")
@@ -46,6 +48,8 @@ class FarhandAgentOptions(AgentOptions):
 
 
 class FarhandAgent(BaseAgent):
+    """Farhand's agent as a Harbor agent. It works only in a `FarhandEnvironment`."""
+
     capabilities = AgentCapabilities(atif=True, base_url=True, reasoning_effort=True)
     MODEL_CONNECTION = ModelConnectionSpec(
         supported_api_formats=[api_format for api_format in _WIRES if api_format],

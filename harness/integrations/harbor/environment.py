@@ -30,6 +30,8 @@ _KEEP_ALIVE = ("sh", "-c", "sleep infinity")
 
 
 class FarhandEnvironmentOptions(EnvironmentOptions):
+    """The options that Harbor's configuration may give `FarhandEnvironment`."""
+
     engine: str = Field("docker", description="docker or kubernetes. Only docker builds Dockerfiles.")
     engine_options: dict[str, JsonValue] = Field({}, description="Settings of that engine.")
     route: RouteName = Field("auto", description="How the host reaches the sandbox.")
@@ -39,6 +41,8 @@ class FarhandEnvironmentOptions(EnvironmentOptions):
 
 
 class FarhandEnvironment(BaseEnvironment):
+    """A Harbor environment that is one Farhand sandbox."""
+
     options_model = FarhandEnvironmentOptions
     options: FarhandEnvironmentOptions
     _box: Sandbox | None = None

@@ -16,7 +16,7 @@ from harness.session.inputs import Crash, Say
 def trajectory(
     history: Sequence[items.Item], session_id: str | None, version: str, model: str | None
 ) -> tuple[atif.Trajectory, dict[str, bytes]]:
-    """Also returns the pictures that it names, which belong in the same folder."""
+    """The history in ATIF, and the pictures that it names, which belong in the same folder."""
     steps = _Steps()
     # A message may be accepted before the system prompt is chosen, but the model reads it after.
     frame = next((item for item in history if isinstance(item, items.Framed)), None)

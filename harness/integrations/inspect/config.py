@@ -1,4 +1,4 @@
-"""Turns each form of a task's sandbox config into a spec."""
+"""Turns each form of an Inspect task's sandbox config into a `SandboxSpec`."""
 
 import os
 import re
@@ -51,7 +51,7 @@ class FarhandConfig(SandboxSpec):
 
 
 async def resolve(config: SandboxEnvironmentConfigType | None) -> SandboxSpec:
-    """Builds the image, if the config names a Dockerfile."""
+    """The spec for a task's config. It builds the image, if the config names a Dockerfile."""
     fields = dict(_read(config))
     dockerfile, context = fields.pop("dockerfile"), fields.pop("context")
     fields["env"] = _given_again(fields.pop("withheld_env")) | fields["env"]

@@ -40,7 +40,10 @@ _LEASE_WHEN_KEPT = 24 * 3600
 
 @sandboxenv(name="farhand")
 class FarhandEnvironment(SandboxEnvironment):
-    """`sandbox().as_type(FarhandEnvironment).box` is the sandbox itself."""
+    """An Inspect sandbox environment that is one Farhand sandbox.
+
+    `sandbox().as_type(FarhandEnvironment).box` is the sandbox itself.
+    """
 
     _specs: ClassVar[dict[str, SandboxSpec]] = {}
     """By the text of each config, so that an image is built once for a task, not once for a sample."""

@@ -1,4 +1,4 @@
-"""A workspace as the tar file that the SDK's snapshots hold. It is never unpacked on the host."""
+"""Packs and unpacks a workspace as the tar file of the SDK's snapshots. It is never unpacked on the host."""
 
 import io
 import shutil
@@ -20,11 +20,13 @@ from sandbox_agent.shared.files import CHUNK_BYTES
 
 
 async def chunks(stream: io.IOBase) -> AsyncIterator[bytes]:
+    """Read a blocking stream in pieces, in a thread."""
     while chunk := await in_thread(cast(IO[bytes], stream).read, CHUNK_BYTES):
         yield chunk
 
 
 async def pack(box: Sandbox, root: Path, left_out: Collection[Path]) -> io.IOBase:
+    """A tar file of the sandbox's `root`, without the paths in `left_out`. The caller closes it."""
     with _raising(WorkspaceArchiveReadError, root), tempfile.TemporaryFile() as whole:
 
         async def store(chunk: bytes) -> None:
@@ -53,6 +55,7 @@ async def checked(data: io.IOBase, root: Path, protected: Collection[Path]) -> i
 
 
 async def unpack(box: Sandbox, archive: io.IOBase, root: Path) -> None:
+    """Extract a tar file into the sandbox's `root`."""
     with _raising(WorkspaceArchiveWriteError, root):
         await send_archive(box, chunks(archive), root, replace=True)
 

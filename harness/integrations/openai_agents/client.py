@@ -1,4 +1,4 @@
-"""The SDK's sandbox client: it makes, finds and removes sandboxes."""
+"""A sandbox client for the OpenAI Agents SDK, which makes, finds and removes Farhand sandboxes."""
 
 import uuid
 from typing import Unpack
@@ -19,7 +19,10 @@ _ACCESS = ("engine", "engine_options", "mounts", "network", "allow_hosts")
 
 
 class FarhandSandboxClient(BaseSandboxClient[None]):
-    """Takes the arguments of `Sandbox.open`. A stored state never decides what a sandbox may reach."""
+    """The SDK's sandbox client, for Farhand sandboxes.
+
+    Takes the arguments of `Sandbox.open`. A stored state never decides what a sandbox may reach.
+    """
 
     backend_id = "farhand"
     supports_default_options = True

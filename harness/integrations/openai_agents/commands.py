@@ -32,6 +32,8 @@ class _Running:
 
 
 class RunningCommands:
+    """The commands of one session that are still running, by the number that the model knows."""
+
     def __init__(self) -> None:
         self._commands: dict[int, _Running] = {}
         """The one that was used longest ago comes first."""

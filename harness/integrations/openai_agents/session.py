@@ -1,4 +1,4 @@
-"""The SDK's sandbox session, on one Farhand sandbox."""
+"""A sandbox session for the OpenAI Agents SDK, on one Farhand sandbox."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -23,12 +23,16 @@ _LOG_IN = "[ ! -r /etc/profile ] || . /etc/profile; [ ! -r ~/.profile ] || . ~/.
 
 
 class FarhandSandboxSessionState(SandboxSessionState):
+    """What the SDK stores of a session, in order to resume it."""
+
     type: Literal["farhand"] = "farhand"
     ticket: str = Field(repr=False)
     """A secret: whoever holds it controls the sandbox."""
 
 
 class FarhandSandboxSession(BaseSandboxSession):
+    """The SDK's commands, files and snapshots, carried out in a Farhand sandbox."""
+
     state: FarhandSandboxSessionState
 
     def __init__(self, box: Sandbox, state: FarhandSandboxSessionState) -> None:
