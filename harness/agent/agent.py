@@ -1,4 +1,4 @@
-"""Runs a model in a session."""
+"""`Agent`, the library's way to start or resume a session, run a model in it, and steer that run."""
 
 import asyncio
 import contextlib
@@ -52,6 +52,7 @@ class PendingRun:
         return None if self._prompt is None else say(self._prompt, self._input_id)
 
     def follow(self, coroutine: Coroutine[Any, Any, Any]) -> None:
+        """Watch the coroutine of this run, without keeping it alive."""
         self._coroutine = weakref.ref(coroutine)
 
     @property
@@ -62,7 +63,7 @@ class PendingRun:
 
 
 class Agent:
-    """One session. `run` opens and closes it; inside `async with`, it stays open from run to run."""
+    """Runs a model in one session. `run` opens and closes the session; inside `async with`, it stays open."""
 
     def __init__(
         self,
@@ -79,13 +80,24 @@ class Agent:
         hooks: Hooks | None = None,
         **options: Unpack[AgentOptions],
     ) -> None:
-        """
-        model: WIRE:NAME, or an adapter of your own, which you close.
-        sandbox: one to work in, which you close; or else the image or spec of one for the session to own.
-        workspace: a folder to copy in. With none, the sandbox's workdir is the baseline of the patch.
-            With False, nothing is copied in, not even the user's skills, and there is no patch.
-        session: its id. With `resume`, go on with that stored session, whose settings are the defaults.
-        tools: names of standard tools, and translators of your own. With none, all the standard ones.
+        """Choose the session's settings. Nothing is stored or started until it is opened.
+
+        Args:
+            model: WIRE:NAME, or an adapter of your own, which you close. On resume, the stored one.
+            sandbox: One to work in, which you close; or the image or spec of one for the session to own.
+            workspace: A directory to copy in. With None, the sandbox's workdir is the baseline of the patch.
+                With False, nothing is copied in, not even the user's skills, and there is no patch.
+            session: The session's id. By default, a random one.
+            resume: Go on with the stored session of that id, whose settings are the defaults.
+            tools: Names of standard tools, and translators of your own. By default, all the standard ones.
+            store: Where the history is kept. You close it. By default, the user's SQLite store.
+            builder: Builds the requests, and shrinks the context. By default, `StandardBuilder`.
+            on_event: Called on the event loop with each event. It must not block.
+            hooks: Callbacks for the sandboxes that the session owns.
+            **options: Budgets, the check and other settings: see `AgentOptions`.
+
+        Raises:
+            UsageError: The id, a tool's name or an option is not valid, or does not go with `resume`.
         """
         if resume and session is None:
             raise UsageError("To resume, name the session.")
@@ -112,7 +124,13 @@ class Agent:
         self._closing = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        """Become the session's one writer. The sandbox starts with `start`, or the first run."""
+        """Open the session, as its one writer. The sandbox starts with `start`, or the first run.
+
+        Raises:
+            SessionBusyError: The session is open elsewhere.
+            SessionExistsError: The id of a new session is taken.
+            SessionNotFoundError: There is no such session to resume.
+        """
         with interruptible():
             async with self._lock:
                 if self._live is not None:
@@ -127,9 +145,18 @@ class Agent:
     def run(self, prompt: str | None = None, *, id: str | None = None) -> Coroutine[Any, Any, Outcome]:
         """Give the model a message, if any, and work until it is done. Await the result.
 
-        A model that fails, a spent budget and a stop are outcomes; what keeps the run from starting is
-        raised. Cancelling the calling task stops the run cleanly, and cancels its commands.
-        From this call on, `send` and `stop` are meant for this run, even if it has not started yet.
+        Cancelling the calling task stops the run cleanly, and cancels its commands. From this call on,
+        `send` and `stop` are meant for this run, even if it has not started yet.
+
+        Args:
+            prompt: The message. A new session needs one.
+            id: The message's id. One id is accepted once, so a caller that is unsure can repeat it.
+
+        Returns:
+            How the run went. A model that fails, a spent budget and a stop are all outcomes.
+
+        Raises:
+            HarnessError: The run could not start, or the store could not be written.
         """
         pending = PendingRun(prompt, id)
         coroutine = self._run(pending)
@@ -138,7 +165,14 @@ class Agent:
         return coroutine
 
     async def start(self) -> Sandbox:
-        """Start the sandbox of an open session, with its files in it, ahead of the first run."""
+        """Start the sandbox of an open session, with its files in it, ahead of the first run.
+
+        Returns:
+            The sandbox. The session closes it, unless it is the caller's own.
+
+        Raises:
+            UsageError: The session is not open.
+        """
         return await self._opened().start()
 
     async def wait_for_message(self) -> None:
@@ -146,18 +180,35 @@ class Agent:
         await self._opened().wait_for_message()
 
     def events(self) -> AsyncIterator[Event]:
-        """The events from now until the session is next closed."""
+        """The events from now until the session is next closed.
+
+        A reader that is 10,000 events behind misses `Streamed` and `CallOutput`, which later events repeat.
+        At 20,000 it gets those that are waiting, and then `SlowSubscriberError`. The session never waits.
+        """
         return self._events.subscribe()
 
     async def send(self, text: str, *, id: str | None = None) -> None:
-        """Say something to the model, without waiting for its tools. One id is accepted once."""
+        """Say something to the model, without waiting for its tools. Returns once the message is stored.
+
+        Args:
+            text: The message. If no run is under way, the next one gets it.
+            id: The message's id. One id is accepted once.
+
+        Raises:
+            UsageError: The message is empty.
+        """
         await self._deliver(say(text, id))
 
     async def stop(self, when: Literal["now", "idle"] = "now") -> None:
-        """End the run: now, cancelling its calls, or once they have ended. The session can go on later."""
+        """Ask the run to end, without waiting for that. The session can go on later.
+
+        Args:
+            when: "now" cancels the running calls; "idle" lets them end first.
+        """
         await self._deliver(Stop(when=when))
 
     async def cancel(self, call_id: str) -> None:
+        """Cancel one running call, by the id in its `CallBegan` event. The run goes on."""
         await self._deliver(CancelCall(call_id=call_id))
 
     def _opened(self) -> LiveSession:
@@ -284,7 +335,7 @@ class Agent:
         return journal, settings, model
 
     async def _create(self, store: SessionStore) -> tuple[Journal, Settings, ModelAdapter]:
-        """A session that never gets a sandbox is removed again, so that its name stays free."""
+        """Store a new session. If it never gets a sandbox it is removed, so that its id stays free."""
         base = await in_thread(initial_settings, self.session, self._sandbox, self._workspace, self._events)
         settings = self._overrides.apply_to(base)
         model = self._overrides.open_model(settings, self._closing)

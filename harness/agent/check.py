@@ -1,4 +1,4 @@
-"""Runs a session's check, and says how far its result can be trusted."""
+"""Runs a session's check command, removes what it wrote, and says how far its result can be trusted."""
 
 import asyncio
 import contextlib
@@ -24,7 +24,7 @@ _OUTPUT_BYTES = 64 << 10
 
 
 class Checker:
-    """Keeps whatever the check writes out of the model's work, even across a crash."""
+    """Runs the check, and keeps whatever it writes out of the model's work, even across a crash."""
 
     def __init__(self, settings: Settings, journal: Journal, events: Broadcast) -> None:
         self._settings = settings
@@ -32,7 +32,7 @@ class Checker:
         self._events = events
 
     async def run(self, command: str, box: Sandbox, workspace: Workspace | None) -> CheckResult:
-        """Raises HarnessError or OSError if the check could not run to an end."""
+        """Upload the check's files, run it, and clean up. Raises HarnessError or OSError for no result."""
         settings, state = self._settings, self._journal.state
         caveats = [check_caveat(state), *(await in_thread(self._caveats, workspace) if workspace else [])]
         self._journal.record(CheckStarted(at=self._journal.clock()))
@@ -71,17 +71,20 @@ class Checker:
                     await self._execute(self._settings.check or "true", box)
 
     async def _execute(self, command: str, box: Sandbox) -> Completed:
-        name = f"check:{self._settings.folder_name}:{self._journal.state.checks}"
+        state = self._journal.state
+        name = f"check:{self._settings.folder_name}:{state.checks}"
+        # The session attaches anew to its own sandbox after a restart. It cannot to the caller's.
+        is_own = state.sandbox is not None and state.sandbox.ticket is not None
         return await box.run(
             command,
-            id=name if accepts_ids(box) else None,
+            id=name if is_own or accepts_ids(box) else None,
             merge_output=True,
             max_output=_OUTPUT_BYTES,
             timeout=self._settings.check_timeout,
         )
 
     async def _clean_up(self, box: Sandbox, workspace: Workspace | None, *, judged: bool = False) -> None:
-        """Puts the workdir back as the model left it, and records that the check is over."""
+        """Restore the last checkpoint, so that no patch has the check's files, and record the check's end."""
         state = self._journal.state
         if workspace is not None:
             unwanted = await in_thread(

@@ -1,4 +1,4 @@
-"""Checkpoints the workspace while the model thinks."""
+"""Takes checkpoints of the workspace while the model thinks, and reports the files that they leave out."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ _UNSTORED = {
 
 
 class LeftBehindReporter:
-    """Mentions each file once. The model reads that with its next turn's results."""
+    """Tells the model and the user of files that the diff will not have, once for each file."""
 
     def __init__(self, state: State, inbox: Inbox, events: Broadcast) -> None:
         self._state = state
@@ -91,6 +91,7 @@ class LeftBehindReporter:
             self._inbox.offer(Note(text=f"[{text}]"))
 
     def changed_after_run(self) -> None:
+        """Tells the user that a background job changed files after the last run."""
         self._events.notice("A background job changed files after the run ended. They are saved.", "warning")
 
     def _take_new(self, workspace: Workspace, checkpoint: str) -> list[LeftBehind]:
@@ -136,17 +137,20 @@ class Checkpoints(WorkspaceHooks):
         self._held: list[Checkpointed] = []
 
     def before_request(self) -> None:
+        """Begin a checkpoint in the background, if calls have run and none is being read."""
         if self._journal.state.workspace.unsaved and self._read.is_set():
             self._read = asyncio.Event()
             turn = self._journal.state.responded_turn
             self._saving = asyncio.create_task(self._save_after(self._saving, turn, self._read))
 
     async def before_calls(self) -> None:
+        """Wait until the files have been read, and lengthen the lease, since calls will change them."""
         if not self._read.is_set():
             await self._wait_until_read()
         self._set_lease(_UNSAVED_LEASE)
 
     async def before_finish(self) -> str:
+        """A note for one more turn, if the model has not heard of undelivered files or a restart."""
         state = self._journal.state
         await self.aclose()
         if self._reporter.has_unread and self._reminded_in_run != state.runs:
@@ -157,6 +161,7 @@ class Checkpoints(WorkspaceHooks):
         return ""
 
     def work_lost(self) -> bool:
+        """Whether the sandbox may lack some of the model's work."""
         return is_lost(self._journal.state)
 
     async def finish(self) -> None:

@@ -1,4 +1,4 @@
-"""What an agent's caller chose, laid over a session's settings."""
+"""Turns an `Agent`'s arguments into a session's settings, model, system prompt and tools."""
 
 import os
 import time
@@ -32,7 +32,10 @@ WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | Literal[False] | None
 
 
 class Overrides:
-    """Refuses what could not work as early as it can: before a sandbox starts, or a turn is paid for."""
+    """What the caller chose, in place of a session's defaults or stored settings.
+
+    It refuses what could not work as early as it can: before a sandbox starts, or a turn is paid for.
+    """
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class Overrides:
             self._fields["check_files"] = {target: os.path.abspath(path) for target, path in files.items()}
 
     def apply_to(self, base: Settings) -> Settings:
+        """`base` with the caller's choices in it. Raises UsageError if they cannot work."""
         chosen = base.model if self._model is None else self._model
         name = chosen if isinstance(chosen, str) else chosen.info.name
         if not name:
@@ -69,6 +73,7 @@ class Overrides:
         return settings
 
     def open_model(self, settings: Settings, closing: AsyncExitStack) -> ModelAdapter:
+        """The caller's adapter, or a new one that `closing` will close."""
         model = self._model
         if model is None or isinstance(model, str):
             model = self._opened = open_adapter(
@@ -104,7 +109,7 @@ def _standard_names(tools: Sequence[str | Translator]) -> list[str]:
 def initial_settings(
     session_id: str, sandbox: Sandbox | SandboxSpec | str | None, choice: WorkspaceChoice, events: Broadcast
 ) -> Settings:
-    """Reads the project's skills and instructions, so it blocks."""
+    """A new session's defaults. It blocks, to read the project's skills and instructions."""
     folder_name = new_folder_name(session_id)
     if isinstance(sandbox, Sandbox):
         spec, workdir = sandbox.spec, sandbox.environment.workdir
@@ -134,6 +139,7 @@ def initial_settings(
 
 
 async def store_new_session(store: SessionStore, session_id: str, settings: Settings) -> None:
+    """Create the session in the store, with its settings as the first item."""
     first = Configured(at=time.time(), settings=settings.stored())
     folder = valid_unicode(settings.workspace.source or "") if settings.workspace else ""
     summary = Summary(model=settings.model, updated=first.at)
@@ -151,7 +157,10 @@ def _workspace(choice: WorkspaceSpec | str | os.PathLike[str] | None, workdir: s
 def record_prompt_and_tools(
     journal: Journal, settings: Settings, own: Sequence[Translator], model: ModelInfo, box: Sandbox
 ) -> ToolRegistry:
-    """The frame stays as first sent, whatever a later release would word anew, unless a choice changed it."""
+    """Choose the tools, and record them with the system prompt, unless those recorded still apply.
+
+    Both stay as first sent, however a later release would word them, until the caller changes a choice.
+    """
     state, last = journal.state, journal.state.frame
     refused = state.context.model == model.name and state.context.takes_pictures is False
     tools = choose_tools(settings, own, box.environment.shell, model.sees_images and not refused)
@@ -181,7 +190,7 @@ def record_prompt_and_tools(
 def choose_tools(
     settings: Settings, own: Sequence[Translator], shell: str = "/bin/bash", sees_images: bool = True
 ) -> ToolRegistry:
-    """The host's own tools, and the standard ones that it named and that are of use here."""
+    """The caller's own tools, and the standard ones that it named and that are of use here."""
     standard = default_tools(skills=settings.skills, shell=shell, sees_images=sees_images)
     named = [tool for tool in standard if settings.tools is None or tool.schema.name in settings.tools]
     return ToolRegistry(

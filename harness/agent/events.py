@@ -1,4 +1,4 @@
-"""Gives a session's events to all who watch it."""
+"""Passes a session's events to its observers and subscribers, and turns them into tracing spans."""
 
 import asyncio
 import logging
@@ -32,6 +32,8 @@ class SlowSubscriberError(HarnessError):
 
 
 class Broadcast:
+    """Call it with an event to pass that on. It never blocks, and an observer's exception is only logged."""
+
     def __init__(self, observer: Observer | None) -> None:
         self._observers = [] if observer is None else [observer]
         self._queues: weakref.WeakSet[_Queue] = weakref.WeakSet()
@@ -52,10 +54,12 @@ class Broadcast:
                 logger.exception("An event handler raised; the session goes on")
 
     def notice(self, text: object, level: Literal["info", "warning"] = "info") -> None:
+        """Pass on a `Notice` for the user."""
         self(Notice(at=time.time(), level=level, text=valid_unicode(str(text))))
 
     @contextmanager
     def observed_by(self, observer: Observer) -> Iterator[None]:
+        """Call one more observer for the length of a block."""
         self._observers.append(observer)
         try:
             yield
@@ -63,7 +67,7 @@ class Broadcast:
             self._observers.remove(observer)
 
     def subscribe(self) -> AsyncIterator[Event]:
-        """The events from now until the next `end`."""
+        """The events from now until the next `end`, in a bounded queue: see `Agent.events`."""
         queue: _Queue = asyncio.Queue()
         self._queues.add(queue)
 
@@ -79,6 +83,7 @@ class Broadcast:
         return read()
 
     def end(self) -> None:
+        """End every subscription, after the events that it has yet to read."""
         for queue in self._queues:
             queue.put_nowait("ended")
         self._queues.clear()
@@ -86,7 +91,7 @@ class Broadcast:
 
 @contextmanager
 def traced_run(broadcast: Broadcast, session_id: str, model: str) -> Iterator[None]:
-    """A span for the block, and inside it one for each turn and each call."""
+    """A span for the block, and inside it one for each turn and each call. None holds a session's text."""
     if (tracer := active_tracer()) is None:
         yield
         return

@@ -1,4 +1,4 @@
-"""A session while this process is its one writer."""
+"""An open session: joins the coordinator to a sandbox, checkpoints and the check, from run to run."""
 
 import asyncio
 import math
@@ -41,6 +41,8 @@ _MOST_REFUSALS_IN_A_TURN = 10
 
 
 class LiveSession:
+    """A session while this process is its one writer."""
+
     def __init__(
         self,
         *,
@@ -74,6 +76,7 @@ class LiveSession:
         self._requester = ModelRequester(model, builder, settings.folder_name, events, journal.clock)
 
     async def aclose(self) -> None:
+        """End host tools, save what background jobs wrote, and let go of the sandbox."""
         try:
             await self._host.aclose()
             if self._settings.keep and asyncio.get_running_loop().time() - self._ended_at > _IDLE_SECONDS:
@@ -82,17 +85,18 @@ class LiveSession:
             await self._provisioner.release()
 
     async def deliver(self, arrival: Input) -> None:
+        """Store an input in the mailbox, and bring it to the inbox."""
         await self._store.post(self._session_id, arrival)
         await self._inbox.collect()
 
     async def expect_run(self, message: Say | None) -> None:
-        """A stop that came before this is not for the run to come. One that comes after is."""
+        """Prepare for a run, and deliver its message. Only a stop that comes after this ends that run."""
         await self._inbox.catch_up()
         if message is not None:
             await self.deliver(message)
 
     async def start(self) -> Sandbox:
-        """Have a sandbox ready. It does nothing if there is one."""
+        """Return a working sandbox with the session's files in it, starting one if need be."""
         before = self._state.sandbox
         box, told = await self._provisioner.ensure()
         if told:
@@ -104,6 +108,7 @@ class LiveSession:
         return box
 
     async def run(self) -> Outcome:
+        """Take turns until the run ends, save the workspace, and run the check if there is one."""
         with traced_run(self._events, self._session_id, self._settings.model):
             box = await self.start()
             allowance = self._settings.budget.begin(self._state, self._journal.clock())
@@ -123,6 +128,7 @@ class LiveSession:
             return replace(outcome, checkpoint=self._state.checkpoint)
 
     async def wait_for_message(self) -> None:
+        """Wait until the user has said something that the model has not seen."""
         await self._inbox.accept_until(lambda: self._state.user_spoke)
 
     async def _has_restarted(self) -> bool:
@@ -235,12 +241,13 @@ def _unchecked(outcome: Outcome, error: Exception) -> Outcome:
 
 
 def _failed(end: End, reason: str, error: HarnessError) -> End:
-    """For a run whose checkpoint lacks some of its work. An overflow must go, or the check would run."""
+    """Mark the run failed, and drop an overflow error, after which `run` would still run the check."""
     earlier = None if isinstance(end.error, ContextOverflowError) else end.error
     return End("failed", f"{end.reason} {reason}".strip(), earlier or error)
 
 
 def _reporting_refused_hosts(hooks: Hooks, inbox: Inbox, state: State) -> Hooks:
+    """`hooks`, and a note to the model for each refused host: programs often hide the proxy's error."""
     turn = state.turn
     told: set[str] = set()
 

@@ -1,4 +1,4 @@
-"""A session's id, and the names of its folders."""
+"""Makes a session's id, the name of its directory, and the labels by which its sandboxes are found."""
 
 import hashlib
 import os
@@ -16,6 +16,7 @@ HOME_LABEL = "farhand.home"
 
 
 def new_session_id(chosen: str | None) -> str:
+    """The chosen id, or a random one. Raises UsageError for one that is not valid."""
     if chosen is None:
         return secrets.token_hex(4)
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", chosen):
@@ -27,9 +28,11 @@ def new_session_id(chosen: str | None) -> str:
 
 
 def new_folder_name(session_id: str) -> str:
+    """A name for the session's directory in the state directory."""
     # Two stores may each have a session of this id.
     return f"{session_id}-{secrets.token_hex(4)}"
 
 
 def home_label() -> str:
+    """The value of `HOME_LABEL` for this state directory."""
     return hashlib.sha256(os.fsencode(state_folder().resolve())).hexdigest()[:16]

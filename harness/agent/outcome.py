@@ -1,4 +1,4 @@
-"""How a run went."""
+"""The result of a run: its status, its check, its patch, and whether that patch may lack some work."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,6 +15,8 @@ from harness.workspace import FileChange, LeftBehind, Ref, Workspace
 
 @dataclass(frozen=True, slots=True)
 class CheckResult:
+    """The exit code and the merged output of the session's check command."""
+
     exit_code: int
     output: str
     caveat: str = ""
@@ -24,11 +26,14 @@ class CheckResult:
 
     @property
     def passed(self) -> bool:
+        """Whether the check's exit code was 0."""
         return self.exit_code == 0
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a run ended, and what the session has changed so far."""
+
     session: str
     status: Ending
     reason: str
@@ -69,6 +74,7 @@ class Outcome:
 
     @cached_property
     def changes(self) -> list[FileChange]:
+        """The files of the patch, and how much each changed."""
         return (
             self.workspace.diffstat(self.checkpoint, since=self.workspace.baseline) if self.workspace else []
         )
@@ -93,7 +99,7 @@ def other_work_json(refs: Sequence[Ref], left_behind: Sequence[LeftBehind]) -> d
 
 
 class WorkLostError(HarnessError):
-    """A check, or a patch, would blame the model for what a sandbox lost."""
+    """Changes may have been lost with a sandbox, so a check or a patch would misjudge the model."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -118,7 +124,7 @@ def check_caveat(state: State) -> str:
 
 
 def _is_restorable(state: State) -> bool:
-    """Not so a folder of the host, nor the files of a session that has no workspace. The fold cannot know."""
+    """True if a new sandbox is filled from checkpoints. False for a mount, or with no workspace."""
     from harness.workspace.sync.host_paths import is_live  # It loads gRPC, which `farhand diff` does without.
 
     settings = Settings.recalled(state.settings)

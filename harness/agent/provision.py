@@ -46,6 +46,8 @@ def accepts_ids(box: Sandbox) -> bool:
 
 
 class Provisioner:
+    """Finds, restarts or creates a session's sandbox, and closes one that the session owns."""
+
     def __init__(
         self,
         session_id: str,
@@ -66,6 +68,7 @@ class Provisioner:
 
     @property
     def owns_box(self) -> bool:
+        """False if the sandbox is the caller's."""
         return self._caller_owned is None
 
     async def ensure(self) -> tuple[Sandbox, str]:
@@ -92,7 +95,7 @@ class Provisioner:
         return box, _MESSAGE_FOR_MODEL[found]
 
     async def release(self) -> None:
-        """A sandbox is left running for as long as it may hold a result or a change that is not stored."""
+        """Detach from, stop or destroy the session's own sandbox, as `sandbox_fate` decides."""
         box, self.box = self.box, None
         if box is None or not self.owns_box:
             return
@@ -124,7 +127,7 @@ class Provisioner:
             return None
 
     async def _create_and_fill(self) -> Sandbox:
-        """Fill the caller_owned sandbox, or a new one. The workspace is stored while that starts."""
+        """Fill the caller's sandbox, or a new one. The workspace is stored while that starts."""
         if self.box is None and self._journal.state.checkpoint is None and self._settings.needs_image_workdir:
             await self._adopt_image_workdir()
         storing = asyncio.create_task(in_thread(self._open_workspace, await self._survey()))
@@ -140,7 +143,7 @@ class Provisioner:
         return box
 
     async def _adopt_image_workdir(self) -> None:
-        """Only a started sandbox knows it, on every engine."""
+        """Start the sandbox to learn its image's workdir, and make that the workspace's."""
         box = await self._start(self._settings.sandbox_with_variables())
         named = box.environment.workdir
         self._settings = self._settings.working_in(DEFAULT_WORKDIR if named == "/" else named)

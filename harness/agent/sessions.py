@@ -1,4 +1,4 @@
-"""What can be done to stored sessions without running a model."""
+"""Reads, forks and removes stored sessions, and clears away their sandboxes, without losing work."""
 
 import asyncio
 import dataclasses
@@ -102,7 +102,7 @@ class UndeliveredWork:
         )
 
     def allows_expiry(self, box: SandboxInfo) -> bool:
-        """Whether the checkpoint can stand in for the sandbox.
+        """Whether the checkpoint holds all that is in the sandbox.
 
         The first release stored neither commits nor what was left behind, so its sandboxes never expire.
         """
@@ -137,7 +137,13 @@ class UndeliveredWork:
 
 
 class Sessions:
-    """Use it with `async with`. It closes the default store; one that you give it stays open."""
+    """Works on stored sessions without running a model. Use it with `async with`.
+
+    Each method that takes an id raises `SessionNotFoundError` if there is no such session.
+
+    Args:
+        store: Where the sessions are. You close it. By default, the user's SQLite store.
+    """
 
     def __init__(self, store: SessionStore | None = None) -> None:
         self.store: SessionStore = SqliteStore() if store is None else store
@@ -151,10 +157,11 @@ class Sessions:
             await self.store.aclose()
 
     async def events(self, session_id: str) -> list[Event]:
-        """The stored history, as the events that it ran as."""
+        """The session's stored history, as the events that it ran as."""
         return [event for item in await self.store.read(session_id) for event in events_of(item)]
 
     async def state(self, session_id: str) -> State:
+        """The session's state, folded from its stored history."""
         return State.of(await self.store.read(session_id))
 
     async def workspace(self, session_id: str) -> Workspace | None:
@@ -162,7 +169,20 @@ class Sessions:
         return _workspace(await self.state(session_id))
 
     async def fork(self, session_id: str, *, at: int | None = None, new_id: str | None = None) -> str:
-        """Make a session with the history and the workspace as of a turn, and return its id."""
+        """Make a session with another's history and workspace as of a turn.
+
+        Args:
+            session_id: The parent, which does not change.
+            at: The turn; 0 is the start. By default, the latest.
+            new_id: The fork's id. By default, a random one.
+
+        Returns:
+            The fork's id.
+
+        Raises:
+            UsageError: The parent has no such turn.
+            SessionExistsError: `new_id` is taken.
+        """
         # Cut short, it would leave a snapshot that no session names, or a session without its files.
         return await to_completion(self._fork(session_id, at, new_session_id(new_id)))
 
@@ -171,6 +191,9 @@ class Sessions:
         """Reach the session's own sandbox for the length of a block, to copy files in or out.
 
         One that is stopped is started for the block, during which the session cannot be resumed.
+
+        Raises:
+            SandboxLostError: The session has no sandbox of its own any more.
         """
         from harness.sandbox import Sandbox  # It loads gRPC, which `farhand diff` does without.
 
@@ -193,9 +216,13 @@ class Sessions:
     async def remove(self, session_id: str, *, force: bool = False) -> None:
         """Delete a session with its sandboxes, checkpoints and private file.
 
-        Raises UnappliedWorkError if that would lose unapplied changes or commits, or files that are only in
-        its sandbox, unless with `force`. A session that cannot be read, or whose engine is out of reach,
-        needs `force` too.
+        Args:
+            session_id: The session.
+            force: Do so even if work is lost, the session cannot be read, or its engine is out of reach.
+
+        Raises:
+            UnappliedWorkError: It has unapplied changes or commits, or files that are only in its sandbox.
+            SessionBusyError: It is open.
         """
         async with self.store.write(session_id):
             settings = None
@@ -224,10 +251,16 @@ class Sessions:
         force: bool = False,
         engine_options: Mapping[str, JsonValue] | None = None,
     ) -> list[SandboxInfo]:
-        """Remove and return stopped sandboxes, but never an open session's.
+        """Remove stopped sandboxes, but never an open session's.
 
-        Without `force` it spares, and logs why, those of other stores' sessions, those that hold the only
-        copy of something, and those with unapplied work that have not yet expired.
+        Args:
+            engine: The engine whose sandboxes are meant.
+            force: Also remove those of other stores' sessions, those that hold the only copy of something,
+                and those with unapplied work that have not yet expired. Otherwise it logs why each is kept.
+            engine_options: As in `SandboxSpec`.
+
+        Returns:
+            The sandboxes that were removed.
         """
         stored = {info.id: info for info in await self.store.sessions()}
         spare = set()
@@ -243,9 +276,16 @@ class Sessions:
     async def expire(
         self, engine: str = "docker", *, engine_options: Mapping[str, JsonValue] | None = None
     ) -> list[SandboxInfo]:
-        """Remove and return the stopped sandboxes of sessions that ended over seven days ago.
+        """Remove the stopped sandboxes of sessions that ended over seven days ago.
 
         It spares one that holds the only copy of something. A resume then starts from the checkpoint.
+
+        Args:
+            engine: The engine whose sandboxes are meant.
+            engine_options: As in `SandboxSpec`.
+
+        Returns:
+            The sandboxes that were removed.
         """
         idle = {info.id for info in await self.store.sessions() if is_idle(info, time.time())}
         removed = []
@@ -389,7 +429,10 @@ def is_idle(info: SessionInfo, now: float) -> bool:
 
 
 class Housekeeping:
-    """An observer of one session. It starts at the first turn, when the host is waiting for the model."""
+    """Removes expired sandboxes and abandoned temporary directories, in the background of a run.
+
+    It observes a session's events, and starts at the first turn, when the host is waiting for the model.
+    """
 
     def __init__(self, sessions: Sessions, spec: SandboxSpec) -> None:
         self._sessions = sessions

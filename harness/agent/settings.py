@@ -1,4 +1,4 @@
-"""What a session remembers, so that it can be resumed with no arguments."""
+"""A session's settings, stored so that it can be resumed with no arguments. Secrets go in a private file."""
 
 import dataclasses
 import os
@@ -25,7 +25,26 @@ _KEY_PARAMETER = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 
 
 class AgentOptions(TypedDict, total=False):
-    """The fields of `Settings` that a caller chooses. On resume, each that is left out stays as it was."""
+    """The keyword options of `Agent`. On resume, each that is left out stays as it was.
+
+    Attributes:
+        base_url: The model's endpoint.
+        effort: How much the model reasons, in its provider's terms.
+        context_window: The model's window in tokens, where Farhand does not know it.
+        max_output_tokens: The longest reply.
+        system_prompt: Text that goes before Farhand's own system prompt.
+        run_as: The user that the model's calls run as in the sandbox.
+        max_turns: A run's budget of turns.
+        max_cost: A run's budget in US dollars.
+        max_time: A run's budget in seconds.
+        setup: A command that prepares a new sandbox, once the workspace is in it.
+        check: A command that judges the work after a run.
+        check_timeout: The check's time limit, in seconds.
+        check_files: Files for the check alone: the path on the host for each path in the sandbox.
+        pass_env: Names of environment variables that each new sandbox takes from the host.
+        unstored_env: Environment variables that are never stored. Give them again on resume.
+        keep: Keep the sandbox, stopped, for a resume.
+    """
 
     base_url: str | None
     effort: str | None
@@ -46,6 +65,8 @@ class AgentOptions(TypedDict, total=False):
 
 
 class Settings(Frozen):
+    """All that a session needs to resume. `AgentOptions` describes the fields that a caller chooses."""
+
     model: str = ""
     base_url: str | None = None
     effort: str | None = None
@@ -87,6 +108,7 @@ class Settings(Frozen):
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> Self:
+        """Validate the fields. Raises UsageError for bad ones."""
         try:
             return cls.model_validate(fields)
         except ValidationError as error:
@@ -95,6 +117,7 @@ class Settings(Frozen):
 
     @classmethod
     def recalled(cls, stored: Mapping[str, JsonValue]) -> Self:
+        """Load settings from history. Raises UnknownFormatError if a newer Farhand wrote them."""
         try:
             return cls.of(stored)
         except UsageError as error:
@@ -103,33 +126,39 @@ class Settings(Frozen):
             ) from None
 
     def changed(self, **fields: Any) -> Self:
+        """A validated copy with other values in these fields."""
         return self.of({**dict(self), **fields})
 
     @property
     def budget(self) -> Budget:
+        """The limits on a run's turns, cost and time."""
         return Budget(self.max_turns, self.max_cost, self.max_time)
 
     @property
     def checkpoints_folder(self) -> Path:
+        """Where the session's workspace is stored on the host."""
         return session_folder(self.folder_name) / "checkpoints"
 
     def remove_folder(self) -> None:
+        """Delete the session's checkpoints and private file. It blocks."""
         if (folder := session_folder(self.folder_name)).exists():
             remove_tree(folder)
 
     @property
     def needs_image_workdir(self) -> bool:
-        """The project is in the image, and nobody has said where."""
+        """Whether the project is in the image, and no setting says where."""
         sandbox, workspace = self.sandbox, self.workspace
         if workspace is None or workspace.from_host or sandbox.image is None:
             return False
         return sandbox.workdir is None and workspace.workdir == DEFAULT_WORKDIR
 
     def working_in(self, workdir: str) -> Self:
+        """A copy whose sandbox and workspace both have this workdir."""
         workspace = self.workspace and dataclasses.replace(self.workspace, workdir=workdir)
         return self.changed(sandbox=SandboxSpec.of(self.sandbox, workdir=workdir), workspace=workspace)
 
     def sandbox_with_variables(self) -> SandboxSpec:
+        """The spec for a new sandbox, with all its environment variables."""
         passed = {name: os.environ[name] for name in self.pass_env if name in os.environ}
         return SandboxSpec.of(self.sandbox, env={**passed, **self.unstored_env, **self.sandbox.env})
 
@@ -167,7 +196,7 @@ class Settings(Frozen):
 
 
 def left_behind(old_model: str, new_model: str) -> set[str]:
-    """Settings that belonged to the old model. One provider's key must never go to another's endpoint."""
+    """The settings to drop on a change of model. A provider's key must never go to another's URL."""
     if old_model == new_model:
         return set()
     same_wire = old_model.partition(":")[0] == new_model.partition(":")[0]
@@ -176,6 +205,12 @@ def left_behind(old_model: str, new_model: str) -> set[str]:
 
 
 class PrivateSettings(Frozen):
+    """The part of a session's settings that may hold secrets, and so stays out of its history.
+
+    History is append-only, shared with forks, and may live in someone else's database. This part lives in one
+    file of the session's directory instead, which only the user can read. It is deleted with the session.
+    """
+
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     base_url: str | None = Field(default=None, repr=False)
     """Set only if it has a query, which may hold a signature under any name."""
@@ -215,7 +250,7 @@ def without_login(url: str) -> str:
 
 
 def with_host_workdir(workspace: WorkspaceSpec, engine: str, folder_name: str) -> WorkspaceSpec:
-    """With no container, /workspace would be the host's own, so a copy gets a private folder instead."""
+    """On the host engine, give a copied workspace a private workdir: /workspace would be the host's own."""
     if engine != "host" or workspace.mode == "no-copy":
         return workspace
     if workspace.mode == "mount":

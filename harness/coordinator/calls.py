@@ -1,4 +1,4 @@
-"""Makes the items that begin and end calls. Pure."""
+"""Turns a response's tool calls, and later their results, into history items. No I/O happens here."""
 
 import hashlib
 import itertools
@@ -44,6 +44,7 @@ def response_items(
 
 
 def call_end(state: State, call: RunningCall, output: ToolOutput, now: float) -> CallEnded:
+    """The item that ends a call. If it was already answered "still running", the result is a late one."""
     late = None if call.call.id in state.unanswered else _delimiters(call, output)
     return CallEnded(
         at=now, call_id=call.call.id, content=output.content, is_error=output.is_error, late=late
@@ -51,6 +52,7 @@ def call_end(state: State, call: RunningCall, output: ToolOutput, now: float) ->
 
 
 def label(call: RunningCall) -> str:
+    """A call's name, id and title, short enough for one line."""
     return f"{call.call.name} call {_shorten(call.call.id)}: {_shorten(call.title)}"
 
 

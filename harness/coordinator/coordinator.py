@@ -1,4 +1,4 @@
-"""The loop of a session: take in what happened, decide, commit, and only then act."""
+"""The loop of a run: record what happened, decide the next step, commit, and only then act."""
 
 import asyncio
 import itertools
@@ -50,9 +50,19 @@ class Coordinator:
         workspace: WorkspaceHooks | None = None,
         host: OperationManager | None = None,
     ) -> None:
-        """`reframe` chooses the tools again after a context reset, which may have taught something.
+        """Prepare a run.
 
-        A `Budget` begins afresh with this run. An `Allowance` can be shared with earlier ones.
+        Args:
+            journal: The session's state and history.
+            inbox: Its inputs.
+            requester: Its model.
+            tools: The translators of the model's calls.
+            operations: The sandbox's operation manager.
+            recover: Gets another manager once the sandbox's boot has ended.
+            budget: A `Budget` begins afresh with this run. An `Allowance` can be shared with earlier ones.
+            reframe: Chooses the tools again after a context reset, which may show that pictures are refused.
+            workspace: Takes checkpoints between turns.
+            host: Runs the operations that name the host. By default they fail.
         """
         self._journal = journal
         self._state = journal.state
@@ -75,7 +85,10 @@ class Coordinator:
         self._awaiting_commit: list[items.Item] = []
 
     async def run(self) -> End:
-        """Cancelling this is like a crash: operations run on, and the next run reattaches to them."""
+        """Take turns until the run ends, and return how it did.
+
+        Cancelling this is like a crash: operations run on, and the next run reattaches to them.
+        """
         state = self._state
         self._journal.record(items.RunStarted(at=self._clock()))
         try:

@@ -14,7 +14,7 @@ _LOOK_AGAIN = "[Your last changes may have been lost. Look at the workspace, and
 
 @dataclass(frozen=True, slots=True)
 class Budget:
-    """Checked before each attempt at a request, so those in flight can take the cost past its limit."""
+    """Limits on a run. They are checked before each request, so those in flight can pass the one on cost."""
 
     turns: int | None = None
     cost: float | None = None
@@ -36,6 +36,7 @@ class Allowance:
     deadline: float = math.inf
 
     def used_up(self, spent: Spent) -> str | None:
+        """Why no further turn may begin, or None if one may."""
         budget = self.budget
         if budget.turns is not None and spent.turns - self.since.turns >= budget.turns:
             return f"The budget of {budget.turns} turns ran out."
@@ -44,6 +45,7 @@ class Allowance:
         return None
 
     def cost_used_up(self, spent: Spent) -> bool:
+        """Whether the cap on cost has been reached."""
         cap, cost = self.budget.cost, spent.priced_cost - self.since.priced_cost
         # Ten times 0.1 is a hair under 1.
         return cap is not None and (cost >= cap or math.isclose(cost, cap))
@@ -63,11 +65,15 @@ class Ask:
 
 @dataclass(frozen=True, slots=True)
 class Sleep:
+    """Wait until something happens, or until this time."""
+
     until: float
 
 
 @dataclass(frozen=True, slots=True)
 class End:
+    """End the run."""
+
     status: Ending
     reason: str = ""
     error: Exception | None = None
@@ -77,7 +83,10 @@ Step = StartTurn | Ask | Sleep | End
 
 
 def decide(state: State, allowance: Allowance, now: float, *, asking: bool, work_lost: bool = False) -> Step:
-    """`asking` says whether a request is in flight; `work_lost`, whether the model may have work to redo."""
+    """The run's next step.
+
+    `asking` says whether a request is in flight; `work_lost`, whether the model may have work to redo.
+    """
     if state.stopping == "now" or (state.stopping and not asking and not state.running):
         return End("stopped", "The session was stopped.")
     step = Sleep(math.inf) if state.stopping else _next(state, now, asking, work_lost)

@@ -1,4 +1,4 @@
-"""Hands committed operations to an operation manager, and gathers their updates."""
+"""Hands each committed operation to its executor, the sandbox or the host, and gathers the updates."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,8 @@ class _Watch:
 
 
 class Dispatcher:
+    """Watches a run's operations. It calls `on_end` when one ends, and `on_output` with new output."""
+
     def __init__(
         self,
         sandbox: OperationManager,
@@ -46,6 +48,7 @@ class Dispatcher:
         return self._host if runs_on_host(operation) else self.sandbox
 
     def submit(self, call: RunningCall) -> None:
+        """Start, or attach to, each operation of the call that has no stored result."""
         for operation in call.operations:
             if operation.id not in call.ended:
                 watch = _Watch(call.call.id, OperationState(operation), asyncio.Event())
@@ -70,6 +73,7 @@ class Dispatcher:
                     await watch.updated.wait()
 
     def cancel(self, call: RunningCall) -> None:
+        """Cancel the call's running operations. Each still gets a result."""
         for operation in call.operations:
             if operation.id in self._watches:
                 self.executor(operation).cancel(operation.id)
@@ -79,7 +83,7 @@ class Dispatcher:
         self._holders.pop(operation_id).acknowledge(operation_id)
 
     def take_ended(self) -> list[tuple[str, wire.Update]]:
-        """The call id and the last word of each operation that has ended since this was last asked."""
+        """The call id and the final update of each operation that has ended since this was last asked."""
         ended, self._ended = self._ended, []
         for watch in ended:
             operation = watch.state.operation
@@ -88,9 +92,11 @@ class Dispatcher:
         return [(watch.call_id, watch.state.snapshot()) for watch in ended]
 
     def states(self, call: RunningCall) -> list[OperationState]:
+        """The state of each of the call's operations, ended or not."""
         return [self._state(operation, call.ended.get(operation.id)) for operation in call.operations]
 
     def detach(self) -> None:
+        """Stop watching all operations. They run on."""
         for watch in self._watches.values():
             watch.detach()
         self._watches.clear()

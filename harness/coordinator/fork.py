@@ -26,6 +26,8 @@ _BEHIND = "[The workspace is as it was last saved, so the last commands' changes
 
 @dataclass(frozen=True, slots=True)
 class ForkPlan:
+    """The part of its parent's history that a fork shares, and its own first items."""
+
     shared: int
     """How many of the parent's items the fork shares."""
     forked: Forked
@@ -38,7 +40,7 @@ class ForkPlan:
 
 
 def plan_fork(parent: str, history: Sequence[Item], turn: int | None, now: float) -> ForkPlan:
-    """The fork holds the turn's response, the results that followed it, and the files they left."""
+    """Plan a fork that holds a turn's response, the results that followed it, and the files they left."""
     starts = {item.turn: index for index, item in enumerate(history) if isinstance(item, TurnStarted)}
     last = max(starts, default=0)
     if turn is None:

@@ -1,4 +1,4 @@
-"""Brings inputs from the mailbox, and from this process, through the inbox into history."""
+"""Brings inputs from the stored mailbox, and from this process, into history, each id once."""
 
 import asyncio
 import contextlib
@@ -10,6 +10,8 @@ from harness.session.items import Accepted
 
 
 class Inbox:
+    """Holds inputs until they are accepted. It knows from history which ids a resumed session has seen."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._seen = set(journal.state.input_ids)
@@ -26,6 +28,7 @@ class Inbox:
         self.accept()
 
     def offer(self, arrival: Input) -> None:
+        """Queue an input, unless its id has been seen."""
         if arrival.id not in self._seen:
             self._seen.add(arrival.id)
             self._waiting.append(arrival)
@@ -69,6 +72,8 @@ class Inbox:
 
     @contextlib.asynccontextmanager
     async def listening(self, on_input: Callable[[], None]) -> AsyncIterator[None]:
+        """During a block, read the mailbox in the background, and call `on_input` for each input."""
+
         async def listen() -> None:
             while True:
                 await self.collect(wait=True)

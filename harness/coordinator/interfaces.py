@@ -1,4 +1,4 @@
-"""The points in a run at which the coordinator calls whatever keeps the session's files."""
+"""All that the coordinator calls outside itself, other than the store, the model and operation managers."""
 
 from collections.abc import Awaitable, Callable
 from typing import Protocol

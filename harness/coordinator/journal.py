@@ -32,6 +32,7 @@ class Journal:
         return self._failure is not None
 
     def record(self, *items: Item) -> None:
+        """Apply items to the state, and queue them for the next commit."""
         for item in items:
             self.state.apply(item)
             self._pending.append(item)

@@ -16,7 +16,7 @@ class CostCapError(Exception):
 
 
 class CostMeter:
-    """A turn's response is counted by its `Responded` item. All else that is paid for is `Billed` here."""
+    """Counts what requests cost. A turn's response has its `Responded` item; all else is billed here."""
 
     def __init__(
         self,

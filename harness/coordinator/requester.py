@@ -27,7 +27,7 @@ class ModelRequester:
     async def ask(
         self, context: Context, meter: CostMeter, resets: ContextResetter
     ) -> Response | ContextReset:
-        """It records only what is billed, so it can be cancelled at any point."""
+        """The response, or a reset to record first. It records only costs, so it can be cancelled."""
         info = self._info(context.window)
         if reset := await resets.before_request(info):
             return reset

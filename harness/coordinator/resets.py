@@ -43,7 +43,7 @@ class _Pending:
 
 
 class ContextResetter:
-    """Stores nothing itself. A summary outlives the turn that began it, until a reset is recorded."""
+    """Makes resets for the coordinator to record. A summary may take several turns to arrive."""
 
     def __init__(self, state: State, builder: ContextBuilder, meter: CostMeter, clock: Clock) -> None:
         self._state = state

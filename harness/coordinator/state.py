@@ -38,12 +38,14 @@ FORKED_BEHIND_ID = "forked-behind"
 
 @dataclass(slots=True)
 class RunningCall:
+    """A tool call that has not ended, with its operations."""
+
     call: Call
     title: str
     operations: tuple[wire.Operation, ...]
     wait_until: float
     ended: dict[str, wire.Update] = field(default_factory=dict)
-    """The last word of each operation that has ended, by its id."""
+    """The final update of each operation that has ended, by its id."""
     cancelled: bool = False
 
 
@@ -59,6 +61,8 @@ class ProvisionalReset:
 
 @dataclass(frozen=True, slots=True)
 class Spent:
+    """The turns, tokens and money that a session has used."""
+
     turns: int = 0
     priced_cost: float = 0
     all_priced: bool = True
@@ -72,6 +76,7 @@ class Spent:
         return self.priced_cost if self.all_priced else None
 
     def plus(self, usage: Usage, cost: float | None, turns: int) -> "Spent":
+        """These totals with one more paid request."""
         return Spent(
             self.turns + turns,
             self.priced_cost + (cost or 0),
@@ -88,6 +93,8 @@ def sandbox_crash_id(boot_id: str) -> str:
 
 
 class State:
+    """All that follows from a session's history. Only `apply` changes it."""
+
     def __init__(self) -> None:
         self.context = Context()
         self.summary = Summary()
@@ -141,6 +148,7 @@ class State:
 
     @classmethod
     def of(cls, history: Iterable[items.Item]) -> Self:
+        """The state after these items."""
         state = cls()
         for item in history:
             state.apply(item)
@@ -159,11 +167,13 @@ class State:
         return min((boot for boot in ended if sandbox_crash_id(boot) not in self.input_ids), default=None)
 
     def summarise(self, now: float) -> Summary:
+        """The session's line in a list of sessions."""
         return replace(
             self.summary, model=self.context.model, turns=self.turn, cost=self.spent.cost, updated=now
         )
 
     def apply(self, item: items.Item) -> None:  # noqa: C901 (one case for each kind of item)
+        """Fold in the next item."""
         match item:
             case items.Responded():
                 self._responded(item)

@@ -1,1 +1,1 @@
-"""A session's history: its items, its inbox, and where it is stored."""
+"""What a session stores and emits: history items, inputs and events, and the stores that keep them."""

@@ -16,10 +16,14 @@ class UnknownFormatError(StoreError):
 
 
 class SessionNotFoundError(HarnessError):
+    """The store has no session with this id."""
+
     retry_safe = True
 
 
 class SessionExistsError(HarnessError):
+    """The store already has a session with this id."""
+
     retry_safe = True
 
 

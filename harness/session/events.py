@@ -1,7 +1,7 @@
-"""What a session tells those who watch it.
+"""The events that a session gives its observers, and how stored items become events.
 
-Most events are a view of a committed item, so a stored session replays as it ran. `Streamed`,
-`Retrying`, `CallOutput` and `Notice` are only seen live. All text in them is untrusted.
+Most events are a view of a committed item, so a stored session replays as it ran. `SessionOpened`,
+`Streamed`, `Retrying`, `CallOutput` and `Notice` are only seen live. All text in them is untrusted.
 """
 
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ class _Event(Frozen):
 
 
 class SessionOpened(_Event):
+    """This process has become the session's writer."""
+
     type: Literal["session_opened"] = "session_opened"
     session: str
     model: str
@@ -33,18 +35,24 @@ class Notice(_Event):
 
 
 class UserSaid(_Event):
+    """A user's message has joined the history."""
+
     type: Literal["user_said"] = "user_said"
     id: str
     text: str
 
 
 class Recovered(_Event):
+    """The session goes on after a crash of the host, or in a restarted or new sandbox."""
+
     type: Literal["recovered"] = "recovered"
     of: Literal["coordinator", "sandbox"]
     text: str
 
 
 class TurnBegan(_Event):
+    """A request to the model is next. `still_running` has the ids of calls that it reports as unfinished."""
+
     type: Literal["turn_began"] = "turn_began"
     turn: int
     still_running: tuple[str, ...]
@@ -59,7 +67,7 @@ class Streamed(_Event):
 
 
 class Retrying(_Event):
-    """What was streamed of this reply is void."""
+    """The request will be sent again in `delay` seconds. Discard what was streamed of its reply."""
 
     type: Literal["retrying"] = "retrying"
     reason: str
@@ -67,6 +75,8 @@ class Retrying(_Event):
 
 
 class ModelReplied(_Event):
+    """The model's whole reply. `cost` is in US dollars, or None if the price is not known."""
+
     type: Literal["model_replied"] = "model_replied"
     turn: int
     text: str
@@ -85,6 +95,8 @@ class Billed(_Event):
 
 
 class CallBegan(_Event):
+    """The model has called a tool. `arguments` is the JSON text that it wrote."""
+
     type: Literal["call_began"] = "call_began"
     call_id: str
     tool: str
@@ -101,6 +113,8 @@ class CallOutput(_Event):
 
 
 class CallFinished(_Event):
+    """A call's result. It is `late` if the model was told before that the call was still running."""
+
     type: Literal["call_finished"] = "call_finished"
     call_id: str
     content: tuple[Content, ...]
@@ -109,7 +123,7 @@ class CallFinished(_Event):
 
 
 class ContextChanged(_Event):
-    """The context builder's report."""
+    """The context was reset. `report` says what was left out or rewritten."""
 
     type: Literal["context_changed"] = "context_changed"
     cause: items.ResetCause
@@ -118,18 +132,24 @@ class ContextChanged(_Event):
 
 
 class WorkspaceSaved(_Event):
+    """A checkpoint of the workspace was stored."""
+
     type: Literal["workspace_saved"] = "workspace_saved"
     checkpoint: str
     turn: int
 
 
 class SessionForked(_Event):
+    """The earlier events are those of the parent, from which this session was forked."""
+
     type: Literal["session_forked"] = "session_forked"
     parent: str
     turn: int
 
 
 class RunFinished(_Event):
+    """A run has ended. Its last checkpoint and its check may follow."""
+
     type: Literal["run_finished"] = "run_finished"
     status: Ending
     reason: str
@@ -156,6 +176,7 @@ Event = (
 
 
 def events_of(item: items.Item) -> Iterator[Event]:
+    """The events that a stored item gives, if any."""
     at = item.at
     match item:
         case items.Accepted(input=Say() as said):

@@ -1,4 +1,4 @@
-"""What can be said to a session from outside. The sender gives each input an id, and may repeat it."""
+"""The inputs that steer a session: messages, stops and the like. Each has an id, and is accepted once."""
 
 import uuid
 from typing import Annotated, Literal
@@ -24,7 +24,7 @@ class Say(_Input):
 
 
 class Note(_Input):
-    """A word from the host that the model reads at its next turn. It starts no turn itself."""
+    """Text from the host that the model reads at its next turn. It starts no turn itself."""
 
     kind: Literal["note"] = "note"
     text: str
@@ -38,6 +38,8 @@ class Stop(_Input):
 
 
 class CancelCall(_Input):
+    """Cancels one running call. The run goes on."""
+
     kind: Literal["cancel_call"] = "cancel_call"
     call_id: str
 

@@ -22,7 +22,7 @@ class _Item(Frozen):
 
 
 class Configured(_Item):
-    """What its host needs to resume the session. Never holds a key."""
+    """The session's settings, from here on. Never holds a key."""
 
     kind: Literal["configured"] = "configured"
     settings: dict[str, JsonValue]
@@ -35,11 +35,11 @@ class Attached(_Item):
     sandbox_id: str
     boot_id: str
     ticket: str | None = Field(repr=False)
-    """None if the host lent the sandbox, and the session does not own it."""
+    """None if the sandbox is the caller's, and the session does not own it."""
 
 
 class Framed(_Item):
-    """What every request opens with, from here on."""
+    """The system prompt and the tools that every request opens with, from here on."""
 
     kind: Literal["framed"] = "framed"
     model: str
@@ -50,10 +50,14 @@ class Framed(_Item):
 
 
 class RunStarted(_Item):
+    """A run began. With no `RunEnded` after it, it is under way or its host crashed."""
+
     kind: Literal["run_started"] = "run_started"
 
 
 class Accepted(_Item):
+    """An input took effect."""
+
     kind: Literal["accepted"] = "accepted"
     input: Input
 
@@ -66,7 +70,7 @@ class TurnStarted(_Item):
     still_running: dict[str, tuple[Content, ...]] = Field(default_factory=dict)
     """The answers to those calls of the last response that have not ended, by call id."""
     note: str = ""
-    """A last word to the model from the coordinator."""
+    """Text from the coordinator, which ends the turn's message to the model."""
 
 
 class CallStatus(Frozen):
@@ -103,6 +107,8 @@ class Billed(_Item):
 
 
 class OperationEnded(_Item):
+    """The result of one of a call's operations. Its executor may drop it once this is stored."""
+
     kind: Literal["operation_ended"] = "operation_ended"
     call_id: str
     update: bytes = Field(repr=False)
@@ -110,6 +116,8 @@ class OperationEnded(_Item):
 
 
 class CallEnded(_Item):
+    """A call's result, as the model reads it."""
+
     kind: Literal["call_ended"] = "call_ended"
     call_id: str
     content: tuple[Content, ...]
@@ -168,6 +176,8 @@ class ContextReset(_Item):
 
 
 class Checkpointed(_Item):
+    """A checkpoint of the workspace was stored."""
+
     kind: Literal["checkpointed"] = "checkpointed"
     checkpoint: str
     turn: int
@@ -198,6 +208,8 @@ class Forked(_Item):
 
 
 class RunEnded(_Item):
+    """A run ended, and why."""
+
     kind: Literal["run_ended"] = "run_ended"
     status: Ending
     reason: str = ""

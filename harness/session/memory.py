@@ -47,7 +47,7 @@ class _Writer:
 
 
 class MemoryStore:
-    """For tests, and for hosts that want nothing on disk. Use it from one event loop at a time."""
+    """A `SessionStore` for tests, and for hosts that want nothing on disk. Use it from one loop at a time."""
 
     def __init__(self) -> None:
         self._sessions: dict[str, _Session] = {}

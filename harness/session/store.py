@@ -1,4 +1,4 @@
-"""What a session store does. `harness.testing.StoreConformance` checks an implementation."""
+"""The interface of a session store. `harness.testing.StoreConformance` checks an implementation."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ class SessionWriter(Protocol):
 
 
 class SessionStore(Protocol):
-    """Each method that takes an id raises `SessionNotFoundError` if there is no such session."""
+    """Keeps each session's append-only history, and its mailbox of inputs.
+
+    Each method that takes an id raises `SessionNotFoundError` if there is no such session.
+    """
 
     async def create(
         self,
@@ -47,7 +50,18 @@ class SessionStore(Protocol):
         summary: Summary,
         branch: Branch | None = None,
     ) -> None:
-        """Make a session with its first items, or raise `SessionExistsError`. A fork has no mail."""
+        """Make a session with its first items.
+
+        Args:
+            session_id: Its id.
+            folder: The project's directory; empty if there is none.
+            items: Its first items, after any that it shares.
+            summary: What a list shows of it.
+            branch: For a fork, the history that it shares. It gets none of its parent's mail.
+
+        Raises:
+            SessionExistsError: The id is taken.
+        """
 
     def write(self, session_id: str) -> AbstractAsyncContextManager[SessionWriter]:
         """Become the session's one writer, or raise `SessionBusyError`. A crash gives the right up."""
@@ -58,12 +72,14 @@ class SessionStore(Protocol):
     async def post(self, session_id: str, arrival: Input) -> None:
         """Put an input in the mailbox durably, and wake the writer. A repeated id changes nothing."""
 
-    async def info(self, session_id: str) -> SessionInfo: ...
+    async def info(self, session_id: str) -> SessionInfo:
+        """The session's summary, and whether it has a writer now."""
 
     async def sessions(self) -> Sequence[SessionInfo]:
-        """All of them, the last updated first."""
+        """The `info` of every session, the last updated first."""
 
     async def remove(self, session_id: str) -> None:
         """Delete a session, or raise `SessionBusyError`. Its forks keep what they share."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Release the store's connections and threads."""

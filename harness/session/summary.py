@@ -20,6 +20,8 @@ class Summary:
 
 @dataclass(frozen=True, slots=True)
 class SessionInfo:
+    """A session's entry in its store's list."""
+
     id: str
     folder: str
     """The project folder that it was started for; empty if none."""

@@ -1,4 +1,4 @@
-"""What a tool is: a translation from a call to operations, and from their results to an answer."""
+"""The interface of a tool: it translates a call into operations, and their results into an answer."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Plan:
     title: str
     """What the call does, for people and for the label of a late result: the command, say."""
     operations: Sequence[wire.Operation]
-    """Run concurrently. Whoever submits them fills in their version, id and boot. None may be streamed."""
+    """Run concurrently. The coordinator fills in their version, id and boot. None may be streamed."""
     wait: float = DEFAULT_WAIT
     """Seconds after which the model is told that the call is still running."""
 
@@ -45,17 +45,21 @@ class Invalid:
 
 @dataclass(frozen=True, slots=True)
 class ToolOutput:
+    """A call's answer, as the model reads it."""
+
     content: tuple[Text | Picture, ...]
     is_error: bool = False
 
 
 class Translator(Protocol):
-    """Synchronous and deterministic. It does no I/O."""
+    """A tool. Its methods are synchronous and deterministic, and do no I/O."""
 
     @property
-    def schema(self) -> ToolSchema: ...
+    def schema(self) -> ToolSchema:
+        """The name, description and JSON schema that the model is shown."""
 
-    def translate(self, arguments: Arguments) -> Plan | Invalid: ...
+    def translate(self, arguments: Arguments) -> Plan | Invalid:
+        """The operations that carry out a call with these arguments, or why it cannot run."""
 
     def format(self, arguments: Arguments, states: Sequence[OperationState]) -> ToolOutput:
         """Say how the call went, given a state for each operation of its plan.

@@ -71,6 +71,8 @@ class Machine:
                 self.files.add(file)
                 if name != CHECK:
                     world.written[file] = len(world.history)
+                else:
+                    world.check_writes.append(len(world.history))
 
         job.started(pid=7)
         if name == CHECK:

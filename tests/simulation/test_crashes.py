@@ -123,6 +123,9 @@ def check_no_work_is_only_in_a_sandbox(world):
 
 
 def check_a_check_leaves_nothing_in_the_work(world):
+    for length in world.check_writes:
+        marks = [item.kind for item in world.history[:length] if item.kind.startswith("check_")]
+        assert marks[-1] == "check_started", "a check wrote after its end"
     for item in stored(world, Checkpointed):
         files = world.checkpoints[item.checkpoint]
         assert files == work_in(files), "a check's file joined the work"

@@ -7,11 +7,16 @@ from harness.agent.checkpoints import Checkpoints
 from harness.coordinator import state, workspace_status
 from harness.coordinator.host_executor import HostExecutor
 from harness.coordinator.workspace_status import WorkspaceStatus
+from tests.simulation import engine
 from tests.simulation.test_crashes import play
 
 
 async def skip(*_):
     pass
+
+
+async def keep_them(workspace, box, *, unwanted):
+    return box.host.world.latest
 
 
 FAULTS = {
@@ -21,7 +26,12 @@ FAULTS = {
         lambda *_, **__: "destroy",
     ),
     "work was lost in silence": (WorkspaceStatus, "sandbox_replaced", lambda _: None),
-    "a check's file joined the work": (Checker, "_stop_leftover", skip),
+    "a check wrote after its end": (Checker, "_stop_leftover", skip),
+    "a check's file joined the work|the check saw other files": (
+        engine._Workspace,
+        "discard_late_changes",
+        keep_them,
+    ),
     "a stale checkpoint was judged": (Checkpoints, "finish", skip),
     "an operation ran twice": (HostExecutor, "_refusal", lambda *_: None),
     "a live sandbox was called dead": (state, "runs_on_host", lambda _: False),

@@ -107,6 +107,8 @@ class World:
         self.latest = None
         self.written = {}
         """The model's files, each with the length that the history had when it was written."""
+        self.check_writes = []
+        """The length of the history at each."""
         self.destroyed = []
         """The files of each sandbox that the host destroyed, with the length of the history."""
         self.outcomes = []

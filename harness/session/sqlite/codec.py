@@ -1,4 +1,4 @@
-"""Items and inputs as stored: a version, a checksum, and JSON."""
+"""Encodes items and inputs for the SQLite store, each as a version, a checksum and JSON, and decodes them."""
 
 import asyncio
 import zlib
@@ -19,10 +19,13 @@ _BYTES_BETWEEN_YIELDS = 128 << 10
 
 
 class Codec(Generic[T]):
+    """Converts values of one type to and from records."""
+
     def __init__(self, adapter: TypeAdapter[T]) -> None:
         self._adapter = adapter
 
     def encode(self, value: T) -> Record:
+        """The value's record. Raises UsageError if it would not read back."""
         try:
             body = self._adapter.dump_json(value)
             # Stored, one value that does not read back (an infinity, say) would end its session for good.
@@ -33,7 +36,7 @@ class Codec(Generic[T]):
         return Record(ITEM_VERSION, zlib.crc32(body), body)
 
     async def decode(self, records: Sequence[Record], session_id: str) -> list[T]:
-        """Pauses now and then, so that resuming a long session does not hold up the others."""
+        """The records' values. It yields now and then, so that a long session does not hold up the others."""
         values = []
         since_yield = 0
         for record in records:
@@ -72,6 +75,8 @@ def _first_problem(error: ValidationError) -> str:
 
 
 class Codecs:
+    """The codecs for items and for inputs."""
+
     def __init__(self) -> None:
         self.items: Codec[Item] = Codec(TypeAdapter(Item))
         self.inputs: Codec[Input] = Codec(TypeAdapter(Input))

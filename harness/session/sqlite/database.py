@@ -77,7 +77,7 @@ class _Job:
 
 
 class Database:
-    """Touches the disk only when first used. Any thread or event loop may use it."""
+    """Runs transactions on one SQLite file, which it opens when first used. Any thread or loop may use it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -120,6 +120,7 @@ class Database:
         return await asyncio.wrap_future(self._writing.submit(release))
 
     async def aclose(self) -> None:
+        """Finish the writes that are queued, and close all connections."""
         if not self._closed:
             self._closed = True
             closed = self._writing.submit(self._close)
@@ -128,6 +129,7 @@ class Database:
 
     @contextmanager
     def explaining_errors(self) -> Iterator[None]:
+        """Turn an error of SQLite or the system into a `StoreError` that says what to do."""
         try:
             yield
         except (sqlite3.Error, OSError, UnicodeDecodeError) as error:

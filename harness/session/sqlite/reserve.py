@@ -1,4 +1,4 @@
-"""Room that the store sets aside on its disk, since even deleting from SQLite takes room."""
+"""Sets disk space aside for the SQLite store, since even deleting from it takes space."""
 
 import os
 import shutil
@@ -39,6 +39,7 @@ class DiskReserve:
                         file.write(bytes(wanted))
 
     def release(self) -> None:
+        """Delete the file, to free its space."""
         with suppress(OSError):
             self._path.unlink()
 

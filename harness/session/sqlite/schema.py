@@ -1,4 +1,4 @@
-"""The layout of the file, and the way from each format to the next."""
+"""The SQLite store's tables, and the migrations from each format to the next."""
 
 import sqlite3
 from pathlib import Path
@@ -59,6 +59,7 @@ MIGRATIONS = [_FORMAT_1]
 
 
 def check_format(connection: sqlite3.Connection, path: Path) -> int:
+    """The file's format. Raises UnknownFormatError for one that is too new."""
     found: int = connection.execute("PRAGMA user_version").fetchone()[0]
     if found > len(MIGRATIONS):
         raise UnknownFormatError(

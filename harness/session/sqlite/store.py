@@ -1,4 +1,4 @@
-"""The store itself: tables for what lasts, presence for who is here now."""
+"""`SqliteStore`: sessions in SQLite tables, with a lock file and a pipe for each one's writer."""
 
 from __future__ import annotations
 
@@ -40,7 +40,11 @@ def _codecs() -> Codecs:
 
 
 class SqliteStore:
-    """Keeps its files in `store/` under the folder, which must be on a local disk."""
+    """The default `SessionStore`. Several processes can use it at once.
+
+    Args:
+        folder: A directory on a local disk, in whose `store/` the files go. By default, the state directory.
+    """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         root = Path(state_folder() if folder is None else folder).absolute() / "store"
@@ -181,7 +185,7 @@ class _Writer:
     async def mail(self, start: int, *, wait: bool = False) -> Sequence[Input]:
         while True:
             self._check_open()
-            # Taken before the read, so that a wake during it is not missed.
+            # Taken before the read, so that a wake-up during it is not missed.
             woken = self._woken
             records = await self._database.read(lambda db: tables.mail(db, self._key, start))
             if records or not wait:

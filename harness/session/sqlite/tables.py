@@ -1,4 +1,4 @@
-"""Every query. Each function runs inside a transaction, and does nothing but SQL."""
+"""Every SQL query of the session store. Each function runs inside a transaction, and does nothing else."""
 
 import math
 import os
@@ -17,6 +17,8 @@ _SUMMARY = "title, model, status, turns, cost, updated"
 
 
 class Record(NamedTuple):
+    """An item or an input, as stored."""
+
     version: int
     checksum: int
     body: bytes
@@ -28,11 +30,14 @@ class Record(NamedTuple):
 
 
 class SessionRow(NamedTuple):
+    """A session's key, and the length of its history."""
+
     key: int
     length: int
 
 
 def find(db: Connection, session_id: str) -> SessionRow:
+    """Look a session up, or raise `SessionNotFoundError`."""
     # The id is compared again in the row itself, in case the index is damaged.
     query = """SELECT key, length FROM sessions
                WHERE key = (SELECT key FROM sessions WHERE id = :id) AND +id = :id"""
@@ -45,6 +50,7 @@ def find(db: Connection, session_id: str) -> SessionRow:
 def create(
     db: Connection, session_id: str, folder: str, created: float, summary: Summary, branch: Branch | None
 ) -> None:
+    """Add a session with no items of its own, or raise `SessionExistsError`."""
     parent, length = (branch.parent, branch.length) if branch else (None, 0)
     if db.execute("SELECT 1 FROM sessions WHERE id = ?", (session_id,)).fetchone():
         raise refusals.exists(session_id)
@@ -58,6 +64,7 @@ def create(
 
 
 def append(db: Connection, session_id: str, records: Sequence[Record], summary: Summary) -> None:
+    """Add items to a session's history, and replace its summary."""
     key, length = find(db, session_id)
     rows = [(key, position, *record.at(key, position)) for position, record in enumerate(records, length)]
     db.executemany("INSERT INTO items VALUES (?,?,?,?,?)", rows)
@@ -68,6 +75,7 @@ def append(db: Connection, session_id: str, records: Sequence[Record], summary: 
 
 
 def history(db: Connection, session_id: str) -> list[Record]:
+    """All of a session's items, with those that it shares."""
     row = find(db, session_id)
     query = "SELECT version, checksum, body FROM items WHERE session = ? AND position < ? ORDER BY position"
     records: list[Record] = []
@@ -82,7 +90,7 @@ def history(db: Connection, session_id: str) -> list[Record]:
 
 
 def post(db: Connection, session_id: str, input_id: str, record: Record) -> int:
-    """Returns the session's key."""
+    """Add an input to the mailbox, unless its id is there. Returns the session's key."""
     key = find(db, session_id).key
     (position,) = db.execute(
         "SELECT coalesce(max(position) + 1, 0) FROM mail WHERE session = ?", (key,)
@@ -95,12 +103,13 @@ def post(db: Connection, session_id: str, input_id: str, record: Record) -> int:
 
 
 def mail(db: Connection, key: int, start: int) -> list[Record]:
+    """The inputs in a mailbox, from position `start` on."""
     query = "SELECT version, checksum, body FROM mail WHERE session = ? AND position >= ? ORDER BY position"
     return _records(db.execute(query, (key, start)), key, start)
 
 
 def infos(db: Connection, live: Container[int], session_id: str | None = None) -> list[SessionInfo]:
-    """Of one session, or of all."""
+    """The entry of one session, or of all."""
     query = f"SELECT key, id, ifnull(CAST(folder AS BLOB), ''), parent, created, {_SUMMARY} FROM sessions"
     if session_id is None:
         rows = db.execute(f"{query} ORDER BY updated DESC, key DESC")

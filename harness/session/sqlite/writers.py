@@ -1,7 +1,8 @@
-"""Who writes a session, and how to wake them. The kernel keeps both, so a killed process leaves neither.
+"""Locks a session for its one writer, and wakes that writer when mail comes, from any process.
 
-A writer holds a lock on one file, and listens on a named pipe: its wakeup_pipe. Opening a pipe to write
-succeeds only while somebody listens, which tells that a session is live without contending for its lock.
+A writer holds a lock on one file, and listens on a named pipe. The kernel keeps both, so a killed process
+leaves neither. Opening a pipe to write succeeds only while somebody listens, which tells that a session is
+live without contending for its lock.
 """
 
 import fcntl
@@ -13,7 +14,7 @@ from harness.text import valid_unicode
 
 
 class WriterLock:
-    """Raises `BlockingIOError` if it is held, whether by this process or by another."""
+    """A session's lock. Raises `BlockingIOError` if it is held, whether by this process or by another."""
 
     def __init__(self, path: Path, session_id: str) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
@@ -27,12 +28,15 @@ class WriterLock:
             os.write(self._descriptor, valid_unicode(session_id).encode())
 
     def release(self) -> None:
+        """Unlock the file, and close it."""
         # Closing is not enough: a child process that was just forked shares the lock.
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)
         os.close(self._descriptor)
 
 
 class WakeupPipe:
+    """The reading end of a named pipe, which becomes readable when the session has new mail."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         path.unlink(missing_ok=True)
@@ -41,32 +45,37 @@ class WakeupPipe:
         self._descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)
 
     def fileno(self) -> int:
+        """The file descriptor, for an event loop to watch."""
         return self._descriptor
 
     def drain(self) -> None:
+        """Discard the wake-ups that have come."""
         with suppress(BlockingIOError):
             os.read(self._descriptor, 1 << 16)
 
     def close(self) -> None:
+        """Close the pipe, and delete it."""
         os.close(self._descriptor)
         self._path.unlink(missing_ok=True)
 
 
 class Writers:
-    """Sessions go by their keys here, which are safe as file names and never used twice."""
+    """The directory of locks and pipes. Sessions go by their keys, which are safe names and never reused."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def lock(self, key: int, session_id: str) -> WriterLock:
+        """Take a session's lock, or raise `BlockingIOError`."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
         return WriterLock(self._folder / f"{key}.lock", session_id)
 
     def listen(self, key: int) -> WakeupPipe:
-        """Only for the holder of the lock."""
+        """Make the session's pipe. Only the holder of its lock may."""
         return WakeupPipe(self._folder / f"{key}.bell")
 
     def wake(self, key: int) -> None:
+        """Tell the session's writer, if it has one, to read its mail."""
         self._write_to_pipe(key, b"!")
 
     def __contains__(self, key: object) -> bool:
@@ -74,6 +83,7 @@ class Writers:
         return self._write_to_pipe(key, b"")
 
     def forget(self, key: int) -> None:
+        """Delete the files of a session that was removed."""
         for suffix in ("lock", "bell"):
             (self._folder / f"{key}.{suffix}").unlink(missing_ok=True)
 
@@ -82,7 +92,7 @@ class Writers:
             descriptor = os.open(f"{self._folder}/{key}.bell", os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
             return False
-        # A full pipe has woken already, and a broken one has just lost its listener.
+        # A full pipe holds a wake-up already, and a broken one has just lost its listener.
         with suppress(BlockingIOError, BrokenPipeError):
             if signal:
                 os.write(descriptor, signal)
