@@ -225,6 +225,8 @@ class Host:
             self.dead = True
             for link in self.links:
                 link.close()
+                # Or what is left of this host would wait for answers, and hold up the next.
+                asyncio.get_running_loop().call_soon(link.ledger.fail, HarnessError("The host has crashed."))
             self._task.cancel()
 
     async def step(self, *delays):
