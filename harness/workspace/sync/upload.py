@@ -53,26 +53,29 @@ async def upload_git_and_dependencies(box: Sandbox, layout: Layout, manifest: Ma
 async def configure_git(box: Sandbox, layout: Layout, manifest: Manifest, baseline: Set[bytes]) -> None:
     """Gives each repository that is made in the workdir the settings that a copied one has.
 
-    They go in the user's `~/.config/git`, where every other setting outranks them. Nothing is written if
-    that directory is in the workdir, is read-only, or may be the host's.
+    They are included from the top of `~/.gitconfig`, so the rest of that file outranks them. Nothing is
+    written if the home directory is in the workdir, is read-only, or may be the host's.
     """
-    workdir, folder = manifest.spec.workdir, posixpath.join(box.environment.home, ".config/git")
-    if f"{folder}/".startswith(f"{workdir}/") or not host_paths.is_isolated(box, folder):
+    workdir, home = manifest.spec.workdir, box.environment.home
+    name = f".config/git/farhand-{hashlib.sha256(os.fsencode(workdir)).hexdigest()[:12]}"
+    ours, gitconfig = posixpath.join(home, name), posixpath.join(home, ".gitconfig")
+    if any(
+        path.startswith(f"{workdir}/") or not host_paths.is_isolated(box, path) for path in (ours, gitconfig)
+    ):
         return
-    name = f"farhand-{hashlib.sha256(os.fsencode(workdir)).hexdigest()[:12]}"
     glob = re.sub(rb"[^\w/.-]", b"?", os.fsencode(workdir))
     include = b'[includeIf "gitdir:%s/"]\n    path = %s\n' % (glob, name.encode())
-    settings, config = AGENT_SETTINGS, b""
+    settings, existing = AGENT_SETTINGS, b""
     with suppress(OSError, UsageError, transfer.TooLargeError):
         if manifest.spec.from_host and ".git" not in manifest.git_folders:
             ignore = generated_rules(baseline) + read_file(layout.excludes)
-            await transfer.write_file(box, f"{folder}/{name}.ignore", ignore)
-            settings += f"[core]\n    excludesFile = ~/.config/git/{name}.ignore\n"
-        await transfer.write_file(box, f"{folder}/{name}", settings)
+            await transfer.write_file(box, f"{ours}.ignore", ignore)
+            settings += f"[core]\n    excludesFile = ~/{name}.ignore\n"
+        await transfer.write_file(box, ours, settings)
         with suppress(FileNotFoundError):
-            config = await transfer.read_file(box, f"{folder}/config", max_bytes=1 << 20)
-        if include not in config:
-            await transfer.write_file(box, f"{folder}/config", include + config)
+            existing = await transfer.read_file(box, gitconfig, max_bytes=1 << 20)
+        if include not in existing:
+            await transfer.write_file(box, gitconfig, include + existing)
 
 
 async def send_files(

@@ -179,6 +179,7 @@ async def test_git_init_in_a_project_with_no_repository_commits_as_a_copy_would(
     )
     assert (await session.run("git show --format=%an --name-only")).split() == ["Farhand", "a"]
     assert list(named(session).values()) == [["First"]]
+    assert await session.run("cd /; git config user.name || echo nobody") == "nobody\n"
 
 
 async def test_a_tag_on_a_blob_or_a_tree_is_named_and_not_offered_as_a_branch(project, start):
