@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from itertools import filterfalse
 
 from sandbox_agent.shared.files.names import tick
 
@@ -22,7 +21,8 @@ def signature_of(status: os.stat_result) -> Signature:
 def differences(known: Listing, listing: Listing) -> tuple[set[bytes], set[bytes]]:
     """The files that must be read, and those that have gone."""
     changed = {path for path, signature in listing.items() if known.get(path) != signature}
-    return changed, set(filterfalse(listing.__contains__, known))
+    has_all = len(listing) - sum(path not in known for path in changed) == len(known)
+    return changed, set() if has_all else {path for path in known if path not in listing}
 
 
 def edited_between(before: Listing, after: Listing, paths: Iterable[bytes]) -> set[bytes]:

@@ -44,6 +44,7 @@ class Checkpointer:
         self._scanner = scanner
         self._index = index
         self._details = details
+        scanner.suspects.update(index.signatures)
         self._listing: Listing = index.signatures | index.ignored
         self._git_tracked: Set[bytes] = frozenset()
         self._racy_work, self._racy_ignored = RacyTimestamps(), RacyTimestamps()
@@ -66,7 +67,7 @@ class Checkpointer:
         index, details = self._index, self._details
         listing, selection, git = await self._scan(box)
         listed_at = time.monotonic_ns()
-        changed, deleted = await in_thread(self._work_changes, selection)
+        changed, deleted = self._work_changes(selection)
         files, scanner, gone = details.files or index.commit, self._scanner, deleted
         if details.files and git.state != details.git:
             # A file that a stash or a branch had taken may have come back, and been moved at once.
@@ -83,13 +84,13 @@ class Checkpointer:
         ):
             listing = await self._list_keeping(box, moved, listing)
             selection = await self._select(box, listing)
-            changed, deleted = await in_thread(self._work_changes, selection)
+            changed, deleted = self._work_changes(selection)
         changed_ignored = differences(index.ignored, selection.ignored)[0]
         if changed or changed_ignored:
             selection.fit_disk(changed, changed_ignored, self._room())
         changed &= selection.work.keys()
         changed_ignored &= selection.ignored.keys()
-        work = self._racy_work.settle({path: listing[path] for path in changed}, listed_at)
+        work = self._racy_work.settle({path: selection.work[path] for path in changed}, listed_at)
         ignored = self._racy_ignored.settle(selection.ignored, listed_at)
 
         def store(copies: Mapping[bytes, bytes]) -> None:
@@ -124,7 +125,7 @@ class Checkpointer:
             await upload.remove(box, workdir, unwanted)
             listing = await scanner.list_all(box)
         selection = await self._select(box, listing)
-        changed, deleted = await in_thread(self._work_changes, selection)
+        changed, deleted = self._work_changes(selection)
         ignored = selection.ignored.keys() - index.ignored.keys()
         late = Selection({}, {path: listing[path] for path in changed | ignored}, {})
         late.fit_ignored()
@@ -209,7 +210,9 @@ class Checkpointer:
 
     def _work_changes(self, selection: Selection) -> tuple[set[bytes], set[bytes]]:
         """The work files to read, and the deleted ones. What cannot be stored keeps its last version."""
-        changed, missing = differences(self._index.signatures, selection.work)
+        differing = self._scanner.differing_from(self._index.signatures)
+        changed = {path for path in differing if path in selection.work}
+        missing = {path for path in differing - changed if path in self._index.signatures}
         missing -= self._scanner.setup_files.untouched
         if missing and (unstorable := selection.unstorable):
             missing = {path for path in missing if not rules.is_under(path, unstorable)}

@@ -47,6 +47,8 @@ class ChangeScanner:
         """Files outside the baseline that are work, whatever is ignored."""
         self.track(tracked)
         self._parsed = Parsed()
+        self.suspects: set[bytes] = set()
+        """The paths whose signature may not be the stored one. `select` adds each that it sees change."""
         self.worktrees: tuple[bytes, ...] = ()
         # These hold for as long as the ignore files stay as they are.
         self._gitignores: Listing = {}
@@ -99,6 +101,7 @@ class ChangeScanner:
         changed, gone = differences(self._listing, listing)
         notable = {path for path in self._notable - gone | changed if self._is_notable(path, listing[path])}
         self._listing, self._notable = listing, notable
+        self.suspects |= changed | gone
         gitignores = {path: listing[path] for path in notable if path.endswith(b".gitignore")}
         self._skip_folders = {path: why for path, why in self._skip_folders.items() if path in listing}
         if gitignores != self._gitignores:
@@ -116,6 +119,11 @@ class ChangeScanner:
                 box, new if any(p.endswith(rules.MARKERS) for p in unjudged) else unjudged, listing
             )
         return await to_completion(in_thread(self._sort, listing, notable, new))
+
+    def differing_from(self, stored: Listing) -> set[bytes]:
+        """The `suspects` that were new, changed or gone at the last `select`. It forgets the others."""
+        self.suspects = {path for path in self.suspects if stored.get(path) != self._listing.get(path)}
+        return self.suspects
 
     async def list_unskipped(self, box: Sandbox) -> Listing:
         """As `list_all`, but with what is inside generated and bulky folders."""
