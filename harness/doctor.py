@@ -23,7 +23,7 @@ from harness.llm.types import Text
 from harness.llm.vendors import ANTHROPIC, OPENAI
 from harness.sandbox import Hooks, Sandbox, SandboxSpec
 from harness.sandbox.check import Status
-from harness.sandbox.engine import find_engine
+from harness.sandbox.engine import capabilities_of, find_engine
 from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.engines.docker.engine import DockerEngine
 from harness.session.errors import SessionNotFoundError
@@ -154,9 +154,9 @@ async def _engine(spec: SandboxSpec) -> Diagnosis:
     await engine.list()
     if isinstance(engine, DockerEngine):
         return await engine.daemon.call(lambda _: _docker(engine.daemon))
-    if spec.engine == "host":
+    if not capabilities_of(spec.engine).isolates:
         docker = advice("engine", "engine='docker'", name="docker")
-        return Diagnosis("engine", "limited", "The host engine isolates nothing.", f"Use {docker}.")
+        return Diagnosis("engine", "limited", f"The {spec.engine} engine isolates nothing.", f"Use {docker}.")
     return Diagnosis("engine", "works", spec.engine)
 
 
@@ -190,7 +190,8 @@ def _no_sandbox(error: Exception, spec: SandboxSpec) -> Diagnosis:
 
 
 async def _images(box: Sandbox) -> Diagnosis:
-    name = "This machine" if box.spec.engine == "host" else box.spec.image or "The default image"
+    isolates = capabilities_of(box.spec.engine).isolates
+    name = (box.spec.image or "The default image") if isolates else "This machine"
     if not (shell := box.environment.shell):
         remedy = f"Choose an image with bash or sh, or leave {advice('image', 'the image')} out."
         return Diagnosis("images", "fails", f"{name} has no shell for the model's Bash tool.", remedy)

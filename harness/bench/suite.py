@@ -9,7 +9,7 @@ from harness.bench.series import Series
 from harness.errors import UsageError
 from harness.sandbox import Sandbox
 from harness.sandbox.engine import NAME_PREFIX
-from harness.sandbox.engines.docker.engine import DockerEngine
+from harness.sandbox.engines.docker.engine import find_docker
 
 COMMAND = "Command, 10 ms pauses"
 DOCKER_EXEC = "docker exec, 10 ms pauses"
@@ -27,8 +27,8 @@ async def measure_sandbox(box: Sandbox, rounds: int) -> AsyncGenerator[Series]:
         "Command, back to back": repeated(probes.command(shell), 50),
         COMMAND: repeated(probes.command(shell), 25, probes.PAUSE),
     }
-    if box.spec.engine == "docker":
-        execute = probes.docker_exec(DockerEngine(box.spec.engine_options), NAME_PREFIX + box.id, program)
+    if docker := find_docker(box.spec.engine, box.spec.engine_options):
+        execute = probes.docker_exec(docker, NAME_PREFIX + box.id, program)
         trips[DOCKER_EXEC] = repeated(probes.command(execute), 3, probes.PAUSE)
     others: dict[str, Side] = {
         "ViewImage, small PNG": repeated(probes.view(box, f"{folder}/plot.png", probes.PLOT_SIZE), 25),

@@ -10,6 +10,7 @@ from farhand.options.settings import with_settings
 from farhand.sandboxes import tickets
 from harness import Sessions, images
 from harness.sandbox import list_sandboxes
+from harness.sandbox.engines.docker.engine import find_docker
 from harness.sandbox.ticket import Ticket
 
 
@@ -29,7 +30,8 @@ async def prune(
     async with Sessions() as sessions:
         removed = await sessions.prune(options.engine, force=force, engine_options=options.for_engine())
     await _forget_ended(options)
-    builds = await options.docker_daemon().call_at_length(images.prune) if options.engine == "docker" else []
+    docker = find_docker(options.engine, options.for_engine())
+    builds = await docker.daemon.call_at_length(images.prune) if docker else []
     terminal.stdout.print_lines([f"Removed sandbox {info.id}."] for info in removed)
     terminal.stdout.print_lines([f"Removed {each.kind} {each.name}."] for each in builds)
     if not (removed or builds):

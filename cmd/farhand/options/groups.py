@@ -53,10 +53,10 @@ class EngineOptions(OptionGroup):
 
     def docker_daemon(self) -> Daemon:
         """The daemon that builds images, which is Docker's even where sandboxes run on another engine."""
-        from harness.sandbox.engines.docker.engine import DockerEngine
+        from harness.sandbox.engines.docker.engine import DockerEngine, find_docker
 
-        is_docker = self.engine == "docker"
-        return DockerEngine(self.for_engine() if is_docker else self.engine_options.get("docker", {})).daemon
+        chosen = find_docker(self.engine, self.for_engine())
+        return (chosen or DockerEngine(self.engine_options.get("docker", {}))).daemon
 
 
 def _json_or_text(text: str) -> JsonValue:

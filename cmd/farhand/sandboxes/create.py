@@ -13,6 +13,7 @@ from farhand.sandboxes import tickets
 from harness.concurrency import Opening, in_thread, to_completion
 from harness.errors import UsageError
 from harness.sandbox import Hooks, Sandbox, SandboxOptions, SandboxSpec
+from harness.sandbox.engine import capabilities_of
 
 
 def open_sandbox(
@@ -38,7 +39,7 @@ async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[S
     spec = SandboxSpec.of(options.sandbox_spec(), **more)
     if not (flags.workspace or flags.mount or flags.include or flags.setup):
         return await Sandbox.create(spec, hooks=hooks)
-    if spec.engine == "host":
+    if not capabilities_of(spec.engine).isolates:
         raise UsageError(
             "The host engine sees this machine's files as they are. Name a folder with --workdir."
         )

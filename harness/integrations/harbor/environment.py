@@ -20,7 +20,7 @@ from harness.images import ImageError, resolve
 from harness.sandbox import Mount, Sandbox, SandboxSpec
 from harness.sandbox.commands import LARGEST_MAX_OUTPUT
 from harness.sandbox.engines.docker.build import with_built_image
-from harness.sandbox.engines.docker.engine import DockerEngine
+from harness.sandbox.engines.docker.engine import find_docker
 from harness.sandbox.spec import MIB, RouteName
 
 _ROOT = "0"
@@ -178,9 +178,9 @@ class FarhandEnvironment(BaseEnvironment):
 
 async def _image_config(spec: SandboxSpec) -> dict[str, Any] | None:
     """None on an engine that does not tell."""
-    if spec.engine != "docker":
+    if not (docker := find_docker(spec.engine, spec.engine_options)):
         return None
-    image = await DockerEngine(spec.engine_options).daemon.call_at_length(resolve, spec.image)
+    image = await docker.daemon.call_at_length(resolve, spec.image)
     return dict(image.config)
 
 

@@ -33,6 +33,7 @@ from harness.sandbox import (
 )
 from harness.sandbox.commands import LARGEST_MAX_OUTPUT
 from harness.sandbox.engine import NAME_PREFIX
+from harness.sandbox.engines.docker.engine import find_docker
 
 _LABELS = {"farhand.host": "inspect"}
 _LEASE_WHEN_KEPT = 24 * 3600
@@ -162,7 +163,7 @@ class FarhandEnvironment(SandboxEnvironment):
         return data.decode() if text else data
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
-        if self.box.spec.engine != "docker":
+        if not find_docker(self.box.spec.engine, self.box.spec.engine_options):
             raise NotImplementedError("Only a sandbox on Docker has a terminal to connect to.")
         name, user = NAME_PREFIX + self.box.id, user or self.box.spec.user or str(self.box.environment.uid)
         where = ["--user", user, "--workdir", self.box.environment.workdir]

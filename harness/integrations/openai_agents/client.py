@@ -13,6 +13,7 @@ from agents.sandbox.workspace_paths import sandbox_path_grant_host_path
 from harness.errors import UsageError
 from harness.integrations.openai_agents.session import FarhandSandboxSession, FarhandSandboxSessionState
 from harness.sandbox import Mount, Sandbox, SandboxLostError, SandboxOptions, SandboxSpec
+from harness.sandbox.engine import capabilities_of
 from harness.sandbox.ticket import Ticket
 
 _ACCESS = ("engine", "engine_options", "mounts", "network", "allow_hosts")
@@ -97,5 +98,5 @@ class FarhandSandboxClient(BaseSandboxClient[None]):
             mounts=[*self._spec.mounts, *granted],
             labels={**self._spec.labels, "farhand.host": "openai-agents"},
             # The SDK's `shutdown` leaves the files for a resume, and its `delete` removes them.
-            keep=self._spec.engine == "docker",
+            keep=(engine := capabilities_of(self._spec.engine)).keeps_files and engine.isolates,
         )
