@@ -17,6 +17,7 @@ from harness.llm.adapter import ModelAdapter, ModelInfo
 from harness.llm.open import open_adapter, url_in_environment
 from harness.llm.provider import ProviderAdapter
 from harness.sandbox import Sandbox, SandboxSpec
+from harness.sandbox.engine import capabilities_of
 from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.session.items import Configured, Framed
 from harness.session.store import SessionStore
@@ -124,7 +125,7 @@ def initial_settings(
         workspace = with_host_workdir(workspace, spec.engine, folder_name)
 
     project = Path(workspace.source) if workspace and workspace.source else None
-    private = str(session_folder(folder_name) / "skills") if spec.engine == "host" else None
+    private = None if capabilities_of(spec.engine).isolates else str(session_folder(folder_name) / "skills")
     skills = find_skills(project, into=private)
     instructions = read_instructions(project) if project else Instructions("", ())
     for warning in (*skills.warnings, *instructions.warnings):

@@ -14,6 +14,7 @@ from harness.coordinator.decision import Budget
 from harness.errors import UsageError, advice
 from harness.home import session_folder
 from harness.llm.types import Frozen
+from harness.sandbox.engine import capabilities_of
 from harness.sandbox.private_folder import remove_tree
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 from harness.session.errors import StoreError, UnknownFormatError
@@ -251,7 +252,7 @@ def without_login(url: str) -> str:
 
 def with_host_workdir(workspace: WorkspaceSpec, engine: str, folder_name: str) -> WorkspaceSpec:
     """On the host engine, give a copied workspace a private workdir: /workspace would be the host's own."""
-    if engine != "host" or workspace.mode == "no-copy":
+    if capabilities_of(engine).isolates or workspace.mode == "no-copy":
         return workspace
     if workspace.mode == "mount":
         how = advice("no-copy-workdir", "mode='no-copy' and a workdir")

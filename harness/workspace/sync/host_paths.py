@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from harness.errors import UsageError, advice
 from harness.home import state_folder
 from harness.sandbox import Sandbox, SandboxSpec
+from harness.sandbox.engine import capabilities_of
 from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.select import rules
 from harness.workspace.spec import WorkspaceSpec
@@ -19,7 +20,7 @@ def is_live(sandbox: SandboxSpec, spec: WorkspaceSpec) -> bool:
         return True
     if any(PurePosixPath(spec.workdir).is_relative_to(mount.target) for mount in sandbox.mounts):
         return True
-    if sandbox.engine != "host":
+    if capabilities_of(sandbox.engine).isolates:
         return False
     if spec.source is None or not spec.from_host:
         return True
@@ -34,7 +35,9 @@ def is_isolated(box: Sandbox, folder: str) -> bool:
     """Whether nothing in a folder of the sandbox can be the host's. Raw engine settings may add mounts."""
     has_settings = not box.spec.engine_options.keys().isdisjoint(_RAW_SETTINGS)
     is_mounted = any(PurePosixPath(folder).is_relative_to(mount.target) for mount in box.spec.mounts)
-    return not (box.spec.engine == "host" or has_settings or is_mounted or mounts_inside(box, folder))
+    return capabilities_of(box.spec.engine).isolates and not (
+        has_settings or is_mounted or mounts_inside(box, folder)
+    )
 
 
 def mounts_inside(box: Sandbox, workdir: str) -> set[bytes]:

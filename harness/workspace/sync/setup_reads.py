@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from harness.images.definition import PYTHON
 from harness.sandbox import Sandbox
+from harness.sandbox.engine import capabilities_of
 from harness.workspace.git import records
 from harness.workspace.select import rules
 from harness.workspace.sync import upload
@@ -46,7 +47,7 @@ class Reads(NamedTuple):
 
 async def run_watched(box: Sandbox, workdir: str, command: str) -> Reads:
     """Runs a setup command, and returns what it read. Raises SetupError if it fails."""
-    python = (sys.executable, "-I") if box.spec.engine == "host" else PYTHON
+    python = PYTHON if capabilities_of(box.spec.engine).isolates else (sys.executable, "-I")
     program = files(__package__).joinpath("read_watcher.py").read_text()
     # The image's own libraries would keep the runtime from starting.
     async with box.start(
