@@ -15,7 +15,7 @@ from benchmarks.run import Run
 from harness import Sandbox
 from harness.bench import probes
 from harness.bench.sampling import Probe, Stopwatch, repeated
-from harness.tools.view_image import MAX_SIDE
+from sandbox_agent.shared.pictures import MAX_SIDE
 
 _PHOTO_SIZE = (4000, 3000)
 

@@ -22,7 +22,7 @@ from harness.batch.watcher import Watcher
 from harness.concurrency import to_completion
 from harness.errors import HarnessError, UsageError, advice
 from harness.sandbox import Hooks
-from harness.sandbox.file_limit import make_room
+from harness.sandbox.file_limit import raise_file_limit
 from harness.session.store import SessionStore
 from harness.session.summary import SessionInfo
 from sandbox_agent.shared.tasks import stop
@@ -143,7 +143,7 @@ class Batch:
         """
         for task in self.tasks.values():
             self._hidden.check(task.workspace)  # Against the check files of tasks that were added later.
-        make_room(min(self._parallel, len(self.tasks)))
+        raise_file_limit(min(self._parallel, len(self.tasks)))
         with closing(ResultsFile(self._path)) as file:
             self.results = self._still_valid(file.earlier)
             async with Sessions(self._store) as sessions:

@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from harness.batch.task import Task
-from harness.llm.adapter import Billed, Delta, ModelAdapter, ModelInfo, Progress, Retry
+from harness.llm.adapter import BilledAttempt, Delta, ModelAdapter, ModelInfo, Progress, Retry
 from harness.llm.estimate import message_tokens, request_tokens
 from harness.llm.gate import RateGate, wait_listener
 from harness.llm.open import open_adapter
@@ -113,8 +113,8 @@ class MeteredModel:
         return self.model.info
 
     async def complete(self, request: Request, progress: Progress) -> Response:
-        def metered(event: Delta | Retry | Billed) -> None:
-            if isinstance(event, Billed):
+        def metered(event: Delta | Retry | BilledAttempt) -> None:
+            if isinstance(event, BilledAttempt):
                 self.account.charge(event.cost or 0)
             elif isinstance(event, Retry):
                 self.account.hold(scope, event.delay)

@@ -30,7 +30,7 @@ class ImagePuller:
         async with self._turns[spec.image]:
             if not await engine.snapshots.image_id(spec.image):
                 async with self._places:
-                    await engine.daemon.call_at_length(images.pull, spec.image, self._progress)
+                    await engine.daemon.call_without_timeout(images.pull, spec.image, self._progress)
 
 
 async def remove_batch_sandboxes(

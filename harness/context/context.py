@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from harness.context.edits import is_clip_of
 from harness.context.outputs import READ_OUTPUT, OutputIndex, placeholder
 from harness.llm.estimate import frame_tokens, leaf_tokens, leaves
-from harness.llm.types import Message, Picture, Response, Text, Thinking, ToolSchema, UserMessage
+from harness.llm.types import Message, PictureContent, Response, Text, Thinking, ToolSchema, UserMessage
 
 
 @dataclass(slots=True)
@@ -105,7 +105,7 @@ class Context:
             tokens = leaf_tokens(leaf)
             size.tokens += tokens
             match leaf:
-                case Picture():
+                case PictureContent():
                     self.pictures += 1
                     self.picture_bytes += len(leaf.data)
                 case Thinking():

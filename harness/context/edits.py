@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from harness.llm.estimate import Leaf, leaf_tokens, leaves, message_tokens, text_tokens
-from harness.llm.types import Answer, Call, Message, Picture, Text, Thinking, ToolSchema, UserMessage
+from harness.llm.types import Answer, Call, Message, PictureContent, Text, Thinking, ToolSchema, UserMessage
 from harness.session.items import Action, Change
 
 LEAST_KEPT_TOKENS = 60
@@ -64,7 +64,7 @@ class MessageEditor:
         """Remove the provider's data, such as signatures, from every part."""
 
         def edit(leaf: Leaf) -> Leaf:
-            if isinstance(leaf, Picture) or leaf.replay is None:
+            if isinstance(leaf, PictureContent) or leaf.replay is None:
                 return leaf
             self.add_to_report("omitted", "provider annotations", 0)
             return leaf.model_copy(update={"replay": None})
@@ -73,10 +73,10 @@ class MessageEditor:
 
     def drop_pictures(self, keep: int = 0, keep_bytes: int = 0) -> None:
         """Leave out all but the newest pictures that fit a count and a size."""
-        sizes = [len(leaf.data) for leaf in leaves(self.messages) if isinstance(leaf, Picture)]
+        sizes = [len(leaf.data) for leaf in leaves(self.messages) if isinstance(leaf, PictureContent)]
 
         def edit(leaf: Leaf) -> Leaf:
-            if not isinstance(leaf, Picture) or (len(sizes) <= keep and sum(sizes) <= keep_bytes):
+            if not isinstance(leaf, PictureContent) or (len(sizes) <= keep and sum(sizes) <= keep_bytes):
                 return leaf
             del sizes[0]
             return self._omit_picture(leaf)
@@ -127,7 +127,7 @@ class MessageEditor:
                 self.messages[index] = message.model_copy(update={"parts": parts})
 
     def _cut(self, leaf: Leaf, tokens: int) -> Leaf:
-        if isinstance(leaf, Picture):
+        if isinstance(leaf, PictureContent):
             return self._omit_picture(leaf)
         if isinstance(leaf, Call):
             self.add_to_report("truncated", "call arguments", leaf_tokens(leaf) - tokens)
@@ -135,7 +135,7 @@ class MessageEditor:
         self.add_to_report("truncated", "texts and results", leaf_tokens(leaf) - tokens)
         return leaf.model_copy(update={"text": clip(leaf.text, tokens)})
 
-    def _omit_picture(self, picture: Picture) -> Text:
+    def _omit_picture(self, picture: PictureContent) -> Text:
         self.add_to_report("omitted", "pictures", leaf_tokens(picture))
         return Text(text=f"[A {picture.width}x{picture.height} picture is left out here.]")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from harness.coordinator.decision import Allowance
 from harness.coordinator.interfaces import Clock
 from harness.coordinator.journal import Journal
-from harness.llm.adapter import Billed, Delta, ModelAdapter, Retry
+from harness.llm.adapter import BilledAttempt, Delta, ModelAdapter, Retry
 from harness.llm.types import Request, Response
 from harness.session import items
 
@@ -43,8 +43,8 @@ class CostMeter:
         cancelled if another request reaches the cap meanwhile.
         """
 
-        def progress(report: Delta | Retry | Billed) -> None:
-            if isinstance(report, Billed):
+        def progress(report: Delta | Retry | BilledAttempt) -> None:
+            if isinstance(report, BilledAttempt):
                 self._bill(report, purpose)
                 self._stop_others_at_cap()
                 return
@@ -73,9 +73,9 @@ class CostMeter:
         if response is not None and not recorded:
             self._bill(response, "turn")
 
-    def _bill(self, paid: Response | Billed, purpose: items.Purpose) -> None:
+    def _bill(self, paid: Response | BilledAttempt, purpose: items.Purpose) -> None:
         self._journal.record(
-            items.Billed(at=self._clock(), purpose=purpose, usage=paid.usage, cost=paid.cost)
+            items.CostRecorded(at=self._clock(), purpose=purpose, usage=paid.usage, cost=paid.cost)
         )
         self._on_billed()
 

@@ -183,7 +183,7 @@ class State:
                 self._operation_ended(item)
             case items.CallEnded():
                 self._call_ended(item)
-            case items.Billed():
+            case items.CostRecorded():
                 self._billed(item)
             case items.Checkpointed():
                 is_final = self.summary.status != "running" and not self.running
@@ -268,7 +268,7 @@ class State:
         self.resets.append(item.cause)
         self.spent = self.spent.plus(item.usage, item.cost, turns=0)
 
-    def _billed(self, item: items.Billed) -> None:
+    def _billed(self, item: items.CostRecorded) -> None:
         self.spent = self.spent.plus(item.usage, item.cost, turns=0)
         if item.purpose == "summary":
             self._unused_summaries += 1

@@ -16,9 +16,9 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from pydantic.json_schema import SkipJsonSchema
 
-from harness.llm.types import Call, Picture, Text
+from harness.llm.types import Call, PictureContent, Text
 from harness.sandbox import Sandbox
-from harness.sandbox.transport.calls import Caller
+from harness.sandbox.transport.calls import OperationClient
 from harness.tools import Bash, Invalid, ToolOutput, ToolRegistry, ViewImage, text_output
 from harness.tools.bash import BashArguments
 
@@ -48,7 +48,7 @@ class _Tools:
     def __init__(self, box: Sandbox) -> None:
         self._registry = _registry(_Bash(box.environment.shell))
         self._manager = box.operations
-        self._caller = Caller(box.operations, box.id, box.operations.boot_id)
+        self._caller = OperationClient(box.operations, box.id, box.operations.boot_id)
 
     async def use(self, call: Call) -> ToolOutput:
         plan = self._registry.translate(call)
@@ -115,7 +115,7 @@ def _registry(bash: Bash) -> ToolRegistry:
     return ToolRegistry([bash, ViewImage()])
 
 
-def _content(part: Text | Picture) -> types.ContentBlock:
+def _content(part: Text | PictureContent) -> types.ContentBlock:
     if isinstance(part, Text):
         return types.TextContent(text=part.text)
     return types.ImageContent(data=base64.b64encode(part.data).decode(), mime_type=part.media_type)

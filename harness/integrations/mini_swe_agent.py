@@ -16,13 +16,13 @@ from pydantic import JsonValue
 
 from harness.errors import UsageError
 from harness.sandbox import SandboxSpec, SyncSandbox
-from harness.sandbox.spec import Settings
+from harness.sandbox.spec import StrictModel
 
 _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _UNAME = {"system": "-s", "node": "-n", "release": "-r", "version": "-v", "machine": "-m"}
 
 
-class FarhandEnvironmentConfig(Settings):
+class FarhandEnvironmentConfig(StrictModel):
     """The environment's settings. Except `sandbox`, they mean what they do in mini-swe-agent's Docker one."""
 
     model_config = {"frozen": False}  # noqa: RUF012 (pydantic's own attribute)

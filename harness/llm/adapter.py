@@ -63,7 +63,7 @@ class Retry:
 
 
 @dataclass(frozen=True, slots=True)
-class Billed:
+class BilledAttempt:
     """Reports an attempt that was charged for but gave no response: it failed, broke off or was cancelled.
 
     Tokens that the provider did not report are estimated from the request and from what was streamed.
@@ -74,7 +74,7 @@ class Billed:
     """In US dollars; None if the model's price is not known."""
 
 
-Progress = Callable[[Delta | Retry | Billed], None]
+Progress = Callable[[Delta | Retry | BilledAttempt], None]
 """Called synchronously. An exception that it raises ends the retries, and propagates from `complete`."""
 
 
@@ -93,7 +93,7 @@ class ModelAdapter(Protocol):
         Args:
             request: The system prompt, tools and messages.
             progress: Called with each `Delta` and `Retry`. Every attempt that was charged for, other than
-                the response, is reported as one `Billed` before its `Retry`, error or cancellation.
+                the response, is reported as one `BilledAttempt` before its `Retry`, error or cancellation.
 
         Returns:
             The response, which may be empty. Its usage and cost leave out earlier attempts.

@@ -4,9 +4,9 @@ import json
 import string
 from collections.abc import Iterable, Iterator
 
-from harness.llm.types import Answer, Call, Message, Picture, Request, Text, Thinking, ToolSchema
+from harness.llm.types import Answer, Call, Message, PictureContent, Request, Text, Thinking, ToolSchema
 
-Leaf = Text | Picture | Thinking | Call
+Leaf = Text | PictureContent | Thinking | Call
 """A message part that has no parts of its own."""
 
 _PROSE = (string.ascii_letters + " ").encode() + bytes(range(128, 256))
@@ -35,7 +35,7 @@ def leaves(messages: Iterable[Message]) -> Iterator[Leaf]:
 def leaf_tokens(leaf: Leaf) -> int:
     """Estimate the tokens of one message part, with its overhead."""
     match leaf:
-        case Picture():
+        case PictureContent():
             return _TOKENS_PER_PART + leaf.width * leaf.height // _PIXELS_PER_TOKEN
         case Call():
             return _TOKENS_PER_PART + text_tokens(leaf.arguments)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import anyio
 
 from harness.concurrency import in_thread
-from harness.llm.adapter import Billed, ModelInfo, Progress, Retry
+from harness.llm.adapter import BilledAttempt, ModelInfo, Progress, Retry
 from harness.llm.attempt import Attempt
 from harness.llm.catalog import CatalogEntry, look_up
 from harness.llm.connection import Connection
@@ -19,7 +19,7 @@ from harness.llm.estimate import leaves
 from harness.llm.failures import AttemptError, final_error, rule_for
 from harness.llm.gate import RateGate
 from harness.llm.retries import FailureKind, RetryCounter, RetryPolicy
-from harness.llm.types import Picture, Request, Response, Usage
+from harness.llm.types import PictureContent, Request, Response, Usage
 from harness.llm.wires.wire import Wire
 
 
@@ -102,7 +102,7 @@ class ProviderAdapter:
             await connection.result().aclose()
 
     async def _run(self, attempt: Attempt, body: bytes, request: Request, progress: Progress) -> Response:
-        """Make the attempt. If it is paid for and gives no response, report it as `Billed`."""
+        """Make the attempt. If it is paid for and gives no response, report it as `BilledAttempt`."""
         connection = self.load().connection
         if not connection.done():
             await in_thread(connection.result)
@@ -124,7 +124,7 @@ class ProviderAdapter:
     def _bill(self, attempt: Attempt, request: Request, progress: Progress) -> None:
         if attempt.began:
             usage = attempt.usage(request)
-            progress(Billed(usage, self._cost(usage)))
+            progress(BilledAttempt(usage, self._cost(usage)))
 
     def _cost(self, usage: Usage) -> float | None:
         price = self.load().listing.result().price
@@ -155,7 +155,7 @@ class ProviderAdapter:
             return "outage"
         self._has_connected |= not failure.unreachable
         pictures = self._configured.sees_images and any(
-            isinstance(leaf, Picture) for leaf in leaves(request.messages)
+            isinstance(leaf, PictureContent) for leaf in leaves(request.messages)
         )
         if error := final_error(failure, self._endpoint, pictures=pictures):
             raise error

@@ -23,7 +23,16 @@ from pydantic_core import from_json
 
 from harness.llm.adapter import ModelInfo
 from harness.llm.quirks import Dialect
-from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture, Text, Thinking, UserMessage
+from harness.llm.types import (
+    Answer,
+    AssistantMessage,
+    Call,
+    Message,
+    PictureContent,
+    Text,
+    Thinking,
+    UserMessage,
+)
 from harness.text import valid_unicode
 from sandbox_agent.shared.pictures import MAX_BYTES, MAX_SIDE
 
@@ -65,7 +74,7 @@ class HistoryRepairer:
         for given, sent in self._open:
             waiting[given].append(sent)
         answers: dict[str, Answer] = {}
-        rest: list[Text | Picture] = []
+        rest: list[Text | PictureContent] = []
         for part in message.parts:
             if not isinstance(part, Answer):
                 rest += self._content([part])
@@ -83,14 +92,14 @@ class HistoryRepairer:
         elif parts:
             self.messages.append(UserMessage(parts=parts))
 
-    def _content(self, parts: Iterable[Text | Picture]) -> list[Text | Picture]:
+    def _content(self, parts: Iterable[Text | PictureContent]) -> list[Text | PictureContent]:
         return [
-            self._picture(part) if isinstance(part, Picture) else Text(text=valid_unicode(part.text))
+            self._picture(part) if isinstance(part, PictureContent) else Text(text=valid_unicode(part.text))
             for part in parts
-            if isinstance(part, Picture) or part.text.strip()
+            if isinstance(part, PictureContent) or part.text.strip()
         ]
 
-    def _picture(self, picture: Picture) -> Text | Picture:
+    def _picture(self, picture: PictureContent) -> Text | PictureContent:
         if not self._model.sees_images:
             return Text(text="(A picture was left out: this model reads only text.)")
         if (

@@ -29,7 +29,7 @@ class Text(Frozen):
     replay: Replay | None = None
 
 
-class Picture(Frozen):
+class PictureContent(Frozen):
     """An encoded image, with its size in pixels."""
 
     kind: Literal["picture"] = "picture"
@@ -60,7 +60,7 @@ class Call(Frozen):
     replay: Replay | None = None
 
 
-Content = Annotated[Text | Picture, Field(discriminator="kind")]
+Content = Annotated[Text | PictureContent, Field(discriminator="kind")]
 
 
 class Answer(Frozen):
@@ -76,7 +76,7 @@ class UserMessage(Frozen):
     """Tool results and user input. Answers come first, in the order of their calls."""
 
     role: Literal["user"] = "user"
-    parts: tuple[Annotated[Text | Picture | Answer, Field(discriminator="kind")], ...]
+    parts: tuple[Annotated[Text | PictureContent | Answer, Field(discriminator="kind")], ...]
 
 
 class AssistantMessage(Frozen):

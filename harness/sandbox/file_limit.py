@@ -9,7 +9,7 @@ _FOR_EACH = 16
 _FOR_THE_REST = 256
 
 
-def make_room(sandboxes: int) -> None:
+def raise_file_limit(sandboxes: int) -> None:
     """Raise this process's soft limit on open files to what this many sandboxes need. It is never lowered.
 
     Raises:

@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from harness.concurrency import Opening, to_completion
 from harness.errors import HarnessError, UsageError, advice
 from harness.sandbox.errors import StartError
-from harness.sandbox.file_limit import make_room
+from harness.sandbox.file_limit import raise_file_limit
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import SandboxOptions, SandboxSpec
 
@@ -82,7 +82,7 @@ class SandboxPool:
     async def __aenter__(self) -> Self:
         if self._open:
             raise UsageError("This pool is already open.")
-        make_room(self._limit or self._size)
+        raise_file_limit(self._limit or self._size)
         self._open = True
         try:
             await self.fill()

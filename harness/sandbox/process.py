@@ -8,7 +8,7 @@ from harness.concurrency import to_completion
 from harness.errors import UsageError
 from harness.sandbox.commands import Completed, input_bytes
 from harness.sandbox.errors import OperationInterruptedError
-from harness.sandbox.transport.calls import Caller
+from harness.sandbox.transport.calls import OperationClient
 from sandbox_agent.shared.output import OutputBuffer
 from sandbox_agent.shared.tasks import race, stop
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -114,7 +114,7 @@ class Process:
 
     def __init__(
         self,
-        caller: Caller,
+        caller: OperationClient,
         operation: wire.Operation,
         source: AsyncIterator[bytes] | None,
         open_stdin: bool,

@@ -32,7 +32,7 @@ from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
 from harness.sandbox.transfer.operations import Sink
-from harness.sandbox.transport.calls import Caller, lost_error, unreachable_error
+from harness.sandbox.transport.calls import OperationClient, lost_error, unreachable_error
 from sandbox_agent.shared.token import token_hash
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -74,7 +74,7 @@ class Sandbox:
         self._engine = engine
         self._instance = instance
         self._proxy = proxy
-        self._caller = Caller(proxy, ticket.id, self._ticket.boot_id)
+        self._caller = OperationClient(proxy, ticket.id, self._ticket.boot_id)
         self._egress: EgressServer | None = None
         self._processes: set[Process] = set()
 

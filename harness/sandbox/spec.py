@@ -66,7 +66,7 @@ Name = Annotated[str, Field(min_length=1), AfterValidator(_text)]
 SandboxPath = Annotated[Text, AfterValidator(_absolute)]
 
 
-class Settings(BaseModel):
+class StrictModel(BaseModel):
     """A frozen model with no unknown fields, the base of specs and engine options.
 
     Bad values raise one UsageError, which does not quote the values of environment variables.
@@ -88,7 +88,7 @@ class Settings(BaseModel):
         return ": ".join((*where, problem["msg"].removeprefix("Value error, ")))
 
 
-class Mount(Settings):
+class Mount(StrictModel):
     """A directory or file of the host that is shared live with the sandbox. One may lie inside another.
 
     Args:
@@ -129,7 +129,7 @@ class SandboxOptions(TypedDict, total=False):
     engine_options: Mapping[str, JsonValue]
 
 
-class SandboxSpec(Settings):
+class SandboxSpec(StrictModel):
     """All the settings of a sandbox. It is immutable: `of` makes a changed copy.
 
     Raises:

@@ -187,7 +187,7 @@ def events_of(item: items.Item) -> Iterator[Event]:
             yield TurnBegan(at=at, turn=item.turn, still_running=tuple(item.still_running))
         case items.Responded():
             yield from _response_events(item)
-        case items.Billed():
+        case items.CostRecorded():
             yield Billed(at=at, purpose=item.purpose, usage=item.usage, cost=item.cost)
         case items.CallEnded():
             late = item.late is not None

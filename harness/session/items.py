@@ -97,7 +97,7 @@ class Responded(_Item):
 Purpose = Literal["turn", "summary"]
 
 
-class Billed(_Item):
+class CostRecorded(_Item):
     """What was paid for and is no turn's response: an attempt that failed or was given up, or a summary."""
 
     kind: Literal["billed"] = "billed"
@@ -171,7 +171,7 @@ class ContextReset(_Item):
     tools: tuple[ToolSchema, ...] = ()
     """Offered from here on, after those of the frame."""
     usage: Usage = Usage()
-    """What the summary took, in version 1, as is the cost. Since then a summary is `Billed`."""
+    """What the summary took, in version 1, as is the cost. Since then a summary is `CostRecorded`."""
     cost: float | None = 0
 
 
@@ -223,7 +223,7 @@ Item = Annotated[
     | Accepted
     | TurnStarted
     | Responded
-    | Billed
+    | CostRecorded
     | OperationEnded
     | CallEnded
     | ContextReset

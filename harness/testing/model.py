@@ -10,7 +10,7 @@ from uuid import uuid4
 import anyio.lowlevel
 from pydantic import JsonValue
 
-from harness.llm.adapter import Billed, Delta, ModelInfo, Prices, Progress, Retry
+from harness.llm.adapter import BilledAttempt, Delta, ModelInfo, Prices, Progress, Retry
 from harness.llm.errors import ModelError
 from harness.llm.types import AssistantMessage, Call, Request, Response, StopReason, Text, Thinking, Usage
 
@@ -25,11 +25,11 @@ class Reply:
     cost: float | None = None
 
 
-Step = Reply | Call | str | Billed | Exception
+Step = Reply | Call | str | BilledAttempt | Exception
 """One turn of a script. A call or a string is a reply of that alone, and an exception is raised.
 
-A `Billed` is an attempt that was paid for and failed. It is reported with a `Retry`, and the script is asked
-again for the same request.
+A `BilledAttempt` is an attempt that was paid for and failed. It is reported with a `Retry`, and the script
+is asked again for the same request.
 """
 
 Script = Iterable[Step] | Callable[[Request], Step | Awaitable[Step]]
@@ -75,7 +75,7 @@ class ScriptPlayer:
         self.requests: list[Request] = []
         self._script = script if callable(script) else iter(script)
 
-    async def play(self, request: Request) -> Reply | Billed:
+    async def play(self, request: Request) -> Reply | BilledAttempt:
         """Return the script's next step for this request, or raise it if it is an exception."""
         self.requests.append(request)
         if callable(self._script):
@@ -87,7 +87,7 @@ class ScriptPlayer:
             )
         if isinstance(step, Exception):
             raise step
-        return step if isinstance(step, Reply | Billed) else reply(step)
+        return step if isinstance(step, Reply | BilledAttempt) else reply(step)
 
 
 class ScriptedModel:
@@ -124,8 +124,8 @@ class ScriptedModel:
     async def complete(self, request: Request, progress: Progress) -> Response:
         """Return the script's next reply. Raises `ModelError` if the script has run out."""
         await anyio.lowlevel.checkpoint()
-        while isinstance(said := await self._player.play(request), Billed):
-            progress(Billed(said.usage, self._cost_of(said)))
+        while isinstance(said := await self._player.play(request), BilledAttempt):
+            progress(BilledAttempt(said.usage, self._cost_of(said)))
             progress(Retry("The script failed this attempt.", 0))
             await anyio.lowlevel.checkpoint()
         for part in said.parts:
@@ -139,7 +139,7 @@ class ScriptedModel:
             cost=self._cost_of(said),
         )
 
-    def _cost_of(self, step: Reply | Billed) -> float | None:
+    def _cost_of(self, step: Reply | BilledAttempt) -> float | None:
         cost = self._cost if step.cost is None else step.cost
         if cost is None and self.info.prices:
             return self.info.prices.cost(step.usage or Usage())

@@ -19,7 +19,7 @@ from harness.errors import HarnessError
 from harness.llm.types import (
     AssistantMessage,
     Call,
-    Picture,
+    PictureContent,
     Response,
     Text,
     Thinking,
@@ -44,7 +44,7 @@ def said(*texts: str) -> list[Item]:
 def every_kind_of_item() -> list[Item]:
     """One of each, with the text and bytes that a careless encoding would damage."""
     odd, data = "NUL \0 quote ' \" 🙂 \r\n", bytes(range(256))
-    content = (Text(text=odd), Picture(media_type="image/png", data=data, width=1, height=1))
+    content = (Text(text=odd), PictureContent(media_type="image/png", data=data, width=1, height=1))
     parts = (Thinking(text=odd, replay={"signature": "s"}), Call(id="c", name="Bash", arguments="{"))
     response = Response(message=AssistantMessage(parts=parts, model="wire:name"), cost=0.1 + 0.2)
     status = items.CallStatus(call_id="c", title=odd, operations=(data, b""), wait=30)
@@ -62,7 +62,7 @@ def every_kind_of_item() -> list[Item]:
         items.Responded(at=7, turn=1, response=response, statuses=(status,)),
         items.OperationEnded(at=8, call_id="c", update=data),
         items.CallEnded(at=9, call_id="c", content=content, late=("<", ">")),
-        items.Billed(at=9.5, purpose="summary", usage=response.usage, cost=None),
+        items.CostRecorded(at=9.5, purpose="summary", usage=response.usage, cost=None),
         items.ContextReset(at=10, cause="window", messages=messages, report=(change,)),
         items.Checkpointed(at=11, checkpoint="abc", turn=1),
         items.CheckStarted(at=11.5),

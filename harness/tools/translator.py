@@ -6,7 +6,7 @@ from typing import Protocol
 
 from pydantic import JsonValue
 
-from harness.llm.types import Picture, Text, ToolSchema
+from harness.llm.types import PictureContent, Text, ToolSchema
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -47,7 +47,7 @@ class Invalid:
 class ToolOutput:
     """A call's answer, as the model reads it."""
 
-    content: tuple[Text | Picture, ...]
+    content: tuple[Text | PictureContent, ...]
     is_error: bool = False
 
 

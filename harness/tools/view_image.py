@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from pydantic import Field
 
-from harness.llm.types import Picture, Text
+from harness.llm.types import PictureContent, Text
 from harness.text import one_line
 from harness.tools.base import Parameters, SystemText, Tool
 from harness.tools.output import text_output, unfinished_output
 from harness.tools.translator import Plan, ToolOutput
-from sandbox_agent.shared.pictures import MAX_BYTES, picture_problem
-from sandbox_agent.shared.pictures import MAX_SIDE as MAX_SIDE
+from sandbox_agent.shared.pictures import MAX_BYTES, MAX_SIDE, picture_problem
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -46,7 +45,7 @@ class ViewImage(Tool[ViewImageArguments]):
             caption += f", scaled down from {picture.source_width}x{picture.source_height}"
         if picture.first_frame:
             caption += "; only the first frame of several"
-        shown = Picture(
+        shown = PictureContent(
             media_type=picture.media_type, data=picture.data, width=picture.width, height=picture.height
         )
         return ToolOutput((Text(text=caption + "."), shown))

@@ -7,12 +7,12 @@ import pytest
 from harness import Agent, Sessions
 from harness.agent import live
 from harness.context.builder import Draft, StandardBuilder
-from harness.llm.adapter import Billed, Retry
+from harness.llm.adapter import BilledAttempt, Retry
 from harness.llm.errors import ModelError
 from harness.llm.types import Request, Usage
 from harness.testing import ScriptedModel, bash
 
-BROKE_OFF = Billed(Usage(input_tokens=1000, output_tokens=50), 0.1)
+BROKE_OFF = BilledAttempt(Usage(input_tokens=1000, output_tokens=50), 0.1)
 
 
 async def test_retries_stop_at_the_cap(box, events):

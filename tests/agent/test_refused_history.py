@@ -4,7 +4,7 @@ import pytest
 
 from harness import Agent
 from harness.llm.errors import ContextOverflowError, HistoryRefusedError, ModelError, PicturesRefusedError
-from harness.llm.types import Picture
+from harness.llm.types import PictureContent
 from harness.testing import ScriptedModel, bash, call
 from tests.agent.watching import answers, text_of
 from tests.llm.histories import png
@@ -85,5 +85,5 @@ async def test_pictures_and_their_tool_come_back_if_leaving_them_out_did_not_hel
     assert (await agent.run("Look.")).status == "failed"
     await agent.run()
 
-    assert any(isinstance(part, Picture) for part in answers(model.requests[-1])[0].content)
+    assert any(isinstance(part, PictureContent) for part in answers(model.requests[-1])[0].content)
     assert "ViewImage" in [tool.name for tool in model.requests[-1].tools]

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from harness.context.size import leaves
+from harness.llm.estimate import leaves
 from harness.llm.types import Answer, Text
 
 

@@ -9,7 +9,7 @@ import pytest
 from harness import SandboxSpec
 from harness.batch.models import AdapterPool, CostAccount, MeteredModel
 from harness.llm import open_adapter
-from harness.llm.adapter import Billed
+from harness.llm.adapter import BilledAttempt
 from harness.llm.errors import ModelError
 from harness.llm.gate import RateGate
 from harness.llm.types import Thinking, Usage
@@ -110,7 +110,7 @@ async def test_a_request_that_waits_at_the_rate_gate_is_not_sent_once_the_cap_is
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize("step", [Billed(Usage(), 0.25), reply("Hi", cost=0.25)])
+@pytest.mark.parametrize("step", [BilledAttempt(Usage(), 0.25), reply("Hi", cost=0.25)])
 async def test_no_attempt_follows_the_one_that_reaches_the_cap(step):
     model = ScriptedModel(lambda _: step)
     await spend(model, CostAccount(cap=1))
@@ -151,7 +151,7 @@ async def test_replies_that_are_all_thinking_stop_a_batch_at_its_cap_in_this_run
 
 
 async def test_a_task_that_paid_before_its_first_reply_keeps_that_cost_when_it_is_tried_again(results):
-    paid = Billed(Usage(), 0.25)
+    paid = BilledAttempt(Usage(), 0.25)
     steps = iter([paid, paid, paid, ModelError("Down.")])
     model = ScriptedModel(lambda _: next(steps, paid), cost=0.25)
     tasks = [replace(task("t", "Go.", model, max_cost=1), sandbox=SandboxSpec(engine="host"))]

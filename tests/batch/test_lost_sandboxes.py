@@ -85,13 +85,13 @@ async def test_a_mounted_workspace_loses_nothing_with_its_sandbox(results, proje
     assert (result.status, result.attempts, result.patch[-7:]) == ("passed", 2, "+final\n")
 
 
-async def test_a_check_in_a_new_sandbox_says_what_was_missing(results):
-    model = ScriptedModel([bash("echo 1 > a; touch /tmp/built"), "Done."])
+async def test_the_model_is_asked_again_if_the_sandbox_goes_during_the_check(results):
+    model = ScriptedModel([bash("echo 1 > a; touch /tmp/built"), "Done.", bash("touch /tmp/built"), "Done."])
     checking = Losing(results, lambda event: isinstance(event, Notice) and event.text.startswith("Checking"))
     await run(results, [task("a", "Write.", model, check="grep 1 a && ls /tmp/built")], checking)
     result = latest(results)["a"]
-    assert (result.status, result.check_output[:2]) == ("failed", "1\n")
-    assert result.reason.startswith("The check ran in a new sandbox")
+    assert (result.status, result.attempts, result.check_output) == ("passed", 2, "1\n/tmp/built\n")
+    assert "about to be checked" in repr(model.requests[2].messages[-1])
 
 
 async def test_a_check_that_a_kill_cut_short_is_named_by_the_next(tmp_path, results, project):

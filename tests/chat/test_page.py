@@ -13,7 +13,7 @@ from farhand.page.outline import arrange
 from farhand.page.render import render
 from farhand.page.timeline import strips
 from harness import Agent
-from harness.llm.types import AssistantMessage, Call, Picture, Response, Text, Thinking, Usage
+from harness.llm.types import AssistantMessage, Call, PictureContent, Response, Text, Thinking, Usage
 from harness.session import items
 from harness.session.events import events_of
 from harness.session.inputs import Say
@@ -85,7 +85,10 @@ def test_markup_and_escape_sequences_stay_text_wherever_they_come():
         items.Accepted(at=0, input=Say(text=HOSTILE)),
         *turn(1, 0, HOSTILE, text=HOSTILE),
         ended(
-            HOSTILE, 2, Text(text=HOSTILE), Picture(media_type="image/svg+xml", data=b"<", width=1, height=1)
+            HOSTILE,
+            2,
+            Text(text=HOSTILE),
+            PictureContent(media_type="image/svg+xml", data=b"<", width=1, height=1),
         ),
         items.ContextReset(at=3, cause="window", messages=(), report=report),
         items.RunEnded(at=4, status="failed", reason=HOSTILE),

@@ -10,7 +10,7 @@ from harness.llm.types import (
     Answer,
     AssistantMessage,
     Call,
-    Picture,
+    PictureContent,
     Response,
     Text,
     Thinking,
@@ -22,7 +22,7 @@ BUILDER = StandardBuilder()
 SMALL = ModelInfo("test:small", context_window=8000)
 SEQ = Text(text="\n".join(map(str, range(3000))))
 SIGNED = Thinking(text="Hm.", replay={"signature": "s"})
-PICTURE = Picture(media_type="image/png", data=b"x" * 100, width=10, height=10)
+PICTURE = PictureContent(media_type="image/png", data=b"x" * 100, width=10, height=10)
 
 
 def context_of(*turns, task="Count."):

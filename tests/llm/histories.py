@@ -4,7 +4,7 @@ from io import BytesIO
 
 from PIL import Image
 
-from harness.llm.types import Answer, Picture, Request, Text, ToolSchema, UserMessage
+from harness.llm.types import Answer, PictureContent, Request, Text, ToolSchema, UserMessage
 
 BASH = ToolSchema(
     name="Bash",
@@ -32,7 +32,7 @@ def answer(call, *parts, is_error=False):
 def png(width=4, height=4):
     data = BytesIO()
     Image.new("RGB", (width, height), "red").save(data, "PNG")
-    return Picture(media_type="image/png", data=data.getvalue(), width=width, height=height)
+    return PictureContent(media_type="image/png", data=data.getvalue(), width=width, height=height)
 
 
 async def ask(adapter, *messages, progress=lambda _: None):

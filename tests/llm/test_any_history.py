@@ -12,7 +12,7 @@ from harness.llm import open_adapter
 from harness.llm.adapter import ModelInfo
 from harness.llm.encoding import HistoryEncoder
 from harness.llm.errors import ModelError
-from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, UserMessage
+from harness.llm.types import Answer, AssistantMessage, Call, PictureContent, Text, Thinking, UserMessage
 from harness.testing import bash, reply
 from harness.testing.servers import SERVERS
 from tests.llm.histories import answer, ask, extends, png, user
@@ -28,7 +28,7 @@ arguments = words | st.sampled_from(
 texts = st.builds(Text, text=words)
 calls = st.builds(Call, id=ids, name=words | st.sampled_from(["Bash", "B" * 99]), arguments=arguments)
 pictures = st.sampled_from(
-    [png(), png(9000, 1), Picture(media_type="image/bmp", data=b"BM", width=1, height=1)]
+    [png(), png(9000, 1), PictureContent(media_type="image/bmp", data=b"BM", width=1, height=1)]
 )
 answers = st.builds(
     Answer, call_id=ids, content=st.lists(texts | pictures, max_size=2), is_error=st.booleans()

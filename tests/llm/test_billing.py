@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness.llm.adapter import Billed, Delta, Retry
+from harness.llm.adapter import BilledAttempt, Delta, Retry
 from harness.llm.errors import ContextOverflowError, ModelError
 from harness.llm.failures import AttemptError
 from harness.llm.retries import RetryCounter, RetryPolicy
@@ -36,8 +36,8 @@ async def test_a_broken_stream_is_billed_by_what_was_seen(serve, wire, fault):
     _, adapter = await serve(wire, [HttpFault(529), fault, reply("Whole.", usage=usage)], PRICED)
     seen = []
     response = await ask(adapter, PROMPT, progress=seen.append)
-    assert kinds(seen) == [Retry, Billed, Retry]
-    [billed] = (event for event in seen if isinstance(event, Billed))
+    assert kinds(seen) == [Retry, BilledAttempt, Retry]
+    [billed] = (event for event in seen if isinstance(event, BilledAttempt))
     assert 1000 < billed.usage.input_tokens < 1100
     assert 300 <= billed.usage.output_tokens < 310
     cost = adapter.info.prices.cost
@@ -51,7 +51,7 @@ async def test_a_reply_that_is_raised_is_billed_as_reported(serve, wire, stop, e
     seen = []
     with pytest.raises(error):
         await ask(adapter, progress=seen.append)
-    assert seen == [Billed(usage)]
+    assert seen == [BilledAttempt(usage)]
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,8 @@ async def test_usage_that_comes_with_an_error_is_billed(play, wire, event):
     _, adapter = await play(f"{wire}:m", stream({"error": "Busy."}), stream(event), HELLO[wire])
     seen = []
     await ask(adapter, progress=seen.append)
-    assert kinds(seen) == [Retry, Billed, Retry]
-    assert seen[1] == Billed(Usage(input_tokens=10, output_tokens=2))
+    assert kinds(seen) == [Retry, BilledAttempt, Retry]
+    assert seen[1] == BilledAttempt(Usage(input_tokens=10, output_tokens=2))
 
 
 async def test_a_cancelled_attempt_is_billed_and_stays_cancelled(serve, wire):
@@ -80,18 +80,18 @@ async def test_a_cancelled_attempt_is_billed_and_stays_cancelled(serve, wire):
 
     def progress(event):
         seen.append(event)
-        if isinstance(event, Billed):
+        if isinstance(event, BilledAttempt):
             raise CapReachedError
         request.cancel()
 
     request = asyncio.create_task(ask(adapter, PROMPT, progress=progress))
     with pytest.raises(asyncio.CancelledError):
         await request
-    assert kinds(seen) == [Billed]
+    assert kinds(seen) == [BilledAttempt]
     assert seen[-1].usage.input_tokens > 1000
 
 
-@pytest.mark.parametrize("kind", [Billed, Retry])
+@pytest.mark.parametrize("kind", [BilledAttempt, Retry])
 async def test_an_exception_from_progress_ends_the_retries(serve, wire, kind):
     def progress(event):
         if isinstance(event, kind):
@@ -120,7 +120,7 @@ async def test_a_stream_of_keep_alives_ends_and_is_billed(play, wire, filler):
     seen = []
     with pytest.raises(ModelError, match=r"sent nothing for 0\.1 s"):
         await ask(adapter, progress=seen.append)
-    assert kinds(seen) == [Billed, Retry, Billed]
+    assert kinds(seen) == [BilledAttempt, Retry, BilledAttempt]
 
 
 async def test_each_real_event_puts_off_the_deadline(play):
@@ -187,7 +187,7 @@ async def test_a_reply_that_cannot_be_read_is_billed(play, wire, garbled):
     _, adapter = await play(f"{wire}:m", garbled, HELLO[wire])
     seen = []
     await ask(adapter, progress=seen.append)
-    assert kinds(seen) == [Billed, Retry]
+    assert kinds(seen) == [BilledAttempt, Retry]
 
 
 def test_stalls_are_waited_out_for_an_hour():

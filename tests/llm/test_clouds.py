@@ -10,7 +10,7 @@ import trustme
 
 from harness.errors import UsageError
 from harness.llm import open_adapter
-from harness.llm.adapter import Billed
+from harness.llm.adapter import BilledAttempt
 from harness.llm.catalog import look_up
 from harness.llm.endpoint import ModelEndpoint
 from harness.llm.errors import ContextOverflowError, ModelAccessError
@@ -96,7 +96,7 @@ async def test_a_session_runs_on_the_clouds_own_sign_in(cloud, tokens, wire):
     assert (first.message.text, second.message.text, server.refusals) == ("Look é🙂", "Done.", [])
     assert server.requests[-1].messages[1].parts[0] == Thinking(text="Hm.")
     assert second.usage.cache_read_tokens == first.usage.input_tokens > 0
-    assert sum(isinstance(event, Billed) for event in seen) == 1
+    assert sum(isinstance(event, BilledAttempt) for event in seen) == 1
     with pytest.raises(ContextOverflowError):
         await ask(adapter)
     with pytest.raises(ModelAccessError, match=r"Check your (AWS|Google|Azure)"):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from harness.llm.adapter import Billed, Delta, Prices, Retry
+from harness.llm.adapter import BilledAttempt, Delta, Prices, Retry
 from harness.llm.errors import ContextOverflowError, ModelError
 from harness.llm.types import Request, Usage
 from harness.testing import ScriptedModel, bash, reply
@@ -39,8 +39,10 @@ async def test_a_function_sees_the_request(script):
 async def test_a_billed_step_is_a_failed_attempt_at_the_models_prices():
     usage = Usage(input_tokens=111, cache_write_tokens=10, cache_read_tokens=100, output_tokens=1000)
     prices = Prices(input=1, cache_write=2, cache_read=3, output=4)
-    model = ScriptedModel([Billed(usage), Billed(usage, 7), reply("Done.", usage=usage)], prices=prices)
+    model = ScriptedModel(
+        [BilledAttempt(usage), BilledAttempt(usage, 7), reply("Done.", usage=usage)], prices=prices
+    )
     seen = []
     assert (await model.complete(REQUEST, seen.append)).cost == 4321
-    assert [type(event) for event in seen] == [Billed, Retry, Billed, Retry, Delta]
+    assert [type(event) for event in seen] == [BilledAttempt, Retry, BilledAttempt, Retry, Delta]
     assert (seen[0].cost, seen[2].cost) == (4321, 7)

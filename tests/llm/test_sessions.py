@@ -15,7 +15,7 @@ from PIL import Image
 from harness import Agent, Sessions
 from harness.llm.errors import ContextOverflowError, ModelAccessError
 from harness.llm.estimate import leaves
-from harness.llm.types import Answer, Call, Picture, Text, Thinking
+from harness.llm.types import Answer, Call, PictureContent, Text, Thinking
 from harness.testing import bash, call, reply
 from harness.testing.servers import SERVERS, CutStream, HttpFault, StreamFault
 from tests.llm.histories import extends, png
@@ -48,7 +48,7 @@ def text_of(request):
 
 
 def pictures_in(request):
-    return [leaf for leaf in leaves(request.messages) if isinstance(leaf, Picture)]
+    return [leaf for leaf in leaves(request.messages) if isinstance(leaf, PictureContent)]
 
 
 async def resets(outcome):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from harness.llm.adapter import Billed
+from harness.llm.adapter import BilledAttempt
 from harness.llm.errors import ModelError
 from harness.llm.types import Response, Usage
 from harness.testing.servers.http import HttpResponse
@@ -190,7 +190,7 @@ async def test_a_refusal_gives_its_reason_and_is_billed(play, blocks):
     seen = []
     with pytest.raises(ModelError, match=r"declined to answer \(cyber: No exploits"):
         await ask(adapter, progress=seen.append)
-    assert (seen[-1], len(tape.bodies)) == (Billed(Usage(input_tokens=10, output_tokens=2)), 1)
+    assert (seen[-1], len(tape.bodies)) == (BilledAttempt(Usage(input_tokens=10, output_tokens=2)), 1)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from harness.llm.adapter import Delta
 from harness.llm.estimate import leaves
-from harness.llm.types import Answer, Call, Picture, Request, Text, Thinking, Usage
+from harness.llm.types import Answer, Call, PictureContent, Request, Text, Thinking, Usage
 from harness.testing import bash, reply
 from tests.llm.histories import BASH, answer, ask, extends, png, user
 
@@ -42,7 +42,7 @@ async def test_pictures_reach_the_model_after_all_the_results(serve, wire):
     await ask(adapter, user("Hi"), said, user(answer(said.calls[0], png()), answer(said.calls[1], "b")))
     results = server.requests[1].messages[-1]
     assert [part.call_id for part in results.parts[:2]] == [call.id for call in said.calls]
-    assert [part for part in leaves([results]) if isinstance(part, Picture)] == [png()]
+    assert [part for part in leaves([results]) if isinstance(part, PictureContent)] == [png()]
 
 
 async def test_a_text_only_model_is_told_that_a_picture_was_left_out(serve, wire):

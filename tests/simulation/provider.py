@@ -4,9 +4,9 @@ import asyncio
 import json
 import re
 
-from harness.context.size import leaves, message_tokens
-from harness.llm.adapter import Billed, ModelInfo, Prices, Retry
+from harness.llm.adapter import BilledAttempt, ModelInfo, Prices, Retry
 from harness.llm.errors import ContextOverflowError, HistoryRefusedError, ModelError
+from harness.llm.estimate import leaves, message_tokens
 from harness.llm.types import AssistantMessage, Call, Response, Text, Thinking, Usage
 
 # Reading is dear, so that a few dozen turns are enough for shrinking to pay.
@@ -38,7 +38,7 @@ class Provider:
                 usage = await self._attempt(request, progress)
                 if not world.chance(world.mishap * 3):
                     break
-                progress(Billed(usage, self._charge(usage)))
+                progress(BilledAttempt(usage, self._charge(usage)))
                 delay = self._random.choice([0, 0.5, 5])
                 progress(Retry("It broke off.", delay))
                 await asyncio.sleep(delay)
@@ -49,7 +49,7 @@ class Provider:
             world.model_failed = True
             faults = [ModelError("Down."), ContextOverflowError("Too long."), HistoryRefusedError("No.")]
             if fault := self._random.choice([*faults, None, None]):
-                progress(Billed(usage, self._charge(usage)))
+                progress(BilledAttempt(usage, self._charge(usage)))
                 raise fault
             parts, stop = [], self._random.choice(["finished", "length"])
         message = AssistantMessage(parts=tuple(parts), model=self.info.name)
@@ -63,7 +63,7 @@ class Provider:
             await asyncio.sleep(0)
             await self._world.host.step(*([0, 0.01, 1] if request.tools else [0, 1, 10, 100]))
         except asyncio.CancelledError:
-            progress(Billed(usage, self._charge(usage)))
+            progress(BilledAttempt(usage, self._charge(usage)))
             raise
         return usage
 

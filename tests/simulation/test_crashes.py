@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from harness.context.size import leaves
 from harness.coordinator.state import State, sandbox_crash_id
+from harness.llm.estimate import leaves
 from harness.llm.types import Answer, AssistantMessage, Text, UserMessage
 from harness.session.items import Accepted, CallEnded, Checkpointed, ContextReset, OperationEnded, Responded
 from harness.tools.translator import runs_on_host

@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from harness.context.size import leaves
 from harness.coordinator.state import State
+from harness.llm.estimate import leaves
 from harness.llm.types import Text, Thinking
-from harness.session.items import Billed, CallEnded, ContextReset, Responded, RunEnded, TurnStarted
+from harness.session.items import CallEnded, ContextReset, CostRecorded, Responded, RunEnded, TurnStarted
 from tests.simulation.provider import NOTE
 from tests.simulation.test_crashes import play, stored
 
@@ -102,7 +102,7 @@ def test_no_attempt_begins_past_the_cap_and_all_are_counted(seeds):
     """So a run passes its cap by at most the attempts in flight: one for a turn, and one for a summary."""
     worlds = [check_the_cap(seed) for seed in seeds]
 
-    assert {item.purpose for world in worlds for item in stored(world, Billed)} == {"turn", "summary"}
+    assert {item.purpose for world in worlds for item in stored(world, CostRecorded)} == {"turn", "summary"}
     assert Counter(item.status for world in worlds for item in stored(world, RunEnded))[
         "out_of_budget"
     ] > len(worlds)

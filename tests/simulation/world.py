@@ -19,7 +19,7 @@ from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
 from harness.sandbox import Hooks, SandboxSpec
 from harness.session.inputs import CancelCall, Say, Stop
-from harness.session.items import Billed, Configured, ContextReset, Responded
+from harness.session.items import Configured, ContextReset, CostRecorded, Responded
 from harness.session.memory import MemoryStore
 from harness.session.summary import Summary
 from harness.tools import Parameters, Plan, Tool, command_output, text_output
@@ -247,7 +247,7 @@ class Host:
         await self.step(0, 0.001, 0.02)
         await self._writer.append(items, summary)
         world.history += items
-        if any(isinstance(item, ContextReset | Billed) for item in items):
+        if any(isinstance(item, ContextReset | CostRecorded) for item in items):
             world.boundaries_of_resets += [world.boundaries, world.boundaries + 1]
         await asyncio.sleep(0)
         await self.step()

@@ -85,7 +85,7 @@ async def build(
         ]
 
     with LiveArea() as live_area:
-        names = await with_settings(options).docker_daemon().call_at_length(work, live_area.progress)
+        names = await with_settings(options).docker_daemon().call_without_timeout(work, live_area.progress)
     terminal.stdout.print_lines([name] for name in names)
 
 

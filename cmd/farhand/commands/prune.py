@@ -31,7 +31,7 @@ async def prune(
         removed = await sessions.prune(options.engine, force=force, engine_options=options.for_engine())
     await _forget_ended(options)
     docker = find_docker(options.engine, options.for_engine())
-    builds = await docker.daemon.call_at_length(images.prune) if docker else []
+    builds = await docker.daemon.call_without_timeout(images.prune) if docker else []
     terminal.stdout.print_lines([f"Removed sandbox {info.id}."] for info in removed)
     terminal.stdout.print_lines([f"Removed {each.kind} {each.name}."] for each in builds)
     if not (removed or builds):

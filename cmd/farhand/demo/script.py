@@ -3,7 +3,7 @@
 import re
 from collections.abc import Generator
 
-from harness.llm.types import Answer, Picture, Request, Text, UserMessage
+from harness.llm.types import Answer, PictureContent, Request, Text, UserMessage
 from harness.testing import Reply, bash, call, reply
 
 TASK = "The tests fail. Fix them, then draw the picture and check that it looks right."
@@ -17,14 +17,14 @@ class DemoScript:
         self.waiting_for: str | None = "its first request"
         """None once the script has played to its end."""
         self._text = ""
-        self._pictures: list[Picture] = []
+        self._pictures: list[PictureContent] = []
         self._steps = self._play()
 
     def __call__(self, request: Request) -> Reply:
         parts = [part for each in request.messages if isinstance(each, UserMessage) for part in each.parts]
         content = [each for part in parts for each in (part.content if isinstance(part, Answer) else [part])]
         self._text = "\n".join(each.text for each in content if isinstance(each, Text))
-        self._pictures = [each for each in content if isinstance(each, Picture)]
+        self._pictures = [each for each in content if isinstance(each, PictureContent)]
         return next(self._steps)
 
     def _play(self) -> Generator[Reply, None, None]:

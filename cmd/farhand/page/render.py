@@ -15,7 +15,7 @@ from farhand.page.diffs import Diffs
 from farhand.page.outline import PageTurn, arrange
 from farhand.page.timeline import strips
 from harness.coordinator.state import State
-from harness.llm.types import Picture
+from harness.llm.types import PictureContent
 from harness.session.events import events_of
 from harness.session.items import Item
 from harness.session.summary import SessionInfo
@@ -68,7 +68,7 @@ def _shown(value: object) -> object:
     return harmless(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _source(picture: Picture) -> str | None:
+def _source(picture: PictureContent) -> str | None:
     if picture.media_type not in _PICTURE_TYPES:
         return None
     return f"data:{picture.media_type};base64,{base64.b64encode(picture.data).decode()}"

@@ -180,7 +180,7 @@ async def _image_config(spec: SandboxSpec) -> dict[str, Any] | None:
     """None on an engine that does not tell."""
     if not (docker := find_docker(spec.engine, spec.engine_options)):
         return None
-    image = await docker.daemon.call_at_length(resolve, spec.image)
+    image = await docker.daemon.call_without_timeout(resolve, spec.image)
     return dict(image.config)
 
 

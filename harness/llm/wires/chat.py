@@ -11,7 +11,7 @@ from harness.llm.types import (
     AssistantMessage,
     Call,
     Message,
-    Picture,
+    PictureContent,
     Request,
     StopReason,
     Text,
@@ -170,14 +170,14 @@ def _read_call(piece: Json, partial: PartialResponse) -> None:
 
 
 def _user(message: UserMessage, dialect: quirks.Dialect) -> Iterator[Json]:
-    rest: list[Text | Picture] = []
+    rest: list[Text | PictureContent] = []
     for part in message.parts:
         if not isinstance(part, Answer):
             rest.append(part)
             continue
         texts = [piece.text for piece in part.content if isinstance(piece, Text)]
         # A tool message cannot hold a picture, and nothing may come between tool messages.
-        if pictures := [piece for piece in part.content if isinstance(piece, Picture)]:
+        if pictures := [piece for piece in part.content if isinstance(piece, PictureContent)]:
             texts.append("(The picture is in the next user message.)")
             rest += [Text(text=f"The picture from tool call {part.call_id}:"), *pictures]
         yield {"role": "tool", "tool_call_id": part.call_id, "content": "\n".join(texts)}
@@ -192,7 +192,7 @@ def _user(message: UserMessage, dialect: quirks.Dialect) -> Iterator[Json]:
         yield {"role": "user", "content": [_content(part) for part in rest]}
 
 
-def _content(part: Text | Picture) -> Json:
+def _content(part: Text | PictureContent) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     return {"type": "image_url", "image_url": {"url": data_url(part)}}

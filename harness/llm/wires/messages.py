@@ -9,7 +9,17 @@ from harness.llm import quirks
 from harness.llm.adapter import Delta
 from harness.llm.dialect import output_share
 from harness.llm.encoding import EncodedHistory
-from harness.llm.types import Answer, Call, Message, Picture, Request, StopReason, Text, Thinking, Usage
+from harness.llm.types import (
+    Answer,
+    Call,
+    Message,
+    PictureContent,
+    Request,
+    StopReason,
+    Text,
+    Thinking,
+    Usage,
+)
 from harness.llm.wires.attachments import Json, attachments, merge_pieces
 from harness.llm.wires.wire import Block, PartialResponse, Wire, base64, encode_json
 
@@ -162,11 +172,11 @@ def _message(message: Message) -> Json:
     return {"role": message.role, "content": [block for part in message.parts if (block := _block(part))]}
 
 
-def _block(part: Text | Picture | Answer | Thinking | Call) -> Json | None:
+def _block(part: Text | PictureContent | Answer | Thinking | Call) -> Json | None:
     match part:
         case Text():
             return {"type": "text", "text": part.text, **(part.replay or {})}
-        case Picture():
+        case PictureContent():
             source = {"type": "base64", "media_type": part.media_type, "data": base64(part)}
             return {"type": "image", "source": source}
         case Answer():

@@ -10,7 +10,7 @@ from harness.llm.types import (
     AssistantMessage,
     Call,
     Message,
-    Picture,
+    PictureContent,
     Request,
     Text,
     Thinking,
@@ -129,7 +129,7 @@ def _user(message: UserMessage) -> Iterator[Json]:
         yield {"type": "message", "role": "user", "content": rest}
 
 
-def _content(part: Text | Picture) -> Json:
+def _content(part: Text | PictureContent) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}

@@ -16,7 +16,7 @@ from harness.llm.types import (
     AssistantMessage,
     Call,
     Message,
-    Picture,
+    PictureContent,
     Request,
     Response,
     StopReason,
@@ -175,12 +175,12 @@ def encode_json(*values: Json) -> bytes:
     return valid_unicode(",".join(texts)).encode()
 
 
-def base64(picture: Picture) -> str:
+def base64(picture: PictureContent) -> str:
     """Return a picture's data in Base64."""
     return b64encode(picture.data).decode()
 
 
-def data_url(picture: Picture) -> str:
+def data_url(picture: PictureContent) -> str:
     """Return a picture as a `data:` URL."""
     return f"data:{picture.media_type};base64,{base64(picture)}"
 

@@ -156,7 +156,7 @@ class OperationCall:
                 await self._ended.wait()
 
 
-class Caller:
+class OperationClient:
     """Gives ids to one handle's operations, submits them, and explains their failures."""
 
     def __init__(self, manager: ProxyManager, sandbox_id: str, named_boot: str) -> None:

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
-from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, ToolSchema, UserMessage
+from harness.llm.types import (
+    Answer,
+    AssistantMessage,
+    Call,
+    PictureContent,
+    Text,
+    Thinking,
+    ToolSchema,
+    UserMessage,
+)
 from harness.testing.model import stream_pieces
 from harness.testing.servers.faults import HttpFault
 from harness.testing.servers.rules import Json, picture_at, require, require_name
@@ -35,7 +44,7 @@ class ChatServer(ModelServer):
 
     def user(self, items: list[Json]) -> UserMessage:
         require(sum(item["role"] == "user" for item in items) <= 1, "messages: roles must alternate")
-        parts: list[Text | Picture | Answer] = []
+        parts: list[Text | PictureContent | Answer] = []
         for item in items:
             if item["role"] == "tool":
                 parts.append(
@@ -99,7 +108,7 @@ class ChatServer(ModelServer):
         return HttpFault(400, text, code="context_length_exceeded")
 
 
-def _content(content: str | list[Json]) -> list[Text | Picture]:
+def _content(content: str | list[Json]) -> list[Text | PictureContent]:
     if isinstance(content, str):
         return [Text(text=content)]
     return [

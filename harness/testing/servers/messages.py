@@ -7,7 +7,7 @@ from harness.llm.types import (
     Answer,
     AssistantMessage,
     Call,
-    Picture,
+    PictureContent,
     Request,
     Text,
     Thinking,
@@ -55,7 +55,7 @@ class MessagesServer(ModelServer):
         return system, tools, body["messages"]
 
     def user(self, items: list[Json]) -> UserMessage:
-        parts: list[Text | Picture | Answer] = []
+        parts: list[Text | PictureContent | Answer] = []
         for block in _merged(items, "user"):
             if block["type"] != "tool_result":
                 parts.append(_content(block))
@@ -154,7 +154,7 @@ def _text(block: Json) -> Text:
     return Text(text=block["text"])
 
 
-def _content(block: Json) -> Text | Picture:
+def _content(block: Json) -> Text | PictureContent:
     if block["type"] == "image":
         return picture(block["source"]["media_type"], block["source"]["data"], 5 * 1024 * 1024)
     return _text(block)

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
-from harness.llm.types import Answer, AssistantMessage, Call, Picture, Text, Thinking, ToolSchema, UserMessage
+from harness.llm.types import (
+    Answer,
+    AssistantMessage,
+    Call,
+    PictureContent,
+    Text,
+    Thinking,
+    ToolSchema,
+    UserMessage,
+)
 from harness.testing.model import stream_pieces
 from harness.testing.servers.faults import HttpFault
 from harness.testing.servers.rules import Json, picture_at, require, require_name, sign
@@ -39,7 +48,7 @@ class ResponsesServer(ModelServer):
         return item["type"] in ("reasoning", "function_call") or item.get("role") == "assistant"
 
     def user(self, items: list[Json]) -> UserMessage:
-        parts: list[Text | Picture | Answer] = []
+        parts: list[Text | PictureContent | Answer] = []
         for item in items:
             if item["type"] == "function_call_output":
                 parts.append(Answer(call_id=item["call_id"], content=_content(item["output"])))
@@ -125,7 +134,7 @@ class ResponsesServer(ModelServer):
         )
 
 
-def _content(content: str | list[Json]) -> tuple[Text | Picture, ...]:
+def _content(content: str | list[Json]) -> tuple[Text | PictureContent, ...]:
     if isinstance(content, str):
         return (Text(text=content),)
     return tuple(

@@ -8,7 +8,7 @@ from io import BytesIO
 from typing import Any
 
 from harness.llm.estimate import leaves
-from harness.llm.types import Answer, AssistantMessage, Call, Message, Picture
+from harness.llm.types import Answer, AssistantMessage, Call, Message, PictureContent
 from harness.testing.servers.faults import HttpFault
 
 Json = dict[str, Any]
@@ -28,7 +28,7 @@ def require_name(name: str, what: str, longest: int) -> str:
     return name
 
 
-def picture(media_type: str, encoded: str, most_bytes: int) -> Picture:
+def picture(media_type: str, encoded: str, most_bytes: int) -> PictureContent:
     """Decode a Base64 picture, or refuse the request if its type or size is not valid."""
     from PIL import Image, UnidentifiedImageError
 
@@ -40,10 +40,10 @@ def picture(media_type: str, encoded: str, most_bytes: int) -> Picture:
     except UnidentifiedImageError:
         raise HttpFault(400, "Could not process image") from None
     require(image.get_format_mimetype() == media_type, f"image is not of the type {media_type}")
-    return Picture(media_type=media_type, data=data, width=image.width, height=image.height)
+    return PictureContent(media_type=media_type, data=data, width=image.width, height=image.height)
 
 
-def picture_at(url: str) -> Picture:
+def picture_at(url: str) -> PictureContent:
     """Decode the picture in a `data:` URL."""
     media_type, _, encoded = url.removeprefix("data:").partition(";base64,")
     return picture(media_type, encoded, 20_000_000)
@@ -53,7 +53,7 @@ def tokens(message: Message) -> int:
     """Count a message's tokens, at four characters each."""
     return 4 + sum(
         part.width * part.height // 750
-        if isinstance(part, Picture)
+        if isinstance(part, PictureContent)
         else len(part.arguments if isinstance(part, Call) else part.text) // 4
         for part in leaves([message])
     )
@@ -70,7 +70,7 @@ class Prefix:
 
     digest: str
     tokens: int
-    pictures: tuple[Picture, ...] = ()
+    pictures: tuple[PictureContent, ...] = ()
     open_calls: tuple[str, ...] = ()
 
     def then(self, message: Message) -> "Prefix":
@@ -89,6 +89,6 @@ class Prefix:
         return Prefix(
             sign(self.digest, message.model_dump_json()),
             self.tokens + tokens(message),
-            self.pictures + tuple(part for part in leaves([message]) if isinstance(part, Picture)),
+            self.pictures + tuple(part for part in leaves([message]) if isinstance(part, PictureContent)),
             calls,
         )

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from pydantic_core import from_json
 
-from harness.llm.adapter import Billed
+from harness.llm.adapter import BilledAttempt
 from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
 from harness.llm.types import AssistantMessage, Call, Message, Request, ToolSchema, Usage, UserMessage
 from harness.testing.model import Reply, Script, ScriptPlayer
@@ -201,7 +201,7 @@ class ModelServer(HttpServer):
             raise self.overflow(size, error.window or size - 1) from None
         except ModelError as error:
             raise HttpFault(401 if isinstance(error, ModelAccessError) else 400, str(error)) from None
-        if isinstance(reply, Billed):
+        if isinstance(reply, BilledAttempt):
             reply, fault = Reply((), usage=reply.usage), StreamFault(Reply(()))
         self._own_ids.update(part.id for part in reply.parts if isinstance(part, Call) and part.id)
         cached = next((prefix.tokens for prefix in reversed(prefixes) if prefix.digest in self._cached), 0)

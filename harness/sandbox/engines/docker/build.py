@@ -25,5 +25,7 @@ async def with_built_image(
     if not (engine := find_docker(spec.engine, spec.engine_options)):
         raise UsageError(f"The {spec.engine} engine cannot build {dockerfile}. Build it, and name the image.")
     daemon = engine.daemon
-    image = await daemon.call_at_length(build_dockerfile, dockerfile, context=context, arguments=arguments)
+    image = await daemon.call_without_timeout(
+        build_dockerfile, dockerfile, context=context, arguments=arguments
+    )
     return spec.model_copy(update={"image": image.name})

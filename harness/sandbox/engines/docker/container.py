@@ -57,7 +57,7 @@ class Container:
 
     async def prepare(self, progress: OnProgress | None) -> tuple[images.Image, dict[str, str]]:
         if self._prepared is None:
-            self._prepared = await self._daemon.call_at_length(self._prepare, progress)
+            self._prepared = await self._daemon.call_without_timeout(self._prepare, progress)
         return self._prepared
 
     @asynccontextmanager

@@ -55,7 +55,7 @@ class Daemon:
         """Limits how many sandboxes start at once, since too many would starve each other and time out."""
         return _slots("starts")
 
-    async def call_at_length(
+    async def call_without_timeout(
         self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Do as `call`, for a pull or a build. It holds up no other call, and no exit waits for it."""

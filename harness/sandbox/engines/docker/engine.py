@@ -22,13 +22,13 @@ from harness.sandbox.engines.docker.config import IMAGE_LABEL, snapshot_lock
 from harness.sandbox.engines.docker.container import LIVE_STATES, Container
 from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.engines.docker.sockets import SocketFolder, sweep_folders
-from harness.sandbox.spec import SandboxSpec, Settings
+from harness.sandbox.spec import SandboxSpec, StrictModel
 
 if TYPE_CHECKING:
     from harness.sandbox.engines.docker.client import Client
 
 
-class DockerOptions(Settings):
+class DockerOptions(StrictModel):
     """The `engine_options` of the Docker engine."""
 
     host: str | None = None

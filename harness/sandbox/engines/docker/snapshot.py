@@ -30,7 +30,7 @@ class DockerSnapshots:
         self._daemon = daemon
 
     async def take(self, sandbox_id: str, name: str | None, labels: Mapping[str, str]) -> str | None:
-        return await self._daemon.call_at_length(_take, NAME_PREFIX + sandbox_id, name, labels)
+        return await self._daemon.call_without_timeout(_take, NAME_PREFIX + sandbox_id, name, labels)
 
     async def image_id(self, image: str | None) -> str | None:
         def look_up(api: docker.APIClient) -> str | None:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue
 from harness.errors import UsageError
 from harness.images.build import runtime_name, workspace_name
 from harness.images.definition import architecture_named
-from harness.sandbox.spec import Name, Settings
+from harness.sandbox.spec import Name, StrictModel
 
 Seconds = Annotated[float, Field(gt=0)]
 Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?(m|k|[MGT]|[KMGT]i)?$", coerce_numbers_to_str=True)]
@@ -19,7 +19,7 @@ def _split(given: object) -> object:
     return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
 
 
-class KubernetesOptions(Settings):
+class KubernetesOptions(StrictModel):
     """Which cluster to use, where Farhand's images are, and how pods are sized and waited for."""
 
     kubeconfig: Name | None = None
