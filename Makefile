@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
 # Most tests start Python afresh, which is slow if it may not keep its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow test-hosts test-lowest lint wire bench
+.PHONY: setup demo test test-slow test-hosts test-lowest lint reference wire bench
 
 setup: .venv/installed
 
@@ -41,10 +41,14 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	scripts/check-wire
+	$(BIN)/python scripts/generate-reference --check
 
 bench: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+reference: setup
+	$(BIN)/python scripts/generate-reference
 
 wire: setup
 	scripts/generate-wire

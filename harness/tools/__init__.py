@@ -3,6 +3,7 @@
 from harness.tools.as_user import AsUser
 from harness.tools.base import Parameters, Tool
 from harness.tools.bash import Bash
+from harness.tools.host import HostTool
 from harness.tools.output import command_output, text_output, unfinished_output
 from harness.tools.prompt import system_prompt
 from harness.tools.registry import ToolRegistry, default_tools
@@ -13,6 +14,7 @@ from harness.tools.view_image import ViewImage
 __all__ = [
     "AsUser",
     "Bash",
+    "HostTool",
     "Invalid",
     "Parameters",
     "Plan",

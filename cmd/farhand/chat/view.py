@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from farhand.chat.markdown import MarkdownStyler
 from farhand.display import terminal, words
 from farhand.display.session import SessionDisplay
-from farhand.display.terminal import Line, OutputStream
+from farhand.display.terminal import Line, TerminalStream
 from harness.coordinator.state import Spent
 from harness.llm.types import Usage
 from harness.session import events
@@ -88,7 +88,7 @@ class ChatView(SessionDisplay):
                 return self._styler.whole(text)
         return line
 
-    def _draw_on(self, stream: OutputStream) -> None:
+    def _draw_on(self, stream: TerminalStream) -> None:
         self._redraw()
 
     async def _ask_host(self, host: str, port: int) -> bool:

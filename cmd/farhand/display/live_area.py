@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from farhand.display import terminal
-from farhand.display.terminal import Line, OutputStream
+from farhand.display.terminal import Line, TerminalStream
 from harness.text import clean, one_line
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class LiveArea:
         """Print a warning."""
         terminal.warn(text)
 
-    def _draw_on(self, stream: OutputStream) -> None:
+    def _draw_on(self, stream: TerminalStream) -> None:
         with self._lock:
             if self._live is None and not self._closed:
                 from farhand.display.redraw import live_lines

@@ -7,11 +7,11 @@ from rich.live import Live
 from rich.text import Text
 
 from farhand.display import terminal
-from farhand.display.terminal import Line, OutputStream
+from farhand.display.terminal import Line, TerminalStream
 
 
 def live_lines(
-    stream: OutputStream, paragraph: Callable[[], str], lines: Callable[[], Sequence[Line]]
+    stream: TerminalStream, paragraph: Callable[[], str], lines: Callable[[], Sequence[Line]]
 ) -> Live:
     """A display, not yet started, of a wrapped paragraph above lines cut to fit. Its thread calls both."""
     console = Console(

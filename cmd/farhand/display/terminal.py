@@ -33,7 +33,7 @@ def _render(span: Span, colour: bool) -> str:
     return f"\x1b[{_CODES[style]}m{harmless(text)}\x1b[0m" if colour and text else harmless(text)
 
 
-class OutputStream:
+class TerminalStream:
     """Stdout or stderr. It is looked up in `sys` at each write, so that a live display can replace it."""
 
     def __init__(self, name: Literal["stdout", "stderr"], descriptor: int) -> None:
@@ -99,8 +99,8 @@ class OutputStream:
                 raise
 
 
-stdout = OutputStream("stdout", 1)
-stderr = OutputStream("stderr", 2)
+stdout = TerminalStream("stdout", 1)
+stderr = TerminalStream("stderr", 2)
 
 
 def note(text: str) -> None:

@@ -28,7 +28,7 @@ async def pipe(process: Process, *, with_stdin: bool) -> Completed:
         await stop(tasks)
 
 
-async def _copy(chunks: AsyncIterable[bytes], stream: terminal.OutputStream) -> None:
+async def _copy(chunks: AsyncIterable[bytes], stream: terminal.TerminalStream) -> None:
     """Write the exact bytes to a pipe or a file. At a terminal, escape control characters."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace") if stream.is_terminal else None
     # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
