@@ -12,7 +12,7 @@ from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.shared.files import ContentError, packing, reading, worker, writing
 from sandbox_agent.shared.files.entries import read_entries
 from sandbox_agent.shared.files.listing import FileLister
-from sandbox_agent.shared.files.unpacking import Manner, remove, unpack
+from sandbox_agent.shared.files.unpacking import ExtractMode, remove, unpack
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_INLINE_BYTES = 3 << 20
@@ -55,7 +55,7 @@ async def archive_in(job: LocalJob, context: OperationContext) -> wire.Result:
     def extract(chunks: Iterator[bytes]) -> None:
         writing.make_folders(path)
         remove(request.remove, path)
-        manner = Manner.REPLACE if request.replace else Manner.COPY
+        manner = ExtractMode.REPLACE if request.replace else ExtractMode.COPY
         unpack(read_entries(chunks), path, manner)
 
     return await _stream_in(job, context, path, extract)
@@ -82,7 +82,7 @@ async def _stream_in(
     job: LocalJob, context: OperationContext, path: str, reader: Callable[[Iterator[bytes]], None]
 ) -> wire.Result:
     """Feed the job's input to a blocking reader on a thread."""
-    async with worker.Consumer(reader, partial(_as_user, context.user(job.operation), path)) as consumer:
+    async with worker.ChunkConsumer(reader, partial(_as_user, context.user(job.operation), path)) as consumer:
         if fed := job.fed:
             # A reader that has failed, or has seen an archive's end, does not wait for a silent host.
             consumer.finished.add_done_callback(lambda _: fed.end())

@@ -73,7 +73,7 @@ class HostConnection:
         return 0 < self._longest_silence < self._clock() - self._heard_at
 
 
-class Hosts:
+class HostTracker:
     """Holds a lease for each host that is connected, or that fell silent and may come back."""
 
     def __init__(self, lease: Lease) -> None:

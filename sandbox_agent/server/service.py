@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from sandbox_agent.jobs.job import LocalJob
 from sandbox_agent.jobs.local import LocalManager
 from sandbox_agent.server.control import ControlStream, OrderError, VersionError
-from sandbox_agent.server.lease import Hosts, Lease
+from sandbox_agent.server.lease import HostTracker, Lease
 from sandbox_agent.server.router import CallContext, Methods, StatusError, first_request, stream_stream
 from sandbox_agent.shared.bulk import chunks
 from sandbox_agent.shared.channel import Channel
@@ -24,7 +24,7 @@ class SandboxService:
         self._manager = manager
         self._environment = environment
         self._lease = lease
-        self._hosts = Hosts(lease)
+        self._hosts = HostTracker(lease)
 
     def methods(self) -> Methods:
         """The service's gRPC handlers."""

@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 from sandbox_agent.shared.files.entries import read_entries
-from sandbox_agent.shared.files.unpacking import Manner, unpack
+from sandbox_agent.shared.files.unpacking import ExtractMode, unpack
 from tests.files.boxes import entry, folder_archive
 
 
@@ -13,7 +13,7 @@ def crowd(folder, data, count=20):
     return b"".join(entry(f"{folder}/{number}", data + b"%d" % number) for number in range(count))
 
 
-def unpack_in_pieces(archive, folder, manner=Manner.REPLACE):
+def unpack_in_pieces(archive, folder, manner=ExtractMode.REPLACE):
     pieces = (archive[start : start + 700] for start in range(0, len(archive), 700))
     unpack(read_entries(pieces), str(folder), manner)
 
@@ -44,5 +44,5 @@ def test_later_entries_win_and_find_the_earlier(tmp_path):
 def test_error_names_its_file(tmp_path):
     (tmp_path / "a/11").mkdir(parents=True)
     with pytest.raises(IsADirectoryError, match="a/11"):
-        unpack_in_pieces(folder_archive(crowd("a", b"")), tmp_path, Manner.COPY)
+        unpack_in_pieces(folder_archive(crowd("a", b"")), tmp_path, ExtractMode.COPY)
     assert not list(tmp_path.glob("a/.*"))

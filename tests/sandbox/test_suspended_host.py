@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from sandbox_agent.server.lease import SILENT_HOST_SECONDS, Hosts, Lease
+from sandbox_agent.server.lease import SILENT_HOST_SECONDS, HostTracker, Lease
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.sandbox.engine import containers, docker, until
 from tests.transport.clock import run_virtually
@@ -69,7 +69,7 @@ async def old_connection_is_dropped_last(hosts):
 def test_when_the_lease_ends(story, seconds_left):
     async def main():
         clock, lease = asyncio.get_running_loop().time, Lease(5)
-        await story(Hosts(lease))
+        await story(HostTracker(lease))
         assert not lease.expired.is_set()
         ended = clock()
         await lease.expired.wait()

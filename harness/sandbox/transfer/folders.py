@@ -21,9 +21,9 @@ from harness.sandbox.transfer.operations import (
 )
 from sandbox_agent.shared.allocator import expect_bulk
 from sandbox_agent.shared.files import ContentError, packing, reading, worker
-from sandbox_agent.shared.files.entries import Entry, read_entries
+from sandbox_agent.shared.files.entries import TarEntry, read_entries
 from sandbox_agent.shared.files.listing import is_plain_relative
-from sandbox_agent.shared.files.unpacking import Manner, unpack
+from sandbox_agent.shared.files.unpacking import ExtractMode, unpack
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_DOWNLOAD_BYTES = 16 << 30
@@ -113,17 +113,17 @@ async def download(
     """
     source, destination = sandbox_path(source), os.fspath(destination)
 
-    def store(entries: Iterator[Entry]) -> None:
+    def store(entries: Iterator[TarEntry]) -> None:
         first = next(entries, None)
         if first and first.header.isdir() and not first.path:
-            unpack(entries, destination, Manner.DISTRUST)
+            unpack(entries, destination, ExtractMode.UNTRUSTED)
         elif first and first.header.isreg():
             # The name is the caller's, whatever the archive says.
             inside = destination.endswith(os.sep) or os.path.isdir(destination)
             folder, name = (destination, posixpath.basename(source)) if inside else os.path.split(destination)
             if not is_plain_relative(os.fsencode(name)):
                 raise ContentError("It is a file, but its path names a folder")
-            unpack([first._replace(path=os.fsencode(name))], folder or os.curdir, Manner.DISTRUST)
+            unpack([first._replace(path=os.fsencode(name))], folder or os.curdir, ExtractMode.UNTRUSTED)
         else:
             raise ContentError("It is neither a file nor a folder")
 
@@ -144,7 +144,7 @@ async def fetch_members(
     arrived: set[bytes] = set()
     room = max_bytes
 
-    def admit(wanted: set[bytes], entries: Iterator[Entry]) -> Iterator[Entry]:
+    def admit(wanted: set[bytes], entries: Iterator[TarEntry]) -> Iterator[TarEntry]:
         nonlocal room
         for entry in entries:
             if entry.path not in wanted or entry.header.islnk():
@@ -153,8 +153,8 @@ async def fetch_members(
             room -= entry.header.size
             yield entry
 
-    def store(wanted: set[bytes], entries: Iterator[Entry]) -> None:
-        unpack(admit(wanted, entries), os.fspath(destination), Manner.DISTRUST)
+    def store(wanted: set[bytes], entries: Iterator[TarEntry]) -> None:
+        unpack(admit(wanted, entries), os.fspath(destination), ExtractMode.UNTRUSTED)
 
     for batch in _batches(_checked(members)):
         await _fetch(box, wire.ArchiveOut(path=path, members=batch), partial(store, set(batch)), user, room)
@@ -184,18 +184,18 @@ async def _stream(
 async def _fetch(
     box: OperationRunner,
     request: wire.ArchiveOut,
-    store: Callable[[Iterator[Entry]], None],
+    store: Callable[[Iterator[TarEntry]], None],
     user: str | None,
     max_bytes: int,
 ) -> None:
-    def counted(chunks: Iterator[bytes]) -> Generator[Entry, None, None]:
+    def counted(chunks: Iterator[bytes]) -> Generator[TarEntry, None, None]:
         entries = read_entries(chunks)
         yield from itertools.islice(entries, MAX_ENTRIES)
         if next(entries, None):
             raise TooLargeError(f"{request.path} holds more than {MAX_ENTRIES:,} files and folders.")
 
     try:
-        async with worker.Consumer(lambda chunks: store(counted(chunks))) as consumer:
+        async with worker.ChunkConsumer(lambda chunks: store(counted(chunks))) as consumer:
             await _stream(box, request, consumer.send, user, max_bytes)
             await consumer.finish()
     except ContentError as error:

@@ -10,7 +10,7 @@ _MAX_HEADER_BYTES = 256 * 1024
 _END_BLOCK = bytes(tarfile.BLOCKSIZE)
 
 
-class Entry(NamedTuple):
+class TarEntry(NamedTuple):
     """One member of a tar archive."""
 
     path: bytes
@@ -58,13 +58,13 @@ class _Stream:
             pass
 
 
-def read_entries(chunks: Iterator[bytes]) -> Iterator[Entry]:
+def read_entries(chunks: Iterator[bytes]) -> Iterator[TarEntry]:
     """Yield an archive's entries. Raises ContentError if it is damaged, or an entry leads outside it."""
     stream = _Stream(chunks)
     for header in _headers(stream):
         if header.size < 0 or header.issparse():
             raise ContentError(f"The archive's entry {header.name!r} is sparse, or has no valid size")
-        yield Entry(relative_path(header.name), header, stream.take(header.size))
+        yield TarEntry(relative_path(header.name), header, stream.take(header.size))
     # tarfile takes a damaged header for the end.
     if stream.last_read != _END_BLOCK:
         raise ContentError("The archive is damaged")

@@ -13,7 +13,7 @@ import stat
 from collections.abc import Callable, Iterable
 
 from sandbox_agent.shared.files import ContentError
-from sandbox_agent.shared.files.entries import Entry, name_bytes, relative_path
+from sandbox_agent.shared.files.entries import TarEntry, name_bytes, relative_path
 from sandbox_agent.shared.files.listing import look_up
 from sandbox_agent.shared.files.writing import make_folders, staging_name, write_all
 
@@ -23,14 +23,14 @@ _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 
-class Manner(enum.Enum):
+class ExtractMode(enum.Enum):
     """How extraction treats links, and whatever is in an entry's way."""
 
     COPY = enum.auto()
     """As `cp` would: a link to a folder is followed, and a clash of a file with a folder is an error."""
     REPLACE = enum.auto()
     """No link is followed, and whatever is in an entry's way is removed."""
-    DISTRUST = enum.auto()
+    UNTRUSTED = enum.auto()
     """No link is followed, a clash is an error, and nothing is made set-id or writable by others."""
 
 
@@ -47,7 +47,7 @@ def _remove(path: bytes, status: os.stat_result, folder: int | None = None) -> N
         os.unlink(path, dir_fd=folder)
 
 
-def unpack(entries: Iterable[Entry], folder: str, manner: Manner) -> None:
+def unpack(entries: Iterable[TarEntry], folder: str, manner: ExtractMode) -> None:
     """Extract the entries over what the folder holds. Devices and FIFOs are left out.
 
     Raises:
@@ -67,17 +67,17 @@ def unpack(entries: Iterable[Entry], folder: str, manner: Manner) -> None:
 
 
 class _Tree:
-    def __init__(self, root: str, manner: Manner) -> None:
+    def __init__(self, root: str, manner: ExtractMode) -> None:
         make_folders(root)
-        self._trusted = manner is not Manner.DISTRUST
-        self._replacing = manner is Manner.REPLACE
-        self._no_follow = 0 if manner is Manner.COPY else os.O_NOFOLLOW
+        self._trusted = manner is not ExtractMode.UNTRUSTED
+        self._replacing = manner is ExtractMode.REPLACE
+        self._no_follow = 0 if manner is ExtractMode.COPY else os.O_NOFOLLOW
         # The way to the folder used last, since the next entry is most often beside it.
         self._names: list[bytes] = []
         self._descriptors = [os.open(root, _FOLDER)]
         self._folder_modes: list[tuple[list[bytes], int]] = []
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: TarEntry) -> None:
         header = entry.header
         if not entry.path:
             return
@@ -137,7 +137,7 @@ class _Tree:
             if self._trusted and mode & ~0o055 != 0o700:
                 self._folder_modes.append((names, mode))
 
-    def _write(self, folder: int, name: bytes, entry: Entry, mode: int) -> None:
+    def _write(self, folder: int, name: bytes, entry: TarEntry, mode: int) -> None:
         descriptor = os.open(name, _NEW_FILE, mode if self._trusted else mode | 0o400, dir_fd=folder)
         try:
             write_all(descriptor, entry.content)

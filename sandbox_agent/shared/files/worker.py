@@ -83,7 +83,7 @@ async def producing(
         await _wait_for_cleanup(finished)
 
 
-class Consumer(Generic[T]):
+class ChunkConsumer(Generic[T]):
     """Hands chunks to a blocking reader. Its input ends only by `finish`; any other exit unwinds it."""
 
     def __init__(
@@ -96,7 +96,7 @@ class Consumer(Generic[T]):
         self.finished = call(lambda: reader(self._read()), within)
         self.finished.add_done_callback(lambda _: self._room.release())
 
-    async def __aenter__(self) -> "Consumer[T]":
+    async def __aenter__(self) -> "ChunkConsumer[T]":
         return self
 
     async def __aexit__(self, *_: object) -> None:
