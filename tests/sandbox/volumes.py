@@ -12,7 +12,7 @@ CHANGES = f"""
     chown 12:34 edited; chmod 4751 edited; chown 56:78 . hollow ..; chmod 750 . ..
     echo inner >inner/file; echo linked >/var/run/app/file; echo root >/note
     # Whole seconds, since Podman's archives round a time to the nearest one.
-    touch -t 202001020304 edited hard bad* inner/file /var/run/app/file /note
+    touch -h -t 202001020304 edited hard soft replaced bad* inner/file /var/run/app/file /note
 """
 LISTING = """
     find /home /run /var /empty /note -path '*/mounted*' -prune -o -name .containerenv -o -print | sort |
