@@ -13,7 +13,7 @@ from harness.agent.provision import accepts_ids
 from harness.agent.settings import Settings
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.journal import Journal
-from harness.errors import HarnessError
+from harness.errors import HarnessError, advice
 from harness.sandbox import Completed, OperationError, Sandbox, SandboxUnreachableError
 from harness.session.items import CheckEnded, Checkpointed, CheckStarted
 from harness.text import clean, list_names
@@ -117,7 +117,8 @@ class Checker:
     def _kill_reason(self, done: Completed) -> str:
         """Why the check did not run to its own end. Empty if it did, or passed all the same."""
         if done.timed_out:
-            return f"The check was killed at its time limit of {self._settings.check_timeout:g} seconds."
+            limit, option = self._settings.check_timeout, advice("check-timeout", "check_timeout")
+            return f"The check was killed at its time limit of {limit:g} seconds, which {option} sets."
         if done.exit_code and done.out_of_memory:
             return "The sandbox's memory limit killed a process during the check."
         if done.exit_code and done.out_of_processes:

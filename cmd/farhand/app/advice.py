@@ -19,6 +19,7 @@ ADVICE: dict[str, str | Callable[..., str]] = {
     # Options
     "allow-host": "--allow-host {host}",
     "base-url": "--base-url",
+    "check-timeout": "--check-timeout",
     "engine": "--engine {name}",
     "force": "--force",
     "image": "--image",

@@ -43,11 +43,6 @@ def summary(outcome: Outcome) -> Iterator[Line]:
         yield [("green", "The check passed.")]
     elif check:
         yield [("red", check.fault or f"The check failed, with exit code {check.exit_code}.")]
-        if "time limit" in check.fault:
-            yield [
-                "To allow it longer: ",
-                ("bold", f"farhand resume {outcome.session} --check-timeout DURATION"),
-            ]
         for line in check.output.splitlines()[-_CHECK_LINES:]:
             yield [("dim", f"  │ {line}")]
     if check and check.caveat:

@@ -139,7 +139,7 @@ class SandboxSpecOptions(EngineOptions):
 class ModelOptions(OptionGroup):
     """Which model is asked, at which server, and with which limits."""
 
-    model: str | None = option("WIRE:NAME", "The wire is anthropic, openai or openai-chat.")
+    model: str | None = option("WIRE:NAME", "Wires: anthropic, openai, openai-chat, bedrock, vertex, azure.")
     base_url: str | None = option("URL", "The model's server, if it is not the provider's own.")
     effort: str | None = option("LEVEL", "How hard the model thinks, such as low or high.")
     context_window: int | None = option("TOKENS", "The model's window, if Farhand cannot know it.", gt=0)
@@ -214,7 +214,7 @@ class RunOptions(WorkspaceOptions, ResumeOptions):
         if not self.model:
             raise UsageError(
                 "Name a model with --model WIRE:NAME, with FARHAND_MODEL, or in config.toml. "
-                "The wires are anthropic, openai and openai-chat. `farhand demo` needs none."
+                "The main wires are anthropic, openai and openai-chat. `farhand demo` needs none."
             )
         return super().agent_arguments() | {
             "sandbox": self.sandbox_spec(passed=False),
