@@ -225,6 +225,11 @@ class AccidentCases:
             assert await output(victim, "echo ok >>runs; cat runs; rm runs") == "ok"
         assert victim.operations.boot_id == boot_id
 
+    async def test_no_shell_is_being_started_when_the_next_command_stops_every_process(self, victim):
+        for _ in range(100):
+            assert (await victim.run("for i in {1..200}; do kill -STOP -1; done", timeout=20)).stdout == b""
+        assert await output(victim, "echo ok") == "ok"
+
 
 class LimitCases:
     """Needs `cramped`: a sandbox that only these tests use, with 128 MiB of memory and 128 processes."""

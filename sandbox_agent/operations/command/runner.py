@@ -38,6 +38,7 @@ class CommandRunner:
         self._cgroup = context.cgroup
         self._logs = logs
         self._shells = ShellStarter(context.processes, variables.shell)
+        self._to_warm_up: list[SpawnOptions] = []
         self._prepared = asyncio.Event()
         self._environment = lru_cache(8)(self._make_environment)
 
@@ -62,6 +63,8 @@ class CommandRunner:
         if is_script:
             await self._prepared.wait()
         options = self._spawn_options(job.operation, is_script)
+        # Not while this command runs: if it stopped a shell between fork and exec, the agent would hang.
+        self._warm_up()
         before = self._cgroup.limit_hits()
 
         answer = wire.Result()
@@ -81,8 +84,13 @@ class CommandRunner:
             with suppress(asyncio.CancelledError):  # Too late: the command has ended.
                 await self._cgroup.kill_fork_bomb()
         if is_script:
-            self._loop.call_later(_WARM_UP_DELAY_SECONDS, self._shells.warm_up, options)
+            self._to_warm_up.append(options)
+            self._loop.call_later(_WARM_UP_DELAY_SECONDS, self._warm_up)
         return answer
+
+    def _warm_up(self) -> None:
+        while self._to_warm_up:
+            self._shells.warm_up(self._to_warm_up.pop(0))
 
     def _spawn_options(self, operation: wire.Operation, is_script: bool) -> SpawnOptions:
         command, user = operation.command, self._context.user(operation)
