@@ -49,9 +49,7 @@ class Applier:
         """The arguments are those of `Workspace.apply`."""
         changes, result = self._pending.changes, self._result
         if extras := selection.stored_extras(self._repository, self._details, with_ignored):
-            changes = selection.with_extras(
-                changes, extras, self._repository.entries(self._pending.checkpoint)
-            )
+            changes = selection.with_extras(changes, extras, self._pending.files)
         if only:
             changes = selection.only_under(changes, self._root, only)
         if not changes:

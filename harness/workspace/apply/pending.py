@@ -36,6 +36,11 @@ class PendingChanges:
         return listing.decode().split()
 
     @cached_property
+    def files(self) -> dict[bytes, TreeEntry]:
+        """All the files of the checkpoint."""
+        return self._repository.entries(self.checkpoint)
+
+    @cached_property
     def changes(self) -> list[TreeChange]:
         """What `apply` would merge into the folder."""
         if self.floor == self.checkpoint:
@@ -49,7 +54,7 @@ class PendingChanges:
             for name, found in receipt.files.items():
                 path, is_own = os.fsencode(name), ancestor == receipt.history[0]
                 bases[path] = entry_of_digest(found) if is_own else entries(ancestor).get(path)
-        now = entries(self.checkpoint)
+        now = self.files
         return [
             TreeChange(path, old, now.get(path))
             for path, old in sorted(bases.items())

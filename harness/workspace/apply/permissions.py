@@ -28,8 +28,7 @@ def inherited_access(repository: Repository, pending: PendingChanges, folder: Fo
 
     It came from there if it has the same content, the same name as a deleted file, or git finds it alike.
     """
-    changes = pending.changes
-    files = repository.entries(pending.checkpoint)
+    changes, files = pending.changes, pending.files
     written = {new.blob for _, _, new in changes if new}
     # A file that is unchanged can only have been copied.
     sources = {path: TreeChange(path, entry, entry) for path, entry in files.items() if entry.blob in written}
