@@ -15,6 +15,7 @@ from harness.images.build import workspace_name
 from harness.images.catalog import PACKAGES_LABEL, RUNTIME_LABEL, own_kind
 from harness.images.definition import ARCHITECTURES
 from harness.images.errors import as_image_errors
+from harness.images.host_programs import HOST_PROGRAMS
 from harness.images.layers import LABEL
 from harness.images.progress import silent
 from harness.images.runtime import parts, runtime_hash
@@ -118,6 +119,7 @@ def _images(api: APIClient, limit: float) -> Iterator[Leftover]:
 
 def _files(limit: float) -> Iterator[Leftover]:
     current = {toolchain.product_name(), *(f"{name}.tar" for name in _current_parts())}
+    current |= {program.product_name for program in HOST_PROGRAMS}
     products = (path for path in cache.folder("products").iterdir() if path.name not in current)
     for path in [*products, *cache.folder("scratch").iterdir()]:
         with suppress(FileNotFoundError):  # Its build has just ended.
