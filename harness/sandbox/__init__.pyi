@@ -5,6 +5,8 @@ from . import engine as engine
 from . import transfer as transfer
 from .commands import CommandOptions as CommandOptions
 from .commands import Completed as Completed
+from .container_settings import ContainerSettings as ContainerSettings
+from .container_settings import HealthCheck as HealthCheck
 from .engine import EngineCapabilities as EngineCapabilities
 from .engine import SandboxInfo as SandboxInfo
 from .errors import ArchitectureError as ArchitectureError

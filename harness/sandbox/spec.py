@@ -1,42 +1,35 @@
 """`SandboxSpec`: the validated settings of a sandbox, as plain data that a session can store."""
 
 import os
-import posixpath
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypedDict, Unpack
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     JsonValue,
-    ValidationError,
+    SerializerFunctionWrapHandler,
+    model_serializer,
     model_validator,
 )
 
-from harness.errors import UsageError
+from harness.sandbox.container_settings import ContainerSettings
 from harness.sandbox.egress import Allowlist
+from harness.sandbox.fields import Name as Name
+from harness.sandbox.fields import SandboxPath, Size, Text
+from harness.sandbox.fields import StrictModel as StrictModel
 
 MIB = 1 << 20
 DEFAULT_WORKDIR = "/workspace"
 DEFAULT_LEASE = 600.0
+_PROFILE_LIMITS = frozenset({"memory", "processes"})
+"""The limits that the tight profile sets unasked, and `as_docker` does not."""
 
 Route = Literal["direct", "tunnel"]
 RouteName = Literal["auto", "direct", "tunnel"]
 Network = Literal["none", "open"]
-
-
-def _size(value: object) -> object:
-    """Reads sizes as Docker and Kubernetes users write them. Every unit is a power of 1,024."""
-    if not isinstance(value, str):
-        return value
-    if match := re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])i?)?b?", value.strip().lower()):
-        return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
-    raise ValueError(f"{value!r} is not a size such as '512m' or '4g'")
 
 
 def _enough_memory(size: int) -> int:
@@ -45,47 +38,8 @@ def _enough_memory(size: int) -> int:
     return size
 
 
-def _text(value: str) -> str:
-    if re.search("[\0\ud800-\udfff]", value):
-        raise ValueError("must be valid Unicode with no NUL")
-    return value
-
-
-def _absolute(path: str) -> str:
-    if not path.startswith("/"):
-        raise ValueError(f"{path!r} must be an absolute path")
-    return posixpath.normpath(path)
-
-
 def _host_path(path: object) -> object:
     return str(Path(path).expanduser().absolute()) if isinstance(path, str | os.PathLike) else path
-
-
-Text = Annotated[str, AfterValidator(_text)]
-Name = Annotated[str, Field(min_length=1), AfterValidator(_text)]
-SandboxPath = Annotated[Text, AfterValidator(_absolute)]
-
-
-class StrictModel(BaseModel):
-    """A frozen model with no unknown fields, the base of specs and engine options.
-
-    Bad values raise one UsageError, which does not quote the values of environment variables.
-    """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    def __init__(self, /, **fields: Any) -> None:
-        try:
-            super().__init__(**fields)
-        except ValidationError as error:
-            raise UsageError("; ".join(map(self._describe, error.errors()))) from None
-
-    @classmethod
-    def _describe(cls, problem: Mapping[str, Any]) -> str:
-        where = list(map(str, problem["loc"][:2]))
-        if problem["type"] == "extra_forbidden":
-            return f"There is no option {where[-1]!r}. Choose from: {', '.join(cls.model_fields)}."
-        return ": ".join((*where, problem["msg"].removeprefix("Value error, ")))
 
 
 class Mount(StrictModel):
@@ -123,6 +77,8 @@ class SandboxOptions(TypedDict, total=False):
     ask_hosts: bool | None
     runtime: str | None
     read_only: bool
+    as_docker: bool
+    container: ContainerSettings | Mapping[str, Any]
     labels: Mapping[str, str]
     lease: float
     keep: bool
@@ -152,7 +108,7 @@ class SandboxSpec(StrictModel):
     """False: write `env` to no file of Farhand's. Then give it again to `attach`, for a restart."""
     mounts: tuple[Mount, ...] = ()
     """Directories and files of the host to share."""
-    memory: Annotated[int, BeforeValidator(_size), AfterValidator(_enough_memory)] | None = 4096 * MIB
+    memory: Annotated[Size, AfterValidator(_enough_memory)] | None = 4096 * MIB
     """The limit in bytes, or a size such as "512m", with no swap beyond it. None: no limit."""
     cpus: Annotated[float, Field(ge=0.01)] | None = None
     """How many processors it may use, which may be a fraction. None: no limit."""
@@ -168,13 +124,18 @@ class SandboxSpec(StrictModel):
     """An OCI runtime that the engine knows, such as "runsc"."""
     read_only: bool = False
     """Only /tmp, the workdir and mounts can be written."""
-    labels: dict[Name, Text] = {}
+    as_docker: bool = False
+    """Run as `docker run` would, with its capabilities, the image's entrypoint and health check, and no limit
+    on `memory` or `processes` unless one is given. It does not open the network."""
+    container: ContainerSettings = Field(default_factory=ContainerSettings)
+    """Further settings of `docker run` or of a Compose service, such as a command or a host name."""
+    labels: dict[Name, Text] = Field(default={})
     """For finding it with `list_sandboxes` and `prune_sandboxes`."""
     lease: Annotated[float, Field(gt=0)] = DEFAULT_LEASE
     """Seconds that the sandbox lives on with no client and no running operation."""
     keep: bool = False
     """When it stops, keep its files, so that it can be started again from its ticket."""
-    engine_options: dict[str, JsonValue] = {}
+    engine_options: dict[str, JsonValue] = Field(default={})
     """Settings of the engine, such as Docker's `host` or Kubernetes's `namespace`."""
 
     @model_validator(mode="after")
@@ -183,6 +144,25 @@ class SandboxSpec(StrictModel):
             raise ValueError("allow_hosts would restrict nothing with network='open'; give one or the other")
         Allowlist(self.allow_hosts)
         return self
+
+    def model_post_init(self, context: Any, /) -> None:
+        if self.as_docker:
+            self.__dict__.update(dict.fromkeys(self._unasked_limits))
+
+    @model_serializer(mode="wrap")
+    def _without_unasked_limits(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leave out the limits that only the profile set, so that a stored spec can change its profile."""
+        return {name: value for name, value in serialize(self).items() if name not in self._unasked_limits}
+
+    @property
+    def _unasked_limits(self) -> frozenset[str]:
+        return _PROFILE_LIMITS - self.model_fields_set
+
+    @property
+    def has_main_process(self) -> bool:
+        """Whether the sandbox runs an entrypoint, a command or a health check, if there is one to run."""
+        container = self.container
+        return self.as_docker or bool(container.entrypoint or container.command or container.health_check)
 
     @property
     def has_proxy(self) -> bool:
@@ -200,5 +180,7 @@ class SandboxSpec(StrictModel):
         Raises:
             UsageError: An option is unknown or has a bad value.
         """
-        base: dict[str, Any] = dict(image) if isinstance(image, SandboxSpec) else {"image": image}
+        base: dict[str, Any] = {"image": image}
+        if isinstance(image, SandboxSpec):
+            base = {name: value for name, value in image if name not in image._unasked_limits}
         return cls(**{**base, **options})

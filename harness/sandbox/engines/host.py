@@ -35,7 +35,17 @@ if TYPE_CHECKING:
 _PREFIX = "farhand-host-"
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
 """The only environment variables that commands inherit, so that no API key reaches them."""
-_UNENFORCEABLE = ("image", "mounts", "memory", "cpus", "processes", "allow_hosts", "runtime", "read_only")
+_UNENFORCEABLE = (
+    "image",
+    "mounts",
+    "memory",
+    "cpus",
+    "processes",
+    "allow_hosts",
+    "runtime",
+    "read_only",
+    "container",
+)
 _STOP_SECONDS = 5.0
 
 

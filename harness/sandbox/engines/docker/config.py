@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from harness import images
+from harness.sandbox import privileges
 from harness.sandbox.engine import AGENT, ID_LABEL, TUNNEL_SOCKET, agent_variables, serve_arguments
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 
@@ -16,8 +17,7 @@ SOCKET_FOLDER = f"{images.ROOT}/socket"
 SOCKET_NAME = "agent"
 IMAGE_LABEL = "farhand.sandbox.image"
 RELAY = (*images.PYTHON, *AGENT, "relay", TUNNEL_SOCKET)
-CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETUID", "SETGID", "KILL")
-"""What package managers, `su` and `tar` need. The agent needs the last three to act for other users."""
+_DOCKER_SHM_SIZE = 64 << 20
 
 
 def snapshot_lock(container: str) -> str:
@@ -46,6 +46,7 @@ def container_config(
     of HostConfig.
     """
     workdir = spec.workdir or image.config.get("WorkingDir") or DEFAULT_WORKDIR
+    hostname = spec.container.hostname or sandbox_id[:12]
     variables, restoring = agent_variables(image_variables(image.config), spec.env)
     arguments = serve_arguments(spec, token_hash, workdir, spec.user or image.config.get("User"))
     arguments += [*restoring, f"--socket={TUNNEL_SOCKET}"]
@@ -55,6 +56,7 @@ def container_config(
         arguments.append("--own-workdir")
     return {
         "Image": image.id,
+        "Hostname": hostname,
         # All in the entrypoint: a snapshot would record Cmd in its history, and could not empty it.
         "Entrypoint": [*images.PYTHON, *AGENT, *arguments],
         "Env": [f"{name}={value}" for name, value in variables.items()],
@@ -67,7 +69,9 @@ def container_config(
         # The agent ignores the signals that a command could send, so `docker stop` would wait in vain.
         "StopSignal": "SIGKILL",
         "HostConfig": {
-            **_limits_and_security(spec),
+            **_limits(spec),
+            **_security(spec),
+            **_network(spec, hostname),
             **_storage(spec, workdir, volumes, socket_folder),
             "AutoRemove": not spec.keep,
             "Init": False,
@@ -76,19 +80,47 @@ def container_config(
     }
 
 
-def _limits_and_security(spec: SandboxSpec) -> dict[str, Any]:
+def _limits(spec: SandboxSpec) -> dict[str, Any]:
+    container = spec.container
     return {
-        "NetworkMode": "none" if spec.network == "none" else "default",
-        "CapDrop": ["ALL"],
-        "CapAdd": list(CAPABILITIES),
-        "SecurityOpt": ["no-new-privileges"],
-        "IpcMode": "private",
-        "Runtime": spec.runtime or "",
         "Memory": spec.memory or 0,
-        "MemorySwap": spec.memory or 0,
+        # Left at zero, Docker allows as much swap again.
+        "MemorySwap": 0 if spec.as_docker else spec.memory or 0,
         "NanoCpus": round((spec.cpus or 0) * 1e9),
         "PidsLimit": spec.processes or -1,
+        "ShmSize": container.shm_size or (0 if spec.as_docker else max(_tmpfs_size(spec), _DOCKER_SHM_SIZE)),
+        "Ulimits": [
+            {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in container.ulimits.items()
+        ]
+        or None,
+        "Sysctls": container.sysctls,
     }
+
+
+def _security(spec: SandboxSpec) -> dict[str, Any]:
+    container = spec.container
+    return {
+        "CapDrop": ["ALL"],
+        "CapAdd": privileges.container_capabilities(spec),
+        "Privileged": container.privileged,
+        "SecurityOpt": [*([] if spec.as_docker else ["no-new-privileges"]), *container.security_options],
+        "GroupAdd": list(container.groups),
+        "IpcMode": "private",
+        "Runtime": spec.runtime or "",
+    }
+
+
+def _network(spec: SandboxSpec, hostname: str) -> dict[str, Any]:
+    hosts = [f"{name}:{address}" for name, address in spec.container.extra_hosts]
+    if spec.network == "open":
+        return {"NetworkMode": "default", "ExtraHosts": hosts}
+    # Docker lists the container's own name only if it has an address.
+    return {"NetworkMode": "none", "ExtraHosts": [*hosts, f"{hostname}:127.0.0.1"]}
+
+
+def _tmpfs_size(spec: SandboxSpec) -> int:
+    """The size of a file system in memory. Its files count as memory, and killing commands frees none."""
+    return spec.memory // 4 if spec.memory else 1 << 30
 
 
 def _storage(
@@ -111,16 +143,14 @@ def _storage(
     if socket_folder:
         mounts.append({"Type": "bind", "Source": str(socket_folder), "Target": SOCKET_FOLDER})
     if not spec.read_only:
-        return {"Mounts": mounts}
+        return {"Mounts": mounts, "Tmpfs": spec.container.tmpfs}
     if workdir != "/" and not Path(workdir).is_relative_to("/tmp") and not _is_mounted(spec, workdir):
         # A volume with no name starts with the image's files, and is removed with the container.
         mounts.append({"Type": "volume", "Target": workdir})
-    # What a tmpfs holds counts as memory, and killing commands would not free it.
-    size = spec.memory // 4 if spec.memory else 1 << 30
-    tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={size}"}
+    tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={_tmpfs_size(spec)}"}
     if _is_mounted(spec, "/tmp"):
         tmpfs = {}
-    return {"Mounts": mounts, "ReadonlyRootfs": True, "Tmpfs": tmpfs}
+    return {"Mounts": mounts, "ReadonlyRootfs": True, "Tmpfs": tmpfs | spec.container.tmpfs}
 
 
 def _is_mounted(spec: SandboxSpec, path: str) -> bool:

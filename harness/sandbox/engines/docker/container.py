@@ -154,7 +154,7 @@ class Container:
 
     def _start(self, api: Client, token_hash: str, image: images.Image, volumes: Mapping[str, str]) -> None:
         spec = self._spec
-        if not spec.user and (owner := self._mount_owner()):
+        if not spec.user and not spec.as_docker and (owner := self._mount_owner()):
             # An image made for root has no home that another user can write.
             homeless = owner.partition(":")[0] != "0" and not image.config.get("User")
             env = {"HOME": "/tmp", **spec.env} if homeless else spec.env

@@ -12,8 +12,8 @@ from typing import Any
 
 from harness import images
 from harness.images.catalog import own_kind
+from harness.sandbox import privileges
 from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, TUNNEL_SOCKET, serve_arguments
-from harness.sandbox.engines.docker.config import CAPABILITIES
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.spec import DEFAULT_WORKDIR, MIB, SandboxSpec
 from sandbox_agent.shared.pod import LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
@@ -178,7 +178,7 @@ def _unprivileged() -> dict[str, Any]:
 def _security(spec: SandboxSpec, variant: PodVariant) -> dict[str, Any]:
     security: dict[str, Any] = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": spec.read_only}
     if not variant.restricted:
-        return security | {"capabilities": {"drop": ["ALL"], "add": list(CAPABILITIES)}}
+        return security | {"capabilities": {"drop": ["ALL"], "add": privileges.container_capabilities(spec)}}
     security |= {"capabilities": {"drop": ["ALL"]}, "runAsNonRoot": True}
     if ids := re.fullmatch(r"([0-9]+)(?::([0-9]+))?", spec.user or ""):
         security |= {"runAsUser": int(ids[1])} | ({"runAsGroup": int(ids[2])} if ids[2] else {})
