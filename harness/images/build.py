@@ -31,15 +31,19 @@ for folder in {(RUNTIME, AGENT)}:
 """
 
 
-def resolve(api: APIClient, name: str | None, progress: OnProgress | None = None) -> Image:
+def resolve(
+    api: APIClient, name: str | None, progress: OnProgress | None = None, *, architecture: str | None = None
+) -> Image:
     """Return the image `name`, pulled if it is missing. For None, the default image, built on first use.
+
+    With an `architecture`, such as "arm64", only an image for that one will do.
 
     Raises:
         ImageError: It could not be pulled or built.
     """
     if name is None:
-        return build_workspace(api, progress=progress)
-    return pull(api, name, progress)
+        return build_workspace(api, architecture=architecture, progress=progress)
+    return pull(api, name, progress, architecture=architecture)
 
 
 def build_workspace(

@@ -2,52 +2,66 @@
 
 from __future__ import annotations
 
-import io
 import os
-import re
-from collections import deque
-from collections.abc import Mapping
+import secrets
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Literal
 
 from harness.errors import UsageError
-from harness.images import cache
+from harness.images import buildkit, cache, classic_builder, heredocs, layers
 from harness.images.build import resolve, runtime_image
-from harness.images.catalog import RUNTIME_LABEL, Image, ensure
+from harness.images.build_request import BuildRequest, ignore_patterns
+from harness.images.catalog import RUNTIME_LABEL, Image, engine_architecture, ensure
 from harness.images.definition import ROOT, content_hash
-from harness.images.errors import ImageError, as_image_errors
-from harness.images.progress import OnProgress, Progress, raise_on_error, silent
+from harness.images.errors import as_image_errors
+from harness.images.progress import OnProgress, silent
 from harness.images.registry import tag
 from harness.images.runtime import runtime_hash
 
 if TYPE_CHECKING:
     from docker import APIClient
 
-_STEP = re.compile(r"Step (\d+)/(\d+) : ")
-_LINES_IN_AN_ERROR = 20
-_SENT_AS = ".farhand.Dockerfile"  # The file may lie outside the context. `COPY . .` does not see this copy.
-_BUILDKIT_ONLY = re.compile(r"^\s*(RUN|COPY|ADD)\s+(--(mount|chmod|link|network)|.*<<)", re.MULTILINE)
+_API_WITH_HEREDOCS = "1.42"
+"""That of Docker 23."""
 
 
 def build_dockerfile(
     api: APIClient,
-    dockerfile: str | os.PathLike[str],
+    dockerfile: str | os.PathLike[str] | None = None,
     *,
+    text: str | None = None,
     context: str | os.PathLike[str] | None = None,
     arguments: Mapping[str, str] | None = None,
     target: str | None = None,
-    network: bool = True,
+    platform: str | None = None,
+    network: bool | Literal["host"] = True,
+    labels: Mapping[str, str] | None = None,
+    contexts: Mapping[str, str] | None = None,
+    extra_hosts: Sequence[str] = (),
+    no_cache: bool = False,
+    exclude: Iterable[str] = (),
     progress: OnProgress | None = None,
 ) -> Image:
-    """Build a Dockerfile with Docker's classic builder, whose cache decides which steps run again.
+    """Build a Dockerfile as `docker build` does, with BuildKit, whose cache decides which steps run again.
 
     Args:
         api: A client of the Docker daemon.
         dockerfile: The file, or a directory that holds one named Dockerfile.
+        text: The Dockerfile's text, in place of a file. It needs a `context`.
         context: The build context. By default the file's directory.
         arguments: Values for its ARG lines.
         target: The stage to stop at.
-        network: Whether its steps have the engine's usual network.
+        platform: Such as "linux/arm64". By default the engine's.
+        network: Whether its steps have the engine's usual network, or "host" for the host's own.
+        labels: Labels for the image.
+        contexts: More contexts by name, as `docker build --build-context` takes them.
+        extra_hosts: Entries for its steps' /etc/hosts, each as "name:address".
+        no_cache: Run every step again.
+        exclude: Files and directories to keep from the engine, whatever `.dockerignore` says. They are paths
+            relative to the context, not patterns.
         progress: Called from any thread as the work goes on.
 
     Returns:
@@ -58,31 +72,22 @@ def build_dockerfile(
         ImageError: The build failed.
     """
     report = progress or silent
-    path = Path(dockerfile).absolute()
-    path = path / "Dockerfile" if path.is_dir() else path
-    folder = Path(context).absolute() if context else path.parent
+    request = replace(
+        _read(dockerfile, text, context, exclude),
+        arguments=arguments or {},
+        target=target,
+        platform=platform,
+        network="host" if network == "host" else "default" if network else "none",
+        labels=labels or {},
+        contexts=contexts or {},
+        extra_hosts=extra_hosts,
+        no_cache=no_cache,
+    )
     # A second build of the same file waits, and then finds every step cached.
-    with cache.exclusive(str(path), report):
-        try:
-            text = path.read_text("utf-8-sig")
-            archive = _pack_context(path, text, folder)
-        except (OSError, UnicodeDecodeError) as error:
-            raise UsageError(f"Cannot read {path} (as UTF-8) or its context {folder}: {error}") from error
-        advice = "If it needs BuildKit, build it with `docker build` and use that image by name."
-        with archive:
-            built = _build(
-                api,
-                archive,
-                str(path),
-                advice if _BUILDKIT_ONLY.search(text) else "",
-                report,
-                custom_context=True,
-                dockerfile=_SENT_AS,
-                buildargs=dict(arguments or {}),
-                target=target,
-                network_mode=None if network else "none",
-            )
-    return resolve(api, tag(api, built, f"farhand-dockerfile:{built.removeprefix('sha256:')[:16]}"))
+    with cache.exclusive(request.title, report), _temporary_name(api) as name:
+        _build(api, request, name, report)
+        digest = resolve(api, name).id.removeprefix("sha256:")
+        return resolve(api, tag(api, name, f"farhand-dockerfile:{digest[:16]}"))
 
 
 def bake(api: APIClient, image: str | None, progress: OnProgress | None = None) -> Image:
@@ -101,43 +106,74 @@ def bake(api: APIClient, image: str | None, progress: OnProgress | None = None) 
     def build() -> None:
         source = runtime_image(api, base.architecture, report)
         text = f"FROM {base.id}\nCOPY --from={source} {ROOT} {ROOT}\nLABEL {RUNTIME_LABEL}={runtime}\n"
-        platform = f"linux/{base.architecture}"
-        _build(api, io.BytesIO(text.encode()), name, "", report, tag=name, platform=platform)
+        # BuildKit takes no image by its id, and would give the image a PATH if it had none.
+        request = BuildRequest(name, text, platform=f"linux/{base.architecture}")
+        classic_builder.build(api, request, name, report)
 
     return ensure(api, name, build, report)
 
 
-def _pack_context(dockerfile: Path, text: str, folder: Path) -> IO[bytes]:
-    from docker.utils.build import tar
-
-    if not folder.is_dir():
-        raise NotADirectoryError("the context is not a folder")
-    # docker-py would take a byte-order mark for part of the first pattern, and so send what that excludes.
-    candidates = (dockerfile.with_name(f"{dockerfile.name}.dockerignore"), folder / ".dockerignore")
-    ignored = next((path.read_text("utf-8-sig") for path in candidates if path.exists()), "")
-    patterns = [line.strip() for line in ignored.splitlines() if line.strip() and not line.startswith("#")]
-    return cast("IO[bytes]", tar(folder, exclude=patterns, dockerfile=(_SENT_AS, text)))
-
-
-def _build(
-    api: APIClient, source: IO[bytes], what: str, advice: str, progress: OnProgress, **options: Any
-) -> str:
-    """Returns the id of the image."""
-    recent: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)
-    image, done, total = "", 0, None
+def _read(
+    dockerfile: str | os.PathLike[str] | None,
+    text: str | None,
+    context: str | os.PathLike[str] | None,
+    exclude: Iterable[str],
+) -> BuildRequest:
+    if dockerfile is not None and text is None:
+        given = Path(dockerfile).absolute()
+        path = given / "Dockerfile" if given.is_dir() else given
+        folder, title = Path(context).absolute() if context else path.parent, str(path)
+    elif dockerfile is None and text is not None and context is not None:
+        path, folder = None, Path(context).absolute()
+        title = f"the Dockerfile given for {folder}"
+    else:
+        raise UsageError("Give either a Dockerfile's path, or its text and a context.")
     try:
-        with as_image_errors(f"build {what}", advice):
-            for event in raise_on_error(
-                api.build(fileobj=source, decode=True, rm=True, forcerm=True, **options)
-            ):
-                image = event.get("aux", {}).get("ID", image)
-                for line in filter(str.strip, event.get("stream", "").splitlines()):
-                    if step := _STEP.match(line):
-                        done, total = int(step[1]) - 1, int(step[2])
-                    recent.append(line[:500])
-                    progress(Progress(f"Building {what}", done, total, line))
-    except ImageError as error:
-        raise ImageError("\n".join([str(error), *recent])) from error
-    if not image:
-        raise ImageError(f"The engine ended the build of {what} with no image. Try again.")
-    return image
+        text = path.read_text("utf-8-sig") if path else text
+        if not folder.is_dir():
+            raise NotADirectoryError("the context is not a folder")
+        return BuildRequest(title, text or "", folder, ignore_patterns(path, folder, exclude))
+    except (OSError, UnicodeDecodeError) as error:
+        raise UsageError(f"Cannot read {title} (as UTF-8) or its context {folder}: {error}") from error
+
+
+def _build(api: APIClient, request: BuildRequest, name: str, progress: OnProgress) -> None:
+    from docker.utils import version_gte
+
+    with as_image_errors(f"build {request.title}"):
+        version = api.version()
+    if any("Podman" in component["Name"] for component in version.get("Components") or ()):
+        classic_builder.build(api, request, name, progress)
+    elif version_gte(version["ApiVersion"], _API_WITH_HEREDOCS):
+        buildkit.build(api, request, name, progress)
+    else:
+        with _without_heredocs(api, request) as rewritten:
+            buildkit.build(api, rewritten, name, progress)
+
+
+@contextmanager
+def _without_heredocs(api: APIClient, request: BuildRequest) -> Iterator[BuildRequest]:
+    with _temporary_name(api) as helper:
+        text, files = heredocs.rewrite(request.text, helper)
+        if files:
+            with cache.scratch(helper) as work:
+                for name, (content, _) in files.items():
+                    (work / "tree" / name).parent.mkdir(parents=True)
+                    (work / "tree" / name).write_text(content, "utf-8")
+                layer = layers.pack(work / "tree", {name: mode for name, (_, mode) in files.items()})
+                architecture = (request.platform or "").removeprefix("linux/").partition("/")[0]
+                layers.load(api, helper, [layer], architecture or engine_architecture(api), {}, silent)
+        yield replace(request, text=text)
+
+
+@contextmanager
+def _temporary_name(api: APIClient) -> Iterator[str]:
+    """A name for an image, which is removed afterwards. Pruning finds it if this process is killed."""
+    from docker.errors import APIError
+
+    name = f"farhand-building:{secrets.token_hex(8)}"
+    try:
+        yield name
+    finally:
+        with suppress(APIError, OSError):
+            api.remove_image(name)

@@ -78,8 +78,9 @@ def docker_config_folder() -> Path:
 def _installed(name: str) -> Iterator[Path]:
     """Copies in the order in which `docker` looks for a plug-in, and then on PATH."""
     folders = (docker_config_folder() / "cli-plugins", *_PLUGIN_FOLDERS, *os.get_exec_path())
-    for folder in filter(os.path.isabs, folders):  # A relative one could lead into the project.
-        if path := shutil.which(name, path=folder):
+    for folder in map(str, folders):
+        # A relative one could lead into the project.
+        if os.path.isabs(folder) and (path := shutil.which(name, path=folder)):
             yield Path(path)
 
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.images.errors import as_image_errors
 from harness.images.progress import OnProgress, Progress, raise_on_error, silent
+from harness.images.transfers import for_transfers
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -116,7 +117,7 @@ def _load(
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     with as_image_errors(f"load the image {name or 'of a snapshot'}"):
-        for _ in raise_on_error(api.load_image(archive())):  # type: ignore[no-untyped-call]
+        for _ in raise_on_error(for_transfers(api).load_image(archive())):  # type: ignore[no-untyped-call]
             pass
     return f"sha256:{hashlib.sha256(description).hexdigest()}"
 

@@ -109,7 +109,7 @@ def _images(api: APIClient, limit: float) -> Iterator[Leftover]:
                     outdated = labels.get(RUNTIME_LABEL) not in runtimes
                 case "workspace":
                     outdated = not labels.get(PACKAGES_LABEL) and name not in defaults
-                case "setup":
+                case "setup" | "building":
                     outdated = True
                 case _:
                     outdated = False

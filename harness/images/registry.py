@@ -10,6 +10,7 @@ from harness.errors import UsageError, advice
 from harness.images.catalog import Image, ensure, find, own_kind
 from harness.images.errors import ImageError, as_image_errors
 from harness.images.progress import OnProgress, Progress, raise_on_error, silent
+from harness.images.transfers import for_transfers
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -25,9 +26,24 @@ def valid_name(name: str) -> str:
     return name
 
 
-def pull(api: APIClient, name: str, progress: OnProgress | None = None) -> Image:
-    """The image `name`, fetched from its registry only if the engine lacks it."""
+def pull(
+    api: APIClient,
+    name: str,
+    progress: OnProgress | None = None,
+    *,
+    architecture: str | None = None,
+    always: bool = False,
+) -> Image:
+    """Return the image `name`, fetched from its registry only if the engine lacks it.
+
+    With an `architecture`, such as "arm64", an image for another one counts as lacking. With `always`,
+    the registry is asked in any case.
+
+    Raises:
+        ImageError: It could not be pulled, or not for that architecture.
+    """
     report = progress or silent
+    platform = f"linux/{architecture}" if architecture else None
 
     def fetch() -> None:
         # Such a name is no registry's to answer for.
@@ -37,9 +53,18 @@ def pull(api: APIClient, name: str, progress: OnProgress | None = None) -> Image
         remedy = "Check its name, build it, or run `docker login` if it is private."
         with as_image_errors(f"find the image {name} here, or pull it", remedy):
             report(Progress(f"Pulling {name}"))
-            _follow(api.pull(name, stream=True, decode=True), f"Pulling {name}", "Downloading", report)
+            events = for_transfers(api).pull(name, stream=True, decode=True, platform=platform)
+            _follow(events, f"Pulling {name}", "Downloading", report)
 
-    return ensure(api, valid_name(name), fetch, report)
+    found = find(api, valid_name(name))
+    if found and not always and architecture in (None, found.architecture):
+        return found
+    if found and not own_kind(name):
+        fetch()
+    image = ensure(api, name, fetch, report)
+    if architecture not in (None, image.architecture):
+        raise ImageError(f"The image {name} is for {image.architecture}, not {architecture}.")
+    return image
 
 
 def tag(api: APIClient, image: str, name: str) -> str:
@@ -61,7 +86,8 @@ def push(api: APIClient, image: str, repository: str, progress: OnProgress | Non
     version = parse_repository_tag(repository)[1] or parse_repository_tag(image)[1] or "latest"
     name = tag(api, image, f"{parse_repository_tag(repository)[0]}:{version}")
     with as_image_errors(f"push {name}", "Check the registry's address, and run `docker login` for it."):
-        _follow(api.push(name, stream=True, decode=True), f"Pushing {name}", "Pushing", progress or silent)
+        events = for_transfers(api).push(name, stream=True, decode=True)
+        _follow(events, f"Pushing {name}", "Pushing", progress or silent)
     return name
 
 

@@ -19,6 +19,7 @@ from harness.images.catalog import engine_architecture, ensure
 from harness.images.errors import as_image_errors
 from harness.images.progress import OnProgress, silent
 from harness.images.runtime import RuntimePart, parts
+from harness.images.transfers import for_transfers
 
 if TYPE_CHECKING:
     from docker import APIClient
@@ -77,7 +78,8 @@ def _fill(api: APIClient, part: RuntimePart, progress: OnProgress) -> str:
             # Podman writes to the volume only if the destination itself lies in it.
             with cache.scratch(part.name) as work:
                 content = layers.subtree(layer, part.path, work)
-                api.put_archive(holder, part.path, layers.chunks(content, "Installing the runtime", progress))
+                chunks = layers.chunks(content, "Installing the runtime", progress)
+                for_transfers(api).put_archive(holder, part.path, chunks)
             api.create_volume(name + SEAL, labels=labels)
         finally:
             api.remove_container(holder)

@@ -1,10 +1,13 @@
 import os
 import secrets
 
+import docker
 import pytest
 
 from harness import images
 from harness.errors import UsageError
+from harness.images import heredocs
+from harness.images.catalog import engine_architecture
 from tests import foreign_images
 from tests.images.containers import run
 
@@ -30,7 +33,7 @@ def test_an_image_is_built_again_only_when_its_content_changes(api, build, base,
     seen = []
     first = build(tmp_path, progress=seen.append)
     assert first.name.startswith("farhand-dockerfile:")
-    assert (seen[-1].done, seen[-1].total) == (2, 3)
+    assert (seen[-1].done, seen[-1].total) == (1, 2)
 
     os.utime(tmp_path / "data", (1, 1))
     (tmp_path / "unrelated").touch()
@@ -56,15 +59,98 @@ def test_a_failed_step_is_reported_with_its_output(build, tmp_path):
     (tmp_path / "Dockerfile").write_text(
         f"FROM {foreign_images.busybox()}\nRUN echo $((6*7)) apples; exit 3\n"
     )
-    with pytest.raises(images.ImageError, match=r"(?s)non-zero code: 3.*42 apples"):
+    with pytest.raises(images.ImageError, match=r"(?s)42 apples.*exit code: 3"):
         build(tmp_path)
 
 
-def test_a_dockerfile_that_needs_buildkit_says_how_to_go_on(build, tmp_path):
-    text = f"FROM {foreign_images.busybox()}\nRUN --mount=type=cache,target=/c true\n"
-    (tmp_path / "Dockerfile").write_text(text)
-    with pytest.raises(images.ImageError, match="build it with `docker build`"):
-        build(tmp_path)
+def test_what_only_buildkit_does_is_done(api, build, base, tmp_path):
+    (tmp_path / "tool").write_text("mounted")
+    text = f"""
+        FROM {foreign_images.busybox()} AS unused
+        RUN false
+        {base}
+        ARG TARGETARCH TARGETOS
+        COPY --chmod=751 tool /copied
+        RUN --mount=type=cache,target=/cache --mount=source=tool,target=/tool \\
+            echo $TARGETOS $TARGETARCH $(cat /tool) $(stat -c %a /copied) $(grep -c pg /etc/hosts) >/seen
+    """
+    image = build(None, text=text, context=tmp_path, labels={"a": "b, c=d"}, extra_hosts=["pg:127.0.0.9"])
+    assert run(api, image.name, ["cat", "/seen"]) == f"linux {engine_architecture(api)} mounted 751 1"
+    assert image.config["Labels"]["a"] == "b, c=d"
+    assert not api.inspect_image(image.id)["RepoTags"][1:]
+
+
+HEREDOCS = """
+ARG WORD=argument
+RUN <<EOF
+# Not the Dockerfile's comment, and the next line is empty.
+
+printf '%s\\n' "it's $WORD" \\
+  'a\\b' >/out
+EOF
+run cat <<-"ONE" >>/out && \\
+    cat <<TWO >>/out
+\t$WORD
+\tONE
+RUN $WORD
+TWO
+RUN echo $((1 << 3)) '<<EOF' >>/out
+RUN <<EOF
+#!/bin/sed 1d;w /script
+interpreted
+EOF
+COPY --chown=7:8 <<-'EOF' /file
+\t$copied
+\tEOF
+COPY <<a.txt plain <<b.txt /many/
+first
+a.txt
+second
+b.txt
+"""
+
+
+@pytest.mark.parametrize("newline", ["\n", pytest.param("\r\n", marks=pytest.mark.slow)])
+def test_here_documents_give_the_same_files_on_every_engine(api, build, base, tmp_path, newline):
+    (tmp_path / "Dockerfile").write_text(base + HEREDOCS, newline=newline)
+    (tmp_path / "plain").write_text("third\n")
+    image = build(tmp_path)
+    shown = run(api, image.name, ["sh", "-c", "cat /out /script /file /many/*; stat -c '%a %u:%g' /file"])
+    assert shown.splitlines() == [
+        *("it's argument", "a\\b", "$WORD", "RUN argument", "8 <<EOF"),
+        *("interpreted", "$copied", "first", "second", "third", "644 7:8"),
+    ]
+    assert build(tmp_path).id == image.id
+
+
+def test_a_copied_document_that_old_docker_cannot_expand_is_refused_by_line():
+    text = "FROM scratch\nCOPY <<EOF /file\n$NAME\nEOF\n"
+    with pytest.raises(UsageError, match=r"Line 2 .*Docker 23"):
+        heredocs.rewrite(text, "helper")
+    with_parser = "# syntax=parser\n" + text
+    assert heredocs.rewrite(with_parser, "helper") == (with_parser, {})
+
+
+def test_excluded_paths_stay_out_whatever_their_names_and_the_ignore_file(api, build, base, tmp_path):
+    excluded = [".env", "keys", "sub/[id] (1)+$.pem", "!a", "#b", " c ", "d\ne", "f*", "g\\h", "é{2}|^"]
+    kept = ["sub/.env", "sub/i", "fine", "xenv"]
+    for name in [*excluded, *kept]:
+        path = tmp_path / name / "id" if name == "keys" else tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+    (tmp_path / ".dockerignore").write_text(".dockerignore\n!.env\n!keys/id")
+    image = build(None, text=base + "COPY . /app", context=tmp_path, exclude=excluded)
+    found = run(api, image.name, ["find", "/app", "-type", "f"])
+    assert sorted(found.splitlines()) == sorted(f"/app/{name}" for name in kept)
+    with pytest.raises(UsageError, match="inside its context"):
+        build(None, text=base, context=tmp_path, exclude=[str(tmp_path / ".env")])
+
+
+def test_a_build_for_another_architecture_says_so_to_its_steps(build, tmp_path):
+    other = "arm64" if os.uname().machine == "x86_64" else "amd64"
+    text = "FROM scratch\nARG TARGETARCH\nLABEL for=$TARGETARCH\nCOPY <<EOF /file\ntext\nEOF\n"
+    image = build(None, text=text, context=tmp_path, platform=f"linux/{other}")
+    assert (image.architecture, image.config["Labels"]["for"]) == (other, other)
 
 
 @pytest.mark.parametrize("content", [None, "FROM scratch".encode("utf-16")])
@@ -76,7 +162,11 @@ def test_a_missing_or_unreadable_dockerfile_is_named(build, tmp_path, content):
 
 
 @pytest.mark.slow
-def test_a_baked_image_needs_no_volume_and_keeps_its_settings(api, own_images):
+def test_a_baked_image_needs_no_volume_and_keeps_its_settings(own_images, monkeypatch, tmp_path, request):
+    (tmp_path / "config.json").write_text('{"credsStore": "gone"}')
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    api = docker.from_env().api
+    request.addfinalizer(api.close)
     base = images.resolve(api, foreign_images.non_root())
     baked = images.bake(api, base.name)
     own_images.append(baked.name)

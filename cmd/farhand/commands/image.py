@@ -36,6 +36,9 @@ async def build(
     base: Annotated[
         str | None, typer.Option("--from", metavar="IMAGE", help="Take this image as it is, to bake or push.")
     ] = None,
+    architecture: Annotated[
+        str | None, typer.Option(metavar="NAME", help="amd64 or arm64. Default: the engine's.")
+    ] = None,
     bake: Annotated[bool, typer.Option("--bake", help="Put Farhand's runtime inside the image.")] = False,
     tag: Annotated[str | None, typer.Option("--tag", "-t", metavar="NAME", help="Name the image.")] = None,
     push: Annotated[
@@ -49,10 +52,12 @@ async def build(
       farhand image build --with nodejs --tag my-project:dev
       farhand image build --dockerfile . --tag my-project:dev
       farhand image build --from debian:13 --bake
-      farhand image build --push registry.example/team
+      farhand image build --architecture amd64 --push registry.example/team
     """
     from harness import images
+    from harness.images.definition import architecture_named
 
+    architecture = architecture and architecture_named(architecture).name
     if sum(map(bool, (packages, dockerfile, base))) > 1:
         raise UsageError("Give only one of --with, --dockerfile and --from.")
     if (context or build_arg or target) and not dockerfile:
@@ -66,12 +71,13 @@ async def build(
                 context=context,
                 arguments=_arguments(build_arg),
                 target=target,
+                platform=architecture and f"linux/{architecture}",
                 progress=progress,
             )
         elif base:
-            image = images.pull(api, base, progress)
+            image = images.pull(api, base, progress, architecture=architecture)
         else:
-            image = images.build_workspace(api, packages or (), progress=progress)
+            image = images.build_workspace(api, packages or (), architecture=architecture, progress=progress)
         if bake:
             image = images.bake(api, image.name, progress)
         name = images.tag(api, image.name, tag) if tag else image.name

@@ -100,5 +100,7 @@ def _advice(name: str, error: BaseException) -> str:
             return f"This user may not use {name}. Join the `docker` group, or use rootless Docker."
         case FileNotFoundError() | ConnectionError():
             return f"{name} is not running. Start it, or point DOCKER_HOST at an engine that runs."
+        case TimeoutError():
+            return f"{name} did not answer in time, and may be overloaded. Check that `docker info` works."
         case _:
             return f"{name} cannot be reached: {error}. Check that `docker info` works."

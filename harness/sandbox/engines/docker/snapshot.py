@@ -16,8 +16,8 @@ from harness.images import cache, layers
 from harness.images.build import workspace_name
 from harness.images.catalog import engine_architecture, find
 from harness.images.progress import silent
+from harness.images.transfers import for_transfers
 from harness.sandbox.engine import NAME_PREFIX, hides_files
-from harness.sandbox.engines.docker.client import raise_for_status
 from harness.sandbox.engines.docker.config import image_variables, snapshot_lock
 from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.engines.docker.volume_layer import own_volumes, write_layer
@@ -54,6 +54,7 @@ def _remove(api: docker.APIClient, name: str) -> bool:
 
 
 def _take(api: docker.APIClient, container: str, name: str | None, labels: Mapping[str, str]) -> str | None:
+    api = for_transfers(api)
     try:
         record = api.inspect_container(container)
     except docker.errors.NotFound:
@@ -149,14 +150,8 @@ def _commit(
     api: docker.APIClient, record: Mapping[str, Any], settings: Mapping[str, Any], labels: Mapping[str, str]
 ) -> dict[str, Any] | None:
     """Commit a container, and inspect the new image. None if the engine cannot give it these settings."""
-    # Not api.commit, which would give up on a large image after the client's timeout.
-    response = api.post(
-        f"{api.base_url}/v{api.api_version}/commit",
-        params={"container": record["Id"]},
-        json=_commit_config(record["Config"], settings, labels),
-    )
-    raise_for_status(response)
-    committed = _inspect_image(api, response.json()["Id"])
+    made = api.commit(record["Id"], conf=_commit_config(record["Config"], settings, labels))
+    committed = _inspect_image(api, made["Id"])
     if committed["Config"].get("Entrypoint") == record["Config"]["Entrypoint"]:
         # Podman commits the container's own settings, whatever it is told.
         api.remove_image(committed["Id"])
