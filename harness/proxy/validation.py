@@ -5,12 +5,22 @@ from harness.text import printable
 from sandbox_agent.manager import PROTOCOL_VERSION
 from sandbox_agent.shared.failure import MAX_MESSAGE_CHARACTERS
 from sandbox_agent.shared.pictures import picture_problem
+from sandbox_agent.shared.resources import (
+    MAX_READ_BYTES,
+    MAX_TERMINAL_SIDE,
+    is_valid_name,
+    is_valid_size,
+    read_offsets,
+)
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _PATH_CHARACTERS = 4096
 _WELCOME_BYTES = 32 << 10
 _ERRNOS = range(4096)
-_RESULT_KINDS = {"command": "command", "view_image": "picture", "read_file": "file"}
+_RESULT_KINDS = {"command": "command", "view_image": "picture", "read_file": "file"} | {
+    "list_resources": "resources",
+    **dict.fromkeys(("open_process", "use_process", "close_resource", "drive_terminal"), "resource"),
+}
 _FILE_BYTES = 3 << 20
 
 
@@ -59,7 +69,35 @@ def _validate_result(operation: wire.Operation, result: wire.Result) -> str | No
             return f"its picture {problem}"
         case "file" if len(result.file.data) > (operation.read_file.max_bytes or _FILE_BYTES):
             return "it holds more of the file than was asked for"
+        case "resource" if not _is_valid_resource(result.resource, _readable(operation)):
+            return "it describes no resource that can exist, or holds output that was not asked for"
+        case "resources" if not all(_is_valid_resource(each, {}) for each in result.resources.resources):
+            return "it lists a resource that cannot exist"
     return None
+
+
+def _readable(operation: wire.Operation) -> dict[wire.Stream.ValueType, tuple[int, int]]:
+    """For each stream that an operation on a resource reads: from which offset, and at most how much."""
+    if operation.HasField("drive_terminal"):
+        return {wire.STREAM_STDOUT: (0, min(operation.drive_terminal.tail_bytes, MAX_READ_BYTES))}
+    return {
+        stream: (offset, MAX_READ_BYTES) for stream, offset in read_offsets(operation.use_process).items()
+    }
+
+
+def _is_valid_resource(
+    resource: wire.Resource, readable: dict[wire.Stream.ValueType, tuple[int, int]]
+) -> bool:
+    for output in resource.output:
+        least, most = readable.pop(output.stream, (0, 0))
+        if not (least <= output.offset < 1 << 62 and 0 < len(output.data) <= most):
+            return False
+    return (
+        is_valid_name(resource.ref.name)
+        and (resource.kind != wire.RESOURCE_KIND_TERMINAL or is_valid_size(resource.terminal))
+        and max(resource.terminal.columns, resource.terminal.rows) <= MAX_TERMINAL_SIDE
+        and (not resource.HasField("end") or _is_valid_command(resource.end))
+    )
 
 
 def _is_valid_command(result: wire.CommandResult) -> bool:

@@ -14,6 +14,9 @@ from .errors import EngineError as EngineError
 from .errors import EngineUnavailableError as EngineUnavailableError
 from .errors import ExpiredError as ExpiredError
 from .errors import IdConflictError as IdConflictError
+from .errors import NameTakenError as NameTakenError
+from .errors import NoMatchError as NoMatchError
+from .errors import NoSuchResourceError as NoSuchResourceError
 from .errors import OperationError as OperationError
 from .errors import OperationInterruptedError as OperationInterruptedError
 from .errors import SandboxError as SandboxError
@@ -24,6 +27,12 @@ from .inventory import list_sandboxes as list_sandboxes
 from .inventory import prune_sandboxes as prune_sandboxes
 from .inventory import remove_sandbox as remove_sandbox
 from .process import Process as Process
+from .resources.process import NamedProcess as NamedProcess
+from .resources.process import ProcessInfo as ProcessInfo
+from .resources.stream import ResumableStream as ResumableStream
+from .resources.sync import SyncNamedProcess as SyncNamedProcess
+from .resources.sync import SyncTerminal as SyncTerminal
+from .resources.terminal import Terminal as Terminal
 from .sandbox import Hooks as Hooks
 from .sandbox import Sandbox as Sandbox
 from .snapshots import remove_snapshot as remove_snapshot

@@ -51,3 +51,21 @@ class IdConflictError(OperationError):
     """The `id` given to `run` belongs to another command. Nothing ran."""
 
     retry_safe = True
+
+
+class NoSuchResourceError(OperationError):
+    """No process, terminal or shell has this name. It may have been closed, or the sandbox restarted."""
+
+    retry_safe = True
+
+
+class NameTakenError(OperationError):
+    """A process, terminal or shell of this name is still running. Nothing was started."""
+
+    retry_safe = True
+
+
+class NoMatchError(HarnessError, TimeoutError):
+    """A terminal's screen did not show what was waited for. The message has the screen."""
+
+    retry_safe = True

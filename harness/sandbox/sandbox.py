@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Self, Unpack
+from typing import Any, Self, Unpack, overload
 
 from harness.concurrency import Opening, to_completion
 from harness.errors import HarnessError, UsageError
@@ -28,6 +28,10 @@ from harness.sandbox.engine import (
 )
 from harness.sandbox.errors import SandboxUnreachableError, StartError
 from harness.sandbox.process import Process
+from harness.sandbox.resources.client import list_resources
+from harness.sandbox.resources.opening import find_process, open_terminal, start_process
+from harness.sandbox.resources.process import NamedProcess, ProcessInfo
+from harness.sandbox.resources.terminal import Terminal
 from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
@@ -236,8 +240,8 @@ class Sandbox:
     async def detach(self) -> None:
         """Close this handle and leave the sandbox running.
 
-        Commands from `start` are killed; others run on. The lease begins once no client is attached and no
-        operation runs. It is safe to repeat.
+        Unnamed terminals and commands from `start` are killed; others run on. The lease begins once no
+        client is attached and no operation runs. It is safe to repeat.
         """
         await to_completion(self._close("detached; attach again with its ticket"))
 
@@ -267,7 +271,7 @@ class Sandbox:
             if last:
                 steps.push_async_callback(last)
             if not self._caller.closed:
-                self._caller.closed = f"Sandbox {self.id} was {how}."
+                self._caller.close(f"Sandbox {self.id} was {how}.")
                 steps.push_async_callback(self._instance.close)
                 steps.push_async_callback(self._proxy.close)
                 if self._egress:
@@ -389,25 +393,59 @@ class Sandbox:
         await call.finish(source)
         return Completed.of(self._caller.command_result(call), call.state.stdout, call.state.stderr)
 
+    @overload
     def start(
         self,
         command: Command,
         *,
+        name: None = None,
         stdin: bytes | str | None = None,
         open_stdin: bool = False,
         **options: Unpack[CommandOptions],
-    ) -> Opening[Process]:
+    ) -> Opening[Process]: ...
+
+    @overload
+    def start(
+        self,
+        command: Command,
+        *,
+        name: str,
+        stdin: bytes | str | None = None,
+        open_stdin: bool = False,
+        **options: Unpack[CommandOptions],
+    ) -> Opening[NamedProcess]: ...
+
+    def start(
+        self,
+        command: Command,
+        *,
+        name: str | None = None,
+        stdin: bytes | str | None = None,
+        open_stdin: bool = False,
+        **options: Unpack[CommandOptions],
+    ) -> Opening[Any]:
         """Start a command, and stream its output as it comes.
 
         Args:
             command: A script for the sandbox's shell, or a list of arguments to run with no shell.
+            name: Up to 128 printable characters. A named process outlives this handle, and `process` finds
+                it again. It has no `timeout` unless given one, and does not keep the sandbox alive.
             stdin: The command's input, or with `open_stdin` the first part of it.
             open_stdin: Keep stdin open for `Process.write`, until `Process.close_stdin`.
             **options: As for `run`.
 
         Returns:
             An awaitable that gives the `Process`. Used with `async with`, it kills the command at the end.
+            With a `name` it gives a `NamedProcess`, which `async with` leaves running.
+
+        Raises:
+            NameTakenError: A process of this name is still running.
         """
+        if name is not None:
+            return Opening(
+                lambda: start_process(self._caller, name, command, stdin, open_stdin, options),
+                NamedProcess.detach,
+            )
 
         async def begin() -> Process:
             operation = command_operation(command, **options)
@@ -415,6 +453,47 @@ class Sandbox:
             return Process(self._caller, operation, source, open_stdin, self._processes)
 
         return Opening(begin, Process.aclose)
+
+    def terminal(
+        self,
+        command: Command | None = None,
+        *,
+        name: str | None = None,
+        size: tuple[int, int] = (80, 24),
+        **options: Unpack[CommandOptions],
+    ) -> Opening[Terminal]:
+        """Start a program on a pseudo-terminal, or attach to a named terminal.
+
+        Args:
+            command: A script for the sandbox's shell, or a list of arguments. None: the running terminal that
+                has this `name` if there is one, or else a new interactive shell.
+            name: Up to 128 printable characters. A named terminal outlives this handle.
+            size: The columns and rows of a new terminal.
+            **options: `cwd`, `env`, `user` and `timeout`, as for `run`. There is no timeout unless given.
+
+        Returns:
+            An awaitable that gives the `Terminal`. Used with `async with`, it kills an unnamed one with all
+            its processes at the end, and leaves a named one running.
+
+        Raises:
+            NameTakenError: A `command` was given, and something of this name is still running.
+        """
+        return Opening(
+            lambda: open_terminal(self._caller, name, command, size, options),
+            Terminal.aclose if name is None else Terminal.detach,
+        )
+
+    async def process(self, name: str) -> NamedProcess:
+        """Return a handle on a named process, running or ended. For a terminal, it is a `Terminal`.
+
+        Raises:
+            NoSuchResourceError: Nothing has this name.
+        """
+        return await find_process(self._caller, name)
+
+    async def processes(self) -> Sequence[ProcessInfo]:
+        """List the named processes, terminals and shells, oldest first, with those that have ended."""
+        return [ProcessInfo.of(resource) for resource in await list_resources(self._caller)]
 
     async def perform(
         self,

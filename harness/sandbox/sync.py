@@ -9,13 +9,15 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from anyio.from_thread import BlockingPortalProvider
 
 from harness.errors import UsageError
 from harness.sandbox.commands import Command, CommandOptions, Completed
 from harness.sandbox.process import OutputStream, Process
+from harness.sandbox.resources.sync import SyncNamedProcess, SyncTerminal
+from harness.sandbox.resources.terminal import Terminal
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -235,17 +237,62 @@ class SyncSandbox:
         """The shell, working directory, user and architecture that a command finds."""
         return self._box.environment
 
+    @overload
     def start(
         self,
         command: Command,
         *,
+        name: None = None,
         stdin: bytes | str | None = None,
         open_stdin: bool = False,
         **options: Unpack[CommandOptions],
-    ) -> "SyncProcess":
-        """Start a command and return a `SyncProcess`. Takes and raises what `Sandbox.start` does."""
+    ) -> "SyncProcess": ...
+
+    @overload
+    def start(
+        self,
+        command: Command,
+        *,
+        name: str,
+        stdin: bytes | str | None = None,
+        open_stdin: bool = False,
+        **options: Unpack[CommandOptions],
+    ) -> SyncNamedProcess: ...
+
+    def start(
+        self,
+        command: Command,
+        *,
+        name: str | None = None,
+        stdin: bytes | str | None = None,
+        open_stdin: bool = False,
+        **options: Unpack[CommandOptions],
+    ) -> "SyncProcess | SyncNamedProcess":
+        """Start a command, and return a handle on it. Takes and raises what `Sandbox.start` does."""
+        if name is not None:
+            named = self._box.start(command, name=name, stdin=stdin, open_stdin=open_stdin, **options)
+            return SyncNamedProcess(self._handle, self._handle.call(lambda: named))
         opening = self._box.start(command, stdin=stdin, open_stdin=open_stdin, **options)
         return SyncProcess(self._handle, self._handle.call(lambda: opening))
+
+    def terminal(
+        self,
+        command: Command | None = None,
+        *,
+        name: str | None = None,
+        size: tuple[int, int] = (80, 24),
+        **options: Unpack[CommandOptions],
+    ) -> SyncTerminal:
+        """Start a program on a pseudo-terminal, or attach to one, as `Sandbox.terminal` does."""
+        opening = self._box.terminal(command, name=name, size=size, **options)
+        return SyncTerminal(self._handle, self._handle.call(lambda: opening), is_named=name is not None)
+
+    def process(self, name: str) -> SyncNamedProcess:
+        """Return a handle on a named process or terminal, as `Sandbox.process` does."""
+        found = self._handle.call(lambda: self._box.process(name))
+        if isinstance(found, Terminal):
+            return SyncTerminal(self._handle, found, is_named=True)
+        return SyncNamedProcess(self._handle, found)
 
     async def arun(
         self,
@@ -261,6 +308,7 @@ class SyncSandbox:
         )
 
     run = _blocking(Sandbox.run)
+    processes = _blocking(Sandbox.processes)
     read_file = _blocking(Sandbox.read_file)
     write_file = _blocking(Sandbox.write_file)
     view_image = _blocking(Sandbox.view_image)

@@ -20,6 +20,8 @@ from sandbox_agent.shared.failure import failure, failure_from
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_ID_CHARACTERS = 256
+_PASSIVE_KINDS = frozenset({"use_process"})
+"""These only wait for a resource, so one whose host has died must not keep the sandbox alive."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,13 +78,14 @@ class LocalManager:
         self._streaming = ByteBudget(self._limits.streaming_bytes)
         self._jobs: dict[str, LocalJob] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._active: set[str] = set()
         self._cancelled: set[str] = set()
         self._ended = _ResultSizes()
         self._kept = _ResultSizes()
         self._completed = CompletedIds()
         self._submitted = asyncio.Event()
         self.on_busy: Callable[[bool], None] = lambda busy: None
-        """Called with True when an operation starts while none runs, and with False when the last ends."""
+        """Called with True when the manager becomes `busy`, and with False when that ends."""
 
     @property
     def boot_id(self) -> str:
@@ -96,8 +99,8 @@ class LocalManager:
 
     @property
     def busy(self) -> bool:
-        """Whether any operation is running."""
-        return bool(self._running)
+        """Whether any operation is running, other than one that only waits for a resource."""
+        return bool(self._active)
 
     def submit(
         self,
@@ -225,8 +228,10 @@ class LocalManager:
     def _start(self, operation: wire.Operation) -> LocalJob:
         job = self._jobs[operation.id] = LocalJob(operation, self._storage, self._streaming)
         self._running[operation.id] = asyncio.create_task(self._run(job))
-        if len(self._running) == 1:
-            self.on_busy(True)
+        if operation.WhichOneof("kind") not in _PASSIVE_KINDS:
+            self._active.add(operation.id)
+            if len(self._active) == 1:
+                self.on_busy(True)
         self._submitted.set()
         return job
 
@@ -241,8 +246,10 @@ class LocalManager:
         self._cancelled.discard(operation_id)
         self._ended.add(operation_id, job.memory_bytes())
         del self._running[operation_id]
-        if not self._running:
-            self.on_busy(False)
+        if operation_id in self._active:
+            self._active.remove(operation_id)
+            if not self._active:
+                self.on_busy(False)
         job.report()
 
     def _drop_result(self, operation_id: str) -> None:

@@ -7,8 +7,7 @@ import sys
 import termios
 from collections.abc import Callable
 from dataclasses import dataclass
-
-from sandbox_agent.shared.channel import Channel
+from typing import Protocol
 
 READ_BYTES = 64 << 10
 
@@ -93,6 +92,17 @@ async def _ready(
         unwatch(descriptor)
 
 
+class BoundedBuffer(Protocol):
+    """A buffer that holds its writer up."""
+
+    @property
+    def full(self) -> bool:
+        """Whether the writer should wait."""
+
+    async def room(self) -> None:
+        """Wait until it is not full."""
+
+
 class PipeReader:
     """Hands what a process writes to a sink, and closes the pipe when its last writer has.
 
@@ -100,7 +110,7 @@ class PipeReader:
     """
 
     def __init__(
-        self, descriptor: int, sink: Callable[[bytes], None], channel: Channel | None = None
+        self, descriptor: int, sink: Callable[[bytes], None], channel: BoundedBuffer | None = None
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._descriptor = descriptor
@@ -134,6 +144,8 @@ class PipeReader:
             data = os.read(self._descriptor, count)
         except BlockingIOError:
             return
+        except OSError:  # A terminal's way to say that it has no writer left.
+            data = b""
         if not data:
             self._unwatch()
             os.close(self._descriptor)
@@ -144,6 +156,6 @@ class PipeReader:
                 self._unwatch()
                 self.resuming = self._loop.create_task(self._resume(self._channel))
 
-    async def _resume(self, channel: Channel) -> None:
+    async def _resume(self, channel: BoundedBuffer) -> None:
         await channel.room()
         self._watch()

@@ -1,18 +1,23 @@
 """Starts, reaps and kills the agent's children. Nothing else in the agent may wait for a process."""
 
 import asyncio
+import fcntl
 import os
 import signal
 import subprocess
+import termios
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from sandbox_agent.process.child import ChildProcess
 from sandbox_agent.process.pipes import open_pipes
 from sandbox_agent.process.tags import ProcessTags
 from sandbox_agent.process.users import User
+
+if TYPE_CHECKING:
+    from sandbox_agent.process.pseudo_terminal import PseudoTerminal
 
 _KILL_SECONDS = 5.0
 """How long to wait for killed processes to go. One that is stuck in the kernel may never."""
@@ -54,10 +59,14 @@ class ProcessManager:
         env: Mapping[str, str],
         stdin: bool = False,
         merge_output: bool = False,
+        terminal: "PseudoTerminal | None" = None,
     ) -> ChildProcess:
-        """Start a program in a session of its own, with pipes. Without `stdin` it reads /dev/null."""
+        """Start a program in a session of its own, on a terminal or with pipes.
+
+        With pipes and without `stdin`, it reads /dev/null.
+        """
         with user.impersonate():
-            ours, theirs = open_pipes(stdin=stdin, merge_output=merge_output)
+            ours, theirs = terminal.ends() if terminal else open_pipes(stdin=stdin, merge_output=merge_output)
             try:
                 tag = self.tags.new()
                 with self.tags.inherited(tag):
@@ -69,6 +78,7 @@ class ProcessManager:
                         cwd=cwd,
                         env=env,
                         start_new_session=True,
+                        preexec_fn=_take_terminal if terminal else None,
                     )
             except BaseException:
                 ours.close()
@@ -129,6 +139,11 @@ class ProcessManager:
                     if child := self._children.pop(ended.si_pid, None):
                         exited = ended.si_code == os.CLD_EXITED
                         child.end(ended.si_status if exited else -ended.si_status)
+
+
+def _take_terminal() -> None:
+    """Make stdin the controlling terminal. This runs between fork and exec, so it must take no lock."""
+    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 def _kill_group(group: int) -> None:

@@ -14,6 +14,7 @@ from sandbox_agent.operations.command.logs import LogStore
 from sandbox_agent.operations.command.runner import CommandRunner
 from sandbox_agent.operations.command.variables import CommandVariables
 from sandbox_agent.operations.context import OperationContext, starting_variables
+from sandbox_agent.operations.resources import ResourceRunners
 from sandbox_agent.process.cgroup import Cgroup
 from sandbox_agent.process.processes import ProcessManager
 from sandbox_agent.process.users import find_user, libc
@@ -74,7 +75,11 @@ async def boot(
         # With a read-only root, the workdir is the only folder on a disk.
         spill_folders = [temporary, "/var/tmp", *([context.workdir] if own_workdir else [])]
         limits = ManagerLimits.within(cgroup.memory_limit)
-        manager = LocalManager(runners(context, commands.run), boot_id, limits, spill_folders)
+        resources = ResourceRunners(context, commands)
+        stack.push_async_callback(resources.aclose)
+        manager = LocalManager(
+            runners(context, commands.run) | resources.by_kind(), boot_id, limits, spill_folders
+        )
         stack.push_async_callback(manager.aclose)
         yield (
             manager,

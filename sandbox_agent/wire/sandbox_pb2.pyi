@@ -36,6 +36,25 @@ else:
 
 DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
+class _ResourceKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ResourceKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ResourceKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    RESOURCE_KIND_UNSPECIFIED: _ResourceKind.ValueType  # 0
+    RESOURCE_KIND_PROCESS: _ResourceKind.ValueType  # 1
+    RESOURCE_KIND_TERMINAL: _ResourceKind.ValueType  # 2
+    RESOURCE_KIND_SHELL: _ResourceKind.ValueType  # 3
+
+class ResourceKind(_ResourceKind, metaclass=_ResourceKindEnumTypeWrapper): ...
+
+RESOURCE_KIND_UNSPECIFIED: ResourceKind.ValueType  # 0
+RESOURCE_KIND_PROCESS: ResourceKind.ValueType  # 1
+RESOURCE_KIND_TERMINAL: ResourceKind.ValueType  # 2
+RESOURCE_KIND_SHELL: ResourceKind.ValueType  # 3
+global___ResourceKind = ResourceKind
+
 class _Stream:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -82,6 +101,10 @@ class _FailureKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._En
     """A stated limit of the agent would be passed. Nothing ran."""
     FAILURE_KIND_INTERNAL: _FailureKind.ValueType  # 10
     """A fault in the agent. It may have run."""
+    FAILURE_KIND_NO_RESOURCE: _FailureKind.ValueType  # 16
+    """No resource of the right kind has this name and id. Nothing ran."""
+    FAILURE_KIND_NAME_TAKEN: _FailureKind.ValueType  # 17
+    """A resource of this name is still running, and is unharmed. Nothing ran."""
 
 class FailureKind(_FailureKind, metaclass=_FailureKindEnumTypeWrapper):
     """Each says whether the same work, under a new id, is safe to try."""
@@ -107,6 +130,10 @@ FAILURE_KIND_LIMIT: FailureKind.ValueType  # 9
 """A stated limit of the agent would be passed. Nothing ran."""
 FAILURE_KIND_INTERNAL: FailureKind.ValueType  # 10
 """A fault in the agent. It may have run."""
+FAILURE_KIND_NO_RESOURCE: FailureKind.ValueType  # 16
+"""No resource of the right kind has this name and id. Nothing ran."""
+FAILURE_KIND_NAME_TAKEN: FailureKind.ValueType  # 17
+"""A resource of this name is still running, and is unharmed. Nothing ran."""
 global___FailureKind = FailureKind
 
 @typing.final
@@ -409,6 +436,11 @@ class Operation(google.protobuf.message.Message):
     ARCHIVE_IN_FIELD_NUMBER: builtins.int
     ARCHIVE_OUT_FIELD_NUMBER: builtins.int
     LIST_FILES_FIELD_NUMBER: builtins.int
+    OPEN_PROCESS_FIELD_NUMBER: builtins.int
+    USE_PROCESS_FIELD_NUMBER: builtins.int
+    CLOSE_RESOURCE_FIELD_NUMBER: builtins.int
+    LIST_RESOURCES_FIELD_NUMBER: builtins.int
+    DRIVE_TERMINAL_FIELD_NUMBER: builtins.int
     version: builtins.int
     """The version of this message's meaning: 1. Any other fails with FAILURE_KIND_UNSUPPORTED."""
     id: builtins.str
@@ -448,6 +480,16 @@ class Operation(google.protobuf.message.Message):
     def archive_out(self) -> global___ArchiveOut: ...
     @property
     def list_files(self) -> global___ListFiles: ...
+    @property
+    def open_process(self) -> global___OpenProcess: ...
+    @property
+    def use_process(self) -> global___UseProcess: ...
+    @property
+    def close_resource(self) -> global___CloseResource: ...
+    @property
+    def list_resources(self) -> global___ListResources: ...
+    @property
+    def drive_terminal(self) -> global___DriveTerminal: ...
     def __init__(
         self,
         *,
@@ -468,10 +510,15 @@ class Operation(google.protobuf.message.Message):
         archive_in: global___ArchiveIn | None = ...,
         archive_out: global___ArchiveOut | None = ...,
         list_files: global___ListFiles | None = ...,
+        open_process: global___OpenProcess | None = ...,
+        use_process: global___UseProcess | None = ...,
+        close_resource: global___CloseResource | None = ...,
+        list_resources: global___ListResources | None = ...,
+        drive_terminal: global___DriveTerminal | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "command", b"command", "kind", b"kind", "list_files", b"list_files", "ping", b"ping", "read_file", b"read_file", "view_image", b"view_image", "write_file", b"write_file"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "command", b"command", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "list_files", b"list_files", "ping", b"ping", "read_file", b"read_file", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "user", b"user", "version", b"version", "view_image", b"view_image", "write_file", b"write_file"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files"] | None: ...
+    def HasField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "drive_terminal", b"drive_terminal", "kind", b"kind", "list_files", b"list_files", "list_resources", b"list_resources", "open_process", b"open_process", "ping", b"ping", "read_file", b"read_file", "use_process", b"use_process", "view_image", b"view_image", "write_file", b"write_file"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "list_files", b"list_files", "list_resources", b"list_resources", "open_process", b"open_process", "ping", b"ping", "read_file", b"read_file", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "write_file", b"write_file"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal"] | None: ...
 
 global___Operation = Operation
 
@@ -754,6 +801,342 @@ class ListFiles(google.protobuf.message.Message):
 global___ListFiles = ListFiles
 
 @typing.final
+class ResourceRef(google.protobuf.message.Message):
+    """---- Resources ----
+
+    A resource is a named process, terminal or shell. It belongs to one boot of the agent, outlives the host
+    that opened it, and does not hold the lease. Operations act on it, each at most once, so nothing is typed
+    twice. One that has ended stays readable until it is closed, its name is used again, or its room is
+    needed: an agent holds 256, and forgets the oldest that has ended before it refuses with FAILURE_KIND_LIMIT.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    ID_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """1 to 128 printable characters."""
+    id: builtins.int
+    """Chosen at random by whoever opens the resource, to tell it from others that have had the name.
+    In other operations, zero means whichever has the name now.
+    """
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        id: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "name", b"name"]) -> None: ...
+
+global___ResourceRef = ResourceRef
+
+@typing.final
+class TerminalSize(google.protobuf.message.Message):
+    """Each is 1 to 1,000."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    columns: builtins.int
+    rows: builtins.int
+    def __init__(
+        self,
+        *,
+        columns: builtins.int = ...,
+        rows: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["columns", b"columns", "rows", b"rows"]) -> None: ...
+
+global___TerminalSize = TerminalSize
+
+@typing.final
+class OpenProcess(google.protobuf.message.Message):
+    """Starts a process as a resource, with the input as the first of its stdin. It ends as a Command does.
+    Of each stream the agent keeps the last MiB, or as little as 64 KiB when memory is short.
+    Ends with Resource, also if the process could not start.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REF_FIELD_NUMBER: builtins.int
+    COMMAND_FIELD_NUMBER: builtins.int
+    OPEN_STDIN_FIELD_NUMBER: builtins.int
+    TERMINAL_FIELD_NUMBER: builtins.int
+    HOLD_FIELD_NUMBER: builtins.int
+    open_stdin: builtins.bool
+    """More input may follow through UseProcess. Always so on a terminal."""
+    @property
+    def ref(self) -> global___ResourceRef: ...
+    @property
+    def command(self) -> global___Command:
+        """head_bytes, tail_bytes and log_bytes are ignored. On a terminal, no program means an interactive shell."""
+
+    @property
+    def terminal(self) -> global___TerminalSize:
+        """Set: the process leads a session on a new pseudo-terminal, all of whose output is stdout."""
+
+    @property
+    def hold(self) -> global___Hold:
+        """Holds both streams from their start, until the first read can."""
+
+    def __init__(
+        self,
+        *,
+        ref: global___ResourceRef | None = ...,
+        command: global___Command | None = ...,
+        open_stdin: builtins.bool = ...,
+        terminal: global___TerminalSize | None = ...,
+        hold: global___Hold | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["command", b"command", "hold", b"hold", "ref", b"ref", "terminal", b"terminal"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command", "hold", b"hold", "open_stdin", b"open_stdin", "ref", b"ref", "terminal", b"terminal"]) -> None: ...
+
+global___OpenProcess = OpenProcess
+
+@typing.final
+class Hold(google.protobuf.message.Message):
+    """A reader's claim on the output that it has yet to read: the process is held up rather than any of that be
+    dropped. It replaces the reader's last claim on the stream. A stream takes claims from 64 readers.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    READER_FIELD_NUMBER: builtins.int
+    SECONDS_FIELD_NUMBER: builtins.int
+    reader: builtins.int
+    """Chosen at random by the reader."""
+    seconds: builtins.float
+    """For how long after the operation has ended, up to 300. Zero gives up the claim."""
+    def __init__(
+        self,
+        *,
+        reader: builtins.int = ...,
+        seconds: builtins.float = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["reader", b"reader", "seconds", b"seconds"]) -> None: ...
+
+global___Hold = Hold
+
+@typing.final
+class UseProcess(google.protobuf.message.Message):
+    """Acts on a process or a terminal, in this order: resizes, signals, writes the input, closes stdin, reads.
+    Each step is optional, and all but the last do nothing once the process has ended. The input, of at most
+    256 KiB, waits while earlier input is unread, and is then taken whole: a cancelled operation has written
+    all of it or none. Inputs are taken in the order of their Submits. This operation does not hold the lease.
+    Ends with Resource, without command or user.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REF_FIELD_NUMBER: builtins.int
+    RESIZE_FIELD_NUMBER: builtins.int
+    SIGNAL_FIELD_NUMBER: builtins.int
+    CLOSE_STDIN_FIELD_NUMBER: builtins.int
+    ANSWERS_FIELD_NUMBER: builtins.int
+    STDOUT_OFFSET_FIELD_NUMBER: builtins.int
+    STDERR_OFFSET_FIELD_NUMBER: builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: builtins.int
+    HOLD_FIELD_NUMBER: builtins.int
+    signal: builtins.int
+    """A Linux signal, for the process's group or a terminal's foreground group."""
+    close_stdin: builtins.bool
+    """A terminal has no end of input, and ignores this."""
+    answers: builtins.int
+    """Above zero: the input answers a query to the terminal, which ends at this offset of stdout. It is dropped
+    if that query has been answered, or if other input and then output have followed it.
+    """
+    stdout_offset: builtins.int
+    """Where to read each stream from, up to 1 MiB of it. Unset: it is not read. Output that starts at a later
+    offset means that the bytes between were dropped.
+    """
+    stderr_offset: builtins.int
+    wait_seconds: builtins.float
+    """How long to wait for something to read, or for the process to end."""
+    @property
+    def ref(self) -> global___ResourceRef: ...
+    @property
+    def resize(self) -> global___TerminalSize: ...
+    @property
+    def hold(self) -> global___Hold:
+        """On the streams that are read, from those offsets."""
+
+    def __init__(
+        self,
+        *,
+        ref: global___ResourceRef | None = ...,
+        resize: global___TerminalSize | None = ...,
+        signal: builtins.int = ...,
+        close_stdin: builtins.bool = ...,
+        answers: builtins.int = ...,
+        stdout_offset: builtins.int | None = ...,
+        stderr_offset: builtins.int | None = ...,
+        wait_seconds: builtins.float = ...,
+        hold: global___Hold | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_stderr_offset", b"_stderr_offset", "_stdout_offset", b"_stdout_offset", "hold", b"hold", "ref", b"ref", "resize", b"resize", "stderr_offset", b"stderr_offset", "stdout_offset", b"stdout_offset"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_stderr_offset", b"_stderr_offset", "_stdout_offset", b"_stdout_offset", "answers", b"answers", "close_stdin", b"close_stdin", "hold", b"hold", "ref", b"ref", "resize", b"resize", "signal", b"signal", "stderr_offset", b"stderr_offset", "stdout_offset", b"stdout_offset", "wait_seconds", b"wait_seconds"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_stderr_offset", b"_stderr_offset"]) -> typing.Literal["stderr_offset"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_stdout_offset", b"_stdout_offset"]) -> typing.Literal["stdout_offset"] | None: ...
+
+global___UseProcess = UseProcess
+
+@typing.final
+class CloseResource(google.protobuf.message.Message):
+    """Forgets a resource. If it is running, its whole process tree is killed first. Ends with Resource."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REF_FIELD_NUMBER: builtins.int
+    @property
+    def ref(self) -> global___ResourceRef: ...
+    def __init__(
+        self,
+        *,
+        ref: global___ResourceRef | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["ref", b"ref"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ref", b"ref"]) -> None: ...
+
+global___CloseResource = CloseResource
+
+@typing.final
+class ListResources(google.protobuf.message.Message):
+    """Ends with ResourceList, oldest first."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """If given: only the resource of this name, if there is one."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___ListResources = ListResources
+
+@typing.final
+class DriveTerminal(google.protobuf.message.Message):
+    """One step at a terminal, for a caller that does not follow its output: opens it if asked to and lets it
+    settle, types the input, and lets it settle. It has settled once its process has ended, or its output has
+    paused and its programs seem to wait for a key. With nothing to open or type, there must also be output
+    that no earlier DriveTerminal returned. The agent itself answers the queries of a terminal that is opened
+    here, with an estimate for the cursor's position. Ends with Resource, with the end of the output.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OPEN_FIELD_NUMBER: builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: builtins.int
+    TAIL_BYTES_FIELD_NUMBER: builtins.int
+    wait_seconds: builtins.float
+    """After this long the operation ends, settled or not."""
+    tail_bytes: builtins.int
+    """The most output to return, up to 1 MiB."""
+    @property
+    def open(self) -> global___OpenProcess:
+        """Its command is set only to open a terminal. open_stdin and hold are ignored."""
+
+    def __init__(
+        self,
+        *,
+        open: global___OpenProcess | None = ...,
+        wait_seconds: builtins.float = ...,
+        tail_bytes: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["open", b"open"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["open", b"open", "tail_bytes", b"tail_bytes", "wait_seconds", b"wait_seconds"]) -> None: ...
+
+global___DriveTerminal = DriveTerminal
+
+@typing.final
+class Resource(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REF_FIELD_NUMBER: builtins.int
+    KIND_FIELD_NUMBER: builtins.int
+    PID_FIELD_NUMBER: builtins.int
+    COMMAND_FIELD_NUMBER: builtins.int
+    USER_FIELD_NUMBER: builtins.int
+    TERMINAL_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    WRITTEN_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    STDIN_OPEN_FIELD_NUMBER: builtins.int
+    SETTLED_FIELD_NUMBER: builtins.int
+    SEEN_OFFSET_FIELD_NUMBER: builtins.int
+    kind: global___ResourceKind.ValueType
+    pid: builtins.int
+    """Zero if it could not start."""
+    user: builtins.str
+    stdin_open: builtins.bool
+    """It takes more input."""
+    settled: builtins.bool
+    """From DriveTerminal: whether it settled, and the offset up to which earlier ones returned the output."""
+    seen_offset: builtins.int
+    @property
+    def ref(self) -> global___ResourceRef: ...
+    @property
+    def command(self) -> global___Command:
+        """As it was opened, with an absolute cwd. One over 12 KiB loses its env, and then all but its program's start."""
+
+    @property
+    def terminal(self) -> global___TerminalSize: ...
+    @property
+    def end(self) -> global___CommandResult:
+        """Set once it has ended. No output is added after that."""
+
+    @property
+    def written(self) -> global___Offsets:
+        """How much has been written, kept or not."""
+
+    @property
+    def output(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Output]:
+        """At most one piece of each stream."""
+
+    def __init__(
+        self,
+        *,
+        ref: global___ResourceRef | None = ...,
+        kind: global___ResourceKind.ValueType = ...,
+        pid: builtins.int = ...,
+        command: global___Command | None = ...,
+        user: builtins.str = ...,
+        terminal: global___TerminalSize | None = ...,
+        end: global___CommandResult | None = ...,
+        written: global___Offsets | None = ...,
+        output: collections.abc.Iterable[global___Output] | None = ...,
+        stdin_open: builtins.bool = ...,
+        settled: builtins.bool = ...,
+        seen_offset: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["command", b"command", "end", b"end", "ref", b"ref", "terminal", b"terminal", "written", b"written"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command", "end", b"end", "kind", b"kind", "output", b"output", "pid", b"pid", "ref", b"ref", "seen_offset", b"seen_offset", "settled", b"settled", "stdin_open", b"stdin_open", "terminal", b"terminal", "user", b"user", "written", b"written"]) -> None: ...
+
+global___Resource = Resource
+
+@typing.final
+class ResourceList(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESOURCES_FIELD_NUMBER: builtins.int
+    @property
+    def resources(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Resource]: ...
+    def __init__(
+        self,
+        *,
+        resources: collections.abc.Iterable[global___Resource] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["resources", b"resources"]) -> None: ...
+
+global___ResourceList = ResourceList
+
+@typing.final
 class Update(google.protobuf.message.Message):
     """---- Updates and results ----
 
@@ -843,6 +1226,8 @@ class Result(google.protobuf.message.Message):
     COMMAND_FIELD_NUMBER: builtins.int
     PICTURE_FIELD_NUMBER: builtins.int
     FILE_FIELD_NUMBER: builtins.int
+    RESOURCE_FIELD_NUMBER: builtins.int
+    RESOURCES_FIELD_NUMBER: builtins.int
     @property
     def failure(self) -> global___Failure: ...
     @property
@@ -853,6 +1238,10 @@ class Result(google.protobuf.message.Message):
     def picture(self) -> global___Picture: ...
     @property
     def file(self) -> global___FileContent: ...
+    @property
+    def resource(self) -> global___Resource: ...
+    @property
+    def resources(self) -> global___ResourceList: ...
     def __init__(
         self,
         *,
@@ -861,10 +1250,12 @@ class Result(google.protobuf.message.Message):
         command: global___CommandResult | None = ...,
         picture: global___Picture | None = ...,
         file: global___FileContent | None = ...,
+        resource: global___Resource | None = ...,
+        resources: global___ResourceList | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "picture", b"picture"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "picture", b"picture"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["failure", "done", "command", "picture", "file"] | None: ...
+    def HasField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "picture", b"picture", "resource", b"resource", "resources", b"resources"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "picture", b"picture", "resource", b"resource", "resources", b"resources"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["failure", "done", "command", "picture", "file", "resource", "resources"] | None: ...
 
 global___Result = Result
 

@@ -7,7 +7,7 @@ import math
 import secrets
 import signal
 import time
-from collections.abc import AsyncIterable, Coroutine, Mapping
+from collections.abc import AsyncIterable, Callable, Coroutine, Mapping
 from typing import Any
 
 from harness.concurrency import to_completion
@@ -17,6 +17,8 @@ from harness.proxy.watchdog import Silence
 from harness.sandbox.errors import (
     ExpiredError,
     IdConflictError,
+    NameTakenError,
+    NoSuchResourceError,
     OperationError,
     OperationInterruptedError,
     SandboxLostError,
@@ -167,6 +169,14 @@ class OperationClient:
         self._numbers = itertools.count()
         self.closed: str | None = None
         """Why this handle takes no more calls."""
+        self.before_close: set[Callable[[], None]] = set()
+        """Each is called as the handle closes, while it can still submit."""
+
+    def close(self, reason: str) -> None:
+        """Take no more calls, for this reason."""
+        for callback in list(self.before_close):
+            callback()
+        self.closed = reason
 
     def submit(self, operation: wire.Operation, name: str | None = None) -> OperationCall:
         """Submit an operation. With a `name` it runs at most once, and the agent keeps its result.
@@ -211,6 +221,10 @@ class OperationClient:
                 return UsageError(failure.message)
             case wire.FAILURE_KIND_CONFLICT:
                 return IdConflictError(f"The id {name!r} belongs to another command. Choose a new id.")
+            case wire.FAILURE_KIND_NO_RESOURCE:
+                return NoSuchResourceError(failure.message)
+            case wire.FAILURE_KIND_NAME_TAKEN:
+                return NameTakenError(f"{failure.message} Attach to it, close it, or choose another name.")
             case wire.FAILURE_KIND_EXPIRED:
                 return ExpiredError(
                     f"The command {name!r} has run, and its result has expired. A new id would run it again."

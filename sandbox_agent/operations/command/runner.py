@@ -17,7 +17,7 @@ from sandbox_agent.operations.command.variables import CommandVariables
 from sandbox_agent.operations.context import OperationContext
 from sandbox_agent.process.child import ChildProcess
 from sandbox_agent.process.pipes import unread, write_all
-from sandbox_agent.process.users import User
+from sandbox_agent.process.users import User, find_user
 from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.shared.tasks import stop
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -34,7 +34,7 @@ class CommandRunner:
     def __init__(self, context: OperationContext, variables: CommandVariables, logs: LogStore) -> None:
         self._loop = asyncio.get_running_loop()
         self._context = context
-        self._variables = variables
+        self.variables = variables
         self._cgroup = context.cgroup
         self._logs = logs
         self._shells = ShellStarter(context.processes, variables.shell)
@@ -47,7 +47,7 @@ class CommandRunner:
         try:
             # On someone's own machine these files would bring back the keys that the host left out.
             if self._context.processes.is_init:
-                await self._variables.read_start_up_files()
+                await self.variables.read_start_up_files()
         finally:
             self._prepared.set()
 
@@ -58,11 +58,9 @@ class CommandRunner:
     async def run(self, job: LocalJob) -> wire.Result:
         """Run a command to its end. Raises OperationFailedError if it is invalid."""
         command = job.operation.command
-        _check(command, self._variables.shell)
-        is_script = command.HasField("script")
-        if is_script:
-            await self._prepared.wait()
-        options = self._spawn_options(job.operation, is_script)
+        check_command(command, self.variables.shell)
+        has_input = bool(job.operation.input or job.operation.streamed_input)
+        options = await self.spawn_options(command, job.operation.user, has_input=has_input)
         # Not while this command runs: if it stopped a shell between fork and exec, the agent would hang.
         self._warm_up()
         before = self._cgroup.limit_hits()
@@ -83,24 +81,30 @@ class CommandRunner:
         if result.out_of_processes:
             with suppress(asyncio.CancelledError):  # Too late: the command has ended.
                 await self._cgroup.kill_fork_bomb()
-        if is_script:
+        if command.HasField("script"):
             self._to_warm_up.append(options)
             self._loop.call_later(_WARM_UP_DELAY_SECONDS, self._warm_up)
         return answer
+
+    async def spawn_options(
+        self, command: wire.Command, user_name: str, *, has_input: bool = False, on_terminal: bool = False
+    ) -> SpawnOptions:
+        """Return a command's user, directory and variables. All but an argv wait for the start-up files."""
+        if is_script := not command.HasField("argv"):
+            await self._prepared.wait()
+        user = find_user(user_name) if user_name else self._context.default_user
+        env = self._environment(user, is_script, on_terminal, *sorted(command.env.items()))
+        return SpawnOptions(user, self._context.path(command.cwd), env, command.merge_output, has_input)
 
     def _warm_up(self) -> None:
         while self._to_warm_up:
             self._shells.warm_up(self._to_warm_up.pop(0))
 
-    def _spawn_options(self, operation: wire.Operation, is_script: bool) -> SpawnOptions:
-        command, user = operation.command, self._context.user(operation)
-        env = self._environment(user, is_script, *sorted(command.env.items()))
-        has_input = bool(operation.input or operation.streamed_input)
-        return SpawnOptions(user, self._context.path(command.cwd), env, command.merge_output, has_input)
-
-    def _make_environment(self, user: User, is_script: bool, *own: tuple[str, str]) -> Environment:
-        env = self._variables.for_script(user) if is_script else self._variables.for_program(user)
-        return tuple({**env, **dict(own)}.items())
+    def _make_environment(
+        self, user: User, is_script: bool, on_terminal: bool, *own: tuple[str, str]
+    ) -> Environment:
+        env = self.variables.for_script(user) if is_script else self.variables.for_program(user)
+        return tuple({**(self.variables.on_terminal(env) if on_terminal else env), **dict(own)}.items())
 
     async def _start(
         self, command: wire.Command, options: SpawnOptions, result: wire.CommandResult, *, fresh: bool
@@ -114,8 +118,7 @@ class CommandRunner:
                 return StartedProcess(options.spawn(self._context.processes, list(command.argv.arguments)))
             except OSError as error:
                 if last_try or not await self._repair(error, options):
-                    result.spawn_errno = error.errno or errno.EIO
-                    result.spawn_path = os.fsencode(error.filename or "").decode(errors="replace")
+                    record_spawn_error(result, error)
                     break
         return None
 
@@ -156,10 +159,7 @@ class CommandRunner:
             child.close_stdin()
         result.duration_seconds = self._loop.time() - began
         job.started(child.pid, result.log_path)
-        if child.status is None or child.status < 0:
-            result.signal = signal.SIGKILL if child.status is None else -child.status
-        else:
-            result.exit_code = child.status
+        record_exit(result, child)
         return True
 
     async def _kill(self, child: ChildProcess) -> None:
@@ -167,6 +167,20 @@ class CommandRunner:
             await self._context.processes.kill(child)
         except asyncio.CancelledError:  # An operation is cancelled only once, here just after its timeout.
             await self._context.processes.kill(child)
+
+
+def record_exit(result: wire.CommandResult, child: ChildProcess) -> None:
+    """Say in a result how a process ended. One that has not was killed, and is stuck in the kernel."""
+    if child.status is None or child.status < 0:
+        result.signal = signal.SIGKILL if child.status is None else -child.status
+    else:
+        result.exit_code = child.status
+
+
+def record_spawn_error(result: wire.CommandResult, error: OSError) -> None:
+    """Say in a result why a process could not start."""
+    result.spawn_errno = error.errno or errno.EIO
+    result.spawn_path = os.fsencode(error.filename or "").decode(errors="replace")
 
 
 def _feed(job: LocalJob, start: StartedProcess, options: SpawnOptions) -> asyncio.Task[bool] | None:
@@ -201,7 +215,8 @@ def _script_was_read(shell: ChildProcess, feeding: asyncio.Task[bool] | None) ->
     return (feeding is None or (feeding.done() and feeding.result())) and not unread(shell.stdin)
 
 
-def _check(command: wire.Command, shell: str) -> None:
+def check_command(command: wire.Command, shell: str) -> None:
+    """Raise OperationFailedError if a command breaks a rule, or needs a shell and there is none."""
     problem = None
     if command.HasField("script"):
         if not shell:

@@ -44,7 +44,7 @@ class ShellStarter:
         """Return a shell for the script. With `fresh`, never a warm one. Raises OSError if none can start."""
         if not self._reads_script:
             await self._processes.wait_to_spawn()
-            return StartedProcess(options.spawn(self._processes, self._argv(script)))
+            return StartedProcess(options.spawn(self._processes, script_argv(self._shell, script)))
         preamble = length_prefixed(script)
         if not fresh and (warm := self._warm.get(options)) and (child := warm.take()):
             return StartedProcess(child, preamble, was_warm=True)
@@ -72,9 +72,11 @@ class ShellStarter:
         while self._warm:
             self._warm.popitem()[1].close()
 
-    def _argv(self, script: str) -> list[str]:
-        if len(script) <= _ARGUMENT_CHARACTERS:
-            return [self._shell, "-c", "--", script]
-        parts = [script[at : at + _ARGUMENT_CHARACTERS] for at in range(0, len(script), _ARGUMENT_CHARACTERS)]
-        joined = "".join(f"${{{number}}}" for number in range(1, len(parts) + 1))
-        return [self._shell, "-c", f'eval "set --; {joined}"', self._shell, *parts]
+
+def script_argv(shell: str, script: str) -> list[str]:
+    """The argv that runs a script of any length, and leaves stdin to it."""
+    if len(script) <= _ARGUMENT_CHARACTERS:
+        return [shell, "-c", "--", script]
+    parts = [script[at : at + _ARGUMENT_CHARACTERS] for at in range(0, len(script), _ARGUMENT_CHARACTERS)]
+    joined = "".join(f"${{{number}}}" for number in range(1, len(parts) + 1))
+    return [shell, "-c", f'eval "set --; {joined}"', shell, *parts]

@@ -26,11 +26,12 @@ class CommandVariables:
 
     def __init__(self, context: OperationContext, given: Mapping[str, str]) -> None:
         self._context = context
+        self._attended = {name: given[name] for name in UNATTENDED if name in given}
         self._base = {"PATH": ":".join(STANDARD_PATH), **given, **UNATTENDED}
         # A container runtime adds the home of the agent's own user when the image names none.
         if self._base.get("HOME") == find_user("").home:
             del self._base["HOME"]
-        self.shell = _find_shell(self._base["PATH"])
+        self.shell = _find_program(self._base["PATH"], "bash", "sh")
         """Bash, or else sh, or else empty."""
         if self.shell:
             self._base.setdefault("SHELL", self.shell)
@@ -44,6 +45,16 @@ class CommandVariables:
         """The environment of a script. The default user's includes what the start-up files exported."""
         exported = self._exported if user.uid == self._context.default_user.uid else {}
         return {"HOME": user.home, **self._base, **exported}
+
+    def on_terminal(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Adapt an environment to a terminal, where someone is there to use an editor or a pager."""
+        attended = {name: value for name, value in env.items() if name not in UNATTENDED}
+        # Git and others fall back on less and vi, and fail if the image lacks them.
+        if not _find_program(env["PATH"], "less"):
+            attended["PAGER"] = "cat"
+        if editor := _find_program(env["PATH"], "editor", "vi", "vim", "nano"):
+            attended["EDITOR"] = editor
+        return {**attended, **self._attended, "TERM": "xterm-256color"}
 
     async def read_start_up_files(self) -> None:
         """Run a login shell and record its variables: conda, nvm and cargo add to PATH only there."""
@@ -109,7 +120,7 @@ def _profile_reads_bashrc(home: str) -> bool:
     return False
 
 
-def _find_shell(path: str) -> str:
+def _find_program(path: str, *names: str) -> str:
     folders = ["/bin", *filter(os.path.isabs, path.split(":")), *STANDARD_PATH]
-    candidates = (os.path.join(folder, name) for name in ("bash", "sh") for folder in folders)
-    return next((shell for shell in candidates if os.path.isfile(shell) and os.access(shell, os.X_OK)), "")
+    candidates = (os.path.join(folder, name) for name in names for folder in folders)
+    return next((file for file in candidates if os.path.isfile(file) and os.access(file, os.X_OK)), "")

@@ -1,0 +1,99 @@
+"""`ResumableStream`: reads a named process's or a terminal's output from an offset."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from harness.errors import UsageError
+from harness.sandbox.resources.connection import POLL_SECONDS, ProcessConnection
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+HOLD_SECONDS = 60.0
+"""How long after a read the process is held up for this reader, rather than its unread output be dropped."""
+OPENING_HOLD_SECONDS = 5.0
+"""The same after the start, when nobody knows yet whether the output will be read."""
+
+
+class ResumableStream:
+    """One stream of a named process's or a terminal's output. Iterate over it with `async for`.
+
+    A reader that comes back within a minute loses nothing: the process waits for it. Otherwise the process
+    goes on, the sandbox keeps only the last MiB, and `dropped` counts what this reader missed.
+
+    Attributes:
+        offset: Where the next chunk starts. Set it, also on a later handle, to read on from there.
+        dropped: How many bytes were skipped because the sandbox no longer had them.
+    """
+
+    def __init__(self, connection: ProcessConnection, stream: wire.Stream.ValueType, reader: int) -> None:
+        self._connection = connection
+        self._stream = stream
+        self._reader = reader
+        self._turn = asyncio.Lock()
+        self._was_read = False
+        self.offset = 0
+        self.dropped = 0
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while chunk := await self.receive():
+                yield chunk
+        finally:
+            self.release()
+
+    async def read(self) -> bytes:
+        """Read until the process ends, and return all that was unread. Raises as `receive` does."""
+        return b"".join([chunk async for chunk in self])
+
+    async def receive(self) -> bytes:
+        """Wait for the next chunk. Returns b"" once the process has ended and all is read.
+
+        A cancelled call loses nothing.
+
+        Raises:
+            NoSuchResourceError: Another client closed the process, or the sandbox has restarted.
+            UsageError: `offset` lies beyond the output.
+        """
+        return await self._exchange(b"")
+
+    def release(self) -> None:
+        """Let the process go on without waiting for this reader, until it next reads."""
+        if not self._connection.ended:
+            self._connection.client.send(self._reading(b"", hold=0, wait=0))
+
+    def _release_if_unread(self) -> None:
+        if not self._was_read:
+            self._was_read = True
+            self.release()
+
+    async def _exchange(self, data: bytes) -> bytes:
+        """Write this input, and wait for the next chunk, in one operation."""
+        if not (isinstance(self.offset, int) and 0 <= self.offset < 1 << 62):
+            raise UsageError(f"An offset is a number of bytes; got {self.offset!r}.")
+        self._was_read = True
+        async with self._turn:
+            while not self._is_finished():
+                operation = self._reading(data, hold=HOLD_SECONDS, wait=POLL_SECONDS)
+                for output in (await self._connection.perform(operation)).output:
+                    chunk = output.data
+                    self.dropped += output.offset - self.offset
+                    self.offset = output.offset + len(chunk)
+                    return chunk
+                if self._connection.ended:
+                    break
+                data = b""
+        return b""
+
+    def _is_finished(self) -> bool:
+        end = self._connection.state.end
+        size = end.stdout_bytes if self._stream == wire.STREAM_STDOUT else end.stderr_bytes
+        return self._connection.ended and (self.offset == size or self._connection.is_closed)
+
+    def _reading(self, data: bytes, *, hold: float, wait: float) -> wire.Operation:
+        operation = self._connection.operation(data)
+        use = operation.use_process
+        use.hold.reader, use.hold.seconds, use.wait_seconds = self._reader, hold, wait
+        if self._stream == wire.STREAM_STDOUT:
+            use.stdout_offset = self.offset
+        else:
+            use.stderr_offset = self.offset
+        return operation

@@ -1,0 +1,146 @@
+"""The handles on named processes and terminals, for code with no event loop."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Self
+
+from harness.sandbox.commands import Completed
+from harness.sandbox.resources.process import NamedProcess
+from harness.sandbox.resources.stream import ResumableStream
+from harness.sandbox.resources.terminal import Terminal
+
+if TYPE_CHECKING:
+    from harness.sandbox.sync import _LoopHandle
+
+
+class SyncResumableStream:
+    """`ResumableStream` with methods that block. Iterate over it to get chunks of bytes."""
+
+    def __init__(self, handle: "_LoopHandle", stream: ResumableStream) -> None:
+        self._handle = handle
+        self._stream = stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        chunks = aiter(self._stream)
+        while chunk := self._handle.call(lambda: anext(chunks, b"")):
+            yield chunk
+
+    @property
+    def offset(self) -> int:
+        """Where the next chunk starts. Set it, also on a later handle, to read on from there."""
+        return self._stream.offset
+
+    @offset.setter
+    def offset(self, offset: int) -> None:
+        self._stream.offset = offset
+
+    @property
+    def dropped(self) -> int:
+        """How many bytes were skipped because the sandbox no longer had them."""
+        return self._stream.dropped
+
+    def receive(self) -> bytes:
+        """Wait for the next chunk. Returns b"" once the process has ended and all is read."""
+        return self._handle.call(self._stream.receive)
+
+    def read(self) -> bytes:
+        """Read until the process ends, and return all that was unread."""
+        return self._handle.call(self._stream.read)
+
+
+class SyncNamedProcess:
+    """`NamedProcess` with methods that block. As a context manager, it leaves the process running.
+
+    Attributes:
+        stdout: Its output, as a `SyncResumableStream`.
+        stderr: Its error output, which is empty with `merge_output` and on a terminal.
+    """
+
+    def __init__(self, handle: "_LoopHandle", process: NamedProcess) -> None:
+        self._handle = handle
+        self._process = process
+        self.stdout = SyncResumableStream(handle, process.stdout)
+        self.stderr = SyncResumableStream(handle, process.stderr)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.detach()
+
+    @property
+    def name(self) -> str:
+        """What `SyncSandbox.process` finds it by."""
+        return self._process.name
+
+    @property
+    def pid(self) -> int | None:
+        """The process id in the sandbox. None if it could not start."""
+        return self._process.pid
+
+    @property
+    def done(self) -> bool:
+        """Whether a call on this handle has found it ended."""
+        return self._process.done
+
+    def write(self, data: bytes | str) -> None:
+        """Send bytes or text to stdin, as `NamedProcess.write` does."""
+        self._handle.call(lambda: self._process.write(data))
+
+    def close_stdin(self) -> None:
+        """Close stdin after all that was written. It is safe to repeat."""
+        self._handle.call(self._process.close_stdin)
+
+    def signal(self, number: int) -> None:
+        """Send a signal, as `NamedProcess.signal` does."""
+        self._handle.call(lambda: self._process.signal(number))
+
+    def wait(self) -> Completed:
+        """Wait for the process to end and return its result, as `NamedProcess.wait` does."""
+        return self._handle.call(self._process.wait)
+
+    def detach(self) -> None:
+        """Let the process go on without waiting for this handle to read its output."""
+        if self._handle.is_open:
+            self._handle.call(self._process.detach)
+
+    def close(self) -> None:
+        """Kill the process and all its descendants if it still runs, and forget it. It is safe to repeat."""
+        if self._handle.is_open:
+            self._handle.call(self._process.aclose)
+
+
+class SyncTerminal(SyncNamedProcess):
+    """`Terminal` with methods that block. As a context manager, it closes an unnamed terminal at the end."""
+
+    def __init__(self, handle: "_LoopHandle", terminal: Terminal, *, is_named: bool) -> None:
+        super().__init__(handle, terminal)
+        self._terminal = terminal
+        self._is_named = is_named
+
+    def __exit__(self, *exception: object) -> None:
+        if self._is_named:
+            self.detach()
+        else:
+            self.close()
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Its columns and rows, as last heard."""
+        return self._terminal.size
+
+    def exchange(self, keys: bytes | str) -> bytes:
+        """Type keys and return the next chunk of `stdout`, in one round trip."""
+        return self._handle.call(lambda: self._terminal.exchange(keys))
+
+    def resize(self, columns: int, rows: int) -> None:
+        """Change the size, as `Terminal.resize` does."""
+        self._handle.call(lambda: self._terminal.resize(columns, rows))
+
+    def screen(self) -> str:
+        """Return what the terminal shows now, as `Terminal.screen` does."""
+        return self._handle.call(self._terminal.screen)
+
+    def wait_for(self, pattern: str | re.Pattern[str], *, timeout: float | None = 30) -> re.Match[str]:
+        """Wait until the screen shows a match for a regular expression, as `Terminal.wait_for` does."""
+        return self._handle.call(lambda: self._terminal.wait_for(pattern, timeout=timeout))

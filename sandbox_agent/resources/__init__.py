@@ -1,0 +1,1 @@
+"""Named resources, such as processes and terminals, which outlive the operations that act on them."""

@@ -1,0 +1,83 @@
+"""The DriveTerminal operation: opens a terminal or types into it, and waits for its screen to settle.
+
+A pause in the output is not enough to go by, since a program echoes a line at once and answers it later. So
+in each pause the terminal's foreground processes are looked at, to tell those that work from those that wait.
+"""
+
+import asyncio
+import math
+import re
+
+from sandbox_agent.jobs.job import LocalJob
+from sandbox_agent.process.pseudo_terminal import Activity
+from sandbox_agent.resources.operations import require, require_small_input, start_process
+from sandbox_agent.resources.registry import ResourceRegistry
+from sandbox_agent.resources.terminal import TerminalResource
+from sandbox_agent.shared.resources import MAX_READ_BYTES
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+PAUSE_SECONDS = 0.15
+"""How long the output of a program that reads the terminal must pause."""
+DOUBTFUL_PAUSE_SECONDS = 1.0
+"""The same for one that has printed nothing new, or whose unfinished line only looks like a prompt."""
+_ENDS_A_LINE = re.compile(rb"[\r\n](?:\x1b\[[0-?]*[ -/]*[@-~]|\r)*\Z")
+_LOOKED_AT_BYTES = 256
+
+
+async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Result:
+    """Run a DriveTerminal operation."""
+    operation, asked = job.operation, job.operation.drive_terminal
+    require_small_input(operation)
+    require(asked.wait_seconds >= 0, f"A wait cannot be {asked.wait_seconds} seconds.")
+    if opens := asked.open.HasField("command"):
+        require(asked.open.HasField("terminal"), "A terminal needs a size.")
+        await start_process(operation, asked.open, registry)
+    terminal = registry.find(asked.open.ref, TerminalResource)
+    terminal.answers_queries |= opens
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + asked.wait_seconds
+    since = terminal.seen_offset
+    if operation.input:
+        if opens:  # A password prompt discards what was typed before it.
+            await _settle(terminal, since, asked.wait_seconds / 2, has_acted=True)
+        require(
+            not terminal.stdin.is_blocked, "Nothing was typed: the program has not read the earlier keys."
+        )
+        since = terminal.output.size
+        await terminal.write(operation.input)
+
+    result = wire.Result()
+    resource = result.resource
+    has_acted = opens or bool(operation.input)
+    resource.settled = await _settle(terminal, since, deadline - clock(), has_acted=has_acted)
+    terminal.report(resource)
+    start, output = terminal.output.read(terminal.output.size - min(asked.tail_bytes, MAX_READ_BYTES))
+    if output:
+        resource.output.add(stream=wire.STREAM_STDOUT, offset=start, data=output)
+    resource.seen_offset, terminal.seen_offset = terminal.seen_offset, terminal.output.size
+    return result
+
+
+async def _settle(terminal: TerminalResource, since: int, seconds: float, *, has_acted: bool) -> bool:
+    """Wait at most this long for a terminal to settle after offset `since`. False if it has not."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + seconds
+    size, idle_since = terminal.output.size, clock()
+    while not await terminal.wait_until(lambda: False, min(PAUSE_SECONDS / 3, deadline - clock())):
+        if clock() >= deadline:
+            return False
+        if terminal.output.size > size or (activity := terminal.activity()) is Activity.COMPUTING:
+            size, idle_since = terminal.output.size, clock()
+        elif clock() - idle_since >= _pause_needed(terminal, activity, size > since, has_acted):
+            break
+    return True
+
+
+def _pause_needed(
+    terminal: TerminalResource, activity: Activity, has_printed: bool, has_acted: bool
+) -> float:
+    """For how long a terminal must stay as it is to have settled."""
+    if activity is Activity.READING:
+        return PAUSE_SECONDS if has_printed else DOUBTFUL_PAUSE_SECONDS if has_acted else math.inf
+    _, last = terminal.output.read(terminal.output.size - _LOOKED_AT_BYTES)
+    return DOUBTFUL_PAUSE_SECONDS if has_printed and not _ENDS_A_LINE.search(last) else math.inf

@@ -1,0 +1,112 @@
+"""`TerminalResource`: a named process that leads a session on a pseudo-terminal."""
+
+import os
+import re
+from contextlib import suppress
+
+from sandbox_agent.operations.command.spawning import SpawnOptions
+from sandbox_agent.process.child import ChildProcess
+from sandbox_agent.process.pipes import READ_BYTES
+from sandbox_agent.process.pseudo_terminal import Activity, PseudoTerminal
+from sandbox_agent.resources.process import ProcessResource
+from sandbox_agent.resources.registry import ResourceRegistry
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+_QUERY = re.compile(rb"\x1b\[(?:0?c|5n|(\d{3,4};\d{3,4}H\x1b\[)?6n)")
+_LAST_READS = 64
+"""Enough to empty a terminal's buffers, and few enough that a child cannot prolong the end by printing."""
+
+
+class TerminalResource(ProcessResource):
+    """A process on a terminal.
+
+    Attributes:
+        output: The end of all that it has printed.
+        answers_queries: No emulator follows the output, so the agent stands in for one.
+        seen_offset: The offset up to which DriveTerminal operations have returned the output.
+    """
+
+    kind = wire.RESOURCE_KIND_TERMINAL
+
+    def __init__(
+        self, operation: wire.Operation, asked: wire.OpenProcess, registry: ResourceRegistry
+    ) -> None:
+        super().__init__(operation, asked, registry)
+        self._columns, self._rows = asked.terminal.columns, asked.terminal.rows
+        self._device: PseudoTerminal | None = None
+        self._typed_at = 0
+        self._answered = 0
+        self._lines = 1
+        self.output = self.tails[wire.STREAM_STDOUT]
+        self.answers_queries = False
+        self.seen_offset = 0
+
+    def report(self, resource: wire.Resource) -> None:
+        """Fill in its state and its size."""
+        super().report(resource)
+        resource.terminal.columns, resource.terminal.rows = self._columns, self._rows
+
+    def resize(self, size: wire.TerminalSize) -> None:
+        """Change its size, which sends SIGWINCH to the foreground group."""
+        if self._device:
+            self._columns, self._rows = size.columns, size.rows
+            self._device.resize(size.columns, size.rows)
+
+    async def write(self, data: bytes, *, end: bool = False, answers: int = 0) -> None:
+        """Type the input. If it `answers` the query that ends at this offset, only if that is awaited."""
+        if self.output.size > self._typed_at:
+            # A program that has printed since it got other input would read a late answer as keys.
+            self._answered = max(self._answered, self._typed_at)
+        if not answers:
+            self._typed_at = self.output.size
+        elif answers > self._answered and not self.answers_queries:
+            self._answered = answers
+        else:
+            return
+        await self.stdin.write(data)
+
+    def activity(self) -> Activity:
+        """What its processes are doing now."""
+        if not (self._child and self._device):
+            return Activity.UNKNOWN
+        return self._device.activity(self._child.pid)
+
+    def _spawn(self, argv: list[str], options: SpawnOptions) -> ChildProcess:
+        with options.user.impersonate():
+            device = PseudoTerminal(self._columns, self._rows)
+        try:
+            child = self._context.processes.spawn(
+                argv, user=options.user, cwd=options.cwd, env=dict(options.env), terminal=device
+            )
+        except BaseException:
+            device.close()
+            raise
+        self._device = device
+        return child
+
+    def _signalled_group(self, child: ChildProcess) -> int:
+        return (self._device and self._device.foreground_group()) or child.pid
+
+    def _keep(self, stream: wire.Stream.ValueType, data: bytes) -> None:
+        super()._keep(stream, data)
+        if self.answers_queries:
+            self._lines = min(self._rows, self._lines + data.count(b"\n"))
+            if not self.stdin.is_blocked:
+                self.stdin.put(b"".join(map(self._estimate_answer, _QUERY.finditer(data))))
+
+    def _estimate_answer(self, query: re.Match[bytes]) -> bytes:
+        if query[0].endswith(b"c"):
+            return b"\x1b[?6c"
+        if query[0].endswith(b"5n"):
+            return b"\x1b[0n"
+        # A program moves far out first to learn the size. Others ask at the start of their prompt.
+        return b"\x1b[%d;%dR" % ((self._rows, self._columns) if query[1] else (self._lines, 1))
+
+    def _release(self) -> None:
+        assert self._device
+        with suppress(OSError):  # A terminal does not say how much waits in it, as a pipe does.
+            for _ in range(_LAST_READS):
+                self._keep(wire.STREAM_STDOUT, os.read(self._device.master, READ_BYTES))
+        super()._release()
+        self._device.close()
+        self._device = None
