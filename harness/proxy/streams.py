@@ -16,6 +16,7 @@ from harness.proxy.connection import AgentConnection, CallError, messages, retry
 from harness.proxy.errors import ProtocolError, TransferError
 from harness.proxy.pending import PendingOperations
 from sandbox_agent.manager import OPERATION_VERSION, Detach, Listener
+from sandbox_agent.shared.budget import ByteBudget
 from sandbox_agent.shared.bulk import chunks
 from sandbox_agent.shared.channel import CHUNK_BYTES, WINDOW_BYTES, Channel
 from sandbox_agent.shared.grpc_library import grpc
@@ -24,6 +25,8 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 
 _CONFIRM_BYTES = WINDOW_BYTES // 4
+_UNCONFIRMED_BYTES = 16 * WINDOW_BYTES
+"""The memory for all input that one sandbox has yet to confirm. Beyond it, each moves one chunk at a time."""
 _REFUSALS = (wire.FAILURE_KIND_INTERRUPTED, wire.FAILURE_KIND_CONFLICT, wire.FAILURE_KIND_EXPIRED)
 """After these, whatever the agent has under the id is not this operation's."""
 
@@ -50,6 +53,7 @@ class OperationStreams:
         self._operations = operations
         self._connection = connection
         self._streamed: dict[str, _Streamed] = {}
+        self._unconfirmed = ByteBudget(_UNCONFIRMED_BYTES)
         self._ping_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
 
     def submit(self, operation: wire.Operation, listener: Listener, offsets: wire.Offsets | None) -> Detach:
@@ -118,12 +122,15 @@ class OperationStreams:
             return
         await self._confirm_id(streamed)
         if streamed.result is None:
-            unconfirmed = Channel()
-            await race(
-                _fill(unconfirmed, source),
-                _feed(self._connection, operation_id, unconfirmed),
-                streamed.ended.wait(),
-            )
+            unconfirmed = Channel(self._unconfirmed)
+            try:
+                await race(
+                    _fill(unconfirmed, source),
+                    _feed(self._connection, operation_id, unconfirmed),
+                    streamed.ended.wait(),
+                )
+            finally:
+                unconfirmed.leave_budget()
 
     async def fetch(self, operation_id: str, stream: wire.Stream.ValueType) -> AsyncIterator[bytes]:
         """Yield one of an operation's output streams. Raises TransferError if part of it is lost."""

@@ -17,7 +17,14 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 _PATH_CHARACTERS = 4096
 _WELCOME_BYTES = 32 << 10
 _ERRNOS = range(4096)
-_RESULT_KINDS = {"command": "command", "view_image": "picture", "read_file": "file"} | {
+_RESULT_KINDS = {
+    "command": "command",
+    "view_image": "picture",
+    "read_file": "file",
+    "list_ports": "ports",
+    "stat_path": "status",
+    "read_usage": "usage",
+    "lifetime": "lifetime",
     "list_resources": "resources",
     **dict.fromkeys(("open_process", "use_process", "close_resource", "drive_terminal"), "resource"),
 }

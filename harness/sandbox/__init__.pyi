@@ -26,6 +26,8 @@ from .errors import StartError as StartError
 from .inventory import list_sandboxes as list_sandboxes
 from .inventory import prune_sandboxes as prune_sandboxes
 from .inventory import remove_sandbox as remove_sandbox
+from .ports import ForwardedPort as ForwardedPort
+from .ports import PortConnection as PortConnection
 from .process import Process as Process
 from .resources.process import NamedProcess as NamedProcess
 from .resources.process import ProcessInfo as ProcessInfo
@@ -42,8 +44,15 @@ from .spec import SandboxOptions as SandboxOptions
 from .spec import SandboxSpec as SandboxSpec
 from .sync import SyncProcess as SyncProcess
 from .sync import SyncSandbox as SyncSandbox
+from .sync_handles import SyncFileWatch as SyncFileWatch
+from .sync_handles import SyncForwardedPort as SyncForwardedPort
+from .sync_handles import SyncPortConnection as SyncPortConnection
 from .transfer import BadContentError as BadContentError
+from .transfer import FileInfo as FileInfo
 from .transfer import Picture as Picture
 from .transfer import TooLargeError as TooLargeError
 from .transport.endpoint import Endpoint as Endpoint
 from .transport.endpoint import serve_endpoint as serve_endpoint
+from .usage import ResourceUsage as ResourceUsage
+from .watch import FileEvent as FileEvent
+from .watch import FileWatch as FileWatch

@@ -202,6 +202,8 @@ def serve_arguments(spec: SandboxSpec, token_hash: str, workdir: str, user: str 
     """The agent's arguments that are the same on every engine. The engine adds a `--socket`."""
     lease = max(spec.lease, FIRST_LEASE)
     arguments = ["serve", f"--token-hash={token_hash}", f"--lease={lease}", f"--workdir={workdir}"]
+    if spec.max_lifetime:
+        arguments.append(f"--max-lifetime={spec.max_lifetime}")
     if user:
         arguments.append(f"--user={user}")
     if spec.has_proxy:

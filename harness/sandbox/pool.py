@@ -156,10 +156,12 @@ class SandboxPool:
         raise StartError(f"The pool's sandboxes die while they wait. {remedy}")
 
     async def _answers(self, box: Sandbox) -> bool:
-        """Check with one round trip that a sandbox is alive. That also gives it its full lease."""
+        """Check with one round trip that a sandbox is alive. That also renews its lease and lifetime."""
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 box.adopt_lease(self.spec.lease)
+                if self.spec.max_lifetime:
+                    await box.set_max_lifetime(self.spec.max_lifetime)
                 await box.operations.catch_up()
         except (HarnessError, TimeoutError):
             return False

@@ -27,6 +27,9 @@ from harness.sandbox.engine import (
     find_engine,
 )
 from harness.sandbox.errors import SandboxUnreachableError, StartError
+from harness.sandbox.lifetime import Deadline
+from harness.sandbox.ports import ForwardedPort, PortConnection, listening
+from harness.sandbox.ports.connection import connect_operation, open_connection
 from harness.sandbox.process import Process
 from harness.sandbox.resources.client import list_resources
 from harness.sandbox.resources.opening import find_process, open_terminal, start_process
@@ -35,8 +38,11 @@ from harness.sandbox.resources.terminal import Terminal
 from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
-from harness.sandbox.transfer.operations import Sink
+from harness.sandbox.transfer.operations import Sink, StrPath
 from harness.sandbox.transport.calls import OperationClient, lost_error, unreachable_error
+from harness.sandbox.transport.live_call import Closable
+from harness.sandbox.usage import usage
+from harness.sandbox.watch import FileWatch
 from sandbox_agent.shared.token import token_hash
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -79,6 +85,8 @@ class Sandbox:
         self._instance = instance
         self._proxy = proxy
         self._caller = OperationClient(proxy, ticket.id, self._ticket.boot_id)
+        self._deadline = Deadline(instance, ticket.expires_at)
+        self._opened: set[Closable] = set()
         self._egress: EgressServer | None = None
         self._processes: set[Process] = set()
 
@@ -203,7 +211,7 @@ class Sandbox:
         cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks
     ) -> Self:
         """Restart the sandbox and connect. It tries twice, since a lease may end between the two steps."""
-        ticket = ticket.model_copy(update={"boot_id": ""})
+        ticket = ticket.model_copy(update={"boot_id": "", "expires_at": None})
         for _ in range(2):
             is_there = await instance.restart(token_hash(ticket.token))
             try:
@@ -218,17 +226,25 @@ class Sandbox:
     async def _connect_if_alive(
         cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks
     ) -> Self:
-        if reason := await instance.ended():
+        if reason := await Deadline(instance, ticket.expires_at).ended():
             raise SandboxGoneError(reason)
         return await cls._connect(ticket, engine, instance, hooks)
 
     @classmethod
     async def _connect(cls, ticket: Ticket, engine: Engine, instance: Instance, hooks: Hooks) -> Self:
         paused = instance.paused if isinstance(instance, Pausable) else None
+        deadline = Deadline(instance, ticket.expires_at)
         proxy = await ProxyManager.connect(
-            instance.address, ticket.token, ended=instance.ended, paused=paused
+            instance.address, ticket.token, ended=deadline.ended, paused=paused
         )
         box = cls(ticket, engine, instance, proxy)
+        box._deadline = deadline
+        if ticket.spec.max_lifetime or ticket.expires_at:
+            try:
+                await deadline.update(box)
+            except BaseException:
+                await to_completion(proxy.close())
+                raise
         if not ticket.boot_id and ticket.spec.lease < FIRST_LEASE:
             box.set_lease(ticket.spec.lease)
         if ticket.spec.has_proxy:
@@ -276,7 +292,7 @@ class Sandbox:
                 steps.push_async_callback(self._proxy.close)
                 if self._egress:
                     steps.push_async_callback(self._egress.close)
-                await asyncio.gather(*(process.aclose() for process in self._processes))
+                await asyncio.gather(*(each.aclose() for each in (*self._processes, *self._opened)))
 
     def set_lease(self, seconds: float) -> None:
         """Set how long the sandbox lives on with no client and no running operation.
@@ -295,6 +311,16 @@ class Sandbox:
         self.set_lease(seconds)
         spec = self.spec.model_copy(update={"lease": seconds})
         self._ticket = self._ticket.model_copy(update={"spec": spec})
+
+    async def set_max_lifetime(self, seconds: float) -> None:
+        """Have the sandbox stop this long from now, in place of any earlier limit.
+
+        The change lasts until the sandbox next starts, and does not show in `spec`.
+
+        Raises:
+            UsageError: `seconds` is not a finite number above zero.
+        """
+        await self._deadline.update(self, seconds)
 
     async def snapshot(self, name: str | None = None, *, labels: Mapping[str, str] | None = None) -> str:
         """Save the sandbox's files, except its mounts, as an image. The sandbox is paused meanwhile.
@@ -331,7 +357,7 @@ class Sandbox:
 
         It holds the spec, except `env`.
         """
-        return self._ticket.encode()
+        return self._ticket.model_copy(update={"expires_at": self._deadline.at}).encode()
 
     @property
     def spec(self) -> SandboxSpec:
@@ -520,13 +546,83 @@ class Sandbox:
             raise self._caller.error(call)
         return result
 
-    # ---- Files: each takes the sandbox as its first argument ----
+    # ---- Ports and watches ----
 
+    def forward(
+        self, port: int, *, local_port: int = 0, on_refused: Callable[[Exception], None] | None = None
+    ) -> Opening[ForwardedPort]:
+        """Listen on this machine's loopback, and carry each connection to a port in the sandbox.
+
+        The sandbox needs no network, and its server may start later.
+
+        Args:
+            port: The port on the sandbox's loopback, IPv4 or IPv6.
+            local_port: The port on 127.0.0.1 of this machine, or 0 for any free one.
+            on_refused: Called with the reason for each connection that is reset instead of carried.
+
+        Returns:
+            An awaitable that gives the `ForwardedPort`. Used with `async with`, it closes at the end.
+
+        Raises:
+            UsageError: The local port is in use, or not allowed.
+        """
+
+        async def begin() -> ForwardedPort:
+            return ForwardedPort(self._caller, self._opened, port, local_port, on_refused)
+
+        return Opening(begin, ForwardedPort.aclose)
+
+    def connect(self, port: int) -> Opening[PortConnection]:
+        """Open one TCP connection to a port on the sandbox's loopback, with no listener on this machine.
+
+        Returns:
+            An awaitable that gives the `PortConnection`. Used with `async with`, it closes at the end.
+
+        Raises:
+            ConnectionRefusedError: Nothing listens on the port.
+            OperationError: The sandbox has as many connections as it allows.
+        """
+        return Opening(
+            lambda: open_connection(self._caller, connect_operation(port), self._opened),
+            PortConnection.aclose,
+        )
+
+    def watch(
+        self, path: StrPath = ".", *, recursive: bool = False, user: str | None = None
+    ) -> Opening[FileWatch]:
+        """Follow the changes to a folder's entries, or to one file, from the moment that this returns.
+
+        Args:
+            path: A relative path starts at the workdir.
+            recursive: Also follow all folders under it, new ones included. No link is followed.
+            user: Whose permissions apply. By default the sandbox's user.
+
+        Returns:
+            An awaitable that gives the `FileWatch`. Used with `async with`, it closes at the end.
+
+        Raises:
+            OSError: As a local call would raise, such as FileNotFoundError.
+            OperationError: The sandbox has as many watches as it allows.
+        """
+        return Opening(
+            lambda: FileWatch.open(self._caller, self._opened, path, recursive, user), FileWatch.aclose
+        )
+
+    # ---- Each of these takes the sandbox as its first argument ----
+
+    ports = listening.ports
+    watch_ports = listening.watch_ports
+    usage = usage
     read_file = transfer.read_file
     write_file = transfer.write_file
     view_image = transfer.view_image
     upload = transfer.upload
     download = transfer.download
+    stat = transfer.stat
+    remove = transfer.remove
+    rename = transfer.rename
+    make_folder = transfer.make_folder
+    list = transfer.list_folder  # Last, since it hides the builtin from here on.
 
 
 def on_unreachable(box: Sandbox, callback: Callable[[SandboxUnreachableError], None]) -> Callable[[], None]:

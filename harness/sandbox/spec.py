@@ -81,6 +81,7 @@ class SandboxOptions(TypedDict, total=False):
     container: ContainerSettings | Mapping[str, Any]
     labels: Mapping[str, str]
     lease: float
+    max_lifetime: float | None
     keep: bool
     engine_options: Mapping[str, JsonValue]
 
@@ -133,6 +134,8 @@ class SandboxSpec(StrictModel):
     """For finding it with `list_sandboxes` and `prune_sandboxes`."""
     lease: Annotated[float, Field(gt=0)] = DEFAULT_LEASE
     """Seconds that the sandbox lives on with no client and no running operation."""
+    max_lifetime: Annotated[float, Field(gt=0)] | None = None
+    """Seconds after each start at which the sandbox stops, whatever runs and whoever is attached."""
     keep: bool = False
     """When it stops, keep its files, so that it can be started again from its ticket."""
     engine_options: dict[str, JsonValue] = Field(default={})

@@ -20,6 +20,8 @@ from harness.sandbox.resources.sync import SyncNamedProcess, SyncTerminal
 from harness.sandbox.resources.terminal import Terminal
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
+from harness.sandbox.sync_handles import SyncFileWatch, SyncForwardedPort, SyncPortConnection
+from harness.sandbox.transfer.operations import StrPath
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 P = ParamSpec("P")
@@ -294,6 +296,30 @@ class SyncSandbox:
             return SyncTerminal(self._handle, found, is_named=True)
         return SyncNamedProcess(self._handle, found)
 
+    def forward(
+        self, port: int, *, local_port: int = 0, on_refused: Callable[[Exception], None] | None = None
+    ) -> SyncForwardedPort:
+        """Forward a local port into the sandbox. Takes and raises what `Sandbox.forward` does."""
+        opening = self._box.forward(port, local_port=local_port, on_refused=on_refused)
+        return SyncForwardedPort(self._handle, self._handle.call(lambda: opening))
+
+    def connect(self, port: int) -> SyncPortConnection:
+        """Open one connection to a port in the sandbox. Raises what `Sandbox.connect` does."""
+        return SyncPortConnection(self._handle, self._handle.call(lambda: self._box.connect(port)))
+
+    def watch(
+        self, path: StrPath = ".", *, recursive: bool = False, user: str | None = None
+    ) -> SyncFileWatch:
+        """Follow the changes under a path. Takes and raises what `Sandbox.watch` does."""
+        opening = self._box.watch(path, recursive=recursive, user=user)
+        return SyncFileWatch(self._handle, self._handle.call(lambda: opening))
+
+    def watch_ports(self) -> Iterator[int]:
+        """Yield each port that listens now, and then each that begins to, as `Sandbox.watch_ports` does."""
+        ports = self._box.watch_ports()
+        while True:
+            yield self._handle.call(lambda: anext(ports))
+
     async def arun(
         self,
         command: Command,
@@ -315,6 +341,14 @@ class SyncSandbox:
     upload = _blocking(Sandbox.upload)
     download = _blocking(Sandbox.download)
     snapshot = _blocking(Sandbox.snapshot)
+    set_max_lifetime = _blocking(Sandbox.set_max_lifetime)
+    ports = _blocking(Sandbox.ports)
+    usage = _blocking(Sandbox.usage)
+    stat = _blocking(Sandbox.stat)
+    remove = _blocking(Sandbox.remove)
+    rename = _blocking(Sandbox.rename)
+    make_folder = _blocking(Sandbox.make_folder)
+    list = _blocking(Sandbox.list)  # Last, since it hides the builtin from here on.
 
 
 class SyncOutputStream:

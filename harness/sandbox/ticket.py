@@ -33,6 +33,8 @@ class Ticket(BaseModel):
     spec: SandboxSpec
     boot_id: str = ""
     """The boot in which commands with an `id` run. A later boot cannot know which of them have run."""
+    expires_at: float | None = None
+    """When that boot reaches its `max_lifetime`, in seconds since 1970."""
 
     @classmethod
     def issue(cls, spec: SandboxSpec) -> Self:

@@ -50,6 +50,7 @@ class LocalJob:
         streams: The streamed stdout and stderr, if the operation asked for them.
         captured: The head and tail of stdout and stderr, which go to the listeners.
         result: None until the operation has ended.
+        on_orphaned: Called once the operation has had no listener for its `orphan_seconds`.
     """
 
     def __init__(self, operation: wire.Operation, storage: OutputStorage, streaming: ByteBudget) -> None:
@@ -61,6 +62,8 @@ class LocalJob:
             stream: OutputCapture(command.head_bytes, command.tail_bytes, storage) for stream in STREAMS
         }
         self.result: wire.Result | None = None
+        self.on_orphaned: Callable[[], None] | None = None
+        self._orphan_timer: asyncio.TimerHandle | None = None
         self._started: tuple[int, str] | None = None
         self._subscribers: list[_Subscriber] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -91,6 +94,11 @@ class LocalJob:
         self._started = (pid, log_path)
         self._report_soon()
 
+    def opened(self) -> None:
+        """Record that a connection or a watch is in place, and tell the listeners at once."""
+        self._started = (0, "")
+        self.report()
+
     # ---- For the manager ----
 
     def watch(self, listener: Listener, offsets: wire.Offsets | None, pace: Pace | None) -> Detach:
@@ -98,6 +106,8 @@ class LocalJob:
         seen = (offsets.stdout, offsets.stderr) if offsets else (0, 0)
         subscriber = _Subscriber(listener, pace, dict(zip(STREAMS, seen, strict=True)))
         self._subscribers.append(subscriber)
+        if self._orphan_timer:
+            self._orphan_timer.cancel()
         if self.result:
             self._offer(subscriber)
         elif self._started or any(buffer.size for buffer in self.captured.values()):
@@ -156,6 +166,9 @@ class LocalJob:
             self._subscribers.remove(subscriber)
             if self._is_closed:
                 self.close()
+            elif self.on_orphaned and not self._subscribers and not self.result:
+                later = asyncio.get_running_loop().call_later
+                self._orphan_timer = later(self.operation.orphan_seconds, self.on_orphaned)
 
     def _report_soon(self) -> None:
         if self._timer is None and self._subscribers:

@@ -8,6 +8,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 from sandbox_agent.jobs.capture import OutputStorage
@@ -71,7 +72,7 @@ class LocalManager:
         limits: ManagerLimits | None = None,
         spill_folders: Sequence[str] = (),
     ) -> None:
-        self._runners = runners
+        self._runners = dict(runners)
         self._boot_id = boot_id
         self._limits = limits or ManagerLimits()
         self._storage = OutputStorage(self._limits.captured_bytes, self._limits.spilled_bytes, spill_folders)
@@ -101,6 +102,10 @@ class LocalManager:
     def busy(self) -> bool:
         """Whether any operation is running, other than one that only waits for a resource."""
         return bool(self._active)
+
+    def add_runner(self, kind: str, runner: Runner) -> None:
+        """Run one more kind of operation. Hosts that are connected already do not hear of it."""
+        self._runners[kind] = runner
 
     def submit(
         self,
@@ -227,6 +232,8 @@ class LocalManager:
 
     def _start(self, operation: wire.Operation) -> LocalJob:
         job = self._jobs[operation.id] = LocalJob(operation, self._storage, self._streaming)
+        if operation.orphan_seconds > 0:
+            job.on_orphaned = partial(self._abandon, operation.id)
         self._running[operation.id] = asyncio.create_task(self._run(job))
         if operation.WhichOneof("kind") not in _PASSIVE_KINDS:
             self._active.add(operation.id)
@@ -251,6 +258,14 @@ class LocalManager:
             if not self._active:
                 self.on_busy(False)
         job.report()
+
+    def _abandon(self, operation_id: str) -> None:
+        """End an operation whose host is gone, and drop its result."""
+        if task := self._running.get(operation_id):
+            self.cancel(operation_id)
+            task.add_done_callback(lambda _: self.acknowledge(operation_id))
+        else:
+            self.acknowledge(operation_id)
 
     def _drop_result(self, operation_id: str) -> None:
         self._jobs.pop(operation_id).close()

@@ -10,6 +10,11 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 _MODULES = {
     "view_image": "view_image",
     **dict.fromkeys(("read_file", "write_file", "archive_in", "archive_out", "list_files"), "files"),
+    **dict.fromkeys(("stat_path", "list_folder", "remove_path", "rename_path", "make_folder"), "paths"),
+    "watch_path": "watch",
+    "connect": "connections",
+    "list_ports": "ports",
+    "read_usage": "usage",
 }
 """Where each kind's runner is. An idle sandbox is smaller without these, so they load on first use."""
 

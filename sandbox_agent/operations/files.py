@@ -26,7 +26,7 @@ async def read_file(job: LocalJob, context: OperationContext) -> wire.Result:
     request = job.operation.read_file
     path = context.path(request.path)
     if job.operation.streamed_output:
-        await _stream_out(job, context, path, reading.read_chunks(path))
+        await stream_out(job, context, path, reading.read_chunks(path))
         return wire.Result(file=wire.FileContent())
     limit = min(request.max_bytes or MAX_INLINE_BYTES, MAX_INLINE_BYTES)
     data = await worker.call(
@@ -66,7 +66,7 @@ async def archive_out(job: LocalJob, context: OperationContext) -> wire.Result:
     request = job.operation.archive_out
     path = context.path(request.path)
     archive = packing.pack_members(path, request.members) if request.members else packing.pack(path)
-    return await _stream_out(job, context, path, archive)
+    return await stream_out(job, context, path, archive)
 
 
 async def list_files(job: LocalJob, context: OperationContext) -> wire.Result:
@@ -75,14 +75,14 @@ async def list_files(job: LocalJob, context: OperationContext) -> wire.Result:
     path = context.path(request.path)
     skip_paths, skip_names = set(request.skip_paths), set(request.skip_names)
     records = _lister.list_files(path, skip_paths, skip_names, request.mark_unreadable, request.mark_folders)
-    return await _stream_out(job, context, path, records)
+    return await stream_out(job, context, path, records)
 
 
 async def _stream_in(
     job: LocalJob, context: OperationContext, path: str, reader: Callable[[Iterator[bytes]], None]
 ) -> wire.Result:
     """Feed the job's input to a blocking reader on a thread."""
-    async with worker.ChunkConsumer(reader, partial(_as_user, context.user(job.operation), path)) as consumer:
+    async with worker.ChunkConsumer(reader, partial(as_user, context.user(job.operation), path)) as consumer:
         if fed := job.fed:
             # A reader that has failed, or has seen an archive's end, does not wait for a silent host.
             consumer.finished.add_done_callback(lambda _: fed.end())
@@ -92,20 +92,20 @@ async def _stream_in(
     return wire.Result(done=wire.Done())
 
 
-async def _stream_out(
+async def stream_out(
     job: LocalJob, context: OperationContext, path: str, source: Generator[bytes, None, None]
 ) -> wire.Result:
     """Send what a blocking generator yields, on a thread, as the job's streamed output."""
     if not job.operation.streamed_output:
         raise OperationFailedError(wire.FAILURE_KIND_INVALID, "This operation needs streamed_output.")
-    async with worker.producing(source, partial(_as_user, context.user(job.operation), path)) as chunks:
+    async with worker.producing(source, partial(as_user, context.user(job.operation), path)) as chunks:
         async for chunk in chunks:
             await job.write(chunk)
     return wire.Result(done=wire.Done())
 
 
 @contextmanager
-def _as_user(user: User, path: str) -> Iterator[None]:
+def as_user(user: User, path: str) -> Iterator[None]:
     """Act as the user, and put errors in the form that the host reports."""
     try:
         with user.impersonate():

@@ -4,44 +4,43 @@ import asyncio
 import contextlib
 import itertools
 import socket
-import struct
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Iterator
 
+from sandbox_agent.jobs.job import LocalJob
+from sandbox_agent.operations.connections import carry
 from sandbox_agent.server.router import CallContext, Methods, StatusError, first_request, stream_stream
+from sandbox_agent.shared.failure import failure
 from sandbox_agent.shared.grpc_library import grpc
-from sandbox_agent.shared.streams import READ_BYTES, SocketStream, copy_stream
-from sandbox_agent.shared.tasks import together
+from sandbox_agent.shared.streams import READ_BYTES, join_streams
+from sandbox_agent.shared.tcp import MAX_CONNECTIONS, TcpListener, TcpStream
 from sandbox_agent.wire import egress_pb2 as wire
+from sandbox_agent.wire import sandbox_pb2
 
 _WAIT_SECONDS = 10
-_MAX_CONNECTIONS = 512
-"""Each costs a descriptor, which commands need too."""
+_NOT_WAITING = "No such connection is waiting."
 _UNAVAILABLE = (
     b"HTTP/1.1 503 No Farhand host is carrying this sandbox's traffic\r\n"
     b"Connection: close\r\nContent-Length: 0\r\n\r\n"
 )
 
 
-@dataclass(slots=True)
-class _Connection:
-    reader: asyncio.StreamReader
-    writer: asyncio.StreamWriter
-    timer: asyncio.TimerHandle = field(init=False)
-
-
 class EgressService:
-    """Accepts commands' connections, announces each on Listen, and copies its bytes over a Carry call."""
+    """Listens on a free port, announces each connection on Listen, and gives it to the host that asks.
+
+    A host takes one with the Accept operation. Hosts of earlier releases use the Carry call.
+    """
 
     def __init__(self) -> None:
         self._numbers = itertools.count(1)
-        self._waiting: dict[int, _Connection] = {}
+        self._waiting: dict[int, tuple[socket.socket, asyncio.TimerHandle]] = {}
         self._carried = 0
         self._arrived = asyncio.Event()
+        self._listener = TcpListener(0, self._admit)
+        self.port = self._listener.port
 
-    async def listen(self) -> asyncio.Server:
-        """Open a free port on the loopback."""
-        return await asyncio.start_server(self._accept, "127.0.0.1", 0, limit=READ_BYTES)
+    def close(self) -> None:
+        """Stop listening."""
+        self._listener.close()
 
     def methods(self) -> Methods:
         """The service's gRPC handlers."""
@@ -50,19 +49,37 @@ class EgressService:
             "Carry": stream_stream(self._carry, wire.CarryRequest, wire.CarryResponse),
         }
 
-    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if len(self._waiting) + self._carried >= _MAX_CONNECTIONS:
-            writer.transport.abort()
+    async def accept(self, job: LocalJob) -> sandbox_pb2.Result:
+        """Run an Accept operation."""
+        if (number := job.operation.accept.connection) not in self._waiting:
+            return failure(sandbox_pb2.FAILURE_KIND_INVALID, _NOT_WAITING)
+        with self._take(number) as command:
+            return await carry(job, command)
+
+    def _admit(self, connection: socket.socket) -> None:
+        if len(self._waiting) + self._carried >= MAX_CONNECTIONS:
+            TcpStream(connection).reset()
             return
         number = next(self._numbers)
-        connection = self._waiting[number] = _Connection(reader, writer)
-        connection.timer = asyncio.get_running_loop().call_later(_WAIT_SECONDS, self._give_up, number)
+        timer = asyncio.get_running_loop().call_later(_WAIT_SECONDS, self._give_up, number)
+        self._waiting[number] = connection, timer
         self._arrived.set()
 
     def _give_up(self, number: int) -> None:
-        writer = self._waiting.pop(number).writer
-        writer.write(_UNAVAILABLE)
-        writer.close()
+        with self._waiting.pop(number)[0] as connection, contextlib.suppress(OSError):
+            connection.send(_UNAVAILABLE)
+            connection.recv(READ_BYTES)  # To close with a request unread would reset the connection.
+
+    @contextlib.contextmanager
+    def _take(self, number: int) -> Iterator[TcpStream]:
+        connection, timer = self._waiting.pop(number)
+        timer.cancel()
+        self._carried += 1
+        try:
+            with TcpStream(connection) as stream:
+                yield stream
+        finally:
+            self._carried -= 1
 
     async def _announce(self, _: AsyncIterator[wire.ListenRequest], context: CallContext) -> None:
         announced = 0
@@ -76,27 +93,18 @@ class EgressService:
 
     async def _carry(self, requests: AsyncIterator[wire.CarryRequest], context: CallContext) -> None:
         first = await first_request(requests)
-        if not (connection := self._waiting.pop(first.connection, None)):
-            raise StatusError(grpc.StatusCode.NOT_FOUND, "No such connection is waiting.")
-        connection.timer.cancel()
-        self._carried += 1
-        command = SocketStream(connection.reader, connection.writer)
-        host = _CarryStream(first, requests, context)
+        if first.connection not in self._waiting:
+            raise StatusError(grpc.StatusCode.NOT_FOUND, _NOT_WAITING)
         try:
-            await together(copy_stream(command, host), copy_stream(host, command))
-        except BaseException as error:
-            _reset(connection.writer)
-            if not isinstance(error, OSError):
-                raise
+            with self._take(first.connection) as command:
+                await join_streams(command, _CarryStream(first, requests, context))
+        except OSError:
             raise StatusError(grpc.StatusCode.ABORTED, "The connection was reset.") from None
-        finally:
-            self._carried -= 1
-            connection.writer.close()
 
 
-def proxy_variables(server: asyncio.Server, no_proxy: str) -> dict[str, str]:
+def proxy_variables(port: int, no_proxy: str) -> dict[str, str]:
     """The environment variables that send commands to the proxy port, in both upper and lower case."""
-    url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    url = f"http://127.0.0.1:{port}"
     lower = {"http_proxy": url, "https_proxy": url, "no_proxy": no_proxy}
     return lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
@@ -127,11 +135,3 @@ class _CarryStream:
 
     async def end(self) -> None:
         await self._context.write(wire.CarryResponse(end=True))
-
-
-def _reset(writer: asyncio.StreamWriter) -> None:
-    """Close a connection with a TCP reset. A plain close would pass for the end of a download."""
-    with contextlib.suppress(OSError):
-        linger = struct.pack("ii", True, 0)
-        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
-    writer.transport.abort()

@@ -2,10 +2,15 @@
 
 A host that exits or is killed hangs up at once, and the lease then runs. A host that is suspended, or has
 lost its network, misses its heartbeats before its connection ends. It is waited for much longer.
+A lifetime stops the sandbox whatever holds the lease.
 """
 
 import asyncio
+import math
+from collections.abc import Callable
 
+from sandbox_agent.jobs.job import LocalJob
+from sandbox_agent.shared.failure import failure
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 SILENT_HOST_SECONDS = 24 * 3600.0
@@ -52,6 +57,27 @@ class Lease:
             self._timer = self._loop.call_later(_THAW_SECONDS, self._expire)
         else:
             self.expired.set()
+
+
+class Lifetime:
+    """Calls `expire` after `seconds`, or with None never. The Lifetime operation reads and changes that."""
+
+    def __init__(self, seconds: float | None, expire: Callable[[], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._expire = expire
+        self._timer = None if seconds is None else self._loop.call_later(seconds, expire)
+
+    async def run(self, job: LocalJob) -> wire.Result:
+        """Set the time that is left, if the operation gives one, and return it."""
+        request = job.operation.lifetime
+        if request.HasField("seconds"):
+            if not 0 < request.seconds < math.inf:
+                return failure(wire.FAILURE_KIND_INVALID, "A lifetime is a number of seconds above zero.")
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_later(request.seconds, self._expire)
+        left = max(self._timer.when() - self._loop.time(), 0) if self._timer else None
+        return wire.Result(lifetime=wire.Lifetime(seconds=left))
 
 
 class HostConnection:

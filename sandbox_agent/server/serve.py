@@ -12,7 +12,7 @@ from functools import partial
 from sandbox_agent.operations.context import starting_variables
 from sandbox_agent.server import discovery, sockets
 from sandbox_agent.server.boot import boot
-from sandbox_agent.server.lease import Lease
+from sandbox_agent.server.lease import Lease, Lifetime
 from sandbox_agent.server.router import Methods, Router
 from sandbox_agent.server.service import SandboxService
 from sandbox_agent.shared.failure import OperationFailedError
@@ -38,6 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--socket", action="append", required=True, help="a Unix socket's path, or @NAME for an abstract one")
     add("--token-hash", required=True, help="the SHA-256 of the hosts' token, in hexadecimal")
     add("--lease", type=float, default=600, help="seconds to live with no client and no running operation")
+    add("--max-lifetime", type=float, help="seconds to live at most, whatever runs and whoever is attached")
     add("--user", default="", help="who runs operations that name no user")
     add("--workdir", default="", help="where operations start")
     add("--own-workdir", action="store_true", help="give an empty workdir to that user, even if mounted")
@@ -50,6 +51,7 @@ def _parser() -> argparse.ArgumentParser:
 
 async def _serve(options: argparse.Namespace) -> None:
     lease = Lease(options.lease)
+    lifetime = Lifetime(options.max_lifetime, lease.expired.set)
     # PID 1 gets no signal that it has no handler for, which is what keeps a command from ending it.
     if os.getpid() != 1:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -62,9 +64,8 @@ async def _serve(options: argparse.Namespace) -> None:
             from sandbox_agent.server.egress import EgressService, proxy_variables
 
             egress = EgressService()
-            listener = await egress.listen()
-            stack.callback(listener.close)
-            variables.update(proxy_variables(listener, options.no_proxy))
+            stack.callback(egress.close)
+            variables.update(proxy_variables(egress.port, options.no_proxy))
             services["farhand.v1.EgressService"] = egress.methods
         manager, environment = await stack.enter_async_context(
             boot(
@@ -74,6 +75,9 @@ async def _serve(options: argparse.Namespace) -> None:
                 variables=variables,
             )
         )
+        manager.add_runner("lifetime", lifetime.run)
+        if options.egress:
+            manager.add_runner("accept", egress.accept)
         manager.on_busy = lambda is_busy: lease.hold() if is_busy else lease.release()
         services["farhand.v1.SandboxService"] = SandboxService(manager, environment, lease).methods
         await _listen(options.socket, Router(options.token_hash.lower(), _with_discovery(services)), lease)

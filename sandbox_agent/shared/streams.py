@@ -4,8 +4,11 @@ import asyncio
 from contextlib import suppress
 from typing import Protocol
 
+from sandbox_agent.shared.tasks import together
+
 READ_BYTES = 256 << 10
 """The most that `SocketStream.receive` returns at once."""
+_LAST_BYTES_SECONDS = 5
 
 
 class ByteSource(Protocol):
@@ -30,6 +33,31 @@ async def copy_stream(source: ByteSource, sink: ByteSink) -> None:
     while data := await source.receive():
         await sink.send(data)
     await sink.end()
+
+
+class Duplex(ByteSource, ByteSink, Protocol):
+    """Both sides of a stream."""
+
+
+async def join_streams(first: Duplex, second: Duplex) -> None:
+    """Copy both ways until both have ended. Raises OSError if either stream breaks.
+
+    A peer may answer and close without reading all that it is sent. So after a BrokenPipeError, what it
+    sent is still passed on, for a few seconds.
+    """
+
+    async def copy(source: Duplex, sink: Duplex, done: asyncio.Event, other_done: asyncio.Event) -> None:
+        try:
+            await copy_stream(source, sink)
+        except BrokenPipeError:
+            done.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(other_done.wait(), _LAST_BYTES_SECONDS)
+            raise
+        done.set()
+
+    there, back = asyncio.Event(), asyncio.Event()
+    await together(copy(first, second, there, back), copy(second, first, back, there))
 
 
 class SocketStream:

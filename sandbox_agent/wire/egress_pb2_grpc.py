@@ -51,7 +51,8 @@ class EgressServiceServicer(object):
 
     def Listen(self, request, context):
         """Announces each connection that waits for a host, including those that came before the call. The
-        first Carry for it wins. One that nobody carries in ten seconds gets HTTP status 503 from the agent.
+        first Accept operation or Carry call for it wins. One that nobody takes in ten seconds gets HTTP
+        status 503 from the agent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -59,7 +60,8 @@ class EgressServiceServicer(object):
 
     def Carry(self, request_iterator, context):
         """Carries one connection. NOT_FOUND: it has given up, or is carried already. A connection ends with
-        its call, and cannot be resumed: if the call is dropped, the command sees a reset.
+        its call, and cannot be resumed: if the call is dropped, the command sees a reset. Prefer the Accept
+        operation, which resumes, wherever the agent's Welcome names it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

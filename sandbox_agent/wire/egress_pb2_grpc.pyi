@@ -30,7 +30,8 @@ class EgressServiceStub:
         sandbox_agent.wire.egress_pb2.ListenResponse,
     ]
     """Announces each connection that waits for a host, including those that came before the call. The
-    first Carry for it wins. One that nobody carries in ten seconds gets HTTP status 503 from the agent.
+    first Accept operation or Carry call for it wins. One that nobody takes in ten seconds gets HTTP
+    status 503 from the agent.
     """
 
     Carry: grpc.StreamStreamMultiCallable[
@@ -38,7 +39,8 @@ class EgressServiceStub:
         sandbox_agent.wire.egress_pb2.CarryResponse,
     ]
     """Carries one connection. NOT_FOUND: it has given up, or is carried already. A connection ends with
-    its call, and cannot be resumed: if the call is dropped, the command sees a reset.
+    its call, and cannot be resumed: if the call is dropped, the command sees a reset. Prefer the Accept
+    operation, which resumes, wherever the agent's Welcome names it.
     """
 
 class EgressServiceAsyncStub:
@@ -47,7 +49,8 @@ class EgressServiceAsyncStub:
         sandbox_agent.wire.egress_pb2.ListenResponse,
     ]
     """Announces each connection that waits for a host, including those that came before the call. The
-    first Carry for it wins. One that nobody carries in ten seconds gets HTTP status 503 from the agent.
+    first Accept operation or Carry call for it wins. One that nobody takes in ten seconds gets HTTP
+    status 503 from the agent.
     """
 
     Carry: grpc.aio.StreamStreamMultiCallable[
@@ -55,7 +58,8 @@ class EgressServiceAsyncStub:
         sandbox_agent.wire.egress_pb2.CarryResponse,
     ]
     """Carries one connection. NOT_FOUND: it has given up, or is carried already. A connection ends with
-    its call, and cannot be resumed: if the call is dropped, the command sees a reset.
+    its call, and cannot be resumed: if the call is dropped, the command sees a reset. Prefer the Accept
+    operation, which resumes, wherever the agent's Welcome names it.
     """
 
 class EgressServiceServicer(metaclass=abc.ABCMeta):
@@ -66,7 +70,8 @@ class EgressServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[sandbox_agent.wire.egress_pb2.ListenResponse], collections.abc.AsyncIterator[sandbox_agent.wire.egress_pb2.ListenResponse]]:
         """Announces each connection that waits for a host, including those that came before the call. The
-        first Carry for it wins. One that nobody carries in ten seconds gets HTTP status 503 from the agent.
+        first Accept operation or Carry call for it wins. One that nobody takes in ten seconds gets HTTP
+        status 503 from the agent.
         """
 
     @abc.abstractmethod
@@ -76,7 +81,8 @@ class EgressServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[sandbox_agent.wire.egress_pb2.CarryResponse], collections.abc.AsyncIterator[sandbox_agent.wire.egress_pb2.CarryResponse]]:
         """Carries one connection. NOT_FOUND: it has given up, or is carried already. A connection ends with
-        its call, and cannot be resumed: if the call is dropped, the command sees a reset.
+        its call, and cannot be resumed: if the call is dropped, the command sees a reset. Prefer the Accept
+        operation, which resumes, wherever the agent's Welcome names it.
         """
 
 def add_EgressServiceServicer_to_server(servicer: EgressServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -136,6 +136,35 @@ FAILURE_KIND_NAME_TAKEN: FailureKind.ValueType  # 17
 """A resource of this name is still running, and is unharmed. Nothing ran."""
 global___FailureKind = FailureKind
 
+class _ChangeKind:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ChangeKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ChangeKind.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    CHANGE_KIND_UNSPECIFIED: _ChangeKind.ValueType  # 0
+    CHANGE_KIND_CREATED: _ChangeKind.ValueType  # 1
+    CHANGE_KIND_MODIFIED: _ChangeKind.ValueType  # 2
+    CHANGE_KIND_REMOVED: _ChangeKind.ValueType  # 3
+    CHANGE_KIND_RENAMED: _ChangeKind.ValueType  # 4
+    CHANGE_KIND_ATTRIBUTES: _ChangeKind.ValueType  # 5
+    """Permissions, owner or times."""
+    CHANGE_KIND_OVERFLOW: _ChangeKind.ValueType  # 6
+    """Changes came faster than the host read them, and some are lost. The watch goes on."""
+
+class ChangeKind(_ChangeKind, metaclass=_ChangeKindEnumTypeWrapper): ...
+
+CHANGE_KIND_UNSPECIFIED: ChangeKind.ValueType  # 0
+CHANGE_KIND_CREATED: ChangeKind.ValueType  # 1
+CHANGE_KIND_MODIFIED: ChangeKind.ValueType  # 2
+CHANGE_KIND_REMOVED: ChangeKind.ValueType  # 3
+CHANGE_KIND_RENAMED: ChangeKind.ValueType  # 4
+CHANGE_KIND_ATTRIBUTES: ChangeKind.ValueType  # 5
+"""Permissions, owner or times."""
+CHANGE_KIND_OVERFLOW: ChangeKind.ValueType  # 6
+"""Changes came faster than the host read them, and some are lost. The watch goes on."""
+global___ChangeKind = ChangeKind
+
 @typing.final
 class OperateRequest(google.protobuf.message.Message):
     """---- The control stream ----"""
@@ -428,6 +457,7 @@ class Operation(google.protobuf.message.Message):
     STREAMED_OUTPUT_FIELD_NUMBER: builtins.int
     USER_FIELD_NUMBER: builtins.int
     INPUT_DIGEST_FIELD_NUMBER: builtins.int
+    ORPHAN_SECONDS_FIELD_NUMBER: builtins.int
     PING_FIELD_NUMBER: builtins.int
     COMMAND_FIELD_NUMBER: builtins.int
     VIEW_IMAGE_FIELD_NUMBER: builtins.int
@@ -441,6 +471,17 @@ class Operation(google.protobuf.message.Message):
     CLOSE_RESOURCE_FIELD_NUMBER: builtins.int
     LIST_RESOURCES_FIELD_NUMBER: builtins.int
     DRIVE_TERMINAL_FIELD_NUMBER: builtins.int
+    CONNECT_FIELD_NUMBER: builtins.int
+    ACCEPT_FIELD_NUMBER: builtins.int
+    LIST_PORTS_FIELD_NUMBER: builtins.int
+    STAT_PATH_FIELD_NUMBER: builtins.int
+    LIST_FOLDER_FIELD_NUMBER: builtins.int
+    REMOVE_PATH_FIELD_NUMBER: builtins.int
+    RENAME_PATH_FIELD_NUMBER: builtins.int
+    MAKE_FOLDER_FIELD_NUMBER: builtins.int
+    WATCH_PATH_FIELD_NUMBER: builtins.int
+    READ_USAGE_FIELD_NUMBER: builtins.int
+    LIFETIME_FIELD_NUMBER: builtins.int
     version: builtins.int
     """The version of this message's meaning: 1. Any other fails with FAILURE_KIND_UNSUPPORTED."""
     id: builtins.str
@@ -464,6 +505,10 @@ class Operation(google.protobuf.message.Message):
     """Who does the work, as NAME, UID or either with ":GROUP". Empty: the sandbox's default user."""
     input_digest: builtins.bytes
     """Any digest of the streamed input. It is only compared, so that an id with other input is a conflict."""
+    orphan_seconds: builtins.float
+    """Above zero: once no Operate stream has waited for the operation for this long, it is cancelled and its
+    result is dropped. For work that may never end, and is of use only to the host that asked for it.
+    """
     @property
     def ping(self) -> global___Ping: ...
     @property
@@ -490,6 +535,28 @@ class Operation(google.protobuf.message.Message):
     def list_resources(self) -> global___ListResources: ...
     @property
     def drive_terminal(self) -> global___DriveTerminal: ...
+    @property
+    def connect(self) -> global___Connect: ...
+    @property
+    def accept(self) -> global___Accept: ...
+    @property
+    def list_ports(self) -> global___ListPorts: ...
+    @property
+    def stat_path(self) -> global___StatPath: ...
+    @property
+    def list_folder(self) -> global___ListFolder: ...
+    @property
+    def remove_path(self) -> global___RemovePath: ...
+    @property
+    def rename_path(self) -> global___RenamePath: ...
+    @property
+    def make_folder(self) -> global___MakeFolder: ...
+    @property
+    def watch_path(self) -> global___WatchPath: ...
+    @property
+    def read_usage(self) -> global___ReadUsage: ...
+    @property
+    def lifetime(self) -> global___Lifetime: ...
     def __init__(
         self,
         *,
@@ -502,6 +569,7 @@ class Operation(google.protobuf.message.Message):
         streamed_output: builtins.bool = ...,
         user: builtins.str = ...,
         input_digest: builtins.bytes = ...,
+        orphan_seconds: builtins.float = ...,
         ping: global___Ping | None = ...,
         command: global___Command | None = ...,
         view_image: global___ViewImage | None = ...,
@@ -515,10 +583,21 @@ class Operation(google.protobuf.message.Message):
         close_resource: global___CloseResource | None = ...,
         list_resources: global___ListResources | None = ...,
         drive_terminal: global___DriveTerminal | None = ...,
+        connect: global___Connect | None = ...,
+        accept: global___Accept | None = ...,
+        list_ports: global___ListPorts | None = ...,
+        stat_path: global___StatPath | None = ...,
+        list_folder: global___ListFolder | None = ...,
+        remove_path: global___RemovePath | None = ...,
+        rename_path: global___RenamePath | None = ...,
+        make_folder: global___MakeFolder | None = ...,
+        watch_path: global___WatchPath | None = ...,
+        read_usage: global___ReadUsage | None = ...,
+        lifetime: global___Lifetime | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "drive_terminal", b"drive_terminal", "kind", b"kind", "list_files", b"list_files", "list_resources", b"list_resources", "open_process", b"open_process", "ping", b"ping", "read_file", b"read_file", "use_process", b"use_process", "view_image", b"view_image", "write_file", b"write_file"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "list_files", b"list_files", "list_resources", b"list_resources", "open_process", b"open_process", "ping", b"ping", "read_file", b"read_file", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "write_file", b"write_file"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal"] | None: ...
+    def HasField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "use_process", b"use_process", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "orphan_seconds", b"orphan_seconds", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal", "connect", "accept", "list_ports", "stat_path", "list_folder", "remove_path", "rename_path", "make_folder", "watch_path", "read_usage", "lifetime"] | None: ...
 
 global___Operation = Operation
 
@@ -1228,6 +1307,10 @@ class Result(google.protobuf.message.Message):
     FILE_FIELD_NUMBER: builtins.int
     RESOURCE_FIELD_NUMBER: builtins.int
     RESOURCES_FIELD_NUMBER: builtins.int
+    PORTS_FIELD_NUMBER: builtins.int
+    STATUS_FIELD_NUMBER: builtins.int
+    USAGE_FIELD_NUMBER: builtins.int
+    LIFETIME_FIELD_NUMBER: builtins.int
     @property
     def failure(self) -> global___Failure: ...
     @property
@@ -1242,6 +1325,14 @@ class Result(google.protobuf.message.Message):
     def resource(self) -> global___Resource: ...
     @property
     def resources(self) -> global___ResourceList: ...
+    @property
+    def ports(self) -> global___Ports: ...
+    @property
+    def status(self) -> global___PathStatus: ...
+    @property
+    def usage(self) -> global___Usage: ...
+    @property
+    def lifetime(self) -> global___Lifetime: ...
     def __init__(
         self,
         *,
@@ -1252,10 +1343,14 @@ class Result(google.protobuf.message.Message):
         file: global___FileContent | None = ...,
         resource: global___Resource | None = ...,
         resources: global___ResourceList | None = ...,
+        ports: global___Ports | None = ...,
+        status: global___PathStatus | None = ...,
+        usage: global___Usage | None = ...,
+        lifetime: global___Lifetime | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "picture", b"picture", "resource", b"resource", "resources", b"resources"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "picture", b"picture", "resource", b"resource", "resources", b"resources"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["failure", "done", "command", "picture", "file", "resource", "resources"] | None: ...
+    def HasField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["failure", "done", "command", "picture", "file", "resource", "resources", "ports", "status", "usage", "lifetime"] | None: ...
 
 global___Result = Result
 
@@ -1408,6 +1503,408 @@ class Failure(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["errno", b"errno", "kind", b"kind", "message", b"message"]) -> None: ...
 
 global___Failure = Failure
+
+@typing.final
+class Connect(google.protobuf.message.Message):
+    """---- Connections and ports ----
+
+    Opens a TCP connection to a port on the sandbox's loopback: 127.0.0.1, or else ::1. Needs streamed_input
+    and streamed_output, which are its two directions. The end of either is a half-close. Started says that
+    it is open. Ends with Done once both directions have ended, and with FAILURE_KIND_OS_ERROR if it is
+    refused or reset. To cancel it is to reset it. An agent holds 512 of these at once.
+
+    The output also ends at a reset. To tell the two apart, send a Ping: the failure comes before its answer.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PORT_FIELD_NUMBER: builtins.int
+    port: builtins.int
+    def __init__(
+        self,
+        *,
+        port: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["port", b"port"]) -> None: ...
+
+global___Connect = Connect
+
+@typing.final
+class Accept(google.protobuf.message.Message):
+    """Takes a connection that EgressService.Listen has announced, and is from then on like Connect."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CONNECTION_FIELD_NUMBER: builtins.int
+    connection: builtins.int
+    def __init__(
+        self,
+        *,
+        connection: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["connection", b"connection"]) -> None: ...
+
+global___Accept = Accept
+
+@typing.final
+class ListPorts(google.protobuf.message.Message):
+    """Lists the TCP ports that Connect can reach, except the agent's own. Ends with Ports."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KNOWN_FIELD_NUMBER: builtins.int
+    @property
+    def known(self) -> global___Ports:
+        """If set: wait until the answer differs from this."""
+
+    def __init__(
+        self,
+        *,
+        known: global___Ports | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["known", b"known"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["known", b"known"]) -> None: ...
+
+global___ListPorts = ListPorts
+
+@typing.final
+class Ports(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NUMBERS_FIELD_NUMBER: builtins.int
+    @property
+    def numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """In rising order."""
+
+    def __init__(
+        self,
+        *,
+        numbers: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["numbers", b"numbers"]) -> None: ...
+
+global___Ports = Ports
+
+@typing.final
+class StatPath(google.protobuf.message.Message):
+    """---- Paths ----
+
+    Paths here are bytes, since a name need not be UTF-8. Streamed output is a series of frames: four bytes
+    that give a length of at most 1 MiB, most significant first, and then a message of that length.
+
+    Describes one file, folder or link. Ends with PathStatus.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    FOLLOW_LINKS_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    follow_links: builtins.bool
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        follow_links: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["follow_links", b"follow_links", "path", b"path"]) -> None: ...
+
+global___StatPath = StatPath
+
+@typing.final
+class PathStatus(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    MODE_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    UID_FIELD_NUMBER: builtins.int
+    GID_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
+    GROUP_FIELD_NUMBER: builtins.int
+    MODIFIED_FIELD_NUMBER: builtins.int
+    LINK_TARGET_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    """In a listing: relative to the folder."""
+    mode: builtins.int
+    """The type and the permissions, as Linux's st_mode."""
+    size: builtins.int
+    uid: builtins.int
+    gid: builtins.int
+    owner: builtins.str
+    """Names, or the numbers in decimal if the sandbox has none for them."""
+    group: builtins.str
+    modified: builtins.float
+    """Seconds since 1970."""
+    link_target: builtins.bytes
+    """Empty unless it is a symbolic link."""
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        mode: builtins.int = ...,
+        size: builtins.int = ...,
+        uid: builtins.int = ...,
+        gid: builtins.int = ...,
+        owner: builtins.str = ...,
+        group: builtins.str = ...,
+        modified: builtins.float = ...,
+        link_target: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["gid", b"gid", "group", b"group", "link_target", b"link_target", "mode", b"mode", "modified", b"modified", "owner", b"owner", "path", b"path", "size", b"size", "uid", b"uid"]) -> None: ...
+
+global___PathStatus = PathStatus
+
+@typing.final
+class ListFolder(google.protobuf.message.Message):
+    """Streams frames of PathStatuses for what a folder holds, in no set order. Links in it are not followed,
+    and a folder in it that the user may not read is not entered. Needs streamed_output. Ends with Done.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    DEPTH_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    depth: builtins.int
+    """1: only its own entries. Zero: no limit."""
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        depth: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["depth", b"depth", "path", b"path"]) -> None: ...
+
+global___ListFolder = ListFolder
+
+@typing.final
+class PathStatuses(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ENTRIES_FIELD_NUMBER: builtins.int
+    @property
+    def entries(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PathStatus]: ...
+    def __init__(
+        self,
+        *,
+        entries: collections.abc.Iterable[global___PathStatus] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["entries", b"entries"]) -> None: ...
+
+global___PathStatuses = PathStatuses
+
+@typing.final
+class RemovePath(google.protobuf.message.Message):
+    """Removes a file, a link or an empty folder. Ends with Done."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    RECURSIVE_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    recursive: builtins.bool
+    """Also a folder with all it holds. Links are not followed."""
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        recursive: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["path", b"path", "recursive", b"recursive"]) -> None: ...
+
+global___RemovePath = RemovePath
+
+@typing.final
+class RenamePath(google.protobuf.message.Message):
+    """Does as rename(2). Where that cannot cross file systems, it copies and then removes. Ends with Done."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    TARGET_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    target: builtins.bytes
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        target: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["path", b"path", "target", b"target"]) -> None: ...
+
+global___RenamePath = RenamePath
+
+@typing.final
+class MakeFolder(google.protobuf.message.Message):
+    """Makes a folder and its missing parents. Ends with Done, or with EEXIST if anything is there."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    MODE_FIELD_NUMBER: builtins.int
+    EXIST_OK_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    mode: builtins.int
+    """Unset: 0755."""
+    exist_ok: builtins.bool
+    """A folder that is there already is left as it is, and is no error."""
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        mode: builtins.int | None = ...,
+        exist_ok: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_mode", b"_mode", "mode", b"mode"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_mode", b"_mode", "exist_ok", b"exist_ok", "mode", b"mode", "path", b"path"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_mode", b"_mode"]) -> typing.Literal["mode"] | None: ...
+
+global___MakeFolder = MakeFolder
+
+@typing.final
+class WatchPath(google.protobuf.message.Message):
+    """Streams frames of PathChanges for a folder's entries, or for one file. Started says that no later change
+    will be missed. Needs streamed_output. Runs until it is cancelled, or ends with Done when the folder is
+    removed or moved. An agent holds 64 of these at once.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    RECURSIVE_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    recursive: builtins.bool
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        recursive: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["path", b"path", "recursive", b"recursive"]) -> None: ...
+
+global___WatchPath = WatchPath
+
+@typing.final
+class PathChanges(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHANGES_FIELD_NUMBER: builtins.int
+    @property
+    def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___PathChange]: ...
+    def __init__(
+        self,
+        *,
+        changes: collections.abc.Iterable[global___PathChange] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["changes", b"changes"]) -> None: ...
+
+global___PathChanges = PathChanges
+
+@typing.final
+class PathChange(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    KIND_FIELD_NUMBER: builtins.int
+    PATH_FIELD_NUMBER: builtins.int
+    OLD_PATH_FIELD_NUMBER: builtins.int
+    IS_FOLDER_FIELD_NUMBER: builtins.int
+    kind: global___ChangeKind.ValueType
+    path: builtins.bytes
+    """Relative to the watched path, and so empty for that itself."""
+    old_path: builtins.bytes
+    """With CHANGE_KIND_RENAMED."""
+    is_folder: builtins.bool
+    def __init__(
+        self,
+        *,
+        kind: global___ChangeKind.ValueType = ...,
+        path: builtins.bytes = ...,
+        old_path: builtins.bytes = ...,
+        is_folder: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["is_folder", b"is_folder", "kind", b"kind", "old_path", b"old_path", "path", b"path"]) -> None: ...
+
+global___PathChange = PathChange
+
+@typing.final
+class ReadUsage(google.protobuf.message.Message):
+    """---- The sandbox as a whole ----
+
+    Ends with Usage.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ReadUsage = ReadUsage
+
+@typing.final
+class Usage(google.protobuf.message.Message):
+    """A limit of zero means that none shows."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CPU_SECONDS_FIELD_NUMBER: builtins.int
+    CPUS_FIELD_NUMBER: builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: builtins.int
+    MEMORY_LIMIT_FIELD_NUMBER: builtins.int
+    PROCESSES_FIELD_NUMBER: builtins.int
+    PROCESS_LIMIT_FIELD_NUMBER: builtins.int
+    DISK_USED_FIELD_NUMBER: builtins.int
+    DISK_FREE_FIELD_NUMBER: builtins.int
+    cpu_seconds: builtins.float
+    """Since the agent's container started."""
+    cpus: builtins.float
+    """How many processors it may use."""
+    memory_bytes: builtins.int
+    """Without the page cache, which the kernel takes back by itself."""
+    memory_limit: builtins.int
+    processes: builtins.int
+    """Processes and threads together."""
+    process_limit: builtins.int
+    disk_used: builtins.int
+    """Of the file system that holds the workdir."""
+    disk_free: builtins.int
+    def __init__(
+        self,
+        *,
+        cpu_seconds: builtins.float = ...,
+        cpus: builtins.float = ...,
+        memory_bytes: builtins.int = ...,
+        memory_limit: builtins.int = ...,
+        processes: builtins.int = ...,
+        process_limit: builtins.int = ...,
+        disk_used: builtins.int = ...,
+        disk_free: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cpu_seconds", b"cpu_seconds", "cpus", b"cpus", "disk_free", b"disk_free", "disk_used", b"disk_used", "memory_bytes", b"memory_bytes", "memory_limit", b"memory_limit", "process_limit", b"process_limit", "processes", b"processes"]) -> None: ...
+
+global___Usage = Usage
+
+@typing.final
+class Lifetime(google.protobuf.message.Message):
+    """As an operation: has the agent stop that long from now, whatever runs and whoever is attached. Unset, it
+    changes nothing. Ends with Lifetime, which holds the time that is left, or is unset if there is no limit.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: builtins.int
+    seconds: builtins.float
+    def __init__(
+        self,
+        *,
+        seconds: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_seconds", b"_seconds", "seconds", b"seconds"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_seconds", b"_seconds", "seconds", b"seconds"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_seconds", b"_seconds"]) -> typing.Literal["seconds"] | None: ...
+
+global___Lifetime = Lifetime
 
 @typing.final
 class Chunk(google.protobuf.message.Message):

@@ -3,11 +3,11 @@
 import io
 from collections.abc import AsyncIterable
 
-from harness.errors import UsageError
 from harness.sandbox.transfer.operations import (
     OperationRunner,
     StrPath,
     capped,
+    check_mode,
     perform,
     require_within,
     sandbox_path,
@@ -77,9 +77,7 @@ async def write_file(
         OSError: As a local write would raise, such as PermissionError.
     """
     path = sandbox_path(path)
-    if mode is not None and not 0 <= mode <= 0o7777:
-        raise UsageError(f"A mode is from 0 to 0o7777, not {mode:#o}.")
-    operation = wire.Operation(write_file=wire.WriteFile(path=path, mode=mode))
+    operation = wire.Operation(write_file=wire.WriteFile(path=path, mode=check_mode(mode)))
     source = None
     if isinstance(data, AsyncIterable):
         source = data

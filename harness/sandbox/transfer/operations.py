@@ -21,6 +21,9 @@ _LINUX_ERRNO = {
     39: errno.ENOTEMPTY,
     40: errno.ELOOP,
     95: errno.EOPNOTSUPP,
+    104: errno.ECONNRESET,
+    110: errno.ETIMEDOUT,
+    111: errno.ECONNREFUSED,
     116: errno.ESTALE,
     122: errno.EDQUOT,
 }
@@ -81,13 +84,29 @@ async def perform(
     result = await box.perform(operation, source=source, sink=sink)
     if result.WhichOneof("kind") == kind:
         return result
-    failure = result.failure
-    # The message may reach a terminal.
-    message = printable(failure.message[:MAX_MESSAGE_CHARACTERS], "\ufffd")
-    if failure.kind == wire.FAILURE_KIND_OS_ERROR:
-        number = _LINUX_ERRNO.get(failure.errno, failure.errno if 0 < failure.errno <= 34 else errno.EIO)
-        raise OSError(number, message or os.strerror(number), path)
-    raise BadContentError(message or f"The sandbox gave the wrong kind of answer for {path}.")
+    if result.failure.kind == wire.FAILURE_KIND_OS_ERROR:
+        raise os_error(result.failure, path)
+    raise BadContentError(
+        _message(result.failure) or f"The sandbox gave the wrong kind of answer for {path}."
+    )
+
+
+def os_error(failure: wire.Failure, path: str | None) -> OSError:
+    """This host's OSError for one that the sandbox reported."""
+    number = _LINUX_ERRNO.get(failure.errno, failure.errno if 0 < failure.errno <= 34 else errno.EIO)
+    return OSError(number, _message(failure) or os.strerror(number), path)
+
+
+def _message(failure: wire.Failure) -> str:
+    """It may reach a terminal."""
+    return printable(failure.message[:MAX_MESSAGE_CHARACTERS], "\ufffd")
+
+
+def check_mode(mode: int | None) -> int | None:
+    """Return permissions unchanged. Raises UsageError if they are out of range."""
+    if mode is not None and not 0 <= mode <= 0o7777:
+        raise UsageError(f"A mode is from 0 to 0o7777, not {mode:#o}.")
+    return mode
 
 
 async def slices(data: bytes | memoryview) -> AsyncIterator[bytes]:

@@ -66,7 +66,7 @@ class _SilenceLimit:
 class OperationCall:
     """One submitted operation, whose updates are gathered in `state`."""
 
-    __slots__ = ("_ended", "_manager", "_released", "_sandbox_id", "id", "state")
+    __slots__ = ("_ended", "_manager", "_released", "_sandbox_id", "id", "on_started", "state")
 
     def __init__(self, manager: ProxyManager, operation: wire.Operation, sandbox_id: str) -> None:
         self._manager = manager
@@ -75,6 +75,7 @@ class OperationCall:
         self._released = False
         self.id = operation.id
         self.state = OperationState(operation)
+        self.on_started: Callable[[], None] | None = None
         manager.submit(operation, self._listen)
 
     def cancel(self) -> None:
@@ -131,6 +132,8 @@ class OperationCall:
 
     def _listen(self, update: wire.Update) -> None:
         self.state.apply(update)
+        if self.on_started and self.state.started:
+            self.on_started()
         if self.state.result is not None:
             self._ended.set()
             if self._released:
@@ -177,6 +180,11 @@ class OperationClient:
         for callback in list(self.before_close):
             callback()
         self.closed = reason
+
+    @property
+    def manager(self) -> ProxyManager:
+        """The operation manager that this submits to."""
+        return self._manager
 
     def submit(self, operation: wire.Operation, name: str | None = None) -> OperationCall:
         """Submit an operation. With a `name` it runs at most once, and the agent keeps its result.

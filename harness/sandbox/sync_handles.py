@@ -1,0 +1,74 @@
+"""What `SyncSandbox.connect`, `forward` and `watch` return: the async classes, with methods that block."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
+
+from harness.sandbox.ports import ForwardedPort, PortConnection
+from harness.sandbox.transport.live_call import Closable
+from harness.sandbox.watch import FileEvent, FileWatch
+
+if TYPE_CHECKING:
+    from harness.sandbox.sync import _LoopHandle
+
+_Inner = TypeVar("_Inner", bound=Closable)
+
+
+class _Blocking(Generic[_Inner]):
+    def __init__(self, handle: "_LoopHandle", inner: _Inner) -> None:
+        self._handle = handle
+        self._inner = inner
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Do as `aclose` does. It is safe to repeat, and to call from another thread."""
+        if self._handle.is_open:
+            self._handle.call(self._inner.aclose)
+
+
+class SyncForwardedPort(_Blocking[ForwardedPort]):
+    """`ForwardedPort` for code with no event loop. As a context manager, it closes at the end."""
+
+    def __init__(self, handle: "_LoopHandle", inner: ForwardedPort) -> None:
+        super().__init__(handle, inner)
+        self.port, self.address, self.url = inner.port, inner.address, inner.url
+
+
+class SyncPortConnection(_Blocking[PortConnection]):
+    """`PortConnection` with methods that block. As a context manager, it closes at the end."""
+
+    def receive(self) -> bytes:
+        """Wait for the next bytes. Returns b"" once the server has ended its side."""
+        return self._handle.call(self._inner.receive)
+
+    def send(self, data: bytes) -> None:
+        """Send bytes, waiting while the server is behind."""
+        self._handle.call(lambda: self._inner.send(data))
+
+    def end(self) -> None:
+        """Tell the server that no more bytes follow. It can still send."""
+        self._handle.call(self._inner.end)
+
+    def wait(self) -> None:
+        """Wait until both sides have ended, and the server has been given all that was sent."""
+        self._handle.call(self._inner.wait)
+
+    def reset(self) -> None:
+        """Close at once. Unless both sides have ended, the server gets a reset."""
+        self._handle.call(self._inner.reset)
+
+
+class SyncFileWatch(_Blocking[FileWatch]):
+    """`FileWatch` as an iterator that blocks. As a context manager, it closes at the end."""
+
+    def __iter__(self) -> Iterator[FileEvent]:
+        return self
+
+    def __next__(self) -> FileEvent:
+        if event := self._handle.call(lambda: anext(self._inner, None)):
+            return event
+        raise StopIteration

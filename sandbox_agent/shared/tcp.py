@@ -1,0 +1,117 @@
+"""TCP on the loopback, for the connections that cross the sandbox's wall.
+
+These use plain sockets. asyncio's streams would copy each byte twice more, and at a reset would discard
+what had arrived before it.
+"""
+
+import asyncio
+import errno
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+from sandbox_agent.shared.channel import CHUNK_BYTES
+
+MAX_CONNECTIONS = 512
+"""At once, into a sandbox, and as many out of it. Each costs a descriptor, which commands need too."""
+_ACCEPT_PAUSE_SECONDS = 0.1
+
+
+class TcpStream:
+    """A connected socket as a Duplex. A `with` block closes it, and after an error resets it."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._socket = connection
+        with suppress(OSError):  # Some systems refuse if the peer has gone. The first read says so.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+
+    @classmethod
+    async def connect(cls, port: int) -> Self:
+        """Connect to a port on 127.0.0.1, or else on ::1. Raises ConnectionRefusedError if neither works."""
+        for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            try:
+                return cls(await _connect(family, host, port))
+            except OSError as error:
+                if family == socket.AF_INET and not isinstance(error, ConnectionRefusedError):
+                    raise
+        raise ConnectionRefusedError(errno.ECONNREFUSED, f"Nothing listens on port {port} of the sandbox")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error:
+            self.reset()
+        self._socket.close()
+
+    async def receive(self) -> bytes:
+        """Wait for up to CHUNK_BYTES. Returns b"" at the end."""
+        return await self._loop.sock_recv(self._socket, CHUNK_BYTES)
+
+    async def send(self, data: bytes) -> None:
+        """Send bytes, waiting while the peer is behind. Raises BrokenPipeError if it has gone."""
+        try:
+            await self._loop.sock_sendall(self._socket, data)
+        except ConnectionResetError:
+            raise BrokenPipeError(errno.EPIPE, "The connection was reset") from None
+
+    async def end(self) -> None:
+        """Shut down the sending direction."""
+        with suppress(OSError):  # The peer may have closed already, having sent all that it had to.
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def reset(self) -> None:
+        """Close with a TCP reset. A plain close would pass for the end of a download."""
+        with self._socket, suppress(OSError):
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, 0))
+
+
+async def _connect(family: int, host: str, port: int) -> socket.socket:
+    connection = socket.socket(family)
+    try:
+        connection.setblocking(False)
+        await asyncio.get_running_loop().sock_connect(connection, (host, port))
+        # With no listener, the kernel may pick the very port as the source, and join it to itself.
+        if connection.getsockname()[1] == port:
+            raise ConnectionRefusedError
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+class TcpListener:
+    """Listens on a port of 127.0.0.1, or with 0 on any free one, and calls `admit` with each connection."""
+
+    def __init__(self, port: int, admit: Callable[[socket.socket], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._admit = admit
+        self._socket = socket.create_server(("127.0.0.1", port), backlog=MAX_CONNECTIONS)
+        self._socket.setblocking(False)
+        self.port: int = self._socket.getsockname()[1]
+        self._resume()
+
+    def close(self) -> None:
+        """Stop listening. It is safe to repeat."""
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._socket.close()
+
+    def _resume(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket, self._accept)
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._socket.accept()
+        except (BlockingIOError, ConnectionAbortedError):
+            return
+        except OSError:  # Out of descriptors. The socket stays readable, so trying at once would spin.
+            self._loop.remove_reader(self._socket)
+            self._loop.call_later(_ACCEPT_PAUSE_SECONDS, self._resume)
+            return
+        connection.setblocking(False)
+        self._admit(connection)
