@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.images import cache, layers
-from harness.images.catalog import PACKAGES_LABEL, RUNTIME_LABEL, Image, engine_architecture, ensure
+from harness.images.catalog import (
+    PACKAGES_LABEL,
+    RUNTIME_LABEL,
+    Image,
+    engine_architecture,
+    ensure,
+    temporary_name,
+)
 from harness.images.definition import (
     AGENT,
     PYTHON,
@@ -17,7 +23,7 @@ from harness.images.definition import (
     recipe,
     workspace_definition,
 )
-from harness.images.progress import OnProgress, silent
+from harness.images.progress import OnProgress, Progress, silent
 from harness.images.registry import pull
 from harness.images.runtime import parts, runtime_hash
 
@@ -69,16 +75,17 @@ def build_workspace(
     extras = sorted(set(packages))
     name = workspace_name(target.name, extras)
 
-    def assemble(work: Path) -> Path:
-        from harness.images import workspace_files
-
-        return workspace_files.assemble(work, target, extras, report)
-
     def build() -> None:
-        labels = {PACKAGES_LABEL: " ".join(extras)}
-        config = {**workspace_definition().config, "Labels": labels}
-        with cache.scratch(name) as work:
-            layers.load(api, name, [assemble(work)], target.name, config, report)
+        from harness.images import activation, workspace_files
+
+        definition = workspace_definition()
+        config = {**definition.config, "Labels": {PACKAGES_LABEL: " ".join(extras)}}
+        with cache.scratch(name) as work, temporary_name(api) as unfinished:
+            layer, has_scripts = workspace_files.assemble(work, target, extras, report)
+            layers.load(api, unfinished if has_scripts else name, [layer], target.name, config, report)
+            if has_scripts:
+                report(Progress("Running the packages' scripts"))
+                activation.activate(api, pull(api, unfinished), definition.activation, name)
 
     return ensure(api, name, build, report)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Callable, Mapping
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
 
 RUNTIME_LABEL = "farhand.runtime"
 PACKAGES_LABEL = "farhand.packages"
+SETTINGS_LABEL = "farhand.sandbox.image-settings"
+"""On a container, its image's `settings_label`."""
 
 _OWN_NAME = re.compile(r"farhand-([a-z]+):[0-9a-f]{12,64}")
 _architectures: WeakKeyDictionary[APIClient, str] = WeakKeyDictionary()
@@ -39,6 +44,11 @@ class Image:
         """Whether this very version of the runtime is baked in, so that nothing need be mounted."""
         baked = (self.config.get("Labels") or {}).get(RUNTIME_LABEL)
         return baked is not None and baked == runtime_hash(self.architecture)
+
+    @property
+    def settings_label(self) -> str:
+        """What a snapshot must know of the image, which the containerd store drops if its tag is rebuilt."""
+        return json.dumps({"Architecture": self.architecture, "Config": self.config}, separators=(",", ":"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +92,19 @@ def ensure(api: APIClient, name: str, build: Callable[[], None], progress: OnPro
     if image := find(api, name):
         return image
     raise ImageError(f"The image {name} was removed as soon as it arrived. Try again.")
+
+
+@contextmanager
+def temporary_name(api: APIClient) -> Iterator[str]:
+    """A name for an image, which is removed afterwards. Pruning finds it if this process is killed."""
+    from docker.errors import APIError
+
+    name = f"farhand-building:{secrets.token_hex(8)}"
+    try:
+        yield name
+    finally:
+        with suppress(APIError, OSError):
+            api.remove_image(name)
 
 
 def engine_architecture(api: APIClient) -> str:

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time
 from itertools import count
 from pathlib import Path
@@ -41,8 +41,13 @@ def install(
     as_of: date | None,
     progress: OnProgress,
     prefix: str | None = None,
-) -> None:
-    """Fills `folder`. Packages embed their location: `prefix` is where they will be when they run."""
+    companions: Mapping[str, Sequence[str]] | None = None,
+) -> set[str]:
+    """Fill `folder`, and return the names of all that was installed.
+
+    Packages embed their location: `prefix` is where they will be when they run. `companions` lists, by a
+    package's name, more to install if that one is.
+    """
     channel = os.environ.get(CHANNEL_VARIABLE) or "conda-forge"
     system = {"__unix": "0", "__linux": "5.14", "__glibc": glibc}
     virtual = [
@@ -52,17 +57,26 @@ def install(
         for name, version in system.items()
     ]
 
-    async def solve_and_install() -> None:
-        progress(Progress("Choosing packages"))
+    async def solve(wanted: Sequence[str]) -> list[rattler.RepoDataRecord]:
         records = await rattler.solve(
             [channel],
-            specs,
+            wanted,
             gateway=rattler.Gateway(cache_dir=cache.folder("repodata")),
             platforms=[rattler.Subdir(subdir), rattler.Subdir("noarch")],
             virtual_packages=virtual if subdir.startswith("linux") else rattler.VirtualPackage.detect(),
             exclude_newer=datetime.combine(as_of, time(), UTC) if as_of else None,
             timestamp_policy="allow-missing",
+            # What a compiler links against must be no newer than the library that will run it.
+            constraints=[f"sysroot_{subdir}<={glibc}"],
         )
+        names = {record.name.normalized for record in records}
+        called_for = {spec for name in names for spec in (companions or {}).get(name, ())}
+        missing = sorted(spec for spec in called_for if package_name(spec) not in names)
+        return await solve([*wanted, *missing]) if missing else records
+
+    async def solve_and_install() -> set[str]:
+        progress(Progress("Choosing packages"))
+        records = await solve(specs)
         await rattler.install(
             records,
             folder,
@@ -73,9 +87,10 @@ def install(
             reporter=_Reporter(len(records), progress),  # type: ignore[abstract]
             alternative_target_prefix=prefix,
         )
+        return {record.name.normalized for record in records}
 
     try:
-        asyncio.run(solve_and_install())
+        return asyncio.run(solve_and_install())
     except SolverError as error:
         raise ImageError(f"conda-forge has no such set of packages for {subdir}. {error}".strip()) from error
     except Exception as error:  # rattler's errors have no common base.

@@ -78,6 +78,11 @@ class WorkspaceDefinition:
     folders: dict[str, int]
     links: dict[str, str]
     files: dict[str, str]
+    """Those of the table, and those under `images/workspace/`."""
+    companions: dict[str, list[str]]
+    users: dict[str, dict[str, Any]]
+    activation: str
+    """The text of `images/activate.sh`."""
 
 
 @cache
@@ -87,7 +92,11 @@ def runtime_definition() -> RuntimeDefinition:
 
 @cache
 def workspace_definition() -> WorkspaceDefinition:
-    return WorkspaceDefinition(**_read("workspace.toml"))
+    fields, folder = _read("workspace.toml"), _HERE / "definitions"
+    for path in sorted((folder / "workspace").rglob("[!.]*")):
+        if path.is_file():
+            fields["files"][str(path.relative_to(folder / "workspace"))] = path.read_text("utf-8")
+    return WorkspaceDefinition(**fields, activation=(folder / "activate.sh").read_text("utf-8"))
 
 
 def _read(name: str) -> dict[str, Any]:

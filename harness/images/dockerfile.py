@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -14,7 +13,7 @@ from harness.errors import UsageError
 from harness.images import buildkit, cache, classic_builder, heredocs, layers
 from harness.images.build import resolve, runtime_image
 from harness.images.build_request import BuildRequest, ignore_patterns
-from harness.images.catalog import RUNTIME_LABEL, Image, engine_architecture, ensure
+from harness.images.catalog import RUNTIME_LABEL, Image, engine_architecture, ensure, temporary_name
 from harness.images.definition import ROOT, content_hash
 from harness.images.errors import as_image_errors
 from harness.images.progress import OnProgress, silent
@@ -84,7 +83,7 @@ def build_dockerfile(
         no_cache=no_cache,
     )
     # A second build of the same file waits, and then finds every step cached.
-    with cache.exclusive(request.title, report), _temporary_name(api) as name:
+    with cache.exclusive(request.title, report), temporary_name(api) as name:
         _build(api, request, name, report)
         digest = resolve(api, name).id.removeprefix("sha256:")
         return resolve(api, tag(api, name, f"farhand-dockerfile:{digest[:16]}"))
@@ -153,7 +152,7 @@ def _build(api: APIClient, request: BuildRequest, name: str, progress: OnProgres
 
 @contextmanager
 def _without_heredocs(api: APIClient, request: BuildRequest) -> Iterator[BuildRequest]:
-    with _temporary_name(api) as helper:
+    with temporary_name(api) as helper:
         text, files = heredocs.rewrite(request.text, helper)
         if files:
             with cache.scratch(helper) as work:
@@ -164,16 +163,3 @@ def _without_heredocs(api: APIClient, request: BuildRequest) -> Iterator[BuildRe
                 architecture = (request.platform or "").removeprefix("linux/").partition("/")[0]
                 layers.load(api, helper, [layer], architecture or engine_architecture(api), {}, silent)
         yield replace(request, text=text)
-
-
-@contextmanager
-def _temporary_name(api: APIClient) -> Iterator[str]:
-    """A name for an image, which is removed afterwards. Pruning finds it if this process is killed."""
-    from docker.errors import APIError
-
-    name = f"farhand-building:{secrets.token_hex(8)}"
-    try:
-        yield name
-    finally:
-        with suppress(APIError, OSError):
-            api.remove_image(name)

@@ -26,12 +26,16 @@ LABEL = "farhand.build"
 _CHUNK = 1 << 20
 
 
-def pack(tree: Path, modes: Mapping[str, int] | None = None) -> Path:
-    """Write `tree` as a layer beside it, with no trace of the host's owner, umask, times or order."""
+def pack(tree: Path, modes: Mapping[str, int] | None = None, owners: Mapping[str, int] | None = None) -> Path:
+    """Write `tree` as a layer beside it, with no trace of the host's owner, umask, times or order.
+
+    `modes` and `owners` are by path. An owner's id is also the group's.
+    """
     layer = tree.with_suffix(".tar")
 
     def normalise(entry: tarfile.TarInfo) -> tarfile.TarInfo:
-        entry.uid = entry.gid = entry.mtime = 0
+        entry.uid = entry.gid = (owners or {}).get(entry.name, 0)
+        entry.mtime = 0
         entry.uname = entry.gname = ""
         usual = 0o755 if entry.isdir() or entry.mode & stat.S_IXUSR else 0o644
         entry.mode = (modes or {}).get(entry.name, usual)

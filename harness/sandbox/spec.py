@@ -76,6 +76,7 @@ class SandboxOptions(TypedDict, total=False):
     allow_hosts: Sequence[str]
     ask_hosts: bool | None
     runtime: str | None
+    architecture: Literal["amd64", "arm64"] | None
     read_only: bool
     as_docker: bool
     container: ContainerSettings | Mapping[str, Any]
@@ -123,6 +124,8 @@ class SandboxSpec(StrictModel):
     """Give commands that proxy even with no `allow_hosts`. None: if `Hooks.ask_host` is there to answer."""
     runtime: Name | None = None
     """An OCI runtime that the engine knows, such as "runsc"."""
+    architecture: Literal["amd64", "arm64"] | None = None
+    """What the image must be for. None: whatever the engine has or pulls."""
     read_only: bool = False
     """Only /tmp, the workdir and mounts can be written."""
     as_docker: bool = False

@@ -33,6 +33,30 @@ def test_the_usual_tools_work(api):
     assert bash(api, script).split() == expected.split()
 
 
+def test_what_programs_expect_of_a_system_is_there(api):
+    script = """
+        python -c 'import socket as s; print(s.getprotobyname("tcp"), s.getservbyname("https"))'
+        TERM=xterm-256color tput colors; editor --version | grep -o -m1 nano; echo paged | pager
+        test "$(hostname)" = $HOSTNAME; date -d @0 +%Z; TZ=Asia/Tokyo date -d @0 +%H
+    """
+    assert bash(api, script).split() == ["6", "443", "256", "nano", "paged", "UTC", "09"]
+
+
+def test_root_can_add_a_user_and_become_it(api):
+    script = """
+        useradd -m app; export KEPT=yes
+        su app -c 'echo $(id -u):$(id -G) $HOME $PWD $KEPT $1' -- name argument
+        su - app -c 'touch mine; echo $PWD ${KEPT-no}; yes | head -0; echo ${PIPESTATUS[0]}'
+        runuser -u app -- id -un; su -s /bin/sh nobody -c 'exit 7' || echo $?
+        su app -c 'su -c id' 2>&1 || true; su ghost 2>&1 || true; useradd app 2>&1 || echo $?
+    """
+    assert bash(api, script).splitlines() == [
+        *("1000:1000 /home/app /workspace yes argument", "/home/app no", "141", "app", "7"),
+        *("su: only root may change user", "su: user ghost does not exist"),
+        *("useradd: user 'app' already exists", "9"),
+    ]
+
+
 def test_pip_installs_a_wheel_whose_script_then_runs(api, tmp_path):
     wheel = tmp_path / "hello-1-py3-none-any.whl"
     with zipfile.ZipFile(wheel, "w") as archive:

@@ -83,6 +83,9 @@ class SandboxSpecOptions(EngineOptions):
     memory: str | None = option("SIZE", "Such as 512m. Default: 4g.")
     cpus: float | None = option("NUMBER", "Default: no limit.")
     runtime: str | None = option("NAME", "An OCI runtime that the engine knows, such as runsc.")
+    architecture: Literal["amd64", "arm64"] | None = option(
+        "amd64|arm64", "What the image must be for. Default: the engine's."
+    )
     route: Literal["auto", "direct", "tunnel"] = option(
         "auto|direct|tunnel", "How to reach the sandbox. Default: auto.", "auto"
     )
@@ -128,6 +131,7 @@ class SandboxSpecOptions(EngineOptions):
         plain = ("image", "engine", "workdir", "user", "network", "memory", "cpus", "runtime", "route")
         return SandboxSpec(
             **{name: value for name in plain if (value := getattr(self, name)) is not None},
+            architecture=self.architecture,
             env=self.variables(passed=passed),
             allow_hosts=self.allow_host,
             # A user who chose a network is not asked about each host.

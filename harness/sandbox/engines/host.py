@@ -43,6 +43,7 @@ _UNENFORCEABLE = (
     "processes",
     "allow_hosts",
     "runtime",
+    "architecture",
     "read_only",
     "container",
 )

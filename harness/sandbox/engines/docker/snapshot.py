@@ -1,5 +1,6 @@
 """Saves a container's files as an image that has its base image's settings, and none of the sandbox's."""
 
+import json
 import secrets
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,7 @@ import docker.utils
 
 from harness.images import cache, layers
 from harness.images.build import workspace_name
-from harness.images.catalog import engine_architecture, find
+from harness.images.catalog import SETTINGS_LABEL, engine_architecture, find
 from harness.images.progress import silent
 from harness.images.transfers import for_transfers
 from harness.sandbox.engine import NAME_PREFIX, hides_files
@@ -61,7 +62,7 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
         return None
     if hides_files(record["HostConfig"].get("Runtime")):
         return None
-    base = _inspect_image(api, record["Image"])
+    base, base_exists = _base_image(api, record)
     architecture, settings = base["Architecture"], base["Config"] or {}
     volumes = own_volumes(record, settings)
     # In the scratch folder, pruning finds what a killed host leaves.
@@ -71,7 +72,8 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
             if volumes:
                 write_layer(api, record, volumes, on_top[0])
             # The containerd store takes no layer on top of others unless it is sent those too.
-            committed = None if volumes and _uses_containerd(api) else _commit(api, record, settings, labels)
+            can_commit = base_exists and not (volumes and _uses_containerd(api))
+            committed = _commit(api, record, settings, labels) if can_commit else None
             if committed is None:
                 with root.open("wb") as file:
                     file.writelines(api.export(container))
@@ -97,6 +99,16 @@ def _take(api: docker.APIClient, container: str, name: str | None, labels: Mappi
         api.remove_image(image)
         raise
     return name or image
+
+
+def _base_image(api: docker.APIClient, record: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+    """The architecture and settings of a container's image, and whether the engine still has that image."""
+    try:
+        return _inspect_image(api, record["Image"]), True
+    except docker.errors.NotFound:
+        if not (described := record["Config"]["Labels"].get(SETTINGS_LABEL)):
+            raise  # An older Farhand made the container.
+        return json.loads(described), False
 
 
 @contextmanager
