@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from harness.proxy import ProxyManager
 from harness.sandbox.egress import Allowlist, EgressServer
 from harness.testing.managers import Watch, script
 from tests.egress.servers import web_server
@@ -16,8 +17,15 @@ from tests.transport.agents import Agent, Cable
 BIG = random.Random(0).randbytes(12 << 20)
 
 
-@pytest.fixture(scope="module")
-async def rig(anyio_backend, tmp_path_factory):
+class OlderProxy(ProxyManager):
+    @property
+    def kinds(self):
+        return super().kinds - {"accept"}
+
+
+@pytest.fixture(scope="module", params=["accept", "carry"])
+async def rig(request, anyio_backend, tmp_path_factory):
+    """With "carry", the host takes the agent for one of a release that had no Accept operation."""
     folder = tmp_path_factory.mktemp("site")
     (folder / "big").write_bytes(BIG)
     (folder / "small").write_bytes(b"small")
@@ -27,6 +35,8 @@ async def rig(anyio_backend, tmp_path_factory):
 
     with web_server(folder) as server, Agent("--egress") as agent:
         async with Cable(agent.socket) as cable, await agent.connect(cable.socket) as proxy:
+            if request.param == "carry":
+                proxy.__class__ = OlderProxy
             refused = []
             allowlist = Allowlist(["site.test", "lost.test", f"127.0.0.1:{server.server_port}"])
             egress = EgressServer(
@@ -35,7 +45,14 @@ async def rig(anyio_backend, tmp_path_factory):
             egress.start()
             url = await Watch(proxy, script(proxy, "echo $https_proxy")).succeeded()
             port, site = int(url.rpartition(b":")[2]), f"site.test:{server.server_port}"
-            yield SimpleNamespace(port=port, site=site, refused=refused, cable=cable, server=server)
+            yield SimpleNamespace(
+                resumes=request.param == "accept",
+                port=port,
+                site=site,
+                refused=refused,
+                cable=cable,
+                server=server,
+            )
             await egress.close()
 
 
@@ -139,15 +156,11 @@ async def test_a_command_that_leaves_frees_its_server(rig, request_text):
     assert await asyncio.to_thread(rig.server.abandoned.wait, 20)
 
 
-async def test_a_cut_resets_what_is_under_way_and_later_requests_work(rig):
-    async def read_on(reader):
-        while await reader.read(1 << 20):
-            pass
-
-    async with connection(rig, CONNECT + get("/endless", origin="")) as (reader, _):
-        await reader.readuntil(b"more")
+async def test_a_cut_loses_nothing_or_with_an_older_agent_is_a_reset_and_later_requests_work(rig):
+    async with connection(rig, CONNECT + get("/big", origin="")) as (reader, _):
+        start = await reader.readuntil(BIG[:8])
         rig.cable.cut()
         later = asyncio.gather(*(exchange(rig, get("/small")) for _ in range(40)))
-        with pytest.raises(ConnectionResetError):
-            await read_on(reader)
+        with contextlib.nullcontext() if rig.resumes else pytest.raises(ConnectionResetError):
+            assert (start + await reader.read()).endswith(b"\r\n\r\n" + BIG)
     assert [answer[-5:] for answer in await later] == [b"small"] * 40

@@ -44,6 +44,7 @@ COMMANDS: dict[str, CommandEntry | GroupEntry] = {
     "rm": CommandEntry("sessions:remove", "Delete sessions."),
     "batch": CommandEntry("batch:batch", "Run many tasks from a file, and score them."),
     "exec": CommandEntry("execute:execute", "Run one command in a sandbox.", failure=125, takes_command=True),
+    "forward": CommandEntry("forward:forward", "Reach a sandbox's servers from this machine."),
     "image": GroupEntry(
         "Build, list and check images.",
         "farhand image build --with nodejs --tag my-project:dev",

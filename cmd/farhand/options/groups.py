@@ -82,6 +82,7 @@ class SandboxSpecOptions(EngineOptions):
     network: Literal["none", "open"] = option("none|open", "Default: none.", "none")
     memory: str | None = option("SIZE", "Such as 512m. Default: 4g.")
     cpus: float | None = option("NUMBER", "Default: no limit.")
+    max_lifetime: Seconds | None = option("TIME", "Stop the sandbox this long after it starts, even if busy.")
     runtime: str | None = option("NAME", "An OCI runtime that the engine knows, such as runsc.")
     architecture: Literal["amd64", "arm64"] | None = option(
         "amd64|arm64", "What the image must be for. Default: the engine's."
@@ -134,6 +135,7 @@ class SandboxSpecOptions(EngineOptions):
             architecture=self.architecture,
             env=self.variables(passed=passed),
             allow_hosts=self.allow_host,
+            max_lifetime=self.max_lifetime,
             # A user who chose a network is not asked about each host.
             ask_hosts=False if "network" in self.model_fields_set else None,
             engine_options=self.for_engine(),

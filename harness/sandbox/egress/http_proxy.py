@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import re
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any
 
 import h11
 
 from harness.sandbox.egress.allowlist import Host, parse_host, split_authority
 from harness.sandbox.egress.gate import BlockedError, DestinationGate
-from sandbox_agent.shared.streams import ByteSink, ByteSource, SocketStream, copy_stream
+from sandbox_agent.shared.streams import Duplex, SocketStream, copy_stream
 from sandbox_agent.shared.tasks import race, together
 
 _URL = re.compile(rb"http://(?P<authority>[^/?#@]+)(?P<rest>[/?][^#]*)?", re.IGNORECASE)
@@ -21,14 +21,10 @@ _FRAMING_HEADERS = frozenset({b"content-length", b"transfer-encoding"})
 _IDLE_SECONDS = 120
 
 
-class Peer(ByteSource, ByteSink, Protocol):
-    """One side of the proxy: a command's connection, or a server's."""
-
-
 class _Http:
     """Reads and writes a peer's HTTP messages as h11 events."""
 
-    def __init__(self, peer: Peer, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
+    def __init__(self, peer: Duplex, role: type[h11.CLIENT] | type[h11.SERVER]) -> None:
         self.peer = peer
         self.state = h11.Connection(role)
 
@@ -42,7 +38,7 @@ class _Http:
             await self.peer.send(data)
 
 
-async def serve(command: Peer, gate: DestinationGate) -> None:
+async def serve(command: Duplex, gate: DestinationGate) -> None:
     """Answer a command until either side ends. OSError means that the command should see a reset."""
     client = _Http(command, h11.SERVER)
     try:

@@ -3,15 +3,20 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
-from typing import Any
+from contextlib import AbstractAsyncContextManager
 
+from harness.concurrency import Opening
+from harness.errors import HarnessError
 from harness.proxy import ProxyError, ProxyManager
 from harness.proxy.connection import CallError, messages, retry_delays
 from harness.sandbox.egress.allowlist import Allowlist
+from harness.sandbox.egress.carry import CarriedConnection, carried
 from harness.sandbox.egress.gate import Ask, DestinationGate, OnRefused, Resolve, resolve_name
-from sandbox_agent.shared.tasks import race, stop
+from harness.sandbox.ports.connection import PortConnection, open_connection
+from harness.sandbox.transport.calls import OperationClient
+from sandbox_agent.shared.tasks import stop, together
 from sandbox_agent.wire import egress_pb2 as wire
+from sandbox_agent.wire import sandbox_pb2
 from sandbox_agent.wire.egress_pb2_grpc import EgressServiceStub
 
 logger = logging.getLogger(__name__)
@@ -34,6 +39,7 @@ class EgressServer:
         resolve: Resolve = resolve_name,
     ) -> None:
         self._proxy = proxy
+        self._client = OperationClient(proxy, "", "")
         self._gate = DestinationGate(allowlist, on_refused, ask, resolve)
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -75,53 +81,25 @@ class EgressServer:
         # Imported here because h11 is of no use to the many sandboxes that never make a request.
         from harness.sandbox.egress.http_proxy import serve
 
-        with contextlib.suppress(CallError, ProxyError, OSError):
-            async with self._proxy.bulk_connection.call(
-                lambda channel: EgressServiceStub(channel).Carry
-            ) as call:
-                await call.write(wire.CarryRequest(connection=connection))
-                command = _CommandConnection(call)
+        async def answer() -> None:
+            await serve(command, self._gate)
+            # To leave now would reset the connection before the command has read it all.
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while await command.receive():
+                    pass
+                await has_ended.wait()
 
-                async def answer() -> None:
-                    await serve(command, self._gate)
-                    # To end the call now would reset the connection before the command has read it all.
-                    async with asyncio.timeout(_LINGER_SECONDS):
-                        while await command.receive():
-                            pass
-                        await asyncio.Future()
+        async def notice_reset() -> None:
+            await command.wait()
+            has_ended.set()
 
-                await race(answer(), command.read())
+        has_ended = asyncio.Event()
+        with contextlib.suppress(CallError, HarnessError, OSError):
+            async with self._take(connection) as command:
+                await together(answer(), notice_reset())
 
-
-class _CommandConnection:
-    """A command's connection to the proxy. It is read all the time, so that a reset is noticed at once."""
-
-    def __init__(self, call: Any) -> None:
-        self._call = call
-        self._received: asyncio.Queue[bytes] = asyncio.Queue(1)
-        self._has_ended = False
-
-    async def read(self) -> None:
-        """Returns when the call has ended well."""
-        responses: AsyncIterator[wire.CarryResponse] = messages(self._call)
-        async for response in responses:
-            if response.data:
-                await self._received.put(response.data)
-            if response.end:
-                await self._received.put(b"")
-        # The last of what the command sent may still be on its way to the server.
-        await self._received.join()
-
-    async def receive(self) -> bytes:
-        if self._has_ended:
-            return b""
-        data = await self._received.get()
-        self._received.task_done()
-        self._has_ended = not data
-        return data
-
-    async def send(self, data: bytes) -> None:
-        await self._call.write(wire.CarryRequest(data=data))
-
-    async def end(self) -> None:
-        await self._call.write(wire.CarryRequest(end=True))
+    def _take(self, number: int) -> AbstractAsyncContextManager[PortConnection | CarriedConnection]:
+        if "accept" not in self._proxy.kinds:
+            return carried(self._proxy, number)
+        operation = sandbox_pb2.Operation(accept=sandbox_pb2.Accept(connection=number))
+        return Opening(lambda: open_connection(self._client, operation, set()), PortConnection.reset)

@@ -14,7 +14,7 @@ from typing import Protocol
 from harness.errors import HarnessError, UsageError
 from harness.sandbox.private_folder import remove_if_abandoned, remove_private, temporary_folder
 from harness.sandbox.spec import Route, RouteName
-from sandbox_agent.shared.streams import READ_BYTES, ByteSink, ByteSource, SocketStream, copy_stream
+from sandbox_agent.shared.streams import READ_BYTES, ByteSink, ByteSource, Duplex, SocketStream, copy_stream
 from sandbox_agent.shared.tasks import race, stop
 
 logger = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class DirectRoute:
             self._descriptor = None
 
 
-class ByteStream(ByteSource, ByteSink, Protocol):
+class ByteStream(Duplex, Protocol):
     """A two-way stream, such as an engine's exec of the relay. A broken one raises OSError."""
 
     async def aclose(self) -> None:
