@@ -7,7 +7,7 @@ import sys
 from harness.testing import bash
 from tests.cli.driving import through
 
-FOR_OTHER_WORK = {"rich", "prompt_toolkit", "jinja2", "PIL", "rattler", "kubernetes_asyncio", "anthropic"}
+FOR_OTHER_WORK = {"rich", "prompt_toolkit", "jinja2", "PIL", "rattler", "aiohttp", "anthropic"}
 MODELS = {"openai", "httpx2", "genai_prices", "yaml"}
 SESSIONS = {"harness.llm", "harness.workspace"}
 ENGINE = {"docker", "requests", "harness.images.layers"}

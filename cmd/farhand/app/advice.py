@@ -51,7 +51,7 @@ ADVICE: dict[str, str | Callable[..., str]] = {
     "stop": "`farhand stop`",
     # Sentences
     "check-image": "Try the image with `farhand image check`.",
-    "push-images": "Run `farhand image build --push REGISTRY`",
+    "push-images": "Run `farhand image build --push REGISTRY --architecture {architecture}`",
 }
 
 

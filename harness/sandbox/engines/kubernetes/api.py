@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from http import HTTPStatus
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 _TRIES = 6
 _TRANSIENT = (429, 500, 502, 503, 504)
+_LIMIT_RANGE = re.compile("(usage|ratio) per (Container|Pod) is")
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=60)
 _sessions: SharedResources[aiohttp.ClientSession] = SharedResources(aiohttp.ClientSession.close)
 
@@ -34,6 +36,11 @@ class RefusedError(EngineError):
             advice = " Log in to the cluster again."
         elif status == HTTPStatus.FORBIDDEN and " cannot " in words:
             advice = " Apply deploy/farhand.yaml, and bind its role to this user."
+        elif status == HTTPStatus.FORBIDDEN and _LIMIT_RANGE.search(words):
+            advice = (
+                " The namespace has a LimitRange. Meet it with the engine options cpu_request and"
+                " memory_request, and with the sandbox's limits on processors and memory."
+            )
         super().__init__(f"Kubernetes refused: {words.rstrip('.')}.{advice}")
         self.status = status
         self.reason = words

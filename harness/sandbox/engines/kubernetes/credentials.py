@@ -1,24 +1,32 @@
 """Loads a cluster's address and credentials from a kubeconfig or a service account, as kubectl does."""
 
-import asyncio
+import base64
 import os
-import re
 import ssl
+import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-from urllib.parse import urlsplit
-
-import yaml
+from urllib.parse import quote, urlsplit
 
 from harness.concurrency import in_thread
+from harness.sandbox.engines.kubernetes.exec_plugin import Login, run_plugin
+from harness.sandbox.engines.kubernetes.kubeconfig import (
+    Kubeconfig,
+    KubeconfigError,
+    Section,
+    read_files,
+    select,
+    split_paths,
+)
 from harness.sandbox.errors import EngineUnavailableError
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _FRESH_SECONDS = 300
 """A token in a file is replaced well before it expires. A refused one is read again at once."""
+_MARGIN_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,14 +35,14 @@ class Credentials:
 
     server: str
     namespace: str
-    headers: dict[str, str] = field(repr=False)
+    headers: list[tuple[str, str]] = field(repr=False)
     tls: ssl.SSLContext
     tls_name: str | None
     proxy: str | None
     expires: float
 
 
-_loaded: dict[tuple[str, str | None], Credentials] = {}
+_loaded: dict[tuple[tuple[Path, ...], str | None], Credentials] = {}
 _loading = threading.Lock()
 
 
@@ -44,7 +52,8 @@ class CredentialSource:
     def __init__(self, kubeconfig: str | None, context: str | None) -> None:
         named = kubeconfig or os.environ.get("KUBECONFIG")
         self._may_be_inside = not named and not context
-        self._paths = named or "~/.kube/config"
+        self._named = named or "~/.kube/config"
+        self._paths = split_paths(self._named)
         self._context = context
 
     async def get(self, refused: Credentials | None = None) -> Credentials:
@@ -57,65 +66,90 @@ class CredentialSource:
 
     def _reload(self, refused: Credentials | None) -> Credentials:
         with _loading:
-            if not (found := self._usable(refused)):
-                try:
-                    found = _loaded[self._paths, self._context] = asyncio.run(self._load())
-                except EngineUnavailableError:
-                    raise
-                except Exception as error:  # A bad file or plug-in raises errors of many kinds.
-                    raise EngineUnavailableError(
-                        f"Cannot use the kubeconfig {self._paths}: {_describe(error)}. "
-                        "Check that `kubectl get pods` works with it."
-                    ) from None
+            if found := self._usable(refused):
+                return found
+            try:
+                found = _loaded[self._paths, self._context] = _credentials(self._read())
+            except (KubeconfigError, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+                raise EngineUnavailableError(
+                    f"Cannot use the kubeconfig {self._named}: {_describe(error)}. "
+                    "Check that `kubectl get pods` works with it."
+                ) from None
             return found
 
-    async def _load(self) -> Credentials:
-        from kubernetes_asyncio import client, config
-
-        settings: Any = client.Configuration()
-        expires = time.time() + _FRESH_SECONDS
-        if files := _read(self._paths):
-            # Of several files kubectl heeds the first that names a context, and the library the last.
-            contexts = (self._context, *(content.get("current-context") for content in files.values()))
-            context = next(filter(None, contexts), None)
-            loader = await config.load_kube_config(
-                os.pathsep.join(files), context, settings, persist_config=False
-            )
-            namespace = (loader.current_context or {})["context"].get("namespace") or "default"
-            if expiry := getattr(loader, "exec_plugin_expiry", None):
-                expires = expiry.timestamp() - 10
-        elif self._may_be_inside and "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(settings)
-            namespace = _OWN_NAMESPACE.read_text().strip()
-        else:
-            raise EngineUnavailableError(
-                f"There is no kubeconfig at {self._paths}. Set KUBECONFIG, or the engine option `kubeconfig`."
-            )
-        token = settings.api_key.get("BearerToken")
-        headers = {"Authorization": token.strip()} if token else {}
-        return Credentials(
-            settings.host,
-            namespace,
-            headers,
-            _tls(settings),
-            settings.tls_server_name,
-            settings.proxy or _proxy(settings.host),
-            expires,
+    def _read(self) -> Kubeconfig:
+        if files := read_files(self._paths):
+            return select(files, self._context)
+        if self._may_be_inside and "KUBERNETES_SERVICE_HOST" in os.environ:
+            return _own_account()
+        raise EngineUnavailableError(
+            f"There is no kubeconfig at {self._named}. Set KUBECONFIG, or the engine option `kubeconfig`."
         )
 
 
-def _read(paths: str) -> dict[str, Any]:
-    """Like kubectl, pass over files that are missing or empty."""
-    named = (Path(path).expanduser() for path in paths.split(os.pathsep))
-    found = {str(path): yaml.safe_load(path.read_bytes()) for path in named if path.is_file()}
-    return {path: content for path, content in found.items() if content}
-
-
 def _describe(error: Exception) -> str:
-    """These errors quote lines and entries of the file, and so perhaps a token."""
-    if mark := getattr(error, "problem_mark", None):
-        return f"line {mark.line + 1} is not valid YAML"
-    return re.sub(r"/\{.*\}", "", str(error)).rstrip(".")
+    if isinstance(error, KeyError):
+        return f"{error} is missing"
+    return str(error).rstrip(".") if isinstance(error, KubeconfigError | OSError) else "it is malformed"
+
+
+def _own_account() -> Kubeconfig:
+    """The service account of the pod that this process runs in."""
+    host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    file = _SERVICE_ACCOUNT / "namespace"
+    cluster = Section("", file, {"server": server, "certificate-authority": "ca.crt"})
+    return Kubeconfig(cluster, Section("", file, {"tokenFile": "token"}), file.read_text().strip())
+
+
+def _credentials(config: Kubeconfig) -> Credentials:
+    cluster, login = config.cluster, _log_in(config)
+    server = cluster.settings["server"].rstrip("/")
+    server = server if "://" in server else f"https://{server}"
+    headers = [("Authorization", login.authorization)] if login.authorization else []
+    return Credentials(
+        server,
+        config.namespace,
+        [*headers, *_impersonation(config.user)],
+        _tls(cluster, login),
+        cluster.get("tls-server-name"),
+        cluster.get("proxy-url") or _proxy(server),
+        login.expires - _MARGIN_SECONDS,
+    )
+
+
+def _log_in(config: Kubeconfig) -> Login:
+    user = config.user
+    if provider := user.get("auth-provider"):
+        if provider["name"] != "oidc":
+            raise KubeconfigError(f"kubectl has replaced the auth-provider {provider['name']} with a plug-in")
+        from harness.sandbox.engines.kubernetes.oidc import oidc_login
+
+        return oidc_login(user)
+    authorization, certificate = _authorization(user), user.content("client-certificate")
+    if user.get("exec") and not authorization and not certificate:
+        return run_plugin(config)
+    return Login(authorization, certificate, user.content("client-key"), time.time() + _FRESH_SECONDS)
+
+
+def _authorization(user: Section) -> str | None:
+    file = user.get("tokenFile")
+    if token := user.path(file).read_text() if file else user.get("token"):
+        return f"Bearer {str(token).strip()}"
+    if name := user.get("username"):
+        return "Basic " + base64.b64encode(f"{name}:{user.get('password') or ''}".encode()).decode()
+    return None
+
+
+def _impersonation(user: Section) -> Iterator[tuple[str, str]]:
+    for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
+        if user.get(key):
+            yield header, str(user.get(key))
+    for group in user.get("as-groups") or ():
+        yield "Impersonate-Group", group
+    for key, values in (user.get("as-user-extra") or {}).items():
+        for value in values:
+            yield f"Impersonate-Extra-{quote(key, safe='')}", value
 
 
 def _proxy(server: str) -> str | None:
@@ -127,13 +161,17 @@ def _proxy(server: str) -> str | None:
     return select_proxy(server, get_environ_proxies(server))
 
 
-def _tls(settings: Any) -> ssl.SSLContext:
-    context = ssl.create_default_context(cafile=settings.ssl_ca_cert)
+def _tls(cluster: Section, login: Login) -> ssl.SSLContext:
+    authority = cluster.content("certificate-authority")
+    context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") if authority else None)
     # Python 3.13 would refuse the authorities of many clusters, which kubectl accepts.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if settings.cert_file:
-        context.load_cert_chain(settings.cert_file, settings.key_file)
-    if not settings.verify_ssl:
+    if login.certificate:
+        # The ssl module reads a key only from a file.
+        with tempfile.NamedTemporaryFile(buffering=0) as chain:
+            chain.write(b"\n".join((login.certificate, login.key or b"")))
+            context.load_cert_chain(chain.name)
+    if cluster.get("insecure-skip-tls-verify"):
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     return context

@@ -26,7 +26,7 @@ class KubernetesEngine:
     snapshots = None
 
     def __init__(self, options: Mapping[str, JsonValue]) -> None:
-        if not find_spec("kubernetes_asyncio"):
+        if not find_spec("aiohttp"):
             raise UsageError("The Kubernetes engine needs an extra: pip install 'farhand[kubernetes]'.")
         from harness.sandbox.engines.kubernetes import api
 

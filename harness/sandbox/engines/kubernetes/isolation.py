@@ -65,7 +65,9 @@ class IsolationCheck:
             return
         progress(Progress("Testing the cluster's network policy"))
         name = (cache_key, self._options.runtime())
-        async with _tests.use(name, lambda: asyncio.create_task(self._test(found, cache_key))) as test:
+        async with _tests.use(
+            name, lambda: asyncio.create_task(self._test(found, cache_key, manifest))
+        ) as test:
             await asyncio.shield(test)
 
     async def _policies(self, labels: dict[str, str]) -> list[Object]:
@@ -86,7 +88,7 @@ class IsolationCheck:
             f"Apply deploy/farhand.yaml to it, {_or_open()}"
         )
 
-    async def _test(self, found: list[Object], cache_key: str) -> None:
+    async def _test(self, found: list[Object], cache_key: str, sandbox: Object) -> None:
         prefix = f"farhand-probe-{secrets.token_hex(4)}"
         listener, control, confined = manifests = [
             probe_pod(f"{prefix}-{role}", network, self._spec, self._options, PROBE_LIFE_SECONDS)
@@ -94,7 +96,13 @@ class IsolationCheck:
         ]
 
         async def start(manifest: Object) -> None:
-            manifest.update(await PodStartup(self._api, self._options, manifest, PROBE).run())
+            startup = PodStartup(self._api, self._options, manifest, PROBE)
+            try:
+                manifest.update(await startup.run())
+            except RefusedError:
+                # A LimitRange or a quota may refuse so small a pod. It has to admit one of the sandbox's size.
+                manifest["spec"]["containers"][0]["resources"] = sandbox["spec"]["containers"][0]["resources"]
+                manifest.update(await startup.run())
 
         try:
             await together(*map(start, manifests))

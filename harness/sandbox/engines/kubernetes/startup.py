@@ -103,7 +103,7 @@ class PodStartup:
                 f"The sandbox did not start ({words}).{remedy if 'runAsNonRoot' in words else ''}"
             )
         if words := status.unschedulable(pod):
-            self._note_obstacle(words, _NO_ROOM_ADVICE)
+            self._note_obstacle(words, self._placement_advice(words))
         return status.is_running(pod, self._main)
 
     def _note_obstacle(self, obstacle: str | None, remedy: str = "") -> None:
@@ -114,9 +114,25 @@ class PodStartup:
         if obstacle and time.monotonic() - self._obstructed_since >= self._options.schedule_timeout:
             raise StartError(f"The cluster cannot place the sandbox's pod ({obstacle}). {remedy}")
 
+    def _placement_advice(self, words: str) -> str:
+        if "node affinity/selector" not in words or "Insufficient" in words:
+            return _NO_ROOM_ADVICE
+        wanted = self._options.architecture
+        other = "amd64" if wanted == "arm64" else "arm64"
+        return (
+            f"The pod asks for an {wanted} node. If the cluster's are {other}: {_push_advice(other)}, and set "
+            f"the engine option architecture={other}. Otherwise check the overlay's choice of nodes, or "
+            "raise the engine option schedule_timeout to wait for one."
+        )
+
     def _pull_error(self, image: str, words: str) -> ImageError:
         remedy = "Check its name, push it where the nodes can pull it, or set the engine option pull_secrets."
         if image in (self._options.runtime(), self._options.default_image()):
-            push = advice("push-images", "Push Farhand's images to a registry")
+            push = _push_advice(self._options.architecture)
             remedy = f"{push}, and set the engine option registry=REGISTRY."
         return ImageError(f"The cluster cannot pull {image} ({words}). {remedy}")
+
+
+def _push_advice(architecture: str) -> str:
+    words = f"Push Farhand's images for {architecture} to a registry"
+    return advice("push-images", words, architecture=architecture)
