@@ -26,8 +26,11 @@ from harness.coordinator.state import State, sandbox_crash_id
 from harness.errors import HarnessError
 from harness.llm.adapter import ModelAdapter
 from harness.llm.errors import ContextOverflowError
+from harness.llm.types import Text
 from harness.sandbox import Hooks, Sandbox, SandboxUnreachableError
+from harness.sandbox.refusals import is_tight, refusal_hint
 from harness.sandbox.sandbox import on_unreachable
+from harness.session.events import CallFinished, Event
 from harness.session.inputs import Crash, Input, Note, Say, Stop
 from harness.session.store import SessionStore
 from harness.text import one_line
@@ -73,6 +76,7 @@ class LiveSession:
         )
         self._checker = Checker(settings, journal, events)
         self._ended_at = math.inf
+        self._explains_refusals = is_tight(settings.sandbox)
         self._requester = ModelRequester(model, builder, settings.folder_name, events, journal.clock)
 
     async def aclose(self) -> None:
@@ -109,7 +113,10 @@ class LiveSession:
 
     async def run(self) -> Outcome:
         """Take turns until the run ends, save the workspace, and run the check if there is one."""
-        with traced_run(self._events, self._session_id, self._settings.model):
+        with (
+            traced_run(self._events, self._session_id, self._settings.model),
+            self._events.observed_by(self._explain_refusal),
+        ):
             box = await self.start()
             allowance = self._settings.budget.begin(self._state, self._journal.clock())
             outcome = await self._work(box, allowance)
@@ -130,6 +137,14 @@ class LiveSession:
     async def wait_for_message(self) -> None:
         """Wait until the user has said something that the model has not seen."""
         await self._inbox.accept_until(lambda: self._state.user_spoke)
+
+    def _explain_refusal(self, event: Event) -> None:
+        """Tell the user, once, how to give commands a privilege that one of them lacked."""
+        if self._explains_refusals and isinstance(event, CallFinished):
+            output = "\n".join(part.text for part in event.content if isinstance(part, Text))
+            if hint := refusal_hint(output):
+                self._explains_refusals = False
+                asyncio.get_running_loop().call_soon(self._events.notice, hint, "warning")
 
     async def _has_restarted(self) -> bool:
         """Whether the sandbox has had to restart since the run's end, so that the model must look again."""

@@ -25,6 +25,7 @@ _DEFINING_OPTIONS = ("effort", "system_prompt", "max_turns", "max_cost", "max_ti
 _DEFINING_IF_SET = ("check_timeout", "max_output_tokens")
 """Left out of the fingerprint when unset, so that results stored without them stay valid."""
 _DEFINING_FIELDS = ("image", "workdir", "user", "env", "network", "allow_hosts")
+_DEFINING_FIELDS_IF_SET = {"as_docker", "container"}
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,7 @@ class Task:
             **{name: self.options.get(name) for name in _DEFINING_OPTIONS},
             **{name: value for name in _DEFINING_IF_SET if (value := self.options.get(name))},
             **{name: getattr(self.sandbox, name) for name in _DEFINING_FIELDS},
+            **self.sandbox.model_dump(include=_DEFINING_FIELDS_IF_SET, exclude_defaults=True),
         }
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 

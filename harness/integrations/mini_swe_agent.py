@@ -16,6 +16,7 @@ from pydantic import JsonValue
 
 from harness.errors import UsageError
 from harness.sandbox import SandboxSpec, SyncSandbox
+from harness.sandbox.main_plan import with_idle_command
 from harness.sandbox.spec import StrictModel
 
 _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
@@ -46,8 +47,8 @@ class FarhandEnvironment:
 
     def __init__(self, **settings: Any) -> None:
         self.config = FarhandEnvironmentConfig(**settings)
-        place = {"image": self.config.image, "workdir": self.config.cwd or None}
-        self.box = SyncSandbox.create(SandboxSpec(**(place | self.config.sandbox)))
+        place = {"image": self.config.image, "workdir": self.config.cwd or None, "as_docker": True}
+        self.box = SyncSandbox.create(with_idle_command(SandboxSpec(**(place | self.config.sandbox))))
         # mini-swe-agent's runners never call `cleanup`.
         atexit.register(self.box.destroy)
         self._dropped = weakref.finalize(self, _destroy_soon, self.box)
@@ -72,6 +73,7 @@ class FarhandEnvironment:
             )
         except UsageError as error:
             return _failure("", str(error))
+        self.box.main.check()
         output = done.stdout.decode(errors="replace")
         if done.timed_out:
             return _failure(output, f"The command timed out after {seconds:g} seconds, and was killed.")

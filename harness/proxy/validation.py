@@ -25,6 +25,7 @@ _RESULT_KINDS = {
     "stat_path": "status",
     "read_usage": "usage",
     "lifetime": "lifetime",
+    "use_main": "main",
     "list_resources": "resources",
     **dict.fromkeys(("open_process", "use_process", "close_resource", "drive_terminal"), "resource"),
 }
@@ -71,6 +72,8 @@ def _validate_result(operation: wire.Operation, result: wire.Result) -> str | No
         return "its result is of the wrong kind"
     match kind:
         case "command" if not _is_valid_command(result.command):
+            return "its result is not one that a process can have"
+        case "main" if result.main.HasField("end") and not _is_valid_command(result.main.end):
             return "its result is not one that a process can have"
         case "picture" if problem := picture_problem(operation.view_image, result.picture):
             return f"its picture {problem}"

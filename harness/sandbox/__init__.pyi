@@ -14,6 +14,7 @@ from .errors import EngineError as EngineError
 from .errors import EngineUnavailableError as EngineUnavailableError
 from .errors import ExpiredError as ExpiredError
 from .errors import IdConflictError as IdConflictError
+from .errors import MainProcessError as MainProcessError
 from .errors import NameTakenError as NameTakenError
 from .errors import NoMatchError as NoMatchError
 from .errors import NoSuchResourceError as NoSuchResourceError
@@ -26,6 +27,8 @@ from .errors import StartError as StartError
 from .inventory import list_sandboxes as list_sandboxes
 from .inventory import prune_sandboxes as prune_sandboxes
 from .inventory import remove_sandbox as remove_sandbox
+from .main_process import MainProcess as MainProcess
+from .main_process import MainStatus as MainStatus
 from .ports import ForwardedPort as ForwardedPort
 from .ports import PortConnection as PortConnection
 from .process import Process as Process
@@ -47,6 +50,7 @@ from .sync import SyncSandbox as SyncSandbox
 from .sync_handles import SyncFileWatch as SyncFileWatch
 from .sync_handles import SyncForwardedPort as SyncForwardedPort
 from .sync_handles import SyncPortConnection as SyncPortConnection
+from .sync_main import SyncMainProcess as SyncMainProcess
 from .transfer import BadContentError as BadContentError
 from .transfer import FileInfo as FileInfo
 from .transfer import Picture as Picture

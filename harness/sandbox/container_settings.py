@@ -1,7 +1,7 @@
 """The settings of `docker run` and of a Compose service that have no option of their own in a spec."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -72,6 +72,12 @@ class ContainerSettings(StrictModel):
     """Laid over the image's HEALTHCHECK."""
     autostart: bool = True
     """False: the main process waits for `box.main.start()`, after a restart too."""
+    stdin_open: bool = False
+    """The main process's stdin is a pipe that stays open, and not /dev/null."""
+    restart: Literal["no", "always", "on-failure"] = "no"
+    """Whether the main process starts again when it ends, after a pause that doubles from 0.1 seconds."""
+    max_restarts: Annotated[int, Field(ge=0)] | None = None
+    """How often at most. None: no limit."""
     stop_signal: Annotated[NameOrNumber, AfterValidator(_signal)] | None = None
     """What asks the main process to end, such as "SIGINT". None: the image's, or else SIGTERM."""
     stop_timeout: Seconds = 10.0

@@ -16,6 +16,7 @@ from pydantic import JsonValue
 from harness.errors import UsageError, advice
 from harness.sandbox.egress import Allowlist
 from harness.sandbox.errors import SandboxUnreachableError, StartError
+from harness.sandbox.privileges import withheld_capabilities
 from harness.sandbox.spec import Route, SandboxSpec
 from sandbox_agent.shared.pod import LOADER_VARIABLES
 
@@ -206,6 +207,9 @@ def serve_arguments(spec: SandboxSpec, token_hash: str, workdir: str, user: str 
         arguments.append(f"--max-lifetime={spec.max_lifetime}")
     if user:
         arguments.append(f"--user={user}")
+    arguments += (f"--group={group}" for group in spec.container.groups)
+    arguments += (f"--ulimit={name}={soft}:{hard}" for name, (soft, hard) in spec.container.ulimits.items())
+    arguments += (f"--withhold={name}" for name in withheld_capabilities(spec))
     if spec.has_proxy:
         arguments += Allowlist(spec.allow_hosts).agent_arguments()
     return arguments

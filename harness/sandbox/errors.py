@@ -27,6 +27,13 @@ class ArchitectureError(StartError):
     """The image is for a system or a processor that the engine cannot run."""
 
 
+class MainProcessError(StartError):
+    """The sandbox's entrypoint failed, or its health check does. The message has the end of their output.
+
+    A new sandbox is removed. One that was restarted, or whose `main` was asked, is left as it is.
+    """
+
+
 class SandboxLostError(SandboxError):
     """The sandbox has stopped or was removed. What was running in it may have run in part."""
 

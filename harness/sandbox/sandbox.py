@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Self, Unpack, overload
 
@@ -28,6 +28,7 @@ from harness.sandbox.engine import (
 )
 from harness.sandbox.errors import SandboxUnreachableError, StartError
 from harness.sandbox.lifetime import Deadline
+from harness.sandbox.main_process import MainProcess, autostart
 from harness.sandbox.ports import ForwardedPort, PortConnection, listening
 from harness.sandbox.ports.connection import connect_operation, open_connection
 from harness.sandbox.process import Process
@@ -136,6 +137,7 @@ class Sandbox:
             EngineError: The engine refused, or cannot be reached.
             ImageError: The image could not be pulled or built.
             StartError: The sandbox ended before it could take a command.
+            MainProcessError: Its entrypoint failed, or is unhealthy.
         """
         hooks = hooks or Hooks()
         spec = SandboxSpec.of(image, **options)
@@ -155,6 +157,7 @@ class Sandbox:
                     box = await cls._connect(ticket, engine, instance, hooks)
                 except SandboxGoneError as gone:
                     raise StartError(f"The sandbox did not start: {str(gone).rstrip('.')}.") from gone
+            await autostart(box.main)
         except BaseException:
             await to_completion(_discard(box.detach() if box else instance.close(), engine, ticket.id))
             raise
@@ -186,6 +189,7 @@ class Sandbox:
             UsageError: The ticket is damaged.
             SandboxLostError: The sandbox has stopped or was removed. With `restart`: its files are gone.
             SandboxUnreachableError: It still exists, but does not answer or cannot be started.
+            MainProcessError: It was started again, and its entrypoint failed. A second attach succeeds.
         """
 
         async def begin() -> Self:
@@ -215,11 +219,18 @@ class Sandbox:
         for _ in range(2):
             is_there = await instance.restart(token_hash(ticket.token))
             try:
-                return await cls._connect_if_alive(ticket, engine, instance, hooks)
+                box = await cls._connect_if_alive(ticket, engine, instance, hooks)
             except SandboxGoneError as gone:
                 if isinstance(gone, SandboxSilentError) or not is_there:
                     raise
                 reason = str(gone)
+                continue
+            try:
+                await autostart(box.main)
+            except BaseException:
+                await box.detach()
+                raise
+            return box
         raise cannot_start_error(ticket.id, reason)
 
     @classmethod
@@ -265,13 +276,19 @@ class Sandbox:
         """End all the sandbox's processes, and close this handle.
 
         A sandbox made with `keep` keeps its files for `attach(ticket, restart=True)`. Any other is removed.
+        Its main process first gets its stop signal, and time to end.
 
         Raises:
             EngineError: The engine refused, or cannot be reached.
         """
         if not self.spec.keep:
             return await self.destroy()
-        return await to_completion(self._close("stopped; attach with restart=True", self._instance.stop))
+        try:
+            with suppress(HarnessError):  # It may be gone already.
+                await self.main.stop()
+        finally:
+            await to_completion(self._close("stopped; attach with restart=True", self._instance.stop))
+        return None
 
     async def destroy(self) -> None:
         """Remove the sandbox and its files, and close this handle. It is safe to repeat, also after `detach`.
@@ -383,6 +400,11 @@ class Sandbox:
     def environment(self) -> wire.Environment:
         """The shell, working directory, user and architecture that a command finds."""
         return self._proxy.environment
+
+    @property
+    def main(self) -> MainProcess:
+        """The sandbox's entrypoint and its health check, which run with `as_docker`."""
+        return MainProcess(self, self.environment)
 
     def __repr__(self) -> str:
         return f"<Sandbox {self.id} on {self.spec.engine}>"

@@ -165,10 +165,14 @@ class SandboxSpec(StrictModel):
         return _PROFILE_LIMITS - self.model_fields_set
 
     @property
-    def has_main_process(self) -> bool:
-        """Whether the sandbox runs an entrypoint, a command or a health check, if there is one to run."""
-        container = self.container
-        return self.as_docker or bool(container.entrypoint or container.command or container.health_check)
+    def tmpfs_size(self) -> int:
+        """The bytes that a file system in memory gets unasked. Killing commands would free none of them."""
+        return self.memory // 4 if self.memory else 1 << 30
+
+    @property
+    def shm_size(self) -> int | None:
+        """The bytes in /dev/shm. None: the engine's default, which is 64 MiB."""
+        return self.container.shm_size or (None if self.as_docker else max(self.tmpfs_size, 64 * MIB))
 
     @property
     def has_proxy(self) -> bool:

@@ -21,6 +21,7 @@ from harness.sandbox.resources.terminal import Terminal
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.sync_handles import SyncFileWatch, SyncForwardedPort, SyncPortConnection
+from harness.sandbox.sync_main import SyncMainProcess
 from harness.sandbox.transfer.operations import StrPath
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -238,6 +239,11 @@ class SyncSandbox:
     def environment(self) -> wire.Environment:
         """The shell, working directory, user and architecture that a command finds."""
         return self._box.environment
+
+    @property
+    def main(self) -> SyncMainProcess:
+        """The sandbox's entrypoint and its health check, which run with `as_docker`."""
+        return SyncMainProcess(self._handle, self._box.main)
 
     @overload
     def start(

@@ -21,7 +21,7 @@ from sandbox_agent.shared.failure import failure, failure_from
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 MAX_ID_CHARACTERS = 256
-_PASSIVE_KINDS = frozenset({"use_process"})
+_PASSIVE_KINDS = frozenset({"use_main", "use_process"})
 """These only wait for a resource, so one whose host has died must not keep the sandbox alive."""
 
 

@@ -4,12 +4,22 @@ import os
 import stat
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sandbox_agent.process.cgroup import Cgroup
 from sandbox_agent.process.processes import ProcessManager
 from sandbox_agent.process.users import User, find_user
 from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.wire import sandbox_pb2 as wire
+
+
+class MainArguments(NamedTuple):
+    """What the agent was told of its main process. `plan` is an encoded MainPlan."""
+
+    plan: str
+    user: str
+    workdir: str
+    is_held: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +32,7 @@ class OperationContext:
     default_user: User
     own_workdir: bool = False
     """The workdir is not mounted from the host, so its owner may be changed."""
+    main: MainArguments | None = None
 
     def user(self, operation: wire.Operation) -> User:
         """The user that an operation runs as. Raises OperationFailedError if there is no such user."""

@@ -18,6 +18,7 @@ _RESOURCE_MODULES = {
     "close_resource": "registry",
     "list_resources": "registry",
     "drive_terminal": "drive",
+    "use_main": "main",
 }
 """Where each kind's runner is, in `sandbox_agent.resources`."""
 

@@ -22,7 +22,8 @@ def launch(wait_seconds: float, arguments: list[str]) -> int:
     # Of two values for one option, the agent takes the later.
     return serve(
         [
-            f"--user={_user(image['uid'], image['gid'])}",
+            *(f"{option}={_user(image['uid'], image['gid'])}" for option in ("--user", "--main-user")),
+            f"--main-workdir={image['workdir'] or '/'}",
             *(_with_workdir(argument, image["workdir"]) for argument in arguments),
             *(f"--unset={name}" for name in unset),
             *(f"--env={name}={value}" for name, value in variables.items()),

@@ -7,8 +7,8 @@ import signal
 import subprocess
 import termios
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from typing import TYPE_CHECKING, Self
 
 from sandbox_agent.process.child import ChildProcess
@@ -65,7 +65,7 @@ class ProcessManager:
 
         With pipes and without `stdin`, it reads /dev/null.
         """
-        with user.impersonate():
+        with _entered(cwd, user) as child_cwd, user.impersonate():
             ours, theirs = terminal.ends() if terminal else open_pipes(stdin=stdin, merge_output=merge_output)
             try:
                 tag = self.tags.new()
@@ -75,7 +75,7 @@ class ProcessManager:
                         stdin=subprocess.DEVNULL if theirs.stdin is None else theirs.stdin,
                         stdout=theirs.stdout,
                         stderr=theirs.stderr or theirs.stdout,
-                        cwd=cwd,
+                        cwd=child_cwd,
                         env=env,
                         start_new_session=True,
                         preexec_fn=_take_terminal if terminal else None,
@@ -144,6 +144,21 @@ class ProcessManager:
 def _take_terminal() -> None:
     """Make stdin the controlling terminal. This runs between fork and exec, so it must take no lock."""
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+
+@contextmanager
+def _entered(cwd: str, user: User) -> Iterator[str | None]:
+    """Enter a directory for another user, who as in Docker needs no access to it.
+
+    Yields the directory that the child must still enter by itself, if any.
+    """
+    with ExitStack() as stack:
+        remaining: str | None = cwd
+        if user.differs_from_agent:
+            with suppress(OSError):
+                stack.enter_context(chdir(cwd))
+                remaining = None
+        yield remaining
 
 
 def _kill_group(group: int) -> None:

@@ -21,11 +21,13 @@ _COUNT = 1 << 36
 
 
 class TaggedProcess(NamedTuple):
-    """A living process: its tag, its process group, and how many threads it has."""
+    """A living process: its tag, its process group, how many threads it has, and what it is doing."""
 
     tag: int
     group: int
     threads: int
+    pid: int
+    is_asleep: bool
 
 
 class ProcessTags:
@@ -77,7 +79,7 @@ class ProcessTags:
             # A process whose first thread has ended shows as a zombie while the others run.
             # One that is being reaped is in no group.
             if (state != b"Z" or threads > 1) and group > 1 and group != os.getpgrp():
-                yield TaggedProcess(tag, group, threads)
+                yield TaggedProcess(tag, group, threads, pid, is_asleep=state == b"S")
 
 
 def _is_usable(limit: int) -> bool:

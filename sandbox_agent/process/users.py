@@ -60,10 +60,10 @@ def find_user(spec: str) -> User:
     if uid is None:
         raise OperationFailedError(wire.FAILURE_KIND_INVALID, f"The sandbox has no user {name!r}.")
     if group:
-        gid, groups = _find_group(group), []
+        gid, groups = find_group(group), []
     elif account:
         gid = _number(account[3]) or 0
-        groups = [_number(row[2]) for row in _table("/etc/group", 4) if account[0] in row[3].split(",")]
+        groups = _groups_of(account[0])
     else:
         gid, groups = 0, []
     differs_from_agent = uid != os.getuid() or (bool(group) and gid != os.getgid())
@@ -75,14 +75,26 @@ def find_user(spec: str) -> User:
             f"This sandbox runs as user {os.getuid()}, not as root, so it cannot act as {spec!r}.",
         )
     home = account[5] if account and account[5] else "/"
-    return User(uid, gid, tuple(sorted({gid, *filter(None, groups)})), home, differs_from_agent)
+    return User(uid, gid, tuple(sorted({gid, *groups, *_added_groups()})), home, differs_from_agent)
 
 
-def _find_group(name: str) -> int:
+def find_group(name: str) -> int:
+    """Resolve a group's name or number. Raises OperationFailedError if there is no such group."""
     gid = _number(next((row[2] for row in _table("/etc/group", 4) if row[0] == name), name))
     if gid is None:
         raise OperationFailedError(wire.FAILURE_KIND_INVALID, f"The sandbox has no group {name!r}.")
     return gid
+
+
+def _groups_of(name: str) -> list[int]:
+    numbers = (_number(row[2]) for row in _table("/etc/group", 4) if name in row[3].split(","))
+    return [number for number in numbers if number is not None]
+
+
+def _added_groups() -> set[int]:
+    """The groups that the whole container was given: those that PID 1 has, and not for being root."""
+    groups = set(os.getgroups()) - {0} if os.getpid() == 1 else set()
+    return groups and groups.difference(_groups_of("root"))
 
 
 def _number(text: str) -> int | None:

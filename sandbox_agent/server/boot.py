@@ -5,7 +5,7 @@ import fcntl
 import os
 import resource
 import signal
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from sandbox_agent.jobs.local import LocalManager, ManagerLimits
@@ -13,7 +13,7 @@ from sandbox_agent.operations import runners
 from sandbox_agent.operations.command.logs import LogStore
 from sandbox_agent.operations.command.runner import CommandRunner
 from sandbox_agent.operations.command.variables import CommandVariables
-from sandbox_agent.operations.context import OperationContext, starting_variables
+from sandbox_agent.operations.context import MainArguments, OperationContext, starting_variables
 from sandbox_agent.operations.resources import ResourceRunners
 from sandbox_agent.process.cgroup import Cgroup
 from sandbox_agent.process.processes import ProcessManager
@@ -34,6 +34,8 @@ async def boot(
     workdir: str = "",
     own_workdir: bool = False,
     variables: Mapping[str, str] | None = None,
+    main: MainArguments | None = None,
+    restrict: Callable[[], None] = lambda: None,
 ) -> AsyncIterator[tuple[LocalManager, wire.Environment]]:
     """Yield a new operation manager, and a description of the sandbox. Call it on the main thread.
 
@@ -44,22 +46,26 @@ async def boot(
         workdir: Where operations start. By default, the current directory.
         own_workdir: The workdir is not mounted from the host, so its owner may be changed.
         variables: The environment of commands. By default, the one that the agent started with.
+        main: The main process, if there is one.
+        restrict: Sets the limits and privileges that processes inherit, after the agent has raised its own.
     """
+    if os.getpid() == 1:
+        _shield_from_commands()
+        _raise_file_limit()
+    restrict()
     boot_id = os.urandom(12).hex()
     async with AsyncExitStack() as stack:
         processes = await stack.enter_async_context(ProcessManager())
         cgroup = Cgroup(processes, "/sys/fs/cgroup" if processes.is_init else None)
         stack.callback(cgroup.close)
         context = OperationContext(
-            processes, cgroup, os.path.abspath(workdir or "."), find_user(user), own_workdir
+            processes, cgroup, os.path.abspath(workdir or "."), find_user(user), own_workdir, main
         )
         context.make_workdir()
         command_variables = CommandVariables(
             context, starting_variables() if variables is None else variables
         )
         if processes.is_init:
-            _shield_from_commands()
-            _raise_file_limit()
             temporary = "/tmp"
             logs = LogStore(f"{temporary}/farhand-logs")
         else:
@@ -90,8 +96,15 @@ async def boot(
                 uid=context.default_user.uid,
                 gid=context.default_user.gid,
                 architecture=os.uname().machine,
+                main_start=_main_start(main),
             ),
         )
+
+
+def _main_start(main: MainArguments | None) -> wire.MainStart.ValueType:
+    if main is None:
+        return wire.MAIN_START_UNSPECIFIED
+    return wire.MAIN_START_HELD if main.is_held else wire.MAIN_START_AUTOMATIC
 
 
 def _shield_from_commands() -> None:

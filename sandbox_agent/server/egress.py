@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import socket
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 
 from sandbox_agent.jobs.job import LocalJob
 from sandbox_agent.operations.connections import carry
@@ -18,6 +18,8 @@ from sandbox_agent.wire import sandbox_pb2
 
 _WAIT_SECONDS = 10
 _NOT_WAITING = "No such connection is waiting."
+_JAVA_VARIABLES = ("MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS", "ANT_OPTS")
+"""Not JAVA_TOOL_OPTIONS, which every JVM would announce on its stderr."""
 _UNAVAILABLE = (
     b"HTTP/1.1 503 No Farhand host is carrying this sandbox's traffic\r\n"
     b"Connection: close\r\nContent-Length: 0\r\n\r\n"
@@ -102,11 +104,24 @@ class EgressService:
             raise StatusError(grpc.StatusCode.ABORTED, "The connection was reset.") from None
 
 
-def proxy_variables(port: int, no_proxy: str) -> dict[str, str]:
-    """The environment variables that send commands to the proxy port, in both upper and lower case."""
+def proxy_variables(port: int, no_proxy: str, given: Mapping[str, str]) -> dict[str, str]:
+    """The environment variables that send commands to the proxy port. `given` are those they have anyway."""
     url = f"http://127.0.0.1:{port}"
     lower = {"http_proxy": url, "https_proxy": url, "no_proxy": no_proxy}
-    return lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
+    options = _java_options(port, no_proxy)
+    java = {name: f"{given.get(name, '')} {options}".lstrip() for name in _JAVA_VARIABLES}
+    return lower | {name.upper(): value for name, value in lower.items()} | java | {"NODE_USE_ENV_PROXY": "1"}
+
+
+def _java_options(port: int, no_proxy: str) -> str:
+    """Java takes a proxy only from system properties, and Maven heeds those only when told to."""
+    options = [f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")]
+    options += (
+        f"-Daether.{part}.useSystemProperties=true" for part in ("connector.http", "transport.apache")
+    )
+    if not {"localhost", "127.0.0.1", "::1"} <= set(no_proxy.split(",")):
+        options.append("-Dhttp.nonProxyHosts=")  # Otherwise Java goes straight to any loopback address.
+    return " ".join(options)
 
 
 class _CarryStream:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
-from sandbox_agent.operations.context import starting_variables
+from sandbox_agent.operations.context import MainArguments, starting_variables
 from sandbox_agent.server import discovery, sockets
 from sandbox_agent.server.boot import boot
 from sandbox_agent.server.lease import Lease, Lifetime
@@ -44,6 +44,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--own-workdir", action="store_true", help="give an empty workdir to that user, even if mounted")
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="a variable for commands")
     add("--unset", action="append", default=[], metavar="NAME", help="a variable to keep from commands")
+    add("--group", action="append", default=[], help="a further group for every user")
+    add("--ulimit", action="append", default=[], metavar="NAME=SOFT:HARD", help="a resource limit")
+    add("--withhold", action="append", default=[], metavar="CAPABILITY", help="one to keep from commands")
+    add("--main", default="", help="the main process and its health check, as an encoded MainPlan")
+    add("--main-user", default="0", help="who runs those")
+    add("--main-workdir", default="/", help="where they run")
+    add("--main-held", action="store_true", help="hosts should not start them unasked")
     add("--egress", action="store_true", help="give commands an HTTP proxy, which a host serves")
     add("--no-proxy", default="localhost,127.0.0.1,::1", help="the names that commands reach without it")
     return parser
@@ -57,6 +64,7 @@ async def _serve(options: argparse.Namespace) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, lease.expired.set)
     services: _Services = {}
+    main = MainArguments(options.main, options.main_user, options.main_workdir, options.main_held)
     variables = {name: value for name, value in starting_variables().items() if name not in options.unset}
     variables.update(entry.partition("=")[::2] for entry in options.env)
     async with contextlib.AsyncExitStack() as stack:
@@ -65,7 +73,7 @@ async def _serve(options: argparse.Namespace) -> None:
 
             egress = EgressService()
             stack.callback(egress.close)
-            variables.update(proxy_variables(egress.port, options.no_proxy))
+            variables.update(proxy_variables(egress.port, options.no_proxy, variables))
             services["farhand.v1.EgressService"] = egress.methods
         manager, environment = await stack.enter_async_context(
             boot(
@@ -73,6 +81,8 @@ async def _serve(options: argparse.Namespace) -> None:
                 workdir=options.workdir,
                 own_workdir=options.own_workdir,
                 variables=variables,
+                main=main if main.plan else None,
+                restrict=partial(_restrict, options),
             )
         )
         manager.add_runner("lifetime", lifetime.run)
@@ -81,6 +91,15 @@ async def _serve(options: argparse.Namespace) -> None:
         manager.on_busy = lambda is_busy: lease.hold() if is_busy else lease.release()
         services["farhand.v1.SandboxService"] = SandboxService(manager, environment, lease).methods
         await _listen(options.socket, Router(options.token_hash.lower(), _with_discovery(services)), lease)
+
+
+def _restrict(options: argparse.Namespace) -> None:
+    if options.group or options.ulimit or options.withhold:
+        from sandbox_agent.process import privileges
+
+        privileges.add_groups(options.group)
+        privileges.set_limits(options.ulimit)
+        privileges.withhold_capabilities(options.withhold)
 
 
 def _with_discovery(services: _Services) -> _Services:

@@ -55,6 +55,81 @@ RESOURCE_KIND_TERMINAL: ResourceKind.ValueType  # 2
 RESOURCE_KIND_SHELL: ResourceKind.ValueType  # 3
 global___ResourceKind = ResourceKind
 
+class _MainStart:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _MainStartEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_MainStart.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    MAIN_START_UNSPECIFIED: _MainStart.ValueType  # 0
+    """There is no main process and no health check."""
+    MAIN_START_AUTOMATIC: _MainStart.ValueType  # 1
+    """The host that starts the sandbox should start it too, and wait until it is ready."""
+    MAIN_START_HELD: _MainStart.ValueType  # 2
+    """It waits for the sandbox's user."""
+
+class MainStart(_MainStart, metaclass=_MainStartEnumTypeWrapper):
+    """---- The main process ----
+
+    A sandbox may be made with a main process, which is an image's entrypoint and command, and with a health
+    check. Both begin when a host first asks in each boot. The process is then the resource named "entrypoint",
+    with its stderr in its stdout. The sandbox outlives it.
+    """
+
+MAIN_START_UNSPECIFIED: MainStart.ValueType  # 0
+"""There is no main process and no health check."""
+MAIN_START_AUTOMATIC: MainStart.ValueType  # 1
+"""The host that starts the sandbox should start it too, and wait until it is ready."""
+MAIN_START_HELD: MainStart.ValueType  # 2
+"""It waits for the sandbox's user."""
+global___MainStart = MainStart
+
+class _MainWait:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _MainWaitEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_MainWait.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    MAIN_WAIT_UNSPECIFIED: _MainWait.ValueType  # 0
+    MAIN_WAIT_READY: _MainWait.ValueType  # 1
+    """Until it is healthy or unhealthy, or with no health check has become idle. Or until it has ended for good,
+    or has ended again after eight restarts.
+    """
+    MAIN_WAIT_END: _MainWait.ValueType  # 2
+    """Until it has ended for good."""
+
+class MainWait(_MainWait, metaclass=_MainWaitEnumTypeWrapper): ...
+
+MAIN_WAIT_UNSPECIFIED: MainWait.ValueType  # 0
+MAIN_WAIT_READY: MainWait.ValueType  # 1
+"""Until it is healthy or unhealthy, or with no health check has become idle. Or until it has ended for good,
+or has ended again after eight restarts.
+"""
+MAIN_WAIT_END: MainWait.ValueType  # 2
+"""Until it has ended for good."""
+global___MainWait = MainWait
+
+class _Health:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _HealthEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Health.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    HEALTH_UNSPECIFIED: _Health.ValueType  # 0
+    """There is no health check."""
+    HEALTH_STARTING: _Health.ValueType  # 1
+    HEALTH_HEALTHY: _Health.ValueType  # 2
+    HEALTH_UNHEALTHY: _Health.ValueType  # 3
+
+class Health(_Health, metaclass=_HealthEnumTypeWrapper): ...
+
+HEALTH_UNSPECIFIED: Health.ValueType  # 0
+"""There is no health check."""
+HEALTH_STARTING: Health.ValueType  # 1
+HEALTH_HEALTHY: Health.ValueType  # 2
+HEALTH_UNHEALTHY: Health.ValueType  # 3
+global___Health = Health
+
 class _Stream:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -283,6 +358,7 @@ class Environment(google.protobuf.message.Message):
     UID_FIELD_NUMBER: builtins.int
     GID_FIELD_NUMBER: builtins.int
     ARCHITECTURE_FIELD_NUMBER: builtins.int
+    MAIN_START_FIELD_NUMBER: builtins.int
     shell: builtins.str
     """The path of the shell that runs scripts; empty if the image has none."""
     workdir: builtins.str
@@ -291,6 +367,7 @@ class Environment(google.protobuf.message.Message):
     gid: builtins.int
     architecture: builtins.str
     """As `uname -m` prints it."""
+    main_start: global___MainStart.ValueType
     def __init__(
         self,
         *,
@@ -300,8 +377,9 @@ class Environment(google.protobuf.message.Message):
         uid: builtins.int = ...,
         gid: builtins.int = ...,
         architecture: builtins.str = ...,
+        main_start: global___MainStart.ValueType = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["architecture", b"architecture", "gid", b"gid", "home", b"home", "shell", b"shell", "uid", b"uid", "workdir", b"workdir"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["architecture", b"architecture", "gid", b"gid", "home", b"home", "main_start", b"main_start", "shell", b"shell", "uid", b"uid", "workdir", b"workdir"]) -> None: ...
 
 global___Environment = Environment
 
@@ -482,6 +560,7 @@ class Operation(google.protobuf.message.Message):
     WATCH_PATH_FIELD_NUMBER: builtins.int
     READ_USAGE_FIELD_NUMBER: builtins.int
     LIFETIME_FIELD_NUMBER: builtins.int
+    USE_MAIN_FIELD_NUMBER: builtins.int
     version: builtins.int
     """The version of this message's meaning: 1. Any other fails with FAILURE_KIND_UNSUPPORTED."""
     id: builtins.str
@@ -557,6 +636,8 @@ class Operation(google.protobuf.message.Message):
     def read_usage(self) -> global___ReadUsage: ...
     @property
     def lifetime(self) -> global___Lifetime: ...
+    @property
+    def use_main(self) -> global___UseMain: ...
     def __init__(
         self,
         *,
@@ -594,10 +675,11 @@ class Operation(google.protobuf.message.Message):
         watch_path: global___WatchPath | None = ...,
         read_usage: global___ReadUsage | None = ...,
         lifetime: global___Lifetime | None = ...,
+        use_main: global___UseMain | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "use_process", b"use_process", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "orphan_seconds", b"orphan_seconds", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal", "connect", "accept", "list_ports", "stat_path", "list_folder", "remove_path", "rename_path", "make_folder", "watch_path", "read_usage", "lifetime"] | None: ...
+    def HasField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "use_main", b"use_main", "use_process", b"use_process", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "orphan_seconds", b"orphan_seconds", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_main", b"use_main", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal", "connect", "accept", "list_ports", "stat_path", "list_folder", "remove_path", "rename_path", "make_folder", "watch_path", "read_usage", "lifetime", "use_main"] | None: ...
 
 global___Operation = Operation
 
@@ -1216,6 +1298,80 @@ class ResourceList(google.protobuf.message.Message):
 global___ResourceList = ResourceList
 
 @typing.final
+class UseMain(google.protobuf.message.Message):
+    """In this order: starts the main process, stops it, and waits. Each step is optional, and the last two do
+    nothing if it has not been started. This operation does not hold the lease. Ends with MainState.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    START_FIELD_NUMBER: builtins.int
+    STOP_FIELD_NUMBER: builtins.int
+    UNTIL_FIELD_NUMBER: builtins.int
+    LOG_BYTES_FIELD_NUMBER: builtins.int
+    start: builtins.bool
+    """Unless it has been started."""
+    stop: builtins.bool
+    """Sends its stop signal, kills its tree after its stop timeout, and restarts it no more."""
+    until: global___MainWait.ValueType
+    log_bytes: builtins.int
+    """How much of the end of its output to return, up to 1 MiB."""
+    def __init__(
+        self,
+        *,
+        start: builtins.bool = ...,
+        stop: builtins.bool = ...,
+        until: global___MainWait.ValueType = ...,
+        log_bytes: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["log_bytes", b"log_bytes", "start", b"start", "stop", b"stop", "until", b"until"]) -> None: ...
+
+global___UseMain = UseMain
+
+@typing.final
+class MainState(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STARTED_NOW_FIELD_NUMBER: builtins.int
+    RUNNING_FIELD_NUMBER: builtins.int
+    ENDED_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    RESTARTS_FIELD_NUMBER: builtins.int
+    LOG_FIELD_NUMBER: builtins.int
+    HEALTH_FIELD_NUMBER: builtins.int
+    HEALTH_LOG_FIELD_NUMBER: builtins.int
+    started_now: builtins.bool
+    """This operation started it."""
+    running: builtins.bool
+    ended: builtins.bool
+    """It will not be restarted."""
+    restarts: builtins.int
+    log: builtins.bytes
+    health: global___Health.ValueType
+    health_log: builtins.bytes
+    """The last 4 KiB that the latest test printed."""
+    @property
+    def end(self) -> global___CommandResult:
+        """Set from its end until any restart."""
+
+    def __init__(
+        self,
+        *,
+        started_now: builtins.bool = ...,
+        running: builtins.bool = ...,
+        ended: builtins.bool = ...,
+        end: global___CommandResult | None = ...,
+        restarts: builtins.int = ...,
+        log: builtins.bytes = ...,
+        health: global___Health.ValueType = ...,
+        health_log: builtins.bytes = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["end", b"end"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["end", b"end", "ended", b"ended", "health", b"health", "health_log", b"health_log", "log", b"log", "restarts", b"restarts", "running", b"running", "started_now", b"started_now"]) -> None: ...
+
+global___MainState = MainState
+
+@typing.final
 class Update(google.protobuf.message.Message):
     """---- Updates and results ----
 
@@ -1311,6 +1467,7 @@ class Result(google.protobuf.message.Message):
     STATUS_FIELD_NUMBER: builtins.int
     USAGE_FIELD_NUMBER: builtins.int
     LIFETIME_FIELD_NUMBER: builtins.int
+    MAIN_FIELD_NUMBER: builtins.int
     @property
     def failure(self) -> global___Failure: ...
     @property
@@ -1333,6 +1490,8 @@ class Result(google.protobuf.message.Message):
     def usage(self) -> global___Usage: ...
     @property
     def lifetime(self) -> global___Lifetime: ...
+    @property
+    def main(self) -> global___MainState: ...
     def __init__(
         self,
         *,
@@ -1347,10 +1506,11 @@ class Result(google.protobuf.message.Message):
         status: global___PathStatus | None = ...,
         usage: global___Usage | None = ...,
         lifetime: global___Lifetime | None = ...,
+        main: global___MainState | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["failure", "done", "command", "picture", "file", "resource", "resources", "ports", "status", "usage", "lifetime"] | None: ...
+    def HasField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "main", b"main", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "main", b"main", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["failure", "done", "command", "picture", "file", "resource", "resources", "ports", "status", "usage", "lifetime", "main"] | None: ...
 
 global___Result = Result
 

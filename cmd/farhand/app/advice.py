@@ -18,6 +18,7 @@ def copy_command(session: str, paths: Iterable[str]) -> str:
 ADVICE: dict[str, str | Callable[..., str]] = {
     # Options
     "allow-host": "--allow-host {host}",
+    "as-docker": "--as-docker",
     "base-url": "--base-url",
     "check-timeout": "--check-timeout",
     "engine": "--engine {name}",
@@ -32,6 +33,7 @@ ADVICE: dict[str, str | Callable[..., str]] = {
     "results": "--results FILE",
     "route-tunnel": "--route tunnel",
     "setup": "--setup COMMAND",
+    "tight": "--no-as-docker",
     "workdir": "--workdir",
     "workspace": "--workspace",
     # Commands

@@ -42,6 +42,7 @@ async def execute(
     """
     from farhand.sandboxes.create import open_sandbox
     from farhand.sandboxes.stdio import pipe
+    from harness.sandbox.refusals import is_tight
 
     async with AsyncExitStack() as stack:
         live_area = stack.enter_context(LiveArea())
@@ -57,7 +58,7 @@ async def execute(
             user=options.user,
             env=options.variables(),
         ) as process:
-            return _explain(await pipe(process, with_stdin=with_stdin))
+            return _explain(await pipe(process, with_stdin=with_stdin, explain_refusals=is_tight(box.spec)))
 
 
 def _explain(done: "Completed") -> int:

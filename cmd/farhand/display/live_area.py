@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
@@ -87,7 +88,10 @@ class LiveArea:
     def _host_refused(self, host: str, port: int) -> None:
         if (host, port) not in self._refused and len(self._refused) < _MOST_REFUSALS:
             self._refused.add((host, port))
-            self.warn(f"The sandbox was refused {host} (port {port}). To allow it: --allow-host {host}")
+            from harness.sandbox.egress.allowlist import entry_for
+
+            entry = shlex.quote(entry_for(host, port))
+            self.warn(f"The sandbox was refused {host} (port {port}). To allow it: --allow-host {entry}")
 
     async def _ask_host(self, host: str, port: int) -> bool:
         import termios

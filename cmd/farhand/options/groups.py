@@ -83,6 +83,9 @@ class SandboxSpecOptions(EngineOptions):
     memory: str | None = option("SIZE", "Such as 512m. Default: 4g.")
     cpus: float | None = option("NUMBER", "Default: no limit.")
     max_lifetime: Seconds | None = option("TIME", "Stop the sandbox this long after it starts, even if busy.")
+    as_docker: bool = option(
+        "--no-as-docker", "Run as `docker run` would: sudo, the image's entrypoint, no default limits.", False
+    )
     runtime: str | None = option("NAME", "An OCI runtime that the engine knows, such as runsc.")
     architecture: Literal["amd64", "arm64"] | None = option(
         "amd64|arm64", "What the image must be for. Default: the engine's."
@@ -136,6 +139,7 @@ class SandboxSpecOptions(EngineOptions):
             env=self.variables(passed=passed),
             allow_hosts=self.allow_host,
             max_lifetime=self.max_lifetime,
+            as_docker=self.as_docker,
             # A user who chose a network is not asked about each host.
             ask_hosts=False if "network" in self.model_fields_set else None,
             engine_options=self.for_engine(),

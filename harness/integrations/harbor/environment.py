@@ -21,11 +21,11 @@ from harness.sandbox import Mount, Sandbox, SandboxSpec
 from harness.sandbox.commands import LARGEST_MAX_OUTPUT
 from harness.sandbox.engines.docker.build import with_built_image
 from harness.sandbox.engines.docker.engine import find_docker
+from harness.sandbox.main_plan import with_idle_command
 from harness.sandbox.spec import MIB, RouteName
 
 _ROOT = "0"
 """Harbor moves files as `docker cp` does, whoever the commands run as."""
-_IN_BACKGROUND = ("sh", "-c", '"$@" >/dev/null 2>&1 &', "sh")
 _KEEP_ALIVE = ("sh", "-c", "sleep infinity")
 
 
@@ -37,6 +37,7 @@ class FarhandEnvironmentOptions(EnvironmentOptions):
     route: RouteName = Field("auto", description="How the host reaches the sandbox.")
     runtime: str | None = Field(None, description="An OCI runtime, such as runsc.")
     labels: dict[str, str] = Field({}, description="Set on each sandbox.")
+    as_docker: bool = Field(True, description="False: fewer privileges, and no entrypoint or health check.")
     keep_containers: bool = Field(False, description="Stop each sandbox after its trial, but keep it.")
 
 
@@ -94,12 +95,12 @@ class FarhandEnvironment(BaseEnvironment):
             image = await _image_config(spec)
             # With no folder named anywhere, Docker starts in /, and Farhand would in /workspace.
             unnamed = "/" if image is not None and not image.get("WorkingDir") else None
-            self._box = await Sandbox.create(spec, workdir=spec.workdir or unnamed)
+            # Named, since in the tight profile commands would otherwise run as the owner of a mount.
+            user = None if image is None or not spec.mounts else image.get("User") or _ROOT
+            spec = SandboxSpec.of(spec, workdir=spec.workdir or unnamed, user=user)
+            self._box = await Sandbox.create(with_idle_command(spec, _KEEP_ALIVE))
         except ImageError as error:
             raise SandboxBuildFailedError(str(error)) from error
-        if image and (entrypoint := image.get("Entrypoint")):
-            # Tasks start their services there. Farhand's agent has taken its place as the first process.
-            await self.box.run([*_IN_BACKGROUND, *entrypoint, *_KEEP_ALIVE])
         await self._upload_environment_dir_after_start()
         await self.ensure_dirs(self._mount_targets(writable_only=True))
 
@@ -112,7 +113,7 @@ class FarhandEnvironment(BaseEnvironment):
         options, task = self.options, self.task_env_config
         memory = self._resource_limit_value("memory", auto_mode=ResourceMode.LIMIT)
         return SandboxSpec(
-            **options.model_dump(include={"engine", "engine_options", "route", "runtime"}),
+            **options.model_dump(include={"engine", "engine_options", "route", "runtime", "as_docker"}),
             image=task.docker_image,
             workdir=task.workdir,
             env=self._startup_env(),
@@ -150,6 +151,7 @@ class FarhandEnvironment(BaseEnvironment):
             timeout=timeout_sec or None,
             max_output=LARGEST_MAX_OUTPUT,
         )
+        await self.box.main.check()
         stdout, stderr = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
         if done.spawn_errno is not None:
             stderr = f"{done.spawn_error}\n"

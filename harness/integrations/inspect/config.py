@@ -18,6 +18,7 @@ from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from harness.errors import UsageError
 from harness.sandbox import SandboxSpec
+from harness.sandbox.main_plan import with_idle_command
 
 _SPEC_FIELDS = {
     "image": "image",
@@ -35,6 +36,10 @@ _NEEDLESS = {"init", "stop_grace_period", "x_default"}
 class FarhandConfig(SandboxSpec):
     """Any option of a sandbox: `SandboxEnvironmentSpec("farhand", FarhandConfig(memory="8g"))`."""
 
+    as_docker: bool = True
+    """Inspect's tasks are written for Docker. False gives Farhand's tight profile."""
+    run_image_command: bool = False
+    """Run the image's CMD, as for a Compose service with no `command`. Otherwise only its entrypoint runs."""
     dockerfile: str | None = None
     """Built, and used in place of `image`."""
     context: str | None = None
@@ -52,16 +57,23 @@ class FarhandConfig(SandboxSpec):
 
 async def resolve(config: SandboxEnvironmentConfigType | None) -> SandboxSpec:
     """The spec for a task's config. It builds the image, if the config names a Dockerfile."""
-    fields = dict(_read(config))
-    dockerfile, context = fields.pop("dockerfile"), fields.pop("context")
-    fields["env"] = _given_again(fields.pop("withheld_env")) | fields["env"]
+    fields = _given(read := _read(config)) | {"as_docker": read.as_docker}
+    dockerfile, context = fields.pop("dockerfile", None), fields.pop("context", None)
+    fields["env"] = _given_again(fields.pop("withheld_env", ())) | read.env
+    runs_command = fields.pop("run_image_command", False)
     spec = SandboxSpec(**fields)
+    spec = spec if runs_command else with_idle_command(spec, ("tail", "-f", "/dev/null"))
     if dockerfile is None:
         return spec
 
     from harness.sandbox.engines.docker.build import with_built_image
 
     return await with_built_image(spec, dockerfile, context=context)
+
+
+def _given(spec: SandboxSpec) -> dict[str, Any]:
+    """The fields that were set. The defaults of the others depend on the profile."""
+    return {name: getattr(spec, name) for name in spec.model_fields_set}
 
 
 def _given_again(names: tuple[str, ...]) -> dict[str, str]:
@@ -74,7 +86,7 @@ def _given_again(names: tuple[str, ...]) -> dict[str, str]:
 def _read(config: SandboxEnvironmentConfigType | None) -> FarhandConfig:
     match config:
         case SandboxSpec():
-            return FarhandConfig(**dict(config))
+            return FarhandConfig(**_given(config))
         case ComposeConfig():
             return _from_compose(config, Path())
         case str() if is_compose_yaml(config):
@@ -102,7 +114,12 @@ def _from_compose(compose: ComposeConfig, folder: Path) -> FarhandConfig:
         context = folder / (build.context or ".")
         fields |= {"context": str(context), "dockerfile": str(context / (build.dockerfile or "Dockerfile"))}
     network = "none" if service.network_mode == "none" else "open"
-    return FarhandConfig(**fields, network=network, env=_variables(service))
+    container = {name: fields.get(name) for name in ("user", "workdir")}
+    for name in ("entrypoint", "command"):
+        words = getattr(service, name, None)
+        container[name] = words.split() if isinstance(words, str) else words
+    env = _variables(service)
+    return FarhandConfig(**fields, network=network, env=env, container=container, run_image_command=True)
 
 
 def _check(service: ComposeService) -> None:

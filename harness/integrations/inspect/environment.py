@@ -129,6 +129,7 @@ class FarhandEnvironment(SandboxEnvironment):
             done = await self.box.run(
                 cmd, stdin=input, cwd=cwd, env=env, user=user, timeout=timeout or None, max_output=limit
             )
+            await self.box.main.check()
         except UsageError as error:
             # A model's NUL, or an unknown user, fails the command and not the sample.
             return ExecResult(False, 126, "", str(error))

@@ -54,6 +54,11 @@ class Allowlist:
         """Whether an entry covers this host and port."""
         return any(rule.covers(host, port) for rule in self._rules)
 
+    def means_sandbox(self, host: Host, port: int) -> bool:
+        """Whether a destination is on the sandbox's own loopback: all of it is, but for what is listed."""
+        is_local = host == "localhost" if isinstance(host, str) else host.is_loopback or host.is_unspecified
+        return is_local and not any(rule.target != "*" and rule.covers(host, port) for rule in self._rules)
+
     def may_lead_to(self, name: str, address: Address, port: int) -> bool:
         """Whether an allowed name may be followed to the address that it resolved to."""
         return (
@@ -74,6 +79,17 @@ def is_public(address: Address) -> bool:
         if inner := address.ipv4_mapped or address.sixtofour:
             return is_public(inner)
     return address.is_global and not address.is_multicast and not any(address in n for n in _ALSO_PRIVATE)
+
+
+def join_authority(host: object, port: int) -> str:
+    """Write HOST:PORT, with an IPv6 address in brackets."""
+    return f"[{host}]:{port}" if ":" in str(host) else f"{host}:{port}"
+
+
+def entry_for(host: object, port: int) -> str:
+    """The entry to suggest for a refused request. Only a name on a port of the web goes without its port."""
+    is_web_site = port in (80, 443) and isinstance(parse_host(str(host)), str)
+    return str(host) if is_web_site else join_authority(host, port)
 
 
 def split_authority(text: str) -> tuple[str, int | None]:

@@ -8,9 +8,10 @@ from typing import Any
 
 import h11
 
-from harness.sandbox.egress.allowlist import Host, parse_host, split_authority
+from harness.sandbox.egress.allowlist import Host, join_authority, parse_host, split_authority
 from harness.sandbox.egress.gate import BlockedError, DestinationGate
-from sandbox_agent.shared.streams import Duplex, SocketStream, copy_stream
+from harness.sandbox.egress.upstream import UpstreamProxy
+from sandbox_agent.shared.streams import Duplex, copy_stream
 from sandbox_agent.shared.tasks import race, together
 
 _URL = re.compile(rb"http://(?P<authority>[^/?#@]+)(?P<rest>[/?][^#]*)?", re.IGNORECASE)
@@ -67,12 +68,33 @@ async def _next_request(client: _Http) -> object:
 async def _tunnel(client: _Http, request: h11.Request, gate: DestinationGate) -> None:
     if not isinstance(await client.receive(), h11.EndOfMessage):
         raise BlockedError(400, "A CONNECT request has no body")
-    async with contextlib.aclosing(
-        SocketStream(*await gate.connect(*_destination(request.target, 443)))
-    ) as server:
+    host, port = _destination(request.target, 443)
+    server, proxy = await gate.connect(host, port, "https")
+    async with contextlib.aclosing(server):
+        early = await _ask_for_tunnel(_Http(server, h11.CLIENT), proxy, host, port) if proxy else b""
         await client.send(h11.Response(status_code=200, headers=[], reason=b"Connection established"))
-        await server.send(client.state.trailing_data[0])
+        if early:
+            await client.peer.send(early)
+        if sent_ahead := client.state.trailing_data[0]:
+            await server.send(sent_ahead)
         await together(copy_stream(client.peer, server), copy_stream(server, client.peer))
+
+
+async def _ask_for_tunnel(upstream: _Http, proxy: UpstreamProxy, host: Host, port: int) -> bytes:
+    """Have the host's own proxy connect on, and return what the server has sent already."""
+    target = join_authority(host, port).encode()
+    request = h11.Request(method="CONNECT", target=target, headers=[(b"Host", target), *proxy.headers])
+    try:
+        async with asyncio.timeout(_IDLE_SECONDS):
+            await upstream.send(request, h11.EndOfMessage())
+            while isinstance(head := await upstream.receive(), h11.InformationalResponse):
+                pass
+    except (h11.ProtocolError, OSError):
+        head = None
+    if not isinstance(head, h11.Response) or head.status_code >= 300:
+        how = f"status {head.status_code}" if isinstance(head, h11.Response) else "no proper answer"
+        raise BlockedError(502, f"The host's own proxy gave {how} for {host} on port {port}")
+    return upstream.state.trailing_data[0]
 
 
 async def _forward(client: _Http, request: h11.Request, gate: DestinationGate) -> None:
@@ -83,7 +105,12 @@ async def _forward(client: _Http, request: h11.Request, gate: DestinationGate) -
     rest = url["rest"] or b""
     target = rest if rest.startswith(b"/") else b"/" + rest
     host, port = _destination(url["authority"], 80)
-    async with contextlib.aclosing(SocketStream(*await gate.connect(host, port))) as peer:
+    peer, proxy = await gate.connect(host, port, "http")
+    if proxy:
+        # From the parts that were checked, which the next proxy can read in no other way.
+        target = b"http://" + join_authority(host, port).encode().removesuffix(b":80") + target
+        headers += proxy.headers
+    async with contextlib.aclosing(peer):
         server = _Http(peer, h11.CLIENT)
 
         async def upload() -> None:

@@ -12,7 +12,7 @@ from harness.proxy.connection import CallError, messages, retry_delays
 from harness.sandbox.egress.allowlist import Allowlist
 from harness.sandbox.egress.carry import CarriedConnection, carried
 from harness.sandbox.egress.gate import Ask, DestinationGate, OnRefused, Resolve, resolve_name
-from harness.sandbox.ports.connection import PortConnection, open_connection
+from harness.sandbox.ports.connection import PortConnection, connect_operation, open_connection
 from harness.sandbox.transport.calls import OperationClient
 from sandbox_agent.shared.tasks import stop, together
 from sandbox_agent.wire import egress_pb2 as wire
@@ -40,7 +40,7 @@ class EgressServer:
     ) -> None:
         self._proxy = proxy
         self._client = OperationClient(proxy, "", "")
-        self._gate = DestinationGate(allowlist, on_refused, ask, resolve)
+        self._gate = DestinationGate(allowlist, on_refused, ask, resolve, self._connect_inside)
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -72,6 +72,9 @@ class EgressServer:
                 logger.warning("The sandbox's allowed hosts cannot be served: %s", error)
                 return
             await asyncio.sleep(next(waits))
+
+    async def _connect_inside(self, port: int) -> PortConnection:
+        return await open_connection(self._client, connect_operation(port), set())
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

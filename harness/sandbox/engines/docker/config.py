@@ -11,13 +11,13 @@ from pydantic import JsonValue
 from harness import images
 from harness.sandbox import privileges
 from harness.sandbox.engine import AGENT, ID_LABEL, TUNNEL_SOCKET, agent_variables, serve_arguments
+from harness.sandbox.main_plan import main_arguments
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 
 SOCKET_FOLDER = f"{images.ROOT}/socket"
 SOCKET_NAME = "agent"
 IMAGE_LABEL = "farhand.sandbox.image"
 RELAY = (*images.PYTHON, *AGENT, "relay", TUNNEL_SOCKET)
-_DOCKER_SHM_SIZE = 64 << 20
 
 
 def snapshot_lock(container: str) -> str:
@@ -29,6 +29,18 @@ def image_variables(image: Mapping[str, Any]) -> dict[str, str]:
     """The environment variables in an image's settings, by name."""
     entries = (entry.partition("=") for entry in image.get("Env") or ())
     return {name: value for name, equals, value in entries if equals}
+
+
+def without_selinux_label(spec: SandboxSpec) -> SandboxSpec:
+    """Let a container use its mounts under SELinux, unless its settings name a label.
+
+    To relabel the user's files instead would outlast the sandbox, and open them to every container.
+    """
+    options = spec.container.security_options
+    if any(option.startswith("label") for option in options):
+        return spec
+    container = spec.container.model_copy(update={"security_options": (*options, "label=disable")})
+    return spec.model_copy(update={"container": container})
 
 
 def container_config(
@@ -49,7 +61,7 @@ def container_config(
     hostname = spec.container.hostname or sandbox_id[:12]
     variables, restoring = agent_variables(image_variables(image.config), spec.env)
     arguments = serve_arguments(spec, token_hash, workdir, spec.user or image.config.get("User"))
-    arguments += [*restoring, f"--socket={TUNNEL_SOCKET}"]
+    arguments += [*restoring, *main_arguments(spec, image.config), f"--socket={TUNNEL_SOCKET}"]
     if socket_folder:
         arguments.append(f"--socket={SOCKET_FOLDER}/{SOCKET_NAME}")
     if not _is_mounted(spec, workdir) and overlay.keys().isdisjoint(("Binds", "Mounts")):
@@ -88,7 +100,7 @@ def _limits(spec: SandboxSpec) -> dict[str, Any]:
         "MemorySwap": 0 if spec.as_docker else spec.memory or 0,
         "NanoCpus": round((spec.cpus or 0) * 1e9),
         "PidsLimit": spec.processes or -1,
-        "ShmSize": container.shm_size or (0 if spec.as_docker else max(_tmpfs_size(spec), _DOCKER_SHM_SIZE)),
+        "ShmSize": spec.shm_size or 0,
         "Ulimits": [
             {"Name": name, "Soft": soft, "Hard": hard} for name, (soft, hard) in container.ulimits.items()
         ]
@@ -104,7 +116,6 @@ def _security(spec: SandboxSpec) -> dict[str, Any]:
         "CapAdd": privileges.container_capabilities(spec),
         "Privileged": container.privileged,
         "SecurityOpt": [*([] if spec.as_docker else ["no-new-privileges"]), *container.security_options],
-        "GroupAdd": list(container.groups),
         "IpcMode": "private",
         "Runtime": spec.runtime or "",
     }
@@ -116,11 +127,6 @@ def _network(spec: SandboxSpec, hostname: str) -> dict[str, Any]:
         return {"NetworkMode": "default", "ExtraHosts": hosts}
     # Docker lists the container's own name only if it has an address.
     return {"NetworkMode": "none", "ExtraHosts": [*hosts, f"{hostname}:127.0.0.1"]}
-
-
-def _tmpfs_size(spec: SandboxSpec) -> int:
-    """The size of a file system in memory. Its files count as memory, and killing commands frees none."""
-    return spec.memory // 4 if spec.memory else 1 << 30
 
 
 def _storage(
@@ -147,7 +153,7 @@ def _storage(
     if workdir != "/" and not Path(workdir).is_relative_to("/tmp") and not _is_mounted(spec, workdir):
         # A volume with no name starts with the image's files, and is removed with the container.
         mounts.append({"Type": "volume", "Target": workdir})
-    tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={_tmpfs_size(spec)}"}
+    tmpfs = {"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={spec.tmpfs_size}"}
     if _is_mounted(spec, "/tmp"):
         tmpfs = {}
     return {"Mounts": mounts, "ReadonlyRootfs": True, "Tmpfs": tmpfs | spec.container.tmpfs}

@@ -18,7 +18,13 @@ from harness.errors import UsageError
 from harness.images import cache
 from harness.images.progress import silent
 from harness.sandbox.engine import NAME_PREFIX, OnProgress, cannot_start_error, hides_files, with_agent_stderr
-from harness.sandbox.engines.docker.config import RELAY, SOCKET_FOLDER, container_config, snapshot_lock
+from harness.sandbox.engines.docker.config import (
+    RELAY,
+    SOCKET_FOLDER,
+    container_config,
+    snapshot_lock,
+    without_selinux_label,
+)
 from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.engines.docker.sockets import RouteSelector, SocketFolder, direct_obstacle
 from harness.sandbox.engines.docker.stream import ProcessStream, open_exec, open_stderr
@@ -159,6 +165,8 @@ class Container:
             homeless = owner.partition(":")[0] != "0" and not image.config.get("User")
             env = {"HOME": "/tmp", **spec.env} if homeless else spec.env
             spec = spec.model_copy(update={"user": owner, "env": env})
+        if spec.mounts and self._daemon.has_security_option("selinux"):
+            spec = without_selinux_label(spec)
 
         def create(direct: bool) -> None:
             shared = self._folder.shared if direct else None
@@ -216,7 +224,7 @@ class Container:
         """The user that commands must run as, so that files they make in a writable mount are the user's."""
         writable = next((mount for mount in self._spec.mounts if not mount.read_only), None)
         # Docker in a virtual machine maps owners by itself.
-        if writable is None or not self._daemon.shares_kernel:
+        if writable is None or not self._daemon.keeps_owners:
             return None
         if self._daemon.has_security_option("rootless"):
             return "0"

@@ -100,12 +100,12 @@ class Daemon:
     @property
     def shares_kernel(self) -> bool:
         """False for a remote daemon, and for one in a virtual machine, as Docker Desktop's is."""
-        return (
-            sys.platform == "linux"
-            and self.is_local
-            and self.info["KernelVersion"] == os.uname().release
-            and "Docker Desktop" not in self.info["OperatingSystem"]
-        )
+        return self.keeps_owners and "Docker Desktop" not in self.info["OperatingSystem"]
+
+    @property
+    def keeps_owners(self) -> bool:
+        """Whether what root makes in a mount is root's here too. So it is under Docker Desktop on WSL2."""
+        return sys.platform == "linux" and self.is_local and self.info["KernelVersion"] == os.uname().release
 
     def has_security_option(self, name: str) -> bool:
         """Whether `docker info` lists a security option, such as "rootless" or "selinux"."""

@@ -36,7 +36,10 @@ class KubernetesEngine:
     def instance(self, sandbox_id: str, spec: SandboxSpec) -> Instance:
         from harness.sandbox.engines.kubernetes.pod import Pod
 
-        return Pod(self._api, sandbox_id, spec, self._options)
+        options = self._options
+        if spec.architecture:
+            options = options.model_copy(update={"architecture": spec.architecture})
+        return Pod(self._api, sandbox_id, spec, options)
 
     async def list(self) -> list[SandboxInfo]:
         pods = await self._api.items("pods", labelSelector=ID_LABEL)

@@ -8,6 +8,7 @@ import asyncio
 import json
 import secrets
 from contextlib import aclosing, suppress
+from functools import partial
 from http import HTTPStatus
 
 from harness.concurrency import to_completion
@@ -65,9 +66,8 @@ class IsolationCheck:
             return
         progress(Progress("Testing the cluster's network policy"))
         name = (cache_key, self._options.runtime())
-        async with _tests.use(
-            name, lambda: asyncio.create_task(self._test(found, cache_key, manifest))
-        ) as test:
+        run_test = partial(self._test, found, cache_key, manifest)
+        async with _tests.use(name, lambda: asyncio.create_task(run_test())) as test:
             await asyncio.shield(test)
 
     async def _policies(self, labels: dict[str, str]) -> list[Object]:
@@ -100,7 +100,7 @@ class IsolationCheck:
             try:
                 manifest.update(await startup.run())
             except RefusedError:
-                # A LimitRange or a quota may refuse so small a pod. It has to admit one of the sandbox's size.
+                # A LimitRange or a quota may refuse so small a pod. It must admit one of the sandbox's size.
                 manifest["spec"]["containers"][0]["resources"] = sandbox["spec"]["containers"][0]["resources"]
                 manifest.update(await startup.run())
 

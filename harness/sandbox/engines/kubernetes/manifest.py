@@ -6,14 +6,14 @@ in the user's image, as that would, to learn its user and workdir. `sandbox` is 
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from harness import images
 from harness.images.catalog import own_kind
-from harness.sandbox import privileges
 from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, TUNNEL_SOCKET, serve_arguments
+from harness.sandbox.engines.kubernetes import settings
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.spec import DEFAULT_WORKDIR, MIB, SandboxSpec
 from sandbox_agent.shared.pod import LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
@@ -46,9 +46,14 @@ class PodVariant:
 
 
 def sandbox_pod(
-    sandbox_id: str, spec: SandboxSpec, options: KubernetesOptions, token_hash: str, variant: PodVariant
+    sandbox_id: str,
+    spec: SandboxSpec,
+    options: KubernetesOptions,
+    token_hash: str,
+    variant: PodVariant,
+    main: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The manifest of a sandbox's pod, with the user's overlay applied."""
+    """The manifest of a sandbox's pod, with the user's overlay applied. `main` is from `main_arguments`."""
     resources = _resources(spec, options)
     copy = "/.farhand-copy"
     runtime = _container(RUNTIME, options.runtime(), resources) | {
@@ -65,25 +70,29 @@ def sandbox_pod(
         "volumeMounts": [{"name": "farhand", "mountPath": images.ROOT}],
     }
     sandbox: dict[str, Any] = _container(SANDBOX, image, resources) | {
-        "command": _launch(spec, token_hash),
+        "command": _launch(spec, token_hash, main),
         "workingDir": "/",
         "env": [{"name": name, "value": ""} for name in LOADER_VARIABLES],
         "securityContext": _security(spec, variant) | ({} if variant.restricted else {"runAsUser": 0}),
         "volumeMounts": [{"name": "farhand", "mountPath": images.ROOT, "readOnly": True}],
     }
     volumes = ["farhand"]
-    if spec.read_only:
+    in_memory = settings.memory_volumes(spec)
+    if spec.read_only and "/tmp" not in in_memory:
         volumes.append("farhand-tmp")
         sandbox["volumeMounts"].append({"name": "farhand-tmp", "mountPath": "/tmp"})
     if volume:
         volumes.append("farhand-work")
         describe["volumeMounts"].append({"name": "farhand-work", "mountPath": WORK_VOLUME})
         sandbox["volumeMounts"].append({"name": "farhand-work", "mountPath": volume, "subPath": WORK_FOLDER})
-    pod_spec = _pod_spec(spec, options, options.deadline) | {
+    pod_spec = merge(_pod_spec(spec, options, options.deadline), settings.pod_settings(spec)) | {
         "initContainers": [runtime, describe],
         "containers": [sandbox],
         "volumes": [{"name": name, "emptyDir": {}} for name in volumes],
     }
+    for number, (path, source) in enumerate(in_memory.items()):
+        pod_spec["volumes"].append({"name": f"farhand-memory-{number}", "emptyDir": source})
+        sandbox["volumeMounts"].append({"name": f"farhand-memory-{number}", "mountPath": path})
     annotations = {
         LABELS_ANNOTATION: json.dumps(spec.labels),
         "kubectl.kubernetes.io/default-container": SANDBOX,
@@ -178,7 +187,7 @@ def _unprivileged() -> dict[str, Any]:
 def _security(spec: SandboxSpec, variant: PodVariant) -> dict[str, Any]:
     security: dict[str, Any] = {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": spec.read_only}
     if not variant.restricted:
-        return security | {"capabilities": {"drop": ["ALL"], "add": privileges.container_capabilities(spec)}}
+        return security | settings.security_context(spec)
     security |= {"capabilities": {"drop": ["ALL"]}, "runAsNonRoot": True}
     if ids := re.fullmatch(r"([0-9]+)(?::([0-9]+))?", spec.user or ""):
         security |= {"runAsUser": int(ids[1])} | ({"runAsGroup": int(ids[2])} if ids[2] else {})
@@ -192,9 +201,9 @@ def _describe(spec: SandboxSpec, variant: PodVariant, volume: str | None) -> lis
     return _literal(["/bin/sh", "-c", _CLEAR_LOADER, "sh", *command] if variant.through_shell else command)
 
 
-def _launch(spec: SandboxSpec, token_hash: str) -> list[str]:
+def _launch(spec: SandboxSpec, token_hash: str, main: Sequence[str]) -> list[str]:
     _, *arguments = serve_arguments(spec, token_hash, spec.workdir or DEFAULT_WORKDIR, spec.user)
-    arguments.append("--own-workdir")
+    arguments += ["--own-workdir", *main]
     if not spec.workdir:
         arguments.append(f"--default-workdir={DEFAULT_WORKDIR}")
     patience = max(spec.lease, _NOTICE_SECONDS) if awaits_host(spec) else 0

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from typing import Literal
 
 from harness import images
-from harness.errors import HarnessError, UsageError
+from harness.errors import HarnessError, UsageError, advice
 from harness.images.progress import silent
 from harness.sandbox.engine import AGENT, NAME_PREFIX, TUNNEL_SOCKET, OnProgress
 from harness.sandbox.engines.kubernetes import status
@@ -23,9 +23,11 @@ from harness.sandbox.engines.kubernetes.manifest import (
     sandbox_pod,
 )
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
+from harness.sandbox.engines.kubernetes.settings import check_settings
 from harness.sandbox.engines.kubernetes.startup import PodEndedError, PodStartup, events
 from harness.sandbox.engines.kubernetes.stream import ExecStream
 from harness.sandbox.errors import EngineError, StartError
+from harness.sandbox.main_plan import ImageConfig, main_arguments, needs_image
 from harness.sandbox.spec import SandboxSpec
 from harness.sandbox.transport.routes import TunnelRoute, choose_route
 from sandbox_agent.shared.pod import EXIT_FAILED, EXIT_OTHER_WORKDIR, VARIABLES_SOCKET
@@ -49,6 +51,7 @@ class Pod:
         self._spec = spec
         self._options = options
         self._tunnel = TunnelRoute(self._open_tunnel)
+        self._main: list[str] = []
         self._has_connected = False
         self._refusal: EngineError | None = None
         self._ending: str | None = None
@@ -57,6 +60,7 @@ class Pod:
     async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
         report = progress or silent
         variant = PodVariant(restricted=self._options.restricted)
+        self._main = main_arguments(self._spec, await self._image_config())
         if self._spec.network == "none":
             manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, variant)
             await IsolationCheck(self._api, self._spec, self._options).require(manifest, report)
@@ -100,8 +104,23 @@ class Pod:
             with suppress(HarnessError):
                 await self.stop()
 
+    async def _image_config(self) -> ImageConfig:
+        """The image's configuration, if it matters. Farhand's default image starts nothing."""
+        if not self._spec.image or not needs_image(self._spec):
+            return {}
+        from harness.sandbox.engines.kubernetes.image_config import image_config
+
+        return await image_config(self._spec.image, self._options.architecture)
+
     async def _start(self, token_hash: str, variant: PodVariant) -> None:
-        manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, variant)
+        if variant.restricted and (
+            self._spec.as_docker or self._spec.container.cap_add or self._spec.container.privileged
+        ):
+            raise UsageError(
+                "The restricted Pod Security level allows no root and no capabilities, so a sandbox cannot "
+                f"run as on Docker. Use a baseline namespace, or {advice('tight', 'as_docker=False')}."
+            )
+        manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, variant, self._main)
         try:
             await PodStartup(self._api, self._options, manifest, SANDBOX).run()
         except RefusedError as error:
@@ -151,6 +170,7 @@ def _next_variant(variant: PodVariant, exit: status.ContainerExit | None) -> Pod
 def _check(spec: SandboxSpec) -> None:
     if spec.mounts:
         raise UsageError(f"A pod cannot mount {spec.mounts[0].source} from this machine. Upload it instead.")
+    check_settings(spec)
     choose_route(spec.route, no_direct="a pod can be reached only through the tunnel")
     if spec.processes not in (None, SandboxSpec.model_fields["processes"].default):
         raise UsageError("A pod cannot set its own limit on processes. Set podPidsLimit on the kubelets.")

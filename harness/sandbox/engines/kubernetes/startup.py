@@ -120,8 +120,8 @@ class PodStartup:
         wanted = self._options.architecture
         other = "amd64" if wanted == "arm64" else "arm64"
         return (
-            f"The pod asks for an {wanted} node. If the cluster's are {other}: {_push_advice(other)}, and set "
-            f"the engine option architecture={other}. Otherwise check the overlay's choice of nodes, or "
+            f"The pod asks for an {wanted} node. If the cluster's are {other}: {_push_advice(other)}, and "
+            f"set the engine option architecture={other}. Otherwise check the overlay's choice of nodes, or "
             "raise the engine option schedule_timeout to wait for one."
         )
 
