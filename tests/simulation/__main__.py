@@ -1,6 +1,7 @@
 """Plays many schedules on several cores, and prints the rate: `python -m tests.simulation 1000000`."""
 
 import argparse
+import gc
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -9,6 +10,11 @@ from tests.simulation.test_crashes import sweep
 
 _BATCH = 1000
 """Schedules in one piece of work. Each seed gives at least one, so no two pieces share a seed."""
+
+
+def collect_rarely():
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def main():
@@ -20,7 +26,7 @@ def main():
     starts = range(0, arguments.schedules, _BATCH)
     counts = [min(_BATCH, arguments.schedules - start) for start in starts]
     began, played = time.monotonic(), 0
-    pool = ProcessPoolExecutor(arguments.cores)
+    pool = ProcessPoolExecutor(arguments.cores, initializer=collect_rarely)
     try:
         seeds = (arguments.first_seed + start for start in starts)
         for count, _ in zip(counts, pool.map(sweep, seeds, counts), strict=True):
