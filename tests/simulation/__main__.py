@@ -12,11 +12,6 @@ _BATCH = 1000
 """Schedules in one piece of work. Each seed gives at least one, so no two pieces share a seed."""
 
 
-def collect_rarely():
-    gc.freeze()
-    gc.set_threshold(50_000)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("schedules", type=int)
@@ -26,7 +21,7 @@ def main():
     starts = range(0, arguments.schedules, _BATCH)
     counts = [min(_BATCH, arguments.schedules - start) for start in starts]
     began, played = time.monotonic(), 0
-    pool = ProcessPoolExecutor(arguments.cores, initializer=collect_rarely)
+    pool = ProcessPoolExecutor(arguments.cores, initializer=gc.set_threshold, initargs=[50_000])
     try:
         seeds = (arguments.first_seed + start for start in starts)
         for count, _ in zip(counts, pool.map(sweep, seeds, counts), strict=True):
