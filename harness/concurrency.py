@@ -5,11 +5,12 @@ import contextvars
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from queue import SimpleQueue
-from typing import Any, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
+
+from sandbox_agent.shared.files import worker
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -56,36 +57,14 @@ async def in_executor(executor: Executor, work: Callable[[], T]) -> T:
     return await result
 
 
+async def in_daemon_thread(work: Callable[[], T]) -> T:
+    """As `in_thread`, for work that may never end: it uses up no pool, and no exit waits for it."""
+    return await worker.call(partial(contextvars.copy_context().run, work))
+
+
 def _anyio_shield() -> AbstractContextManager[object]:
     """Keeps out the cancel scopes of a host that uses anyio. Until anyio is loaded, there can be none."""
     return sys.modules["anyio"].CancelScope(shield=True) if "anyio.abc" in sys.modules else nullcontext()
-
-
-class DaemonThread:
-    """For work that may never end. Neither a cancellation nor the program's exit waits for it."""
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
-
-    def __enter__(self) -> Self:
-        threading.Thread(target=contextvars.copy_context().run, args=[self._serve], daemon=True).start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._jobs.put(None)
-
-    async def run(self, work: Callable[[], T]) -> T:
-        outcome: Future[T] = Future()
-        self._jobs.put((work, outcome))
-        return await asyncio.wrap_future(outcome)
-
-    def _serve(self) -> None:
-        for work, outcome in iter(self._jobs.get, None):
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(work())
-                except BaseException as error:
-                    outcome.set_exception(error)
 
 
 class Opening(Generic[T]):

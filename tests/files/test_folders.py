@@ -168,6 +168,6 @@ async def test_download_over_its_cap_leaves_no_part_of_a_file_and_no_thread(loca
         await local.download("f", tmp_path / "f", max_bytes=5_000_000)
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"f": "old"}
     for thread in threading.enumerate():
-        if thread.name == "farhand-files":
+        if thread.name == "farhand-worker":
             thread.join(5)
             assert not thread.is_alive()

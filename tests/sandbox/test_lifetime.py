@@ -25,16 +25,15 @@ asyncio.run(main())
 def test_neither_a_cancellation_nor_the_exit_waits_for_a_daemon_thread():
     script = """
 import asyncio, threading
-from harness.concurrency import DaemonThread
+from harness.concurrency import in_daemon_thread
 
 async def main():
     began = threading.Event()
-    with DaemonThread() as thread:
-        print(await thread.run(lambda: 6 * 7))
-        stuck = asyncio.create_task(thread.run(lambda: (began.set(), threading.Event().wait())))
-        await asyncio.to_thread(began.wait)
-        stuck.cancel()
-        await asyncio.wait([stuck])
+    print(await in_daemon_thread(lambda: 6 * 7))
+    stuck = asyncio.create_task(in_daemon_thread(lambda: (began.set(), threading.Event().wait())))
+    await asyncio.to_thread(began.wait)
+    stuck.cancel()
+    await asyncio.wait([stuck])
     print(stuck.cancelled())
 
 asyncio.run(main())

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable
 from functools import partial
 
 from farhand.display import terminal
-from harness.concurrency import DaemonThread
+from harness.concurrency import in_daemon_thread
 from harness.sandbox import Completed, Process
 from harness.text import harmless
 from sandbox_agent.shared.tasks import stop
@@ -31,11 +31,10 @@ async def pipe(process: Process, *, with_stdin: bool) -> Completed:
 async def _copy(chunks: AsyncIterable[bytes], stream: terminal.TerminalStream) -> None:
     """Write the exact bytes to a pipe or a file. At a terminal, escape control characters."""
     decoder = codecs.getincrementaldecoder("utf-8")("replace") if stream.is_terminal else None
-    # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
-    with DaemonThread() as thread:
-        async for chunk in chunks:
-            data = harmless(decoder.decode(chunk)).encode() if decoder else chunk
-            await thread.run(partial(stream.write_bytes, data))
+    async for chunk in chunks:
+        data = harmless(decoder.decode(chunk)).encode() if decoder else chunk
+        # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
+        await in_daemon_thread(partial(stream.write_bytes, data))
 
 
 async def _feed(process: Process) -> None:

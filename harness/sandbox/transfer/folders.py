@@ -7,6 +7,7 @@ import stat
 from collections.abc import AsyncIterable, Callable, Generator, Iterable, Iterator
 from functools import partial
 
+from harness.concurrency import in_thread
 from harness.errors import UsageError
 from harness.sandbox.transfer.files import INLINE_BYTES, write_file
 from harness.sandbox.transfer.operations import (
@@ -47,7 +48,7 @@ async def upload(
         OSError: A file could not be read or written. Some others may have been copied.
     """
     source, destination = os.fspath(source), sandbox_path(destination)
-    status = await worker.call(partial(os.stat, source))
+    status = await in_thread(os.stat, source)
     if stat.S_ISDIR(status.st_mode):
         async with worker.producing(packing.pack(source)) as chunks:
             await send_archive(box, chunks, destination, user=user)

@@ -38,11 +38,11 @@ def call(work: Callable[[], T], within: ThreadContext = contextlib.nullcontext) 
             with within():
                 value = work()
             _notify(loop, settle, future.set_result, value)
-        except Exception as error:
+        except BaseException as error:
             _notify(loop, settle, future.set_exception, error)
 
     try:
-        threading.Thread(target=run, name="farhand-files", daemon=True).start()
+        threading.Thread(target=run, name="farhand-worker", daemon=True).start()
     except RuntimeError:
         raise OSError(errno.EAGAIN, "No thread can start: the limit on processes is reached") from None
     return future

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
-from harness.concurrency import DaemonThread, in_executor
+from harness.concurrency import in_daemon_thread, in_executor
 
 if TYPE_CHECKING:
     from harness.sandbox.engines.docker.client import Client
@@ -60,8 +60,7 @@ class Daemon:
     ) -> T:
         """Do as `call`, for a pull or a build. It holds up no other call, and no exit waits for it."""
         async with _slots("long calls"):
-            with DaemonThread() as thread:
-                return await thread.run(lambda: self._perform(request, *args, **kwargs))
+            return await in_daemon_thread(lambda: self._perform(request, *args, **kwargs))
 
     def _perform(self, request: Callable[Concatenate[Client, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         with self.session() as api:
