@@ -1,5 +1,6 @@
 """What the released manual showed is still there."""
 
+import hashlib
 import pkgutil
 import re
 import sys
@@ -8,8 +9,21 @@ from pathlib import Path
 import pytest
 
 from farhand.main import main
+from tests.docs.test_manual import PAGES, blocks
 
-LINES = [line.split() for line in Path(__file__).with_name("released.txt").read_text().splitlines()[1:]]
+
+def words_of(name):
+    return [line.split() for line in Path(__file__).with_name(name).read_text().splitlines()[1:]]
+
+
+LINES = words_of("released.txt")
+
+
+@pytest.mark.parametrize("line", words_of("released_examples.txt"), ids=lambda line: line[0])
+def test_an_example_still_stands_word_for_word_in_the_manual_whose_examples_are_run(line):
+    """To take one out of the manual, first give it a test of its own."""
+    examples = (text for page in PAGES for text in blocks(page, "python"))
+    assert set(line[1:]) <= {hashlib.sha256(text.encode()).hexdigest()[:12] for text in examples}
 
 
 @pytest.mark.parametrize("line", [line for line in LINES if line[0] != "farhand"], ids=lambda line: line[0])
