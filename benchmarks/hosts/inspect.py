@@ -10,12 +10,12 @@ from inspect_ai.util import subprocess
 
 from benchmarks.hosts.timing import compare, default_image, plain_container
 from harness import Sandbox
-from harness.integrations.inspect import FarhandEnvironment
+from harness.integrations.inspect import InspectEnvironment
 
 
 async def main(image: str, container: str) -> None:
     async with Sandbox.open(image) as box:
-        environment = FarhandEnvironment(box)
+        environment = InspectEnvironment(box)
 
         async def farhand(command: str) -> str:
             return (await environment.exec(["bash", "-c", command])).stdout

@@ -12,14 +12,14 @@ def main() -> None:
     from minisweagent import Environment
     from minisweagent.environments.docker import DockerEnvironment
 
-    from harness.integrations.mini_swe_agent import FarhandEnvironment
+    from harness.integrations.mini_swe_agent import MiniSweEnvironment
 
     def side(environment: Environment) -> Side:
         return lambda command: environment.execute({"command": command})["output"]
 
     logging.getLogger("minisweagent").setLevel(logging.WARNING)  # It logs to stdout.
     image = default_image()
-    ours = FarhandEnvironment(image=image)
+    ours = MiniSweEnvironment(image=image)
     # At its best: by default it starts a login shell for each command.
     theirs = DockerEnvironment(image=image, interpreter=["bash", "-c"], run_args=["--rm", "--stop-timeout=0"])
     try:

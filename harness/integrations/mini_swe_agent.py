@@ -1,4 +1,4 @@
-"""mini-swe-agent: `--environment-class harness.integrations.mini_swe_agent.FarhandEnvironment`.
+"""mini-swe-agent: `--environment-class harness.integrations.mini_swe_agent.MiniSweEnvironment`.
 
 Run as a program, this module is mini-swe-agent's SWE-bench runner, with Farhand in place of Docker.
 """
@@ -22,7 +22,7 @@ _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 _UNAME = {"system": "-s", "node": "-n", "release": "-r", "version": "-v", "machine": "-m"}
 
 
-class FarhandEnvironmentConfig(StrictModel):
+class MiniSweConfig(StrictModel):
     """The environment's settings. Except `sandbox`, they mean what they do in mini-swe-agent's Docker one."""
 
     model_config = {"frozen": False}  # noqa: RUF012 (pydantic's own attribute)
@@ -38,14 +38,14 @@ class FarhandEnvironmentConfig(StrictModel):
     """Any other option of a sandbox, such as `network: open`."""
 
 
-class FarhandEnvironment:
+class MiniSweEnvironment:
     """A mini-swe-agent environment that is one Farhand sandbox.
 
     Its sandbox is destroyed by `cleanup`, when this object is dropped, or at exit.
     """
 
     def __init__(self, **settings: Any) -> None:
-        self.config = FarhandEnvironmentConfig(**settings)
+        self.config = MiniSweConfig(**settings)
         place = {"image": self.config.image, "workdir": self.config.cwd or None}
         self.box = SyncSandbox.create(SandboxSpec(**(place | self.config.sandbox)))
         # mini-swe-agent's runners never call `cleanup`.
@@ -131,7 +131,7 @@ def run_swebench() -> None:
     from minisweagent import environments
     from minisweagent.run.benchmarks import swebench
 
-    environments._ENVIRONMENT_MAPPING["docker"] = "harness.integrations.mini_swe_agent.FarhandEnvironment"
+    environments._ENVIRONMENT_MAPPING["docker"] = "harness.integrations.mini_swe_agent.MiniSweEnvironment"
     swebench.app()
 
 

@@ -1,6 +1,6 @@
 """Inspect AI: `Task(..., sandbox="farhand")`. Inspect imports this package by its entry point."""
 
 from harness.integrations.inspect.config import FarhandConfig
-from harness.integrations.inspect.environment import FarhandEnvironment
+from harness.integrations.inspect.environment import InspectEnvironment
 
-__all__ = ["FarhandConfig", "FarhandEnvironment"]
+__all__ = ["FarhandConfig", "InspectEnvironment"]

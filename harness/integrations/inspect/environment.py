@@ -40,10 +40,10 @@ _LEASE_WHEN_KEPT = 24 * 3600
 
 
 @sandboxenv(name="farhand")
-class FarhandEnvironment(SandboxEnvironment):
+class InspectEnvironment(SandboxEnvironment):
     """An Inspect sandbox environment that is one Farhand sandbox.
 
-    `sandbox().as_type(FarhandEnvironment).box` is the sandbox itself.
+    `sandbox().as_type(InspectEnvironment).box` is the sandbox itself.
     """
 
     _specs: ClassVar[dict[str, SandboxSpec]] = {}

@@ -13,7 +13,7 @@ from inspect_ai.util import (
 from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from harness.errors import UsageError
-from harness.integrations.inspect import FarhandEnvironment
+from harness.integrations.inspect import InspectEnvironment
 from harness.integrations.inspect.config import resolve
 from harness.sandbox import Sandbox, SandboxSpec, remove_sandbox
 from tests import foreign_images
@@ -21,7 +21,7 @@ from tests import foreign_images
 
 @pytest.fixture
 def environment(box):
-    return FarhandEnvironment(box)
+    return InspectEnvironment(box)
 
 
 async def test_a_timeout_keeps_the_output_so_far(environment):
@@ -63,7 +63,7 @@ async def test_the_connection_is_a_shell_in_the_sandbox(environment, box):
 
 
 async def test_a_lost_sandbox_is_unavailable(new_box):
-    environment = FarhandEnvironment(await new_box())
+    environment = InspectEnvironment(await new_box())
     await remove_sandbox(environment.box.id)
     with pytest.raises(SandboxUnavailableError):
         await environment.exec(["true"])

@@ -4,7 +4,7 @@ import pytest
 from inspect_ai.util._sandbox import self_check
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
-from harness.integrations.inspect import FarhandConfig, FarhandEnvironment
+from harness.integrations.inspect import FarhandConfig, InspectEnvironment
 
 # The checks make accounts with Debian's `adduser`, which the default image does not have.
 ADDUSER = """#!/bin/bash
@@ -17,10 +17,10 @@ name=${!#} id=$((2000 + $(wc -l < /etc/passwd)))
 async def sandbox_env():
     # Not root, whom no file permission would stop.
     config = FarhandConfig(user="nobody", workdir="/home/nobody")
-    environments = await FarhandEnvironment.sample_init("checks", config, {})
+    environments = await InspectEnvironment.sample_init("checks", config, {})
     await environments["default"].box.write_file("/usr/local/bin/adduser", ADDUSER, mode=0o755, user="root")
     yield environments["default"]
-    await FarhandEnvironment.sample_cleanup("checks", None, environments, False)
+    await InspectEnvironment.sample_cleanup("checks", None, environments, False)
 
 
 def test_all_fifty_checks_are_collected():

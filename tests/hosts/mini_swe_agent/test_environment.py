@@ -20,7 +20,7 @@ SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 
 def new_environment(**settings):
-    return get_environment({"environment_class": f"{MODULE}.FarhandEnvironment", **settings})
+    return get_environment({"environment_class": f"{MODULE}.MiniSweEnvironment", **settings})
 
 
 def turns(*commands):
@@ -41,7 +41,7 @@ def test_the_agent_finishes_a_task(environment, tmp_path):
     assert agent.run("Print the answer.") == {"exit_status": "Submitted", "submission": "print(6 * 7)\n"}
     assert "42\n/project\n" in agent.messages[5]["content"]
     saved = json.loads((tmp_path / "run.json").read_text())
-    assert saved["info"]["config"]["environment_type"] == f"{MODULE}.FarhandEnvironment"
+    assert saved["info"]["config"]["environment_type"] == f"{MODULE}.MiniSweEnvironment"
 
 
 def test_the_prompt_describes_the_sandbox(environment):
@@ -99,7 +99,7 @@ def test_a_dropped_environment_leaves_no_container(own_labels, own_containers):
 @pytest.mark.parametrize("ending", ["", "del environment"])
 def test_a_program_that_never_cleans_up_leaves_no_container(own_labels, own_containers, ending):
     settings = {"sandbox": {"labels": own_labels}}
-    code = f"import {MODULE} as ours; environment = ours.FarhandEnvironment(**{settings}); {ending}"
+    code = f"import {MODULE} as ours; environment = ours.MiniSweEnvironment(**{settings}); {ending}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
     assert (done.stderr, own_containers()) == (b"", [])
 
@@ -126,7 +126,7 @@ def test_the_swebench_runner_gives_each_instance_its_image(tmp_path, own_labels,
     patches = {name: prediction["model_patch"] for name, prediction in predictions.items()}
     assert patches == {"first": "first /testbed\n", "second": "second /testbed\n"}
     saved = json.loads((tmp_path / "out/first/first.traj.json").read_text())
-    assert saved["info"]["config"]["environment_type"] == f"{MODULE}.FarhandEnvironment"
+    assert saved["info"]["config"]["environment_type"] == f"{MODULE}.MiniSweEnvironment"
     assert own_containers() == []
 
 
