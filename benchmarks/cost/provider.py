@@ -48,7 +48,7 @@ class PricingServer(MessagesServer):
             {"type": "tool_use", "id": part.id, "name": part.name, "input": json.loads(part.arguments)}
             if isinstance(part, Call)
             else {"type": "text", "text": part.text}
-            for part in turn.reply.parts
+            for part in turn.message.parts
         ]
         message: Json = next(self.events(turn))["message"]
         return {**message, "content": content, "stop_reason": "tool_use"}

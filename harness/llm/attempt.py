@@ -108,7 +108,7 @@ class Attempt:
 
     def _stopped_short(self) -> bool:
         """Whether the usage shows that the window, and not an output limit, ended the reply."""
-        if (self._wire.options.max_output_tokens or _LEAST_OUTPUT_LIMIT) < _LEAST_OUTPUT_LIMIT:
+        if (self._wire.max_output_tokens or _LEAST_OUTPUT_LIMIT) < _LEAST_OUTPUT_LIMIT:
             return False
         least = min(_LEAST_OUTPUT_LIMIT, self._wire.output_limit or _LEAST_OUTPUT_LIMIT)
         return self._partial.is_complete and self._partial.usage.output_tokens < least

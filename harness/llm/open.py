@@ -12,7 +12,7 @@ from harness.llm.retries import RetryPolicy
 from harness.llm.wires.chat import ChatWire
 from harness.llm.wires.messages import MessagesWire
 from harness.llm.wires.responses import ResponsesWire
-from harness.llm.wires.wire import Wire, WireOptions
+from harness.llm.wires.wire import Wire
 
 WIRES: dict[str, tuple[type[Wire], vendors.Vendor]] = {
     "anthropic": (MessagesWire, vendors.ANTHROPIC),
@@ -86,12 +86,9 @@ def open_adapter(
     endpoint = ModelEndpoint.find(vendor, base_url, api_key)
     if sees_images is None:
         sees_images = not reads_only_text(model)
-    adapter = ProviderAdapter(
-        wire(WireOptions(model, endpoint, effort, context_window, max_output_tokens, initial_dialect(name))),
-        ModelInfo(name, context_window, sees_images),
-        gate or RateGate(),
-        RetryPolicy(retries, backoff, idle_timeout),
-    )
+    info = ModelInfo(name, context_window, sees_images)
+    configured = wire(info, endpoint, effort, max_output_tokens, initial_dialect(name))
+    adapter = ProviderAdapter(configured, gate or RateGate(), RetryPolicy(retries, backoff, idle_timeout))
     if load:
         adapter.load()
     return adapter

@@ -14,7 +14,6 @@ from harness.llm.attempt import Attempt
 from harness.llm.catalog import CatalogEntry, look_up
 from harness.llm.connection import Connection
 from harness.llm.dialect import corrected_dialect
-from harness.llm.encoding import HistoryEncoder
 from harness.llm.estimate import leaves
 from harness.llm.failures import AttemptError, final_error, rule_for
 from harness.llm.gate import RateGate
@@ -28,24 +27,11 @@ class _Loading(NamedTuple):
     connection: Future[Connection]
 
 
-class _BodyEncoder:
-    """Writes request bodies in one dialect."""
-
-    def __init__(self, wire: Wire, model: ModelInfo) -> None:
-        self.wire = wire
-        self._histories = HistoryEncoder(model, wire.encode, wire.options.dialect)
-
-    def body(self, request: Request) -> bytes:
-        return self.wire.body(request, self._histories.encode(request.messages))
-
-
 class ProviderAdapter:
     """A `ModelAdapter` that any number of sessions on one event loop can share."""
 
-    def __init__(self, wire: Wire, given: ModelInfo, gate: RateGate, policy: RetryPolicy) -> None:
-        self._encoder = _BodyEncoder(wire, given)
-        self._endpoint = wire.options.endpoint
-        self._configured = given
+    def __init__(self, wire: Wire, gate: RateGate, policy: RetryPolicy) -> None:
+        self._wire = wire
         self._gate = gate
         self._policy = policy
         self._has_connected = False
@@ -56,8 +42,8 @@ class ProviderAdapter:
         """Start importing the price data and the SDK in a background thread, if that has not begun."""
         if self._loading is None:
             loader = ThreadPoolExecutor(1, "farhand-model")
-            listing = loader.submit(look_up, self._encoder.wire.options.model, self._endpoint)
-            self._loading = _Loading(listing, loader.submit(Connection, self._endpoint))
+            listing = loader.submit(look_up, self._wire.model, self._wire.endpoint)
+            self._loading = _Loading(listing, loader.submit(Connection, self._wire.endpoint))
             loader.shutdown(wait=False)
         return self._loading
 
@@ -65,22 +51,22 @@ class ProviderAdapter:
     def info(self) -> ModelInfo:
         """The model's name, context window and prices. The first use waits for the price data."""
         listing = self.load().listing.result()
-        window = self._configured.context_window or listing.context_window
+        window = self._wire.info.context_window or listing.context_window
         priced = listing.price is not None
-        return replace(self._configured, context_window=window, priced=priced, prices=listing.prices)
+        return replace(self._wire.info, context_window=window, priced=priced, prices=listing.prices)
 
     async def complete(self, request: Request, progress: Progress) -> Response:
         """Send a request and return the whole response. See `ModelAdapter.complete`."""
         retries, served, answers = RetryCounter(self._policy), self._gate.served, self._successes
         while True:
             async with self._gate.place():
-                encoder = self._encoder
-                attempt = Attempt(encoder.wire, progress, retries.idle_timeout)
+                wire = self._wire
+                attempt = Attempt(wire, progress, retries.idle_timeout)
                 try:
-                    return await self._run(attempt, encoder.body(request), request, progress)
+                    return await self._run(attempt, wire.body(request), request, progress)
                 except AttemptError as error:
                     failure = error
-                if not attempt.began and self._change_dialect(encoder, failure, request):
+                if not attempt.began and self._change_dialect(wire, failure, request):
                     continue
                 # Outside the `except`, so that no error gets the failure as `__context__`: it may hold a key.
                 kind = self._classify(failure, attempt, request, others_answered=self._successes > answers)
@@ -88,7 +74,7 @@ class ProviderAdapter:
                 if failure.status == 429 and self._gate.served > served:
                     retries.forget_outage()
                 served, answers = self._gate.served, self._successes
-                reason = failure.describe(self._endpoint)
+                reason = failure.describe(self._wire.endpoint)
                 delay = retries.delay_after(failure, kind, reason)
                 if failure.status == 429:
                     self._gate.limited(delay)
@@ -107,7 +93,7 @@ class ProviderAdapter:
         if not connection.done():
             await in_thread(connection.result)
         try:
-            response = await attempt.run(connection.result(), body, self._configured.name)
+            response = await attempt.run(connection.result(), body, self._wire.info.name)
         except anyio.get_cancelled_exc_class():
             with suppress(Exception):  # An error from the callback must not take the cancellation's place.
                 self._bill(attempt, request, progress)
@@ -130,16 +116,15 @@ class ProviderAdapter:
         price = self.load().listing.result().price
         return price(usage) if price else None
 
-    def _change_dialect(self, used: _BodyEncoder, failure: AttemptError, request: Request) -> bool:
+    def _change_dialect(self, used: Wire, failure: AttemptError, request: Request) -> bool:
         """Switch to the dialect that a refusal asks for. Returns whether that changes the request."""
-        options = used.wire.options
-        dialect = corrected_dialect(options.dialect, failure, request, used.wire.output_limit)
-        if dialect == options.dialect:
+        dialect = corrected_dialect(used.dialect, failure, request, used.output_limit)
+        if dialect == used.dialect:
             return False
         # Another session may have met a refusal meanwhile, and its correction must stand.
-        if self._encoder is used:
-            self._encoder = _BodyEncoder(type(used.wire)(replace(options, dialect=dialect)), self._configured)
-        return self._encoder.body(request) != used.body(request)
+        if self._wire is used:
+            self._wire = replace(used, dialect=dialect)
+        return self._wire.body(request) != used.body(request)
 
     def _classify(
         self, failure: AttemptError, attempt: Attempt, request: Request, *, others_answered: bool
@@ -154,10 +139,10 @@ class ProviderAdapter:
         elif failure.unreachable:
             return "outage"
         self._has_connected |= not failure.unreachable
-        pictures = self._configured.sees_images and any(
+        pictures = self._wire.info.sees_images and any(
             isinstance(leaf, PictureContent) for leaf in leaves(request.messages)
         )
-        if error := final_error(failure, self._endpoint, pictures=pictures):
+        if error := final_error(failure, self._wire.endpoint, pictures=pictures):
             raise error
         if rule_for(failure, pictures=pictures).cure == "redo":
             return "stall" if attempt.stalled else "bad reply"

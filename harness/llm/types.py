@@ -3,6 +3,7 @@
 Messages and their parts are stored in sessions, so a change to them is a change of the stored format.
 """
 
+from base64 import b64encode
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -38,6 +39,16 @@ class PictureContent(Frozen):
     width: int
     height: int
 
+    @property
+    def base64(self) -> str:
+        """The data in Base64."""
+        return b64encode(self.data).decode()
+
+    @property
+    def data_url(self) -> str:
+        """The picture as a `data:` URL."""
+        return f"data:{self.media_type};base64,{self.base64}"
+
 
 class Thinking(Frozen):
     """The model's reasoning. The text is empty where the provider hides it."""
@@ -72,18 +83,22 @@ class Answer(Frozen):
     is_error: bool = False
 
 
+UserPart = Text | PictureContent | Answer
+AssistantPart = Text | Thinking | Call
+
+
 class UserMessage(Frozen):
     """Tool results and user input. Answers come first, in the order of their calls."""
 
     role: Literal["user"] = "user"
-    parts: tuple[Annotated[Text | PictureContent | Answer, Field(discriminator="kind")], ...]
+    parts: tuple[Annotated[UserPart, Field(discriminator="kind")], ...]
 
 
 class AssistantMessage(Frozen):
     """What the model wrote in one response."""
 
     role: Literal["assistant"] = "assistant"
-    parts: tuple[Annotated[Text | Thinking | Call, Field(discriminator="kind")], ...]
+    parts: tuple[Annotated[AssistantPart, Field(discriminator="kind")], ...]
     model: str
     """The model that wrote it, as WIRE:NAME. Thinking and replay data go back to that model alone."""
 

@@ -4,13 +4,14 @@ import json
 
 import pytest
 
+from harness.llm.adapter import ModelInfo
 from harness.llm.endpoint import ModelEndpoint
 from harness.llm.failures import AttemptError
 from harness.llm.vendors import OPENAI
 from harness.llm.wires.chat import ChatWire
-from harness.llm.wires.wire import PartialResponse, WireOptions
+from harness.llm.wires.wire import PartialResponse
 
-WIRE = ChatWire(WireOptions("m", ModelEndpoint(OPENAI, "http://localhost", "")))
+WIRE = ChatWire(ModelInfo("openai-chat:m"), ModelEndpoint(OPENAI, "http://localhost", ""))
 
 
 def read(*deltas, reason="stop"):

@@ -69,9 +69,7 @@ def _shown(value: object) -> object:
 
 
 def _source(picture: PictureContent) -> str | None:
-    if picture.media_type not in _PICTURE_TYPES:
-        return None
-    return f"data:{picture.media_type};base64,{base64.b64encode(picture.data).decode()}"
+    return picture.data_url if picture.media_type in _PICTURE_TYPES else None
 
 
 def _arguments(written: str) -> list[tuple[str, str]]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from harness.llm import quirks
 from harness.llm.adapter import Delta
-from harness.llm.encoding import EncodedHistory
 from harness.llm.failures import AttemptError
 from harness.llm.types import (
     Answer,
@@ -19,15 +18,7 @@ from harness.llm.types import (
     UserMessage,
 )
 from harness.llm.wires.attachments import Json, attachments
-from harness.llm.wires.wire import (
-    DONE,
-    Block,
-    PartialResponse,
-    Wire,
-    data_url,
-    encode_json,
-    openai_usage,
-)
+from harness.llm.wires.wire import DONE, Block, PartialResponse, Wire, encode_json, openai_usage
 
 _STOPS: dict[str, StopReason] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _KNOWN_IN_DELTA = ("role", "content", "refusal", "tool_calls", *quirks.REASONING_FIELDS)
@@ -42,31 +33,27 @@ class ChatWire(Wire):
     """
 
     path = "/chat/completions"
-    efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
     def encode(self, message: Message) -> bytes:
         if isinstance(message, UserMessage):
-            return encode_json(*_user(message, self.options.dialect))
-        return encode_json(_assistant(message, self.options.dialect))
+            return encode_json(*_user(message, self.dialect))
+        return encode_json(_assistant(message, self.dialect))
 
-    def body(self, request: Request, history: EncodedHistory) -> bytes:
-        options = self.options
+    def body(self, request: Request) -> bytes:
         fields: Json = {
-            "model": options.model,
-            "stream": True,
             "stream_options": {"include_usage": True},
-            "reasoning_effort": options.effort,
+            "reasoning_effort": self.effort,
             "tools": [{"type": "function", "function": tool.model_dump()} for tool in request.tools] or None,
         }
         # Some other servers refuse a field that they do not know.
-        if options.endpoint.is_official:
+        if self.endpoint.is_official:
             fields["prompt_cache_key"] = request.cache_key[:64] or None
-        newer = options.endpoint.is_official or options.dialect.says_max_completion_tokens
+        newer = self.endpoint.is_official or self.dialect.says_max_completion_tokens
         fields["max_completion_tokens" if newer else "max_tokens"] = self.output_limit
         system = (
             [encode_json({"role": "system", "content": request.system})] if request.system.strip() else []
         )
-        return self.build_body(fields, "messages", system + history.encoded)
+        return self.build_body(fields, "messages", system + self.histories.encode(request.messages).encoded)
 
     def is_keep_alive(self, event: Json) -> bool:
         """Also true of a chunk that holds nothing, which some gateways send as a keep-alive."""
@@ -195,7 +182,7 @@ def _user(message: UserMessage, dialect: quirks.Dialect) -> Iterator[Json]:
 def _content(part: Text | PictureContent) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
-    return {"type": "image_url", "image_url": {"url": data_url(part)}}
+    return {"type": "image_url", "image_url": {"url": part.data_url}}
 
 
 def _assistant(message: AssistantMessage, dialect: quirks.Dialect) -> Json:

@@ -21,7 +21,7 @@ from harness.llm.types import (
     Usage,
 )
 from harness.llm.wires.attachments import Json, attachments, merge_pieces
-from harness.llm.wires.wire import Block, PartialResponse, Wire, base64, encode_json
+from harness.llm.wires.wire import Block, PartialResponse, Wire, encode_json
 
 _STOPS: dict[str, StopReason] = {
     "max_tokens": "length",
@@ -42,15 +42,13 @@ class MessagesWire(Wire):
         return encode_json(_message(message))
 
     def default_output_limit(self) -> int:
-        model, window = self.options.model, self.options.context_window
+        model, window = self.model, self.info.context_window
         own = next(limit for name, limit in quirks.OUTPUT_LIMITS if re.search(name, model, re.IGNORECASE))
         return min(own, output_share(window)) if window else own
 
-    def body(self, request: Request, history: EncodedHistory) -> bytes:
-        options = self.options
+    def body(self, request: Request) -> bytes:
+        history = self.histories.encode(request.messages)
         fields: Json = {
-            "model": options.model,
-            "stream": True,
             "max_tokens": self.output_limit,
             "tools": [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -60,9 +58,9 @@ class MessagesWire(Wire):
         }
         if request.system.strip():
             fields["system"] = _with_breakpoint([{"type": "text", "text": request.system}])
-        if options.effort:
-            fields["output_config"] = {"effort": options.effort}
-            if not re.search(quirks.BEFORE_ADAPTIVE_THINKING, options.model, re.IGNORECASE):
+        if self.effort:
+            fields["output_config"] = {"effort": self.effort}
+            if not re.search(quirks.BEFORE_ADAPTIVE_THINKING, self.model, re.IGNORECASE):
                 fields["thinking"] = {"type": "adaptive", "display": "summarized"}
         for index in _cache_breakpoints(request, history):
             message = _message(history.messages[index])
@@ -177,7 +175,7 @@ def _block(part: Text | PictureContent | Answer | Thinking | Call) -> Json | Non
         case Text():
             return {"type": "text", "text": part.text, **(part.replay or {})}
         case PictureContent():
-            source = {"type": "base64", "media_type": part.media_type, "data": base64(part)}
+            source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
             return {"type": "image", "source": source}
         case Answer():
             # An error's content may only be text.

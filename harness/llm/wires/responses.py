@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from harness.llm.adapter import Delta
-from harness.llm.encoding import EncodedHistory
 from harness.llm.failures import AttemptError
 from harness.llm.types import (
     Answer,
@@ -18,7 +17,7 @@ from harness.llm.types import (
     UserMessage,
 )
 from harness.llm.wires.attachments import Json, attachments
-from harness.llm.wires.wire import Block, PartialResponse, Wire, data_url, encode_json, openai_usage
+from harness.llm.wires.wire import Block, PartialResponse, Wire, encode_json, openai_usage
 
 
 class ResponsesWire(Wire):
@@ -28,28 +27,24 @@ class ResponsesWire(Wire):
     """
 
     path = "/responses"
-    efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
     def encode(self, message: Message) -> bytes:
         return encode_json(*(_user(message) if isinstance(message, UserMessage) else _assistant(message)))
 
-    def body(self, request: Request, history: EncodedHistory) -> bytes:
-        options = self.options
+    def body(self, request: Request) -> bytes:
         fields: Json = {
-            "model": options.model,
-            "stream": True,
             "store": False,
             "instructions": request.system if request.system.strip() else None,
             # Strict mode, the default, would make every optional argument a required one.
             "tools": [{"type": "function", "strict": False, **tool.model_dump()} for tool in request.tools]
             or None,
-            "reasoning": {"effort": options.effort} if options.effort else None,
+            "reasoning": {"effort": self.effort} if self.effort else None,
             "max_output_tokens": self.output_limit,
             "prompt_cache_key": request.cache_key[:64] or None,
         }
-        if options.dialect.asks_for_encrypted_reasoning:
+        if self.dialect.asks_for_encrypted_reasoning:
             fields["include"] = ["reasoning.encrypted_content"]
-        return self.build_body(fields, "input", history.encoded)
+        return self.build_body(fields, "input", self.histories.encode(request.messages).encoded)
 
     def read(self, event: Json, partial: PartialResponse) -> Iterator[Delta]:
         match event.get("type"):
@@ -132,7 +127,7 @@ def _user(message: UserMessage) -> Iterator[Json]:
 def _content(part: Text | PictureContent) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
-    return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+    return {"type": "input_image", "image_url": part.data_url, "detail": "auto"}
 
 
 def _assistant(message: AssistantMessage) -> Iterator[Json]:

@@ -2,21 +2,20 @@
 
 import json
 from abc import ABC, abstractmethod
-from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 from harness.llm import quirks
-from harness.llm.adapter import Delta
-from harness.llm.encoding import EncodedHistory
+from harness.llm.adapter import Delta, ModelInfo
+from harness.llm.encoding import HistoryEncoder
 from harness.llm.endpoint import ModelEndpoint
 from harness.llm.failures import AttemptError
 from harness.llm.types import (
     AssistantMessage,
     Call,
     Message,
-    PictureContent,
     Request,
     Response,
     StopReason,
@@ -29,18 +28,6 @@ from harness.text import valid_unicode
 
 DONE: Json = {"type": "[DONE]"}
 """Stands for `data: [DONE]`, which ends a Chat Completions stream, and any stream from some gateways."""
-
-
-@dataclass(frozen=True, slots=True)
-class WireOptions:
-    """The settings that go into every request to one model."""
-
-    model: str
-    endpoint: ModelEndpoint
-    effort: str | None = None
-    context_window: int | None = None
-    max_output_tokens: int | None = None
-    dialect: quirks.Dialect = field(default_factory=quirks.Dialect)
 
 
 @dataclass(slots=True)
@@ -125,20 +112,35 @@ class PartialResponse:
         return Response(message=AssistantMessage(parts=parts, model=model), stop=self.stop, usage=self.usage)
 
 
+@dataclass(frozen=True)
 class Wire(ABC):
-    """Translates between the neutral types and one provider API."""
+    """Translates between the neutral types and one provider API, with the settings of one model."""
 
     path: ClassVar[str]
-    efforts: ClassVar[tuple[str, ...]]
+    efforts: ClassVar[tuple[str, ...]] = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
-    def __init__(self, options: WireOptions) -> None:
-        self.options = options
+    info: ModelInfo
+    """As the user configured it, with nothing from the price data."""
+    endpoint: ModelEndpoint
+    effort: str | None = None
+    max_output_tokens: int | None = None
+    dialect: quirks.Dialect = field(default_factory=quirks.Dialect)
+
+    @property
+    def model(self) -> str:
+        """The model's name at its provider."""
+        return self.info.name.partition(":")[2]
+
+    @cached_property
+    def histories(self) -> HistoryEncoder:
+        """Repairs and encodes messages in this dialect, and remembers them for the next request."""
+        return HistoryEncoder(self.info, self.encode, self.dialect)
 
     @property
     def output_limit(self) -> int | None:
         """The limit on output tokens to send, if any."""
-        asked = self.options.max_output_tokens or self.default_output_limit()
-        return asked and min(asked, self.options.dialect.output_limit or asked)
+        asked = self.max_output_tokens or self.default_output_limit()
+        return asked and min(asked, self.dialect.output_limit or asked)
 
     def default_output_limit(self) -> int | None:
         """Return the output limit to send when the user set none, if the API needs one."""
@@ -149,8 +151,9 @@ class Wire(ABC):
         return event.get("type") in quirks.KEEP_ALIVE_EVENTS
 
     def build_body(self, fields: Json, name: str, items: list[bytes]) -> bytes:
-        """Encode the fields that are not None or refused, with the encoded `items` as the list `name`."""
-        refused = self.options.dialect.refused_fields & quirks.OPTIONAL_FIELDS
+        """Encode a request: the `fields` that are not None or refused, and `items` as the list `name`."""
+        fields = {"model": self.model, "stream": True, **fields}
+        refused = self.dialect.refused_fields & quirks.OPTIONAL_FIELDS
         head = encode_json(
             {key: value for key, value in fields.items() if value is not None and key not in refused}
         )
@@ -161,8 +164,8 @@ class Wire(ABC):
         """Encode a repaired message as one or more JSON values, with commas between."""
 
     @abstractmethod
-    def body(self, request: Request, history: EncodedHistory) -> bytes:
-        """Encode a request, given its already encoded messages."""
+    def body(self, request: Request) -> bytes:
+        """Encode a request."""
 
     @abstractmethod
     def read(self, event: Json, partial: PartialResponse) -> Iterator[Delta]:
@@ -173,16 +176,6 @@ def encode_json(*values: Json) -> bytes:
     """Encode values as compact UTF-8 JSON, with commas between."""
     texts = (json.dumps(value, ensure_ascii=False, separators=(",", ":")) for value in values)
     return valid_unicode(",".join(texts)).encode()
-
-
-def base64(picture: PictureContent) -> str:
-    """Return a picture's data in Base64."""
-    return b64encode(picture.data).decode()
-
-
-def data_url(picture: PictureContent) -> str:
-    """Return a picture as a `data:` URL."""
-    return f"data:{picture.media_type};base64,{base64(picture)}"
 
 
 def openai_usage(usage: Json, input_name: str, output_name: str) -> Usage:

@@ -4,19 +4,9 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
-from harness.llm.types import (
-    Answer,
-    AssistantMessage,
-    Call,
-    PictureContent,
-    Text,
-    Thinking,
-    ToolSchema,
-    UserMessage,
-)
+from harness.llm.types import Answer, AssistantPart, Call, Content, Text, Thinking, UserPart
 from harness.testing.model import stream_pieces
-from harness.testing.servers.faults import HttpFault
-from harness.testing.servers.rules import Json, picture_at, require, require_name
+from harness.testing.servers.rules import Json, picture_at, require, require_name, usage_fields
 from harness.testing.servers.server import ModelServer, ScriptedTurn, halves
 
 
@@ -28,44 +18,38 @@ class ChatServer(ModelServer):
 
     wire = "openai-chat"
     path = "/v1/chat/completions"
+    overflow_message = (
+        "This model's maximum context length is {window} tokens, and your messages have {size}."
+    )
 
-    def head(self, body: Json) -> tuple[str, list[ToolSchema], list[Json]]:
+    def head(self, body: Json) -> tuple[str, list[Json], list[Json]]:
         require(body.get("tools") != [], "tools: the array is empty")
         require(body.get("stream") or not body.get("stream_options"), "stream_options: only with stream")
-        functions = [tool["function"] for tool in body.get("tools") or ()]
-        tools = [
-            ToolSchema(name=f["name"], description=f.get("description", ""), parameters=f["parameters"])
-            for f in functions
-        ]
+        tools = [tool["function"] for tool in body.get("tools") or ()]
         messages = body["messages"]
         if messages[0]["role"] in ("system", "developer"):
             return _text(messages[0]["content"]), tools, messages[1:]
         return "", tools, messages
 
-    def user(self, items: list[Json]) -> UserMessage:
+    def user_parts(self, items: list[Json]) -> Iterator[UserPart]:
         require(sum(item["role"] == "user" for item in items) <= 1, "messages: roles must alternate")
-        parts: list[Text | PictureContent | Answer] = []
         for item in items:
             if item["role"] == "tool":
-                parts.append(
-                    Answer(call_id=item["tool_call_id"], content=(Text(text=_text(item["content"])),))
-                )
+                yield Answer(call_id=item["tool_call_id"], content=(Text(text=_text(item["content"])),))
             else:
                 require(item["role"] == "user", f"messages: the role {item['role']!r} cannot come here")
                 require(item["content"], "messages: content is empty")
-                parts += _content(item["content"])
-        return UserMessage(parts=tuple(parts))
+                yield from _content(item["content"])
 
-    def assistant(self, items: list[Json], digest: str) -> AssistantMessage:
+    def assistant_parts(self, items: list[Json], digest: str) -> Iterator[AssistantPart]:
         item, *others = items
         require(not others, "messages: roles must alternate")
         require(item.get("tool_calls") != [], "messages: tool_calls is an empty array")
         require(item.get("content") or item.get("tool_calls"), "messages: content or tool_calls is required")
-        parts: list[Text | Thinking | Call] = []
         if item.get("reasoning_content"):
-            parts.append(Thinking(text=item["reasoning_content"]))
+            yield Thinking(text=item["reasoning_content"])
         if item.get("content"):
-            parts.append(Text(text=_text(item["content"])))
+            yield Text(text=_text(item["content"]))
         for call in item.get("tool_calls") or ():
             name, arguments = call["function"]["name"], call["function"]["arguments"]
             require(call["type"] == "function", "messages: invalid tool call type")
@@ -73,13 +57,12 @@ class ChatServer(ModelServer):
             require(isinstance(from_json(arguments), dict), "messages: tool call arguments must be an object")
             extra = {"extra_content": call["extra_content"]} if "extra_content" in call else None
             name = require_name(name, "messages: function.name", 64)
-            parts.append(Call(id=call["id"], name=name, arguments=arguments, replay=extra))
-        return AssistantMessage(parts=tuple(parts), model=self.model)
+            yield Call(id=call["id"], name=name, arguments=arguments, replay=extra)
 
     def events(self, turn: ScriptedTurn) -> Iterator[Json]:
         yield _chunk(turn, {"role": "assistant", "content": ""})
         index = 0
-        for part in turn.reply.parts:
+        for part in turn.message.parts:
             if isinstance(part, Call):
                 yield _chunk(turn, {"tool_calls": [{"index": index, **_call(part, "")}]})
                 for half in halves(part.arguments):
@@ -96,19 +79,14 @@ class ChatServer(ModelServer):
         yield "[DONE]"
 
     def whole(self, turn: ScriptedTurn) -> Json:
-        said = AssistantMessage(parts=turn.reply.parts, model=self.model)
-        message: Json = {"role": "assistant", "content": said.text or None}
-        if said.calls:
-            message["tool_calls"] = [_call(call, call.arguments) for call in said.calls]
+        message: Json = {"role": "assistant", "content": turn.message.text or None}
+        if turn.message.calls:
+            message["tool_calls"] = [_call(call, call.arguments) for call in turn.message.calls]
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(turn)}
         return {**_chunk(turn, {}), "object": "chat.completion", "choices": [choice], "usage": _usage(turn)}
 
-    def overflow(self, size: int, window: int) -> HttpFault:
-        text = f"This model's maximum context length is {window} tokens, and your messages have {size}."
-        return HttpFault(400, text, code="context_length_exceeded")
 
-
-def _content(content: str | list[Json]) -> list[Text | PictureContent]:
+def _content(content: str | list[Json]) -> list[Content]:
     if isinstance(content, str):
         return [Text(text=content)]
     return [
@@ -138,16 +116,9 @@ def _chunk(turn: ScriptedTurn, delta: Json, finish_reason: str | None = None) ->
 
 
 def _finish_reason(turn: ScriptedTurn) -> str:
-    usual = "tool_calls" if any(isinstance(part, Call) for part in turn.reply.parts) else "stop"
-    return {"finished": usual, "length": "length", "refusal": "content_filter"}[turn.reply.stop]
+    usual = "tool_calls" if turn.message.calls else "stop"
+    return {"finished": usual, "length": "length", "refusal": "content_filter"}[turn.stop]
 
 
 def _usage(turn: ScriptedTurn) -> Json:
-    usage = turn.usage
-    details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "prompt_tokens_details": details,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.input_tokens + usage.output_tokens,
-    }
+    return usage_fields(turn.usage, "prompt_tokens", "completion_tokens")

@@ -9,6 +9,8 @@ from typing import Self
 
 from anyio.from_thread import start_blocking_portal
 
+from sandbox_agent.shared.tasks import stop
+
 _FILLER_SECONDS = 0.01
 
 
@@ -47,9 +49,7 @@ class HttpServer(ABC):
 
     async def __aexit__(self, *_: object) -> None:
         self._listener.close()
-        for client in self._clients:
-            client.cancel()
-        await asyncio.gather(*self._clients, return_exceptions=True)
+        await stop(self._clients)
         if self._errors:
             raise self._errors[0]
 

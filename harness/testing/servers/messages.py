@@ -3,17 +3,8 @@
 import json
 from collections.abc import Iterator
 
-from harness.llm.types import (
-    Answer,
-    AssistantMessage,
-    Call,
-    PictureContent,
-    Request,
-    Text,
-    Thinking,
-    ToolSchema,
-    UserMessage,
-)
+from harness.llm.estimate import leaves
+from harness.llm.types import Answer, AssistantPart, Call, Content, Request, Text, Thinking, UserPart
 from harness.testing.model import stream_pieces
 from harness.testing.servers.faults import HttpFault
 from harness.testing.servers.rules import Json, Prefix, picture, require, require_name, sign
@@ -36,6 +27,8 @@ class MessagesServer(ModelServer):
 
     wire = "anthropic"
     path = "/v1/messages"
+    overflow_message = "prompt is too long: {size} tokens > {window} maximum"
+    schema_field = "input_schema"
     most_bytes = 32_000_000
     most_pictures = 100
 
@@ -43,34 +36,25 @@ class MessagesServer(ModelServer):
     def url(self) -> str:
         return super().url.removesuffix("/v1")
 
-    def head(self, body: Json) -> tuple[str, list[ToolSchema], list[Json]]:
+    def head(self, body: Json) -> tuple[str, list[Json], list[Json]]:
         require(body["max_tokens"] > 0, "max_tokens: must be positive")
-        tools = [
-            ToolSchema(
-                name=tool["name"], description=tool.get("description", ""), parameters=tool["input_schema"]
-            )
-            for tool in body.get("tools", ())
-        ]
         system = "".join(_text(block).text for block in _blocks(body.get("system", [])))
-        return system, tools, body["messages"]
+        return system, body.get("tools", []), body["messages"]
 
-    def user(self, items: list[Json]) -> UserMessage:
-        parts: list[Text | PictureContent | Answer] = []
+    def user_parts(self, items: list[Json]) -> Iterator[UserPart]:
         for block in _merged(items, "user"):
             if block["type"] != "tool_result":
-                parts.append(_content(block))
+                yield _content(block)
                 continue
             content = tuple(map(_content, _blocks(block.get("content", []))))
             failed = block.get("is_error", False)
             if failed:
                 only_text = content and all(isinstance(part, Text) for part in content)
                 require(only_text, "messages: a tool_result with is_error must have text, and only text")
-            parts.append(Answer(call_id=block["tool_use_id"], content=content, is_error=failed))
-        return UserMessage(parts=tuple(parts))
+            yield Answer(call_id=block["tool_use_id"], content=content, is_error=failed)
 
-    def assistant(self, items: list[Json], digest: str) -> AssistantMessage:
-        parts: list[Text | Thinking | Call] = []
-        for block in _merged(items, "assistant"):
+    def assistant_parts(self, items: list[Json], digest: str) -> Iterator[AssistantPart]:
+        for block in (blocks := list(_merged(items, "assistant"))):
             match block["type"]:
                 case "thinking" | "redacted_thinking":
                     text, signature = block.get("thinking", ""), block.get("signature") or block.get("data")
@@ -78,22 +62,21 @@ class MessagesServer(ModelServer):
                         signature == sign(digest, text), "messages: Invalid `signature` in `thinking` block"
                     )
                     require("cache_control" not in block, "messages: a thinking block cannot be marked")
-                    parts.append(Thinking(text=text))
+                    yield Thinking(text=text)
                 case "tool_use":
                     require(isinstance(block["input"], dict), "messages: tool_use.input must be an object")
                     id = self.call_id(block["id"], "messages: tool_use.id", "[a-zA-Z0-9_-]{1,256}")
                     name = require_name(block["name"], "messages: tool_use.name", 200)
-                    parts.append(Call(id=id, name=name, arguments=json.dumps(block["input"])))
+                    yield Call(id=id, name=name, arguments=json.dumps(block["input"]))
                 case _:
-                    parts.append(_text(block))
-        require(not isinstance(parts[-1], Thinking), "messages: the final block cannot be `thinking`")
-        return AssistantMessage(parts=tuple(parts), model=self.model)
+                    yield _text(block)
+        require("thinking" not in blocks[-1]["type"], "messages: the final block cannot be `thinking`")
 
     def check(self, body: Json, request: Request, prefix: Prefix) -> None:
         super().check(body, request, prefix)
         require(request.messages[0].role == "user", "messages: the first must have the user role")
         require(request.messages[-1].role == "user", "messages: this model does not support prefill")
-        ids = [call.id for m in request.messages if isinstance(m, AssistantMessage) for call in m.calls]
+        ids = [part.id for part in leaves(request.messages) if isinstance(part, Call)]
         require(len(set(ids)) == len(ids), "messages: tool_use ids must be unique")
         require(_marks(body) <= 4, "A maximum of 4 blocks with cache_control may be provided.")
         side = 2000 if len(prefix.pictures) > 20 else 8000
@@ -114,15 +97,15 @@ class MessagesServer(ModelServer):
         message = {"id": f"msg_{turn.digest[:24]}", "type": "message", "role": "assistant", "content": []}
         yield {"type": "message_start", "message": {**message, "model": turn.body["model"], "usage": counts}}
         yield {"type": "ping"}
-        for index, part in enumerate(turn.reply.parts):
+        for index, part in enumerate(turn.message.parts):
             start, *deltas = _part_events(part, turn.digest)
             yield {"type": "content_block_start", "index": index, "content_block": start}
             yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
             yield {"type": "content_block_stop", "index": index}
 
     def ending(self, turn: ScriptedTurn) -> Iterator[Json | str]:
-        usual = "tool_use" if any(isinstance(part, Call) for part in turn.reply.parts) else "end_turn"
-        reason = {"finished": usual, "length": "max_tokens", "refusal": "refusal"}[turn.reply.stop]
+        usual = "tool_use" if turn.message.calls else "end_turn"
+        reason = {"finished": usual, "length": "max_tokens", "refusal": "refusal"}[turn.stop]
         usage = {"input_tokens": None, "output_tokens": turn.usage.output_tokens}
         yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}
         yield {"type": "message_stop"}
@@ -132,9 +115,6 @@ class MessagesServer(ModelServer):
             "type": "error",
             "error": {"type": _ERRORS.get(fault.status, "api_error"), "message": fault.message},
         }
-
-    def overflow(self, size: int, window: int) -> HttpFault:
-        return HttpFault(400, f"prompt is too long: {size} tokens > {window} maximum")
 
 
 def _blocks(content: str | list[Json]) -> list[Json]:
@@ -154,7 +134,7 @@ def _text(block: Json) -> Text:
     return Text(text=block["text"])
 
 
-def _content(block: Json) -> Text | PictureContent:
+def _content(block: Json) -> Content:
     if block["type"] == "image":
         return picture(block["source"]["media_type"], block["source"]["data"], 5 * 1024 * 1024)
     return _text(block)
@@ -167,7 +147,7 @@ def _marks(body: Json) -> int:
     return sum("cache_control" in place for place in places)
 
 
-def _part_events(part: Text | Thinking | Call, digest: str) -> Iterator[Json]:
+def _part_events(part: AssistantPart, digest: str) -> Iterator[Json]:
     """A block's start, and then its deltas. Thinking with no text is sent as redacted."""
     match part:
         case Text():

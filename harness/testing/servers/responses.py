@@ -4,19 +4,10 @@ from collections.abc import Iterator
 
 from pydantic_core import from_json
 
-from harness.llm.types import (
-    Answer,
-    AssistantMessage,
-    Call,
-    PictureContent,
-    Text,
-    Thinking,
-    ToolSchema,
-    UserMessage,
-)
+from harness.llm.types import Answer, AssistantPart, Call, Content, Text, Thinking, UserPart
 from harness.testing.model import stream_pieces
 from harness.testing.servers.faults import HttpFault
-from harness.testing.servers.rules import Json, picture_at, require, require_name, sign
+from harness.testing.servers.rules import Json, picture_at, require, require_name, sign, usage_fields
 from harness.testing.servers.server import ModelServer, ScriptedTurn
 
 
@@ -28,39 +19,33 @@ class ResponsesServer(ModelServer):
 
     wire = "openai"
     path = "/v1/responses"
+    overflow_message = "Your input exceeds the context window of this model."
 
-    def head(self, body: Json) -> tuple[str, list[ToolSchema], list[Json]]:
+    def head(self, body: Json) -> tuple[str, list[Json], list[Json]]:
         require(body.get("store") is False, "store: this organisation keeps no data")
         require(len(body.get("prompt_cache_key", "")) <= 64, "prompt_cache_key: at most 64 characters")
-        tools = []
         for tool in body.get("tools", ()):
             schema = tool["parameters"]
             all_required = set(schema.get("required", ())) == set(schema.get("properties", ()))
             require(
                 all_required or tool.get("strict") is False, "tools: strict mode has no optional arguments"
             )
-            tools.append(
-                ToolSchema(name=tool["name"], description=tool.get("description", ""), parameters=schema)
-            )
-        return body.get("instructions", ""), tools, body["input"]
+        return body.get("instructions", ""), body.get("tools", []), body["input"]
 
     def is_assistant(self, item: Json) -> bool:
         return item["type"] in ("reasoning", "function_call") or item.get("role") == "assistant"
 
-    def user(self, items: list[Json]) -> UserMessage:
-        parts: list[Text | PictureContent | Answer] = []
+    def user_parts(self, items: list[Json]) -> Iterator[UserPart]:
         for item in items:
             if item["type"] == "function_call_output":
-                parts.append(Answer(call_id=item["call_id"], content=_content(item["output"])))
+                yield Answer(call_id=item["call_id"], content=_content(item["output"]))
             else:
                 require(item["role"] == "user" and item["content"], "input: expected a user message")
-                parts += _content(item["content"])
-        return UserMessage(parts=tuple(parts))
+                yield from _content(item["content"])
 
-    def assistant(self, items: list[Json], digest: str) -> AssistantMessage:
+    def assistant_parts(self, items: list[Json], digest: str) -> Iterator[AssistantPart]:
         require(items[-1]["type"] != "reasoning", "input: a reasoning item lacks its required following item")
         reasoned = any(item["type"] == "reasoning" for item in items)
-        parts: list[Text | Thinking | Call] = []
         for item in items:
             tied = item.get("id", "").endswith("_tied")
             require(reasoned or not tied, f"input: item {item.get('id')} lacks its required reasoning item")
@@ -74,23 +59,22 @@ class ResponsesServer(ModelServer):
                     require(
                         item["encrypted_content"] == sign(digest, text), "The encrypted content is invalid."
                     )
-                    parts.append(Thinking(text=text))
+                    yield Thinking(text=text)
                 case "function_call":
                     self.call_id(item["call_id"], "input: call_id", ".{1,64}")
                     require(
                         isinstance(from_json(item["arguments"]), dict), "input: arguments must be an object"
                     )
                     name = require_name(item["name"], "input: name", 64)
-                    parts.append(Call(id=item["call_id"], name=name, arguments=item["arguments"]))
+                    yield Call(id=item["call_id"], name=name, arguments=item["arguments"])
                 case _:
                     for piece in item["content"]:
                         require(piece["type"] == "output_text", "input: the assistant's text is output_text")
-                        parts.append(Text(text=piece["text"], replay={"phase": item.get("phase")}))
-        return AssistantMessage(parts=tuple(parts), model=self.model)
+                        yield Text(text=piece["text"], replay={"phase": item.get("phase")})
 
     def events(self, turn: ScriptedTurn) -> Iterator[Json]:
         yield {"type": "response.created", "response": {**_response(turn), "status": "in_progress"}}
-        for index, (part, item) in enumerate(zip(turn.reply.parts, _output(turn), strict=True)):
+        for index, (part, item) in enumerate(zip(turn.message.parts, _output(turn), strict=True)):
             place = {"output_index": index, "item_id": item["id"]}
             begun = {"id": item["id"], "type": item["type"], "status": "in_progress"}
             yield {"type": "response.output_item.added", "output_index": index, "item": begun}
@@ -104,23 +88,14 @@ class ResponsesServer(ModelServer):
             yield {"type": "response.output_item.done", "output_index": index, "item": item}
 
     def ending(self, turn: ScriptedTurn) -> Iterator[Json | str]:
-        usage = turn.usage
-        reason = {"finished": None, "length": "max_output_tokens", "refusal": "content_filter"}[
-            turn.reply.stop
-        ]
+        reason = {"finished": None, "length": "max_output_tokens", "refusal": "content_filter"}[turn.stop]
         status = "incomplete" if reason else "completed"
-        details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
         response = {
             **_response(turn),
             "status": status,
             "incomplete_details": {"reason": reason} if reason else None,
             "output": list(_output(turn)),
-            "usage": {
-                "input_tokens": usage.input_tokens,
-                "input_tokens_details": details,
-                "output_tokens": usage.output_tokens,
-                "total_tokens": usage.input_tokens + usage.output_tokens,
-            },
+            "usage": usage_fields(turn.usage, "input_tokens", "output_tokens"),
         }
         yield {"type": f"response.{status}", "response": response}
 
@@ -128,13 +103,8 @@ class ResponsesServer(ModelServer):
         error = {"code": "server_error", "message": "Overloaded"}
         return {"type": "response.failed", "response": {"status": "failed", "error": error}}
 
-    def overflow(self, size: int, window: int) -> HttpFault:
-        return HttpFault(
-            400, "Your input exceeds the context window of this model.", code="context_length_exceeded"
-        )
 
-
-def _content(content: str | list[Json]) -> tuple[Text | PictureContent, ...]:
+def _content(content: str | list[Json]) -> tuple[Content, ...]:
     if isinstance(content, str):
         return (Text(text=content),)
     return tuple(
@@ -147,12 +117,12 @@ def _response(turn: ScriptedTurn) -> Json:
 
 
 def _output(turn: ScriptedTurn) -> Iterator[Json]:
-    parts = turn.reply.parts
-    phase = "commentary" if any(isinstance(part, Call) for part in parts) else "final_answer"
+    parts = turn.message.parts
+    phase = "commentary" if turn.message.calls else "final_answer"
     tied = ""
     for index, part in enumerate(parts):
         id = f"{turn.digest[:24]}{index}{tied}"
-        status = "incomplete" if turn.reply.stop != "finished" and index == len(parts) - 1 else "completed"
+        status = "incomplete" if turn.stop != "finished" and index == len(parts) - 1 else "completed"
         match part:
             case Thinking():
                 tied = "_tied"

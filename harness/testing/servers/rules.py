@@ -1,4 +1,4 @@
-"""Request checks that all three test servers share, and the hashes that simulate caches and signatures."""
+"""What the test servers share: request checks, token counts, and hashes for caches and signatures."""
 
 import hashlib
 import re
@@ -8,7 +8,7 @@ from io import BytesIO
 from typing import Any
 
 from harness.llm.estimate import leaves
-from harness.llm.types import Answer, AssistantMessage, Call, Message, PictureContent
+from harness.llm.types import Answer, AssistantMessage, Call, Message, PictureContent, Usage
 from harness.testing.servers.faults import HttpFault
 
 Json = dict[str, Any]
@@ -47,6 +47,17 @@ def picture_at(url: str) -> PictureContent:
     """Decode the picture in a `data:` URL."""
     media_type, _, encoded = url.removeprefix("data:").partition(";base64,")
     return picture(media_type, encoded, 20_000_000)
+
+
+def usage_fields(usage: Usage, input_name: str, output_name: str) -> Json:
+    """Encode token counts for either of OpenAI's wires, which differ only in two names."""
+    details = {"cached_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    return {
+        input_name: usage.input_tokens,
+        f"{input_name}_details": details,
+        output_name: usage.output_tokens,
+        "total_tokens": usage.input_tokens + usage.output_tokens,
+    }
 
 
 def tokens(message: Message) -> int:

@@ -12,7 +12,17 @@ from pydantic_core import from_json
 
 from harness.llm.adapter import BilledAttempt
 from harness.llm.errors import ContextOverflowError, ModelAccessError, ModelError
-from harness.llm.types import AssistantMessage, Call, Message, Request, ToolSchema, Usage, UserMessage
+from harness.llm.types import (
+    AssistantMessage,
+    AssistantPart,
+    Message,
+    Request,
+    StopReason,
+    ToolSchema,
+    Usage,
+    UserMessage,
+    UserPart,
+)
 from harness.testing.model import Reply, Script, ScriptPlayer
 from harness.testing.servers.faults import CutStream, HttpFault, StalledStream, StreamFault
 from harness.testing.servers.http import HttpResponse, HttpServer
@@ -23,7 +33,8 @@ from harness.testing.servers.rules import Json, Prefix, require, require_name, s
 class ScriptedTurn:
     """A scripted reply, with all that a server needs to encode it."""
 
-    reply: Reply
+    message: AssistantMessage
+    stop: StopReason
     usage: Usage
     digest: str
     """Of the request, to sign thinking with."""
@@ -46,6 +57,10 @@ class ModelServer(HttpServer):
 
     wire: ClassVar[str]
     path: ClassVar[str]
+    overflow_message: ClassVar[str]
+    """The provider's error for a request of `size` tokens that exceeds `window`, as a format string."""
+    schema_field: ClassVar[str] = "parameters"
+    """The field of a tool that holds its JSON Schema."""
     most_bytes: ClassVar[int] = 50_000_000
     most_pictures: ClassVar[int] = 500
 
@@ -80,15 +95,15 @@ class ModelServer(HttpServer):
         return f"http://127.0.0.1:{self.port}/v1"
 
     @abstractmethod
-    def head(self, body: Json) -> tuple[str, list[ToolSchema], list[Json]]:
+    def head(self, body: Json) -> tuple[str, list[Json], list[Json]]:
         """Check a request's own fields. Return its system prompt, its tools and the items of its history."""
 
     @abstractmethod
-    def user(self, items: list[Json]) -> UserMessage:
+    def user_parts(self, items: list[Json]) -> Iterator[UserPart]:
         """Check and read a run of items from the host's side."""
 
     @abstractmethod
-    def assistant(self, items: list[Json], digest: str) -> AssistantMessage:
+    def assistant_parts(self, items: list[Json], digest: str) -> Iterator[AssistantPart]:
         """Check and read a run of items from the model's side. `digest` is of all that came before."""
 
     @abstractmethod
@@ -99,9 +114,10 @@ class ModelServer(HttpServer):
     def ending(self, turn: ScriptedTurn) -> Iterator[Json | str]:
         """Yield the final events, which say that a reply is complete."""
 
-    @abstractmethod
     def overflow(self, size: int, window: int) -> HttpFault:
         """Return the provider's error for a request of `size` tokens that exceeds `window`."""
+        message = self.overflow_message.format(size=size, window=window)
+        return HttpFault(400, message, code="context_length_exceeded")
 
     def error(self, fault: HttpFault) -> Json:
         """Return the body of an error response."""
@@ -173,7 +189,8 @@ class ModelServer(HttpServer):
 
     def _read(self, body: Json) -> tuple[Request, list[Prefix]]:
         """Parse a request. Messages that the last request also began with are not parsed again."""
-        system, tools, items = self.head(body)
+        system, declared, items = self.head(body)
+        tools = [self._tool(tool) for tool in declared]
         head = repr((body["model"], system, tools))
         prefixes = [Prefix(sign("", head), len(head) // 4)]
         known = self._last if head == self._last_head else []
@@ -184,12 +201,21 @@ class ModelServer(HttpServer):
                 read.append(known[index])
             else:
                 known = []
-                message = self.assistant(run, prefixes[-1].digest) if by_model else self.user(run)
+                message = self._message(run, by_model, prefixes[-1].digest)
                 read.append((run, message, prefixes[-1].then(message)))
             prefixes.append(read[-1][2])
         self._last, self._last_head = read, head
         messages = tuple(message for _, message, _ in read)
         return Request(system, tuple(tools), messages, body.get("prompt_cache_key", "")), prefixes
+
+    def _tool(self, tool: Json) -> ToolSchema:
+        schema = tool[self.schema_field]
+        return ToolSchema(name=tool["name"], description=tool.get("description", ""), parameters=schema)
+
+    def _message(self, items: list[Json], by_model: bool, digest: str) -> Message:
+        if by_model:
+            return AssistantMessage(parts=tuple(self.assistant_parts(items, digest)), model=self.model)
+        return UserMessage(parts=tuple(self.user_parts(items)))
 
     async def _play(self, body: Json, request: Request, prefixes: list[Prefix]) -> HttpResponse:
         size, fault = prefixes[-1].tokens, None
@@ -203,13 +229,13 @@ class ModelServer(HttpServer):
             raise HttpFault(401 if isinstance(error, ModelAccessError) else 400, str(error)) from None
         if isinstance(reply, BilledAttempt):
             reply, fault = Reply((), usage=reply.usage), StreamFault(Reply(()))
-        self._own_ids.update(part.id for part in reply.parts if isinstance(part, Call) and part.id)
+        message = AssistantMessage(parts=reply.parts, model=self.model)
+        self._own_ids.update(call.id for call in message.calls if call.id)
         cached = next((prefix.tokens for prefix in reversed(prefixes) if prefix.digest in self._cached), 0)
         if self.caches(body):
             self._cached.add(prefixes[-1].digest)
-        output = tokens(AssistantMessage(parts=reply.parts, model=self.model))
-        usage = reply.usage or Usage(input_tokens=size, cache_read_tokens=cached, output_tokens=output)
-        turn = ScriptedTurn(reply, usage, prefixes[-1].digest, body)
+        counted = Usage(input_tokens=size, cache_read_tokens=cached, output_tokens=tokens(message))
+        turn = ScriptedTurn(message, reply.stop, reply.usage or counted, prefixes[-1].digest, body)
         if not body.get("stream"):
             return HttpResponse(200, [json.dumps(self.whole(turn)).encode()], drop=fault is not None)
         events: list[Json | str] = [*self.events(turn)]
