@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -198,7 +198,14 @@ class Batch:
         # Those that were begun go first, since their sandboxes may be waiting.
         queue = deque(sorted(jobs, key=lambda job: job.session not in stored))
         runner.watcher.planned(len(jobs), sum(job.session in stored for job in jobs))
-        await self._remove_sandboxes(runner, queue, stored)
+
+        async def remove_sandboxes() -> None:
+            """Remove the batch's sandboxes, except those in which a waiting task will resume."""
+            states = [await sessions.state(job.session) for job in queue if job.session in stored]
+            spare = {state.sandbox.sandbox_id for state in states if state.sandbox}
+            await remove_batch_sandboxes(identity.key, (task.sandbox for task in self.tasks.values()), spare)
+
+        await remove_sandboxes()
         workers = [
             asyncio.create_task(self._work(runner, queue, file))
             for _ in range(min(self._parallel, len(jobs)))
@@ -206,7 +213,7 @@ class Batch:
         try:
             await asyncio.gather(*map(asyncio.shield, workers))
         finally:
-            await to_completion(self._wind_down(workers, runner, queue, stored))
+            await to_completion(_wind_down(workers, remove_sandboxes))
 
     async def _work(self, runner: TaskRunner, queue: deque[PendingTask], file: ResultsFile) -> None:
         async def record(result: Result) -> None:
@@ -223,28 +230,13 @@ class Batch:
                 if job.task.id not in self.results:
                     runner.watcher.ended(job.task.id, None)
 
-    async def _wind_down(
-        self,
-        workers: list[asyncio.Task[None]],
-        runner: TaskRunner,
-        queue: deque[PendingTask],
-        stored: Mapping[str, object],
-    ) -> None:
-        await stop(workers)
-        try:
-            await self._remove_sandboxes(runner, queue, stored)
-        except HarnessError as error:
-            logger.warning("Some of the batch's sandboxes may be left. Its next run removes them. %s", error)
 
-    async def _remove_sandboxes(
-        self, runner: TaskRunner, waiting: Iterable[PendingTask], stored: Mapping[str, object]
-    ) -> None:
-        """Remove the batch's sandboxes, except those in which a waiting task will resume."""
-        states = [await runner.sessions.state(job.session) for job in waiting if job.session in stored]
-        spare = {state.sandbox.sandbox_id for state in states if state.sandbox}
-        await remove_batch_sandboxes(
-            runner.identity.key, (task.sandbox for task in self.tasks.values()), spare
-        )
+async def _wind_down(workers: list[asyncio.Task[None]], clean_up: Callable[[], Awaitable[None]]) -> None:
+    await stop(workers)
+    try:
+        await clean_up()
+    except HarnessError as error:
+        logger.warning("Some of the batch's sandboxes may be left. Its next run removes them. %s", error)
 
 
 async def _known_cost(sessions: Sessions, info: SessionInfo) -> float:

@@ -17,6 +17,8 @@ from harness.locks import try_lock, unlock_and_close
 Status = Literal["passed", "failed", "finished", "out_of_budget", "error"]
 """Only "error" is a failure of Farhand or of what it runs on, and only that is tried again."""
 
+_LONG_FIELDS = {"patch", "text", "check_output", "metadata", "commits", "left_behind"}
+
 
 class BatchBusyError(HarnessError):
     """Another batch is writing the same results file."""
@@ -62,15 +64,7 @@ class Result(BaseModel):
 
     def brief(self) -> "Result":
         """A copy without the long fields, which would add up in memory over a large batch."""
-        long: dict[str, Any] = {
-            "patch": "",
-            "text": "",
-            "check_output": None,
-            "metadata": None,
-            "commits": [],
-            "left_behind": [],
-        }
-        return self.model_copy(update=long)
+        return Result(**self.model_dump(exclude=_LONG_FIELDS))
 
 
 def read_results(path: str | os.PathLike[str]) -> Iterator[Result]:

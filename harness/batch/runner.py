@@ -195,14 +195,10 @@ def _result(job: PendingTask, status: Status, spent: Spent, **fields: Any) -> Re
     return Result(
         id=job.task.id,
         status=status,
-        cost=spent.cost,
         model=job.task.model_name,
-        turns=spent.turns,
-        input_tokens=spent.input_tokens,
-        cached_tokens=spent.cached_tokens,
-        output_tokens=spent.output_tokens,
         at=time.time(),
         fingerprint=job.fingerprint,
         metadata=job.task.metadata,
+        **spent.totals(),
         **fields,
     )

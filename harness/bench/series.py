@@ -5,7 +5,7 @@ import random
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from pydantic import JsonValue
 
@@ -14,6 +14,7 @@ Statistic = Literal["p50", "p99"]
 
 FEWEST_FOR_P99 = 100
 _RESAMPLES = 200
+_SCALES = {"seconds": (1, " s"), "bytes": (1 << 20, " MiB"), "a second": (1, "/s"), "count": (1, "")}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,15 +56,10 @@ class Series:
 
     def summary(self) -> dict[str, JsonValue]:
         """The statistics and their intervals, for JSON."""
-        return {
-            "name": self.name,
-            "unit": self.unit,
-            "count": self.count,
-            "p50": self.value("p50"),
-            "p50_spread": list(self.spread("p50")),
-            "p99": self.value("p99"),
-            "p99_spread": list(self.spread("p99")),
-        }
+        summary: dict[str, JsonValue] = {"name": self.name, "unit": self.unit, "count": self.count}
+        for statistic in get_args(Statistic):
+            summary |= {statistic: self.value(statistic), f"{statistic}_spread": [*self.spread(statistic)]}
+        return summary
 
 
 def show(value: float, unit: Unit) -> str:
@@ -79,15 +75,7 @@ def significant(value: float) -> str:
 
 
 def _scale(value: float, unit: Unit) -> tuple[float, str]:
-    match unit:
-        case "seconds":
-            return (1, " s") if value >= 1 else (1e-3, " ms")
-        case "bytes":
-            return 1 << 20, " MiB"
-        case "a second":
-            return 1, "/s"
-        case "count":
-            return 1, ""
+    return (1e-3, " ms") if unit == "seconds" and value < 1 else _SCALES[unit]
 
 
 def _of(rounds: Sequence[Sequence[float]], statistic: Statistic) -> float:

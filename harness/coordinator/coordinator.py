@@ -27,6 +27,7 @@ from harness.text import valid_unicode
 from harness.tools.read_output import ReadOutput
 from harness.tools.registry import ToolRegistry
 from sandbox_agent.manager import OPERATION_VERSION, OperationManager
+from sandbox_agent.shared.tasks import stop
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _CANCEL_SECONDS = 10.0
@@ -76,7 +77,7 @@ class Coordinator:
         self._wake = asyncio.Event()
         self._dispatcher = Dispatcher(operations, host or HostExecutor(), self._wake.set, self._show_output)
         self._allowance = budget.begin(self._state, clock()) if isinstance(budget, Budget) else budget
-        self._meter = CostMeter(requester.model, journal, self._allowance, clock, self._wake.set)
+        self._meter = CostMeter(requester.model, journal, self._allowance, self._wake.set)
         self._resets = ContextResetter(self._state, requester.builder, self._meter, clock)
         self._request: asyncio.Task[Response | items.ContextReset] | None = None
         self._operation_ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
@@ -180,9 +181,8 @@ class Coordinator:
             record(items.OperationEnded(at=now, call_id=call_id, update=update.SerializeToString()))
             call = state.running[call_id]
             if len(call.ended) == len(call.operations):
-                record(
-                    call_end(state, call, self._tools.format(call.call, self._dispatcher.states(call)), now)
-                )
+                output = self._tools.format(call.call, self._dispatcher.states(call))
+                record(call_end(state, call, output, now))
         if self._request is not None and self._request.done():
             request, self._request = self._request, None
             # If the cap on cost cut it short, the next decision ends the run.
@@ -256,8 +256,7 @@ class Coordinator:
     async def _drop_request(self) -> None:
         request, self._request = self._request, None
         if request is not None:
-            request.cancel()
-            await asyncio.gather(request, return_exceptions=True)
+            await stop([request])
         self._meter.settle(recorded=False)
 
     async def _sleep(self, until: float) -> None:

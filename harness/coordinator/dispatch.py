@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from harness.coordinator.state import RunningCall
 from harness.tools.translator import runs_on_host
@@ -24,28 +24,22 @@ class _Watch:
     detach: Detach = lambda: None
 
 
+@dataclass
 class Dispatcher:
     """Watches a run's operations. It calls `on_end` when one ends, and `on_output` with new output."""
 
-    def __init__(
-        self,
-        sandbox: OperationManager,
-        host: OperationManager,
-        on_end: Callable[[], None],
-        on_output: Callable[[str, str], None],
-    ) -> None:
-        self.sandbox = sandbox
-        self._host = host
-        self._on_end = on_end
-        self._on_output = on_output
-        self._watches: dict[str, _Watch] = {}
-        self._ended: list[_Watch] = []
-        self._holders: dict[str, OperationManager] = {}
-        """Who holds each result that was taken and is not yet acknowledged."""
+    sandbox: OperationManager
+    host: OperationManager
+    on_end: Callable[[], None]
+    on_output: Callable[[str, str], None]
+    _watches: dict[str, _Watch] = field(default_factory=dict)
+    _ended: list[_Watch] = field(default_factory=list)
+    _holders: dict[str, OperationManager] = field(default_factory=dict)
+    """Who holds each result that was taken and is not yet acknowledged."""
 
     def executor(self, operation: wire.Operation) -> OperationManager:
         """The manager that runs an operation, planned or stored."""
-        return self._host if runs_on_host(operation) else self.sandbox
+        return self.host if runs_on_host(operation) else self.sandbox
 
     def submit(self, call: RunningCall) -> None:
         """Start, or attach to, each operation of the call that has no stored result."""
@@ -113,8 +107,8 @@ class Dispatcher:
         watch.updated.set()
         if watch.state.result is not None:
             self._ended.append(watch)
-            self._on_end()
+            self.on_end()
         elif update.output:
             output = watch.state.stdout
             tail = b"".join(data for _, data in output.pieces(output.size - _SHOWN_BYTES))
-            self._on_output(watch.call_id, tail.decode(errors="replace"))
+            self.on_output(watch.call_id, tail.decode(errors="replace"))

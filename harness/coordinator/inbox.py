@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from harness.coordinator.journal import Journal
 from harness.session.inputs import Crash, Input
 from harness.session.items import Accepted
+from sandbox_agent.shared.tasks import stop
 
 
 class Inbox:
@@ -85,5 +86,4 @@ class Inbox:
             yield
         finally:
             self._listener = None
-            listener.cancel()
-            await asyncio.gather(listener, return_exceptions=True)
+            await stop([listener])

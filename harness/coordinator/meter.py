@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from harness.coordinator.decision import Allowance
-from harness.coordinator.interfaces import Clock
 from harness.coordinator.journal import Journal
 from harness.llm.adapter import BilledAttempt, Delta, ModelAdapter, Retry
 from harness.llm.types import Request, Response
@@ -15,24 +15,16 @@ class CostCapError(Exception):
     """No further attempt may be made. The coordinator's next decision ends the run."""
 
 
+@dataclass
 class CostMeter:
     """Counts what requests cost. A turn's response has its `Responded` item; all else is billed here."""
 
-    def __init__(
-        self,
-        model: ModelAdapter,
-        journal: Journal,
-        allowance: Allowance,
-        clock: Clock,
-        on_billed: Callable[[], None],
-    ) -> None:
-        self._model = model
-        self._journal = journal
-        self._allowance = allowance
-        self._clock = clock
-        self._on_billed = on_billed
-        self._senders: set[asyncio.Task[object]] = set()
-        self._unrecorded: Response | None = None
+    model: ModelAdapter
+    journal: Journal
+    allowance: Allowance
+    on_billed: Callable[[], None]
+    _senders: set[asyncio.Task[object]] = field(default_factory=set)
+    _unrecorded: Response | None = None
 
     async def complete(
         self, request: Request, purpose: items.Purpose, show: Callable[[Delta | Retry], None] = lambda _: None
@@ -57,7 +49,7 @@ class CostMeter:
         assert sender is not None
         self._senders.add(sender)
         try:
-            response = await self._model.complete(request, progress)
+            response = await self.model.complete(request, progress)
         finally:
             self._senders.remove(sender)
         if purpose == "turn":
@@ -74,16 +66,15 @@ class CostMeter:
             self._bill(response, "turn")
 
     def _bill(self, paid: Response | BilledAttempt, purpose: items.Purpose) -> None:
-        self._journal.record(
-            items.CostRecorded(at=self._clock(), purpose=purpose, usage=paid.usage, cost=paid.cost)
-        )
-        self._on_billed()
+        now = self.journal.clock()
+        self.journal.record(items.CostRecorded(at=now, purpose=purpose, usage=paid.usage, cost=paid.cost))
+        self.on_billed()
 
     def _at_cap(self) -> bool:
-        spent = self._journal.state.spent
+        spent = self.journal.state.spent
         if (response := self._unrecorded) is not None:
             spent = spent.plus(response.usage, response.cost, turns=1)
-        return self._allowance.cost_used_up(spent)
+        return self.allowance.cost_used_up(spent)
 
     def _check_cap(self) -> None:
         if self._at_cap():

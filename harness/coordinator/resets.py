@@ -12,21 +12,15 @@ from harness.coordinator.interfaces import Clock
 from harness.coordinator.meter import CostMeter
 from harness.coordinator.state import State
 from harness.llm.adapter import ModelInfo
-from harness.llm.errors import (
-    ContextOverflowError,
-    HistoryRefusedError,
-    ModelAccessError,
-    ModelError,
-    PicturesRefusedError,
-)
+from harness.llm.errors import ModelAccessError, ModelError, RequestRefusedError
 from harness.llm.types import Request
 from harness.session.items import ContextReset, ResetCause
+from sandbox_agent.shared.tasks import stop
 
 logger = logging.getLogger(__name__)
 
 _OPTIONAL: tuple[ResetCause, ...] = ("cost", "filling")
 """The request can go out without these, so no turn waits for their summaries."""
-_REFUSALS = (ContextOverflowError, PicturesRefusedError, HistoryRefusedError)
 _MOST_RESETS_IN_A_TURN = 16
 _TURNS_AFTER_A_FAILED_SUMMARY = 10
 
@@ -98,7 +92,7 @@ class ContextResetter:
     def at_end(self, error: Exception | None) -> ContextReset | None:
         """The reset to record as a run ends: the undoing of edits that did not help, or a summary."""
         provisional = self._state.provisional
-        if provisional and (provisional.is_guess or isinstance(error, _REFUSALS)):
+        if provisional and (provisional.is_guess or isinstance(error, RequestRefusedError)):
             return self._undo()
         return None if self._state.running else self._summarised()
 
@@ -110,14 +104,12 @@ class ContextResetter:
 
     async def aclose(self) -> None:
         """Cancel a summary that is not finished, and wait until what it cost has been billed."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await stop(self._tasks)
 
     async def _summarise(self, request: Request) -> str | None:
         try:
             response = await self._meter.complete(request, "summary")
-        except _REFUSALS:
+        except RequestRefusedError:
             return None
         return None if response.stop == "refusal" else response.message.text.strip() or None
 

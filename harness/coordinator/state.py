@@ -9,7 +9,7 @@ also wait. Each `TurnStarted` turns the answers and the news into one message, s
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import JsonValue
 
@@ -74,6 +74,11 @@ class Spent:
     def cost(self) -> float | None:
         """In US dollars; None if the price of some response is not known."""
         return self.priced_cost if self.all_priced else None
+
+    def totals(self) -> dict[str, Any]:
+        """The turns, tokens and cost, under the names that they have in JSON output."""
+        names = ("turns", "input_tokens", "cached_tokens", "output_tokens", "cost")
+        return {name: getattr(self, name) for name in names}
 
     def plus(self, usage: Usage, cost: float | None, turns: int) -> "Spent":
         """These totals with one more paid request."""

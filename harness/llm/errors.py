@@ -13,7 +13,11 @@ class ModelAccessError(ModelError):
     """The key, the quota or the model's name is at fault, so every request will fail alike."""
 
 
-class ContextOverflowError(ModelError):
+class RequestRefusedError(ModelError):
+    """The provider refuses this request for what it holds, and may accept it after a context reset."""
+
+
+class ContextOverflowError(RequestRefusedError):
     """The request is too large for the model. The session recovers by shrinking its context."""
 
     def __init__(self, message: str, window: int | None = None) -> None:
@@ -22,9 +26,9 @@ class ContextOverflowError(ModelError):
         """The model's window in tokens, if the provider named it."""
 
 
-class PicturesRefusedError(ModelError):
+class PicturesRefusedError(RequestRefusedError):
     """The provider refuses the request's pictures. The session recovers by leaving them out."""
 
 
-class HistoryRefusedError(ModelError):
+class HistoryRefusedError(RequestRefusedError):
     """The provider refuses something in the messages. The session retries with simpler ones."""

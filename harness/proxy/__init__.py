@@ -1,23 +1,5 @@
 """The proxy operation manager: runs operations in a sandbox, over connections that may drop."""
 
-from harness.proxy.errors import (
-    AuthenticationError,
-    ProtocolError,
-    ProxyClosedError,
-    ProxyError,
-    SandboxGoneError,
-    SandboxSilentError,
-    TransferError,
-)
-from harness.proxy.manager import ProxyManager
+import lazy_loader
 
-__all__ = [
-    "AuthenticationError",
-    "ProtocolError",
-    "ProxyClosedError",
-    "ProxyError",
-    "ProxyManager",
-    "SandboxGoneError",
-    "SandboxSilentError",
-    "TransferError",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

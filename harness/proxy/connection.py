@@ -101,11 +101,11 @@ async def messages(call: AsyncIterable[_Message | None]) -> AsyncIterator[_Messa
         yield message
 
 
-def retry_delays(longest: float = 2.0) -> Iterator[float]:
-    """Yield the seconds to wait before each retry: a few milliseconds at first, then up to `longest`."""
+def retry_delays() -> Iterator[float]:
+    """Yield the seconds to wait before each retry: a few milliseconds at first, then up to two seconds."""
     waited = 0.0
     while True:
-        pause = min(max(waited / 20, 0.004), longest)
+        pause = min(max(waited / 20, 0.004), 2.0)
         waited += pause
         yield pause
 

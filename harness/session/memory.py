@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
-from harness.session import refusals
+from harness.session import errors
 from harness.session.inputs import Input
 from harness.session.items import Item
 from harness.session.store import Branch, SessionWriter
@@ -42,7 +42,7 @@ class _Writer:
 
     def _held(self) -> _Session:
         if self._session.writer is not self:
-            raise refusals.writer_closed(self._session.info.id)
+            raise errors.writer_closed(self._session.info.id)
         return self._session
 
 
@@ -62,12 +62,12 @@ class MemoryStore:
         branch: Branch | None = None,
     ) -> None:
         if session_id in self._sessions:
-            raise refusals.exists(session_id)
+            raise errors.exists(session_id)
         shared: list[Item] = []
         if branch:
             history = self._find(branch.parent).history
             if not 0 <= branch.length <= len(history):
-                raise refusals.bad_branch(branch, len(history))
+                raise errors.bad_branch(branch.parent, branch.length, len(history))
             shared = history[: branch.length]
         info = SessionInfo(session_id, folder, branch.parent if branch else None, time.time(), False, summary)
         self._sessions[session_id] = _Session(info, [*shared, *items])
@@ -108,11 +108,11 @@ class MemoryStore:
 
     def _find(self, session_id: str) -> _Session:
         if session_id not in self._sessions:
-            raise refusals.not_found(session_id)
+            raise errors.not_found(session_id)
         return self._sessions[session_id]
 
     def _idle(self, session_id: str) -> _Session:
         session = self._find(session_id)
         if session.writer:
-            raise refusals.busy(session_id)
+            raise errors.busy(session_id)
         return session

@@ -2,18 +2,16 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import harness
 from farhand import status
 from farhand.display import applying, changes, terminal
 from farhand.options.arguments import SessionId, find_session, stored_sessions
 from farhand.options.ids import by_prefix
 from harness.errors import HarnessError, UsageError
-
-if TYPE_CHECKING:
-    from harness.workspace import Workspace
 
 _EXCLUDES = {
     "--undo": ("--only", "--branch", "--with-ignored", "--markers"),
@@ -87,8 +85,6 @@ async def apply(
       farhand apply --only src/parse.py
       farhand apply --undo
     """
-    from harness.workspace import ConflictError
-
     given = {"--undo": undo, "--branch": branch is not None, "--only": only, "--markers": markers}
     _check_together({**given, "--with-ignored": with_ignored})
     if "" in (into, *(only or ())):
@@ -104,7 +100,7 @@ async def apply(
     paths = [_as_typed(path, target) for path in only or ()]
     try:
         applied = workspace.apply(into=into, only=paths, with_ignored=with_ignored or (), markers=markers)
-    except ConflictError as error:
+    except harness.workspace.ConflictError as error:
         if not markers:
             error.args = (
                 f"{error} Or add --markers to have conflicts marked, or --only PATH to apply a part.",
@@ -129,17 +125,15 @@ def _as_typed(path: str, target: str) -> str:
 
 
 async def _undo(prefix: str | None, folder: str | None) -> int:
-    from harness.workspace import undo_apply, undoable_sessions
-
     if prefix is not None:
-        known = undoable_sessions() | {info.id for info in await stored_sessions()}
+        known = harness.workspace.undoable_sessions() | {info.id for info in await stored_sessions()}
         prefix = by_prefix(prefix, sorted(known), "session") or prefix
-    undone = undo_apply(folder, session=prefix)
+    undone = harness.workspace.undo_apply(folder, session=prefix)
     terminal.stdout.print_lines(applying.undone(undone))
     return status.FAILED if undone.spared else status.FINISHED
 
 
-def _name_other_work(session: str, workspace: "Workspace", *, whole: bool = False) -> None:
+def _name_other_work(session: str, workspace: "harness.workspace.Workspace", *, whole: bool = False) -> None:
     if whole:
         refs, left_behind = workspace.commits(), workspace.left_behind()
     else:
@@ -147,12 +141,11 @@ def _name_other_work(session: str, workspace: "Workspace", *, whole: bool = Fals
     terminal.stderr.print_lines(changes.other_work(session, refs, left_behind))
 
 
-async def _workspace(prefix: str | None) -> tuple[str, "Workspace"]:
-    from harness import Sessions
+async def _workspace(prefix: str | None) -> tuple[str, "harness.workspace.Workspace"]:
     from harness.agent.outcome import is_lost, is_stale
 
     info = await find_session(prefix)
-    async with Sessions() as sessions:
+    async with harness.Sessions() as sessions:
         workspace = await sessions.workspace(info.id)
         if workspace is None:
             raise HarnessError(f"Session {info.id} has saved no files.")

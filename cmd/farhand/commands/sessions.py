@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import harness
 from farhand import status
 from farhand.display import terminal, words
 from farhand.options.arguments import (
@@ -76,10 +77,8 @@ async def fork(
     Example:
       farhand resume $(farhand fork 3f2a --at 4) "Try it without the cache"
     """
-    from harness import Sessions
-
     parent = await find_session(session)
-    async with Sessions() as stored:
+    async with harness.Sessions() as stored:
         terminal.stdout.print(await stored.fork(parent.id, at=at, new_id=new_id))
 
 
@@ -97,12 +96,10 @@ async def remove(
     Example:
       farhand rm 3f2a 91c0
     """
-    from harness import Sessions
-
     # All are looked up first: once one is gone, a prefix could come to mean another.
     ids = dict.fromkeys([(await find_session(prefix)).id for prefix in prefixes])
     code = status.FINISHED
-    async with Sessions() as stored:
+    async with harness.Sessions() as stored:
         for session_id in ids:
             try:
                 await stored.remove(session_id, force=force)

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import harness
 from farhand.commands.sessions import status_of
 from farhand.display import changes, terminal, words
 from farhand.display.terminal import Line
@@ -17,10 +18,6 @@ from harness.errors import UsageError
 from harness.session.events import Event, RunFinished, TurnBegan
 from harness.session.summary import SessionInfo
 from harness.text import one_line
-
-if TYPE_CHECKING:
-    from harness import Sessions
-    from harness.workspace import LeftBehind, Ref
 
 
 async def show(
@@ -40,7 +37,6 @@ async def show(
       farhand show 3f2a --html session.html
       farhand show --json | jq -r 'select(.type == "call_began").title'
     """
-    from harness import Sessions
     from harness.agent.outcome import other_work_json
 
     if as_json and html is not None:
@@ -49,9 +45,14 @@ async def show(
     if html is not None:
         await _write_page(info, html)
         return
-    async with Sessions() as sessions:
+    async with harness.Sessions() as sessions:
         history = await sessions.events(info.id)
-        refs, left_behind = await _other_work(sessions, info.id)
+        try:
+            workspace = await sessions.workspace(info.id)
+            refs, left_behind = (workspace.commits(), workspace.left_behind()) if workspace else ([], [])
+        except harness.workspace.WorkspaceError as error:
+            terminal.warn(f"The session's commits cannot be shown. {error}")
+            refs, left_behind = [], []
     if as_json:
         for event in history:
             terminal.stdout.print_json(event.model_dump(mode="json"))
@@ -62,29 +63,16 @@ async def show(
         terminal.stdout.print_lines(_lines(info, history, changes.other_work(info.id, refs, left_behind)))
 
 
-async def _other_work(sessions: "Sessions", session: str) -> "tuple[list[Ref], list[LeftBehind]]":
-    from harness.workspace import WorkspaceError
-
-    try:
-        if workspace := await sessions.workspace(session):
-            return workspace.commits(), workspace.left_behind()
-    except WorkspaceError as error:
-        terminal.warn(f"The session's commits cannot be shown. {error}")
-    return [], []
-
-
 async def _write_page(info: SessionInfo, destination: str) -> None:
     from farhand.page.diffs import Diffs, read_diffs
     from farhand.page.render import render
-    from harness import Sessions
-    from harness.workspace import WorkspaceError
 
-    async with Sessions() as sessions:
+    async with harness.Sessions() as sessions:
         history = await sessions.store.read(info.id)
         try:
             workspace = await sessions.workspace(info.id)
             diffs = await in_thread(read_diffs, workspace, history) if workspace else Diffs()
-        except WorkspaceError as error:
+        except harness.workspace.WorkspaceError as error:
             terminal.warn(f"The page has no diffs. {error}")
             diffs = Diffs(problem=str(error))
     page = render(info, status_of(info), history, diffs).encode()
@@ -110,9 +98,5 @@ def _lines(info: SessionInfo, history: Sequence[Event], other_work: Iterable[Lin
     for call_id, call in transcript.running.items():
         since = words.duration(time.time() - call.began)
         yield [("cyan", "Still running: "), ("bold", one_line(call_id)), f"  {call.label}  ", ("dim", since)]
-    yield [
-        (
-            "dim",
-            f"{status_of(info)}, {words.count(summary.turns, 'turn')}, cost {words.dollars(summary.cost)}",
-        )
-    ]
+    turns, cost = words.count(summary.turns, "turn"), words.dollars(summary.cost)
+    yield [("dim", f"{status_of(info)}, {turns}, cost {cost}")]

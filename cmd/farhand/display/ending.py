@@ -68,7 +68,7 @@ def next_step(outcome: Outcome) -> str:
 
 def outcome_event(outcome: Outcome, exit_code: int, applied: list[str] | None) -> dict[str, object]:
     """The last line of `--json`."""
-    spent, check = outcome.spent, outcome.check
+    check = outcome.check
     return {
         "version": 1,
         "at": time.time(),
@@ -78,11 +78,7 @@ def outcome_event(outcome: Outcome, exit_code: int, applied: list[str] | None) -
         "reason": outcome.reason,
         "exit_status": exit_code,
         "text": outcome.text,
-        "turns": spent.turns,
-        "input_tokens": spent.input_tokens,
-        "cached_tokens": spent.cached_tokens,
-        "output_tokens": spent.output_tokens,
-        "cost": spent.cost,
+        **outcome.spent.totals(),
         "changes": [change._asdict() for change in outcome.changes],
         **other_work_json(outcome.commits, outcome.left_behind),
         "stale": outcome.stale,

@@ -24,8 +24,7 @@ from typing import Any, TypeVar
 from harness.errors import UsageError, advice
 from harness.locks import Wait, locked
 from harness.session.errors import StoreError, StoreFullError
-from harness.session.sqlite import schema
-from harness.session.sqlite.reserve import DiskReserve, is_full
+from harness.session.sqlite import reserve, schema
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -81,7 +80,6 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._reserve = DiskReserve(path)
         self._writing = ThreadPoolExecutor(1, "farhand-store-write")
         self._reading = ThreadPoolExecutor(_READERS, "farhand-store-read")
         self._queue: deque[_Job] = deque()
@@ -111,7 +109,7 @@ class Database:
         """Release the reserve and empty the write-ahead log. Returns the disk's free bytes."""
 
         def release() -> int:
-            self._reserve.release()
+            reserve.release(self._path)
             with suppress(StoreError), self.explaining_errors(), self._connection() as connection:
                 connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
             return shutil.disk_usage(self._path.parent).free
@@ -144,7 +142,9 @@ class Database:
         if (
             code == sqlite3.SQLITE_FULL
             or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
-            or (code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and is_full(self._path.parent))
+            or (
+                code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and reserve.is_full(self._path.parent)
+            )
         ):
             remove = advice("remove", "Sessions.remove")
             return StoreFullError(
@@ -172,7 +172,7 @@ class Database:
             except _BusyError:
                 _pause(jobs)
             else:
-                self._reserve.top_up()
+                reserve.top_up(self._path)
 
     def _commit(self, jobs: Sequence[_Job]) -> None:
         try:

@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from functools import cache, partial
 from pathlib import Path
 from sqlite3 import Connection
@@ -16,12 +16,10 @@ from typing import TYPE_CHECKING
 from harness.concurrency import to_completion
 from harness.home import state_folder
 from harness.locks import SESSION_LOCKS
-from harness.session import refusals
-from harness.session.errors import StoreFullError
-from harness.session.sqlite import tables
+from harness.session import errors
+from harness.session.sqlite import reserve, tables
 from harness.session.sqlite.database import Database
-from harness.session.sqlite.reserve import DiskReserve, is_full
-from harness.session.sqlite.writers import WakeupPipe, WriterLock, Writers
+from harness.session.sqlite.writers import WakeupPipe, Writers
 from harness.session.store import Branch, SessionWriter
 from harness.session.summary import SessionInfo, Summary
 
@@ -73,17 +71,13 @@ class SqliteStore:
     @asynccontextmanager
     async def write(self, session_id: str) -> AsyncIterator[SessionWriter]:
         key, lock = await self._lock(session_id)
-        try:
+        with lock:
             with self._database.explaining_errors():
-                wakeup_pipe = self._writers.listen(key)
-        except BaseException:
-            lock.release()
-            raise
-        writer = _Writer(self._database, session_id, key, wakeup_pipe)
-        try:
-            yield writer
-        finally:
-            await _release_after(writer.close(), lock)
+                writer = _Writer(self._database, session_id, key, self._writers.listen(key))
+            try:
+                yield writer
+            finally:
+                await _release_after(writer.close(), lock.pop_all())
 
     async def read(self, session_id: str) -> Sequence[Item]:
         records = await self._database.read(lambda db: tables.history(db, session_id))
@@ -114,14 +108,14 @@ class SqliteStore:
             try:
                 removal = self._database.write(lambda db: tables.remove(db, session_id))
                 await asyncio.wrap_future(removal)
-            except StoreFullError:
+            except errors.StoreFullError:
                 await self._database.make_room()
                 removal = self._database.write(lambda db: tables.remove(db, session_id, limit=0))
                 await asyncio.wrap_future(removal)
                 await self._drop_items_in_steps()
             self._writers.forget(key)
-        except StoreFullError as error:
-            raise StoreFullError(
+        except errors.StoreFullError as error:
+            raise errors.StoreFullError(
                 f"The disk of {self.path} is too full even to delete from it. Free a few megabytes by other "
                 f"means, and then remove session {session_id} again, or any other if it is no longer listed."
             ) from error
@@ -130,8 +124,8 @@ class SqliteStore:
 
     def release_reserve(self) -> None:
         """If the store's disk is full, free the room that the store has set aside on it."""
-        if is_full(self.path.parent):
-            DiskReserve(self.path).release()
+        if reserve.is_full(self.path.parent):
+            reserve.release(self.path)
 
     async def aclose(self) -> None:
         await self._database.aclose()
@@ -143,21 +137,16 @@ class SqliteStore:
             if not await asyncio.wrap_future(self._database.write(step)):
                 return
 
-    async def _lock(self, session_id: str) -> tuple[int, WriterLock]:
+    async def _lock(self, session_id: str) -> tuple[int, ExitStack]:
+        """Take the session's lock. Returns its key, and a stack to close in order to release the lock."""
         key = await self._key(session_id)
-        with self._database.explaining_errors():
-            try:
-                lock = self._writers.lock(key, session_id)
-            except BlockingIOError:
-                raise refusals.busy(session_id) from None
-        try:
+        with ExitStack() as lock:
+            with self._database.explaining_errors():
+                lock.enter_context(self._writers.locked(key, session_id))
             # Whoever held the lock before may have removed the session.
             if await self._key(session_id) != key:
-                raise refusals.not_found(session_id)
-        except BaseException:
-            lock.release()
-            raise
-        return key, lock
+                raise errors.not_found(session_id)
+            return key, lock.pop_all()
 
     async def _key(self, session_id: str) -> int:
         return (await self._database.read(lambda db: tables.find(db, session_id))).key
@@ -207,19 +196,19 @@ class _Writer:
 
     def _check_open(self) -> None:
         if self._closed:
-            raise refusals.writer_closed(self._session_id)
+            raise errors.writer_closed(self._session_id)
 
 
-async def _release_after(write: Future[None] | None, lock: WriterLock) -> None:
+async def _release_after(write: Future[None] | None, lock: ExitStack) -> None:
     """A write that outlives its cancelled caller keeps the lock, or the next writer could miss it."""
     if write is None or write.done():
-        lock.release()
+        lock.close()
         return
     released: Future[None] = Future()
     released.set_running_or_notify_cancel()
 
     def release(_: Future[None]) -> None:
-        lock.release()
+        lock.close()
         released.set_result(None)
 
     write.add_done_callback(release)

@@ -7,8 +7,7 @@ from itertools import accumulate
 from sqlite3 import Connection, Cursor
 from typing import NamedTuple
 
-from harness.session import refusals
-from harness.session.errors import StoreError
+from harness.session import errors
 from harness.session.store import Branch
 from harness.session.summary import SessionInfo, Summary
 from harness.text import valid_unicode
@@ -43,7 +42,7 @@ def find(db: Connection, session_id: str) -> SessionRow:
                WHERE key = (SELECT key FROM sessions WHERE id = :id) AND +id = :id"""
     row = db.execute(query, {"id": valid_unicode(session_id)}).fetchone()
     if row is None:
-        raise refusals.not_found(session_id)
+        raise errors.not_found(session_id)
     return SessionRow(*row)
 
 
@@ -53,7 +52,7 @@ def create(
     """Add a session with no items of its own, or raise `SessionExistsError`."""
     parent, length = (branch.parent, branch.length) if branch else (None, 0)
     if db.execute("SELECT 1 FROM sessions WHERE id = ?", (session_id,)).fetchone():
-        raise refusals.exists(session_id)
+        raise errors.exists(session_id)
     shares = _shares_for(db, branch) if branch else []
     key = db.execute(
         f"INSERT INTO sessions (id, folder, parent, created, length, {_SUMMARY})"
@@ -82,7 +81,7 @@ def history(db: Connection, session_id: str) -> list[Record]:
     for source, stop in _spans(db, row):
         records += _records(db.execute(query, (source, stop)), source, len(records))
     if len(records) != row.length:
-        raise StoreError(
+        raise errors.StoreError(
             f"The session {session_id!r} is damaged: {len(records)} of its {row.length} items are there."
             " Restore it from a backup."
         )
@@ -164,7 +163,7 @@ def _spans(db: Connection, row: SessionRow) -> list[tuple[int, int]]:
 def _shares_for(db: Connection, branch: Branch) -> list[tuple[int, int]]:
     parent = find(db, branch.parent)
     if not 0 <= branch.length <= parent.length:
-        raise refusals.bad_branch(branch, parent.length)
+        raise errors.bad_branch(branch.parent, branch.length, parent.length)
     return [(source, min(stop, branch.length)) for source, stop in _spans(db, parent)]
 
 

@@ -5,33 +5,14 @@ leaves neither. Opening a pipe to write succeeds only while somebody listens, wh
 live without contending for its lock.
 """
 
-import fcntl
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from harness.locks import try_lock, unlock_and_close
+from harness.session import errors
 from harness.text import valid_unicode
-
-
-class WriterLock:
-    """A session's lock. Raises `BlockingIOError` if it is held, whether by this process or by another."""
-
-    def __init__(self, path: Path, session_id: str) -> None:
-        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            os.close(self._descriptor)
-            raise
-        # It lets those who wait for this process name the session. A full disk must not stop a removal.
-        with suppress(OSError):
-            os.write(self._descriptor, valid_unicode(session_id).encode())
-
-    def release(self) -> None:
-        """Unlock the file, and close it."""
-        # Closing is not enough: a child process that was just forked shares the lock.
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        os.close(self._descriptor)
 
 
 class WakeupPipe:
@@ -65,10 +46,20 @@ class Writers:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def lock(self, key: int, session_id: str) -> WriterLock:
-        """Take a session's lock, or raise `BlockingIOError`."""
+    @contextmanager
+    def locked(self, key: int, session_id: str) -> Iterator[None]:
+        """Hold a session's lock. Raises `SessionBusyError` if it is held, by this process or by another."""
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        return WriterLock(self._folder / f"{key}.lock", session_id)
+        descriptor = os.open(self._folder / f"{key}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            if not try_lock(descriptor):
+                raise errors.busy(session_id)
+            # It lets those who wait for this process name the session. A full disk must not stop a removal.
+            with suppress(OSError):
+                os.write(descriptor, valid_unicode(session_id).encode())
+            yield
+        finally:
+            unlock_and_close(descriptor)
 
     def listen(self, key: int) -> WakeupPipe:
         """Make the session's pipe. Only the holder of its lock may."""
