@@ -36,6 +36,9 @@ _NO_SPACE = 2e8
 _PROBE = "FARHAND_PROBE"
 _PROBE_SECONDS = 120
 
+_Verdict = tuple[Status, str] | tuple[Status, str, str]
+"""What a check returns: the status and detail of its `Diagnosis`, and any remedy."""
+
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
@@ -102,9 +105,9 @@ async def examine(
         yield Diagnosis(subject, "skipped", "It needs what fails above.")
 
 
-async def _attempt(subject: str, check: Awaitable[Diagnosis], remedy: str = "") -> Diagnosis:
+async def _attempt(subject: str, check: Awaitable[_Verdict], remedy: str = "") -> Diagnosis:
     try:
-        return await check
+        return Diagnosis(subject, *await check)
     except (HarnessError, OSError) as error:
         return Diagnosis(subject, "fails", str(error), remedy)
 
@@ -118,68 +121,62 @@ def _free_space() -> str:
     return f"Free some space. {prune} and {remove} remove what Farhand keeps."
 
 
-def _git() -> Diagnosis:
-    return Diagnosis("git", "works", installed_version())
+def _git() -> _Verdict:
+    return "works", installed_version()
 
 
-def _disk() -> Diagnosis:
+def _disk() -> _Verdict:
     folders = {"sessions": state_folder(), "builds": cache_folder()}
     for folder in folders.values():
         tempfile.TemporaryFile(dir=folder).close()
     free = {name: shutil.disk_usage(folder).free for name, folder in folders.items()}
     detail = "; ".join(f"{free[name] / 1e9:,.1f} GB free for {name}, in {folders[name]}" for name in folders)
     if (least := min(free.values())) < _LITTLE_SPACE:
-        return Diagnosis("disk", "fails" if least < _NO_SPACE else "limited", detail, _free_space())
-    return Diagnosis("disk", "works", detail)
+        return "fails" if least < _NO_SPACE else "limited", detail, _free_space()
+    return "works", detail
 
 
-async def _keys(model: ModelChoice | None) -> Diagnosis:
+async def _keys(model: ModelChoice | None) -> _Verdict:
     known = [name for vendor in (ANTHROPIC, OPENAI) for name in vendor.key_variables]
     present = [name for name in known if os.environ.get(name, "").strip()]
     detail = f"Set: {', '.join(present)}." if present else "No provider's key is set."
     if model is not None:
         await open_adapter(model.name, **model.options).aclose()
-        return Diagnosis(
-            "keys", "works", detail if present else f"None is set, and {model.name} may need none."
-        )
+        return "works", detail if present else f"None is set, and {model.name} may need none."
     if present:
-        return Diagnosis("keys", "works", detail)
+        return "works", detail
     base_url = advice("base-url", "base_url")
     remedy = f"Set ANTHROPIC_API_KEY or OPENAI_API_KEY, or give {base_url} for a server of your own."
-    return Diagnosis("keys", "limited", detail, remedy)
+    return "limited", detail, remedy
 
 
-async def _engine(spec: SandboxSpec) -> Diagnosis:
+async def _engine(spec: SandboxSpec) -> _Verdict:
     engine = find_engine(spec.engine, spec.engine_options)
     await engine.list()
     if isinstance(engine, DockerEngine):
         return await engine.daemon.call(lambda _: _docker(engine.daemon))
     if not capabilities_of(spec.engine).isolates:
         docker = advice("engine", "engine='docker'", name="docker")
-        return Diagnosis("engine", "limited", f"The {spec.engine} engine isolates nothing.", f"Use {docker}.")
-    return Diagnosis("engine", "works", spec.engine)
+        return "limited", f"The {spec.engine} engine isolates nothing.", f"Use {docker}."
+    return "works", spec.engine
 
 
-def _docker(daemon: Daemon) -> Diagnosis:
+def _docker(daemon: Daemon) -> _Verdict:
     info = daemon.info
     detail = f"Docker {info['ServerVersion']} on {daemon.architecture}"
     if info["OSType"] != "linux":
-        return Diagnosis(
-            "engine", "fails", f"{detail} runs {info['OSType']} containers.", "Switch it to Linux."
-        )
+        return "fails", f"{detail} runs {info['OSType']} containers.", "Switch it to Linux."
     if not (info.get("MemoryLimit") and info.get("PidsLimit")):
         remedy = "Give the engine the memory and pids cgroup controllers."
-        return Diagnosis("engine", "limited", f"{detail} cannot limit memory or processes.", remedy)
+        return "limited", f"{detail} cannot limit memory or processes.", remedy
     root = Path(info["DockerRootDir"])
     if (
         daemon.shares_kernel
         and os.path.isdir(root)
         and (free := shutil.disk_usage(root).free) < _LITTLE_SPACE
     ):
-        return Diagnosis(
-            "engine", "limited", f"{detail} has {free / 1e9:.1f} GB free in {root}.", _free_space()
-        )
-    return Diagnosis("engine", "works", detail)
+        return "limited", f"{detail} has {free / 1e9:.1f} GB free in {root}.", _free_space()
+    return "works", detail
 
 
 def _no_sandbox(error: Exception, spec: SandboxSpec) -> Diagnosis:
@@ -189,27 +186,25 @@ def _no_sandbox(error: Exception, spec: SandboxSpec) -> Diagnosis:
     return Diagnosis("route", "fails", str(error), remedy)
 
 
-async def _images(box: Sandbox) -> Diagnosis:
+async def _images(box: Sandbox) -> _Verdict:
     isolates = capabilities_of(box.spec.engine).isolates
     name = (box.spec.image or "The default image") if isolates else "This machine"
     if not (shell := box.environment.shell):
         remedy = f"Choose an image with bash or sh, or leave {advice('image', 'the image')} out."
-        return Diagnosis("images", "fails", f"{name} has no shell for the model's Bash tool.", remedy)
-    return Diagnosis("images", "works", f"{name} starts, with {shell}")
+        return "fails", f"{name} has no shell for the model's Bash tool.", remedy
+    return "works", f"{name} starts, with {shell}"
 
 
-async def _route(box: Sandbox) -> Diagnosis:
+async def _route(box: Sandbox) -> _Verdict:
     seconds = []
     for _ in range(5):
         began = time.perf_counter()
         await (box.run(":", timeout=20) if box.environment.shell else box.read_file("/proc/version"))
         seconds.append(time.perf_counter() - began)
-    return Diagnosis(
-        "route", "works", f"{box.route}; a round trip took {statistics.median(seconds) * 1e3:.1f} ms"
-    )
+    return "works", f"{box.route}; a round trip took {statistics.median(seconds) * 1e3:.1f} ms"
 
 
-async def _tool_call(box: Sandbox, model: ModelChoice, secret: str) -> Diagnosis:
+async def _tool_call(box: Sandbox, model: ModelChoice, secret: str) -> _Verdict:
     """Check that the model can run a command and read its result, by asking it for the sandbox's secret."""
     seen: list[Event] = []
     store = MemoryStore()
@@ -225,15 +220,13 @@ async def _tool_call(box: Sandbox, model: ModelChoice, secret: str) -> Diagnosis
         with suppress(SessionNotFoundError):
             await Sessions(store).remove(agent.session, force=True)
     if outcome.status == "failed":
-        return Diagnosis("model", "fails", outcome.reason)
+        return "fails", outcome.reason
     results = [part for event in seen if isinstance(event, CallFinished) for part in event.content]
     if not any(isinstance(part, Text) and secret in part.text for part in results):
         remedy = "Choose a model that calls tools. Your own server may need that turned on, as with --jinja."
         said = outcome.reason or f"It said: {outcome.text[:200]!r}"
-        return Diagnosis(
-            "model", "fails", f"{model.name} did not run the command that it was given. {said}", remedy
-        )
+        return "fails", f"{model.name} did not run the command that it was given. {said}", remedy
     if secret not in outcome.text:
         detail = f"{model.name} ran a command, but did not repeat its output."
-        return Diagnosis("model", "limited", detail, "Choose a stronger model, or check its chat template.")
-    return Diagnosis("model", "works", f"{model.name} ran a command, and read its output")
+        return "limited", detail, "Choose a stronger model, or check its chat template."
+    return "works", f"{model.name} ran a command, and read its output"

@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from harness.concurrency import in_thread, to_completion
 from harness.errors import HarnessError, UsageError
 from harness.locks import try_lock, unlock_and_close
+from harness.workspace.store.layout import replace_file
 
 Status = Literal["passed", "failed", "finished", "out_of_budget", "error"]
 """Only "error" is a failure of Farhand or of what it runs on, and only that is tried again."""
@@ -146,3 +147,28 @@ class ResultsFile:
                 with suppress(OSError):  # Or the next line would be joined to this piece.
                     os.ftruncate(self._descriptor, end)
                 raise OSError(error.errno, error.strerror, str(self._path)) from None
+
+
+def write_predictions(
+    results: str | os.PathLike[str], path: str | os.PathLike[str], ids: Collection[str] | None = None
+) -> int:
+    """Write a prediction for each task that has a result other than an error.
+
+    Args:
+        results: A batch's results file.
+        path: The file to replace. As SWE-bench expects, a `.json` file gets one list, and any other
+            gets one object a line.
+        ids: Only these tasks. By default, all.
+
+    Returns:
+        How many were written.
+    """
+    latest = {result.id: result for result in read_results(results) if ids is None or result.id in ids}
+    predictions = [
+        {"instance_id": result.id, "model_name_or_path": result.model, "model_patch": result.patch}
+        for result in latest.values()
+        if result.status != "error"
+    ]
+    values: list[object] = [predictions] if Path(path).suffix == ".json" else [*predictions]
+    replace_file(Path(path), "".join(json.dumps(value) + "\n" for value in values).encode())
+    return len(predictions)

@@ -137,10 +137,8 @@ class StandardBuilder:
         match cause:
             case "window" | "overflow" | "filling" if _is_mostly_thinking(context):
                 pass
-            case "window" | "overflow":
-                return _halve(editor, context, model.context_window)
-            case "filling":
-                return _make_room(editor, context, model.context_window, may_summarise=not attempt)
+            case "window" | "overflow" | "filling":
+                return _compact(editor, context, model.context_window, cause, attempt)
             case "frame":
                 editor.drop_replay_data()
                 if not model.sees_images:
@@ -176,42 +174,29 @@ def _drop_aged_outputs(context: Context, prices: Prices, editor: MessageEditor) 
         compaction.drop_outputs(editor, after, savings.first_recent(after))
 
 
-def _make_room(
-    editor: MessageEditor, context: Context, window: int | None, *, may_summarise: bool
+def _compact(
+    editor: MessageEditor, context: Context, window: int | None, cause: ResetCause, attempt: int
 ) -> Draft | None:
-    """Shrink a context that still fits. Nothing recent is cut, and a small gain is not taken."""
+    """Shrink the context to about half: by dropping old outputs if that is enough, or else by a summary."""
     target = compaction.target_tokens(context, window)
     end = compaction.first_kept(editor.messages, target // 2)
-    if dropped := _drop_if_enough(editor, context, end, target):
-        return dropped
-    slot = compaction.summarise(editor, context, end, target) if may_summarise else None
-    if slot is None or message_tokens(editor.messages) + slot.tokens > 1.5 * target:
-        return None
-    return _draft(editor, slot) if target > 0.1 * (window or 0) else None
-
-
-def _halve(editor: MessageEditor, context: Context, window: int | None) -> Draft | None:
-    """Shrink a context that is too large to about half, cutting even recent parts if need be."""
-    target = compaction.target_tokens(context, window)
-    end = compaction.first_kept(editor.messages, target // 2)
-    if dropped := _drop_if_enough(editor, context, end, target):
-        return dropped
-    slot = compaction.summarise(editor, context, end, target)
-    if slot is not None:
+    droppable = sum(size.droppable for size in context.sizes[:end])
+    if droppable and message_tokens(editor.messages) - droppable <= target:
+        compaction.drop_outputs(editor, context, end)
+        return _draft(editor)
+    if cause == "filling":
+        # The context still fits, so nothing recent is cut, and a small gain is not taken.
+        slot = None if attempt else compaction.summarise(editor, context, end, target)
+        if slot is None or message_tokens(editor.messages) + slot.tokens > 1.5 * target:
+            return None
+        return _draft(editor, slot) if target > 0.1 * (window or 0) else None
+    # It is too large, so even recent parts are cut if need be.
+    if slot := compaction.summarise(editor, context, end, target):
         slot = compaction.drop_oldest_user_messages(editor, slot, target)
     compaction.cut_to_fit(editor, context, target, reserved=slot.tokens if slot else 0)
     if message_tokens(editor.messages) > 0.9 * message_tokens(context.messages):
         return None
     return _draft(editor, slot)
-
-
-def _drop_if_enough(editor: MessageEditor, context: Context, end: int, target: int) -> Draft | None:
-    """Drop the outputs before the message `end`, if that alone reaches the target."""
-    droppable = sum(size.droppable for size in context.sizes[:end])
-    if not droppable or message_tokens(editor.messages) - droppable > target:
-        return None
-    compaction.drop_outputs(editor, context, end)
-    return _draft(editor)
 
 
 def _is_mostly_thinking(context: Context) -> bool:

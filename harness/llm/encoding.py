@@ -9,8 +9,6 @@ from harness.llm.quirks import Dialect
 from harness.llm.repair import HistoryRepairer
 from harness.llm.types import Message
 
-_PLAIN = Dialect()
-
 
 @dataclass(frozen=True, slots=True)
 class EncodedHistory:
@@ -30,19 +28,17 @@ class _CachedHistory:
     encoded: list[bytes] = field(default_factory=list)
 
 
+@dataclass(frozen=True, slots=True)
 class HistoryEncoder:
     """Encodes the histories of any number of sessions.
 
     A history's cache entry is keyed by the identity of its first message, and is freed with that message.
     """
 
-    def __init__(
-        self, model: ModelInfo, encode: Callable[[Message], bytes], dialect: Dialect = _PLAIN
-    ) -> None:
-        self._model = model
-        self._dialect = dialect
-        self._encode = encode
-        self._cache: dict[int, _CachedHistory] = {}
+    model: ModelInfo
+    encode_message: Callable[[Message], bytes]
+    dialect: Dialect = field(default_factory=Dialect)
+    _cache: dict[int, _CachedHistory] = field(default_factory=dict)
 
     def encode(self, messages: tuple[Message, ...]) -> EncodedHistory:
         """Repair and encode `messages`, reusing the work done for a prefix of them."""
@@ -52,18 +48,18 @@ class HistoryEncoder:
         cached.later = messages[1:]
         valid = cached.repair.messages + cached.repair.closing()
         settled = max(len(cached.encoded) - 1, 0)
-        cached.encoded[settled:] = map(self._encode, valid[settled:])
+        cached.encoded[settled:] = map(self.encode_message, valid[settled:])
         return EncodedHistory(valid, cached.encoded.copy(), cached.repair.lengths)
 
     def _cached_for(self, messages: tuple[Message, ...]) -> _CachedHistory:
         if not messages:
-            return _CachedHistory(HistoryRepairer(self._model, self._dialect))
+            return _CachedHistory(HistoryRepairer(self.model, self.dialect))
         key = id(messages[0])
         cached = self._cache.get(key)
         if cached is None:
             weakref.finalize(messages[0], self._cache.pop, key)
         elif messages[1 : 1 + len(cached.later)] == cached.later:
             return cached
-        cached = self._cache[key] = _CachedHistory(HistoryRepairer(self._model, self._dialect))
+        cached = self._cache[key] = _CachedHistory(HistoryRepairer(self.model, self.dialect))
         cached.repair.add(messages[0])
         return cached

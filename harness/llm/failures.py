@@ -14,24 +14,17 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Self
 
-from harness.llm import quirks
+from harness.llm import errors, quirks
 from harness.llm.endpoint import ModelEndpoint
-from harness.llm.errors import (
-    ContextOverflowError,
-    HistoryRefusedError,
-    ModelAccessError,
-    ModelError,
-    PicturesRefusedError,
-)
 from harness.llm.quirks import Cure, ErrorRule
 
 _LONGEST_TEXT = 4000
 _DEEPEST_CAUSE = 4
-_ERRORS: dict[Cure, type[ModelError]] = {
-    "drop pictures": PicturesRefusedError,
-    "simplify history": HistoryRefusedError,
-    "fix access": ModelAccessError,
-    "stop": ModelError,
+_ERRORS: dict[Cure, type[errors.ModelError]] = {
+    "drop pictures": errors.PicturesRefusedError,
+    "simplify history": errors.HistoryRefusedError,
+    "fix access": errors.ModelAccessError,
+    "stop": errors.ModelError,
 }
 
 
@@ -100,13 +93,15 @@ def rule_for(failure: AttemptError, *, pictures: bool) -> ErrorRule:
     return ErrorRule(failure.cure or "wait", (), advice=failure.advice)
 
 
-def final_error(failure: AttemptError, endpoint: ModelEndpoint, *, pictures: bool) -> ModelError | None:
+def final_error(
+    failure: AttemptError, endpoint: ModelEndpoint, *, pictures: bool
+) -> errors.ModelError | None:
     """Return the error to raise for the failure, or None if a retry may succeed."""
     rule = rule_for(failure, pictures=pictures)
     advice = rule.advice.replace("{credentials}", endpoint.credentials_hint)
     said = f"{failure.describe(endpoint)} {advice}".strip()
     if rule.cure == "shrink":
-        return ContextOverflowError(said, failure.number(quirks.NAMED_WINDOW))
+        return errors.ContextOverflowError(said, failure.number(quirks.NAMED_WINDOW))
     return _ERRORS[rule.cure](said) if rule.cure in _ERRORS else None
 
 

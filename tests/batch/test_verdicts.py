@@ -3,7 +3,7 @@ import json
 import pytest
 
 from harness import WorkspaceSpec
-from harness.batch.predictions import write_predictions
+from harness.batch import write_predictions
 from harness.testing.model import ScriptedModel
 from tests.batch.parts import latest, obey, run, task
 from tests.workspace.projects import commit, git

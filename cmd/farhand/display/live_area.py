@@ -7,6 +7,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
+import harness
 from farhand.display import terminal
 from farhand.display.terminal import Line, TerminalStream
 from harness.text import clean, one_line
@@ -14,8 +15,6 @@ from harness.text import clean, one_line
 if TYPE_CHECKING:
     from rich.live import Live
 
-    from harness import Hooks
-    from harness.images import Progress
 
 _BAR_WIDTH = 24
 _MOST_REFUSALS = 100
@@ -28,7 +27,7 @@ class LiveArea:
         self._lock = threading.RLock()
         self._live: Live | None = None
         self._closed = False
-        self._progress: Progress | None = None
+        self._progress: harness.images.Progress | None = None
         self._tasks: set[str] = set()
         self._refused: set[tuple[str, int]] = set()
 
@@ -39,14 +38,13 @@ class LiveArea:
         self._closed = True
         self.clear()
 
-    def hooks(self, *, ask: bool = True) -> Hooks:
+    def hooks(self, *, ask: bool = True) -> harness.Hooks:
         """The hooks through which a sandbox reports here. Without `ask`, it never asks about a host."""
-        from harness import Hooks
 
         can_ask = ask and os.isatty(0) and terminal.stderr.is_terminal and _in_foreground()
-        return Hooks(self.progress, self._ask_host if can_ask else None, self._host_refused)
+        return harness.Hooks(self.progress, self._ask_host if can_ask else None, self._host_refused)
 
-    def progress(self, progress: Progress) -> None:
+    def progress(self, progress: harness.images.Progress) -> None:
         """Show the progress of a build or a pull. Any thread may call it."""
         with self._lock:
             self._progress = progress

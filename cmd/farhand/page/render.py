@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from farhand.display import changes, ending, words
 from farhand.page.diffs import Diffs
-from farhand.page.outline import PageTurn, arrange
+from farhand.page.outline import arrange
 from farhand.page.timeline import strips
 from harness.coordinator.state import State
 from harness.llm.types import PictureContent
@@ -55,7 +55,7 @@ def render(info: SessionInfo, status: str, history: Sequence[Item], diffs: Diffs
         context=state.context,
         outline=outline,
         strips=list(strips(outline.turns)),
-        sizes=_request_sizes(outline.turns),
+        sizes=[(turn.number, turn.reply.usage.input_tokens) for turn in outline.turns if turn.reply],
         diffs=diffs,
         why_left=changes.WHY_LEFT,
         style=Markup(style),
@@ -79,7 +79,3 @@ def _arguments(written: str) -> list[tuple[str, str]]:
         return [(name, value if isinstance(value, str) else json.dumps(value)) for name, value in pairs]
     except (ValueError, AttributeError, RecursionError):
         return [("as written", written)]
-
-
-def _request_sizes(turns: Sequence[PageTurn]) -> list[tuple[int, int]]:
-    return [(turn.number, turn.reply.usage.input_tokens) for turn in turns if turn.reply]
