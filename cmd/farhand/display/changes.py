@@ -17,6 +17,7 @@ _DIFF_STYLES: dict[str, Style] = {"+": "green", "-": "red", "@": "cyan"}
 _MOST_REFS = 10
 WHY_LEFT = {
     "ignored": "ignored by git",
+    "worktree": "in a linked worktree",
     "late": "written by the check or a background job",
     "empty folder": "empty folders",
     "cache": "caches",
