@@ -1,4 +1,4 @@
-"""The `ModelAdapter` for real providers: the retry loop, rate limiting and billing for every wire format."""
+"""Sends requests to a real model provider, with retries, rate limiting, billing and API dialect fallback."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""Starts the agent with what `describe` found, and with variables that the pod's manifest must not show."""
+"""Starts the agent in a pod, with the image's user, workdir and environment variables.
+
+The init container (`describe.py`) recorded those. Variables that the pod's manifest must not show come from
+the host, over a socket.
+"""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Keeps the head and the tail of a stream of bytes, in bounded memory.
+"""Keeps the head and tail of a command's output in bounded memory, by offset, so the host can mirror it.
 
 Both ends use it. The agent appends what a command prints, and reads from the offset that a host
 names. The host places each piece at the offset that it came with, where a jump means that the agent

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 
 
 def copy_command(session: str, paths: Iterable[str]) -> str:
-    """The command that copies the first printable path out of a session's sandbox.
+    """A `farhand sandbox cp` command to suggest, which copies one of `paths` out of a session's sandbox.
 
+    It takes the first path that has no unprintable characters.
     Its destination has the session's id in front, so that it replaces no file of the user's.
     """
     path = next(filter(str.isprintable, paths), ".").rstrip("/")

@@ -1,4 +1,4 @@
-"""The chat's input area: live lines, the text being typed, and a hint. It knows nothing of sessions."""
+"""The chat's input area: status lines, the text being typed, and a hint. It knows nothing of sessions."""
 
 import sys
 from collections.abc import Callable, Iterable, Sequence

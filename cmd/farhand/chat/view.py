@@ -27,7 +27,7 @@ class HostQuestion:
 
 
 class ChatView(SessionDisplay):
-    """A chat's display. The prompt draws the live lines, so this only says when they have changed."""
+    """A chat's display. The prompt draws the status lines, so this only says when they have changed."""
 
     def __init__(self, redraw: Callable[[], None], draft: Callable[[], str]) -> None:
         super().__init__()

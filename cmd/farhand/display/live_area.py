@@ -55,7 +55,7 @@ class LiveArea:
                 terminal.note(f"{progress.task}…")
 
     def clear(self) -> None:
-        """Take the live lines away, until there is something new to draw."""
+        """Erase the status lines, until there is something new to draw."""
         with self._lock:
             live, self._live, self._progress = self._live, None, None
             if live is not None:

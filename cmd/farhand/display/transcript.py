@@ -1,4 +1,4 @@
-"""Turns a session's events into transcript lines, and into live lines for what is running. No I/O."""
+"""Turns a session's events into transcript lines, and into status lines for what is running. No I/O."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Keeps what each apply, and each undo, replaced or removed.
+"""Backs up the user's files that an apply or an undo replaces or removes, and expires old backups.
 
 A backup is a private folder in the state folder, apart from any session's. `before/` has the user's files
 under their own paths, `after/` what was written over them, and `backup.json` the rest. That file comes
@@ -174,14 +174,14 @@ def undoable() -> Iterator[Backup]:
 
 
 def discard(name: str) -> None:
-    """The record goes first, so that no half of a backup is ever used."""
+    """Deletes a backup. Its record goes first, so that a half-deleted backup is never used."""
     with suppress(OSError):
         (_backups() / name / _RECORD).unlink()
     shutil.rmtree(_backups() / name, ignore_errors=True)
 
 
 def sweep() -> None:
-    """Removes the backups that are older than `KEPT_DAYS`, and receipts that nothing needs any more."""
+    """Removes backups older than `KEPT_DAYS`, and unneeded receipts (the records of what was applied)."""
     for name in filter(_is_expired, os.listdir(_backups())):
         discard(name)
     sweep_families(_oldest_kept())

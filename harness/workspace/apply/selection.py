@@ -1,4 +1,8 @@
-"""Chooses the changes that one apply delivers."""
+"""Chooses the files that one apply writes: filters the diff by path, and adds extras on request.
+
+Extras are stored files that are not in the diff: git-ignored ones, and "late" ones, which the check or a
+background job wrote after the agent's work was saved.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -13,7 +17,7 @@ from harness.workspace.store.repository import Repository, TreeChange, TreeEntry
 def stored_extras(
     repository: Repository, details: Details, patterns: Sequence[str]
 ) -> dict[bytes, TreeEntry]:
-    """The ignored and late files that the patterns name. Raises UsageError for a pattern that names none."""
+    """The stored files outside the diff that match the patterns. Raises UsageError if one matches none."""
     if not patterns:
         return {}
     stored = _stored(repository, details)
@@ -28,7 +32,7 @@ def stored_extras(
 def still_left(
     repository: Repository, details: Details, applied: Mapping[str, str | None]
 ) -> list[LeftBehind]:
-    """What was left behind, less the stored files that have been applied with these digests."""
+    """The sandbox's files outside the diff that the user still lacks. `applied` maps paths to digests."""
     if not applied:
         return list(details.left_behind)
     stored = _stored(repository, details).items()

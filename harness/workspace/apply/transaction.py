@@ -1,4 +1,4 @@
-"""Writes edits into the user's folder: all of them, or none, and never at the cost of a file.
+"""Writes edits into the user's folder, all or none, with a backup, rollback and recovery after a crash.
 
 1. New versions are written to a staging folder, and old ones to a backup, which is made durable.
    A conflict or a full disk is met here, before anything has changed.
@@ -267,7 +267,7 @@ def make_folder(location: bytes, permissions: int | None) -> None:
 
 
 def restore_empty_folders(folder: Folder, path: bytes, folders: Mapping[str, int]) -> None:
-    """Makes again those of `folders` that were at or under a path, until a file took their place."""
+    """Recreates the empty folders that a file at `path` had replaced. `folders` has their permissions."""
     name = os.fsdecode(path)
     if name in folders:
         for inner in sorted(each for each in folders if f"{each}/".startswith(f"{name}/")):

@@ -1,4 +1,8 @@
-"""Plans the commits, branches and tags to make in one of the user's repositories. Writes nothing there."""
+"""Plans how the agent's commits, tags, stashes and uncommitted changes become refs in a user's repository.
+
+It also checks that the new commits hold no secrets and none of the user's uncommitted work. It writes
+nothing to that repository.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The directories that a container shares for the direct route, and the fallback to the tunnel."""
+"""Manages the bind-mounted folder for an agent's Unix socket (the direct route), and the tunnel fallback."""
 
 import contextlib
 import time
@@ -65,7 +65,7 @@ class SocketFolder:
 
 
 def sweep_folders() -> None:
-    """Remove old folders where no agent listens, whichever daemon it was on. A restart remakes its own."""
+    """Remove old socket folders where no agent listens, for any daemon. Restarting a sandbox remakes one."""
     for path in _root().glob(f"{_PREFIX}*"):
         socket = SocketFolder(path.name.removeprefix(_PREFIX)).socket
         with contextlib.closing(DirectRoute(socket)) as route:
