@@ -51,7 +51,7 @@ class RunningCall:
 
 @dataclass(slots=True)
 class ProvisionalReset:
-    """The context before the resets that are meant to get a request accepted, kept until one is."""
+    """A backup of the context from before it was cut to fit or to cure a refusal. A response drops it."""
 
     messages: list[Message]
     takes_pictures: bool | None
@@ -93,7 +93,7 @@ class Spent:
 
 
 def sandbox_crash_id(boot_id: str) -> str:
-    """A boot ends once, so its crash input has one id, however many of its operations tell of it."""
+    """The id of the `Crash` input for a sandbox boot, the same each time so that a crash counts once."""
     return f"boot-ended:{boot_id}"
 
 

@@ -24,7 +24,7 @@ _ESSENTIAL = {
 
 
 def initial_dialect(model: str) -> Dialect:
-    """The dialect to begin with for `model`, which is WIRE:NAME."""
+    """The dialect to begin with for `model`: an API format and a model name, as in "openai-chat:kimi-k2"."""
     changes: dict[str, Any] = {}
     for rule in quirks.DIALECT_RULES:
         if rule.model and re.search(rule.model, model, re.IGNORECASE):

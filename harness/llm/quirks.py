@@ -81,7 +81,7 @@ class IdStyle:
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """How one server wants its requests written. The defaults suit the wire's own maker."""
+    """How one server wants its requests written. The defaults suit OpenAI's and Anthropic's own APIs."""
 
     ids: IdStyle = IdStyle(r"[A-Za-z0-9_-]{1,40}", "call_{number}")
     keeps_own_ids: bool = True
@@ -100,7 +100,7 @@ class Dialect:
 
 @dataclass(frozen=True, slots=True)
 class DialectRule:
-    """Changes to a dialect, made at the start if `model` matches WIRE:NAME, or on a matching `refusal`."""
+    """Changes to a dialect, made if the regex `model` matches the model, or `refusal` a server's error."""
 
     changes: Mapping[str, object]
     model: str | None = None

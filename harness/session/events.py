@@ -86,7 +86,7 @@ class ModelReplied(_Event):
 
 
 class Billed(_Event):
-    """What was paid for and is no turn's reply: an attempt that failed or was given up, or a summary."""
+    """The cost of an extra model request: a failed or abandoned attempt, or a summary of the context."""
 
     type: Literal["billed"] = "billed"
     purpose: items.Purpose

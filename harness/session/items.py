@@ -56,14 +56,14 @@ class RunStarted(_Item):
 
 
 class Accepted(_Item):
-    """An input took effect."""
+    """An input, such as a user's message or a request to stop, took effect."""
 
     kind: Literal["accepted"] = "accepted"
     input: Input
 
 
 class TurnStarted(_Item):
-    """A turn reads all of the history before this item."""
+    """A turn (one request to the model) began. The request is built from the history up to here."""
 
     kind: Literal["turn_started"] = "turn_started"
     turn: int
@@ -74,7 +74,7 @@ class TurnStarted(_Item):
 
 
 class CallStatus(Frozen):
-    """Whether a call was valid, and the work that it became."""
+    """Whether a tool call was valid, and the operations that it was translated into."""
 
     call_id: str
     title: str
@@ -98,7 +98,7 @@ Purpose = Literal["turn", "summary"]
 
 
 class CostRecorded(_Item):
-    """What was paid for and is no turn's response: an attempt that failed or was given up, or a summary."""
+    """The cost of an extra model request: a failed or abandoned attempt, or a summary of the context."""
 
     kind: Literal["billed"] = "billed"
     purpose: Purpose
@@ -130,7 +130,7 @@ Action = Literal["omitted", "truncated", "compacted", "rewritten", "restored"]
 
 
 class Change(Frozen):
-    """One line of the context builder's report."""
+    """One edit that a `ContextReset` made to the messages, such as truncating some, and its size."""
 
     action: Action
     what: str

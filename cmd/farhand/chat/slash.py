@@ -59,7 +59,7 @@ class _ApplyOptions(argparse.ArgumentParser):
 
 
 def is_command(text: str) -> bool:
-    """Whether the text is a slash command. A path such as /etc/hosts is not, nor is text after a space."""
+    """Whether the text is a slash command. A path such as /etc/hosts is not, nor is indented text."""
     return re.fullmatch(r"/[a-z?]*( .*)?", text.rstrip()) is not None
 
 

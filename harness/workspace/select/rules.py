@@ -92,12 +92,12 @@ def matches(pattern: bytes, path: bytes, *, is_file: bool = False) -> bool:
 
 
 def may_match_below(pattern: bytes, folder: bytes) -> bool:
-    """Whether a pattern with a slash could name something in this folder. No other searches a folder."""
+    """Whether a pattern could match a path inside this folder. False if it has no slash before its end."""
     return b"/" in pattern.rstrip(b"/") and any(remainders(_parse(pattern)[0], folder.split(b"/")))
 
 
 def remainders(segments: Segments, names: Iterable[bytes]) -> set[Segments]:
-    """What may be left of a pattern once it has matched these names. The empty tuple is a whole match."""
+    """The pattern's possible unmatched tails after these path components. An empty tail is a full match."""
     left = {segments}
     for name in names:
         left = {rest for each in left for rest in _advance(each, name)}
@@ -140,7 +140,7 @@ def _name_matcher(glob: bytes) -> Callable[[bytes], object]:
 
 
 def folded(path: bytes) -> str:
-    """The same for two paths that some file system takes for one."""
+    """The path case-folded and Unicode-normalised, to find names that collide on some file systems."""
     return unicodedata.normalize("NFD", path.decode(errors="surrogateescape").casefold())
 
 

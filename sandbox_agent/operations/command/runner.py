@@ -29,7 +29,7 @@ _WARM_UP_DELAY_SECONDS = 0.001
 
 
 class CommandRunner:
-    """Runs the command operations of one boot."""
+    """Runs a sandbox's commands, and keeps warm shells (started ahead of time) for the next scripts."""
 
     def __init__(self, context: OperationContext, variables: CommandVariables, logs: LogStore) -> None:
         self._loop = asyncio.get_running_loop()

@@ -1,4 +1,4 @@
-"""Checks that a cluster really keeps a sandbox with `network="none"` off the network.
+"""Adds a deny-all NetworkPolicy for `network="none"` if one is missing, and tests that it is enforced.
 
 Any cluster accepts a NetworkPolicy, and many ignore it. So Farhand tests it with three pods: the one under
 the policy must fail to reach a listener, which a control pod does reach.
@@ -39,7 +39,7 @@ def _or_open() -> str:
 
 
 class IsolationCheck:
-    """Reads a namespace's network policies, and tests that they are enforced."""
+    """Reads a namespace's network policies, adds a deny-all one if needed, and tests them with probe pods."""
 
     def __init__(self, api: KubernetesApi, spec: SandboxSpec, options: KubernetesOptions) -> None:
         self._api = api
