@@ -45,6 +45,11 @@ async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
     return await in_executor(_THREADS, partial(function, *args, **kwargs))
 
 
+async def finish_in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """As `in_thread`, but a cancelled caller waits for the function to end."""
+    return await to_completion(in_thread(function, *args, **kwargs))
+
+
 async def in_executor(executor: Executor, work: Callable[[], T]) -> T:
     """As `in_thread`, in a pool that limits one kind of work."""
     try:

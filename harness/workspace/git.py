@@ -13,6 +13,7 @@ from typing import IO, Any, Self
 from harness.workspace.errors import GitError
 
 MINIMUM_VERSION = (2, 25)
+_INSTALL = "Farhand keeps checkpoints with git: install version {}.{} or later.".format(*MINIMUM_VERSION)
 _CONFIG_LOCATIONS = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM")
 
 
@@ -59,18 +60,24 @@ class Git:
             env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = os.fsdecode(quote(os.fsencode(borrowing)))
         return Git(self.options, env)
 
-    def __call__(self, *arguments: str, stdin: bytes = b"", ok: Container[int] = (0,)) -> bytes:
+    def __call__(self, *arguments: str, stdin: bytes | IO[bytes] = b"", ok: Container[int] = (0,)) -> bytes:
         """Runs a subcommand and returns its stdout. Raises GitError unless its exit status is in `ok`."""
         status, output, complaint = self.attempt(*arguments, stdin=stdin)
         if status not in ok:
             raise self.failure(arguments[0], complaint)
         return output
 
-    def attempt(self, *arguments: str, stdin: bytes = b"") -> tuple[int, bytes, bytes]:
-        """Runs a subcommand, and returns its exit status, stdout and stderr."""
-        with self.start(*arguments, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-            output, complaint = process.communicate(stdin)
+    def attempt(self, *arguments: str, stdin: bytes | IO[bytes] = b"") -> tuple[int, bytes, bytes]:
+        """Runs a subcommand, and returns its exit status, stdout and stderr. `stdin` may be an open file."""
+        source, data = (subprocess.PIPE, stdin) if isinstance(stdin, bytes) else (stdin, None)
+        with self.start(*arguments, stdin=source, stderr=subprocess.PIPE) as process:
+            output, complaint = process.communicate(data)
         return process.returncode, output, complaint
+
+    def renames(self, *arguments: str) -> list[tuple[bytes, bytes]]:
+        """The old and the new path of each rename or copy that `diff-tree` finds with these arguments."""
+        fields = records(self("diff-tree", "-r", "-z", "--name-status", "--diff-filter=CR", *arguments))
+        return list(zip(fields[1::3], fields[2::3], strict=True))
 
     @contextmanager
     def feeding(self, *arguments: str, output: IO[bytes]) -> Iterator[IO[bytes]]:
@@ -97,7 +104,7 @@ class Git:
                 ["git", *self.options, *arguments], env=self.env, start_new_session=True, **streams
             )
         except FileNotFoundError:
-            raise GitError(f"git is not on the PATH. {_advice()}") from None
+            raise GitError(f"git is not on the PATH. {_INSTALL}") from None
 
     def failure(self, command: str, complaint: bytes) -> GitError:
         """The error for a subcommand that failed with this stderr. It blames a git that is too old."""
@@ -112,12 +119,8 @@ def installed_version() -> str:
     """Such as "git version 2.47.1". Raises GitError if git is missing or too old."""
     banner = Git((), os.environ).attempt("version")[1].decode(errors="replace").strip()
     if tuple(map(int, re.findall(r"\d+", banner)[:2])) < MINIMUM_VERSION:
-        raise GitError(f"{banner or 'git'} is too old. {_advice()}")
+        raise GitError(f"{banner or 'git'} is too old. {_INSTALL}")
     return banner
-
-
-def _advice() -> str:
-    return "Farhand keeps checkpoints with git: install version {}.{} or later.".format(*MINIMUM_VERSION)
 
 
 def initialise(git_dir: Path, config: str, head: bytes = b"ref: refs/heads/main") -> None:
@@ -133,9 +136,9 @@ def quote(path: bytes) -> bytes:
     return b'"%s"' % re.sub(rb'["\\\n]', lambda match: b"\\%03o" % match[0][0], path)
 
 
-def lines(items: Iterable[str | bytes]) -> bytes:
-    """Joins items as the stdin of a command that reads one from each line."""
-    return b"".join(os.fsencode(item) + b"\n" for item in items)
+def lines(items: Iterable[str | bytes], end: bytes = b"\n") -> bytes:
+    """Joins items as the stdin of a command that reads one from each line. For `-z`, `end` is NUL."""
+    return b"".join(os.fsencode(item) + end for item in items)
 
 
 def records(output: bytes) -> list[bytes]:

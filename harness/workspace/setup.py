@@ -1,13 +1,12 @@
 """Makes a sandbox's spec fit a workspace, and caches what a setup command installs."""
 
 import os
-import tempfile
 import time
 from collections.abc import Set
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.home import state_folder
 from harness.locks import interruptible
 from harness.sandbox import Hooks, Mount, Sandbox, SandboxSpec, transfer
@@ -16,11 +15,11 @@ from harness.sandbox.snapshots import snapshots_for
 from harness.workspace.select import rules
 from harness.workspace.select.survey import Survey, survey
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.store.compaction import remove_temporary
+from harness.workspace.store.compaction import remove_temporary, scratch_folder
 from harness.workspace.store.layout import Layout
 from harness.workspace.store.signatures import edited_between
 from harness.workspace.sync import upload
-from harness.workspace.sync.setup_cache import SetupInputs, SetupRecord, record_in
+from harness.workspace.sync.setup_cache import SetupInputs, SetupRecord
 from harness.workspace.sync.setup_reads import Reads, run_watched
 from harness.workspace.workspace import Workspace
 
@@ -63,14 +62,14 @@ async def prepare(
     if not command or (snapshots := snapshots_for(sandbox)) is None:
         return Prepared(sandbox, command)
     await in_thread(remove_temporary, state_folder(), time.time() - _ABANDONED_SECONDS)
-    with tempfile.TemporaryDirectory(prefix="tmp_", dir=state_folder()) as scratch:
+    with scratch_folder(state_folder()) as scratch:
         if not isinstance(workspace, Workspace):
             found = await in_thread(survey, spec)
             with interruptible():
-                workspace = await to_completion(in_thread(Workspace.create, Path(scratch, "now"), found))
+                workspace = await finish_in_thread(Workspace.create, Path(scratch, "now"), found)
         image = await _find_or_build(sandbox, snapshots, workspace, command, Path(scratch, "copy"), hooks)
         if record := await in_thread(SetupRecord.of_image, image):
-            await in_thread(record.save, record_in(workspace.folder))
+            await in_thread(record.save, Layout(workspace.folder).setup_record)
     return Prepared(sandbox.model_copy(update={"image": image}), None)
 
 
@@ -80,7 +79,7 @@ def changed_since_setup(workspace: Workspace, checkpoint: str | None = None) -> 
     Whatever the command installed or built from them is out of date. It is for a workspace that was given
     to `prepare`, or in which the command ran; for any other, every changed file counts. Blocks.
     """
-    record = SetupRecord.load(record_in(workspace.folder)) or SetupRecord(Reads(everything=True))
+    record = SetupRecord.load(Layout(workspace.folder).setup_record) or SetupRecord(Reads(everything=True))
     before, now = record.checkpoint or workspace.baseline, checkpoint or workspace.latest
     if not before or not now or before == now:
         return []
@@ -104,7 +103,7 @@ async def _find_or_build(
                 return image
         async with Sandbox.open(SandboxSpec.of(sandbox, keep=False), hooks=hooks) as box:
             if workspace.spec.from_host:
-                copy = await to_completion(in_thread(_unused_copy, workspace, scratch))
+                copy = await finish_in_thread(_unused_copy, workspace, scratch)
                 record = await _set_up_copy(box, copy, recipe.files.keys(), command)
             else:
                 await upload.ensure_writable(box, workspace.spec)

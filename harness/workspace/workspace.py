@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +12,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from harness.errors import UsageError, advice
-from harness.workspace.apply import backups
-from harness.workspace.apply.applier import Applied, Applier
+from harness.workspace.apply import backups, receipts
+from harness.workspace.apply.applier import Applied, apply_changes
 from harness.workspace.apply.pending import PendingChanges
-from harness.workspace.apply.receipts import ForkFamily
 from harness.workspace.apply.selection import still_left
 from harness.workspace.apply.transaction import lock_folder
 from harness.workspace.apply.undo import Undone, undo_apply
@@ -62,7 +62,7 @@ class Workspace:
 
         with _building(folder) as layout:
             backups.sweep()
-            ForkFamily(layout).start()
+            layout.family.write_text(secrets.token_hex(16))
             layout.repository.create()
             manifest = store_baseline(layout, found) if found.spec.from_host else Manifest(found.spec)
             layout.write_manifest(manifest)
@@ -159,13 +159,14 @@ class Workspace:
             child.repository.create(sharing=self._repository)
             link_tree(parent.overlay, child.overlay)
             link_tree(parent.ignores, child.ignores)
-            link_tree(parent.folder / "git", child.folder / "git")
+            link_tree(parent.git_records, child.git_records)
             child.excludes.write_bytes(read_file(parent.excludes))
             child.setup_files.write_bytes(read_file(parent.setup_files))
             if pending := self._pending(checkpoint):
                 child.latest.write_text(pending.checkpoint)
                 child.applied.write_text(pending.floor)
-            ForkFamily(parent).add(child)
+            child.family.write_text(receipts.register(parent))
+            receipts.register(child)
             mode = "copy" if self.spec.mode == "mount" else self.spec.mode
             spec = dataclasses.replace(self.spec, mode=mode, workdir=workdir or self.spec.workdir)
             child.write_manifest(dataclasses.replace(manifest, spec=spec))
@@ -204,7 +205,7 @@ class Workspace:
     def unapplied_left_behind(self, checkpoint: str | None = None) -> list[LeftBehind]:
         """Lists those of `left_behind` that `apply` has not delivered."""
         pending = self._pending(checkpoint)
-        return still_left(self._repository, self._details(checkpoint), pending.extras) if pending else []
+        return still_left(pending) if pending else []
 
     def apply(
         self,
@@ -238,7 +239,7 @@ class Workspace:
             with lock_folder(root) as folder:
                 if not (pending := self._pending(checkpoint, root)):
                     return Applied()
-                return Applier(self._layout, pending, folder).run(only, with_ignored, markers=markers)
+                return apply_changes(pending, folder, only, with_ignored, markers=markers)
         except OSError as error:
             raise WorkspaceError(f"Nothing was applied to {root}: {error}") from error
 

@@ -19,11 +19,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from harness.home import session_folder, state_folder
-from harness.workspace.apply.folder import Version, read_version, write_version
+from harness.workspace.apply.folder import read_version, write_version
 from harness.workspace.apply.receipts import Receipt, sweep_families
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.store.compaction import fsync_path
 from harness.workspace.store.layout import read_file, replace_file
+from harness.workspace.store.objects import Version
 
 Side = Literal["before", "after"]
 

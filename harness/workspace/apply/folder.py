@@ -1,20 +1,11 @@
 """Reads and writes single files in the user's folder as git sees them: content, executable bit and links."""
 
-import hashlib
 import os
 import stat
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from harness.workspace.select import rules
-from harness.workspace.store.repository import EXECUTABLE, LINK, TreeEntry, mode_of
-
-
-class Version(NamedTuple):
-    """A file's git mode and content. A link's content is its target."""
-
-    mode: int
-    content: bytes
+from harness.workspace.store.objects import EXECUTABLE, LINK, TreeEntry, Version, mode_of, object_id
 
 
 class ClashError(Exception):
@@ -109,11 +100,7 @@ def write_version(location: bytes, version: Version) -> None:
 
 def digest(version: Version | None) -> str | None:
     """Equal for equal versions, and to `digest_of_entry` for the same file in git."""
-    if version is None:
-        return None
-    blob = hashlib.sha1(b"blob %d\0" % len(version.content), usedforsecurity=False)
-    blob.update(version.content)
-    return digest_of_entry(TreeEntry(version.mode, blob.hexdigest().encode()))
+    return f"{version.mode:o} {object_id('blob', version.content, 40)}" if version else None
 
 
 def digest_of_entry(entry: TreeEntry | None) -> str | None:

@@ -3,9 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from harness.workspace.apply.folder import ClashError, Version
+from harness.workspace.apply.folder import ClashError
 from harness.workspace.git import Git
-from harness.workspace.store.repository import LINK, Blobs, TreeEntry
+from harness.workspace.store.objects import LINK, Version
 
 _SIDES = ("yours", "base", "agent")
 
@@ -81,8 +81,3 @@ def fraction_of_edit_in(before: Version | None, edited: Version | None, candidat
 def lines_of(content: bytes) -> set[bytes]:
     """The distinct lines that are not blank, without their indentation."""
     return set(map(bytes.strip, content.splitlines())) - {b""}
-
-
-def load_version(blobs: Blobs, entry: TreeEntry | None) -> Version | None:
-    """Reads a stored file. None stands for no file."""
-    return Version(entry.mode, blobs.read(entry.blob)) if entry else None

@@ -9,9 +9,10 @@ from functools import cache, cached_property
 from itertools import takewhile
 
 from harness.workspace.apply.folder import entry_of_digest
-from harness.workspace.apply.receipts import ForkFamily, Receipt
+from harness.workspace.apply.receipts import Receipt, family_of, receipts_of
+from harness.workspace.store.details import Details
 from harness.workspace.store.layout import Layout, read_file
-from harness.workspace.store.repository import TreeChange, TreeEntry
+from harness.workspace.store.objects import TreeChange, TreeEntry
 
 
 class PendingChanges:
@@ -25,41 +26,42 @@ class PendingChanges:
         """Whether applies to that folder leave receipts. A second copy of the source always gets all."""
         self.floor = _floor(layout, baseline, checkpoint) if self.is_tracked else baseline
         """The newest checkpoint that the folder has in full, with no need of a receipt."""
-        self._repository = layout.repository
+        self.layout, self.repository = layout, layout.repository
         self._baseline = baseline
-        self._receipts = [each for each in ForkFamily(layout).receipts() if root in (None, each.root)]
+        self._receipts = [each for each in receipts_of(family_of(layout)) if root in (None, each.root)]
 
     @cached_property
     def history(self) -> list[str]:
         """The checkpoint and those before it, newest first, without the baseline."""
-        listing = self._repository.git("rev-list", "--first-parent", self.checkpoint, f"^{self._baseline}")
+        listing = self.repository.git("rev-list", "--first-parent", self.checkpoint, f"^{self._baseline}")
         return listing.decode().split()
+
+    @cached_property
+    def details(self) -> Details:
+        """What the checkpoint records besides its files."""
+        return self.repository.details(self.checkpoint)
 
     @cached_property
     def files(self) -> dict[bytes, TreeEntry]:
         """All the files of the checkpoint."""
-        return self._repository.entries(self.checkpoint)
+        return self.repository.entries(self.checkpoint)
 
     @cached_property
     def changes(self) -> list[TreeChange]:
         """What `apply` would merge into the folder."""
         if self.floor == self.checkpoint:
             return []
-        changes = self._repository.changes(self.floor, self.checkpoint)
+        changes = self.repository.changes(self.floor, self.checkpoint)
         if not self._shared:
             return changes
-        entries = cache(self._repository.entries)
+        entries = cache(self.repository.entries)
         bases: dict[bytes, TreeEntry | None] = {path: old for path, old, _ in changes}
         for ancestor, receipt in self._shared:
             for name, found in receipt.files.items():
                 path, is_own = os.fsencode(name), ancestor == receipt.history[0]
                 bases[path] = entry_of_digest(found) if is_own else entries(ancestor).get(path)
-        now = self.files
-        return [
-            TreeChange(path, old, now.get(path))
-            for path, old in sorted(bases.items())
-            if old != now.get(path)
-        ]
+        changes = [TreeChange(path, old, self.files.get(path)) for path, old in sorted(bases.items())]
+        return [change for change in changes if change.old != change.new]
 
     @property
     def extras(self) -> dict[str, str | None]:
@@ -77,9 +79,9 @@ class PendingChanges:
             return self.floor
         if not self.changes:
             return self.checkpoint
-        if self._repository.changes(newest := self._shared[-1][0], self.checkpoint) == self.changes:
+        if self.repository.changes(newest := self._shared[-1][0], self.checkpoint) == self.changes:
             return newest
-        return self._repository.commit_entries(self.checkpoint, {path: old for path, old, _ in self.changes})
+        return self.repository.commit_entries(self.checkpoint, {path: old for path, old, _ in self.changes})
 
     @cached_property
     def _shared(self) -> list[tuple[str, Receipt]]:

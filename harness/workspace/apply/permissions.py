@@ -6,8 +6,8 @@ from harness.workspace.apply.backups import Access
 from harness.workspace.apply.folder import Folder, entry_of_digest
 from harness.workspace.apply.pending import PendingChanges
 from harness.workspace.apply.transaction import access_of
-from harness.workspace.git import records
-from harness.workspace.store.repository import Repository, TreeChange, TreeEntry
+from harness.workspace.git import lines
+from harness.workspace.store.objects import TreeChange, TreeEntry
 
 PRIVATE = Access(0o600)
 _READ_BY_OTHERS = 0o004
@@ -23,7 +23,7 @@ def private_access(folder: Folder, path: bytes) -> Access | None:
     return access._replace(permissions=access.permissions & 0o777)
 
 
-def inherited_access(repository: Repository, pending: PendingChanges, folder: Folder) -> dict[bytes, Access]:
+def inherited_access(pending: PendingChanges, folder: Folder) -> dict[bytes, Access]:
     """For each file that the agent moved or copied from a private one of the user's, that one's access.
 
     It came from there if it has the same content, the same name as a deleted file, or git finds it alike.
@@ -41,11 +41,9 @@ def inherited_access(repository: Repository, pending: PendingChanges, folder: Fo
             sources[path], private[path] = TreeChange(path, deleted[path], None), Access(*numbers)
     if not private:
         return {}
-    by_content = {
-        old.blob: p for p, old, _ in sources.values() if p in private and old and old.blob != _EMPTY
-    }
+    by_content = {old.blob: p for p in private if (old := sources[p].old) and old.blob != _EMPTY}
     by_name = {os.path.basename(path): path for path in private if not sources[path].new}
-    alike = _copies(repository, pending, deleted) if any(not change.old for change in changes) else {}
+    alike = _copies(pending, deleted) if any(not change.old for change in changes) else {}
     found = {}
     for path, old, new in changes:
         if new and path not in private:
@@ -56,16 +54,13 @@ def inherited_access(repository: Repository, pending: PendingChanges, folder: Fo
     return found
 
 
-def _copies(
-    repository: Repository, pending: PendingChanges, deleted: dict[bytes, TreeEntry | None]
-) -> dict[bytes, bytes]:
+def _copies(pending: PendingChanges, deleted: dict[bytes, TreeEntry | None]) -> dict[bytes, bytes]:
     """The origin of each file that git takes for a renamed or copied one. Origins include the `deleted`."""
-    base = pending.base()
+    repository, base = pending.repository, pending.base()
     # A relative of this workspace may have deleted a version that only it has stored.
-    asked = b"".join(entry.blob + b"\n" for entry in deleted.values() if entry)
+    asked = lines(entry.blob for entry in deleted.values() if entry)
     known = repository.git("cat-file", "--batch-check", stdin=asked) if asked else b""
     if stored := {path: entry for path, entry in deleted.items() if entry and entry.blob + b" blob" in known}:
         base = repository.commit_entries(base, stored)
-    options = ("-r", "-z", "-C", "--no-rename-empty", "--name-status", "--diff-filter=CR")
-    fields = records(repository.git("diff-tree", *options, base, pending.checkpoint))
-    return dict(zip(fields[2::3], fields[1::3], strict=True))
+    copies = repository.git.renames("-C", "--no-rename-empty", base, pending.checkpoint)
+    return {copy: origin for origin, copy in copies}

@@ -7,7 +7,6 @@ for the others. Receipts live in the state folder, so they outlast the workspace
 import hashlib
 import json
 import os
-import secrets
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -59,49 +58,29 @@ class Receipt:
 
     def retract(self, restored: Collection[str]) -> None:
         """Makes this work unapplied again. Later applies built on it, so they lose the restored paths too."""
-        for later in _read(self.family):
+        for later in receipts_of(self.family):
             if later.id > self.id and later.root == self.root and (rest := later.without(restored)) != later:
                 rest.save()
         self.location.unlink(missing_ok=True)
 
 
-class ForkFamily:
-    """A workspace and all that were forked from it, or that it was forked from."""
+def family_of(layout: Layout) -> str:
+    """The name of a workspace's family. Those from before there were names go by source and baseline."""
+    if name := read_file(layout.family).decode():
+        return name
+    manifest = layout.read_manifest()
+    return f"{manifest.baseline}-{_short_hash(manifest.spec.source or layout.folder)}"
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._name_file = layout.folder / "family"
 
-    @property
-    def name(self) -> str:
-        """Workspaces from before families were named are told apart by their source and baseline."""
-        if name := read_file(self._name_file).decode():
-            return name
-        manifest = self._layout.read_manifest()
-        return f"{manifest.baseline}-{_short_hash(manifest.spec.source or self._layout.folder)}"
-
-    def start(self) -> None:
-        """Gives a new workspace a family of its own."""
-        self._name_file.write_text(secrets.token_hex(16))
-
-    def add(self, fork: Layout) -> None:
-        """Makes a new fork a member."""
-        ForkFamily(fork)._name_file.write_text(self.name)
-        self.register()
-        ForkFamily(fork).register()
-
-    def register(self) -> None:
-        """Keeps the family's receipts for as long as this workspace exists."""
-        members = _families() / self.name / "members"
-        members.mkdir(parents=True, exist_ok=True)
-        # Relative, so that the state folder can be moved.
-        target = os.path.relpath(self._layout.folder.resolve(), members.resolve())
-        with suppress(FileExistsError):
-            (members / _short_hash(target)).symlink_to(target)
-
-    def receipts(self) -> list[Receipt]:
-        """The receipts of all members, oldest first."""
-        return _read(self.name)
+def register(layout: Layout) -> str:
+    """Keeps the receipts of a workspace's family for as long as it exists. Returns the family's name."""
+    members = _families() / (family := family_of(layout)) / "members"
+    members.mkdir(parents=True, exist_ok=True)
+    # Relative, so that the state folder can be moved.
+    target = os.path.relpath(layout.folder.resolve(), members.resolve())
+    with suppress(FileExistsError):
+        (members / _short_hash(target)).symlink_to(target)
+    return family
 
 
 def sweep_families(older_than: float) -> None:
@@ -112,7 +91,8 @@ def sweep_families(older_than: float) -> None:
                 shutil.rmtree(family)
 
 
-def _read(family: str) -> list[Receipt]:
+def receipts_of(family: str) -> list[Receipt]:
+    """The receipts of all members of a family, oldest first."""
     stored = map(read_file, sorted((_families() / family).glob("*.json")))
     return [Receipt(**json.loads(each)) for each in stored if each]
 

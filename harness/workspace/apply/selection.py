@@ -5,22 +5,23 @@ background job wrote after the agent's work was saved.
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from harness.errors import UsageError
 from harness.workspace.apply.folder import digest_of_entry
+from harness.workspace.apply.pending import PendingChanges
 from harness.workspace.select import rules
-from harness.workspace.store.details import Details, LeftBehind
-from harness.workspace.store.repository import Repository, TreeChange, TreeEntry
+from harness.workspace.store.details import LeftBehind
+from harness.workspace.store.objects import TreeChange, TreeEntry
+
+Paths = Sequence[str | os.PathLike[str]]
 
 
-def stored_extras(
-    repository: Repository, details: Details, patterns: Sequence[str]
-) -> dict[bytes, TreeEntry]:
-    """The stored files outside the diff that match the patterns. Raises UsageError if one matches none."""
+def stored_extras(pending: PendingChanges, patterns: Sequence[str]) -> dict[bytes, TreeEntry]:
+    """The ignored and late files that the patterns name. Raises UsageError for a pattern that names none."""
     if not patterns:
         return {}
-    stored = _stored(repository, details)
+    stored = _stored(pending)
     chosen: dict[bytes, TreeEntry] = {}
     for pattern in patterns:
         if not (found := {path: stored[path] for path in stored if _matches(os.fsencode(pattern), path)}):
@@ -29,31 +30,26 @@ def stored_extras(
     return chosen
 
 
-def still_left(
-    repository: Repository, details: Details, applied: Mapping[str, str | None]
-) -> list[LeftBehind]:
-    """The sandbox's files outside the diff that the user still lacks. `applied` maps paths to digests."""
+def still_left(pending: PendingChanges) -> list[LeftBehind]:
+    """What was left behind, less the stored files that have been applied as they are."""
+    details, applied = pending.details, pending.extras
     if not applied:
         return list(details.left_behind)
-    stored = _stored(repository, details).items()
+    stored = _stored(pending).items()
     waiting = {path for path, entry in stored if applied.get(os.fsdecode(path)) != digest_of_entry(entry)}
     waiting |= rules.folders_of(waiting)
     return [each for each in details.left_behind if not each.stored or _path_of(each) in waiting]
 
 
-def with_extras(
-    changes: Sequence[TreeChange], extras: dict[bytes, TreeEntry], files: dict[bytes, TreeEntry]
-) -> list[TreeChange]:
-    """Adds the extras to the changes. `files` are the checkpoint's, one of which a late file may replace."""
-    by_path = {change.path: change for change in changes}
+def with_extras(pending: PendingChanges, extras: dict[bytes, TreeEntry]) -> list[TreeChange]:
+    """The pending changes with the extras. A late file may replace one of the checkpoint's."""
+    by_path, files = {change.path: change for change in pending.changes}, pending.files
     for path, entry in extras.items():
         by_path[path] = TreeChange(path, by_path[path].old if path in by_path else files.get(path), entry)
     return sorted(by_path.values(), key=lambda change: change.path)
 
 
-def only_under(
-    changes: Sequence[TreeChange], root: str, paths: Sequence[str | os.PathLike[str]]
-) -> list[TreeChange]:
+def only_under(changes: Sequence[TreeChange], root: str, paths: Paths) -> list[TreeChange]:
     """The changes at or under the paths. Raises UsageError for a path that has none."""
     wanted = {_from_root(root, os.fspath(path)) for path in paths}
     touched = {change.path for change in changes}
@@ -62,10 +58,9 @@ def only_under(
     return [change for change in changes if b"." in wanted or rules.is_under(change.path, wanted)]
 
 
-def _stored(repository: Repository, details: Details) -> dict[bytes, TreeEntry]:
-    late = repository.entries(details.late) if details.late else {}
-    ignored = repository.entries(details.ignored) if details.ignored else {}
-    return late | ignored
+def _stored(pending: PendingChanges) -> dict[bytes, TreeEntry]:
+    commits = filter(None, (pending.details.late, pending.details.ignored))
+    return {path: entry for each in commits for path, entry in pending.repository.entries(each).items()}
 
 
 def _path_of(left: LeftBehind) -> bytes:
@@ -83,6 +78,4 @@ def _from_root(root: str, path: str) -> bytes:
 
 
 def _matches(pattern: bytes, path: bytes) -> bool:
-    return rules.matches(pattern, path, is_file=True) or any(
-        rules.matches(pattern, parent) for parent in rules.parents(path)
-    )
+    return any(rules.matches(pattern, step, is_file=step == path) for step in (path, *rules.parents(path)))

@@ -23,10 +23,10 @@ from typing import NamedTuple
 from harness.locks import locked
 from harness.workspace.apply import backups, renames
 from harness.workspace.apply.backups import Access, Backup, SavedFile
-from harness.workspace.apply.folder import ClashError, Folder, Version, digest, read_version, write_version
+from harness.workspace.apply.folder import ClashError, Folder, digest, read_version, write_version
 from harness.workspace.errors import ConflictError
 from harness.workspace.select import rules
-from harness.workspace.store.repository import EXECUTABLE, FILE, LINK, mode_of
+from harness.workspace.store.objects import EXECUTABLE, FILE, LINK, Version, mode_of
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,6 @@ import dataclasses
 import logging
 import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
@@ -16,14 +15,14 @@ from harness.errors import UsageError
 from harness.locks import locked
 from harness.text import list_names
 from harness.workspace.commits import control, index
-from harness.workspace.commits.origin import Origin, git_records_folder, origin_keys
-from harness.workspace.commits.plan import BranchPlan, PlannedRef, RepositoryFiles
-from harness.workspace.commits.refs import Ref, Tip, tips_of
+from harness.workspace.commits.origin import Origin, origin_keys
+from harness.workspace.commits.plan import BranchPlan, RepositoryFiles
+from harness.workspace.commits.refs import Ref, describe, tips_of
+from harness.workspace.commits.replay import Destination
 from harness.workspace.commits.state import (
     CLONED,
     Attachments,
     Snapshot,
-    commit_time,
     folder_of,
     load_state,
     opened,
@@ -34,7 +33,7 @@ from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Checkout, lines, records
 from harness.workspace.select import ignores
 from harness.workspace.store.layout import Layout, read_file, replace_file
-from harness.workspace.store.repository import TreeEntry
+from harness.workspace.store.objects import Files
 
 logger = logging.getLogger(__name__)
 
@@ -90,33 +89,24 @@ def apply_branch(layout: Layout, checkpoint: str, name: str, target: str | os.Pa
             plans = list(_plans(layout, checkpoint, checkout, leaks, stack))
             _build(plans)
             _refuse(leaks.found)
-            refs = _name_refs(plans, name)
+            _name_refs(plans, name)
             for plan in (each for each in plans if each.wanted):
-                _write(plan, refs[plan])
+                _write(plan)
             _note_delivered(layout, checkpoint, plans)
     except OSError as error:
         raise WorkspaceError(f"Could not make the branch in {folder}: {error}") from error
     if left := [os.path.join(ref.repository, ref.name) for ref in undelivered(layout, checkpoint)]:
         logger.warning(_UNDELIVERABLE, folder, list_names(left))
-    made = (
-        MadeRef(
-            ref,
-            wanted.kind,
-            wanted.source,
-            os.fsdecode(plan.users_folder.rstrip(b"/")) if plan.is_users else "",
-        )
-        for plan in reversed(plans)
-        for ref, wanted in refs[plan].items()
-    )
+    made = []
+    for plan in reversed(plans):
+        submodule = os.fsdecode(plan.users_folder.rstrip(b"/")) if plan.is_users else ""
+        made += [MadeRef(ref, each.kind, each.source, submodule) for ref, each in plan.named.items()]
     return BranchResult(tuple(made), sum(plan.commits for plan in plans if plan.wanted))
 
 
 def undelivered(layout: Layout, checkpoint: str) -> list[Ref]:
     """The refs of a checkpoint that no branch has delivered."""
-    repositories = load_state(layout, layout.repository.details(checkpoint).git).repositories
-    delivered = _delivered(layout)
-    tips = ((key, snapshot, tip) for key, snapshot in repositories.items() for tip in tips_of(snapshot))
-    return [tip.describe(key, snapshot) for key, snapshot, tip in tips if _receipt(tip) not in delivered]
+    return describe(layout, layout.repository.details(checkpoint).git, without=_delivered(layout))
 
 
 def files_delivered(layout: Layout, checkpoint: str) -> bool:
@@ -138,8 +128,8 @@ def _plans(
     copied, final = repository.entries(baseline or checkpoint), repository.entries(checkpoint)
     leaks.gone = copied.keys() - final.keys()
     unstored = {os.fsencode(each.path.rstrip("/")): None for each in details.left_behind}
-    began, time = commit_time(layout, baseline or checkpoint), commit_time(layout, checkpoint)
-    all_final = dict(final)
+    began, time = repository.time_of(baseline or checkpoint), repository.time_of(checkpoint)
+    all_final, attachments = dict(final), Attachments(layout, details.git)
     for key in sorted(snapshots, key=lambda each: each.count("/"), reverse=True):
         snapshot = snapshots[key]
         old, new = (os.fsencode(folder_of(each)) for each in (snapshot.origin or key, key))
@@ -148,15 +138,9 @@ def _plans(
         files = None
         if checkout and (snapshot.head or key == ".git"):
             not_added = partial(_not_added, layout, all_final, new)
-            staged = (
-                index.tracking(Attachments(layout, details.git).read(snapshot.index))
-                if snapshot.index
-                else {}
-            )
-            lacking = set(_take(dict(unstored), new))
-            files = RepositoryFiles(
-                _take(copied, old), _take(final, new), lacking, began, time, staged, not_added
-            )
+            staged = index.tracking(attachments.read(snapshot.index)) if snapshot.index else {}
+            before, after, lacking = _take(copied, old), _take(final, new), set(_take(dict(unstored), new))
+            files = RepositoryFiles(before, after, lacking, began, time, staged, not_added)
         elif checkout and key not in state.moved:  # It was removed, or made plain files.
             committed = records(checkout.git.attempt("ls-tree", "-r", "-z", "--name-only", "HEAD")[1])
             for path in committed:
@@ -179,12 +163,11 @@ def _plans(
         borrowed = [checkout.objects, *([repository.folder / "objects"] if id_length == 40 else [])]
         snapshot = dataclasses.replace(snapshot, id_length=id_length)
         store = stack.enter_context(opened(layout, details.git, snapshot, *borrowed))
-        yield BranchPlan(leaks, store, snapshot, Origin(layout, snapshot.origin), checkout, (old, new), files)
+        destination = Destination(checkout, snapshot, Origin(layout, snapshot.origin), store)
+        yield BranchPlan(leaks, destination, (old, new), files)
 
 
-def _not_added(
-    layout: Layout, final: Mapping[bytes, TreeEntry], folder: bytes, untracked: set[bytes]
-) -> set[bytes]:
+def _not_added(layout: Layout, final: Files, folder: bytes, untracked: set[bytes]) -> set[bytes]:
     """Those of these paths from `folder` that are ignored."""
     if not (paths := {folder + path for path in untracked}):
         return set()
@@ -232,9 +215,8 @@ def _build(plans: list[BranchPlan]) -> None:
     for number, plan in enumerate(plans):
         inner = (each for each in plans[:number] if each.is_users and each.folder.startswith(plan.folder))
         folders = ((path, each) for each in inner for path in (each.folder, each.users_folder))
-        plan.build(
-            {path.removeprefix(plan.folder).rstrip(b"/"): each for path, each in folders}, agents_commits
-        )
+        submodules = {path.removeprefix(plan.folder).rstrip(b"/"): each for path, each in folders}
+        plan.build(submodules, agents_commits)
 
 
 def _refuse(found: Mapping[bytes, str]) -> None:
@@ -249,9 +231,8 @@ def _refuse(found: Mapping[bytes, str]) -> None:
         )
 
 
-def _name_refs(plans: list[BranchPlan], name: str) -> dict[BranchPlan, dict[str, PlannedRef]]:
+def _name_refs(plans: list[BranchPlan], name: str) -> None:
     """Gives each ref a name that is free in its repository, also on a file system that ignores case."""
-    named: dict[BranchPlan, dict[str, PlannedRef]] = {plan: {} for plan in plans}
     taken: dict[str, set[str]] = {}
     for plan in (each for each in reversed(plans) if each.wanted or not each.folder):
         git = plan.checkout.git
@@ -266,9 +247,8 @@ def _name_refs(plans: list[BranchPlan], name: str) -> dict[BranchPlan, dict[str,
         for wanted in plan.wanted:
             suffix = ("" if plan.is_users else os.fsdecode(plan.folder)) + wanted.suffix
             ref = _free_name(name, suffix, used) if suffix else name
-            used.add(_full_name(ref, wanted).casefold())
-            named[plan][ref] = wanted
-    return named
+            used.add(wanted.full_name(ref).casefold())
+            plan.named[ref] = wanted
 
 
 def _free_name(name: str, suffix: str, taken: set[str]) -> str:
@@ -287,20 +267,14 @@ def _clashes(ref: str, taken: set[str]) -> bool:
     return any(f"{ref}/".startswith(f"{each}/") or each.startswith(f"{ref}/") for each in taken)
 
 
-def _full_name(ref: str, wanted: PlannedRef) -> str:
-    return f"refs/{'tags' if wanted.kind == 'tag' else 'heads'}/{ref}"
-
-
-def _write(plan: BranchPlan, refs: Mapping[str, PlannedRef]) -> None:
+def _write(plan: BranchPlan) -> None:
     """Adds one pack to the user's repository, and then makes all of the refs or none."""
     store, git = plan.store, plan.checkout.git.configured(f"core.hooksPath={os.devnull}")
     git = git.writing_to(plan.checkout.objects)  # In a subfolder, `index-pack` would make a `.git` there.
-    ids = {
-        _full_name(ref, each): plan.replay.tag(each.annotation, ref, each.commit)
-        if each.annotation
-        else each.commit
-        for ref, each in refs.items()
-    }
+    ids = {}
+    for name, ref in plan.named.items():
+        tag = ref.annotation and plan.replay.tag(ref.annotation, name, ref.commit)
+        ids[ref.full_name(name)] = tag or ref.commit
     # A commit that the user has dropped since the copy comes back from the exported history.
     present = _present(plan.checkout, plan.replay.bases)
     if present != plan.replay.bases:
@@ -309,23 +283,14 @@ def _write(plan: BranchPlan, refs: Mapping[str, PlannedRef]) -> None:
     revisions = lines([*ids.values(), *(f"^{each}" for each in present)])
     options = ("--revs", "--quiet", "--non-empty", "--delta-base-offset", str(store.folder / "out"))
     if digest := store.git("pack-objects", *options, stdin=revisions).decode().strip():
-        with (
-            open(store.folder / f"out-{digest}.pack", "rb") as pack,
-            git.start("index-pack", "--stdin", stdin=pack, stderr=subprocess.PIPE) as process,
-        ):
-            complaint = process.communicate()[1]
-        if process.returncode:
-            raise git.failure("index-pack", complaint)
+        with open(store.folder / f"out-{digest}.pack", "rb") as pack:
+            git("index-pack", "--stdin", stdin=pack)
     script = b"".join(b"create %s\0%s\0" % (os.fsencode(ref), name.encode()) for ref, name in ids.items())
     git("update-ref", "-m", "Delivered by Farhand", "-z", "--stdin", stdin=script)
 
 
 def _delivered(layout: Layout) -> set[bytes]:
-    return set(read_file(git_records_folder(layout) / "delivered").split(b"\n")) - {b""}
-
-
-def _receipt(tip: Tip) -> bytes:
-    return os.fsencode(f"tag {tip.name} {tip.id}" if tip.kind == "tag" else tip.id)
+    return set(read_file(layout.git_records / "delivered").split(b"\n")) - {b""}
 
 
 def _files_receipt(layout: Layout, checkpoint: str) -> bytes:
@@ -333,12 +298,11 @@ def _files_receipt(layout: Layout, checkpoint: str) -> bytes:
 
 
 def _note_delivered(layout: Layout, checkpoint: str, plans: list[BranchPlan]) -> None:
-    receipts = {_receipt(tip) for plan in plans for tip in plan.delivered}
+    receipts = {tip.receipt for plan in plans for tip in plan.delivered}
     receipts.update(name.encode() for plan in plans if plan.wanted for name in plan.replay.made)
     if all(plan.has_all_files for plan in plans):
         receipts.add(_files_receipt(layout, checkpoint))
-    git_records_folder(layout).mkdir(exist_ok=True)
-    with locked(git_records_folder(layout)):
-        replace_file(
-            git_records_folder(layout) / "delivered", b"\n".join(_delivered(layout) | receipts), durable=True
-        )
+    layout.git_records.mkdir(exist_ok=True)
+    with locked(layout.git_records):
+        receipts |= _delivered(layout)
+        replace_file(layout.git_records / "delivered", b"\n".join(receipts), durable=True)

@@ -42,17 +42,12 @@ AGENT_SETTINGS = """\
 """
 
 
-def export_history(
-    checkout: Checkout,
-    settings: Mapping[str, str],
-    excludes: bytes,
-    git_dir: Path,
-    earlier: Path | None,
-) -> None:
+def export_history(checkout: Checkout, excludes: bytes, git_dir: Path, earlier: Path | None) -> None:
     """Builds in `git_dir` the repository that a sandbox gets for one of the user's.
 
     `excludes` are more ignore rules. `earlier` is a previous export, whose packs may serve again.
     """
+    settings = checkout.settings()
     # The answer is an id and a name, or just "HEAD" if there is no commit yet.
     _, answer, _ = checkout.git.attempt("rev-parse", "HEAD", "--symbolic-full-name", "HEAD", "--")
     head, branch = answer.split()[:2] if re.match(rb"[0-9a-f]{40}", answer) else (b"", b"")
@@ -60,9 +55,8 @@ def export_history(
     if branch == b"HEAD" and checkout.prefix:
         branch = b"refs/heads/main"
     initialise(git_dir, _config(settings), head if branch == b"HEAD" else b"ref: " + branch)
-    (git_dir / "info/exclude").write_bytes(
-        generated_rules(records(checkout.git("ls-files", "-z"))) + excludes
-    )
+    tracked = records(checkout.git("ls-files", "-z"))
+    (git_dir / "info/exclude").write_bytes(generated_rules(tracked) + excludes)
     (git_dir / EXPORT_ID).write_text(secrets.token_hex(16))
     if not checkout.prefix:
         _export_whole(checkout, head, git_dir, earlier)
@@ -93,9 +87,7 @@ def pack_current_files(checkout: Checkout, size: int, packs: Path) -> None:
 def generated_rules(project_files: Iterable[bytes]) -> bytes:
     """Ignore rules for caches and dependencies, but for the names that the project itself tracks."""
     tracked = b"/%s/" % b"/".join(project_files)
-    names = [
-        name for name in sorted(rules.DEPENDENCY_NAMES | rules.CACHE_NAMES) if b"/%s/" % name not in tracked
-    ]
+    names = [name for name in sorted(rules.GENERATED_NAMES) if b"/%s/" % name not in tracked]
     return lines(names + [b"*" + suffix for suffix in rules.CACHE_SUFFIXES if suffix + b"/" not in tracked])
 
 
@@ -110,7 +102,7 @@ def _skip_filtered_files(checkout: Checkout, git_dir: Path) -> None:
         staged = (line.partition(b"\t") for line in records(git("ls-files", "-z", "--stage")))
         merged = {path: about for about, _, path in staged if path in filtered and about.endswith(b" 0")}
         (git_dir / FILTERED).write_bytes(b"".join(b"%s %s\0" % (merged[p].split()[1], p) for p in merged))
-        git("update-index", "--skip-worktree", "-z", "--stdin", stdin=b"".join(p + b"\0" for p in merged))
+        git("update-index", "--skip-worktree", "-z", "--stdin", stdin=lines(merged, b"\0"))
 
 
 def _config(settings: Mapping[str, str]) -> str:
@@ -147,23 +139,15 @@ def _export_whole(checkout: Checkout, head: bytes, git_dir: Path, earlier: Path 
             _pack(checkout.git, checkout.objects, revisions, packs / "history", "--revs")
         (git_dir / "info/tips").write_bytes(b"\n".join(tips))
     # Staged files are packed apart, so that they are not handed on once they are unstaged.
-    _pack(
-        checkout.git,
-        checkout.objects,
-        [b"^%s^{tree}" % head] if head else [],
-        packs / "staged",
-        "--revs",
-        "--indexed-objects",
-    )
+    committed = [b"^%s^{tree}" % head] if head else []
+    _pack(checkout.git, checkout.objects, committed, packs / "staged", "--revs", "--indexed-objects")
 
 
 def _export_operation(checkout: Checkout, git_dir: Path) -> list[bytes]:
     """Copies the files of a merge, rebase or the like that is under way. Returns the objects they name."""
     folders = ("", "rebase-merge/", "rebase-apply/", "sequencer/")
-    found = (start + path.name for start in folders for path in (checkout.git_dir / start).glob("*"))
-    names = [
-        name for name in found if control.is_operation_file(name) and (checkout.git_dir / name).is_file()
-    ]
+    found = (start + p.name for start in folders for p in (checkout.git_dir / start).glob("*") if p.is_file())
+    names = filter(control.is_operation_file, found)
     if not (files := {name: read_file(checkout.git_dir / name) for name in names}):
         return []
     write_files(git_dir, files)
@@ -181,9 +165,7 @@ def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path
     """Links the earlier packs if all in them is still history. Returns the tips that they cover."""
     known = set(read_file(earlier / "info/tips").split())
     # A partial clone may have gained objects that the earlier packs lack.
-    if partial.is_partial(checkout):
-        return set()
-    if not known or read_file(earlier / "shallow") != shallow:
+    if partial.is_partial(checkout) or not known or read_file(earlier / "shallow") != shallow:
         return set()
     if known - tips:
         revisions = lines([*known, *(b"^" + tip for tip in tips)])

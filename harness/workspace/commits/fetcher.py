@@ -2,12 +2,12 @@
 
 import bisect
 import struct
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 
 from harness.concurrency import in_thread
 from harness.workspace.commits.git_dir import SandboxGitDir
-from harness.workspace.commits.objects import ObjectStore
+from harness.workspace.commits.object_store import ObjectStore
 from harness.workspace.commits.origin import Origin
 from harness.workspace.commits.quarantine import MAX_BYTES, Quarantine
 from harness.workspace.git import lines
@@ -49,9 +49,8 @@ class ObjectFetcher:
         self.listing = await self._remote.list_objects()
         loose = {name.replace("/", ""): name for name in self.listing if not name.startswith("pack/")}
         known = await in_thread(self.known, loose)
-        needless = {loose[name] for name in known} | (
-            self._origin.object_files if self._origin.is_exported else set()
-        )
+        exported = self._origin.object_files if self._origin.is_exported else set()
+        needless = {loose[name] for name in known} | exported
         self._waiting = {name: each for name, each in self.listing.items() if name not in needless}
         objects = quarantine.store.objects
         await self._fetch([name for name in loose.values() if self.listing[name][1] <= _SMALL_BYTES], objects)
@@ -59,9 +58,9 @@ class ObjectFetcher:
             await in_thread(quarantine.walk, tips, blobs)
             large = [loose[name] for name in quarantine.missing if name in loose]
             packed = quarantine.missing - loose.keys()
-            if not (
-                await self._fetch(large, objects) or (packed and await self._search_packs(packed, quarantine))
-            ):
+            if await self._fetch(large, objects):
+                continue
+            if not packed or not await self._search_packs(packed, quarantine):
                 return
 
     async def _search_packs(self, missing: set[str], quarantine: Quarantine) -> bool:
@@ -69,7 +68,9 @@ class ObjectFetcher:
         store = quarantine.store
         indexes = [name for name in self.listing if name.endswith(".idx")]
         await self._fetch(indexes, store.objects)
-        holdings = await in_thread(_holdings, store.objects, indexes, missing)
+        holdings = await in_thread(
+            lambda: {n: _listed(read_file(store.objects / n), missing) for n in indexes}
+        )
         images = {each for name in holdings.keys() & self._origin.object_files for each in holdings[name]}
         self._in_image |= images
         packs = [name.removesuffix("idx") + "pack" for name, ids in holdings.items() if ids - images]
@@ -95,13 +96,11 @@ class ObjectFetcher:
         return bool(chosen)
 
 
-def _holdings(objects: Path, indexes: list[str], ids: set[str]) -> Mapping[str, set[str]]:
-    """Which of these objects each pack's index lists."""
-    return {name: _listed(read_file(objects / name), ids) for name in indexes}
-
-
 def _listed(index: bytes, ids: set[str]) -> set[str]:
-    """An index of version 2 has 1,032 bytes that end with the number of ids, and then the ids in order."""
+    """Those of these objects that a pack's index lists.
+
+    An index of version 2 has 1,032 bytes that end with the number of ids, and then the ids in order.
+    """
     if len(index) < 1032 or not index.startswith(b"\xfftOc"):
         return set()
     (count,) = struct.unpack_from(">I", index, 1028)

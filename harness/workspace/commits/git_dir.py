@@ -8,12 +8,13 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.sandbox import Sandbox, transfer
 from harness.workspace.commits import control
 from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.store.signatures import Signature
+from harness.workspace.sync import upload
 from harness.workspace.sync.fetch import fetching, retry_as_root
 from sandbox_agent.shared.files import packing, worker
 
@@ -52,11 +53,8 @@ class SandboxGitDir:
             if not await self._follow_file():
                 return None
             listing = await self._list(self._path, _SKIPPED)
-        wanted: dict[bytes, Signature] = {
-            path: signature
-            for path, signature in listing.items()
-            if control.is_control_file(name := os.fsdecode(path)) or name == EXPORT_ID
-        }
+        paths = (p for p in listing if control.is_control_file(name := os.fsdecode(p)) or name == EXPORT_ID)
+        wanted: dict[bytes, Signature] = {path: listing[path] for path in paths}
         if b"HEAD" not in listing or b"commondir" in listing or b"reftable/tables.list" in listing:
             raise UnreadableError(
                 "It is no repository, is a linked worktree, or keeps its refs in a reftable."
@@ -89,7 +87,7 @@ class SandboxGitDir:
 
         paths = list(map(os.fsencode, names))
         async with fetching(self._box, f"{self._path}/objects", paths, self._staging, max_bytes) as copies:
-            await to_completion(in_thread(move, copies))
+            await finish_in_thread(move, copies)
 
     async def is_folder(self) -> bool:
         """Whether it is neither a link nor a file, given that it exists."""
@@ -97,9 +95,7 @@ class SandboxGitDir:
 
     async def write(self, source: Path | None, *, remove: Collection[str] = ()) -> None:
         """Removes some entries, and then lays the content of a host's folder over what is left."""
-        paths = [f"{self._key}/{name}".rstrip("/") for name in remove]
-        if paths:
-            await transfer.send_archive(self._box, None, self._workdir, remove=paths)
+        await upload.remove(self._box, self._workdir, [f"{self._key}/{name}".rstrip("/") for name in remove])
         if source:
             async with worker.producing(packing.pack(str(source))) as chunks:
                 await transfer.send_archive(self._box, chunks, f"{self._workdir}/{self._key}", replace=True)

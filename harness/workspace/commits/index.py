@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.workspace.commits.objects import ObjectStore
+from harness.workspace.commits.object_store import ObjectStore
 from harness.workspace.commits.origin import write_files
-from harness.workspace.git import Git, records
+from harness.workspace.git import Git, lines, records
 
 _INTENT_TO_ADD = 1 << 29
 
@@ -38,7 +38,7 @@ def list_index(store: ObjectStore, files: Mapping[str, bytes]) -> bytes:
         about = re.findall(rb"([^\0]*)\0[^\0]*?flags: (\w+)\n", store.git("ls-files", "-z", "--debug"))
         intended = {path for path, flags in about if int(flags, 16) & _INTENT_TO_ADD}
         marked = (b"N" + each[1:] if _path(each) in intended else each for each in records(listing))
-        return b"".join(each + b"\0" for each in marked)
+        return lines(marked, b"\0")
     return listing
 
 
@@ -50,7 +50,7 @@ def difference(old: bytes, new: bytes, id_length: int) -> bytes:
     paths = set(map(_path, before ^ after))
     removals = [b"H 0 %s 0\t%s" % (b"0" * id_length, path) for path in sorted(paths)]
     kept = (each for each in after & before if each.startswith((b"M", b"m")) and _path(each) in paths)
-    return b"".join(each + b"\0" for each in (*removals, *sorted([*(after - before), *kept])))
+    return lines([*removals, *sorted([*(after - before), *kept])], b"\0")
 
 
 def entries(listing: bytes) -> Iterator[IndexEntry]:
@@ -80,7 +80,7 @@ def rebuild(store: ObjectStore, files: Mapping[str, bytes], changes: bytes) -> b
         for each in intended:
             (path := Path(tree, os.fsdecode(each.path))).parent.mkdir(parents=True, exist_ok=True)
             path.touch(each.mode & 0o777 or 0o644)
-        paths = b"".join(each.path + b"\0" for each in intended)
+        paths = lines((each.path for each in intended), b"\0")
         git("add", "--force", "-N", "--pathspec-from-file=-", "--pathspec-file-nul", stdin=paths)
     return (store.folder / "index").read_bytes()
 

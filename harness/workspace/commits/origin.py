@@ -18,20 +18,10 @@ FILTERED = "info/farhand-filtered"
 _IMAGE_OBJECTS = "image-objects"
 
 
-def git_records_folder(layout: Layout) -> Path:
-    """The folder for what is known of a workspace's repositories apart from any checkpoint."""
-    return layout.folder / "git"
-
-
-def image_origins(layout: Layout) -> Path:
-    """Holds the control files of the repositories that came with the image, or from the setup command."""
-    return git_records_folder(layout) / "origins"
-
-
 def origin_keys(layout: Layout) -> list[str]:
     """The `.git` folders that the workdir had before the agent began."""
-    recorded = image_origins(layout)
-    images = (os.path.relpath(path, recorded) for path, _, _ in os.walk(recorded) if path.endswith("/.git"))
+    folders = (path for path, _, _ in os.walk(layout.image_origins) if path.endswith("/.git"))
+    images = (os.path.relpath(path, layout.image_origins) for path in folders)
     return [*layout.read_manifest().git_folders, *images]
 
 
@@ -61,7 +51,7 @@ class Origin:
         self.key = key
         self.is_exported = key is not None and (layout.overlay / key / EXPORT_ID).exists()
         self.is_images = key is not None and not self.is_exported
-        self.folder = (layout.overlay if self.is_exported else image_origins(layout)) / (key or ".git/none")
+        self.folder = (layout.overlay if self.is_exported else layout.image_origins) / (key or ".git/none")
         self.objects = [self.folder / "objects"] if self.is_exported else []
         """Where the host has its objects. Those of an image are only in the sandbox."""
 
@@ -78,9 +68,8 @@ class Origin:
     @cached_property
     def control(self) -> Control:
         """Its HEAD, refs and stashes."""
-        return control.parse(
-            {name: self.read(name) for name in self.names if not control.is_index_file(name)}
-        )
+        names = (name for name in self.names if not control.is_index_file(name))
+        return control.parse({name: self.read(name) for name in names})
 
     @property
     def index_files(self) -> dict[str, bytes]:

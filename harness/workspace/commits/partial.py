@@ -7,9 +7,9 @@ stops at the oldest version that the user has, instead of failing.
 from collections.abc import Collection
 from pathlib import Path
 
-from harness.workspace.commits.objects import object_id, temporary_store
+from harness.workspace.commits.object_store import temporary_store
 from harness.workspace.git import Checkout, lines
-from harness.workspace.store.repository import FILE, TreeEntry
+from harness.workspace.store.objects import FILE, TreeEntry, object_id
 
 NOTICE = b"This version is missing: the repository is a partial clone, and the sandbox cannot fetch it.\n"
 NOTICE_FILE = b"MISSING-FROM-PARTIAL-CLONE"

@@ -4,7 +4,7 @@ It also checks that the new commits hold no secrets and none of the user's uncom
 nothing to that repository.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -12,15 +12,11 @@ from harness.text import one_line
 from harness.workspace.apply.folder import ClashError
 from harness.workspace.apply.merge import merge
 from harness.workspace.commits.control import remote_tips
-from harness.workspace.commits.objects import GITLINK, ObjectStore
-from harness.workspace.commits.origin import Origin
 from harness.workspace.commits.refs import Tip, tips_of
-from harness.workspace.commits.replay import GitIdentity, Replay
-from harness.workspace.commits.state import Snapshot
+from harness.workspace.commits.replay import Destination, Replay
 from harness.workspace.commits.uncommitted import LeakCheck, UncommittedWork
-from harness.workspace.git import Checkout
 from harness.workspace.select import rules
-from harness.workspace.store.repository import TreeChange, TreeEntry
+from harness.workspace.store.objects import GITLINK, Entries, Files, TreeChange, TreeEntry
 
 _LAST_COMMIT = "the agent's uncommitted changes"
 _LAST_MESSAGE = b"Add the agent's uncommitted changes"
@@ -37,13 +33,17 @@ class PlannedRef(NamedTuple):
     annotation: str | None = None
     """The agent's tag object."""
 
+    def full_name(self, name: str) -> str:
+        """The whole name of this ref, given its short one."""
+        return f"refs/{'tags' if self.kind == 'tag' else 'heads'}/{name}"
+
 
 @dataclass(frozen=True)
 class RepositoryFiles:
     """The files of one repository in the checkpoints, by their paths from its folder."""
 
-    copied: Mapping[bytes, TreeEntry]
-    final: Mapping[bytes, TreeEntry]
+    copied: Files
+    final: Files
     unstored: set[bytes]
     """Files and folders that the sandbox has, and `final` lacks."""
     began: int
@@ -59,26 +59,22 @@ class BranchPlan:
     """What `apply_branch` will make in one repository. `build` puts the objects in `store`."""
 
     def __init__(
-        self,
-        leaks: LeakCheck,
-        store: ObjectStore,
-        snapshot: Snapshot,
-        origin: Origin,
-        checkout: Checkout,
-        folders: tuple[bytes, bytes],
-        files: RepositoryFiles | None,
+        self, leaks: LeakCheck, to: Destination, folders: tuple[bytes, bytes], files: RepositoryFiles | None
     ) -> None:
         """`folders` are the repository's in the user's folder, and in the sandbox.
 
         There are no `files` for a repository that the agent made, whose history stands apart from the user's.
         """
+        checkout, snapshot, origin, store = to
         self.store, self.snapshot, self.checkout = store, snapshot, checkout
         self.users_folder, self.folder = folders if files else (folders[1], folders[1])
         self._leaks = leaks
         self._files = files
         self.is_users = files is not None
-        self.replay = Replay(store, snapshot, origin, checkout, GitIdentity.of(checkout))
+        self.replay = Replay(to)
         self.wanted: list[PlannedRef] = []
+        self.named: dict[str, PlannedRef] = {}
+        """The same refs, once each has been given a free name."""
         self.delivered: list[Tip] = []
         self.commits = 0
         self.has_all_files = True
@@ -98,13 +94,11 @@ class BranchPlan:
         self._start = self._tree(self._first)
         trees = (self._start, self.replay.folder_tree(self.replay.users_head if files else None))
         copied = files.copied if files else {}
-        self._users = UncommittedWork(leaks, store, checkout, self.users_folder, copied, trees, origin)
+        self._users = UncommittedWork(leaks, to, self.users_folder, copied, trees)
         if not self._first:
-            self.replay.kept = {
-                path: entry for path, entry in self._users.committed.items() if path not in copied
-            }
+            self.replay.kept = {p: entry for p, entry in self._users.committed.items() if p not in copied}
 
-    def build(self, submodules: Mapping[bytes, "BranchPlan"], agents_commits: set[str]) -> None:
+    def build(self, submodules: "Submodules", agents_commits: set[str]) -> None:
         """Makes the objects, and reports what stops them. The submodules' plans must have been built."""
         self.replay.submodules = {path: plan.replay.made for path, plan in submodules.items()}
         snapshot, tips = self.snapshot, tips_of(self.snapshot)
@@ -116,9 +110,7 @@ class BranchPlan:
         tip = snapshot.peel(line.id) if line else self._head
         self._add_line(tip, line.name if line else "", submodules)
         held = set(snapshot.new_commits(tip))
-        for each in tips:
-            if self._add_tip(each, held):
-                self.delivered.append(each)
+        self.delivered = [each for each in tips if self._add_tip(each, held)]
         self.commits += len(self.replay.made)
         self._leaks.search(self.store, self._written, self.folder)
 
@@ -164,7 +156,7 @@ class BranchPlan:
             if self.folder + change.path in self._leaks.files:
                 self._leaks.report(self.folder + change.path, where)
 
-    def _add_line(self, tip: str | None, source: str, submodules: Mapping[bytes, "BranchPlan"]) -> None:
+    def _add_line(self, tip: str | None, source: str, submodules: "Submodules") -> None:
         """Adds the branch for the line of work. Changes that clash with it get a branch of their own."""
         here = self._tree(self._head)
         changes = self._differing(here, self._uncommitted(here, submodules), _LAST_COMMIT)
@@ -172,12 +164,8 @@ class BranchPlan:
         end = self.replay.replay(tip) if source or self._head != self._first else None
         self.checked_out = self.replay.replay(self._head) if self._head != self._first else None
         if changes and (merged := self._onto(self._tree(tip), changes)) != {}:
-            parent, entries = (
-                (self._head, {c.path: c.new for c in changes}) if merged is None else (tip, merged)
-            )
-            last = self.replay.add(parent, self.store.edit(self._tree(parent), entries), _LAST_MESSAGE, time)
-            self.commits += 1
-            self.checked_out = last
+            parent, entries = (tip, merged) if merged else (self._head, {c.path: c.new for c in changes})
+            self.checked_out = last = self._add_commit(parent, entries, _LAST_MESSAGE, time)
             if merged is None:
                 self.wanted.append(PlannedRef("uncommitted", "branch", "", last))
             else:
@@ -185,17 +173,17 @@ class BranchPlan:
         if end:
             self.wanted.insert(0, PlannedRef("", "branch", source, end))
 
-    def _uncommitted(
-        self, here: str, submodules: Mapping[bytes, "BranchPlan"]
-    ) -> dict[bytes, TreeEntry | None]:
+    def _add_commit(self, parent: str | None, entries: Entries, message: bytes, time: int) -> str:
+        self.commits += 1
+        return self.replay.add(parent, self.store.edit(self._tree(parent), entries), message, time)
+
+    def _uncommitted(self, here: str, submodules: "Submodules") -> Entries:
         """The agent's version of each file that may differ from what the sandbox has checked out."""
         if not (files := self._files):
             return {}
         tracked = self.store.files(here)
         links = {path for path, entry in tracked.items() if entry.mode == GITLINK}
-        paths = {
-            p for p in files.copied.keys() | files.final.keys() if files.copied.get(p) != files.final.get(p)
-        }
+        paths = {path for path, _ in files.copied.items() ^ files.final.items()}
         committed = (c.path for c in self.store.changes(self._start, here))
         paths |= {path for path in committed if path in files.copied or path not in self._users.committed}
         inside = {path for path in paths if rules.is_under(path, links)}
@@ -220,15 +208,13 @@ class BranchPlan:
                 entries[path] = TreeEntry(GITLINK, moved_to.encode())
         return entries
 
-    def _differing(
-        self, tree: str, entries: Mapping[bytes, TreeEntry | None], where: str
-    ) -> list[TreeChange]:
+    def _differing(self, tree: str, entries: Entries, where: str) -> list[TreeChange]:
         changes = self.store.changes(tree, self.store.edit(tree, entries)) if entries else []
         for change in changes:
             self._note(change, where)
         return changes
 
-    def _onto(self, tree: str, changes: list[TreeChange]) -> dict[bytes, TreeEntry | None] | None:
+    def _onto(self, tree: str, changes: list[TreeChange]) -> Entries | None:
         """The entries that bring changes into another tree, or None if they clash with it."""
         entries, version, files = {}, self.store.version, self.store.files(tree)
         deleted = {change.path for change in changes if not change.new}
@@ -249,42 +235,37 @@ class BranchPlan:
 
     def _add_tip(self, tip: Tip, held: set[str]) -> bool:
         """Adds a ref for what the line of work lacks. Returns whether the tip will have been delivered."""
-        commit = self.snapshot.peel(tip.id)
-        if tip.kind == "stash":
-            self._add_stash(tip, held)
-        elif tip.kind == "tag":
-            annotation = tip.id if tip.id in self.snapshot.tags else None
+        commit, annotation = self.snapshot.peel(tip.id), tip.id if tip.id in self.snapshot.tags else None
+        if tip.kind == "tag":
             if (header := self.store.headers([commit]).get(commit)) is None or header.kind != "commit":
                 return False
             if annotation:
                 self._leaks.search_messages([(self.store.read(annotation), f"the tag {one_line(tip.name)}")])
-            self.wanted.append(
-                PlannedRef(tip.name, "tag", tip.name, self.replay.replay(commit) or "", annotation)
-            )
-        elif commit not in held:
-            self.wanted.append(PlannedRef(tip.name, "branch", tip.name, self.replay.replay(commit) or ""))
+            made = self.replay.replay(commit) or ""
+            self.wanted.append(PlannedRef(tip.name, "tag", tip.name, made, annotation))
+        elif end := self._stash_commit(tip, held) if tip.kind == "stash" else self._unless_held(commit, held):
+            self.wanted.append(PlannedRef(tip.name, "branch", tip.name, end))
         return True
 
-    def _add_stash(self, tip: Tip, held: set[str]) -> None:
+    def _unless_held(self, commit: str | None, held: set[str]) -> str | None:
+        """The new id of a commit of the agent's that the line of work lacks."""
+        return self.replay.replay(commit) if commit in self.snapshot.commits and commit not in held else None
+
+    def _stash_commit(self, tip: Tip, held: set[str]) -> str | None:
         """A stash becomes one commit of the agent's changes in it, which leaves out the user's own."""
         stash, base = self.store.commit(tip.id), self._base_of(tip)
         self.replay.replay(base)
         tree = self._tree(base)
-        stashed = dict(self._stashed(tree, stash.tree, stash.parents[2:3]))
+        stashed = {path: new for path, _, new in self.store.changes(tree, stash.tree)}
+        for untracked in stash.parents[2:3]:
+            stashed |= self.store.files(self.store.tree_of(untracked))
         self._users.expect(stashed)
         entries = {path: self._users.agents_own(path, entry, tip.name) for path, entry in stashed.items()}
         self._leaks.search_messages([(stash.message, tip.name)])
         if self._differing(tree, entries, tip.name):
-            time = self.snapshot.commits[tip.id].time
-            commit = self.replay.add(base, self.store.edit(tree, entries), stash.message, time)
-            self.wanted.append(PlannedRef(tip.name, "branch", tip.name, commit))
-            self.commits += 1
-        elif base in self.snapshot.commits and base not in held:
-            self.wanted.append(PlannedRef(tip.name, "branch", tip.name, self.replay.made[base]))
+            return self._add_commit(base, entries, stash.message, self.snapshot.commits[tip.id].time)
+        return self._unless_held(base, held)
 
-    def _stashed(
-        self, base: str, tree: str, untracked: list[str]
-    ) -> Iterator[tuple[bytes, TreeEntry | None]]:
-        yield from ((path, new) for path, _, new in self.store.changes(base, tree))
-        for commit in untracked:
-            yield from self.store.files(self.store.tree_of(commit)).items()
+
+Submodules = Mapping[bytes, BranchPlan]
+"""The plans of a repository's submodules, by their paths from its folder."""

@@ -1,6 +1,7 @@
 """Checks objects that came from a sandbox, and packs those that are new, sound and complete."""
 
 import math
+import os
 import re
 import threading
 from collections import defaultdict
@@ -8,22 +9,13 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
 from harness.text import one_line
-from harness.workspace.commits import control
-from harness.workspace.commits.objects import (
-    GITLINK,
-    MAX_OBJECT_BYTES,
-    Header,
-    ObjectStore,
-    parse_commit,
-    parse_tree,
-    tag_target,
-    temporary_store,
-    time_limit,
-)
+from harness.workspace.commits import control, object_store
+from harness.workspace.commits.object_store import MAX_OBJECT_BYTES, ObjectStore, temporary_store, time_limit
 from harness.workspace.commits.state import CommitNote
 from harness.workspace.errors import GitError
 from harness.workspace.git import lines
 from harness.workspace.select import rules
+from harness.workspace.store.objects import GITLINK, Header
 
 MAX_OBJECTS = 200_000
 MAX_BYTES = 2 << 30
@@ -35,6 +27,9 @@ _MAX_TREE_ENTRIES = 10_000_000
 _MAX_ROUNDS = 20
 # Git finds fault with a `.gitmodules` that it cannot see, and this check sees only the new objects.
 _FSCK_ERROR = re.compile(rb"^error in \w+ ([0-9a-f]+): (?!git(?:modules|attributes)(?:Missing|Blob))", re.M)
+
+Roots = Mapping[str, set[str]]
+"""The objects that each changed ref, stash or index needs, by its name."""
 
 
 class Quarantine:
@@ -86,13 +81,9 @@ class Quarantine:
                     level = {link for name in headers for link in self._links.get(name, ())}
         self.missing_history = self.missing & history - self._optional
         counts: dict[str, float] = {}
-        self._bad.update(
-            tree for tree in self._trees if self._count_entries(tree, counts) > _MAX_TREE_ENTRIES
-        )
+        self._bad |= {tree for tree in self._trees if self._count_entries(tree, counts) > _MAX_TREE_ENTRIES}
 
-    def pack(
-        self, roots: Mapping[str, set[str]], *, is_partial: bool, into: Path
-    ) -> tuple[Path | None, set[str]]:
+    def pack(self, roots: Roots, *, is_partial: bool) -> tuple[Path | None, set[str]]:
         """Packs what the sound `roots` need. Returns the pack's path with no suffix, and the other roots."""
         bad = self._bad | (self.missing_history if is_partial else self.missing - self._optional)
         for _ in range(_MAX_ROUNDS):
@@ -100,7 +91,7 @@ class Quarantine:
             refused = {name for name, ids in roots.items() if not spoilt.isdisjoint(ids)}
             starts = (each for name in roots.keys() - refused for each in roots[name])
             wanted = _reach(starts, self._links) & self._links.keys()
-            pack, faulty = self._pack_checked(wanted, into) if wanted else (None, set())
+            pack, faulty = self._pack_checked(wanted) if wanted else (None, set())
             if not faulty:
                 self.commits = {name: note for name, note in self.commits.items() if name in wanted}
                 self.tags = {name: target for name, target in self.tags.items() if name in wanted}
@@ -121,13 +112,14 @@ class Quarantine:
             return False
         links = []
         if header.kind == "tree":
-            found = parse_tree(content, self.store.id_length).values()
+            found = object_store.parse_tree(content, self.store.id_length).values()
             links = [entry.blob.decode() for entry in found if entry.mode != GITLINK]
         elif header.kind == "tag":
-            links = [self.tags.setdefault(name, tag_target(content))]
+            target = os.fsdecode(content.partition(b"\n")[0].removeprefix(b"object "))
+            links = [self.tags.setdefault(name, target)]
             history.update(links)
         elif header.kind == "commit":
-            commit = parse_commit(content)
+            commit = object_store.parse_commit(content)
             links = [commit.tree, *commit.parents]
             (self._optional if name in self._shallow else history).update(commit.parents)
             subject = commit.message.lstrip()[:1000].partition(b"\n")[0].decode(errors="replace")
@@ -145,9 +137,8 @@ class Quarantine:
         if tree in self._trees and tree not in counts:
             counts[tree] = math.inf  # Stays so if it is too deep, or holds itself.
             if depth < rules.MAX_DEPTH:
-                counts[tree] = 1 + sum(
-                    [self._count_entries(each, counts, depth + 1) for each in self._links[tree]]
-                )
+                inner = [self._count_entries(each, counts, depth + 1) for each in self._links[tree]]
+                counts[tree] = 1 + sum(inner)
         return counts.get(tree, 1)
 
     def _linked_from(self) -> dict[str, list[str]]:
@@ -157,9 +148,9 @@ class Quarantine:
                 sources[link].append(name)
         return sources
 
-    def _pack_checked(self, wanted: set[str], into: Path) -> tuple[Path | None, set[str]]:
+    def _pack_checked(self, wanted: set[str]) -> tuple[Path | None, set[str]]:
         """Packs objects, and has git work out their ids anew and check their form. Also gives the faulty."""
-        with temporary_store(into, self.store.id_length) as clean:
+        with temporary_store(into := self.store.folder, self.store.id_length) as clean:
             options = ("--quiet", "--delta-base-offset", "--window=0", str(self.store.folder / "draft"))
             status, digest, complaint = self.store.git.attempt("pack-objects", *options, stdin=lines(wanted))
             base = clean.packs / f"agent-{digest.decode().strip()}"
@@ -167,10 +158,8 @@ class Quarantine:
                 (self.store.folder / f"draft-{digest.decode().strip()}.pack").replace(f"{base}.pack")
                 status, _, complaint = clean.git.attempt("index-pack", f"{base}.pack")
             if status:
-                named = set(
-                    re.findall(r"[0-9a-f]{40,64}", complaint.decode(errors="replace").replace("/", ""))
-                )
-                return None, named & wanted or wanted
+                text = complaint.decode(errors="replace").replace("/", "")
+                return None, wanted.intersection(re.findall(r"[0-9a-f]{40,64}", text)) or wanted
             report = clean.git.attempt("fsck", "--strict", "--no-dangling", "--no-progress")[2]
             faulty = {name.decode() for name in _FSCK_ERROR.findall(report)} & wanted
             faulty |= {name.decode() for name in re.findall(rb"error: ([0-9a-f]+): object could", report)}

@@ -6,21 +6,21 @@ filtered file's stored form, such as an LFS pointer, in its place. Neither is a 
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from harness.workspace.apply.folder import ClashError, Version
-from harness.workspace.apply.merge import TextClashError, fraction_of_edit_in, load_version, merge
+from harness.workspace.apply.folder import ClashError
+from harness.workspace.apply.merge import TextClashError, fraction_of_edit_in, merge
 from harness.workspace.commits import partial
-from harness.workspace.commits.objects import ObjectStore, temporary_store
+from harness.workspace.commits.object_store import ObjectStore, temporary_store
 from harness.workspace.commits.origin import FILTERED, Origin
 from harness.workspace.commits.refs import tips_of
 from harness.workspace.commits.state import GitState, Snapshot, folder_of, load_state, opened
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, records
+from harness.workspace.store.details import Details
 from harness.workspace.store.layout import Layout
-from harness.workspace.store.repository import TreeChange, TreeEntry
+from harness.workspace.store.objects import Entries, TreeChange, TreeEntry, Version
 
 _CLASH = (
     "your uncommitted version is in a stash or on a branch of the sandbox, and the agent's clashes with it"
@@ -30,10 +30,11 @@ _MISSING = "the agent checked out a version that your partial clone has not fetc
 _FILTERED = "the sandbox has only git's stored form of it, such as an LFS pointer, and not the file"
 _MAX_POINTER_BYTES = 4096
 
+_Versions = dict[bytes, Version | None]
 
-def unappliable_files(layout: Layout, checkpoint: str) -> dict[str, str]:
+
+def unappliable_files(layout: Layout, checkpoint: str, details: Details) -> dict[str, str]:
     """The changed files of a checkpoint that must not be applied as they are, each with the reason."""
-    details = layout.repository.details(checkpoint)
     state = load_state(layout, details.git)
     clashes = Reconciler(layout).corrections(details.files or checkpoint, details.git, state)[1]
     found = dict.fromkeys(clashes, _CLASH) | _find_unusable(layout, checkpoint, state)
@@ -46,19 +47,12 @@ class Reconciler:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._repository = layout.repository
-        self._set_aside: tuple[str | None, dict[bytes, Version | None]] = None, {}
+        self._set_aside: tuple[str | None, _Versions] = None, {}
 
-    def deliverable(self, files: str, state_id: str | None, state: GitState) -> str:
-        """A commit of the files to deliver. It is `files` if none needs correcting."""
-        entries = self.corrections(files, state_id, state)[0]
-        return self._repository.commit_entries(files, entries) if entries else files
-
-    def corrections(
-        self, files: str, state_id: str | None, state: GitState
-    ) -> tuple[dict[bytes, TreeEntry | None], list[bytes]]:
+    def corrections(self, files: str, state_id: str | None, state: GitState) -> tuple[Entries, list[bytes]]:
         """The entries to deliver in place of those in `files`, and the paths that could not be merged."""
         if self._set_aside[0] != state_id:
-            self._set_aside = state_id, dict(self._find_set_aside(state_id, state))
+            self._set_aside = state_id, self._find_set_aside(state_id, state)
         set_aside = self._set_aside[1]
         if not (set_aside or self._stored_forms) or not (baseline := self._layout.read_manifest().baseline):
             return {}, []
@@ -70,7 +64,7 @@ class Reconciler:
                     is_own = users and self._forms.get(path) == agents.blob
                     entries[path] = users if is_own else TreeEntry(agents.mode, real.blob)
                 elif path in set_aside:
-                    ours, theirs = load_version(blobs, users), load_version(blobs, agents)
+                    ours, theirs = blobs.version(users), blobs.version(agents)
                     merged, is_clean = _with_users_edit(set_aside[path], ours, theirs)
                     clashes += [] if is_clean else [path]
                     if merged != theirs:
@@ -87,9 +81,8 @@ class Reconciler:
         """The id of each filtered file's stored form, by path."""
         forms = {}
         for key in self._layout.read_manifest().git_folders:
-            for blob, _, path in (
-                each.partition(b" ") for each in records(Origin(self._layout, key).read(FILTERED))
-            ):
+            for record in records(Origin(self._layout, key).read(FILTERED)):
+                blob, _, path = record.partition(b" ")
                 forms[os.fsencode(folder_of(key)) + path] = blob
         return forms
 
@@ -99,32 +92,24 @@ class Reconciler:
         real = ((blob, self._baseline.get(path)) for path, blob in self._forms.items())
         return {blob: entry for blob, entry in real if entry and entry.blob != blob}
 
-    def _find_set_aside(
-        self, state_id: str | None, state: GitState
-    ) -> Iterator[tuple[bytes, Version | None]]:
+    def _find_set_aside(self, state_id: str | None, state: GitState) -> _Versions:
         """Each uncommitted file of the user's that a stash or a branch has taken, as their head had it."""
+        found = {}
         for key, snapshot in state.repositories.items():
-            origin, checked_out = (
-                Origin(self._layout, snapshot.origin),
-                snapshot.new_commits(snapshot.head_commit),
-            )
-            aside = {snapshot.peel(tip.id) for tip in tips_of(snapshot)} & snapshot.commits.keys() - {
-                *checked_out
-            }
+            origin, start = Origin(self._layout, snapshot.origin), os.fsencode(folder_of(key))
+            tips = {snapshot.peel(tip.id) for tip in tips_of(snapshot)} & snapshot.commits.keys()
+            aside = tips.difference(snapshot.new_commits(snapshot.head_commit))
             if not aside or snapshot.origin != key or origin.is_images:
                 continue
-            start = os.fsencode(folder_of(key))
             with opened(self._layout, state_id, snapshot) as store, self._repository.reading() as blobs:
                 committed = store.tree_of(origin.control.head_commit)
                 for path in self._taken(store, snapshot, committed, aside, start):
                     with suppress(GitError):  # A partial clone may lack it.
-                        entry, users = (
-                            store.entry(committed, path),
-                            load_version(blobs, self._baseline.get(start + path)),
-                        )
-                        before = _as_checked_out(store.version(entry), users)
+                        users = blobs.version(self._baseline.get(start + path))
+                        before = _as_checked_out(store.version(store.entry(committed, path)), users)
                         if (before and before.content) != (users and users.content):
-                            yield start + path, before
+                            found[start + path] = before
+        return found
 
     def _taken(
         self, store: ObjectStore, snapshot: Snapshot, committed: str, aside: set[str], start: bytes
@@ -139,18 +124,15 @@ class Reconciler:
                         taken |= store.files(store.tree_of(untracked))
         added = {path: entry for path, entry in taken.items() if entry and start + path not in self._baseline}
         marks = {*map(os.path.basename, added), *(entry.blob for entry in added.values())}
-        moved = (
-            p for p, entry in self._baseline.items() if entry.blob in marks or os.path.basename(p) in marks
-        )
+        moved = (p for p, (_, blob) in self._baseline.items() if {blob, os.path.basename(p)} & marks)
         paths = {*taken, *(path.removeprefix(start) for path in moved if path.startswith(start))}
         return {path for path in paths if start + path not in self._forms}
 
     def _store(self, version: Version | None) -> TreeEntry | None:
         if version is None:
             return None
-        return TreeEntry(
-            version.mode, self._repository.git("hash-object", "-w", "--stdin", stdin=version.content).strip()
-        )
+        blob = self._repository.git("hash-object", "-w", "--stdin", stdin=version.content).strip()
+        return TreeEntry(version.mode, blob)
 
 
 def _as_checked_out(committed: Version | None, users: Version | None) -> Version | None:
@@ -191,10 +173,8 @@ def _find_unusable(layout: Layout, checkpoint: str, state: GitState) -> dict[byt
     notice = partial.notice_id()
     found |= {path: _MISSING for path, _, new in changes if new and new.blob == notice}
     for key in manifest.git_folders:
-        unfiltered = _unfiltered_files(
-            layout, checkpoint, key, os.path.join(manifest.spec.source, folder_of(key)), changes
-        )
-        found |= dict.fromkeys(unfiltered, _FILTERED)
+        folder = os.path.join(manifest.spec.source, folder_of(key))
+        found |= dict.fromkeys(_unfiltered_files(layout, checkpoint, key, folder, changes), _FILTERED)
     return found
 
 
@@ -204,9 +184,8 @@ def _unfiltered_files(
     """The files under a filter whose content is straight from the history, or a conflict between two such."""
     start, origin, user = os.fsencode(folder_of(key)), Origin(layout, key), Git.of_user(folder)
     written = {path: new for path, _, new in changes if new and path.startswith(start)}
-    settings = (
-        user.attempt("config", "--get-regexp", r"^filter\..*\.(smudge|process)$")[1] if written else b""
-    )
+    query = ("config", "--get-regexp", r"^filter\..*\.(smudge|process)$")
+    settings = user.attempt(*query)[1] if written else b""
     drivers = set(re.findall(rb"(?m)^filter\.(.*)\.(?:smudge|process) (?!cat$)", settings))
     if not drivers or not origin.tips:
         return []
@@ -214,9 +193,8 @@ def _unfiltered_files(
     def filtered(git: Git, prefix: bytes, *options: str) -> set[bytes]:
         names = b"".join(path.removeprefix(prefix) + b"\0" for path in written)
         fields = records(git.attempt("check-attr", *options, "-z", "--stdin", "filter", stdin=names)[1])
-        return {
-            prefix + path for path, value in zip(fields[::3], fields[2::3], strict=False) if value in drivers
-        }
+        values = zip(fields[::3], fields[2::3], strict=False)
+        return {prefix + path for path, value in values if value in drivers}
 
     with temporary_store(layout.folder, 40, [layout.repository.folder / "objects"]) as files:
         files.git("read-tree", checkpoint)  # A merge may have brought the attributes too.

@@ -1,5 +1,7 @@
 """Lists the branches, tags, stashes and detached heads that hold the agent's commits."""
 
+import os
+from collections.abc import Container
 from typing import Literal, NamedTuple
 
 from harness.workspace.commits.control import LEFT_HEADS, SYMBOLIC, WORKTREE_HEADS, is_id
@@ -8,14 +10,7 @@ from harness.workspace.store.layout import Layout
 
 Kind = Literal["branch", "tag", "stash", "detached"]
 
-_NOT_WORK = (
-    "refs/remotes/",
-    "refs/tags/",
-    "refs/notes/",
-    "refs/bisect/",
-    "refs/rewritten/",
-    "refs/original/",
-)
+_NOT_WORK = tuple(f"refs/{kind}/" for kind in ("remotes", "tags", "notes", "bisect", "rewritten", "original"))
 
 
 class Commit(NamedTuple):
@@ -39,10 +34,12 @@ class Ref(NamedTuple):
     """The folder of the nested repository that it is in, if it is not in the project's own."""
 
 
-def describe(layout: Layout, state: str | None) -> list[Ref]:
-    """The refs that hold the agent's commits in a stored state."""
-    repositories = load_state(layout, state).repositories.items()
-    return [tip.describe(key, snapshot) for key, snapshot in repositories for tip in tips_of(snapshot)]
+def describe(layout: Layout, state: str | None, without: Container[bytes] = ()) -> list[Ref]:
+    """The refs that hold the agent's commits in a stored state, less those with one of these receipts."""
+    refs = []
+    for key, snapshot in load_state(layout, state).repositories.items():
+        refs += [tip.describe(key, snapshot) for tip in tips_of(snapshot) if tip.receipt not in without]
+    return refs
 
 
 class Tip(NamedTuple):
@@ -52,6 +49,11 @@ class Tip(NamedTuple):
     kind: Kind
     id: str
     is_current: bool = False
+
+    @property
+    def receipt(self) -> bytes:
+        """What is recorded once it has been delivered."""
+        return os.fsencode(f"tag {self.name} {self.id}" if self.kind == "tag" else self.id)
 
     def describe(self, key: str, snapshot: Snapshot) -> Ref:
         """The public form of this ref. `key` is the path of the repository's `.git`."""
@@ -71,9 +73,8 @@ def tips_of(snapshot: Snapshot) -> list[Tip]:
             continue
         is_new = snapshot.peel(value) in snapshot.commits
         if name.startswith("refs/heads/") and is_new:
-            tips.append(
-                Tip(name.removeprefix("refs/heads/"), "branch", value, snapshot.head == SYMBOLIC + name)
-            )
+            is_current = snapshot.head == SYMBOLIC + name
+            tips.append(Tip(name.removeprefix("refs/heads/"), "branch", value, is_current))
         elif name.startswith("refs/tags/") and (is_new or snapshot.origin):
             tips.append(Tip(name.removeprefix("refs/tags/"), "tag", value))
         elif name.startswith(WORKTREE_HEADS):

@@ -4,16 +4,16 @@ import os
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from harness.errors import UsageError
 from harness.workspace.commits.export import MAX_SUBFOLDER_COMMITS
-from harness.workspace.commits.objects import GITLINK, TREE, ObjectStore
+from harness.workspace.commits.object_store import ObjectStore, RawCommit
 from harness.workspace.commits.origin import REAL_HEAD, Origin
 from harness.workspace.commits.state import CLONED, Snapshot
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Checkout, Git, lines
-from harness.workspace.store.repository import TreeEntry
+from harness.workspace.store.objects import GITLINK, TREE, TreeEntry
 
 TRAILER = b"Co-authored-by: Farhand <agent@farhand.invalid>"
 
@@ -22,45 +22,23 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]|\r(?!\n)")
 _SIGNATURE = re.compile(rb"(?ms)^-----BEGIN (PGP|SSH) SIGNATURE-----.*")
 
 
-class GitIdentity(NamedTuple):
-    """The user as author and as committer, each as "Name <address>"."""
+class Destination(NamedTuple):
+    """One of the user's repositories, and the sandbox's repository whose commits it gets."""
 
-    author: bytes
-    committer: bytes
-
-    @classmethod
-    def of(cls, checkout: Checkout) -> Self:
-        """Who the user's own commits would be by. Raises UsageError if git could only guess."""
-        given = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-        git = Git(checkout.git.options, {**checkout.git.env, **given})
-        if "EMAIL" not in os.environ:
-            git = git.configured("user.useConfigOnly=true")
-        answers = [git.attempt("var", f"GIT_{role}_IDENT") for role in ("AUTHOR", "COMMITTER")]
-        if any(status for status, _, _ in answers):
-            raise UsageError(
-                f"Git does not know who you are in {checkout.folder}, and the commits need your name. "
-                "Set it with `git config user.name NAME` and `git config user.email ADDRESS`."
-            )
-        return cls(*(person_of(output) for _, output, _ in answers))
+    checkout: Checkout
+    snapshot: Snapshot
+    origin: Origin
+    store: ObjectStore
+    """Reads the objects of both, and takes the new ones."""
 
 
 class Replay:
     """Rewrites one repository's commits. Methods take ids from the sandbox, and None stands for `root`."""
 
-    def __init__(
-        self,
-        store: ObjectStore,
-        snapshot: Snapshot,
-        origin: Origin,
-        checkout: Checkout,
-        identity: GitIdentity,
-    ) -> None:
-        self._store = store
-        self._snapshot = snapshot
-        self._origin = origin
-        self._checkout = checkout
-        self._identity = identity
-        self._prefix = os.fsencode(checkout.prefix.rstrip("/"))
+    def __init__(self, destination: Destination) -> None:
+        self._checkout, self._snapshot, self._origin, self._store = destination
+        self._author, self._committer = _identity(self._checkout)
+        self._prefix = os.fsencode(self._checkout.prefix.rstrip("/"))
         self.made: dict[str, str] = {}
         """The new id of each commit that has been replayed."""
         self.bases: set[str] = set()
@@ -93,50 +71,42 @@ class Replay:
                 commit, note = self._store.commit(name), self._snapshot.commits[name]
                 is_anothers = person_of(commit.author) != person_of(commit.committer)
                 is_picked = note is CLONED or (is_anothers and commit.author in self._earlier_authors)
-                author = commit.author if is_picked else dated_like(self._identity.author, commit.author)
+                author = commit.author if is_picked else dated_like(self._author, commit.author)
                 parents = [each for parent in note.parents if (each := self._real(parent))]
-                if name in self.fetched and parents == note.parents:
-                    self.made[name] = name
-                    continue
-                self.made[name] = self._write(
-                    commit.tree, parents, author, commit.committer, commit.message, commit.encoding
-                )
+                stays = name in self.fetched and parents == note.parents
+                self.made[name] = name if stays else self._write(commit, parents, author)
         return self._real(tip)
 
     def add(self, parent: str | None, tree: str, message: bytes, time: int) -> str:
         """Makes one more commit after a commit of the sandbox's."""
         date = b"> %d +0000" % time
         parents = [real] if (real := self.replay(parent)) else []
-        return self._write(tree, parents, dated_like(self._identity.author, date), date, message, b"")
+        commit = RawCommit(tree, [], date, date, b"", message)
+        return self._write(commit, parents, dated_like(self._author, date))
 
     def tag(self, old: str, name: str, commit: str) -> str:
         """Makes an annotated tag like the agent's."""
         headers, _, message = self._store.read(old).partition(b"\n\n")
-        tagger = dated_like(self._identity.committer, headers.partition(b"\ntagger ")[2].partition(b"\n")[0])
+        tagger = dated_like(self._committer, headers.partition(b"\ntagger ")[2].partition(b"\n")[0])
         fields = (commit.encode(), os.fsencode(name), tagger, with_trailer(message))
         return self._store.write("tag", b"object %s\ntype commit\ntag %s\ntagger %s\n\n%s" % fields)
 
-    def _write(
-        self, tree: str, parents: list[str], author: bytes, dated: bytes, message: bytes, encoding: bytes
-    ) -> str:
+    def _write(self, commit: RawCommit, parents: list[str], author: bytes) -> str:
+        """Makes a commit with the tree, the commit date and the message of another."""
+        tree, _, _, dated, encoding, message = commit
         parents = list(dict.fromkeys(parents)) or ([root] if (root := self._real(None)) else [])
-        changes: dict[bytes, TreeEntry | None] = {
-            p: e for p, e in self.kept.items() if not self._store.entry(tree, p)
-        }
+        changes = {path: entry for path, entry in self.kept.items() if not self._store.entry(tree, path)}
         for path, made in self.submodules.items():
-            if (
-                (entry := self._store.entry(tree, path))
-                and entry.mode == GITLINK
-                and entry.blob.decode() in made
-            ):
-                changes[path] = TreeEntry(GITLINK, made[entry.blob.decode()].encode())
+            entry = self._store.entry(tree, path)
+            if entry and entry.mode == GITLINK and (target := made.get(entry.blob.decode())):
+                changes[path] = TreeEntry(GITLINK, target.encode())
         tree = self._store.edit(tree, changes) if changes else tree
         outside = min((self._outside[each] for each in parents if each in self._outside), default=None)
         if self._prefix:
             around = self._store.tree_of(outside[1] if outside else None)
             tree = self._store.edit(around, {self._prefix: TreeEntry(TREE, tree.encode())})
         headers = [b"tree " + tree.encode(), *(b"parent " + each.encode() for each in parents)]
-        headers += [b"author " + author, b"committer " + dated_like(self._identity.committer, dated)]
+        headers += [b"author " + author, b"committer " + dated_like(self._committer, dated)]
         headers += [b"encoding " + encoding] if encoding.replace(b"-", b"").isalnum() else []
         name = self._store.write("commit", b"\n".join(headers) + b"\n\n" + with_trailer(message))
         self._outside |= {name: outside} if outside else {}
@@ -180,9 +150,23 @@ class Replay:
     def _earlier_authors(self) -> set[bytes]:
         """Who wrote the commits that were there before, and when. A rebase or a cherry-pick keeps both."""
         options = ("--ignore-missing", "--date=raw", "--format=%an <%ae> %ad", "--stdin")
-        return set(
-            self._store.git.attempt("rev-list", *options, stdin=lines(self._origin.tips))[1].split(b"\n")
+        _, authors, _ = self._store.git.attempt("rev-list", *options, stdin=lines(self._origin.tips))
+        return set(authors.split(b"\n"))
+
+
+def _identity(checkout: Checkout) -> list[bytes]:
+    """The user as author and as committer, each as "Name <address>". Raises if git could only guess."""
+    given = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
+    git = Git(checkout.git.options, {**checkout.git.env, **given})
+    if "EMAIL" not in os.environ:
+        git = git.configured("user.useConfigOnly=true")
+    answers = [git.attempt("var", f"GIT_{role}_IDENT") for role in ("AUTHOR", "COMMITTER")]
+    if any(status for status, _, _ in answers):
+        raise UsageError(
+            f"Git does not know who you are in {checkout.folder}, and the commits need your name. "
+            "Set it with `git config user.name NAME` and `git config user.email ADDRESS`."
         )
+    return [person_of(output) for _, output, _ in answers]
 
 
 def person_of(signature: bytes) -> bytes:

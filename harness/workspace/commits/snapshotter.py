@@ -9,19 +9,20 @@ from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TypeVar
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.workspace.commits import control, index
 from harness.workspace.commits.control import Control
 from harness.workspace.commits.export import AGENT_SETTINGS
 from harness.workspace.commits.fetcher import ObjectFetcher
 from harness.workspace.commits.git_dir import SandboxGitDir, UnreadableError
-from harness.workspace.commits.objects import GITLINK, ObjectStore, format_config, temporary_store
+from harness.workspace.commits.object_store import ObjectStore, format_config, temporary_store
 from harness.workspace.commits.origin import EXPORT_ID, Origin, write_files
-from harness.workspace.commits.quarantine import Quarantine
-from harness.workspace.commits.state import Attachments, Snapshot, all_refs, commit_time, folder_of, unchanged
+from harness.workspace.commits.quarantine import Quarantine, Roots
+from harness.workspace.commits.state import Attachments, Snapshot, all_refs, folder_of, unchanged
 from harness.workspace.errors import GitError
 from harness.workspace.select import rules
 from harness.workspace.store.layout import Layout
+from harness.workspace.store.objects import GITLINK
 from harness.workspace.store.repository import link_tree
 from harness.workspace.store.signatures import Listing, RacyTimestamps, Signature, differences
 
@@ -44,6 +45,8 @@ class Snapshotter:
         self._files: dict[str, bytes] = {}
         self._read: tuple[dict[str, bytes], Snapshot] | None = None
         """The files that the last snapshot was made from, and that snapshot."""
+        self._objects: Mapping[str, Signature] | None = None
+        """The listing of objects that the snapshot under way has needed, if any."""
         self._faulty_objects: Mapping[str, Signature] | None = None
         self._origin_index: tuple[str | None, bytes] | None = None
         self._unchanged: Snapshot | None = None
@@ -70,9 +73,9 @@ class Snapshotter:
                 objects = self._faulty_objects
                 if objects is None or objects == await remote.list_objects():
                     return self._read[1]
-            snapshot, objects = await self._take(remote, before, new)
+            snapshot = await self._take(remote, before, new)
             if listing == await remote.list_control():
-                self._faulty_objects = objects if snapshot.unstored else None
+                self._faulty_objects = self._objects if snapshot.unstored else None
                 self._read = dict(self._files), snapshot
                 return snapshot
         raise UnreadableError("It kept changing while it was read.")
@@ -84,18 +87,16 @@ class Snapshotter:
             if wanted == unchanged(origin) and await self.is_fresh_copy(remote, origin):
                 return
             listing = await self._refresh(remote)
-            if listing is not None and await to_completion(in_thread(self._matches_snapshot, wanted)):
+            if listing is not None and await finish_in_thread(self._matches_snapshot, wanted):
                 return
         except (UnreadableError, OSError):
             listing = None
         if listing is None and origin.is_images and not wanted.packs:
             return  # The host has nothing to make it from.
         is_new = listing is None or not await remote.is_folder() or self._origin().key != origin.key
-        present = set() if is_new else set(await remote.list_objects())
+        present = None if is_new else set(await remote.list_objects())
         async with _entered(temporary_store(self._layout.folder, wanted.id_length, origin.objects)) as store:
-            source = await to_completion(
-                in_thread(self._build, store, origin, wanted, stored, present, is_new)
-            )
+            source = await finish_in_thread(self._build, store, origin, wanted, stored, present)
             stale = ("refs", "rebase-merge", "rebase-apply", "sequencer", "index.lock", "HEAD.lock")
             names = [name for name in self._files if control.is_control_file(name)]
             await remote.write(source, remove=[""] if is_new else [*names, *stale])
@@ -111,9 +112,7 @@ class Snapshotter:
             listing = await self._refresh(remote)
         except (UnreadableError, OSError):
             return True
-        return listing is not None and not await to_completion(
-            in_thread(self._matches_snapshot, self._start())
-        )
+        return listing is not None and not await finish_in_thread(self._matches_snapshot, self._start())
 
     async def is_fresh_copy(self, remote: SandboxGitDir, origin: Origin | None) -> bool:
         """Whether the repository is an export, as it was uploaded. If so, the next capture reads nothing."""
@@ -161,14 +160,12 @@ class Snapshotter:
             return True
         found, origin = control.parse(self._files), self._origin()
         changes = self._index_changes(origin, wanted.id_length)
-        return (
-            (origin.key, found.head, found.refs)
-            == (wanted.origin, wanted.head, all_refs(origin, wanted.refs))
-            and found.stashes == wanted.stashes
-            and {name: Attachments.name_for(text) for name, text in found.files.items()} == wanted.files
-            and changes is not None
-            and (Attachments.name_for(changes) if changes else None) == wanted.index
-        )
+        files = {name: Attachments.name_for(text) for name, text in found.files.items()}
+        staged = Attachments.name_for(changes) if changes else None
+        actual = origin.key, found.head, found.refs, found.stashes, files, staged
+        refs = all_refs(origin, wanted.refs)
+        expected = wanted.origin, wanted.head, refs, wanted.stashes, wanted.files, wanted.index
+        return changes is not None and actual == expected
 
     def _index_changes(self, origin: Origin, id_length: int) -> bytes | None:
         """How the index differs from its origin's, or None if it is damaged."""
@@ -194,20 +191,17 @@ class Snapshotter:
         # What a clone tracks, as in an ignored build folder, is not thereby part of the project.
         is_projects = self._key == ".git" or self._key in self._origins
         self.tracked = {start + path for path in files if is_projects and not path.startswith(swept)}
-        self.submodules = {
-            os.fsdecode(start + each.path) + "/.git" for each in entries if each.mode == GITLINK
-        }
+        links = (each.path for each in entries if each.mode == GITLINK)
+        self.submodules = {os.fsdecode(start + path) + "/.git" for path in links}
 
-    async def _take(
-        self, remote: SandboxGitDir, before: Snapshot | None, new: Attachments
-    ) -> tuple[Snapshot, Mapping[str, Signature] | None]:
-        """Makes a snapshot of the control files. Also gives the listing of objects, if one was needed."""
+    async def _take(self, remote: SandboxGitDir, before: Snapshot | None, new: Attachments) -> Snapshot:
+        """Makes a snapshot of the control files."""
         origin, found = self._origin(), await in_thread(control.parse, self._files)
         if before is None or not before.head or before.origin != origin.key:
             before = unchanged(origin)
         if not before.packs and not origin.tips:
             before = dataclasses.replace(before, id_length=_id_length(found, self._files, before.id_length))
-        changes = await to_completion(in_thread(self._index_changes, origin, before.id_length))
+        changes = await finish_in_thread(self._index_changes, origin, before.id_length)
         roots = _roots(found, origin, before)
         if changes and Attachments.name_for(changes) != before.index:
             roots["index"] = {entry.blob for entry in self._staged if entry.mode != GITLINK}
@@ -215,29 +209,22 @@ class Snapshotter:
         refused |= set(sorted(name for name in roots if name.startswith("refs/"))[MAX_CHANGED_REFS:])
         refused |= {name for name in roots if name.startswith("refs/replace/")}
         roots = {name: ids for name, ids in roots.items() if ids and name not in refused}
-        objects = None
+        self._objects = None
         if roots:
-            before, faulty, objects = await self._store_objects(remote, origin, before, found, roots, new)
+            before, faulty = await self._store_objects(remote, before, found, roots, new)
             refused |= faulty
         if not found.head and not before.head:
             raise UnreadableError("It has no head.")
         refused |= {"index"} if changes is None else set()
         worktrees = control.worktrees_in(self._layout.read_manifest().spec.workdir, self._files)
         before = dataclasses.replace(before, worktrees=sorted({*before.worktrees, *worktrees}))
-        return await to_completion(
-            in_thread(_snapshot, found, changes, refused, origin, before, new)
-        ), objects
+        return await finish_in_thread(_snapshot, found, changes, refused, origin, before, new)
 
     async def _store_objects(
-        self,
-        remote: SandboxGitDir,
-        origin: Origin,
-        before: Snapshot,
-        found: Control,
-        roots: Mapping[str, set[str]],
-        new: Attachments,
-    ) -> tuple[Snapshot, set[str], Mapping[str, Signature] | None]:
-        """Adds a pack to a snapshot. Also gives the roots that are unsound, and the listing of objects."""
+        self, remote: SandboxGitDir, before: Snapshot, found: Control, roots: Roots, new: Attachments
+    ) -> tuple[Snapshot, set[str]]:
+        """Adds a pack to a snapshot. Also gives the roots that are unsound."""
+        origin = self._origin()
         if origin.is_images and not self._in_image:
             loose = (name.replace("/", "") for name in origin.object_files if not name.startswith("pack/"))
             indexed = index.entries(self._origin_index[1]) if self._origin_index else ()
@@ -249,16 +236,14 @@ class Snapshotter:
             _entered(temporary_store(folder, length, origin.objects)) as stored,
             _entered(temporary_store(folder, length)) as incoming,
         ):
-            await to_completion(in_thread(new.copy_packs, before.packs, stored.packs))
+            await finish_in_thread(new.copy_packs, before.packs, stored.packs)
             fetcher = ObjectFetcher(remote, origin, stored, self._in_image)
             if await in_thread(fetcher.known, tips | blobs) == tips | blobs:
-                return before, await in_thread(_not_commits, roots, before, stored), None
+                return before, await in_thread(_not_commits, roots, before, stored)
             shallow = set(os.fsdecode(found.files.get("shallow", b"")).split())
             quarantine = Quarantine(incoming, fetcher.known, shallow)
             await fetcher.gather(quarantine, tips, blobs)
-            pack, refused = await to_completion(
-                in_thread(quarantine.pack, roots, is_partial=fetcher.is_partial, into=incoming.folder)
-            )
+            pack, refused = await finish_in_thread(quarantine.pack, roots, is_partial=fetcher.is_partial)
             packs = [*before.packs, new.add_pack(pack)] if pack else before.packs
             commits, tags = before.commits | quarantine.commits, before.tags | quarantine.tags
             after = dataclasses.replace(before, packs=packs, commits=commits, tags=tags)
@@ -267,7 +252,8 @@ class Snapshotter:
         if origin.key is None and self._key != ".git":
             for name in await in_thread(self._cloned, after, found, shallow):
                 del commits[name]
-        return after, refused, fetcher.listing
+        self._objects = fetcher.listing
+        return after, refused
 
     def _cloned(self, snapshot: Snapshot, found: Control, shallow: set[str]) -> list[str]:
         """The commits that a clone brought with it, and that are therefore not the agent's.
@@ -276,39 +262,28 @@ class Snapshotter:
         """
         tips = [*shallow, *control.remote_tips(found.refs)]
         if tips and (baseline := self._layout.read_manifest().baseline):
-            began = commit_time(self._layout, baseline)
+            began = self._layout.repository.time_of(baseline)
             tips += [name for name, note in snapshot.commits.items() if note.time < began]
         return snapshot.new_commits(*tips)
 
     def _build(
-        self,
-        store: ObjectStore,
-        origin: Origin,
-        wanted: Snapshot,
-        stored: Attachments,
-        present: set[str],
-        is_new: bool,
+        self, store: ObjectStore, origin: Origin, wanted: Snapshot, stored: Attachments, has: set[str] | None
     ) -> Path:
-        """Makes a folder with all that the sandbox's repository needs to be that of a snapshot."""
-        source = store.folder / "restored"
+        """Makes a folder with all that the sandbox's repository needs to be that of a snapshot.
+
+        `has` are the files in its `objects`, or None if it is made anew.
+        """
+        source, is_new, present = store.folder / "restored", has is None, has or set()
         if origin.is_exported and (is_new or not origin.object_files <= present):
             link_tree(origin.folder / "objects", source / "objects")
-        stored.copy_packs(
-            [name for name in wanted.packs if f"pack/{name}.idx" not in present], source / "objects/pack"
-        )
+        lacking = [name for name in wanted.packs if f"pack/{name}.idx" not in present]
+        stored.copy_packs(lacking, source / "objects/pack")
         refs = all_refs(origin, wanted.refs)
         if not is_new:  # The sandbox has the only copy of these.
-            refs |= {
-                name: value
-                for name, value in control.parse(self._files).refs.items()
-                if name in wanted.unstored
-            }
-        operation = {
-            name: origin.control.files[name]
-            if attachment == unchanged(origin).files.get(name)
-            else stored.read(attachment)
-            for name, attachment in wanted.files.items()
-        }
+            refs |= {k: v for k, v in control.parse(self._files).refs.items() if k in wanted.unstored}
+        # What the origin had is in no attachment.
+        original = {Attachments.name_for(content): content for content in origin.control.files.values()}
+        operation = {k: original[v] if v in original else stored.read(v) for k, v in wanted.files.items()}
         files = origin.index_files
         if wanted.index:
             files = {"index": index.rebuild(store, files, stored.read(wanted.index))}
@@ -328,9 +303,9 @@ async def _entered(manager: AbstractContextManager[T]) -> AsyncIterator[T]:
     """Enters and leaves a context that blocks."""
     stack = ExitStack()
     try:
-        yield await to_completion(in_thread(stack.enter_context, manager))
+        yield await finish_in_thread(stack.enter_context, manager)
     finally:
-        await to_completion(in_thread(stack.close))
+        await finish_in_thread(stack.close)
 
 
 def _names(paths: Iterable[bytes]) -> list[str]:
@@ -359,20 +334,14 @@ def _roots(found: Control, origin: Origin, before: Snapshot) -> dict[str, set[st
     stored = all_refs(origin, before.refs)
     named = {name: value for name, value in found.refs.items() if value != stored.get(name)}
     named |= {"HEAD": found.head} if found.head != before.head else {}
-    named |= {
-        _stash_path(line): control.stash_id(line) for line in found.stashes if line not in before.stashes
-    }
-    changed = {
-        name: text
-        for name, text in found.files.items()
-        if Attachments.name_for(text) != before.files.get(name)
-    }
-    changed.pop("shallow", None)
+    named |= {_stash_path(s): control.stash_id(s) for s in found.stashes if s not in before.stashes}
+    files = ((name, text) for name, text in found.files.items() if name != "shallow")
+    changed = {name: text for name, text in files if Attachments.name_for(text) != before.files.get(name)}
     named |= {_BEST_EFFORT + each: each for each in sorted(control.ids_in(changed))[:MAX_CHANGED_REFS]}
     return {name: {value} if control.is_id(value) else set() for name, value in named.items()}
 
 
-def _not_commits(roots: Mapping[str, set[str]], snapshot: Snapshot, *stores: ObjectStore) -> set[str]:
+def _not_commits(roots: Roots, snapshot: Snapshot, *stores: ObjectStore) -> set[str]:
     """The tags among `roots` that are on a blob or a tree, and that no branch could therefore deliver."""
     tags = {name: snapshot.peel(*ids) for name, ids in roots.items() if name.startswith("refs/tags/")}
     headers = (each for store in stores for each in store.headers(set(tags.values())).items())
@@ -405,7 +374,7 @@ def _snapshot(
     for name, text in found.files.items():
         if name.lower().endswith("autostash"):
             named["autostash"] = os.fsdecode(text).strip()
-    original = origin.control.refs
+    differing = {name for name, _ in refs.items() ^ origin.control.refs.items()}
     attached = {*before.files.values(), before.index}
 
     def attach(content: bytes) -> str:
@@ -415,11 +384,7 @@ def _snapshot(
         before,
         head=head,
         head_commit=control.resolve(head, refs),
-        refs={
-            name: refs.get(name)
-            for name in sorted(refs.keys() | original.keys())
-            if refs.get(name) != original.get(name)
-        },
+        refs={name: refs.get(name) for name in sorted(differing)},
         stashes=stashes,
         new_stashes={name: commit for name, commit in named.items() if commit in before.commits},
         files={name: attach(content) for name, content in sorted(found.files.items())},

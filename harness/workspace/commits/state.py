@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.workspace.commits import control
-from harness.workspace.commits.objects import ObjectStore, temporary_store
+from harness.workspace.commits.object_store import ObjectStore, temporary_store
 from harness.workspace.commits.origin import Origin
 from harness.workspace.errors import WorkspaceError
+from harness.workspace.store.compaction import scratch_folder
 from harness.workspace.store.details import LeftBehind
 from harness.workspace.store.layout import Layout
 
@@ -98,9 +99,8 @@ class GitState:
     def moved(self) -> dict[str, str]:
         """Where each nested repository that the agent moved has gone. A copy leaves its origin in place."""
         gone = {key for key, each in self.repositories.items() if not each.head and key != ".git"}
-        return {
-            each.origin: key for key, each in self.repositories.items() if each.head and each.origin in gone
-        }
+        origins = ((each.origin, key) for key, each in self.repositories.items() if each.head)
+        return {origin: key for origin, key in origins if origin in gone}
 
     @property
     def worktrees(self) -> tuple[bytes, ...]:
@@ -119,11 +119,6 @@ def folder_of(key: str) -> str:
     return key.removesuffix(".git")
 
 
-def commit_time(layout: Layout, checkpoint: str) -> int:
-    """When a checkpoint was made, in seconds since the epoch."""
-    return int(layout.repository.git("log", "-1", "--format=%ct", checkpoint))
-
-
 def load_state(layout: Layout, state: str | None) -> GitState:
     """Reads a stored state by its id. None gives the empty one."""
     if state is None:
@@ -131,11 +126,11 @@ def load_state(layout: Layout, state: str | None) -> GitState:
     stored = json.loads(layout.repository.message(state))
     if stored["format"] != FORMAT:
         raise WorkspaceError(f"The commits in {layout.folder} need a newer Farhand. Upgrade it.")
-    for fields in stored["repositories"].values():
-        fields["commits"] = {name: CommitNote(*note) for name, note in fields["commits"].items()}
-    return GitState(
-        {key: Snapshot(**fields) for key, fields in stored["repositories"].items()}, stored["unstored"]
-    )
+    repositories = {}
+    for key, fields in stored["repositories"].items():
+        commits = {name: CommitNote(*note) for name, note in fields["commits"].items()}
+        repositories[key] = Snapshot(**fields | {"commits": commits})
+    return GitState(repositories, stored["unstored"])
 
 
 class Attachments:
@@ -175,8 +170,6 @@ class Attachments:
     def copy_packs(self, packs: list[str], folder: Path) -> None:
         """Writes stored packs, with their indexes, into a directory."""
         folder.mkdir(parents=True, exist_ok=True)
-        if not packs:
-            return
         with self._layout.repository.reading() as blobs:
             for name in (pack + suffix for pack in packs for suffix in (".pack", ".idx")):
                 (folder / name).write_bytes(blobs.read(f"{self._state}:{name}".encode()))
@@ -188,7 +181,7 @@ class Attachments:
         return self._layout.repository.commit(self._state, files, message=message, allow_empty=True)
 
     def _place(self, name: str) -> Path:
-        self._staging = self._staging or tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder)
+        self._staging = self._staging or scratch_folder(self._layout.folder)
         return self._new.setdefault(name, Path(self._staging.name, name))
 
 

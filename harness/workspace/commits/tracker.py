@@ -1,36 +1,24 @@
 """Saves the state of all git repositories in a sandbox's workdir, and restores it in another sandbox."""
 
 import os
-import tempfile
 from collections.abc import Collection, Set
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.workspace.commits.export import AGENT_SETTINGS
 from harness.workspace.commits.git_dir import SandboxGitDir, UnreadableError
-from harness.workspace.commits.origin import (
-    Origin,
-    image_origins,
-    origin_keys,
-    record_image_origin,
-)
+from harness.workspace.commits.origin import Origin, origin_keys, record_image_origin
 from harness.workspace.commits.reconcile import Reconciler
 from harness.workspace.commits.snapshotter import Snapshotter
-from harness.workspace.commits.state import (
-    Attachments,
-    GitState,
-    Snapshot,
-    commit_time,
-    load_state,
-    unchanged,
-)
+from harness.workspace.commits.state import Attachments, GitState, Snapshot, load_state, unchanged
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.select import rules
+from harness.workspace.store.compaction import scratch_folder
 from harness.workspace.store.details import LeftBehind
 from harness.workspace.store.layout import Layout, Manifest
 
@@ -56,7 +44,7 @@ class GitCapture(NamedTuple):
     left_behind: tuple[LeftBehind, ...] = ()
     """What could not be stored."""
     worktrees: tuple[bytes, ...] = ()
-    """As `State.worktrees`."""
+    """As `GitState.worktrees`."""
 
 
 class GitTracker:
@@ -88,8 +76,7 @@ class GitTracker:
             elif key in (*wanted.unstored, *self._unsaved) and await snapshotter.holds_work(remote):
                 continue  # The sandbox has the only copy.
             elif snapshot and snapshot.head:
-                with closing(Attachments(self._layout, state)) as stored:
-                    await snapshotter.restore(remote, snapshot, stored)
+                await snapshotter.restore(remote, snapshot, Attachments(self._layout, state))
             elif snapshot is None or key in wanted.repositories:
                 await remote.write(None, remove=[""])
                 self._adopted.discard(key)
@@ -101,10 +88,8 @@ class GitTracker:
         """Stores what has changed since `previous`, and gives that id again if nothing has."""
         await self._learn_origins(box, is_late=True)
         before = await self._load(previous)
-        waiting = sorted(
-            {*self._origins, *before.repositories, *before.unstored, *self._adopted}, reverse=True
-        )
-        self._looked_at = set(waiting)
+        self._looked_at = {*self._origins, *before.repositories, *before.unstored, *self._adopted}
+        waiting = sorted(self._looked_at, reverse=True)
         snapshots: dict[str, Snapshot] = {}
         unstored = []
         with closing(Attachments(self._layout, previous)) as new:
@@ -125,32 +110,27 @@ class GitTracker:
         left_behind = GitState({}, self._unsaved).left_behind + state.left_behind
         return GitCapture(state_id, self._all_tracked(), left_behind, GitState(snapshots).worktrees)
 
-    async def adopt(self, folders: Collection[bytes]) -> bool:
+    def adopt(self, folders: Collection[bytes]) -> bool:
         """Learns where the workdir has a `.git` folder. Returns whether `capture` must be called again."""
-        usable = (
-            path for path in folders if path == b".git" or rules.is_storable(path.removesuffix(b"/.git"))
-        )
+        usable = (p for p in folders if p == b".git" or rules.is_storable(p.removesuffix(b"/.git")))
         self._adopted = set(map(os.fsdecode, usable))
         return not self._adopted <= self._looked_at
 
     def deliverable(self, files: str, state: str | None) -> str:
         """A commit of the files to deliver, given those of the sandbox. It blocks. Usually it is `files`."""
         loaded = self._loaded[1] if self._loaded[0] == state else load_state(self._layout, state)
-        return self._reconciler.deliverable(files, state, loaded)
+        entries, _ = self._reconciler.corrections(files, state, loaded)
+        return self._layout.repository.commit_entries(files, entries) if entries else files
 
     async def _save(self, state: GitState, before: GitState, new: Attachments) -> None:
         """If this fails, the checkpoint of the files must still succeed."""
         self._unsaved = []
         try:
             if state != before:
-                self._loaded = (
-                    await to_completion(in_thread(new.save, state)) if state != GitState() else None,
-                    state,
-                )
+                state_id = await finish_in_thread(new.save, state) if state != GitState() else None
+                self._loaded = state_id, state
         except (WorkspaceError, OSError):
-            changed = (
-                key for key, each in state.repositories.items() if each != before.repositories.get(key)
-            )
+            changed = (k for k, each in state.repositories.items() if each != before.repositories.get(k))
             self._unsaved = sorted({*changed, *state.unstored} - {*before.unstored})
 
     async def _snapshot(
@@ -188,15 +168,15 @@ class GitTracker:
         A session that an earlier version began has no such record, and its agent may have made commits.
         There, only the files that are older than the baseline count as the image's.
         """
-        if (folder := image_origins(self._layout)).exists():
+        if (folder := self._layout.image_origins).exists():
             return False
         baseline = self._layout.read_manifest().baseline
         latest = self._layout.latest.read_text() if self._layout.latest.exists() else baseline
         cutoff = None
         if baseline and (is_late or latest != baseline):
-            cutoff = (await in_thread(commit_time, self._layout, baseline) + 1) * 10**9
+            cutoff = (await in_thread(self._layout.repository.time_of, baseline) + 1) * 10**9
         folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder) as staging:
+        with scratch_folder(self._layout.folder) as staging:
             (draft := Path(staging, "origins")).mkdir()
             for key in {".git", *self._adopted} - set(self._manifest.git_folders):
                 await self._record(self._remote(box, key), draft / key, cutoff)
@@ -214,7 +194,7 @@ class GitTracker:
             if cutoff and not objects:
                 return
             files = await remote.read({*older, "HEAD"})
-        await to_completion(in_thread(record_image_origin, folder, files, objects))
+        await finish_in_thread(record_image_origin, folder, files, objects)
 
     async def _give_identity(self, box: Sandbox, key: str) -> None:
         """Puts Farhand's settings before the image's own, which therefore still win."""

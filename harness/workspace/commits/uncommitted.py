@@ -5,14 +5,23 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from harness.workspace.apply.folder import ClashError, Version
+from harness.workspace.apply.folder import ClashError
 from harness.workspace.apply.merge import fraction_of_edit_in, lines_of, merge
 from harness.workspace.commits import index
-from harness.workspace.commits.objects import GITLINK, ObjectStore
-from harness.workspace.commits.origin import Origin
-from harness.workspace.git import Checkout, records
+from harness.workspace.commits.object_store import ObjectStore
+from harness.workspace.commits.replay import Destination
+from harness.workspace.git import lines, records
 from harness.workspace.select import rules
-from harness.workspace.store.repository import FILE, LINK, Blobs, TreeChange, TreeEntry
+from harness.workspace.store.objects import (
+    FILE,
+    GITLINK,
+    LINK,
+    Files,
+    ObjectReader,
+    TreeChange,
+    TreeEntry,
+    Version,
+)
 
 _MIN_SECRET_BYTES = 8
 _MIN_KEY_SYMBOLS = 8
@@ -29,7 +38,7 @@ class LeakCheck:
     It covers all of a workspace's repositories, by paths from the workdir.
     """
 
-    blobs: Blobs
+    blobs: ObjectReader
     """Reads the checkpoints."""
     files: dict[bytes, TreeEntry] = field(default_factory=dict)
     """Those that no commit had, as they were copied in."""
@@ -57,24 +66,16 @@ class LeakCheck:
         own = {path: self._in(store, entry) for path, entry in self.contents.items()} if written else {}
         pairs = [(path, entry.blob) for path, entry in own.items() if sizes.get(entry.blob)]
         moved = {path: entry for path, entry in own.items() if path in self.gone and path in self.files}
-        added = {
-            blob: TreeEntry(FILE, blob)
-            for blob, (change, _) in written.items()
-            if sizes.get(blob) and not change.old
-        }
+        added = {blob: TreeEntry(FILE, blob) for blob in sizes if sizes[blob] and not written[blob][0].old}
         if moved and added:
-            options = ("-r", "-z", _ALIKE, "--name-status", "--diff-filter=R")
-            fields = records(
-                store.git("diff-tree", *options, store.edit(None, moved), store.edit(None, added))
-            )
-            pairs += zip(fields[1::3], fields[2::3], strict=True)
+            trees = store.edit(None, moved), store.edit(None, added)
+            pairs += store.git.renames(_ALIKE, *trees)
         if secrets := self._secrets():
             for blob in (each for each, size in sizes.items() if size <= _MAX_SEARCHED_BYTES):
                 if _quoted(secrets, text := store.read(blob)):
                     before = store.version(written[blob][0].old)
-                    pairs += [
-                        (path, blob) for path in _quoted(secrets, text, before.content if before else b"")
-                    ]
+                    quoted = _quoted(secrets, text, before.content if before else b"")
+                    pairs += [(path, blob) for path in quoted]
         for path, blob in pairs:
             self.report(path, written[blob][1], start + written[blob][0].path)
 
@@ -89,7 +90,7 @@ class LeakCheck:
         """The lines of each secret."""
         paths = filter(rules.is_secret_path, self.contents.keys() & self.files.keys())
         found = {path: lines_of(self.blobs.read(self.contents[path].blob)) for path in paths}
-        return {path: lines for path, lines in found.items() if sum(map(len, lines)) >= _MIN_SECRET_BYTES}
+        return {path: text for path, text in found.items() if sum(map(len, text)) >= _MIN_SECRET_BYTES}
 
     def _in(self, store: ObjectStore, entry: TreeEntry) -> TreeEntry:
         if store.id_length == len(entry.blob):  # The store borrows the checkpoints' objects.
@@ -101,16 +102,10 @@ class UncommittedWork:
     """How the files that were copied from one repository differ from its head. Paths start at its folder."""
 
     def __init__(
-        self,
-        leaks: LeakCheck,
-        store: ObjectStore,
-        checkout: Checkout,
-        start: bytes,
-        copied: Mapping[bytes, TreeEntry],
-        trees: tuple[str, str],
-        origin: Origin,
+        self, leaks: LeakCheck, destination: Destination, start: bytes, copied: Files, trees: tuple[str, str]
     ) -> None:
         """`trees` are those of the user's head when the files were copied, and now."""
+        checkout, _, origin, store = destination
         self._leaks = leaks
         self._store = store
         self._checkout = checkout
@@ -119,21 +114,13 @@ class UncommittedWork:
         self.committed = store.files(trees[0])
         self._now = self.committed if trees[0] == trees[1] else store.files(trees[1])
         self._attributed: set[bytes] = set()
-        indexed = index.entries(index.list_index(store, origin.index_files))
-        staged = {
-            (each.path, blob)
-            for each in indexed
-            if each.mode != GITLINK and each.tag != b"N"
-            if (blob := each.blob.encode()) != self.committed.get(each.path, TreeEntry(0, b"")).blob
-        }
+        indexed, operation = index.entries(index.list_index(store, origin.index_files)), origin.control.files
+        blobs = {(e.path, e.blob.encode()) for e in indexed if e.mode != GITLINK and e.tag != b"N"}
+        staged = blobs - _blobs_of(self.committed)
         # What is staged in a merge or a rebase is there to be committed, and the agent may finish it.
-        is_under_way = any(
-            name.endswith("_HEAD") or name.startswith("rebase-") for name in origin.control.files
-        )
+        is_under_way = any(name.endswith("_HEAD") or name.startswith("rebase-") for name in operation)
         self._in_operation = {path for path, _ in staged if is_under_way and not rules.is_secret_path(path)}
-        self._staged = {
-            (path, blob) for path, blob in staged if self._now.get(path, TreeEntry(0, b"")).blob != blob
-        }
+        self._staged = staged - _blobs_of(self._now)
         known = {entry.blob for entry in (*self.committed.values(), *self._now.values())}
         for path in copied.keys() - self._in_operation:
             entry = copied[path]
@@ -175,9 +162,8 @@ class UncommittedWork:
 
     def expect(self, paths: Iterable[bytes]) -> None:
         """Learns at once which of these paths git may convert, so that `cleaned` need not ask for each."""
-        names = b"".join(path + b"\0" for path in paths)
         asked = ("check-attr", "-z", "--stdin", "filter", "ident", "working-tree-encoding")
-        fields = records(self._checkout.git(*asked, stdin=names)) if names else []
+        fields = records(self._checkout.git(*asked, stdin=names)) if (names := lines(paths, b"\0")) else []
         values = zip(fields[::3], fields[2::3], strict=True)
         self._attributed |= {path for path, value in values if value not in (b"unspecified", b"unset")}
 
@@ -196,10 +182,9 @@ class UncommittedWork:
                 content = self._store.read(name.strip())
         # Not every file system has a run bit, so only a change of it counts.
         copied = self._copied.get(path)
-        keeps_mode = (
-            committed and copied and copied.mode == entry.mode and LINK not in (committed.mode, entry.mode)
-        )
-        return Version(committed.mode if committed and keeps_mode else entry.mode, content)
+        if committed and copied and copied.mode == entry.mode and LINK not in (committed.mode, entry.mode):
+            return Version(committed.mode, content)
+        return Version(entry.mode, content)
 
     def _edit(self, path: bytes) -> tuple[Version | None, Version | None] | None:
         """A committed file and the user's version of it, if that differed and is still not committed."""
@@ -213,10 +198,8 @@ class UncommittedWork:
         if (now := self._now.get(path)) == self.committed.get(path):
             return False
         self.expect([path])
-        return (
-            fraction_of_edit_in(before, self.cleaned(path, self._copied.get(path)), self._store.version(now))
-            == 1
-        )
+        users = self.cleaned(path, self._copied.get(path))
+        return fraction_of_edit_in(before, users, self._store.version(now)) == 1
 
     def _raw_id(self, entry: TreeEntry) -> bytes:
         if self._store.id_length == len(entry.blob):
@@ -224,12 +207,13 @@ class UncommittedWork:
         return self._store.id_of("blob", self._leaks.blobs.read(entry.blob)).encode()
 
 
+def _blobs_of(files: Files) -> set[tuple[bytes, bytes]]:
+    return {(path, entry.blob) for path, entry in files.items()}
+
+
 def _quoted(secrets: Mapping[bytes, set[bytes]], text: bytes, before: bytes = b"") -> list[bytes]:
     """The secrets of which a text has all lines, or a key that its earlier version did not have."""
     words = set(_LONG_WORD.findall(text)).difference(_LONG_WORD.findall(before))
     keys = {word for word in words if not word.isalpha() and len(set(word)) >= _MIN_KEY_SYMBOLS}
-    return [
-        path
-        for path, lines in secrets.items()
-        if all(line in text for line in lines) or not keys.isdisjoint(_LONG_WORD.findall(b" ".join(lines)))
-    ]
+    whole = {path for path, secret in secrets.items() if all(line in text for line in secret)}
+    return [p for p in secrets if p in whole or keys.intersection(_LONG_WORD.findall(b" ".join(secrets[p])))]

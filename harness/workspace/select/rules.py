@@ -21,6 +21,7 @@ CACHE_NAMES = frozenset(
     b"__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis .tox .nox .eggs .ipynb_checkpoints "
     b".gradle .next .parcel-cache .turbo .coverage .DS_Store".split()
 )
+GENERATED_NAMES = DEPENDENCY_NAMES | CACHE_NAMES
 CACHE_SUFFIXES = (b".pyc", b".egg-info")
 MARKERS = (b"pyvenv.cfg", b"CACHEDIR.TAG")
 """Files that mark a folder of any name as a virtual environment or a cache, such as Cargo's `target`."""
@@ -68,9 +69,8 @@ def is_secret_path(path: bytes) -> bool:
 def is_storable(path: bytes, *, link: bool = False) -> bool:
     """Whether a path stays inside its folder, and is outside `.git` on every file system."""
     parts = path.split(b"/")
-    if len(path) > 255 and (
-        len(path) > MAX_PATH_BYTES or len(parts) > MAX_DEPTH or max(map(len, parts)) > 255
-    ):
+    is_long = len(path) > 255
+    if is_long and (len(path) > MAX_PATH_BYTES or len(parts) > MAX_DEPTH or max(map(len, parts)) > 255):
         return False
     if b"" in parts or b"." in parts or b".." in parts:
         return False

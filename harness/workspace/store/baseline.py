@@ -10,13 +10,7 @@ from harness.locks import locked
 from harness.workspace.commits.export import export_history, pack_current_files
 from harness.workspace.select.ignores import inherited_rules
 from harness.workspace.select.survey import Survey
-from harness.workspace.store.layout import (
-    Layout,
-    Manifest,
-    StatIndex,
-    read_file,
-    replace_file,
-)
+from harness.workspace.store.layout import Layout, Manifest, StatIndex, read_file, replace_file
 from harness.workspace.store.repository import link
 from harness.workspace.store.signatures import UNSETTLED, differences
 from sandbox_agent.shared.files.names import tick
@@ -40,13 +34,8 @@ def store_baseline(layout: Layout, found: Survey) -> Manifest:
         # A temporary workspace would be gone before the next one could share its files.
         if not layout.folder.parent.name.startswith("tmp_"):
             replace_file(project / "latest", os.fsencode(layout.folder))
-    return Manifest(
-        found.spec,
-        commit,
-        patch_prefix=found.prefix,
-        git_folders=found.git_folders,
-        dependencies=list(map(os.fsdecode, found.dependencies)),
-    )
+    included = list(map(os.fsdecode, found.dependencies))
+    return Manifest(found.spec, commit, found.prefix, git_folders=found.git_folders, dependencies=included)
 
 
 def _inherit(layout: Layout, seed: Layout | None) -> StatIndex | None:
@@ -87,7 +76,7 @@ def _store_overlay(layout: Layout, found: Survey, seed: Layout | None) -> None:
         git_dir = Path(os.fsdecode(base), ".git")
         earlier = seed.overlay / git_dir if seed else None
         inherited = inherited_rules(checkout.folder, checkout)
-        export_history(checkout, checkout.settings(), inherited, layout.overlay / git_dir, earlier)
+        export_history(checkout, inherited, layout.overlay / git_dir, earlier)
         if not base:
             layout.excludes.write_bytes(inherited)
     if b"" not in found.checkouts:

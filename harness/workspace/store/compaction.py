@@ -132,7 +132,7 @@ class ObjectFolder:
         for pack in old:
             index = Git.sealed(self._git_dir)("show-index", stdin=pack.with_suffix(".idx").read_bytes())
             ids += [line.split()[1] for line in index.splitlines()]
-        with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._git_dir.parent) as scratch:
+        with scratch_folder(self._git_dir.parent) as scratch:
             name = self._write_pack(ids, scratch)
             with self.lock_against_merging():
                 for suffix in (".pack", ".idx"):
@@ -151,6 +151,11 @@ class ObjectFolder:
         options = ("--quiet", "--delta-base-offset", "--depth=250", "--threads=1", "--window-memory=256m")
         digest = git("pack-objects", *options, f"{folder}/pack", stdin=lines(ids))
         return f"pack-{digest.decode().strip()}"
+
+
+def scratch_folder(under: Path) -> tempfile.TemporaryDirectory[str]:
+    """A temporary folder, so named that `remove_temporary` finds it if the process is killed."""
+    return tempfile.TemporaryDirectory(prefix="tmp_", dir=under)
 
 
 def remove_temporary(folder: Path, before: float) -> None:

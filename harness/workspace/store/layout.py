@@ -5,9 +5,10 @@ import json
 import marshal
 import os
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.spec import WorkspaceSpec
@@ -53,10 +54,7 @@ class StatIndex:
     @classmethod
     def load(cls, path: Path) -> Self | None:
         """Reads what `save` wrote. Returns None if that is missing or cut short."""
-        try:
-            return cls(*marshal.loads(path.read_bytes()))
-        except (FileNotFoundError, EOFError, ValueError):
-            return None
+        return cls(*stored) if (stored := read_marshalled(path)) else None
 
 
 class Layout:
@@ -78,6 +76,13 @@ class Layout:
         self.setup_files = folder / "foreign"
         self.latest = folder / "latest"
         self.applied = folder / "applied"
+        self.family = folder / "family"
+        self.setup_record = folder / "setup"
+        """The record of the setup that the sandbox has."""
+        self.git_records = folder / "git"
+        """What is known of the workspace's repositories apart from any checkpoint."""
+        self.image_origins = self.git_records / "origins"
+        """The control files of the repositories that came with the image, or from the setup command."""
 
     def read_manifest(self) -> Manifest:
         """Raises WorkspaceError if the manifest is missing, damaged or of a newer format."""
@@ -101,6 +106,12 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except FileNotFoundError:
         return b""
+
+
+def read_marshalled(path: Path) -> Any:
+    """What `marshal` wrote to a file, or None if that is missing or cut short."""
+    with suppress(EOFError, ValueError):
+        return marshal.loads(read_file(path))
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:

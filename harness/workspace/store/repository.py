@@ -4,24 +4,27 @@ import errno
 import os
 import re
 import shutil
-import stat
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, initialise, quote, records
 from harness.workspace.store.compaction import ObjectFolder
 from harness.workspace.store.details import Details
+from harness.workspace.store.objects import (
+    LINK,
+    Entries,
+    ObjectReader,
+    TreeChange,
+    TreeEntry,
+    mode_of,
+    parse_changes,
+)
 
-FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
-
-_BLOBS_AT_ONCE = 64
-"""So few that their ids fit in any pipe."""
 _CONFIG = """\
 [core]
     repositoryformatversion = 0
@@ -36,21 +39,6 @@ _CONFIG = """\
 """
 # These outrank the project's own .gitattributes, so that bytes come out as they went in.
 _ATTRIBUTES = "* -text -eol -ident -filter -working-tree-encoding -export-ignore -export-subst !diff\n"
-
-
-class TreeEntry(NamedTuple):
-    """A stored file's git mode and blob id."""
-
-    mode: int
-    blob: bytes
-
-
-class TreeChange(NamedTuple):
-    """A path that differs between two trees. An entry is None where there is no file."""
-
-    path: bytes
-    old: TreeEntry | None
-    new: TreeEntry | None
 
 
 class FileChange(NamedTuple):
@@ -126,11 +114,12 @@ class Repository:
         commit, *trees = answers
         return parent if parent and trees[0] == trees[1] and not allow_empty else commit.decode()
 
-    def commit_entries(
-        self, parent: str | None, entries: Mapping[bytes, TreeEntry | None], *, message: bytes = b""
-    ) -> str:
-        """Makes a child of `parent` with these stored blobs, and without the paths that map to None."""
-        with self._importing(parent, packed=False, message=message) as (stream, answers):
+    def commit_entries(self, parent: str | None, entries: Entries, **options: Any) -> str:
+        """Makes a child of `parent` with these stored blobs, and without the paths that map to None.
+
+        `options` are the commit's `message`, its `age` in seconds, and whether it is stored `packed`.
+        """
+        with self._importing(parent, **options) as (stream, answers):
             for path, entry in sorted(entries.items(), key=lambda item: item[1] is not None):
                 stream.write(b"M %o %s %s\n" % (*entry, quote(path)) if entry else b"D %s\n" % quote(path))
             stream.write(b"\nget-mark :1\n")
@@ -145,6 +134,10 @@ class Repository:
         newest, message = self._newest
         return message if commit == newest else self.git("cat-file", "commit", commit).partition(b"\n\n")[2]
 
+    def time_of(self, commit: str) -> int:
+        """When a commit was made, in seconds since the epoch."""
+        return int(self.git("log", "-1", "--format=%ct", commit))
+
     def entries(self, commit: str) -> dict[bytes, TreeEntry]:
         """A commit's files, by path."""
         listing = records(self.git("ls-tree", "-r", "-z", commit))
@@ -156,8 +149,7 @@ class Repository:
 
     def changes(self, old: str, new: str) -> list[TreeChange]:
         """The files that differ between two commits."""
-        fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
-        return list(map(parse_change, fields[::2], fields[1::2]))
+        return parse_changes(records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new)))
 
     def patch(self, old: str, new: str, prefix: str, *, utf8: bool = False) -> bytes:
         """The patch between two commits, with `prefix` before each path.
@@ -189,26 +181,22 @@ class Repository:
         """The newest commit that both descend from."""
         return one if one == other else self.git("merge-base", one, other).decode().strip()
 
-    @contextmanager
-    def reading(self) -> Iterator["Blobs"]:
-        """Yields a reader of blobs, which uses one git process for all of them."""
-        with self.git.start("cat-file", "--batch", stdin=subprocess.PIPE) as process:
-            yield Blobs(process)
+    def reading(self) -> "closing[ObjectReader]":
+        """Opens a reader of blobs for the length of a block. It uses one git process for all of them."""
+        return closing(_CheckpointReader(self.git))
 
-    def for_archive(self, commit: str, only: Iterable[bytes] | None = None, *, age: int = 5) -> str:
+    def for_archive(self, commit: str, only: Iterable[bytes] | None, *, age: int) -> str:
         """A commit of the same files, or some of them, that `git archive` will date `age` seconds ago."""
-        entries = {} if only is None else self.entries(commit)
         # Python takes a file as unchanged while its size and its second are, so an edit made
         # right after the copy must fall in a later second.
-        with self._importing(commit if only is None else None, age=age) as (stream, answers):
-            for path in only or ():
-                stream.write(b"M %o %s %s\n" % (*entries[path], quote(path)))
-            stream.write(b"\nget-mark :1\n")
-        return answers[0].decode()
+        if only is None:
+            return self.commit_entries(commit, {}, packed=True, age=age)
+        entries = self.entries(commit)
+        return self.commit_entries(None, {path: entries[path] for path in only}, packed=True, age=age)
 
     @contextmanager
     def _importing(
-        self, parent: str | None, *, packed: bool = True, age: int = 0, message: bytes = b""
+        self, parent: str | None, *, packed: bool = False, age: int = 0, message: bytes = b""
     ) -> Iterator[tuple[IO[bytes], list[bytes]]]:
         """Opens a commit, marked :1. Git's answers are there once the block has ended."""
         # Unpacking keeps a long session from piling up small packs, but costs a second process.
@@ -229,36 +217,9 @@ class Repository:
         self._newest = answers[0].decode(), message
 
 
-class Blobs:
-    """Reads blobs through a running `git cat-file --batch`."""
-
-    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
-        assert process.stdin
-        assert process.stdout
-        self._requests, self._answers = process.stdin, process.stdout
-
-    def read(self, blob: bytes) -> bytes:
-        """A blob's content. Raises WorkspaceError if it is missing."""
-        return next(self.read_all([blob]))
-
-    def read_all(self, blobs: Sequence[bytes]) -> Iterator[bytes]:
-        """The content of each in turn, asked for in batches. Read nothing else until it has ended."""
-        for start in range(0, len(blobs), _BLOBS_AT_ONCE):
-            batch = blobs[start : start + _BLOBS_AT_ONCE]
-            self._requests.write(b"".join(blob + b"\n" for blob in batch))
-            self._requests.flush()
-            for blob in batch:
-                header = self._answers.readline().split()
-                if len(header) != 3:
-                    raise WorkspaceError(f"The stored checkpoints are damaged: {blob.decode()} is missing.")
-                content = self._answers.read(int(header[2]))
-                self._answers.read(1)
-                yield content
-
-
-def mode_of(file_mode: int) -> int:
-    """The git mode for a file's `st_mode`."""
-    return LINK if stat.S_ISLNK(file_mode) else EXECUTABLE if file_mode & stat.S_IXUSR else FILE
+class _CheckpointReader(ObjectReader):
+    def _missing(self, name: str) -> WorkspaceError:
+        return WorkspaceError(f"The stored checkpoints are damaged: {name} is missing.")
 
 
 def link_tree(source: Path, destination: Path) -> None:
@@ -308,10 +269,3 @@ def _write_file(stream: IO[bytes], path: bytes, location: bytes) -> None:
 
 def _is_utf8(content: bytes) -> bool:
     return content.decode(errors="ignore").encode() == content
-
-
-def parse_change(summary: bytes, path: bytes) -> TreeChange:
-    """Reads one record of `git diff-tree --raw -z`."""
-    old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
-    old, new = TreeEntry(int(old_mode, 8), old_blob), TreeEntry(int(new_mode, 8), new_blob)
-    return TreeChange(path, old if old.mode else None, new if new.mode else None)

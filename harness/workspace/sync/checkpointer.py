@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 from functools import partial
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.sandbox import Sandbox
 from harness.sandbox.transfer.listing import EMPTY_FOLDER
 from harness.workspace.commits.tracker import GitCapture, GitTracker
@@ -52,14 +52,12 @@ class Checkpointer:
     async def begin(self, box: Sandbox, listing: Listing) -> str:
         """Takes a sandbox that has just been filled as holding the checkpoint, and restores its git state."""
         if not host_paths.is_live(box.spec, self._spec):
-            await self._git.adopt(git_folders(listing))
+            self._git.adopt(git_folders(listing))
             await self._git.restore(box, self._details.git)
         now, index = time.monotonic_ns(), self._index
         work = self._racy_work.settle({p: listing.get(p, UNSETTLED) for p in index.signatures}, now)
         self._listing = listing
-        await to_completion(
-            in_thread(self._save, replace(index, signatures=work), self._details, is_first=True)
-        )
+        await finish_in_thread(self._save, replace(index, signatures=work), self._details, is_first=True)
         return index.commit
 
     async def checkpoint(self, box: Sandbox, read: Callable[[], object] | None = None) -> str:
@@ -107,7 +105,7 @@ class Checkpointer:
         async with scanner.fetching(box, changed | changed_ignored) as copies:
             if read:
                 read()
-            await to_completion(in_thread(store, copies))
+            await finish_in_thread(store, copies)
         await in_thread(self._repository.compact)
         return self._index.commit
 
@@ -130,7 +128,7 @@ class Checkpointer:
         late = Selection({}, {path: listing[path] for path in changed | ignored}, {})
         late.fit_ignored()
         async with scanner.fetching(box, late.ignored) as copies:
-            stored, same = await to_completion(in_thread(self._store_late, files, changed, copies))
+            stored, same = await finish_in_thread(self._store_late, files, changed, copies)
         # What is too large to store stays where it is, since that is its only copy.
         stays = late.left.keys() | ignored
         reverted = (changed | deleted) - same - stays
@@ -144,7 +142,7 @@ class Checkpointer:
         details = replace(details, late=stored, left_behind=tuple(named))
         signatures = index.signatures | dict.fromkeys(rewritten, UNSETTLED)
         # Saved first, so that no failure from here on loses a late file.
-        await to_completion(in_thread(self._save_details, replace(index, signatures=signatures), details))
+        await finish_in_thread(self._save_details, replace(index, signatures=signatures), details)
 
         await upload.remove(box, workdir, reverted - rewritten)
         send = partial(upload.send_files, box, workdir, self._repository, private=details.private)
@@ -188,7 +186,7 @@ class Checkpointer:
         if git.tracked is not self._git_tracked:
             listing = await self._list_keeping(box, git.tracked, listing)
         selection = await self._select(box, listing)
-        if await self._git.adopt(selection.git_folders):
+        if self._git.adopt(selection.git_folders):
             git = await self._git.capture(box, git.state)
             self._scanner.set_worktrees(git.worktrees)
             listing = await self._list_keeping(box, git.tracked, listing)

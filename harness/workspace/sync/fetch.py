@@ -2,7 +2,6 @@
 
 import os
 import stat
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
@@ -10,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.workspace.select import rules
+from harness.workspace.store.compaction import scratch_folder
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ async def fetching(
     if not paths:
         yield {}
         return
-    staging = tempfile.TemporaryDirectory(prefix="tmp_", dir=under)
+    staging = scratch_folder(under)
     try:
         copies: dict[bytes, bytes] = {}
         for number, batch in enumerate(_distinct_in_any_case(paths)):
@@ -40,7 +40,7 @@ async def fetching(
                 copies |= await in_thread(_locate, os.fsencode(destination), arrived)
         yield copies
     finally:
-        await to_completion(in_thread(staging.cleanup))
+        await finish_in_thread(staging.cleanup)
 
 
 async def retry_as_root(call: Callable[..., Awaitable[T]]) -> T:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.errors import advice
 from harness.sandbox import Sandbox
 from harness.workspace.commits.state import load_state
@@ -162,7 +162,7 @@ class Mirror:
         listing = await scanner.list_all(box)
         baseline = await self._store_work(box, scanner, listing)
         self._manifest = dataclasses.replace(self._manifest, baseline=baseline)
-        await to_completion(in_thread(self._layout.write_manifest, self._manifest))
+        await finish_in_thread(self._layout.write_manifest, self._manifest)
         stored = await in_thread(self._read, baseline)
         scanner.track(stored.paths)
         listing = {**listing, **scanner.skipped_folders()}
@@ -174,7 +174,7 @@ class Mirror:
         work = (await scanner.select(box, listing)).work
         rules.check_size(f"{self._spec.workdir} in the sandbox", len(work), sum(s[1] for s in work.values()))
         async with scanner.fetching(box, work) as copies:
-            return await to_completion(in_thread(self._repository.commit, None, copies))
+            return await finish_in_thread(self._repository.commit, None, copies)
 
     async def _begin(self, box: Sandbox, scanner: ChangeScanner, stored: _Stored, listing: Listing) -> str:
         """Ends a fill: restores what is not in the diff, and follows the sandbox from here on."""

@@ -2,18 +2,18 @@
 
 import os
 import stat
-import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from pathlib import Path
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread
 from harness.sandbox import Sandbox
 from harness.sandbox.transfer import TooLargeError
 from harness.sandbox.transfer.listing import SKIPPED_FOLDER
 from harness.workspace.git import records
 from harness.workspace.select.selection import MAX_IGNORED_BYTES, Selection, smallest
+from harness.workspace.store.compaction import scratch_folder
 from harness.workspace.store.repository import Repository
 from harness.workspace.store.signatures import UNSETTLED, Listing
 from harness.workspace.sync.scanner import ChangeScanner
@@ -60,9 +60,7 @@ async def find_moved(
         compared = [*smallest(arrived), *smallest(written)]
         async with scanner.fetching(box, compared) as copies:
             ordered = {path: copies[path] for path in compared if path in copies}
-            renamed = await to_completion(
-                in_thread(_match_by_content, repository, commit, lost.keys(), ordered)
-            )
+            renamed = await finish_in_thread(_match_by_content, repository, commit, lost.keys(), ordered)
         moved |= renamed - arrived.keys()
     return moved
 
@@ -98,7 +96,7 @@ def _match_by_content(
     """
     entries = repository.entries(commit)
     candidates = [path for path, copy in copies.items() if _is_plain_and_filled(copy)]
-    with tempfile.TemporaryDirectory(prefix="tmp_", dir=repository.folder.parent) as scratch:
+    with scratch_folder(repository.folder.parent) as scratch:
         old, new = Path(scratch, "old"), Path(scratch, "new")
         old.mkdir()
         new.mkdir()

@@ -11,7 +11,7 @@ from collections.abc import Collection, Set
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.sandbox.transfer.listing import EMPTY_FOLDER, SKIPPED_FOLDER, UNREADABLE, Parsed
@@ -111,14 +111,14 @@ class ChangeScanner:
                 return await self.select(box, await self.list_all(box))
         # What a mount shows beside the project, such as `.env`, is the user's whoever changes it.
         if self.setup_files and self._manifest.spec.mode != "mount":
-            await to_completion(in_thread(self.setup_files.notice, listing, self.tracked))
+            await finish_in_thread(self.setup_files.notice, listing, self.tracked)
         new = notable - self.tracked - self._kept - self.setup_files.untouched
         if unjudged := new - self._verdicts.keys():
             # A marker that has just appeared bears on the files that came before it.
             await self._judge(
                 box, new if any(p.endswith(rules.MARKERS) for p in unjudged) else unjudged, listing
             )
-        return await to_completion(in_thread(self._sort, listing, notable, new))
+        return await finish_in_thread(self._sort, listing, notable, new)
 
     def differing_from(self, stored: Listing) -> set[bytes]:
         """The `suspects` that were new, changed or gone at the last `select`. It forgets the others."""

@@ -17,7 +17,7 @@ from harness.home import state_folder
 from harness.locks import Wait, locked, try_lock
 from harness.sandbox import Sandbox, SandboxSpec
 from harness.workspace.select import rules
-from harness.workspace.store.layout import Layout, read_file, replace_file
+from harness.workspace.store.layout import Layout, read_file, read_marshalled, replace_file
 from harness.workspace.store.signatures import signature_of
 from harness.workspace.sync.setup_reads import Reads, run_watched
 
@@ -52,11 +52,7 @@ class SetupRecord(NamedTuple):
     @classmethod
     def load(cls, path: Path) -> Self | None:
         """Reads what `save` wrote. Returns None if that is missing or cut short."""
-        try:
-            reads, edited, checkpoint = marshal.loads(path.read_bytes())
-        except (FileNotFoundError, EOFError, ValueError):
-            return None
-        return cls(Reads(*reads), edited, checkpoint)
+        return cls(Reads(*stored[0]), *stored[1:]) if (stored := read_marshalled(path)) else None
 
     @classmethod
     def of_image(cls, image: str | None) -> Self | None:
@@ -71,14 +67,11 @@ class SetupInputs:
         self._layout = layout
         self._manifest = manifest = layout.read_manifest()
         spec = manifest.spec
-        self.files = (
-            layout.repository.entries(manifest.baseline) if manifest.baseline and spec.from_host else {}
-        )
+        baseline = manifest.baseline if spec.from_host else None
+        self.files = layout.repository.entries(baseline) if baseline else {}
         self._source = os.fsencode(spec.source or "") if spec.from_host else b""
         words = {os.path.normpath(word) for word in re.findall(rb"[^\s;&|<>()='\"]+", os.fsencode(command))}
-        inputs = self._versions(
-            path for path in self.files if path in words or re.fullmatch(_LOCK_FILE, path)
-        )
+        inputs = self._versions(p for p in self.files if p in words or re.fullmatch(_LOCK_FILE, p))
         settings = (sandbox.workdir, sandbox.user, _fingerprint(sandbox), spec.include, manifest.dependencies)
         self._digest = _digest(command, self._source, settings, inputs)
         self._key = _digest(self._digest, sandbox.image)
@@ -151,18 +144,13 @@ def edited_by_setup(image: str | None) -> set[bytes] | None:
     return set(record.edited) if record else None
 
 
-def record_in(workspace: Path) -> Path:
-    """Where a workspace keeps the record of the setup that its sandbox has."""
-    return workspace / "setup"
-
-
 async def run_recorded(
     box: Sandbox, layout: Layout, workdir: str, command: str | None, on: str | None
 ) -> None:
     """Runs a setup command in a session's own sandbox, which has the files of the checkpoint `on`."""
     if command:
         record = SetupRecord(await run_watched(box, workdir, command), checkpoint=on)
-        await in_thread(record.save, record_in(layout.folder))
+        await in_thread(record.save, layout.setup_record)
 
 
 def _fingerprint(sandbox: SandboxSpec) -> bytes:

@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 from harness.workspace.commits import git_dir
-from harness.workspace.commits.origin import git_records_folder
 from harness.workspace.commits.state import Attachments
 from harness.workspace.git import Git
 from harness.workspace.store.layout import Layout
@@ -206,7 +205,7 @@ async def test_a_forced_file_counts_and_by_products_do_not(project, start):
 async def test_a_session_with_no_bookkeeping_gives_up_its_commits(box, create, project, start, in_image):
     commit(project, {"a": "1\n"})
     session = await (start_in_image(box, create, project) if in_image else start(project))
-    shutil.rmtree(git_records_folder(Layout(session.workspace.folder)))
+    shutil.rmtree(Layout(session.workspace.folder).git_records)
     await session.run("""touch /tmp/before; echo 2 >a; git commit -qam Earlier
         find .git -type f -newer /tmp/before -exec touch -d '+1 hour' {} +""")
     session = reattached(session)

@@ -1,37 +1,34 @@
 """A temporary repository of Farhand's own, in which git objects are read, checked and made."""
 
-import hashlib
 import os
 import re
 import subprocess
-import tempfile
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.workspace.apply.folder import Version
 from harness.workspace.errors import GitError
 from harness.workspace.git import Git, initialise, lines, quote, records
-from harness.workspace.store.repository import TreeChange, TreeEntry, parse_change
+from harness.workspace.store.compaction import scratch_folder
+from harness.workspace.store.objects import (
+    TREE,
+    Entries,
+    ObjectReader,
+    TreeChange,
+    TreeEntry,
+    Version,
+    object_id,
+    parse_changes,
+)
 
-TREE, GITLINK = 0o40000, 0o160000
 MAX_OBJECT_BYTES = 1 << 30
 
 _MAX_LISTING_BYTES = 256 << 20
 _MAX_LISTING_SECONDS = 60
-_QUERIES_AT_ONCE = 100
-"""Their answers fit in any system's pipe."""
-
-
-class Header(NamedTuple):
-    """An object's type, such as "commit", and its size in bytes."""
-
-    kind: str
-    size: int
 
 
 class RawCommit(NamedTuple):
@@ -52,23 +49,14 @@ def format_config(id_length: int) -> str:
     return "[core]\n    repositoryformatversion = 0\n"
 
 
-def object_id(kind: str, content: bytes, id_length: int) -> str:
-    """The id that git gives this content, in a repository whose ids have `id_length` digits."""
-    digest = hashlib.new("sha256" if id_length == 64 else "sha1", usedforsecurity=False)
-    digest.update(b"%s %d\0" % (kind.encode(), len(content)))
-    digest.update(content)
-    return digest.hexdigest()
-
-
 def parse_commit(content: bytes) -> RawCommit:
     """Takes a commit apart. A header that is missing is empty."""
     headers, _, message = content.partition(b"\n\n")
     fields = defaultdict(list)
     for key, _, value in (line.partition(b" ") for line in headers.split(b"\n")):
         fields[key].append(value)
-    tree, author, committer, encoding = (
-        [*fields[key], b""][0] for key in (b"tree", b"author", b"committer", b"encoding")
-    )
+    names = b"tree", b"author", b"committer", b"encoding"
+    tree, author, committer, encoding = (next(iter(fields[name]), b"") for name in names)
     parents = list(map(os.fsdecode, fields[b"parent"]))
     return RawCommit(os.fsdecode(tree), parents, author, committer, encoding, message)
 
@@ -80,11 +68,6 @@ def parse_tree(content: bytes, id_length: int) -> dict[bytes, TreeEntry]:
     while match := entry.match(content, position):
         entries[match[2]], position = TreeEntry(int(match[1], 8), match[3].hex().encode()), match.end()
     return entries
-
-
-def tag_target(content: bytes) -> str:
-    """The id that an annotated tag points to."""
-    return os.fsdecode(content.partition(b"\n")[0].removeprefix(b"object "))
 
 
 @contextmanager
@@ -102,80 +85,25 @@ def time_limit(seconds: float, give_up: Callable[[], object]) -> Iterator[None]:
 @contextmanager
 def temporary_store(under: Path, id_length: int, borrowing: Iterable[Path] = ()) -> Iterator["ObjectStore"]:
     """Yields an empty store in the folder `under`, which can also read the given folders of objects."""
-    with tempfile.TemporaryDirectory(prefix="tmp_", dir=under) as folder:
-        store = ObjectStore(Path(folder), id_length, borrowing)
-        try:
-            yield store
-        finally:
-            store.close()
+    with scratch_folder(under) as folder, closing(ObjectStore(Path(folder), id_length, borrowing)) as store:
+        yield store
 
 
-class ObjectStore:
+class ObjectStore(ObjectReader):
     """A temporary bare repository for untrusted objects.
 
     It has no refs, hooks or settings but Farhand's, and git allocates no more than one object's limit.
     """
 
     def __init__(self, folder: Path, id_length: int, borrowing: Iterable[Path]) -> None:
+        super().__init__(Git.sealed(folder, GIT_ALLOC_LIMIT=str(MAX_OBJECT_BYTES + (1 << 20))))
         self.folder = folder
         self.objects = folder / "objects"
         self.packs = self.objects / "pack"
         self.id_length = id_length
-        self.git = Git.sealed(folder, GIT_ALLOC_LIMIT=str(MAX_OBJECT_BYTES + (1 << 20)))
-        self._readers: dict[str, subprocess.Popen[bytes]] = {}
-        self._open = ExitStack()
         initialise(folder, format_config(id_length) + "[core]\n    bare = true\n    compression = 1\n")
-        alternates = (quote(os.fsencode(path)) + b"\n" for path in borrowing if path.is_dir())
-        (self.objects / "info/alternates").write_bytes(b"".join(alternates))
-
-    def close(self) -> None:
-        """Ends the processes that read objects. A later read starts them again."""
-        self.interrupt()
-        self._readers = {}
-        with suppress(BrokenPipeError):
-            self._open.close()
-
-    def interrupt(self) -> None:
-        """Fails the read that is under way. Any thread may call it."""
-        for reader in list(self._readers.values()):
-            reader.kill()
-
-    def headers(self, ids: Collection[str]) -> dict[str, Header]:
-        """The kind and size of each of these objects that is here and can be read."""
-        found, waiting = {}, list(ids)
-        while waiting:
-            batch = waiting[-_QUERIES_AT_ONCE:]
-            del waiting[-_QUERIES_AT_ONCE:]
-            answers = self._ask("--batch-check", batch).stdout
-            assert answers
-            for position, name in enumerate(batch):
-                if not (answer := answers.readline().split()):  # This object killed the process.
-                    self.close()
-                    waiting += batch[position + 1 :]
-                    break
-                if len(answer) == 3:
-                    found[name] = Header(answer[1].decode(), int(answer[2]))
-        return found
-
-    def read(self, name: str | bytes) -> bytes:
-        """An object's content. Raises GitError if it is missing or damaged."""
-        name = os.fsdecode(name)
-        answers = self._ask("--batch", [name]).stdout
-        assert answers
-        if len(header := answers.readline().split()) == 3:
-            content = answers.read(int(header[2]))
-            if answers.read(1) == b"\n":
-                return content
-        self.close()
-        raise GitError(f"The git object {name} is missing or damaged.")
-
-    def version(self, entry: TreeEntry | None) -> Version | None:
-        """The file that an entry stands for. A folder or a submodule is none."""
-        return (
-            Version(entry.mode, self.read(entry.blob))
-            if entry and entry.mode not in (TREE, GITLINK)
-            else None
-        )
+        alternates = (quote(os.fsencode(path)) for path in borrowing if path.is_dir())
+        (self.objects / "info/alternates").write_bytes(lines(alternates))
 
     def add(self, version: Version | None) -> TreeEntry | None:
         """Writes a file as a blob, and returns its entry. None stands for no file."""
@@ -217,10 +145,9 @@ class ObjectStore:
 
     def changes(self, old: str, new: str) -> list[TreeChange]:
         """The files that differ between two trees."""
-        fields = self._list("diff-tree", "-r", "-z", "--no-renames", old, new)
-        return list(map(parse_change, fields[::2], fields[1::2]))
+        return parse_changes(self._list("diff-tree", "-r", "-z", "--no-renames", old, new))
 
-    def edit(self, tree: str | None, changes: Mapping[bytes, TreeEntry | None]) -> str:
+    def edit(self, tree: str | None, changes: Entries) -> str:
         """Makes a tree with these entries, and without the paths that map to None."""
         entries = parse_tree(self.read(tree), self.id_length) if tree else {}
         inside: dict[bytes, dict[bytes, TreeEntry | None]] = defaultdict(dict)
@@ -253,14 +180,3 @@ class ObjectStore:
         if process.returncode:
             raise GitError(f"The git tree {arguments[-1]} is incomplete, or has too many files.")
         return records(output)
-
-    def _ask(self, option: str, ids: list[str]) -> "subprocess.Popen[bytes]":
-        if option not in self._readers:
-            started = self.git.start("cat-file", option, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL)
-            self._readers[option] = self._open.enter_context(started)
-        reader = self._readers[option]
-        assert reader.stdin
-        with suppress(BrokenPipeError):  # The caller meets the end of its output.
-            reader.stdin.write(lines(ids))
-            reader.stdin.flush()
-        return reader
