@@ -129,7 +129,7 @@ def _unused_copy(workspace: Workspace, folder: Path) -> Workspace:
 
 async def _set_up_copy(box: Sandbox, workspace: Workspace, paths: Set[bytes], command: str) -> SetupRecord:
     """Leaves in the sandbox what the command made, and of the project only the files that it edited."""
-    workdir, git_folders = workspace.spec.workdir, Layout(workspace.folder).read_manifest().git_folders
+    workdir, git_folders = workspace.spec.workdir, Layout(workspace.folder).manifest.git_folders
     await workspace.copy_in(box)
     before = await transfer.list_files(box, workdir, mark_unreadable=True)
     reads = await run_watched(box, workdir, command)

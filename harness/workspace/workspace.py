@@ -15,7 +15,7 @@ from harness.errors import UsageError, advice
 from harness.workspace.apply import backups, receipts
 from harness.workspace.apply.applier import Applied, apply_changes
 from harness.workspace.apply.pending import PendingChanges
-from harness.workspace.apply.selection import still_left
+from harness.workspace.apply.subset import still_left
 from harness.workspace.apply.transaction import lock_folder
 from harness.workspace.apply.undo import Undone, undo_apply
 from harness.workspace.commits.branch import BranchResult, apply_branch, files_delivered, undelivered
@@ -45,7 +45,7 @@ class Workspace:
         self.folder = Path(folder).absolute()
         self._layout = Layout(self.folder)
         self._repository = self._layout.repository
-        self.spec: WorkspaceSpec = self._layout.read_manifest().spec
+        self.spec: WorkspaceSpec = self._layout.manifest.spec
 
     @classmethod
     def create(cls, folder: str | os.PathLike[str], found: Survey) -> Self:
@@ -154,7 +154,7 @@ class Workspace:
             UsageError: The folder is in use.
         """
         checkpoint = self._resolve(checkpoint)
-        manifest, parent = self._layout.read_manifest(), self._layout
+        manifest, parent = self._layout.manifest, self._layout
         with _building(folder) as child:
             child.repository.create(sharing=self._repository)
             link_tree(parent.overlay, child.overlay)
@@ -180,7 +180,7 @@ class Workspace:
             since: A checkpoint to compare with instead. `workspace.baseline` gives the whole session.
             utf8: Give files that are not UTF-8 a binary patch, so that the whole can travel as text.
         """
-        span, prefix = self._span(checkpoint, since), self._layout.read_manifest().patch_prefix
+        span, prefix = self._span(checkpoint, since), self._layout.manifest.patch_prefix
         return self._repository.patch(*span, prefix, utf8=utf8) if span else b""
 
     def diffstat(self, checkpoint: str | None = None, *, since: str | None = None) -> list[FileChange]:
@@ -239,7 +239,7 @@ class Workspace:
             with lock_folder(root) as folder:
                 if not (pending := self._pending(checkpoint, root)):
                     return Applied()
-                return apply_changes(pending, folder, only, with_ignored, markers=markers)
+                return apply_changes(pending, folder, only, with_ignored, markers)
         except OSError as error:
             raise WorkspaceError(f"Nothing was applied to {root}: {error}") from error
 
@@ -320,7 +320,7 @@ class Workspace:
 def _building(folder: str | os.PathLike[str]) -> Iterator[Layout]:
     """The manifest comes last, so a folder with checkpoints but without one is left from a crash."""
     layout = Layout(Path(folder).absolute())
-    if layout.repository.folder.exists() and not layout.manifest.exists():
+    if layout.repository.folder.exists() and not layout.manifest_file.exists():
         shutil.rmtree(layout.folder)
     layout.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if any(layout.folder.iterdir()):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from harness.workspace.apply import selection
+from harness.workspace.apply import subset
 from harness.workspace.apply.backups import Backup, SavedFile, undoable
 from harness.workspace.apply.folder import ClashError, Folder, digest, digest_of_entry
 from harness.workspace.apply.merge import TextClashError, merge
@@ -31,20 +31,15 @@ class Applied(list[str]):
 
 
 def apply_changes(
-    pending: PendingChanges,
-    folder: Folder,
-    only: selection.Paths,
-    with_ignored: Sequence[str],
-    *,
-    markers: bool,
+    pending: PendingChanges, folder: Folder, only: subset.Paths, with_ignored: Sequence[str], markers: bool
 ) -> Applied:
     """Does the work of `Workspace.apply`. The caller holds the folder's lock."""
     root, workspace = os.fsdecode(folder.root), str(pending.layout.folder)
     changes, result = pending.changes, Applied()
-    if extras := selection.stored_extras(pending, with_ignored):
-        changes = selection.with_extras(pending, extras)
+    if extras := subset.stored_extras(pending, with_ignored):
+        changes = subset.with_extras(pending, extras)
     if only:
-        changes = selection.only_under(changes, root, only)
+        changes = subset.only_under(changes, root, only)
     if not changes:
         return result
     backup = Backup(root, workspace, continues=_unfinished(root, workspace))

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from harness.home import session_folder, state_folder
-from harness.workspace.apply.folder import read_version, write_version
+from harness.workspace.apply.folder import Access, read_version, write_version
 from harness.workspace.apply.receipts import Receipt, sweep_families
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.store.compaction import fsync_path
@@ -33,14 +33,6 @@ _FORMAT = 1
 _RECORD = "backup.json"
 _FINAL_RECORD = "done.json"
 _RECEIPT = "receipt.json"
-
-
-class Access(NamedTuple):
-    """Who may use a file. An id of -1 leaves the default."""
-
-    permissions: int
-    user: int = -1
-    group: int = -1
 
 
 class SavedFile(NamedTuple):
@@ -97,14 +89,15 @@ class Backup:
         """Where the backup has one version of a file."""
         return os.fsencode(f"{self.folder}/{side}/{path}")
 
-    def keep(self, path: str, version: Version, original: bytes) -> None:
-        """Saves the user's file, which is at `original` and was read as `version`."""
-        if not _link(original, location := self._prepare(path, "before")):
-            write_version(location, version)
+    def keep(self, path: str, original: bytes, before: Version, after: Version | None) -> None:
+        """Saves the user's file, which is at `original` and was read as `before`.
 
-    def keep_written(self, path: str, version: Version) -> None:
-        """Saves what replaces the user's file, as the base from which undo merges later edits."""
-        write_version(self._prepare(path, "after"), version)
+        What replaces it is saved too, as the base from which undo merges later edits.
+        """
+        if not _link(original, location := self._prepare(path, "before")):
+            write_version(location, before)
+        if after:
+            write_version(self._prepare(path, "after"), after)
 
     def keep_displaced(self, path: str, displaced: bytes) -> None:
         """Makes sure that the saved file is the one that came out of the user's folder."""
@@ -129,9 +122,8 @@ class Backup:
         replace_file(self.folder / _FINAL_RECORD, self._encode("done"), durable=True)
         if self.receipt:
             replace_file(self.folder / _RECEIPT, self.receipt.encode(), durable=True)
-        saved = [
-            f"{top}/{name}" for top, _, names in os.walk(self.folder / "before") for name in (*names, ".")
-        ]
+        tree = os.walk(self.folder / "before")
+        saved = [f"{top}/{name}" for top, _, names in tree for name in (*names, ".")]
         # A hard link has no content of its own to flush.
         unlinked = (each for each in saved if each.endswith("/.") or os.lstat(each).st_nlink == 1)
         # Flushes that wait together share one write of the file system's journal.

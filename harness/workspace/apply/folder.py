@@ -2,10 +2,28 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple, Self
 
 from harness.workspace.select import rules
 from harness.workspace.store.objects import EXECUTABLE, LINK, TreeEntry, Version, mode_of, object_id
+
+
+class Access(NamedTuple):
+    """Who may use a file. An id of -1 leaves the default."""
+
+    permissions: int
+    user: int = -1
+    group: int = -1
+
+    @classmethod
+    def of(cls, location: bytes) -> Self | None:
+        """The permissions and owner of a regular file, and None for anything else."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISREG((status := os.lstat(location)).st_mode):
+                return cls(stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid)
+        return None
 
 
 class ClashError(Exception):
@@ -59,6 +77,19 @@ class Folder:
             return []
         return [found[len(self.root) + 1 :] for found, _, _ in os.walk(self.locate(path), topdown=False)]
 
+    def make_folder(self, path: bytes, permissions: int | None) -> None:
+        """Makes a directory with these permissions, or with the default ones."""
+        os.mkdir(self.locate(path))
+        if permissions is not None:
+            os.chmod(self.locate(path), permissions)
+
+    def restore_empty_folders(self, path: bytes, folders: Mapping[str, int]) -> None:
+        """Makes again those of `folders` that were at or under a path, until a file took their place."""
+        if (name := os.fsdecode(path)) in folders:
+            for inner in sorted(each for each in folders if f"{each}/".startswith(f"{name}/")):
+                with suppress(OSError):
+                    self.make_folder(os.fsencode(inner), folders[inner])
+
     def _is_renamed_in_case(self, path: bytes) -> bool:
         """Whether the file system ignores case, and what it finds here is a file to be deleted."""
         other = self._namesakes.get(rules.folded(path))
@@ -76,15 +107,13 @@ class Folder:
 
 def read_version(location: bytes) -> Version | None:
     """None if there is neither a file nor a link."""
-    try:
+    with suppress(FileNotFoundError, NotADirectoryError):
         mode = os.lstat(location).st_mode
         if stat.S_ISLNK(mode):
             return Version(LINK, os.readlink(location))
         if stat.S_ISREG(mode):
             with open(location, "rb") as file:
                 return Version(mode_of(mode), file.read())
-    except (FileNotFoundError, NotADirectoryError):
-        pass
     return None
 
 

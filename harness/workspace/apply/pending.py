@@ -20,7 +20,7 @@ class PendingChanges:
 
     def __init__(self, layout: Layout, baseline: str, checkpoint: str, root: str | None = None) -> None:
         """`root` is the folder to apply to, by default the source."""
-        spec = layout.read_manifest().spec
+        spec = layout.manifest.spec
         self.checkpoint = checkpoint
         self.is_tracked = root is None or spec.source in (root, None)
         """Whether applies to that folder leave receipts. A second copy of the source always gets all."""
@@ -96,7 +96,7 @@ class PendingChanges:
 
 def _floor(layout: Layout, baseline: str, checkpoint: str) -> str:
     """A mount is the user's folder itself. Its forks, and earlier releases, note the floor in a file."""
-    if layout.read_manifest().spec.mode == "mount":
+    if layout.manifest.spec.mode == "mount":
         return checkpoint
     if applied := read_file(layout.applied).decode():
         return layout.repository.common_ancestor(applied, checkpoint)

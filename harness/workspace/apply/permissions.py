@@ -2,10 +2,8 @@
 
 import os
 
-from harness.workspace.apply.backups import Access
-from harness.workspace.apply.folder import Folder, entry_of_digest
+from harness.workspace.apply.folder import Access, Folder, entry_of_digest
 from harness.workspace.apply.pending import PendingChanges
-from harness.workspace.apply.transaction import access_of
 from harness.workspace.git import lines
 from harness.workspace.store.objects import TreeChange, TreeEntry
 
@@ -17,7 +15,7 @@ _EMPTY = b"e69de29bb2d1d6434b8b29ae775ad8c2e48c5391"
 
 def private_access(folder: Folder, path: bytes) -> Access | None:
     """The access of a file of the user's, if others may not read it."""
-    access = access_of(folder.locate(path))
+    access = Access.of(folder.locate(path))
     if not access or access.permissions & _READ_BY_OTHERS:
         return None
     return access._replace(permissions=access.permissions & 0o777)

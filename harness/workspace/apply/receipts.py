@@ -68,7 +68,7 @@ def family_of(layout: Layout) -> str:
     """The name of a workspace's family. Those from before there were names go by source and baseline."""
     if name := read_file(layout.family).decode():
         return name
-    manifest = layout.read_manifest()
+    manifest = layout.manifest
     return f"{manifest.baseline}-{_short_hash(manifest.spec.source or layout.folder)}"
 
 

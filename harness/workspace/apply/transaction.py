@@ -17,13 +17,13 @@ import re
 import shutil
 import stat
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple
 
 from harness.locks import locked
 from harness.workspace.apply import backups, renames
-from harness.workspace.apply.backups import Access, Backup, SavedFile
-from harness.workspace.apply.folder import ClashError, Folder, digest, read_version, write_version
+from harness.workspace.apply.backups import Backup, SavedFile
+from harness.workspace.apply.folder import Access, ClashError, Folder, digest, read_version, write_version
 from harness.workspace.errors import ConflictError
 from harness.workspace.select import rules
 from harness.workspace.store.objects import EXECUTABLE, FILE, LINK, Version, mode_of
@@ -59,7 +59,7 @@ def lock_folder(root: str) -> Iterator[Folder]:
         yield folder
 
 
-class Transaction:
+class Transaction(AbstractContextManager["Transaction"]):
     """An all-or-nothing write. Within `lock_folder`, `stage` each edit, deletions first, then `commit`."""
 
     def __init__(self, folder: Folder, backup: Backup) -> None:
@@ -67,9 +67,6 @@ class Transaction:
         self._backup = backup
         self._staging = folder.locate(_STAGING + os.fsencode(backup.id))
         self._is_swapping = False
-
-    def __enter__(self) -> "Transaction":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         if not self._is_swapping:
@@ -84,28 +81,24 @@ class Transaction:
             os.mkdir(self._staging, 0o700)
             # If a kill leaves the folder behind, neither git nor the next session takes it for the project's.
             write_version(self._staging + b"/.gitignore", Version(FILE, b"*\n"))
-        old_access = access_of(self._folder.locate(path)) if before else None
+        old_access = Access.of(self._folder.locate(path)) if before else None
         slot = self._slot(len(backup.files))
         if before:
-            backup.keep(name, before, self._folder.locate(path))
-        if before and after:
-            backup.keep_written(name, after)
+            backup.keep(name, self._folder.locate(path), before, after)
         if after:
             write_version(slot, after)
             # As when a user writes to it, a file loses its set-id bits with its content.
-            access = access or (
-                old_access and old_access._replace(permissions=old_access.permissions & 0o777)
-            )
+            kept = old_access and old_access._replace(permissions=old_access.permissions & 0o777)
+            access = access or kept
             if access and after.mode != LINK:
                 _set_access(slot, access, after.mode)
         else:
             self._folder.will_delete(path)
         for parent in (*rules.parents(path), *([] if before else self._folder.folders_under(path))):
             if os.fsdecode(parent) not in backup.folders and self._folder.is_plain_folder(parent):
-                backup.folders[os.fsdecode(parent)] = stat.S_IMODE(
-                    os.lstat(self._folder.locate(parent)).st_mode
-                )
-        backup.files.append(SavedFile(name, digest(before), digest(after), old_access, access_of(slot)))
+                mode = os.lstat(self._folder.locate(parent)).st_mode
+                backup.folders[os.fsdecode(parent)] = stat.S_IMODE(mode)
+        backup.files.append(SavedFile(name, digest(before), digest(after), old_access, Access.of(slot)))
 
     def commit(self, folders: Mapping[str, int] | None = None) -> None:
         """Makes the edits and saves the backup's receipt, or raises and leaves the folder as it was.
@@ -155,9 +148,8 @@ class Transaction:
             found = self._folder.read(os.fsencode(file.path), writing=file.after is not None)
         except ClashError:
             return False
-        return digest(found) == file.before and (
-            not found or access_of(self._target(file)) == file.access_before
-        )
+        has_same_access = not found or Access.of(self._target(file)) == file.access_before
+        return digest(found) == file.before and has_same_access
 
     def _swap(self, slot: bytes, file: SavedFile, folders: Mapping[str, int], made: list[bytes]) -> None:
         path, target = os.fsencode(file.path), self._target(file)
@@ -172,7 +164,7 @@ class Transaction:
                 for parent in rules.parents(path):
                     # Where case is ignored, a link made a moment ago can be this parent: mkdir then fails.
                     if os.path.islink(location := self._folder.locate(parent)) or not os.path.isdir(location):
-                        make_folder(location, folders.get(os.fsdecode(parent)))
+                        self._folder.make_folder(parent, folders.get(os.fsdecode(parent)))
                         made.append(location)
                 for empty in self._folder.folders_under(path):
                     os.rmdir(self._folder.locate(empty))
@@ -208,7 +200,7 @@ class Transaction:
             os.rename(target, slot)
             if digest(read_version(slot)) != file.after:
                 renames.move(slot, target)
-            restore_empty_folders(self._folder, path, self._backup.folders)
+            self._folder.restore_empty_folders(path, self._backup.folders)
         else:
             for empty in self._folder.folders_under(path):
                 if self._folder.locate(empty) in made:
@@ -247,32 +239,6 @@ class Transaction:
 
     def _target(self, file: SavedFile) -> bytes:
         return self._folder.locate(os.fsencode(file.path))
-
-
-def access_of(location: bytes) -> Access | None:
-    """The permissions and owner of a regular file, and None for anything else."""
-    try:
-        status = os.lstat(location)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    is_file = stat.S_ISREG(status.st_mode)
-    return Access(stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) if is_file else None
-
-
-def make_folder(location: bytes, permissions: int | None) -> None:
-    """Makes a directory with these permissions, or with the default ones."""
-    os.mkdir(location)
-    if permissions is not None:
-        os.chmod(location, permissions)
-
-
-def restore_empty_folders(folder: Folder, path: bytes, folders: Mapping[str, int]) -> None:
-    """Recreates the empty folders that a file at `path` had replaced. `folders` has their permissions."""
-    name = os.fsdecode(path)
-    if name in folders:
-        for inner in sorted(each for each in folders if f"{each}/".startswith(f"{name}/")):
-            with suppress(OSError):
-                make_folder(folder.locate(os.fsencode(inner)), folders[inner])
 
 
 def _recover(folder: Folder, name: str) -> None:

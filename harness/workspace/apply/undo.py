@@ -6,16 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.workspace.apply.backups import KEPT_DAYS, Backup, SavedFile, undoable
-from harness.workspace.apply.folder import ClashError, Folder, digest, read_version
+from harness.workspace.apply.folder import Access, ClashError, Folder, digest, read_version
 from harness.workspace.apply.merge import merge
-from harness.workspace.apply.transaction import (
-    Edit,
-    Transaction,
-    access_of,
-    lock_folder,
-    restore_empty_folders,
-)
+from harness.workspace.apply.transaction import Edit, Transaction, lock_folder
 from harness.workspace.errors import NothingToUndoError, WorkspaceError
+
+_Location = str | os.PathLike[str]
 
 
 class Spared(NamedTuple):
@@ -80,9 +76,7 @@ def undoable_sessions() -> set[str]:
     return {session for backup in undoable() if (session := backup.session)}
 
 
-def _latest(
-    folder: str | os.PathLike[str] | None, session: str | None, workspace: str | os.PathLike[str] | None
-) -> Backup:
+def _latest(folder: _Location | None, session: str | None, workspace: _Location | None) -> Backup:
     for backup in undoable():
         if (
             (folder is None or Path(folder).resolve().is_relative_to(backup.root))
@@ -122,7 +116,7 @@ def _undo(backup: Backup, result: Undone) -> None:
         transaction.commit(backup.folders)
     for file in own.files:
         if not file.after:
-            restore_empty_folders(folder, os.fsencode(file.path), backup.folders)
+            folder.restore_empty_folders(os.fsencode(file.path), backup.folders)
     if backup.receipt:
         backup.receipt.retract({file.path for file in backup.files} - {each.path for each in spared})
     backup.state = "undone"
@@ -144,5 +138,5 @@ def _reverse(folder: Folder, backup: Backup, file: SavedFile) -> Edit:
     written = now if digest(now) == file.after else read_version(backup.location(file.path, "after"))
     if digest(written) != file.after and now != before:
         raise ClashError("it has been edited, and there is no base to merge from, as for an added file")
-    has_new_access = now is not None and access_of(folder.locate(path)) != file.access_after
+    has_new_access = now is not None and Access.of(folder.locate(path)) != file.access_after
     return Edit(path, now, merge(written, now, before), None if has_new_access else file.access_before)

@@ -19,15 +19,7 @@ from harness.workspace.commits.origin import Origin, origin_keys
 from harness.workspace.commits.plan import BranchPlan, RepositoryFiles
 from harness.workspace.commits.refs import Ref, describe, tips_of
 from harness.workspace.commits.replay import Destination
-from harness.workspace.commits.state import (
-    CLONED,
-    Attachments,
-    Snapshot,
-    folder_of,
-    load_state,
-    opened,
-    unchanged,
-)
+from harness.workspace.commits.state import CLONED, Attachments, Snapshot, folder_of, load_state, opened
 from harness.workspace.commits.uncommitted import LeakCheck
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Checkout, lines, records
@@ -118,13 +110,13 @@ def _plans(
     layout: Layout, checkpoint: str, top: Checkout, leaks: LeakCheck, stack: ExitStack
 ) -> Iterator[BranchPlan]:
     """A plan for each repository, the innermost first."""
-    repository, baseline = layout.repository, layout.read_manifest().baseline
+    repository, baseline = layout.repository, layout.manifest.baseline
     details = repository.details(checkpoint)
-    snapshots = {key: unchanged(Origin(layout, key)) for key in origin_keys(layout)}
+    snapshots = {key: Snapshot.unchanged(Origin(layout, key)) for key in origin_keys(layout)}
     state = load_state(layout, details.git)
     snapshots |= state.repositories
     if ".git" not in snapshots or not snapshots[".git"].head:
-        snapshots[".git"] = unchanged(Origin(layout, ".git" if ".git" in snapshots else None))
+        snapshots[".git"] = Snapshot.unchanged(Origin(layout, ".git" if ".git" in snapshots else None))
     copied, final = repository.entries(baseline or checkpoint), repository.entries(checkpoint)
     leaks.gone = copied.keys() - final.keys()
     unstored = {os.fsencode(each.path.rstrip("/")): None for each in details.left_behind}
@@ -160,7 +152,7 @@ def _plans(
             raise WorkspaceError(
                 f"The repository in {checkout.folder} has another kind of ids than the sandbox's."
             )
-        borrowed = [checkout.objects, *([repository.folder / "objects"] if id_length == 40 else [])]
+        borrowed = [checkout.objects, *([repository.objects] if id_length == 40 else [])]
         snapshot = dataclasses.replace(snapshot, id_length=id_length)
         store = stack.enter_context(opened(layout, details.git, snapshot, *borrowed))
         destination = Destination(checkout, snapshot, Origin(layout, snapshot.origin), store)
@@ -176,7 +168,7 @@ def _not_added(layout: Layout, final: Files, folder: bytes, untracked: set[bytes
         for name in ignores.rule_files(paths) & final.keys():
             (copy := Path(scratch, final[name].blob.decode())).write_bytes(blobs.read(final[name].blob))
             copies[name] = os.fsencode(copy)
-        ignored = ignores.find_ignored(layout, layout.read_manifest(), copies, paths, set())[0]
+        ignored = ignores.find_ignored(layout, copies, paths, set())[0]
     return {path.removeprefix(folder) for path in ignored}
 
 

@@ -9,12 +9,12 @@ import os
 import re
 import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from harness.workspace.commits import control, partial
+from harness.workspace.commits.object_store import temporary_store
 from harness.workspace.commits.origin import EXPORT_ID, FILTERED, REAL_HEAD, write_files
 from harness.workspace.errors import GitError
 from harness.workspace.git import Checkout, Git, initialise, lines, records
@@ -62,7 +62,7 @@ def export_history(checkout: Checkout, excludes: bytes, git_dir: Path, earlier: 
         _export_whole(checkout, head, git_dir, earlier)
     elif head:
         (git_dir / REAL_HEAD).write_bytes(head)
-        _export_subfolder(checkout, settings, branch, git_dir)
+        _export_subfolder(checkout, len(head), branch, git_dir)
     if any(key.startswith("filter.") for key in settings):
         _skip_filtered_files(checkout, git_dir)
 
@@ -183,7 +183,7 @@ def _inherit(checkout: Checkout, tips: set[bytes], shallow: bytes, earlier: Path
     return known if (earlier / "info/tips").exists() else set()
 
 
-def _export_subfolder(checkout: Checkout, settings: Mapping[str, str], branch: bytes, git_dir: Path) -> None:
+def _export_subfolder(checkout: Checkout, id_length: int, branch: bytes, git_dir: Path) -> None:
     """Rewrites a subfolder's latest commits with it as the top, so that the rest stays out."""
     # In a clone that lacks old trees, git cannot tell which commits changed the folder.
     lacks_trees = partial.is_partial(checkout) and checkout.git.attempt(*_SUBFOLDER_LOG, "HEAD", "--", ".")[0]
@@ -200,13 +200,10 @@ def _export_subfolder(checkout: Checkout, settings: Mapping[str, str], branch: b
     )
     if not script:
         return
-    with tempfile.TemporaryDirectory() as scratch:
-        initialise(Path(scratch), _config(settings))
-        Path(scratch, "objects/info/alternates").write_bytes(os.fsencode(checkout.objects))
-        git = Git.sealed(Path(scratch))
-        git("fast-import", "--quiet", stdin=script)
-        head = git("rev-parse", "HEAD").strip()
-        _pack(git, Path(scratch, "objects"), [head], git_dir / "objects/pack/subfolder", "--revs")
+    with temporary_store(git_dir, id_length, [checkout.objects]) as store:
+        store.git("fast-import", "--quiet", stdin=script)
+        head = store.git("rev-parse", "HEAD").strip()
+        _pack(store.git, store.objects, [head], git_dir / "objects/pack/subfolder", "--revs")
     (git_dir / "packed-refs").write_bytes(b"%s %s\n" % (head, branch))
     Git.sealed(git_dir)("read-tree", "HEAD")
 

@@ -68,9 +68,7 @@ class ObjectFetcher:
         store = quarantine.store
         indexes = [name for name in self.listing if name.endswith(".idx")]
         await self._fetch(indexes, store.objects)
-        holdings = await in_thread(
-            lambda: {n: _listed(read_file(store.objects / n), missing) for n in indexes}
-        )
+        holdings = {name: await in_thread(_listed, store.objects / name, missing) for name in indexes}
         images = {each for name in holdings.keys() & self._origin.object_files for each in holdings[name]}
         self._in_image |= images
         packs = [name.removesuffix("idx") + "pack" for name, ids in holdings.items() if ids - images]
@@ -96,12 +94,12 @@ class ObjectFetcher:
         return bool(chosen)
 
 
-def _listed(index: bytes, ids: set[str]) -> set[str]:
+def _listed(path: Path, ids: set[str]) -> set[str]:
     """Those of these objects that a pack's index lists.
 
     An index of version 2 has 1,032 bytes that end with the number of ids, and then the ids in order.
     """
-    if len(index) < 1032 or not index.startswith(b"\xfftOc"):
+    if len(index := read_file(path)) < 1032 or not index.startswith(b"\xfftOc"):
         return set()
     (count,) = struct.unpack_from(">I", index, 1028)
 

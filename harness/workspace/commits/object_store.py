@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import threading
+import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +23,6 @@ from harness.workspace.store.objects import (
     TreeEntry,
     Version,
     object_id,
-    parse_changes,
 )
 
 MAX_OBJECT_BYTES = 1 << 30
@@ -71,12 +71,13 @@ def parse_tree(content: bytes, id_length: int) -> dict[bytes, TreeEntry]:
 
 
 @contextmanager
-def time_limit(seconds: float, give_up: Callable[[], object]) -> Iterator[None]:
-    """Calls `give_up` in another thread if the block takes too long."""
+def time_limit(seconds: float, give_up: Callable[[], object]) -> Iterator[Callable[[], bool]]:
+    """Calls `give_up` in another thread if the block takes too long. Yields a test of whether it has."""
+    deadline = time.monotonic() + seconds
     timer = threading.Timer(seconds, give_up)
     timer.start()
     try:
-        yield
+        yield lambda: time.monotonic() >= deadline
     finally:
         timer.cancel()
         timer.join()
@@ -145,7 +146,8 @@ class ObjectStore(ObjectReader):
 
     def changes(self, old: str, new: str) -> list[TreeChange]:
         """The files that differ between two trees."""
-        return parse_changes(self._list("diff-tree", "-r", "-z", "--no-renames", old, new))
+        fields = self._list("diff-tree", "-r", "-z", "--no-renames", old, new)
+        return list(map(TreeChange.parse, fields[::2], fields[1::2]))
 
     def edit(self, tree: str | None, changes: Entries) -> str:
         """Makes a tree with these entries, and without the paths that map to None."""

@@ -22,7 +22,7 @@ def origin_keys(layout: Layout) -> list[str]:
     """The `.git` folders that the workdir had before the agent began."""
     folders = (path for path, _, _ in os.walk(layout.image_origins) if path.endswith("/.git"))
     images = (os.path.relpath(path, layout.image_origins) for path in folders)
-    return [*layout.read_manifest().git_folders, *images]
+    return [*layout.manifest.git_folders, *images]
 
 
 def record_image_origin(folder: Path, files: Mapping[str, bytes], objects: list[str]) -> None:

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -60,23 +59,17 @@ class Quarantine:
         """Reads all that is new and that these lead to. It can be repeated once more objects are here."""
         self._clear()
         self.store.close()
-        late = threading.Event()
-
-        def give_up() -> None:
-            late.set()
-            self.store.interrupt()
-
-        with time_limit(MAX_SECONDS, give_up):
+        with time_limit(MAX_SECONDS, self.store.interrupt) as is_late:
             seen, history = set[str](), set(tips)
             # History first: if the room runs out, it is the index that goes without.
             for level in (set(tips), set(blobs)):
                 while level := level - seen:
                     seen |= level
                     level -= self._known(level)
-                    headers = {} if late.is_set() else self.store.headers(level)
+                    headers = {} if is_late() else self.store.headers(level)
                     self.missing |= level - headers.keys()
                     for name, header in sorted(headers.items(), key=lambda item: item[1].size):
-                        if late.is_set() or not self._visit(name, header, history):
+                        if is_late() or not self._visit(name, header, history):
                             self._bad.add(name)
                     level = {link for name in headers for link in self._links.get(name, ())}
         self.missing_history = self.missing & history - self._optional
@@ -86,8 +79,12 @@ class Quarantine:
     def pack(self, roots: Roots, *, is_partial: bool) -> tuple[Path | None, set[str]]:
         """Packs what the sound `roots` need. Returns the pack's path with no suffix, and the other roots."""
         bad = self._bad | (self.missing_history if is_partial else self.missing - self._optional)
+        linked_from = defaultdict(list)
+        for name, links in self._links.items():
+            for link in links:
+                linked_from[link].append(name)
         for _ in range(_MAX_ROUNDS):
-            spoilt = _reach(bad, self._linked_from())
+            spoilt = _reach(bad, linked_from)
             refused = {name for name, ids in roots.items() if not spoilt.isdisjoint(ids)}
             starts = (each for name in roots.keys() - refused for each in roots[name])
             wanted = _reach(starts, self._links) & self._links.keys()
@@ -140,13 +137,6 @@ class Quarantine:
                 inner = [self._count_entries(each, counts, depth + 1) for each in self._links[tree]]
                 counts[tree] = 1 + sum(inner)
         return counts.get(tree, 1)
-
-    def _linked_from(self) -> dict[str, list[str]]:
-        sources = defaultdict(list)
-        for name, links in self._links.items():
-            for link in links:
-                sources[link].append(name)
-        return sources
 
     def _pack_checked(self, wanted: set[str]) -> tuple[Path | None, set[str]]:
         """Packs objects, and has git work out their ids anew and check their form. Also gives the faulty."""

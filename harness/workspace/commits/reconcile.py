@@ -54,7 +54,7 @@ class Reconciler:
         if self._set_aside[0] != state_id:
             self._set_aside = state_id, self._find_set_aside(state_id, state)
         set_aside = self._set_aside[1]
-        if not (set_aside or self._stored_forms) or not (baseline := self._layout.read_manifest().baseline):
+        if not (set_aside or self._stored_forms) or not (baseline := self._layout.manifest.baseline):
             return {}, []
         entries: dict[bytes, TreeEntry | None] = {}
         clashes = []
@@ -73,14 +73,14 @@ class Reconciler:
 
     @cached_property
     def _baseline(self) -> dict[bytes, TreeEntry]:
-        baseline = self._layout.read_manifest().baseline
+        baseline = self._layout.manifest.baseline
         return self._repository.entries(baseline) if baseline else {}
 
     @cached_property
     def _forms(self) -> dict[bytes, bytes]:
         """The id of each filtered file's stored form, by path."""
         forms = {}
-        for key in self._layout.read_manifest().git_folders:
+        for key in self._layout.manifest.git_folders:
             for record in records(Origin(self._layout, key).read(FILTERED)):
                 blob, _, path = record.partition(b" ")
                 forms[os.fsencode(folder_of(key)) + path] = blob
@@ -158,7 +158,7 @@ def _with_users_edit(
 
 def _find_unusable(layout: Layout, checkpoint: str, state: GitState) -> dict[bytes, str]:
     """The changed files that the sandbox's git has made wrong beyond repair, each with the reason."""
-    manifest = layout.read_manifest()
+    manifest = layout.manifest
     if not manifest.baseline or not manifest.git_folders or not manifest.spec.source:
         return {}
     changes = layout.repository.changes(manifest.baseline, checkpoint)
@@ -196,7 +196,7 @@ def _unfiltered_files(
         values = zip(fields[::3], fields[2::3], strict=False)
         return {prefix + path for path, value in values if value in drivers}
 
-    with temporary_store(layout.folder, 40, [layout.repository.folder / "objects"]) as files:
+    with temporary_store(layout.folder, 40, [layout.repository.objects]) as files:
         files.git("read-tree", checkpoint)  # A merge may have brought the attributes too.
         suspects = filtered(user, start) | filtered(files.git, b"", "--cached")
         moved = {old.blob for _, old, _ in changes if old}

@@ -18,7 +18,7 @@ from harness.workspace.commits.git_dir import SandboxGitDir, UnreadableError
 from harness.workspace.commits.object_store import ObjectStore, format_config, temporary_store
 from harness.workspace.commits.origin import EXPORT_ID, Origin, write_files
 from harness.workspace.commits.quarantine import Quarantine, Roots
-from harness.workspace.commits.state import Attachments, Snapshot, all_refs, folder_of, unchanged
+from harness.workspace.commits.state import Attachments, Snapshot, all_refs, folder_of
 from harness.workspace.errors import GitError
 from harness.workspace.select import rules
 from harness.workspace.store.layout import Layout
@@ -84,7 +84,7 @@ class Snapshotter:
         """Makes the repository that of a snapshot. One that is so already keeps its reflogs and settings."""
         origin = self._origins.get(wanted.origin or "") or Origin(self._layout, None)
         try:
-            if wanted == unchanged(origin) and await self.is_fresh_copy(remote, origin):
+            if wanted == Snapshot.unchanged(origin) and await self.is_fresh_copy(remote, origin):
                 return
             listing = await self._refresh(remote)
             if listing is not None and await finish_in_thread(self._matches_snapshot, wanted):
@@ -124,7 +124,7 @@ class Snapshotter:
             return False
         self._signatures = self._racy.settle(listing, time.monotonic_ns())
         self._files = await in_thread(lambda: {name: origin.read(name) for name in _names(listing)})
-        self._read = dict(self._files), unchanged(origin)
+        self._read = dict(self._files), Snapshot.unchanged(origin)
         self._note_staged([])
         return True
 
@@ -152,7 +152,7 @@ class Snapshotter:
     def _start(self) -> Snapshot:
         origin = self._origin()
         if not self._unchanged or self._unchanged.origin != origin.key:
-            self._unchanged = unchanged(origin)
+            self._unchanged = Snapshot.unchanged(origin)
         return self._unchanged
 
     def _matches_snapshot(self, wanted: Snapshot) -> bool:
@@ -198,7 +198,7 @@ class Snapshotter:
         """Makes a snapshot of the control files."""
         origin, found = self._origin(), await in_thread(control.parse, self._files)
         if before is None or not before.head or before.origin != origin.key:
-            before = unchanged(origin)
+            before = Snapshot.unchanged(origin)
         if not before.packs and not origin.tips:
             before = dataclasses.replace(before, id_length=_id_length(found, self._files, before.id_length))
         changes = await finish_in_thread(self._index_changes, origin, before.id_length)
@@ -216,9 +216,9 @@ class Snapshotter:
         if not found.head and not before.head:
             raise UnreadableError("It has no head.")
         refused |= {"index"} if changes is None else set()
-        worktrees = control.worktrees_in(self._layout.read_manifest().spec.workdir, self._files)
+        worktrees = control.worktrees_in(self._layout.manifest.spec.workdir, self._files)
         before = dataclasses.replace(before, worktrees=sorted({*before.worktrees, *worktrees}))
-        return await finish_in_thread(_snapshot, found, changes, refused, origin, before, new)
+        return await finish_in_thread(self._snapshot, found, changes, refused, before, new)
 
     async def _store_objects(
         self, remote: SandboxGitDir, before: Snapshot, found: Control, roots: Roots, new: Attachments
@@ -255,13 +255,48 @@ class Snapshotter:
         self._objects = fetcher.listing
         return after, refused
 
+    def _snapshot(
+        self, found: Control, changes: bytes | None, refused: set[str], before: Snapshot, new: Attachments
+    ) -> Snapshot:
+        """Puts a snapshot together. What was refused stays as it was before."""
+        origin = self._origin()
+        unstored = {name for name in (*refused, *found.unusable) if not name.startswith(_BEST_EFFORT)}
+        unstored |= set() if found.head else {"HEAD"}
+        refs = {name: value for name, value in found.refs.items() if name not in unstored}
+        refs |= {name: value for name, value in all_refs(origin, before.refs).items() if name in unstored}
+        head = before.head if "HEAD" in unstored else found.head
+        if not head:
+            raise UnreadableError("Its head cannot be stored.")
+        stashes = [line for line in found.stashes if _stash_path(line) not in unstored]
+        named = {f"stash@{{{n}}}": control.stash_id(line) for n, line in enumerate(reversed(stashes))}
+        for name, text in found.files.items():
+            if name.lower().endswith("autostash"):
+                named["autostash"] = os.fsdecode(text).strip()
+        differing = {name for name, _ in refs.items() ^ origin.control.refs.items()}
+        attached = {*before.files.values(), before.index}
+
+        def attach(content: bytes) -> str:
+            return name if (name := Attachments.name_for(content)) in attached else new.add(content)
+
+        return dataclasses.replace(
+            before,
+            head=head,
+            head_commit=control.resolve(head, refs),
+            refs={name: refs.get(name) for name in sorted(differing)},
+            stashes=stashes,
+            new_stashes={name: commit for name, commit in named.items() if commit in before.commits},
+            files={name: attach(content) for name, content in sorted(found.files.items())},
+            index=before.index if "index" in unstored else attach(changes) if changes else None,
+            unstored=sorted(unstored)[:100],
+        )
+
     def _cloned(self, snapshot: Snapshot, found: Control, shallow: set[str]) -> list[str]:
         """The commits that a clone brought with it, and that are therefore not the agent's.
 
         No remote branch need lead to them, as in the clone of one tag. Such a commit is known by its age.
         """
         tips = [*shallow, *control.remote_tips(found.refs)]
-        if tips and (baseline := self._layout.read_manifest().baseline):
+        if tips and (baseline := self._layout.manifest.baseline):
             began = self._layout.repository.time_of(baseline)
             tips += [name for name, note in snapshot.commits.items() if note.time < began]
         return snapshot.new_commits(*tips)
@@ -351,43 +386,3 @@ def _not_commits(roots: Roots, snapshot: Snapshot, *stores: ObjectStore) -> set[
 
 def _stash_path(line: str) -> str:
     return f"refs/stash ({control.stash_id(line)[:12]})"
-
-
-def _snapshot(
-    found: Control,
-    changes: bytes | None,
-    refused: set[str],
-    origin: Origin,
-    before: Snapshot,
-    new: Attachments,
-) -> Snapshot:
-    """Puts a snapshot together. What was refused stays as it was before."""
-    unstored = {name for name in (*refused, *found.unusable) if not name.startswith(_BEST_EFFORT)}
-    unstored |= set() if found.head else {"HEAD"}
-    refs = {name: value for name, value in found.refs.items() if name not in unstored}
-    refs |= {name: value for name, value in all_refs(origin, before.refs).items() if name in unstored}
-    head = before.head if "HEAD" in unstored else found.head
-    if not head:
-        raise UnreadableError("Its head cannot be stored.")
-    stashes = [line for line in found.stashes if _stash_path(line) not in unstored]
-    named = {f"stash@{{{number}}}": control.stash_id(line) for number, line in enumerate(reversed(stashes))}
-    for name, text in found.files.items():
-        if name.lower().endswith("autostash"):
-            named["autostash"] = os.fsdecode(text).strip()
-    differing = {name for name, _ in refs.items() ^ origin.control.refs.items()}
-    attached = {*before.files.values(), before.index}
-
-    def attach(content: bytes) -> str:
-        return name if (name := Attachments.name_for(content)) in attached else new.add(content)
-
-    return dataclasses.replace(
-        before,
-        head=head,
-        head_commit=control.resolve(head, refs),
-        refs={name: refs.get(name) for name in sorted(differing)},
-        stashes=stashes,
-        new_stashes={name: commit for name, commit in named.items() if commit in before.commits},
-        files={name: attach(content) for name, content in sorted(found.files.items())},
-        index=before.index if "index" in unstored else attach(changes) if changes else None,
-        unstored=sorted(unstored)[:100],
-    )

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from harness.workspace.commits import control
 from harness.workspace.commits.object_store import ObjectStore, temporary_store
@@ -65,6 +65,19 @@ class Snapshot:
     """The folders in the workdir that have been linked worktrees, each ending in a slash."""
     unstored: list[str] = field(default_factory=list)
     """Paths from `.git` of what could not be stored, and so is as in the snapshot before."""
+
+    @classmethod
+    def unchanged(cls, origin: Origin) -> Self:
+        """The snapshot of a repository that is still as its origin."""
+        was = origin.control
+        return cls(
+            origin.key,
+            was.head,
+            id_length=max(map(len, origin.tips), default=64 if b"sha256" in origin.read("config") else 40),
+            head_commit=control.resolve(was.head, was.refs),
+            stashes=was.stashes,
+            files={name: Attachments.name_for(content) for name, content in was.files.items()},
+        )
 
     def peel(self, name: str) -> str:
         """What an id stands for, once the agent's annotated tags are seen through."""
@@ -197,16 +210,3 @@ def opened(layout: Layout, state: str | None, snapshot: Snapshot, *others: Path)
 def all_refs(origin: Origin, changes: Mapping[str, str | None]) -> dict[str, str]:
     """The refs of an origin once these changes are made. None deletes a ref."""
     return {name: value for name, value in {**origin.control.refs, **changes}.items() if value}
-
-
-def unchanged(origin: Origin) -> Snapshot:
-    """The snapshot of a repository that is still as its origin."""
-    was = origin.control
-    return Snapshot(
-        origin.key,
-        was.head,
-        id_length=max(map(len, origin.tips), default=64 if b"sha256" in origin.read("config") else 40),
-        head_commit=control.resolve(was.head, was.refs),
-        stashes=was.stashes,
-        files={name: Attachments.name_for(content) for name, content in was.files.items()},
-    )

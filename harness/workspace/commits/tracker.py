@@ -15,12 +15,12 @@ from harness.workspace.commits.git_dir import SandboxGitDir, UnreadableError
 from harness.workspace.commits.origin import Origin, origin_keys, record_image_origin
 from harness.workspace.commits.reconcile import Reconciler
 from harness.workspace.commits.snapshotter import Snapshotter
-from harness.workspace.commits.state import Attachments, GitState, Snapshot, load_state, unchanged
+from harness.workspace.commits.state import Attachments, GitState, Snapshot, load_state
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.select import rules
 from harness.workspace.store.compaction import scratch_folder
 from harness.workspace.store.details import LeftBehind
-from harness.workspace.store.layout import Layout, Manifest
+from harness.workspace.store.layout import Layout
 
 MAX_REPOSITORIES = 100
 """Of those that the agent makes. Any more are named, and not stored."""
@@ -50,9 +50,8 @@ class GitCapture(NamedTuple):
 class GitTracker:
     """Follows the repositories in one sandbox's workdir."""
 
-    def __init__(self, layout: Layout, manifest: Manifest) -> None:
+    def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._manifest = manifest
         self._snapshotters: dict[str, Snapshotter] = {}
         self._adopted: set[str] = set()
         self._looked_at: set[str] = set()
@@ -68,7 +67,7 @@ class GitTracker:
         wanted = await self._load(state)
         for key in sorted({*self._origins, *wanted.repositories, *self._adopted}):
             remote, origin = self._remote(box, key), self._origins.get(key)
-            snapshot = wanted.repositories.get(key) or (unchanged(origin) if origin else None)
+            snapshot = wanted.repositories.get(key) or (Snapshot.unchanged(origin) if origin else None)
             snapshotter = self._snapshotter(key)
             if is_first and state is None:
                 with suppress(*_UNREADABLE):
@@ -170,7 +169,7 @@ class GitTracker:
         """
         if (folder := self._layout.image_origins).exists():
             return False
-        baseline = self._layout.read_manifest().baseline
+        baseline = self._layout.manifest.baseline
         latest = self._layout.latest.read_text() if self._layout.latest.exists() else baseline
         cutoff = None
         if baseline and (is_late or latest != baseline):
@@ -178,7 +177,7 @@ class GitTracker:
         folder.parent.mkdir(exist_ok=True)
         with scratch_folder(self._layout.folder) as staging:
             (draft := Path(staging, "origins")).mkdir()
-            for key in {".git", *self._adopted} - set(self._manifest.git_folders):
+            for key in {".git", *self._adopted} - set(self._layout.manifest.git_folders):
                 await self._record(self._remote(box, key), draft / key, cutoff)
             draft.rename(folder)
         return True
@@ -198,7 +197,7 @@ class GitTracker:
 
     async def _give_identity(self, box: Sandbox, key: str) -> None:
         """Puts Farhand's settings before the image's own, which therefore still win."""
-        path, ours = f"{self._manifest.spec.workdir}/{key}/config", AGENT_SETTINGS.encode()
+        path, ours = f"{self._layout.manifest.spec.workdir}/{key}/config", AGENT_SETTINGS.encode()
         with suppress(*_UNREADABLE):
             if not (theirs := await transfer.read_file(box, path, max_bytes=1 << 20)).startswith(ours):
                 await transfer.write_file(box, path, ours + theirs)
@@ -209,7 +208,7 @@ class GitTracker:
         return self._loaded[1]
 
     def _remote(self, box: Sandbox, key: str) -> SandboxGitDir:
-        return SandboxGitDir(box, self._manifest.spec.workdir, key, self._layout.folder)
+        return SandboxGitDir(box, self._layout.manifest.spec.workdir, key, self._layout.folder)
 
     def _snapshotter(self, key: str) -> Snapshotter:
         if key not in self._snapshotters:

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Collection, Container, Iterator, Mapping, Set
 from pathlib import Path
 
-from harness.workspace.git import Checkout, Git, records
+from harness.workspace.git import Checkout, Git, lines, records
 from harness.workspace.select import rules
 from harness.workspace.store.details import LeftBehindReason
-from harness.workspace.store.layout import Layout, Manifest
+from harness.workspace.store.layout import Layout
 from harness.workspace.store.repository import link_tree
 
 MAX_RULE_BYTES = 1 << 20
@@ -35,16 +35,13 @@ def find_generated(
         is_marked = any(path + b"/" + marker in listing for marker in rules.MARKERS)
         return "dependencies" if is_marked or name in rules.DEPENDENCY_NAMES else None
 
-    folders = {folder: found for folder in rules.folders_of(paths) if (found := kind(folder))}
-    folders = {
-        folder: found for folder, found in folders.items() if folders.keys().isdisjoint(rules.parents(folder))
-    }
+    found = {folder: why for folder in rules.folders_of(paths) if (why := kind(folder))}
+    folders = {folder: why for folder, why in found.items() if found.keys().isdisjoint(rules.parents(folder))}
     generated = {}
     for path in paths:
-        if found := next(
-            (folders[parent] for parent in rules.parents(path) if parent in folders), kind(path)
-        ):
-            generated[path] = found
+        outermost = next(filter(folders.__contains__, rules.parents(path)), None)
+        if why := folders[outermost] if outermost else kind(path):
+            generated[path] = why
     return generated, folders
 
 
@@ -54,19 +51,15 @@ def rule_files(paths: Collection[bytes]) -> set[bytes]:
 
 
 def find_ignored(
-    layout: Layout,
-    manifest: Manifest,
-    gitignores: Mapping[bytes, bytes],
-    paths: Collection[bytes],
-    tracked_folders: set[bytes],
+    layout: Layout, gitignores: Mapping[bytes, bytes], paths: Collection[bytes], tracked_folders: set[bytes]
 ) -> tuple[set[bytes], set[bytes]]:
     """Returns the ignored paths, and those of their folders that hold only ignored files.
 
     `gitignores` maps each of the sandbox's ignore files to a copy of it on the host.
     """
     # A repository's rules stop at each submodule.
-    nested = [os.fsencode(name).removesuffix(b".git") for name in manifest.git_folders]
-    probes = defaultdict(list)
+    nested = [os.fsencode(name).removesuffix(b".git") for name in layout.manifest.git_folders]
+    prefix, probes = layout.manifest.ignore_prefix, defaultdict(list)
     for probe in (*paths, *(folder + b"/" for folder in rules.folders_of(paths) - tracked_folders)):
         base = max((base for base in nested if probe.startswith(base)), key=len, default=b"")
         probes[base].append(probe)
@@ -75,16 +68,16 @@ def find_ignored(
         link_tree(layout.ignores, tree)
         for path, copy in gitignores.items():
             if not os.path.islink(copy):
-                target = tree / manifest.ignore_prefix / os.fsdecode(path)
+                target = tree / prefix / os.fsdecode(path)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(os.fsdecode(copy), target)
         ignored: set[bytes] = set()
         for base, group in probes.items():
-            top = tree / manifest.ignore_prefix / os.fsdecode(base) if base else tree
+            top = tree / prefix / os.fsdecode(base) if base else tree
             top.mkdir(parents=True, exist_ok=True)
             outside = layout.overlay / os.fsdecode(base) / ".git/info/exclude" if base else layout.excludes
             git = Git.sealed(layout.repository.folder, top).configured(f"core.excludesFile={outside}")
-            start = b"" if base else os.fsencode(manifest.ignore_prefix)
+            start = b"" if base else os.fsencode(prefix)
             asked = {b"./" + start + probe.removeprefix(base): probe for probe in group}
             ignored.update(asked[name] for name in _check(git, asked))
     return ignored.intersection(paths), {name[:-1] for name in ignored if name.endswith(b"/")}
@@ -92,10 +85,8 @@ def find_ignored(
 
 def _check(git: Git, names: Collection[bytes]) -> Iterator[bytes]:
     """Each name starts with "./", lest a colon be read as an option, and a folder's ends with a slash."""
-    question = b"".join(name + b"\0" for name in names)
-    fields = records(
-        git("check-ignore", "--no-index", "--verbose", "--stdin", "-z", stdin=question, ok=(0, 1))
-    )
+    command = ("check-ignore", "--no-index", "--verbose", "--stdin", "-z")
+    fields = records(git(*command, stdin=lines(names, b"\0"), ok=(0, 1)))
     for pattern, name in zip(fields[2::4], fields[3::4], strict=True):
         # "build/*" matches "build/", yet allows exceptions inside it.
         if not pattern.startswith(b"!") and not (name.endswith(b"/") and pattern.rstrip(b"/").endswith(b"*")):
@@ -131,8 +122,8 @@ def _read_rules(path: Path) -> list[bytes]:
         content = path.read_bytes() if path.is_file() else b""
     except OSError:
         return []
-    lines = (line.removesuffix(b"\r") for line in content.removeprefix(codecs.BOM_UTF8).split(b"\n"))
-    trimmed = (re.sub(rb"(\\.)| +\Z", rb"\1", line.partition(b"\0")[0]) for line in lines)
+    raw = (line.removesuffix(b"\r") for line in content.removeprefix(codecs.BOM_UTF8).split(b"\n"))
+    trimmed = (re.sub(rb"(\\.)| +\Z", rb"\1", line.partition(b"\0")[0]) for line in raw)
     return [line for line in trimmed if line and not line.startswith(b"#")]
 
 

@@ -56,12 +56,8 @@ class SetupFiles:
 
     def notice(self, listing: Listing, tracked: Set[bytes]) -> None:
         """Marks the files that the agent has changed. Change times play no part: a new link moves them."""
-        changed = {
-            path
-            for path in self.untouched
-            if (path in listing or path in tracked)
-            and listing.get(path, _ABSENT)[:3] != self._signatures[path][:3]
-        }
+        present = (path for path in self.untouched if path in listing or path in tracked)
+        changed = {path for path in present if listing.get(path, _ABSENT)[:3] != self._signatures[path][:3]}
         if changed:
             self.untouched -= changed
             self._signatures |= dict.fromkeys(changed, _CHANGED)

@@ -38,23 +38,24 @@ class _Stored(NamedTuple):
 
 
 class ObjectFolder:
-    """The object directory of a checkpoint repository."""
+    """The object files of a checkpoint repository: locked, swept and merged. `Repository` builds on it."""
 
     def __init__(self, git_dir: Path) -> None:
-        self._git_dir = git_dir
-        self._objects = git_dir / "objects"
-        self._packs = self._objects / "pack"
+        self.folder = git_dir
+        self.git = Git.sealed(git_dir)
+        self.objects = git_dir / "objects"
+        self.packs = self.objects / "pack"
         self._is_swept = False
         self._failed_bytes = 0
 
     def lock_against_merging(self) -> AbstractContextManager[object]:
         """No file is merged away during the block, so one pass over the folder finds every object."""
-        return locked(self._objects, "the stored checkpoints")
+        return locked(self.objects, "the stored checkpoints")
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Encloses a write of objects. If it fails, git's drafts go, unless another write is under way."""
-        descriptor = os.open(self._git_dir, os.O_RDONLY)
+        descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             try_lock(descriptor, shared=True)  # No wait: the process that removes drafts may be stopped.
             yield
@@ -67,27 +68,32 @@ class ObjectFolder:
             unlock_and_close(descriptor)
 
     def compact(self) -> None:
-        """Does the work of `Repository.compact`."""
+        """Stores recent objects as deltas of each other, if enough have gathered, and keeps every one.
+
+        It also removes what a killed process left half written, here and in the workspace's folder, so
+        only the process that runs the session may call it. Other threads and processes may use the
+        repository meanwhile. A failure is logged, and changes nothing.
+        """
         try:
             if not self._is_swept:
                 self._is_swept = True
                 self._sweep()
             if any(self._plan()):
-                with locked(self._packs, wait=False):
+                with locked(self.packs, wait=False):
                     self._merge(*self._plan())  # Another thread may have done it meanwhile.
         except (OSError, GitError) as error:
-            logger.info("Could not compact %s: %s", self._git_dir, error)
+            logger.info("Could not compact %s: %s", self.folder, error)
 
     def _sweep(self) -> None:
-        remove_temporary(self._git_dir.parent, _STARTED)
+        remove_temporary(self.folder.parent, _STARTED)
         self._remove_drafts(_STARTED)
-        for file in self._packs.glob("pack-*"):
+        for file in self.packs.glob("pack-*"):
             is_whole = file.with_suffix(".pack").exists() and file.with_suffix(".idx").exists()
             if not is_whole and file.stat().st_mtime < _STARTED:
                 file.unlink()
 
     def _remove_drafts(self, before: float) -> None:
-        for folder in (self._git_dir, self._objects, self._packs, *self._objects.glob("??")):
+        for folder in (self.folder, self.objects, self.packs, *self.objects.glob("??")):
             remove_temporary(folder, before)
 
     def _plan(self) -> tuple[list[_Stored], list[_Stored]]:
@@ -103,22 +109,22 @@ class ObjectFolder:
             or count > MAX_SMALL_PACKS
             or sum(sizes) - max(sizes, default=0) > _WORTH_MERGING_BYTES
         )
-        if pays and 2 * self._failed_bytes < sum(sizes) < shutil.disk_usage(self._objects).free:
+        if pays and 2 * self._failed_bytes < sum(sizes) < shutil.disk_usage(self.objects).free:
             return loose, packs[:count]
         return [], []
 
     def _loose(self) -> Iterator[_Stored]:
-        for folder in (f"{self._objects}/{name}" for name in os.listdir(self._objects) if len(name) == 2):
+        for folder in (f"{self.objects}/{name}" for name in os.listdir(self.objects) if len(name) == 2):
             for path in (f"{folder}/{name}" for name in os.listdir(folder) if len(name) == 38):
                 status = os.stat(path)
                 if status.st_nlink == 1 or status.st_size < _WORTH_SHARING_BYTES:
                     yield _Stored(status.st_size, path)
 
     def _private_packs(self) -> Iterator[_Stored]:
-        names = set(os.listdir(self._packs))
+        names = set(os.listdir(self.packs))
         for stem in (name.removesuffix(".pack") for name in names if name.endswith(".pack")):
             if f"{stem}.idx" in names and f"{stem}.keep" not in names:
-                status = os.stat(path := f"{self._packs}/{stem}.pack")
+                status = os.stat(path := f"{self.packs}/{stem}.pack")
                 if status.st_nlink == 1:
                     yield _Stored(status.st_size, path)
 
@@ -130,14 +136,14 @@ class ObjectFolder:
         ids = [os.fsencode(path[-41:].replace("/", "")) for _, path in loose]
         old = [Path(path) for _, path in packs]
         for pack in old:
-            index = Git.sealed(self._git_dir)("show-index", stdin=pack.with_suffix(".idx").read_bytes())
+            index = self.git("show-index", stdin=pack.with_suffix(".idx").read_bytes())
             ids += [line.split()[1] for line in index.splitlines()]
-        with scratch_folder(self._git_dir.parent) as scratch:
+        with scratch_folder(self.folder.parent) as scratch:
             name = self._write_pack(ids, scratch)
             with self.lock_against_merging():
                 for suffix in (".pack", ".idx"):
-                    os.replace(f"{scratch}/{name}{suffix}", self._packs / f"{name}{suffix}")
-                fsync_path(self._packs)
+                    os.replace(f"{scratch}/{name}{suffix}", self.packs / f"{name}{suffix}")
+                fsync_path(self.packs)
                 for pack in old:
                     for suffix in (".idx", ".pack", ".rev") if pack.stem != name else ():
                         pack.with_suffix(suffix).unlink(missing_ok=True)
@@ -147,7 +153,7 @@ class ObjectFolder:
 
     def _write_pack(self, ids: list[bytes], folder: str) -> str:
         """Returns the pack's name. Git drafts it in its main object folder, so `folder` is made that."""
-        git = Git.sealed(self._git_dir).writing_to(Path(folder), self._objects)
+        git = self.git.writing_to(Path(folder), self.objects)
         options = ("--quiet", "--delta-base-offset", "--depth=250", "--threads=1", "--window-memory=256m")
         digest = git("pack-objects", *options, f"{folder}/pack", stdin=lines(ids))
         return f"pack-{digest.decode().strip()}"

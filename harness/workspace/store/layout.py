@@ -63,7 +63,8 @@ class Layout:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.repository = Repository(folder / "checkpoints.git")
-        self.manifest = folder / "workspace.json"
+        self.manifest_file = folder / "workspace.json"
+        self._manifest: Manifest | None = None
         self.overlay = folder / "overlay"
         """Goes into the sandbox beside the files: git history and empty folders."""
         self.ignores = folder / "ignores"
@@ -84,10 +85,17 @@ class Layout:
         self.image_origins = self.git_records / "origins"
         """The control files of the repositories that came with the image, or from the setup command."""
 
+    @property
+    def manifest(self) -> Manifest:
+        """The manifest. It is not read again once it has a baseline, since it then never changes."""
+        if not self._manifest or not self._manifest.baseline:
+            self._manifest = self.read_manifest()
+        return self._manifest
+
     def read_manifest(self) -> Manifest:
         """Raises WorkspaceError if the manifest is missing, damaged or of a newer format."""
         try:
-            stored = json.loads(self.manifest.read_bytes())
+            stored = json.loads(self.manifest_file.read_bytes())
         except (OSError, ValueError) as error:
             raise WorkspaceError(f"There is no readable workspace in {self.folder}: {error}") from error
         if stored.pop("format") != FORMAT:
@@ -97,7 +105,7 @@ class Layout:
     def write_manifest(self, manifest: Manifest) -> None:
         """Writes the manifest durably."""
         stored = {"format": FORMAT, **dataclasses.asdict(manifest)}
-        replace_file(self.manifest, json.dumps(stored).encode(), durable=True)
+        replace_file(self.manifest_file, json.dumps(stored).encode(), durable=True)
 
 
 def read_file(path: Path) -> bytes:

@@ -6,7 +6,7 @@ import stat
 import subprocess
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Self
 
 from harness.workspace.errors import GitError, WorkspaceError
 from harness.workspace.git import Git, lines
@@ -36,6 +36,13 @@ class TreeChange(NamedTuple):
     path: bytes
     old: TreeEntry | None
     new: TreeEntry | None
+
+    @classmethod
+    def parse(cls, summary: bytes, path: bytes) -> Self:
+        """Reads the two fields of one record of `git diff-tree --raw -z`."""
+        old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
+        old, new = TreeEntry(int(old_mode, 8), old_blob), TreeEntry(int(new_mode, 8), new_blob)
+        return cls(path, old if old.mode else None, new if new.mode else None)
 
 
 class Version(NamedTuple):
@@ -138,14 +145,3 @@ def object_id(kind: str, content: bytes, id_length: int) -> str:
     digest.update(b"%s %d\0" % (kind.encode(), len(content)))
     digest.update(content)
     return digest.hexdigest()
-
-
-def parse_changes(fields: list[bytes]) -> list[TreeChange]:
-    """Reads the records of `git diff-tree --raw -z`."""
-    return list(map(_parse_change, fields[::2], fields[1::2]))
-
-
-def _parse_change(summary: bytes, path: bytes) -> TreeChange:
-    old_mode, new_mode, old_blob, new_blob, _ = summary[1:].split()
-    old, new = TreeEntry(int(old_mode, 8), old_blob), TreeEntry(int(new_mode, 8), new_blob)
-    return TreeChange(path, old if old.mode else None, new if new.mode else None)

@@ -7,23 +7,15 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from harness.workspace.errors import WorkspaceError
-from harness.workspace.git import Git, initialise, quote, records
+from harness.workspace.git import initialise, quote, records
 from harness.workspace.store.compaction import ObjectFolder
 from harness.workspace.store.details import Details
-from harness.workspace.store.objects import (
-    LINK,
-    Entries,
-    ObjectReader,
-    TreeChange,
-    TreeEntry,
-    mode_of,
-    parse_changes,
-)
+from harness.workspace.store.objects import LINK, Entries, ObjectReader, TreeChange, TreeEntry, mode_of
 
 _CONFIG = """\
 [core]
@@ -51,17 +43,14 @@ class FileChange(NamedTuple):
     removed: int | None
 
 
-class Repository:
+class Repository(ObjectFolder):
     """The bare git repository that holds a workspace's checkpoints. Its methods block.
 
     No object is ever dropped, and no file rewritten, so repositories can share files as hard links.
     """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.packs = folder / "objects/pack"
-        self.git = Git.sealed(folder)
-        self._objects = ObjectFolder(folder)
+        super().__init__(folder)
         self._newest = "", b""
         """The id and the message of the commit that was last made, which is the one most asked for."""
 
@@ -70,17 +59,8 @@ class Repository:
         initialise(self.folder, _CONFIG)
         (self.folder / "info/attributes").write_text(_ATTRIBUTES)
         if sharing:
-            with sharing._objects.lock_against_merging():
-                link_tree(sharing.folder / "objects", self.folder / "objects")
-
-    def compact(self) -> None:
-        """Stores recent objects as deltas of each other, if enough have gathered, and keeps every one.
-
-        It also removes what a killed process left half written, here and in the workspace's folder, so
-        only the process that runs the session may call it. Other threads and processes may use the
-        repository meanwhile. A failure is logged, and changes nothing.
-        """
-        self._objects.compact()
+            with sharing.lock_against_merging():
+                link_tree(sharing.objects, self.objects)
 
     def keep_packs(self) -> list[str]:
         """Exempts the present packs from `compact`, for others to link to. Returns their files' names."""
@@ -149,7 +129,8 @@ class Repository:
 
     def changes(self, old: str, new: str) -> list[TreeChange]:
         """The files that differ between two commits."""
-        return parse_changes(records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new)))
+        fields = records(self.git("diff-tree", "-r", "-z", "--no-renames", old, new))
+        return list(map(TreeChange.parse, fields[::2], fields[1::2]))
 
     def patch(self, old: str, new: str, prefix: str, *, utf8: bool = False) -> bytes:
         """The patch between two commits, with `prefix` before each path.
@@ -202,7 +183,7 @@ class Repository:
         # Unpacking keeps a long session from piling up small packs, but costs a second process.
         git = self.git.configured("fastimport.unpackLimit=0") if packed else self.git
         answers: list[bytes] = []
-        with self._objects.writing(), tempfile.TemporaryFile() as output:
+        with self.writing(), tempfile.TemporaryFile() as output:
             with git.feeding("fast-import", "--quiet", "--done", "--depth=0", output=output) as stream:
                 stream.write(b"commit refs/heads/import\nmark :1\n")
                 stream.write(b"committer Farhand <> %d +0000\n" % (time.time() - age))
@@ -236,9 +217,8 @@ def link_tree(source: Path, destination: Path) -> None:
 def link(source: Path, destination: Path) -> None:
     """Hard-links a file, or copies it where that fails. An existing destination stays."""
     try:
-        os.link(source, destination)
-    except FileExistsError:
-        pass
+        with suppress(FileExistsError):
+            os.link(source, destination)
     except OSError:
         shutil.copyfile(source, destination)
 

@@ -9,9 +9,8 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Set
 from dataclasses import replace
-from functools import partial
 
 from harness.concurrency import finish_in_thread, in_thread
 from harness.sandbox import Sandbox
@@ -20,9 +19,10 @@ from harness.workspace.commits.tracker import GitCapture, GitTracker
 from harness.workspace.select import rules
 from harness.workspace.select.selection import Selection, summarise
 from harness.workspace.store.details import Details, LeftBehind
-from harness.workspace.store.layout import Layout, Manifest, StatIndex, replace_file
+from harness.workspace.store.layout import Layout, StatIndex, replace_file
 from harness.workspace.store.signatures import UNSETTLED, Listing, RacyTimestamps, differences
 from harness.workspace.sync import host_paths, upload
+from harness.workspace.sync.fetch import Copies
 from harness.workspace.sync.moves import find_moved
 from harness.workspace.sync.scanner import ChangeScanner, git_folders
 
@@ -33,14 +33,12 @@ _RESERVED_BYTES = 8 << 20
 class Checkpointer:
     """Holds what the last checkpoint knew of a sandbox, so that the next stores only what has changed."""
 
-    def __init__(
-        self, layout: Layout, manifest: Manifest, scanner: ChangeScanner, index: StatIndex, details: Details
-    ) -> None:
+    def __init__(self, layout: Layout, scanner: ChangeScanner, index: StatIndex, details: Details) -> None:
         """`index` and `details` are those of the checkpoint that the sandbox's files are compared with."""
         self._layout = layout
         self._repository = layout.repository
-        self._spec = manifest.spec
-        self._git = GitTracker(layout, manifest)
+        self._spec = layout.manifest.spec
+        self._git = GitTracker(layout)
         self._scanner = scanner
         self._index = index
         self._details = details
@@ -70,16 +68,10 @@ class Checkpointer:
         if details.files and git.state != details.git:
             # A file that a stash or a branch had taken may have come back, and been moved at once.
             aside = await in_thread(self._repository.changes, details.files, index.commit)
-            if returned := {
-                each.path: each.new for each in aside if not each.old and each.path not in listing
-            }:
+            if returned := {path: new for path, old, new in aside if not old and path not in listing}:
                 files = await in_thread(self._repository.commit_entries, files, returned)
                 gone = deleted | returned.keys()
-        if gone and (
-            moved := await find_moved(
-                box, scanner, self._repository, files, self._listing, listing, selection, gone
-            )
-        ):
+        if gone and (moved := await find_moved(box, scanner, files, self._listing, selection, gone)):
             listing = await self._list_keeping(box, moved, listing)
             selection = await self._select(box, listing)
             changed, deleted = self._work_changes(selection)
@@ -91,7 +83,7 @@ class Checkpointer:
         work = self._racy_work.settle({path: selection.work[path] for path in changed}, listed_at)
         ignored = self._racy_ignored.settle(selection.ignored, listed_at)
 
-        def store(copies: Mapping[bytes, bytes]) -> None:
+        def store(copies: Copies) -> None:
             vanished = (changed | changed_ignored).difference(copies)
             commit, details = self._store(selection, git, copies, deleted, vanished)
             self._listing = listing
@@ -145,10 +137,9 @@ class Checkpointer:
         await finish_in_thread(self._save_details, replace(index, signatures=signatures), details)
 
         await upload.remove(box, workdir, reverted - rewritten)
-        send = partial(upload.send_files, box, workdir, self._repository, private=details.private)
-        await send(files, rewritten)
+        await upload.send_files(box, self._layout, files, rewritten, details)
         if details.ignored and (lost := index.ignored.keys() - listing.keys()):
-            await send(details.ignored, lost, stale=True)
+            await upload.send_files(box, self._layout, details.ignored, lost, details)
         await self._reset_folders(box, listing, empty | rules.folders_of(empty | reverted - rewritten))
         await self._git.restore(box, details.git)
         return self._index.commit
@@ -221,12 +212,7 @@ class Checkpointer:
         return (shutil.disk_usage(self._layout.folder).free - _RESERVED_BYTES) // 2
 
     def _store(
-        self,
-        selection: Selection,
-        git: GitCapture,
-        copies: Mapping[bytes, bytes],
-        deleted: set[bytes],
-        vanished: set[bytes],
+        self, selection: Selection, git: GitCapture, copies: Copies, deleted: set[bytes], vanished: set[bytes]
     ) -> tuple[str, Details]:
         """Commits what was fetched. Returns the last checkpoint again if nothing differs from it."""
         repository, last, before = self._repository, self._index.commit, self._details
@@ -238,17 +224,9 @@ class Checkpointer:
         if ignored or dropped:
             stored = repository.commit(stored, ignored, dropped) if selection.ignored else None
         late, named_late = self._still_late(work, ignored.keys() | deleted)
-        details = Details(
-            ignored=stored,
-            late=late,
-            git=git.state,
-            private=self._private(selection, copies.keys(), deleted | dropped),
-            left_behind=(
-                *git.left_behind,
-                *summarise(selection.left, self._scanner.work_folders),
-                *named_late,
-            ),
-        )
+        private = self._private(selection, copies.keys(), deleted | dropped)
+        left = (*git.left_behind, *summarise(selection.left, self._scanner.work_folders), *named_late)
+        details = Details(ignored=stored, late=late, git=git.state, private=private, left_behind=left)
         is_same = details == replace(before, files=None)
         if is_same and not work and not deleted:
             return last, before
@@ -264,9 +242,7 @@ class Checkpointer:
         entries = {change.path: change.new for change in repository.changes(last, deliverable)}
         return repository.commit_entries(last, entries, message=details.encode()), details
 
-    def _still_late(
-        self, work: Mapping[bytes, bytes], changed: Set[bytes]
-    ) -> tuple[str | None, list[LeftBehind]]:
+    def _still_late(self, work: Copies, changed: Set[bytes]) -> tuple[str | None, list[LeftBehind]]:
         """The commit of late files and their names, less those that the agent has changed since.
 
         `work` are the files just fetched, which may be unchanged. `changed` are certainly not.
@@ -292,9 +268,7 @@ class Checkpointer:
         private = {path for path, mode in modes.items() if stat.S_ISREG(mode) and not mode & 0o077}
         return tuple(sorted(map(os.fsdecode, earlier | private)))
 
-    def _store_late(
-        self, files: str, changed: Set[bytes], copies: Mapping[bytes, bytes]
-    ) -> tuple[str | None, set[bytes]]:
+    def _store_late(self, files: str, changed: Set[bytes], copies: Copies) -> tuple[str | None, set[bytes]]:
         """Returns the commit of late files, and the fetched ones that turn out to be as in `files`."""
         repository, earlier = self._repository, self._details.late
         if not copies:

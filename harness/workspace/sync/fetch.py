@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,9 @@ from harness.workspace.select import rules
 from harness.workspace.store.compaction import scratch_folder
 
 T = TypeVar("T")
+
+Copies = Mapping[bytes, bytes]
+"""Where on the host the copy of each of a sandbox's files is."""
 
 
 @asynccontextmanager

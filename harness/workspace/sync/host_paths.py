@@ -16,9 +16,7 @@ _RAW_SETTINGS = ("host_config", "pod")
 
 def is_live(sandbox: SandboxSpec, spec: WorkspaceSpec) -> bool:
     """Whether the workdir is a folder of the user's, rather than one that goes with the sandbox."""
-    if spec.mode == "mount":
-        return True
-    if any(PurePosixPath(spec.workdir).is_relative_to(mount.target) for mount in sandbox.mounts):
+    if spec.mode == "mount" or _is_mounted(sandbox, spec.workdir):
         return True
     if capabilities_of(sandbox.engine).isolates:
         return False
@@ -34,10 +32,12 @@ def is_live(sandbox: SandboxSpec, spec: WorkspaceSpec) -> bool:
 def is_isolated(box: Sandbox, folder: str) -> bool:
     """Whether nothing in a folder of the sandbox can be the host's. Raw engine settings may add mounts."""
     has_settings = not box.spec.engine_options.keys().isdisjoint(_RAW_SETTINGS)
-    is_mounted = any(PurePosixPath(folder).is_relative_to(mount.target) for mount in box.spec.mounts)
-    return capabilities_of(box.spec.engine).isolates and not (
-        has_settings or is_mounted or mounts_inside(box, folder)
-    )
+    is_shared = has_settings or _is_mounted(box.spec, folder) or mounts_inside(box, folder)
+    return capabilities_of(box.spec.engine).isolates and not is_shared
+
+
+def _is_mounted(sandbox: SandboxSpec, folder: str) -> bool:
+    return any(PurePosixPath(folder).is_relative_to(mount.target) for mount in sandbox.mounts)
 
 
 def mounts_inside(box: Sandbox, workdir: str) -> set[bytes]:

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -22,9 +22,11 @@ from harness.workspace.store.layout import Layout, StatIndex, read_file, replace
 from harness.workspace.store.signatures import UNSETTLED, Listing, edited_between
 from harness.workspace.sync import host_paths, upload
 from harness.workspace.sync.checkpointer import Checkpointer
+from harness.workspace.sync.fetch import Copies
 from harness.workspace.sync.scanner import ChangeScanner
 from harness.workspace.sync.setup_cache import edited_by_setup, run_recorded
 
+_INDEX, _EXCLUDE = b".git/index", b".git/info/exclude"
 _MAX_GIT_FILE_BYTES = 256 << 20
 
 
@@ -52,8 +54,7 @@ class Mirror:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._repository = layout.repository
-        self._manifest = layout.read_manifest()
-        self._spec = self._manifest.spec
+        self._spec = layout.manifest.spec
         self._lock = asyncio.Lock()
         self._checkpointer: Checkpointer | None = None
 
@@ -86,7 +87,7 @@ class Mirror:
         stored = await in_thread(self._read, checkpoint) if checkpoint else None
         if stored and self._spec.from_host and self._spec.mode == "copy":
             host_paths.refuse_overwriting_host(box, self._spec, stored.paths)
-            if setup or not await upload.has_exported_history(box, self._layout, self._manifest):
+            if setup or not await upload.has_exported_history(box, self._layout):
                 return await self._copy(box, stored, setup)
             return await self._catch_up(box, stored)
         await upload.ensure_writable(box, self._spec)
@@ -100,9 +101,7 @@ class Mirror:
     async def _copy(self, box: Sandbox, stored: _Stored, setup: str | None) -> str:
         """Writes the files over whatever the image has there, but for those that only setup has edited."""
         workdir, paths, work = self._spec.workdir, stored.paths, stored.changed
-        send = partial(
-            upload.send_files, box, workdir, self._repository, stored.files, private=stored.details.private
-        )
+        send = partial(upload.send_files, box, self._layout, stored.files, details=stored.details)
         scanner = await in_thread(self._scanner, stored)
         edited = edited_by_setup(box.spec.image)
         # Any other image may be a snapshot, with the agent's files from another turn.
@@ -111,7 +110,7 @@ class Mirror:
             await scanner.carry_over(box, work | stored.ignored)
             edited = scanner.setup_files.untouched
         kept = (edited or set()) & paths - work
-        await upload.upload_git_and_dependencies(box, self._layout, self._manifest)
+        await upload.upload_git_and_dependencies(box, self._layout)
         await send(paths - kept if kept or not paths else None)
         if setup:
             before = await scanner.list_all(box)
@@ -136,8 +135,7 @@ class Mirror:
         changes = await in_thread(self._repository.changes, found, stored.files)
         await upload.remove(box, workdir, [change.path for change in changes if not change.new])
         written = {change.path for change in changes if change.new} - scanner.setup_files.untouched
-        private = stored.details.private
-        await upload.send_files(box, workdir, self._repository, stored.files, written, private=private)
+        await upload.send_files(box, self._layout, stored.files, written, stored.details)
         return await self._begin(box, scanner, stored, await scanner.list_all(box))
 
     async def _watch_live(self, box: Sandbox, stored: _Stored) -> str:
@@ -154,15 +152,13 @@ class Mirror:
 
     async def _take_baseline(self, box: Sandbox) -> str:
         """Stores the sandbox's own files. Those that are not work, as ignored ones, become setup files."""
-        scanner = ChangeScanner(self._layout, self._manifest, set(), SetupFiles({}))
-        async with scanner.fetching(
-            box, [b".git/index", b".git/info/exclude"], _MAX_GIT_FILE_BYTES
-        ) as copies:
+        scanner = ChangeScanner(self._layout, set(), SetupFiles({}))
+        async with scanner.fetching(box, [_INDEX, _EXCLUDE], _MAX_GIT_FILE_BYTES) as copies:
             scanner.track(await in_thread(self._read_git_folder, copies))
         listing = await scanner.list_all(box)
         baseline = await self._store_work(box, scanner, listing)
-        self._manifest = dataclasses.replace(self._manifest, baseline=baseline)
-        await finish_in_thread(self._layout.write_manifest, self._manifest)
+        manifest = dataclasses.replace(self._layout.manifest, baseline=baseline)
+        await finish_in_thread(self._layout.write_manifest, manifest)
         stored = await in_thread(self._read, baseline)
         scanner.track(stored.paths)
         listing = {**listing, **scanner.skipped_folders()}
@@ -182,15 +178,11 @@ class Mirror:
         # A snapshot has the agent's ignored files already, with their times. An image has older ones.
         if missing := {path for path in stored.ignored if path not in listing or path in scanner.setup_files}:
             assert details.ignored
-            await upload.send_files(
-                box, workdir, self._repository, details.ignored, missing, private=details.private, stale=True
-            )
+            await upload.send_files(box, self._layout, details.ignored, missing, details)
         empty = [each.path for each in details.left_behind if each.reason == "empty folder"]
         await upload.make_folders(box, workdir, empty)
-        await upload.configure_git(box, self._layout, self._manifest, scanner.tracked)
-        self._checkpointer = Checkpointer(
-            self._layout, self._manifest, scanner, stored.unread_index(), details
-        )
+        await upload.configure_git(box, self._layout, scanner.tracked)
+        self._checkpointer = Checkpointer(self._layout, scanner, stored.unread_index(), details)
         return await self._checkpointer.begin(box, listing)
 
     async def _current(self) -> Checkpointer:
@@ -205,13 +197,12 @@ class Mirror:
         stored, index = self._read(latest), StatIndex.load(self._layout.sandbox_index)
         if index is None or index.commit != latest:
             index = stored.unread_index()
-        return Checkpointer(self._layout, self._manifest, self._scanner(stored), index, stored.details)
+        return Checkpointer(self._layout, self._scanner(stored), index, stored.details)
 
     def _read(self, checkpoint: str) -> _Stored:
-        repository, baseline = self._repository, self._manifest.baseline
-        if baseline in (None, checkpoint):
+        repository, baseline = self._repository, self._layout.manifest.baseline
+        if baseline is None or baseline == checkpoint:
             return _Stored(checkpoint, Details(), checkpoint, repository.paths(checkpoint), set(), set())
-        assert baseline
         details = repository.details(checkpoint)
         files = details.files or checkpoint
         changed = {change.path for change in repository.changes(baseline, files)}
@@ -220,23 +211,22 @@ class Mirror:
 
     def _scanner(self, stored: _Stored) -> ChangeScanner:
         """Makes a scanner that counts as work every file that a checkpoint up to this one has held."""
-        baseline, setup_files = self._manifest.baseline, SetupFiles.load(self._layout.setup_files)
+        baseline, setup_files = self._layout.manifest.baseline, SetupFiles.load(self._layout.setup_files)
         if baseline is None or baseline == stored.checkpoint:
-            return ChangeScanner(self._layout, self._manifest, stored.paths, setup_files)
-        scanner = ChangeScanner(self._layout, self._manifest, self._repository.paths(baseline), setup_files)
+            return ChangeScanner(self._layout, stored.paths, setup_files)
+        scanner = ChangeScanner(self._layout, self._repository.paths(baseline), setup_files)
         scanner.set_worktrees(load_state(self._layout, stored.details.git).worktrees)
         added = ("log", "-z", "--format=", "--name-only", "--no-renames", "--diff-filter=A")
-        scanner.keep(
-            set(records(self._repository.git(*added, stored.checkpoint, stored.files, f"^{baseline}")))
-        )
+        held = records(self._repository.git(*added, stored.checkpoint, stored.files, f"^{baseline}"))
+        scanner.keep(set(held))
         return scanner
 
-    def _read_git_folder(self, copies: Mapping[bytes, bytes]) -> set[bytes]:
+    def _read_git_folder(self, copies: Copies) -> set[bytes]:
         """Learns what the image's own repository tracks and ignores, with no need of git in the image."""
         plain = {path: os.fsdecode(copy) for path, copy in copies.items() if not os.path.islink(copy)}
-        if exclude := plain.get(b".git/info/exclude"):
+        if exclude := plain.get(_EXCLUDE):
             replace_file(self._layout.excludes, Path(exclude).read_bytes())
-        if index := plain.get(b".git/index"):
+        if index := plain.get(_INDEX):
             git = Git.sealed(self._repository.folder, GIT_INDEX_FILE=index)
             return set(filter(rules.is_storable, records(git.attempt("ls-files", "-z")[1])))
         return set()

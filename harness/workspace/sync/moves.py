@@ -15,31 +15,24 @@ from harness.workspace.git import records
 from harness.workspace.select.selection import MAX_IGNORED_BYTES, Selection, smallest
 from harness.workspace.store.compaction import scratch_folder
 from harness.workspace.store.repository import Repository
-from harness.workspace.store.signatures import UNSETTLED, Listing
+from harness.workspace.store.signatures import UNSETTLED, Listing, Signature
+from harness.workspace.sync.fetch import Copies
 from harness.workspace.sync.scanner import ChangeScanner
 
 
 async def find_moved(
-    box: Sandbox,
-    scanner: ChangeScanner,
-    repository: Repository,
-    commit: str,
-    before: Listing,
-    after: Listing,
-    selection: Selection,
-    gone: Set[bytes],
+    box: Sandbox, scanner: ChangeScanner, commit: str, before: Listing, selection: Selection, gone: Set[bytes]
 ) -> set[bytes]:
     """The files that are not work, but were moved from the work files that have `gone` since `commit`.
 
-    `before` is the listing of that time, and `after` is the one that `selection` sorts. A move is known by
-    the file's status; or, outside caches and dependencies, by its name or its content.
+    `before` is the listing of that time, and `selection` is the scanner's latest. A move is known by the
+    file's status; or, outside caches and dependencies, by its name or its content.
     """
+    after, repository = scanner.listing, scanner.layout.repository
     since_ns = max((signature[3] for signature in before.values()), default=0)
     lost = {path: before.get(path, UNSETTLED) for path in gone}
     arrived = {path: selection.work[path] for path in selection.work.keys() - before.keys()}
-    for path in _sources(_match_by_status(lost, arrived, since_ns)):
-        del lost[path]
-    if not lost:
+    if not (lost := _still_lost(lost, _match_by_status(lost, arrived, since_ns))):
         return set()
     if sum(signature == SKIPPED_FOLDER for signature in after.values()) > len(selection.git_folders):
         with suppress(TooLargeError):
@@ -47,8 +40,7 @@ async def find_moved(
     others = after.keys() - selection.work.keys() - scanner.setup_files.untouched
     candidates = {path: after[path] for path in others if not stat.S_ISDIR(after[path][0])}
     matches = _match_by_status(lost, candidates, since_ns)
-    for path in _sources(matches):
-        del lost[path]
+    lost = _still_lost(lost, matches)
 
     names, sizes = set(map(os.path.basename, lost)), {signature[1] for signature in lost.values()}
     ignored = (selection.left.keys() & candidates.keys()) - selection.unstorable - matches.keys()
@@ -71,11 +63,9 @@ def _match_by_status(gone: Listing, candidates: Listing, since_ns: int) -> dict[
     A file that was itself renamed has a change time of `since_ns` or later. One whose folder was renamed
     keeps its name and its change time.
     """
-    carried = {
-        (os.path.basename(path), signature[1:3]): (path, signature[3]) for path, signature in gone.items()
-    }
-    renamed = defaultdict(list)
+    carried, renamed = {}, defaultdict(list)
     for path, signature in gone.items():
+        carried[os.path.basename(path), signature[1:3]] = path, signature[3]
         renamed[signature[1:3]].append(path)
     moved = {}
     for path, signature in candidates.items():
@@ -87,9 +77,7 @@ def _match_by_status(gone: Listing, candidates: Listing, since_ns: int) -> dict[
     return moved
 
 
-def _match_by_content(
-    repository: Repository, commit: str, gone: Set[bytes], copies: Mapping[bytes, bytes]
-) -> set[bytes]:
+def _match_by_content(repository: Repository, commit: str, gone: Set[bytes], copies: Copies) -> set[bytes]:
     """The candidates that git takes for renames of files that `commit` had. `copies` says where each is.
 
     Of equally good candidates, it takes the first.
@@ -112,9 +100,10 @@ def _match_by_content(
     return {candidates[int(os.path.basename(name))] for name in renames}
 
 
-def _sources(matches: Mapping[bytes, list[bytes]]) -> set[bytes]:
-    """The files that have certainly been found again."""
-    return {paths[0] for paths in matches.values() if len(paths) == 1}
+def _still_lost(lost: Listing, matches: Mapping[bytes, list[bytes]]) -> dict[bytes, Signature]:
+    """Leaves out the files that have certainly been found again."""
+    found = {paths[0] for paths in matches.values() if len(paths) == 1}
+    return {path: signature for path, signature in lost.items() if path not in found}
 
 
 def _is_plain_and_filled(copy: bytes) -> bool:

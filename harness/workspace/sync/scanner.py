@@ -20,7 +20,7 @@ from harness.workspace.select.ignores import MAX_RULE_BYTES, find_generated, fin
 from harness.workspace.select.selection import Selection
 from harness.workspace.select.setup_files import SetupFiles
 from harness.workspace.store.details import LeftBehindReason
-from harness.workspace.store.layout import Layout, Manifest
+from harness.workspace.store.layout import Layout
 from harness.workspace.store.signatures import Listing, Signature, differences
 from harness.workspace.sync.fetch import fetching, retry_as_root
 from harness.workspace.sync.host_paths import mounts_inside
@@ -28,20 +28,15 @@ from harness.workspace.sync.host_paths import mounts_inside
 MAX_WATCHED_IN_IGNORED_FOLDER = 20_000
 """An ignored folder with more files than this is no longer listed, and none of it is stored."""
 
-_GENERATED_NAMES = rules.DEPENDENCY_NAMES | rules.CACHE_NAMES
-
 
 class ChangeScanner:
     """Follows one sandbox's workdir from checkpoint to checkpoint."""
 
-    def __init__(
-        self, layout: Layout, manifest: Manifest, tracked: set[bytes], setup_files: SetupFiles
-    ) -> None:
+    def __init__(self, layout: Layout, tracked: set[bytes], setup_files: SetupFiles) -> None:
         """`tracked` are the files of the baseline."""
-        self._layout = layout
-        self._workdir = manifest.spec.workdir
-        self._manifest = manifest
-        self._includes = [os.fsencode(pattern) for pattern in manifest.spec.include]
+        self.layout = layout
+        self._workdir = layout.manifest.spec.workdir
+        self._includes = [os.fsencode(pattern) for pattern in layout.manifest.spec.include]
         self.setup_files = setup_files
         self._kept: set[bytes] = set()
         """Files outside the baseline that are work, whatever is ignored."""
@@ -58,12 +53,13 @@ class ChangeScanner:
     def track(self, baseline: set[bytes]) -> None:
         """Takes these files as the baseline."""
         self.tracked = baseline
-        self._listing: Listing = {}
+        self.listing: Listing = {}
+        """The one that `select` last sorted."""
         self._notable: set[bytes] = set()
         """The entries of that listing that are ignore files, or not plain files of work."""
         self._tracked_folders = rules.folders_of(baseline)
         self.work_folders = set(self._tracked_folders)
-        self._skip_names = _GENERATED_NAMES - set(map(os.path.basename, self.work_folders))
+        self._skip_names = rules.GENERATED_NAMES - set(map(os.path.basename, self.work_folders))
 
     def set_worktrees(self, folders: tuple[bytes, ...]) -> None:
         """Counts new files in these linked worktrees as ignored, since each is a copy of the project."""
@@ -98,9 +94,9 @@ class ChangeScanner:
 
     async def select(self, box: Sandbox, listing: Listing) -> Selection:
         """Sorts the entries of `list_all`. It fetches the ignore files that bear on new ones."""
-        changed, gone = differences(self._listing, listing)
+        changed, gone = differences(self.listing, listing)
         notable = {path for path in self._notable - gone | changed if self._is_notable(path, listing[path])}
-        self._listing, self._notable = listing, notable
+        self.listing, self._notable = listing, notable
         self.suspects |= changed | gone
         gitignores = {path: listing[path] for path in notable if path.endswith(b".gitignore")}
         self._skip_folders = {path: why for path, why in self._skip_folders.items() if path in listing}
@@ -110,19 +106,18 @@ class ChangeScanner:
                 self._skip_folders = {}
                 return await self.select(box, await self.list_all(box))
         # What a mount shows beside the project, such as `.env`, is the user's whoever changes it.
-        if self.setup_files and self._manifest.spec.mode != "mount":
+        if self.setup_files and self.layout.manifest.spec.mode != "mount":
             await finish_in_thread(self.setup_files.notice, listing, self.tracked)
         new = notable - self.tracked - self._kept - self.setup_files.untouched
         if unjudged := new - self._verdicts.keys():
             # A marker that has just appeared bears on the files that came before it.
-            await self._judge(
-                box, new if any(p.endswith(rules.MARKERS) for p in unjudged) else unjudged, listing
-            )
+            has_marker = any(path.endswith(rules.MARKERS) for path in unjudged)
+            await self._judge(box, new if has_marker else unjudged, listing)
         return await finish_in_thread(self._sort, listing, notable, new)
 
     def differing_from(self, stored: Listing) -> set[bytes]:
         """The `suspects` that were new, changed or gone at the last `select`. It forgets the others."""
-        self.suspects = {path for path in self.suspects if stored.get(path) != self._listing.get(path)}
+        self.suspects = {path for path in self.suspects if stored.get(path) != self.listing.get(path)}
         return self.suspects
 
     async def list_unskipped(self, box: Sandbox) -> Listing:
@@ -133,7 +128,7 @@ class ChangeScanner:
         self, box: Sandbox, paths: Collection[bytes], max_bytes: int = rules.MAX_TOTAL_BYTES
     ) -> AbstractAsyncContextManager[dict[bytes, bytes]]:
         """Copies files of the workdir to the host for the length of a block, as `fetch.fetching` does."""
-        return fetching(box, self._workdir, paths, self._layout.folder, max_bytes)
+        return fetching(box, self._workdir, paths, self.layout.folder, max_bytes)
 
     async def _list(
         self, box: Sandbox, skip_names: Set[bytes], skip_folders: Set[bytes], parsed: Parsed
@@ -165,21 +160,16 @@ class ChangeScanner:
         self._verdicts |= dict.fromkeys(paths)
         generated, folders = await in_thread(find_generated, paths, listing, self._tracked_folders)
         self._verdicts |= generated
-        self._skip_folders |= {
-            folder: why for folder, why in folders.items() if folder not in self.work_folders
-        }
-        files = {
-            path
-            for path in paths - generated.keys()
-            if not stat.S_ISDIR(listing[path][0]) and rules.is_storable(path) and not self._is_included(path)
-        }
+        self._skip_folders |= {path: folders[path] for path in folders.keys() - self.work_folders}
+        files = {path for path in paths - generated.keys() if not stat.S_ISDIR(listing[path][0])}
+        files = {path for path in files if rules.is_storable(path) and not self._is_included(path)}
         if not files:
             return
         wanted = [path for path in rule_files(files) if path in listing and _is_rule_file(listing[path])]
         try:
             async with self.fetching(box, wanted) as copies:
                 ignored, ignored_folders = await in_thread(
-                    find_ignored, self._layout, self._manifest, copies, files, self.work_folders
+                    find_ignored, self.layout, copies, files, self.work_folders
                 )
         except BaseException:
             self._verdicts = {}
@@ -200,9 +190,7 @@ class ChangeScanner:
         steps = [*rules.parents(path), path]
         secrets = [index for index, step in enumerate(steps) if rules.looks_secret(os.path.basename(step))]
         named = steps[max(secrets, default=0) :]
-        return any(
-            rules.matches(pattern, step, is_file=step == path) for pattern in self._includes for step in named
-        )
+        return any(rules.matches(p, step, is_file=step == path) for p in self._includes for step in named)
 
     def _is_notable(self, path: bytes, signature: Signature) -> bool:
         is_plain = stat.S_ISREG(signature[0]) and signature[1] <= rules.MAX_FILE_BYTES
@@ -258,11 +246,8 @@ class ChangeScanner:
 
 def git_folders(listing: Listing) -> list[bytes]:
     """Where a listing has a `.git` folder."""
-    return [
-        p
-        for p, signature in listing.items()
-        if signature == SKIPPED_FOLDER and os.path.basename(p) == b".git"
-    ]
+    skipped = (path for path, signature in listing.items() if signature == SKIPPED_FOLDER)
+    return [path for path in skipped if os.path.basename(path) == b".git"]
 
 
 def _is_rule_file(signature: Signature) -> bool:

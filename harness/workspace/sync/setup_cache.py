@@ -65,7 +65,7 @@ class SetupInputs:
 
     def __init__(self, sandbox: SandboxSpec, layout: Layout, command: str) -> None:
         self._layout = layout
-        self._manifest = manifest = layout.read_manifest()
+        self._manifest = manifest = layout.manifest
         spec = manifest.spec
         baseline = manifest.baseline if spec.from_host else None
         self.files = layout.repository.entries(baseline) if baseline else {}

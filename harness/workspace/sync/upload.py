@@ -19,17 +19,17 @@ from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import SetupError
 from harness.workspace.git import Git
 from harness.workspace.spec import WorkspaceSpec
-from harness.workspace.store.layout import Layout, Manifest, read_file
-from harness.workspace.store.repository import Repository
+from harness.workspace.store.details import Details
+from harness.workspace.store.layout import Layout, read_file
 from harness.workspace.sync import host_paths
 
 SETUP_TIMEOUT = 3600
 _SHOWN_OUTPUT_BYTES = 8000
 
 
-async def has_exported_history(box: Sandbox, layout: Layout, manifest: Manifest) -> bool:
+async def has_exported_history(box: Sandbox, layout: Layout) -> bool:
     """Whether the sandbox comes from a snapshot of one that this workspace, or its parent, filled."""
-    if not manifest.git_folders or not layout.latest.exists():
+    if not (manifest := layout.manifest).git_folders or not layout.latest.exists():
         return False
     path = f"{manifest.git_folders[0]}/{EXPORT_ID}"
     try:
@@ -39,8 +39,9 @@ async def has_exported_history(box: Sandbox, layout: Layout, manifest: Manifest)
     return found == (layout.overlay / path).read_bytes()
 
 
-async def upload_git_and_dependencies(box: Sandbox, layout: Layout, manifest: Manifest) -> None:
+async def upload_git_and_dependencies(box: Sandbox, layout: Layout) -> None:
     """Sends what no checkpoint holds: history, empty folders and included dependencies."""
+    manifest = layout.manifest
     source, workdir = manifest.spec.source or "", manifest.spec.workdir
     await remove(box, workdir, manifest.git_folders)
     if layout.overlay.is_dir() and os.listdir(layout.overlay):
@@ -50,24 +51,22 @@ async def upload_git_and_dependencies(box: Sandbox, layout: Layout, manifest: Ma
             await transfer.upload(box, location, f"{workdir}/{folder}")
 
 
-async def configure_git(box: Sandbox, layout: Layout, manifest: Manifest, baseline: Set[bytes]) -> None:
+async def configure_git(box: Sandbox, layout: Layout, baseline: Set[bytes]) -> None:
     """Gives each repository that is made in the workdir the settings that a copied one has.
 
     They are included from the top of `~/.gitconfig`, so the rest of that file outranks them. Nothing is
     written if the home directory is in the workdir, is read-only, or may be the host's.
     """
-    workdir, home = manifest.spec.workdir, box.environment.home
+    workdir, home = layout.manifest.spec.workdir, box.environment.home
     name = f".config/git/farhand-{hashlib.sha256(os.fsencode(workdir)).hexdigest()[:12]}"
     ours, gitconfig = posixpath.join(home, name), posixpath.join(home, ".gitconfig")
-    if any(
-        path.startswith(f"{workdir}/") or not host_paths.is_isolated(box, path) for path in (ours, gitconfig)
-    ):
+    if any(p.startswith(f"{workdir}/") or not host_paths.is_isolated(box, p) for p in (ours, gitconfig)):
         return
     glob = re.sub(rb"[^\w/.-]", b"?", os.fsencode(workdir))
     include = b'[includeIf "gitdir:%s/"]\n    path = %s\n' % (glob, name.encode())
     settings, existing = AGENT_SETTINGS, b""
     with suppress(OSError, UsageError, transfer.TooLargeError):
-        if manifest.spec.from_host and ".git" not in manifest.git_folders:
+        if layout.manifest.spec.from_host and ".git" not in layout.manifest.git_folders:
             ignore = generated_rules(baseline) + read_file(layout.excludes)
             await transfer.write_file(box, f"{ours}.ignore", ignore)
             settings += f"[core]\n    excludesFile = ~/{name}.ignore\n"
@@ -79,22 +78,15 @@ async def configure_git(box: Sandbox, layout: Layout, manifest: Manifest, baseli
 
 
 async def send_files(
-    box: Sandbox,
-    workdir: str,
-    repository: Repository,
-    commit: str,
-    only: Set[bytes] | None = None,
-    *,
-    private: Collection[str] = (),
-    stale: bool = False,
+    box: Sandbox, layout: Layout, commit: str, only: Set[bytes] | None, details: Details
 ) -> None:
-    """Writes a commit's files, or `only` some, over whatever is in their way.
+    """Writes a commit's files, or `only` some, over whatever is in their way. `details` are the checkpoint's.
 
-    Only their owner may read those that are `private`. `stale` ones are dated earlier than any others, so
-    that a build tool makes them again.
+    Only their owner may read the private ones. Ignored files are dated earlier than any others, so that a
+    build tool makes them again.
     """
-
-    age = 60 if stale else 5
+    repository, workdir, private = layout.repository, layout.manifest.spec.workdir, details.private
+    age = 60 if commit == details.ignored else 5
 
     async def send(paths: Set[bytes] | None, umask: str) -> None:
         dated = await in_thread(repository.for_archive, commit, paths, age=age)
@@ -149,9 +141,8 @@ async def make_folders_writable(box: Sandbox, spec: WorkspaceSpec) -> None:
     mounted = (f"{spec.workdir}/{os.fsdecode(path)}" for path in host_paths.mounts_inside(box, spec.workdir))
     spared = [word for path in mounted for word in ("-path", path, "-prune", "-o")]
     locked = ("-type", "d", "!", "-perm", "-700")
-    await box.run(
-        ["find", f"{spec.workdir}/", *spared, *locked, "-exec", "chmod", "u+rwx", "{}", ";"], cwd="/"
-    )
+    unlock = ("-exec", "chmod", "u+rwx", "{}", ";")
+    await box.run(["find", f"{spec.workdir}/", *spared, *locked, *unlock], cwd="/")
 
 
 async def ensure_writable(box: Sandbox, spec: WorkspaceSpec) -> None:

@@ -1,8 +1,4 @@
-"""Chooses the files that one apply writes: filters the diff by path, and adds extras on request.
-
-Extras are stored files that are not in the diff: git-ignored ones, and "late" ones, which the check or a
-background job wrote after the agent's work was saved.
-"""
+"""Chooses the changes that one apply delivers: only some paths, or stored ignored files too."""
 
 import os
 from collections.abc import Sequence
