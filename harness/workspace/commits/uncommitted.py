@@ -24,6 +24,8 @@ from harness.workspace.store.objects import (
 )
 
 _MIN_SECRET_BYTES = 8
+_MIN_COPY_BYTES = 20
+"""A shorter file can equal one of the user's by chance, and is too short to hold a key."""
 _MIN_KEY_SYMBOLS = 8
 """A long word with fewer distinct characters is a placeholder."""
 _MAX_SEARCHED_BYTES = 64 << 20
@@ -64,7 +66,7 @@ class LeakCheck:
         blobs = [blob.decode() for blob in written]
         sizes = {name.encode(): header.size for name, header in store.headers(blobs).items()}
         own = {path: self._in(store, entry) for path, entry in self.contents.items()} if written else {}
-        pairs = [(path, entry.blob) for path, entry in own.items() if sizes.get(entry.blob)]
+        pairs = [(path, blob) for path, (_, blob) in own.items() if self._is_copy(path, sizes.get(blob, 0))]
         moved = {path: entry for path, entry in own.items() if path in self.gone and path in self.files}
         added = {blob: TreeEntry(FILE, blob) for blob in sizes if sizes[blob] and not written[blob][0].old}
         if moved and added:
@@ -85,6 +87,10 @@ class LeakCheck:
         for message, where in messages:
             for path in _quoted(secrets, message):
                 self.report(path, f"the message of {where}")
+
+    def _is_copy(self, path: bytes, size: int) -> bool:
+        """Whether a new file of this size, which equals the user's at `path`, must have come from it."""
+        return size >= (1 if path in self.gone or rules.is_secret_path(path) else _MIN_COPY_BYTES)
 
     def _secrets(self) -> dict[bytes, set[bytes]]:
         """The lines of each secret."""

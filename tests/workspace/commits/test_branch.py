@@ -417,3 +417,15 @@ async def test_refs_that_the_repository_cannot_take_are_explained(project, start
     session.workspace.apply_branch("work")
     assert [ref.name for ref in session.workspace.unapplied_commits()] == ["own"]
     assert "cannot take tool/own" in caplog.text
+
+
+async def test_a_short_new_file_may_equal_an_untracked_one_but_no_secret_and_no_longer_one(project, start):
+    commit(project, {".gitignore": ".env\n"})
+    write(project, {"version": "3.12\n", ".env": "P=42\n", "token": "k3Yq81LmZx0PaV7tRw52\n"})
+    session = await start(project, include=[".env"])
+    await session.turn("echo 3.12 >one; git add one; git commit -qm One; echo 3.12 >two")
+    assert session.workspace.apply_branch("work").commits == 2
+    assert git(project, "ls-tree", "--name-only", "work").split() == [".gitignore", "one", "two"]
+    await session.turn("cp .env three; cp token four; rm version")
+    with pytest.raises(WorkspaceError, match=r"(?s)'\.env': a secret.*'token': a file.*'version': a file"):
+        session.workspace.apply_branch("again")
