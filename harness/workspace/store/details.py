@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Self
 
 LeftBehindReason = Literal[
     "ignored",
+    "worktree",
     "late",
     "empty folder",
     "cache",
@@ -34,7 +35,7 @@ class LeftBehind(NamedTuple):
     @property
     def stored(self) -> bool:
         """Whether the host has a copy, which `apply` can deliver on request."""
-        return self.reason in ("ignored", "late")
+        return self.reason in ("ignored", "worktree", "late")
 
     @property
     def only_in_sandbox(self) -> bool:

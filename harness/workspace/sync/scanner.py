@@ -62,7 +62,7 @@ class ChangeScanner:
         self._skip_names = rules.GENERATED_NAMES - set(map(os.path.basename, self.work_folders))
 
     def set_worktrees(self, folders: tuple[bytes, ...]) -> None:
-        """Counts new files in these linked worktrees as ignored, since each is a copy of the project."""
+        """Stores new files in these linked worktrees with the ignored ones: each is a copy of the project."""
         if folders != self.worktrees:
             self.worktrees, self._verdicts = folders, {}
 
@@ -174,8 +174,9 @@ class ChangeScanner:
         except BaseException:
             self._verdicts = {}
             raise
-        ignored |= {path for path in files if path.startswith(self.worktrees)}
-        self._verdicts |= {path: "secret" if rules.is_secret_path(path) else "ignored" for path in ignored}
+        for path in ignored | {path for path in files if path.startswith(self.worktrees)}:
+            why: LeftBehindReason = "ignored" if path in ignored else "worktree"
+            self._verdicts[path] = "secret" if rules.is_secret_path(path) else why
         if len(self._verdicts) > MAX_WATCHED_IN_IGNORED_FOLDER:
             sizes = Counter(parent for path in self._verdicts for parent in rules.parents(path))
             for folder in ignored_folders:
@@ -224,7 +225,7 @@ class ChangeScanner:
             selection.left[skipped + b"/"] = self._skip_folders[skipped]
         else:
             selection.left[path + b"/" if is_folder else path] = reason
-            if reason == "ignored":
+            if reason in ("ignored", "worktree"):
                 selection.ignored[path] = signature
 
     def _why_folder_is_left(self, path: bytes, signature: Signature) -> LeftBehindReason | None:
@@ -235,7 +236,7 @@ class ChangeScanner:
     def _why_file_is_left(self, path: bytes, signature: Signature) -> LeftBehindReason | None:
         mode, size, _, _ = signature
         verdict = self._verdicts.get(path)
-        if verdict not in (None, "ignored"):
+        if verdict not in (None, "ignored", "worktree"):
             return verdict
         if signature == UNREADABLE:
             return "over budget" if verdict else "unreadable"

@@ -157,18 +157,17 @@ async def test_the_detached_head_of_a_linked_worktree_is_kept(project, start):
 
 
 async def test_a_linked_worktree_in_the_workdir_is_stored_and_named_but_not_in_the_diff(project, start):
-    session = await start(commit(project, {"a": "1\n", "b": "2\n"}))
-    await session.turn("git worktree add -q side; echo edited >side/a; echo new >side/c")
+    session = await start(commit(project, {"a": "1\n", "b": "2\n", ".gitignore": "*.log\n"}))
+    await session.turn("git worktree add -q side; echo edited >side/a; echo new | tee side/c side/x.log")
     await session.turn("rm b")
     fork = await forked(session)
     await fork.turn("touch d")
     assert fork.changed() == {"b": "deleted", "d": "added"}
-    assert {each.path for each in fork.workspace.left_behind() if each.stored} == {
-        "side/a",
-        "side/b",
-        "side/c",
-    }
+    stored = {each.path: each.reason for each in fork.workspace.left_behind() if each.stored}
+    linked = dict.fromkeys(["side/.gitignore", "side/a", "side/b", "side/c"], "worktree")
+    assert stored == linked | {"side/x.log": "ignored"}
     assert await fork.run("cat side/a side/c") == "edited\nnew\n"
+    assert fork.workspace.apply(only=["side/c"], with_ignored=["side/"]) == ["side/c"]
 
 
 async def test_git_init_in_a_project_with_no_repository_commits_as_a_copy_would(project, start):
