@@ -84,7 +84,7 @@ class Folder:
             os.chmod(self.locate(path), permissions)
 
     def restore_empty_folders(self, path: bytes, folders: Mapping[str, int]) -> None:
-        """Makes again those of `folders` that were at or under a path, until a file took their place."""
+        """Recreates the empty folders that a file at `path` had replaced. `folders` has their permissions."""
         if (name := os.fsdecode(path)) in folders:
             for inner in sorted(each for each in folders if f"{each}/".startswith(f"{name}/")):
                 with suppress(OSError):

@@ -1,4 +1,8 @@
-"""Chooses the changes that one apply delivers: only some paths, or stored ignored files too."""
+"""Chooses the files that one apply writes: filters the diff by path, and adds extras on request.
+
+Extras are stored files that are not in the diff: git-ignored ones, and "late" ones, which the check or a
+background job wrote after the agent's work was saved.
+"""
 
 import os
 from collections.abc import Sequence
@@ -14,7 +18,7 @@ Paths = Sequence[str | os.PathLike[str]]
 
 
 def stored_extras(pending: PendingChanges, patterns: Sequence[str]) -> dict[bytes, TreeEntry]:
-    """The ignored and late files that the patterns name. Raises UsageError for a pattern that names none."""
+    """The stored files outside the diff that match the patterns. Raises UsageError if one matches none."""
     if not patterns:
         return {}
     stored = _stored(pending)
@@ -27,7 +31,7 @@ def stored_extras(pending: PendingChanges, patterns: Sequence[str]) -> dict[byte
 
 
 def still_left(pending: PendingChanges) -> list[LeftBehind]:
-    """What was left behind, less the stored files that have been applied as they are."""
+    """The sandbox's files outside the diff that the user still lacks."""
     details, applied = pending.details, pending.extras
     if not applied:
         return list(details.left_behind)
