@@ -17,7 +17,7 @@ from harness.agent.names import new_session_id
 from harness.agent.outcome import Outcome
 from harness.agent.sessions import Housekeeping, Sessions
 from harness.agent.settings import AgentOptions, Settings
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread, to_completion
 from harness.context.builder import ContextBuilder, StandardBuilder
 from harness.coordinator.interfaces import Observer
 from harness.coordinator.journal import Journal
@@ -247,9 +247,7 @@ class Agent:
                 pending.inputs.append(arrival)
                 return
             if pending and isinstance(arrival, Say) and pending.message:
-                await self._post(
-                    pending.message
-                )  # It comes first. The run's repeat of its id changes nothing.
+                await self._post(pending.message)  # It comes first, and the run's repeat changes nothing.
             try:
                 await self._post(arrival)
             except SessionNotFoundError:
@@ -325,7 +323,7 @@ class Agent:
         recalled = await in_thread(Settings.recalled(journal.state.settings).with_private)
         settings = self._overrides.apply_to(recalled)
         model = self._overrides.open_model(settings, self._closing)
-        await to_completion(in_thread(settings.save_private))
+        await finish_in_thread(settings.save_private)
         if missing := ", ".join(settings.missing_variables()):
             self._events.notice(
                 f"A new sandbox would lack these variables, unset here: {missing}.", "warning"

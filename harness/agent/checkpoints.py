@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 
 from harness.agent.events import Broadcast
 from harness.agent.outcome import is_lost
@@ -73,6 +74,8 @@ class LeftBehindReporter:
                 f"{_OPENING}these new files, since git ignores them: {ignored}. "
                 "If one is part of your work, `git add -f` it or change the ignore rules.]"
             )
+        if linked := _names(new, ["worktree"]):
+            notes.append(f"{_OPENING}these files of a linked worktree, unless you commit them: {linked}.]")
         for reason, why in _UNSTORED.items():
             if names := _names(new, [reason]):
                 notes.append(f"{_OPENING}these files, since {why}: {names}.]")
@@ -146,7 +149,8 @@ class Checkpoints(WorkspaceHooks):
     async def before_calls(self) -> None:
         """Wait until the files have been read, and lengthen the lease, since calls will change them."""
         if not self._read.is_set():
-            await self._wait_until_read()
+            with suppress(TimeoutError):  # A slow checkpoint then counts as a later turn's.
+                await asyncio.wait_for(self._read.wait(), _MOST_HOLD_SECONDS)
         self._set_lease(_UNSAVED_LEASE)
 
     async def before_finish(self) -> str:
@@ -191,12 +195,6 @@ class Checkpoints(WorkspaceHooks):
         """Wait for the checkpoints under way."""
         if self._saving is not None:
             await self._saving
-
-    async def _wait_until_read(self) -> None:
-        try:
-            await asyncio.wait_for(self._read.wait(), _MOST_HOLD_SECONDS)
-        except TimeoutError:
-            logger.info("A slow checkpoint will count as a later turn's")
 
     async def _save_after(self, earlier: asyncio.Task[None] | None, turn: int, read: asyncio.Event) -> None:
         try:
@@ -246,7 +244,7 @@ class Checkpoints(WorkspaceHooks):
 
 def undelivered(left_behind: Sequence[LeftBehind]) -> str:
     """A sentence on the files that the work may need and the patch lacks. Empty if there are none."""
-    names = _names(left_behind, [*_IGNORED, *_UNSTORED], most=8)
+    names = _names(left_behind, [*_IGNORED, "worktree", *_UNSTORED], most=8)
     return names and f"The sandbox had files that are not in the patch: {names}."
 
 

@@ -33,6 +33,7 @@ from harness.session.store import SessionStore
 from harness.text import one_line
 from harness.tools import Translator
 from sandbox_agent.manager import OperationManager
+from sandbox_agent.shared.tasks import stop
 
 _IDLE_SECONDS = 1.0
 """A session that stays open for longer after a run gets one more checkpoint when it closes."""
@@ -114,12 +115,14 @@ class LiveSession:
             allowance = self._settings.budget.begin(self._state, self._journal.clock())
             outcome = await self._work(box, allowance)
             if (check := self._settings.check) and outcome.status == "finished":
+                before = self._state.sandbox
                 try:
-                    restarted = await self.start() if await self._has_restarted() else None
+                    box = await self.start()
                 except (HarnessError, OSError) as error:
-                    restarted, outcome = None, _unchecked(outcome, error)
-                if restarted:
-                    outcome = await self._work(restarted, allowance)
+                    outcome = _unchecked(outcome, error)
+                else:
+                    if self._state.sandbox != before:  # It had to restart, so the model must look again.
+                        outcome = await self._work(box, allowance)
             overflowed = isinstance(outcome.error, ContextOverflowError)
             if check and (overflowed or outcome.status in ("finished", "out_of_budget")):
                 outcome = await self._check_unless_stopped(check, outcome)
@@ -130,12 +133,6 @@ class LiveSession:
     async def wait_for_message(self) -> None:
         """Wait until the user has said something that the model has not seen."""
         await self._inbox.accept_until(lambda: self._state.user_spoke)
-
-    async def _has_restarted(self) -> bool:
-        """Whether the sandbox has had to restart since the run's end, so that the model must look again."""
-        before = self._state.sandbox
-        await self.start()
-        return self._state.sandbox != before
 
     async def _work(self, box: Sandbox, allowance: Allowance) -> Outcome:
         reframe = partial(
@@ -207,15 +204,13 @@ class LiveSession:
 
     async def _check_unless_stopped(self, command: str, outcome: Outcome) -> Outcome:
         checking = asyncio.create_task(self._check(command))
-        stop = asyncio.create_task(self._inbox.accept_until(lambda: self._state.stopping == "now"))
+        stopping = asyncio.create_task(self._inbox.accept_until(lambda: self._state.stopping == "now"))
         try:
-            await asyncio.wait([checking, stop], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([checking, stopping], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            checking.cancel()
-            stop.cancel()
-            await to_completion(asyncio.gather(checking, stop, return_exceptions=True))
+            await to_completion(stop([checking, stopping]))
         if checking.cancelled():
-            stop.result()
+            stopping.result()
             return replace(outcome, status="stopped", reason="The session was stopped during its check.")
         try:
             return replace(outcome, check=checking.result())

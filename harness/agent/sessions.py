@@ -360,9 +360,8 @@ def _unless_forced(force: bool, loss: str) -> Iterator[None]:
         yield
     except HarnessError as error:
         if not force:
-            error.args = (
-                f"{error} To remove the session all the same, use {advice('force', 'force=True')}.",
-            )
+            how = advice("force", "force=True")
+            error.args = (f"{error} To remove the session all the same, use {how}.",)
             raise
         logger.warning("%s %s", loss, error)
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread
 from harness.errors import HarnessError, UsageError
 from harness.locks import try_lock, unlock_and_close
 from harness.workspace.store.layout import replace_file
@@ -120,7 +120,7 @@ class ResultsFile:
     async def append(self, result: Result) -> None:
         """Append a result, and return once it is on the disk."""
         line = json.dumps(dict(result)).encode() + b"\n"
-        await to_completion(in_thread(self._write, line))
+        await finish_in_thread(self._write, line)
 
     def close(self) -> None:
         """Release the file, for another batch to use."""

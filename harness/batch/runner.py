@@ -22,7 +22,7 @@ from harness.batch.sandboxes import BATCH_LABEL, ImagePuller
 from harness.batch.task import Task
 from harness.batch.verdict import budget_left, budget_reason, status_of
 from harness.batch.watcher import Watcher
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread
 from harness.coordinator.state import Spent, State
 from harness.errors import HarnessError, UsageError, advice
 from harness.llm.errors import ModelAccessError
@@ -107,7 +107,7 @@ class TaskRunner:
                 # A check that met a limit would meet it again, so that error is not tried again at once.
                 if (status := status_of(outcome)) == "error" and outcome.check is None:
                     return outcome.error
-                result = await to_completion(in_thread(_conclude, job, outcome, status))
+                result = await finish_in_thread(_conclude, job, outcome, status)
                 # Before the sandbox goes: after a kill in between, the check could not be run there again.
                 await record(result)
                 recorded = True

@@ -17,10 +17,9 @@ from harness.proxy.errors import (
     SandboxSilentError,
 )
 from harness.proxy.pending import HEARTBEAT_SECONDS, PendingOperations
-from harness.proxy.spans import traced
 from harness.proxy.streams import OperationStreams
 from harness.proxy.watchdog import Paused, Silence, Watchdog
-from harness.tracing import active_tracer
+from harness.tracing import active_tracer, traced
 from sandbox_agent.manager import Detach, Listener
 from sandbox_agent.shared.tasks import race
 from sandbox_agent.wire import sandbox_pb2 as wire

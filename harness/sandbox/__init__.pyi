@@ -21,11 +21,11 @@ from .errors import StartError as StartError
 from .inventory import list_sandboxes as list_sandboxes
 from .inventory import prune_sandboxes as prune_sandboxes
 from .inventory import remove_sandbox as remove_sandbox
+from .inventory import remove_snapshot as remove_snapshot
+from .inventory import snapshot_sandbox as snapshot_sandbox
 from .process import Process as Process
 from .sandbox import Hooks as Hooks
 from .sandbox import Sandbox as Sandbox
-from .snapshots import remove_snapshot as remove_snapshot
-from .snapshots import snapshot_sandbox as snapshot_sandbox
 from .spec import Mount as Mount
 from .spec import SandboxOptions as SandboxOptions
 from .spec import SandboxSpec as SandboxSpec

@@ -1,4 +1,4 @@
-"""Lists, removes and prunes the sandboxes on an engine, whichever process made them."""
+"""Lists, removes, prunes and snapshots an engine's sandboxes, without attaching to them."""
 
 import asyncio
 from collections.abc import Collection, Mapping
@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 from pydantic import JsonValue
 
 from harness.concurrency import in_thread
-from harness.sandbox.engine import SandboxInfo, find_engine
-from harness.sandbox.ticket import check_id
+from harness.sandbox.engine import SandboxInfo, Snapshots, capabilities_of, find_engine, hides_files
+from harness.sandbox.spec import SandboxSpec
+from harness.sandbox.ticket import Ticket, check_id
 from harness.sandbox.transport.routes import sweep_tunnels
 
 START_TIMEOUT = timedelta(minutes=5)
@@ -90,3 +91,51 @@ async def prune_sandboxes(
     await chosen.sweep()
     await in_thread(sweep_tunnels)
     return [info for info, gone in zip(dead, removed, strict=True) if gone]
+
+
+def snapshots_for(spec: SandboxSpec) -> Snapshots | None:
+    """Return the engine's snapshots. None if it takes none, or they would miss this sandbox's writes."""
+    if spec.read_only or hides_files(spec.runtime) or not capabilities_of(spec.engine).snapshots:
+        return None
+    return find_engine(spec.engine, spec.engine_options).snapshots
+
+
+async def snapshot_sandbox(
+    ticket: str, name: str | None = None, *, labels: Mapping[str, str] | None = None
+) -> str | None:
+    """Save a running or stopped sandbox as an image, as `Sandbox.snapshot` does.
+
+    Args:
+        ticket: The sandbox's `ticket`.
+        name: A name for the image.
+        labels: Labels to add to the image.
+
+    Returns:
+        The image's name or id. None if the sandbox is gone, or of a kind that cannot be saved.
+
+    Raises:
+        EngineError: The engine refused, or cannot be reached.
+    """
+    decoded = Ticket.decode(ticket)
+    snapshots = snapshots_for(decoded.spec)
+    return await snapshots.take(decoded.id, name, labels or {}) if snapshots else None
+
+
+async def remove_snapshot(
+    name: str, engine: str = "docker", *, engine_options: Mapping[str, JsonValue] | None = None
+) -> bool:
+    """Remove a snapshot's image.
+
+    Args:
+        name: What `Sandbox.snapshot` returned.
+        engine: The engine to ask, as in `SandboxSpec`.
+        engine_options: Its settings, as in `SandboxSpec`.
+
+    Returns:
+        False if there is none, or a sandbox uses it.
+
+    Raises:
+        EngineError: The engine refused, or cannot be reached.
+    """
+    snapshots = find_engine(engine, engine_options).snapshots
+    return await snapshots.remove(name) if snapshots else False

@@ -38,7 +38,8 @@ def make_private(folder: Path) -> None:
 def remove_private(folder: Path) -> None:
     """Remove a directory and its content, but only if it is private."""
     if is_private(folder):
-        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):
+            remove_tree(folder)
 
 
 def remove_tree(folder: Path) -> None:

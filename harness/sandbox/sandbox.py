@@ -27,8 +27,8 @@ from harness.sandbox.engine import (
     find_engine,
 )
 from harness.sandbox.errors import SandboxUnreachableError, StartError
+from harness.sandbox.inventory import snapshots_for
 from harness.sandbox.process import Process
-from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
 from harness.sandbox.transfer.operations import Sink

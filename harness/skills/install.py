@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread
 from harness.skills.files import UnusableFileError, resolve_within, warn_on_failure
 from harness.skills.skill import SKILL_FILE, FileWarning, Skill
 from harness.workspace.select.rules import CACHE_NAMES
@@ -31,7 +31,7 @@ async def install_skills(box: "Sandbox", skills: Sequence[Skill]) -> tuple[FileW
         siblings = [skill for skill in skills if PurePosixPath(skill.path).parent == parent]
         with TemporaryDirectory(prefix="farhand-skills-") as private:
             staging = Path(private, "skills")
-            warnings += await to_completion(in_thread(stage, siblings, staging))
+            warnings += await finish_in_thread(stage, siblings, staging)
             await box.upload(staging, str(parent))
     return tuple(warnings)
 

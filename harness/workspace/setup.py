@@ -11,7 +11,7 @@ from harness.home import state_folder
 from harness.locks import interruptible
 from harness.sandbox import Hooks, Mount, Sandbox, SandboxSpec, transfer
 from harness.sandbox.engine import Snapshots
-from harness.sandbox.snapshots import snapshots_for
+from harness.sandbox.inventory import snapshots_for
 from harness.workspace.select import rules
 from harness.workspace.select.survey import Survey, survey
 from harness.workspace.spec import WorkspaceSpec

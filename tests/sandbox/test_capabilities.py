@@ -11,7 +11,7 @@ from harness.sandbox.check import check
 from harness.sandbox.engine import capabilities_of, find_engine
 from harness.sandbox.engines.docker.engine import DockerEngine, find_docker
 from harness.sandbox.engines.host import HostEngine
-from harness.sandbox.snapshots import snapshots_for
+from harness.sandbox.inventory import snapshots_for
 
 BUILT_IN = ("docker", "kubernetes", "host")
 

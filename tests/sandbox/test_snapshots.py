@@ -4,7 +4,7 @@ import pytest
 
 from harness.errors import UsageError
 from harness.sandbox import EngineError, list_sandboxes, remove_snapshot, snapshot_sandbox
-from harness.sandbox.snapshots import snapshots_for
+from harness.sandbox.inventory import snapshots_for
 from tests import foreign_images
 from tests.sandbox.engine import docker, inspect
 

@@ -10,7 +10,7 @@ from farhand.options.base import flag_name
 from farhand.options.groups import WorkspaceOptions
 from farhand.options.settings import with_settings
 from farhand.sandboxes import tickets
-from harness.concurrency import Opening, in_thread, to_completion
+from harness.concurrency import Opening, finish_in_thread, in_thread
 from harness.errors import UsageError
 from harness.sandbox import Hooks, Sandbox, SandboxOptions, SandboxSpec
 from harness.sandbox.engine import capabilities_of
@@ -55,7 +55,7 @@ async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[S
     box = await Sandbox.create(spec, hooks=hooks)
     try:
         with tempfile.TemporaryDirectory(prefix="farhand-copy-", ignore_cleanup_errors=True) as folder:
-            workspace = await to_completion(in_thread(Workspace.create, folder, found))
+            workspace = await finish_in_thread(Workspace.create, folder, found)
             await workspace.copy_in(box, setup=setup)
     except BaseException:
         await box.destroy()

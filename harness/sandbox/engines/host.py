@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, JsonValue
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.errors import UsageError
 from harness.sandbox.engine import (
     AGENT,
@@ -25,7 +25,7 @@ from harness.sandbox.engine import (
     with_agent_stderr,
 )
 from harness.sandbox.errors import EngineError, StartError
-from harness.sandbox.private_folder import is_private, make_private, remove_tree, temporary_folder
+from harness.sandbox.private_folder import is_private, make_private, remove_private, temporary_folder
 from harness.sandbox.spec import SandboxSpec
 from harness.sandbox.transport.routes import DirectRoute, choose_route
 
@@ -71,7 +71,8 @@ class _Folder:
     def agent(self) -> int | None:
         """The pid of the agent, if it runs. The number alone may be another process's by now."""
         with contextlib.suppress(OSError):
-            if (record := self.read()) and self.path.name.encode() in _arguments(record.pid):
+            record = self.read()
+            if record and self.path.name.encode() in Path(f"/proc/{record.pid}/cmdline").read_bytes():
                 return record.pid
         return None
 
@@ -101,14 +102,8 @@ class _Folder:
         if self.agent() and not force:
             return False
         self.stop()
-        if is_private(self.path):
-            with contextlib.suppress(OSError):
-                remove_tree(self.path)
+        remove_private(self.path)
         return existed
-
-
-def _arguments(pid: int) -> bytes:
-    return Path(f"/proc/{pid}/cmdline").read_bytes()
 
 
 class HostProcess:
@@ -123,7 +118,7 @@ class HostProcess:
 
     @contextlib.asynccontextmanager
     async def starting(self, token_hash: str, progress: OnProgress | None) -> AsyncIterator[None]:
-        await to_completion(in_thread(self._spawn, token_hash, self._spec.env))
+        await finish_in_thread(self._spawn, token_hash, self._spec.env)
         try:
             yield
         except StartError as error:
@@ -144,7 +139,7 @@ class HostProcess:
         if self._folder.agent():
             self._folder.signal(signal.SIGCONT)
         elif self._spec.keep and (record := self._folder.read()):
-            await to_completion(in_thread(self._spawn, token_hash, record.env | self._spec.env))
+            await finish_in_thread(self._spawn, token_hash, record.env | self._spec.env)
         else:
             return False
         return True

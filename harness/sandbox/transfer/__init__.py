@@ -1,24 +1,5 @@
 """Moves files, folders and pictures between the host and a sandbox, trusting nothing that comes out."""
 
-from harness.sandbox.transfer.files import read_file, write_file
-from harness.sandbox.transfer.folders import download, fetch_archive, fetch_members, send_archive, upload
-from harness.sandbox.transfer.listing import FileStat, list_files
-from harness.sandbox.transfer.operations import BadContentError, OperationRunner, TooLargeError
-from harness.sandbox.transfer.pictures import Picture, view_image
+import lazy_loader
 
-__all__ = [
-    "BadContentError",
-    "FileStat",
-    "OperationRunner",
-    "Picture",
-    "TooLargeError",
-    "download",
-    "fetch_archive",
-    "fetch_members",
-    "list_files",
-    "read_file",
-    "send_archive",
-    "upload",
-    "view_image",
-    "write_file",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

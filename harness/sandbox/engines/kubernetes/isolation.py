@@ -7,14 +7,16 @@ the policy must fail to reach a listener, which a control pod does reach.
 import asyncio
 import json
 import secrets
+import time
 from contextlib import aclosing, suppress
 from http import HTTPStatus
 
 from harness.concurrency import to_completion
 from harness.errors import HarnessError, advice
+from harness.home import cache_folder
 from harness.images import OnProgress, Progress
 from harness.images.definition import content_hash
-from harness.sandbox.engines.kubernetes import isolation_cache, policies
+from harness.sandbox.engines.kubernetes import policies
 from harness.sandbox.engines.kubernetes.api import KubernetesApi, Object, RefusedError
 from harness.sandbox.engines.kubernetes.manifest import POD_STEP, PROBE, probe_pod
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
@@ -27,6 +29,10 @@ from sandbox_agent.shared.tasks import stop, together
 
 _TRIES = 3
 _tests: SharedResources[asyncio.Task[None]] = SharedResources(lambda task: stop([task]))
+
+_TRUST_SECONDS = 3600
+_passed_at: dict[str, float] = {}
+"""When each test last passed, for a host that cannot write its cache folder, as in many pods."""
 
 
 class NetworkNotIsolatedError(EngineError):
@@ -61,7 +67,7 @@ class IsolationCheck:
         versions = [(policy["metadata"]["uid"], policy["metadata"].get("generation")) for policy in applied]
         placement = json.dumps([self._spec.runtime, self._options.architecture, self._options.pod])
         cache_key = content_hash(await self._api.server_and_namespace(), versions, placement)
-        if isolation_cache.has_passed(cache_key):
+        if _has_passed(cache_key):
             return
         progress(Progress("Testing the cluster's network policy"))
         name = (cache_key, self._options.runtime())
@@ -110,7 +116,7 @@ class IsolationCheck:
             await self._require_reach(witness, listener)  # A listener that had ended would prove nothing.
         finally:
             await to_completion(asyncio.gather(*map(self._discard, manifests)))
-        isolation_cache.record_pass(cache_key)
+        _record_pass(cache_key)
 
     async def _require_reach(self, source: Object, target: Object) -> None:
         if not await self._eventually(True, source, target):
@@ -144,3 +150,18 @@ class IsolationCheck:
     async def _discard(self, pod: Object) -> None:
         with suppress(HarnessError):  # It ends by itself in any case.
             await self._api.delete(f"pods/{pod['metadata']['name']}")
+
+
+def _has_passed(key: str) -> bool:
+    """Whether the test with this key passed in the last hour, in any process."""
+    passed_at = _passed_at.get(key, 0.0)
+    with suppress(OSError):
+        passed_at = max(passed_at, (cache_folder() / "networks" / key).stat().st_mtime)
+    return abs(time.time() - passed_at) < _TRUST_SECONDS
+
+
+def _record_pass(key: str) -> None:
+    _passed_at[key] = time.time()
+    with suppress(OSError):
+        (folder := cache_folder() / "networks").mkdir(exist_ok=True)
+        (folder / key).touch()

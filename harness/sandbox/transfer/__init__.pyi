@@ -1,0 +1,14 @@
+from .files import read_file as read_file
+from .files import write_file as write_file
+from .folders import download as download
+from .folders import fetch_archive as fetch_archive
+from .folders import fetch_members as fetch_members
+from .folders import send_archive as send_archive
+from .folders import upload as upload
+from .listing import FileStat as FileStat
+from .listing import list_files as list_files
+from .operations import BadContentError as BadContentError
+from .operations import OperationRunner as OperationRunner
+from .operations import TooLargeError as TooLargeError
+from .pictures import Picture as Picture
+from .pictures import view_image as view_image

@@ -1,0 +1,17 @@
+from .as_user import AsUser as AsUser
+from .base import Parameters as Parameters
+from .base import Tool as Tool
+from .bash import Bash as Bash
+from .host import HostTool as HostTool
+from .output import command_output as command_output
+from .output import text_output as text_output
+from .output import unfinished_output as unfinished_output
+from .prompt import system_prompt as system_prompt
+from .registry import ToolRegistry as ToolRegistry
+from .registry import default_tools as default_tools
+from .skill_use import SkillUse as SkillUse
+from .translator import Invalid as Invalid
+from .translator import Plan as Plan
+from .translator import ToolOutput as ToolOutput
+from .translator import Translator as Translator
+from .view_image import ViewImage as ViewImage
