@@ -24,8 +24,8 @@ from harness.workspace.store.objects import (
 )
 
 _MIN_SECRET_BYTES = 8
-_MIN_COPY_BYTES = 20
-"""A shorter file can equal one of the user's by chance, and is too short to hold a key."""
+_MIN_COPY_BYTES = 8
+"""A shorter file can equal one of the user's by chance, and is too short to hold a password."""
 _MIN_KEY_SYMBOLS = 8
 """A long word with fewer distinct characters is a placeholder."""
 _MAX_SEARCHED_BYTES = 64 << 20

@@ -421,7 +421,7 @@ async def test_refs_that_the_repository_cannot_take_are_explained(project, start
 
 async def test_a_short_new_file_may_equal_an_untracked_one_but_no_secret_and_no_longer_one(project, start):
     commit(project, {".gitignore": ".env\n"})
-    write(project, {"version": "3.12\n", ".env": "P=42\n", "token": "k3Yq81LmZx0PaV7tRw52\n"})
+    write(project, {"version": "3.12\n", ".env": "P=42\n", "token": "k3Yq81Lm"})
     session = await start(project, include=[".env"])
     await session.turn("echo 3.12 >one; git add one; git commit -qm One; echo 3.12 >two")
     assert session.workspace.apply_branch("work").commits == 2
