@@ -9,7 +9,7 @@ also wait. Each `TurnStarted` turns the answers and the news into one message, s
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import JsonValue
 
@@ -51,7 +51,7 @@ class RunningCall:
 
 @dataclass(slots=True)
 class ProvisionalReset:
-    """The context before the resets that are meant to get a request accepted, kept until one is."""
+    """A backup of the context from before it was cut to fit or to cure a refusal. A response drops it."""
 
     messages: list[Message]
     takes_pictures: bool | None
@@ -75,6 +75,11 @@ class Spent:
         """In US dollars; None if the price of some response is not known."""
         return self.priced_cost if self.all_priced else None
 
+    def totals(self) -> dict[str, Any]:
+        """The turns, tokens and cost, under the names that they have in JSON output."""
+        names = ("turns", "input_tokens", "cached_tokens", "output_tokens", "cost")
+        return {name: getattr(self, name) for name in names}
+
     def plus(self, usage: Usage, cost: float | None, turns: int) -> "Spent":
         """These totals with one more paid request."""
         return Spent(
@@ -88,7 +93,7 @@ class Spent:
 
 
 def sandbox_crash_id(boot_id: str) -> str:
-    """A boot ends once, so its crash input has one id, however many of its operations tell of it."""
+    """The id of the `Crash` input for a sandbox boot, the same each time so that a crash counts once."""
     return f"boot-ended:{boot_id}"
 
 

@@ -27,6 +27,8 @@ from .errors import StartError as StartError
 from .inventory import list_sandboxes as list_sandboxes
 from .inventory import prune_sandboxes as prune_sandboxes
 from .inventory import remove_sandbox as remove_sandbox
+from .inventory import remove_snapshot as remove_snapshot
+from .inventory import snapshot_sandbox as snapshot_sandbox
 from .main_process import MainProcess as MainProcess
 from .main_process import MainStatus as MainStatus
 from .ports import ForwardedPort as ForwardedPort
@@ -40,8 +42,6 @@ from .resources.sync import SyncTerminal as SyncTerminal
 from .resources.terminal import Terminal as Terminal
 from .sandbox import Hooks as Hooks
 from .sandbox import Sandbox as Sandbox
-from .snapshots import remove_snapshot as remove_snapshot
-from .snapshots import snapshot_sandbox as snapshot_sandbox
 from .spec import Mount as Mount
 from .spec import SandboxOptions as SandboxOptions
 from .spec import SandboxSpec as SandboxSpec

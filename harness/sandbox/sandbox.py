@@ -27,6 +27,7 @@ from harness.sandbox.engine import (
     find_engine,
 )
 from harness.sandbox.errors import SandboxUnreachableError, StartError
+from harness.sandbox.inventory import snapshots_for
 from harness.sandbox.lifetime import Deadline
 from harness.sandbox.main_process import MainProcess, autostart
 from harness.sandbox.ports import ForwardedPort, PortConnection, listening
@@ -36,7 +37,6 @@ from harness.sandbox.resources.client import list_resources
 from harness.sandbox.resources.opening import find_process, open_terminal, start_process
 from harness.sandbox.resources.process import NamedProcess, ProcessInfo
 from harness.sandbox.resources.terminal import Terminal
-from harness.sandbox.snapshots import snapshots_for
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
 from harness.sandbox.transfer.operations import Sink, StrPath

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,11 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from harness.errors import UsageError, advice
-from harness.workspace.apply import backups
-from harness.workspace.apply.applier import Applied, Applier
+from harness.workspace.apply import backups, receipts
+from harness.workspace.apply.applier import Applied, apply_changes
 from harness.workspace.apply.pending import PendingChanges
-from harness.workspace.apply.receipts import ForkFamily
-from harness.workspace.apply.selection import still_left
+from harness.workspace.apply.subset import still_left
 from harness.workspace.apply.transaction import lock_folder
 from harness.workspace.apply.undo import Undone, undo_apply
 from harness.workspace.commits.branch import BranchResult, apply_branch, files_delivered, undelivered
@@ -45,7 +45,7 @@ class Workspace:
         self.folder = Path(folder).absolute()
         self._layout = Layout(self.folder)
         self._repository = self._layout.repository
-        self.spec: WorkspaceSpec = self._layout.read_manifest().spec
+        self.spec: WorkspaceSpec = self._layout.manifest.spec
 
     @classmethod
     def create(cls, folder: str | os.PathLike[str], found: Survey) -> Self:
@@ -62,7 +62,7 @@ class Workspace:
 
         with _building(folder) as layout:
             backups.sweep()
-            ForkFamily(layout).start()
+            layout.family.write_text(secrets.token_hex(16))
             layout.repository.create()
             manifest = store_baseline(layout, found) if found.spec.from_host else Manifest(found.spec)
             layout.write_manifest(manifest)
@@ -154,18 +154,19 @@ class Workspace:
             UsageError: The folder is in use.
         """
         checkpoint = self._resolve(checkpoint)
-        manifest, parent = self._layout.read_manifest(), self._layout
+        manifest, parent = self._layout.manifest, self._layout
         with _building(folder) as child:
             child.repository.create(sharing=self._repository)
             link_tree(parent.overlay, child.overlay)
             link_tree(parent.ignores, child.ignores)
-            link_tree(parent.folder / "git", child.folder / "git")
+            link_tree(parent.git_records, child.git_records)
             child.excludes.write_bytes(read_file(parent.excludes))
             child.setup_files.write_bytes(read_file(parent.setup_files))
             if pending := self._pending(checkpoint):
                 child.latest.write_text(pending.checkpoint)
                 child.applied.write_text(pending.floor)
-            ForkFamily(parent).add(child)
+            child.family.write_text(receipts.register(parent))
+            receipts.register(child)
             mode = "copy" if self.spec.mode == "mount" else self.spec.mode
             spec = dataclasses.replace(self.spec, mode=mode, workdir=workdir or self.spec.workdir)
             child.write_manifest(dataclasses.replace(manifest, spec=spec))
@@ -179,7 +180,7 @@ class Workspace:
             since: A checkpoint to compare with instead. `workspace.baseline` gives the whole session.
             utf8: Give files that are not UTF-8 a binary patch, so that the whole can travel as text.
         """
-        span, prefix = self._span(checkpoint, since), self._layout.read_manifest().patch_prefix
+        span, prefix = self._span(checkpoint, since), self._layout.manifest.patch_prefix
         return self._repository.patch(*span, prefix, utf8=utf8) if span else b""
 
     def diffstat(self, checkpoint: str | None = None, *, since: str | None = None) -> list[FileChange]:
@@ -204,7 +205,7 @@ class Workspace:
     def unapplied_left_behind(self, checkpoint: str | None = None) -> list[LeftBehind]:
         """Lists those of `left_behind` that `apply` has not delivered."""
         pending = self._pending(checkpoint)
-        return still_left(self._repository, self._details(checkpoint), pending.extras) if pending else []
+        return still_left(pending) if pending else []
 
     def apply(
         self,
@@ -238,7 +239,7 @@ class Workspace:
             with lock_folder(root) as folder:
                 if not (pending := self._pending(checkpoint, root)):
                     return Applied()
-                return Applier(self._layout, pending, folder).run(only, with_ignored, markers=markers)
+                return apply_changes(pending, folder, only, with_ignored, markers)
         except OSError as error:
             raise WorkspaceError(f"Nothing was applied to {root}: {error}") from error
 
@@ -319,7 +320,7 @@ class Workspace:
 def _building(folder: str | os.PathLike[str]) -> Iterator[Layout]:
     """The manifest comes last, so a folder with checkpoints but without one is left from a crash."""
     layout = Layout(Path(folder).absolute())
-    if layout.repository.folder.exists() and not layout.manifest.exists():
+    if layout.repository.folder.exists() and not layout.manifest_file.exists():
         shutil.rmtree(layout.folder)
     layout.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if any(layout.folder.iterdir()):

@@ -1,6 +1,7 @@
 """Plays many schedules on several cores, and prints the rate: `python -m tests.simulation 1000000`."""
 
 import argparse
+import gc
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +21,7 @@ def main():
     starts = range(0, arguments.schedules, _BATCH)
     counts = [min(_BATCH, arguments.schedules - start) for start in starts]
     began, played = time.monotonic(), 0
-    pool = ProcessPoolExecutor(arguments.cores)
+    pool = ProcessPoolExecutor(arguments.cores, initializer=gc.set_threshold, initargs=[50_000])
     try:
         seeds = (arguments.first_seed + start for start in starts)
         for count, _ in zip(counts, pool.map(sweep, seeds, counts), strict=True):

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterable
 from functools import partial
 
 from farhand.display import terminal
-from harness.concurrency import DaemonThread
+from harness.concurrency import in_daemon_thread
 from harness.sandbox import Completed, Process
 from harness.sandbox.refusals import refusal_hint
 from harness.text import harmless
@@ -44,12 +44,11 @@ async def _copy(chunks: AsyncIterable[bytes], stream: terminal.TerminalStream, e
     The last of them are kept in `end`.
     """
     decoder = codecs.getincrementaldecoder("utf-8")("replace") if stream.is_terminal else None
-    # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
-    with DaemonThread() as thread:
-        async for chunk in chunks:
-            end[:] = (end + chunk[-_KEPT_BYTES:])[-_KEPT_BYTES:]
-            data = harmless(decoder.decode(chunk)).encode() if decoder else chunk
-            await thread.run(partial(stream.write_bytes, data))
+    async for chunk in chunks:
+        end[:] = (end + chunk[-_KEPT_BYTES:])[-_KEPT_BYTES:]
+        data = harmless(decoder.decode(chunk)).encode() if decoder else chunk
+        # On a thread, so that a reader who has stalled does not hold up Ctrl-C.
+        await in_daemon_thread(partial(stream.write_bytes, data))
 
 
 async def _feed(process: Process) -> None:

@@ -1,20 +1,29 @@
 """Reads and writes single files in the user's folder as git sees them: content, executable bit and links."""
 
-import hashlib
 import os
 import stat
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple, Self
 
 from harness.workspace.select import rules
-from harness.workspace.store.repository import EXECUTABLE, LINK, TreeEntry, mode_of
+from harness.workspace.store.objects import EXECUTABLE, LINK, TreeEntry, Version, mode_of, object_id
 
 
-class Version(NamedTuple):
-    """A file's git mode and content. A link's content is its target."""
+class Access(NamedTuple):
+    """Who may use a file. An id of -1 leaves the default."""
 
-    mode: int
-    content: bytes
+    permissions: int
+    user: int = -1
+    group: int = -1
+
+    @classmethod
+    def of(cls, location: bytes) -> Self | None:
+        """The permissions and owner of a regular file, and None for anything else."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if stat.S_ISREG((status := os.lstat(location)).st_mode):
+                return cls(stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid)
+        return None
 
 
 class ClashError(Exception):
@@ -68,6 +77,19 @@ class Folder:
             return []
         return [found[len(self.root) + 1 :] for found, _, _ in os.walk(self.locate(path), topdown=False)]
 
+    def make_folder(self, path: bytes, permissions: int | None) -> None:
+        """Makes a directory with these permissions, or with the default ones."""
+        os.mkdir(self.locate(path))
+        if permissions is not None:
+            os.chmod(self.locate(path), permissions)
+
+    def restore_empty_folders(self, path: bytes, folders: Mapping[str, int]) -> None:
+        """Recreates the empty folders that a file at `path` had replaced. `folders` has their permissions."""
+        if (name := os.fsdecode(path)) in folders:
+            for inner in sorted(each for each in folders if f"{each}/".startswith(f"{name}/")):
+                with suppress(OSError):
+                    self.make_folder(os.fsencode(inner), folders[inner])
+
     def _is_renamed_in_case(self, path: bytes) -> bool:
         """Whether the file system ignores case, and what it finds here is a file to be deleted."""
         other = self._namesakes.get(rules.folded(path))
@@ -85,15 +107,13 @@ class Folder:
 
 def read_version(location: bytes) -> Version | None:
     """None if there is neither a file nor a link."""
-    try:
+    with suppress(FileNotFoundError, NotADirectoryError):
         mode = os.lstat(location).st_mode
         if stat.S_ISLNK(mode):
             return Version(LINK, os.readlink(location))
         if stat.S_ISREG(mode):
             with open(location, "rb") as file:
                 return Version(mode_of(mode), file.read())
-    except (FileNotFoundError, NotADirectoryError):
-        pass
     return None
 
 
@@ -109,11 +129,7 @@ def write_version(location: bytes, version: Version) -> None:
 
 def digest(version: Version | None) -> str | None:
     """Equal for equal versions, and to `digest_of_entry` for the same file in git."""
-    if version is None:
-        return None
-    blob = hashlib.sha1(b"blob %d\0" % len(version.content), usedforsecurity=False)
-    blob.update(version.content)
-    return digest_of_entry(TreeEntry(version.mode, blob.hexdigest().encode()))
+    return f"{version.mode:o} {object_id('blob', version.content, 40)}" if version else None
 
 
 def digest_of_entry(entry: TreeEntry | None) -> str | None:

@@ -1,38 +1,26 @@
 """Saves the state of all git repositories in a sandbox's workdir, and restores it in another sandbox."""
 
 import os
-import tempfile
 from collections.abc import Collection, Set
 from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.concurrency import in_thread, to_completion
+from harness.concurrency import finish_in_thread, in_thread
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
 from harness.workspace.commits.export import AGENT_SETTINGS
 from harness.workspace.commits.git_dir import SandboxGitDir, UnreadableError
-from harness.workspace.commits.origin import (
-    Origin,
-    image_origins,
-    origin_keys,
-    record_image_origin,
-)
+from harness.workspace.commits.origin import Origin, origin_keys, record_image_origin
 from harness.workspace.commits.reconcile import Reconciler
 from harness.workspace.commits.snapshotter import Snapshotter
-from harness.workspace.commits.state import (
-    Attachments,
-    GitState,
-    Snapshot,
-    commit_time,
-    load_state,
-    unchanged,
-)
+from harness.workspace.commits.state import Attachments, GitState, Snapshot, load_state
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.select import rules
+from harness.workspace.store.compaction import scratch_folder
 from harness.workspace.store.details import LeftBehind
-from harness.workspace.store.layout import Layout, Manifest
+from harness.workspace.store.layout import Layout
 
 MAX_REPOSITORIES = 100
 """Of those that the agent makes. Any more are named, and not stored."""
@@ -56,15 +44,14 @@ class GitCapture(NamedTuple):
     left_behind: tuple[LeftBehind, ...] = ()
     """What could not be stored."""
     worktrees: tuple[bytes, ...] = ()
-    """As `State.worktrees`."""
+    """As `GitState.worktrees`."""
 
 
 class GitTracker:
     """Follows the repositories in one sandbox's workdir."""
 
-    def __init__(self, layout: Layout, manifest: Manifest) -> None:
+    def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._manifest = manifest
         self._snapshotters: dict[str, Snapshotter] = {}
         self._adopted: set[str] = set()
         self._looked_at: set[str] = set()
@@ -80,7 +67,7 @@ class GitTracker:
         wanted = await self._load(state)
         for key in sorted({*self._origins, *wanted.repositories, *self._adopted}):
             remote, origin = self._remote(box, key), self._origins.get(key)
-            snapshot = wanted.repositories.get(key) or (unchanged(origin) if origin else None)
+            snapshot = wanted.repositories.get(key) or (Snapshot.unchanged(origin) if origin else None)
             snapshotter = self._snapshotter(key)
             if is_first and state is None:
                 with suppress(*_UNREADABLE):
@@ -88,8 +75,7 @@ class GitTracker:
             elif key in (*wanted.unstored, *self._unsaved) and await snapshotter.holds_work(remote):
                 continue  # The sandbox has the only copy.
             elif snapshot and snapshot.head:
-                with closing(Attachments(self._layout, state)) as stored:
-                    await snapshotter.restore(remote, snapshot, stored)
+                await snapshotter.restore(remote, snapshot, Attachments(self._layout, state))
             elif snapshot is None or key in wanted.repositories:
                 await remote.write(None, remove=[""])
                 self._adopted.discard(key)
@@ -101,10 +87,8 @@ class GitTracker:
         """Stores what has changed since `previous`, and gives that id again if nothing has."""
         await self._learn_origins(box, is_late=True)
         before = await self._load(previous)
-        waiting = sorted(
-            {*self._origins, *before.repositories, *before.unstored, *self._adopted}, reverse=True
-        )
-        self._looked_at = set(waiting)
+        self._looked_at = {*self._origins, *before.repositories, *before.unstored, *self._adopted}
+        waiting = sorted(self._looked_at, reverse=True)
         snapshots: dict[str, Snapshot] = {}
         unstored = []
         with closing(Attachments(self._layout, previous)) as new:
@@ -125,32 +109,27 @@ class GitTracker:
         left_behind = GitState({}, self._unsaved).left_behind + state.left_behind
         return GitCapture(state_id, self._all_tracked(), left_behind, GitState(snapshots).worktrees)
 
-    async def adopt(self, folders: Collection[bytes]) -> bool:
+    def adopt(self, folders: Collection[bytes]) -> bool:
         """Learns where the workdir has a `.git` folder. Returns whether `capture` must be called again."""
-        usable = (
-            path for path in folders if path == b".git" or rules.is_storable(path.removesuffix(b"/.git"))
-        )
+        usable = (p for p in folders if p == b".git" or rules.is_storable(p.removesuffix(b"/.git")))
         self._adopted = set(map(os.fsdecode, usable))
         return not self._adopted <= self._looked_at
 
     def deliverable(self, files: str, state: str | None) -> str:
         """A commit of the files to deliver, given those of the sandbox. It blocks. Usually it is `files`."""
         loaded = self._loaded[1] if self._loaded[0] == state else load_state(self._layout, state)
-        return self._reconciler.deliverable(files, state, loaded)
+        entries, _ = self._reconciler.corrections(files, state, loaded)
+        return self._layout.repository.commit_entries(files, entries) if entries else files
 
     async def _save(self, state: GitState, before: GitState, new: Attachments) -> None:
         """If this fails, the checkpoint of the files must still succeed."""
         self._unsaved = []
         try:
             if state != before:
-                self._loaded = (
-                    await to_completion(in_thread(new.save, state)) if state != GitState() else None,
-                    state,
-                )
+                state_id = await finish_in_thread(new.save, state) if state != GitState() else None
+                self._loaded = state_id, state
         except (WorkspaceError, OSError):
-            changed = (
-                key for key, each in state.repositories.items() if each != before.repositories.get(key)
-            )
+            changed = (k for k, each in state.repositories.items() if each != before.repositories.get(k))
             self._unsaved = sorted({*changed, *state.unstored} - {*before.unstored})
 
     async def _snapshot(
@@ -188,17 +167,17 @@ class GitTracker:
         A session that an earlier version began has no such record, and its agent may have made commits.
         There, only the files that are older than the baseline count as the image's.
         """
-        if (folder := image_origins(self._layout)).exists():
+        if (folder := self._layout.image_origins).exists():
             return False
-        baseline = self._layout.read_manifest().baseline
+        baseline = self._layout.manifest.baseline
         latest = self._layout.latest.read_text() if self._layout.latest.exists() else baseline
         cutoff = None
         if baseline and (is_late or latest != baseline):
-            cutoff = (await in_thread(commit_time, self._layout, baseline) + 1) * 10**9
+            cutoff = (await in_thread(self._layout.repository.time_of, baseline) + 1) * 10**9
         folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._layout.folder) as staging:
+        with scratch_folder(self._layout.folder) as staging:
             (draft := Path(staging, "origins")).mkdir()
-            for key in {".git", *self._adopted} - set(self._manifest.git_folders):
+            for key in {".git", *self._adopted} - set(self._layout.manifest.git_folders):
                 await self._record(self._remote(box, key), draft / key, cutoff)
             draft.rename(folder)
         return True
@@ -214,11 +193,11 @@ class GitTracker:
             if cutoff and not objects:
                 return
             files = await remote.read({*older, "HEAD"})
-        await to_completion(in_thread(record_image_origin, folder, files, objects))
+        await finish_in_thread(record_image_origin, folder, files, objects)
 
     async def _give_identity(self, box: Sandbox, key: str) -> None:
         """Puts Farhand's settings before the image's own, which therefore still win."""
-        path, ours = f"{self._manifest.spec.workdir}/{key}/config", AGENT_SETTINGS.encode()
+        path, ours = f"{self._layout.manifest.spec.workdir}/{key}/config", AGENT_SETTINGS.encode()
         with suppress(*_UNREADABLE):
             if not (theirs := await transfer.read_file(box, path, max_bytes=1 << 20)).startswith(ours):
                 await transfer.write_file(box, path, ours + theirs)
@@ -229,7 +208,7 @@ class GitTracker:
         return self._loaded[1]
 
     def _remote(self, box: Sandbox, key: str) -> SandboxGitDir:
-        return SandboxGitDir(box, self._manifest.spec.workdir, key, self._layout.folder)
+        return SandboxGitDir(box, self._layout.manifest.spec.workdir, key, self._layout.folder)
 
     def _snapshotter(self, key: str) -> Snapshotter:
         if key not in self._snapshotters:

@@ -5,9 +5,10 @@ import json
 import marshal
 import os
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.spec import WorkspaceSpec
@@ -53,10 +54,7 @@ class StatIndex:
     @classmethod
     def load(cls, path: Path) -> Self | None:
         """Reads what `save` wrote. Returns None if that is missing or cut short."""
-        try:
-            return cls(*marshal.loads(path.read_bytes()))
-        except (FileNotFoundError, EOFError, ValueError):
-            return None
+        return cls(*stored) if (stored := read_marshalled(path)) else None
 
 
 class Layout:
@@ -65,7 +63,8 @@ class Layout:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.repository = Repository(folder / "checkpoints.git")
-        self.manifest = folder / "workspace.json"
+        self.manifest_file = folder / "workspace.json"
+        self._manifest: Manifest | None = None
         self.overlay = folder / "overlay"
         """Goes into the sandbox beside the files: git history and empty folders."""
         self.ignores = folder / "ignores"
@@ -78,11 +77,25 @@ class Layout:
         self.setup_files = folder / "foreign"
         self.latest = folder / "latest"
         self.applied = folder / "applied"
+        self.family = folder / "family"
+        self.setup_record = folder / "setup"
+        """The record of the setup that the sandbox has."""
+        self.git_records = folder / "git"
+        """What is known of the workspace's repositories apart from any checkpoint."""
+        self.image_origins = self.git_records / "origins"
+        """The control files of the repositories that came with the image, or from the setup command."""
+
+    @property
+    def manifest(self) -> Manifest:
+        """The manifest. It is not read again once it has a baseline, since it then never changes."""
+        if not self._manifest or not self._manifest.baseline:
+            self._manifest = self.read_manifest()
+        return self._manifest
 
     def read_manifest(self) -> Manifest:
         """Raises WorkspaceError if the manifest is missing, damaged or of a newer format."""
         try:
-            stored = json.loads(self.manifest.read_bytes())
+            stored = json.loads(self.manifest_file.read_bytes())
         except (OSError, ValueError) as error:
             raise WorkspaceError(f"There is no readable workspace in {self.folder}: {error}") from error
         if stored.pop("format") != FORMAT:
@@ -92,7 +105,7 @@ class Layout:
     def write_manifest(self, manifest: Manifest) -> None:
         """Writes the manifest durably."""
         stored = {"format": FORMAT, **dataclasses.asdict(manifest)}
-        replace_file(self.manifest, json.dumps(stored).encode(), durable=True)
+        replace_file(self.manifest_file, json.dumps(stored).encode(), durable=True)
 
 
 def read_file(path: Path) -> bytes:
@@ -101,6 +114,12 @@ def read_file(path: Path) -> bytes:
         return path.read_bytes()
     except FileNotFoundError:
         return b""
+
+
+def read_marshalled(path: Path) -> Any:
+    """What `marshal` wrote to a file, or None if that is missing or cut short."""
+    with suppress(EOFError, ValueError):
+        return marshal.loads(read_file(path))
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
