@@ -6,6 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
 # Most tests start Python afresh, which is slow if it may not keep its bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
+.PHONY: test-engines test-overlay2 test-containerd test-cgroup2
 .PHONY: setup demo test test-slow test-hosts test-lowest lint reference wire bench
 
 setup: .venv/installed
@@ -24,6 +25,24 @@ test: setup
 test-slow: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group llama
 	$(PYTEST) -m slow --durations 25
+
+# A newer Docker, three ways. The emulated machine keeps one core busy, and the others take turns on a second.
+test-engines: setup
+	$(MAKE) --jobs=2 --output-sync test-cgroup2 test-overlay2 test-containerd
+
+ON_ENGINE := $(BIN)/pytest -m 'not slow and not bridge and not hosted'
+IMAGE_STORE_TESTS := tests/sandbox/test_snapshots.py tests/sandbox/test_volumes.py tests/images/test_dockerfile.py
+
+test-overlay2: setup
+	scripts/with-docker overlay2 $(ON_ENGINE) $(IMAGE_STORE_TESTS) \
+		$(patsubst %,tests/sandbox/test_%.py,isolation life paused process routes run)
+
+test-containerd: setup
+	scripts/with-docker containerd $(ON_ENGINE) $(IMAGE_STORE_TESTS) \
+		$(patsubst %,tests/sandbox/test_%.py,isolation life)
+
+test-cgroup2: setup
+	scripts/with-docker cgroup2 $(ON_ENGINE) --timeout 900 tests/commands/test_docker.py::TestLimits -k tunnel
 
 test-hosts: setup
 	scripts/test-hosts

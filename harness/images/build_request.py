@@ -52,6 +52,6 @@ def _literal_pattern(name: str) -> str:
         # Patterns are trimmed, split at line ends, and matched as regular expressions by BuildKit and as
         # globs by docker-py. Both read a class of one character alike, except for the few that get `?`.
         character = match[0]
-        return f"[{character}]" if character.isprintable() and character not in "!^-]\\*?" else "?"
+        return f"[{character}]" if character.isprintable() and character not in "!^[]\\*?" else "?"
 
     return re.sub(r"[^\w/.-]", quote, str(path))

@@ -59,8 +59,12 @@ def _pack(request: BuildRequest) -> IO[bytes]:
 
     if request.context is None:
         return io.BytesIO(request.text.encode())
+    # docker-py sends the patterns as a .dockerignore, which `COPY . .` must not find if the user has none.
+    added = [] if (request.context / ".dockerignore").exists() else [".dockerignore"]
     try:
-        archive = tar(request.context, exclude=list(request.ignored), dockerfile=(_SENT_AS, request.text))
+        archive = tar(
+            request.context, exclude=[*request.ignored, *added], dockerfile=(_SENT_AS, request.text)
+        )
     except OSError as error:
         raise UsageError(f"Cannot read the context {request.context}: {error}") from error
     return cast("IO[bytes]", archive)

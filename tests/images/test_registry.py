@@ -1,6 +1,7 @@
 import os
 import secrets
 import socket
+from contextlib import closing
 
 import pytest
 
@@ -10,6 +11,7 @@ from harness.images import layers
 from harness.images.catalog import engine_architecture
 from harness.images.progress import silent
 from tests import foreign_images
+from tests.cli.driving import Farhand
 from tests.images.registries import registry
 
 
@@ -64,6 +66,22 @@ def test_a_pushed_image_is_pulled_when_missing_with_progress_both_ways(api, addr
     assert images.resolve(api, remote, down.append).id == original
     for seen in (up, down):
         assert seen[-1].done == seen[-1].total >= 4 << 20
+
+
+@pytest.mark.slow
+def test_the_command_builds_bakes_and_pushes_for_another_architecture(api, address, own_images, tmp_path):
+    other = "arm64" if engine_architecture(api) == "amd64" else "amd64"
+    (tmp_path / "Dockerfile").write_text(f"FROM scratch\nLABEL test={secrets.token_hex()}\nCOPY Dockerfile /")
+    with closing(Farhand(tmp_path)) as farhand:
+        built = farhand("image", "build", "-f", ".", "--architecture", other).out.strip()
+        own_images.append(built)
+        pushed = farhand("image", "build", "--from", built, "--bake", "--push", address).out.split()
+        own_images += [pushed[0].removeprefix(f"{address}/"), *pushed]
+        refused = farhand(
+            "image", "build", "--from", built, "--architecture", engine_architecture(api), status=1
+        )
+    assert f"is for {other}" in refused.err
+    assert [images.resolve(api, name).architecture for name in pushed] == [other, other]
 
 
 @pytest.mark.slow

@@ -20,6 +20,7 @@ async def test_there_is_no_interface_but_loopback_and_no_route(routed_box):
     assert up.stdout == b"/sys/class/net/lo/operstate\n"
 
 
+@pytest.mark.bridge
 async def test_an_open_network_has_an_interface(new_box, busybox):
     box = await new_box(busybox, network="open")
     assert b"eth0" in (await box.run("ls /sys/class/net")).stdout

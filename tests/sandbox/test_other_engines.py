@@ -11,10 +11,12 @@ from harness.sandbox import (
     Mount,
     Sandbox,
     SandboxLostError,
+    SandboxSpec,
     list_sandboxes,
     remove_snapshot,
     snapshot_sandbox,
 )
+from harness.sandbox.engines.docker.build import with_built_image
 from tests import foreign_images
 from tests.sandbox import daemons, volumes
 from tests.sandbox.engine import docker
@@ -58,6 +60,16 @@ async def exercise(image, route, **options):
     return kernel
 
 
+async def check_build(base, folder, **options):
+    """A Dockerfile is built on the sandbox's engine, and without the excluded file."""
+    for name in ("kept", "[secret] 1"):
+        (folder / "context").mkdir(exist_ok=True)
+        (folder / "context" / name).touch()
+    request = {"text": f"FROM {base}\nCOPY . /app", "context": folder / "context", "exclude": ["[secret] 1"]}
+    async with Sandbox.open(await with_built_image(SandboxSpec(**options), **request)) as box:
+        assert (await box.run("ls -A /app")).stdout == b"kept\n"
+
+
 async def test_a_daemon_that_cannot_see_this_process_s_files_gets_the_tunnel(second, busybox):
     await exercise(busybox, "tunnel", engine_options={"host": second[0]})
 
@@ -92,6 +104,7 @@ async def test_docker_host_over_tls(busybox, monkeypatch, tmp_path):
         for name, value in {"HOST": address, "TLS_VERIFY": "1", "CERT_PATH": str(tmp_path)}.items():
             monkeypatch.setenv(f"DOCKER_{name}", value)
         await exercise(busybox, "tunnel")
+        await check_build(busybox, tmp_path)
 
 
 async def test_rootless_docker(busybox):
@@ -114,11 +127,12 @@ async def test_podman_snapshot_keeps_volumes(tmp_path):
         await volumes.check_snapshot_keeps_volumes(tmp_path, owners=False, engine_options={"host": address})
 
 
-async def test_podman():
+async def test_podman(tmp_path):
     base = foreign_images.with_config(Env=[foreign_images.PATH, "KEY=from-the-image"])
     with daemons.podman(base) as address:
         options = {"host": address}
         await exercise(base, "direct", engine_options=options)
+        await check_build(base, tmp_path, engine_options=options)
         env = {"KEY": "sk-canary", "OTHER": "sk-canary"}
         async with Sandbox.open(base, route="tunnel", engine_options=options, env=env) as box:
             await box.write_file("/note", "saved")
