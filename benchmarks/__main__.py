@@ -23,7 +23,7 @@ from benchmarks.run import CACHE, PROJECT, Run
 from harness.bench import machine
 
 QUICK = ("commands", "pictures", "start", "transfers", "parts", "sessions", "workspace", "command-line")
-USUAL = (*QUICK, "agents", "cost", "growth", "adapters", "density", "kubernetes")
+USUAL = (*QUICK, "agents", "cost", "growth", "adapters", "density", "compose", "kubernetes")
 GROUPS = (*USUAL, "openhands")
 
 

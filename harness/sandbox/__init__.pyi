@@ -5,6 +5,9 @@ from . import engine as engine
 from . import transfer as transfer
 from .commands import CommandOptions as CommandOptions
 from .commands import Completed as Completed
+from .compose.read import read_group as read_group
+from .compose.source import Compose as Compose
+from .compose.source import ComposeError as ComposeError
 from .container_settings import ContainerSettings as ContainerSettings
 from .container_settings import HealthCheck as HealthCheck
 from .engine import EngineCapabilities as EngineCapabilities
@@ -23,6 +26,7 @@ from .errors import OperationInterruptedError as OperationInterruptedError
 from .errors import SandboxError as SandboxError
 from .errors import SandboxLostError as SandboxLostError
 from .errors import SandboxUnreachableError as SandboxUnreachableError
+from .errors import ServiceError as ServiceError
 from .errors import StartError as StartError
 from .inventory import list_sandboxes as list_sandboxes
 from .inventory import prune_sandboxes as prune_sandboxes

@@ -67,7 +67,7 @@ class EngineCapabilities:
     keeps_files: bool = False
     """A sandbox made with `keep` still has its files after it stops."""
     companions: bool = False
-    """Several sandboxes can share one private network and one lease. No engine offers this yet."""
+    """A spec's `compose` can be honoured: the engine is also a `GroupEngine`."""
 
 
 _UNDECLARED = EngineCapabilities(mounts=True, snapshots=True)
@@ -122,6 +122,14 @@ class Pausable(Protocol):
 
     async def paused(self) -> "PauseCause | None":
         """Why the sandbox is paused. None if it is not."""
+
+
+@runtime_checkable
+class Detaching(Protocol):
+    """An optional part of `Instance`, for an engine that must know when a group is left to its lease."""
+
+    async def detached(self) -> None:
+        """Arrange for what the group leaves behind to be removed when it ends."""
 
 
 class Snapshots(Protocol):
@@ -211,7 +219,7 @@ def serve_arguments(spec: SandboxSpec, token_hash: str, workdir: str, user: str 
     arguments += (f"--ulimit={name}={soft}:{hard}" for name, (soft, hard) in spec.container.ulimits.items())
     arguments += (f"--withhold={name}" for name in withheld_capabilities(spec))
     if spec.has_proxy:
-        arguments += Allowlist(spec.allow_hosts).agent_arguments()
+        arguments += Allowlist(spec.allow_hosts).agent_arguments(spec.direct_hosts)
     return arguments
 
 

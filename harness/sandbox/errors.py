@@ -34,6 +34,21 @@ class MainProcessError(StartError):
     """
 
 
+class ServiceError(StartError):
+    """A service of a group failed to start. The message has the end of its log.
+
+    Attributes:
+        service: Its name.
+    """
+
+    def __init__(self, service: str, reason: str) -> None:
+        super().__init__(service, reason)
+        self.service = service
+
+    def __str__(self) -> str:
+        return f"The service {self.service!r} did not start. {self.args[1]}"
+
+
 class SandboxLostError(SandboxError):
     """The sandbox has stopped or was removed. What was running in it may have run in part."""
 

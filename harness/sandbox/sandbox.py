@@ -5,8 +5,10 @@ import logging
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
-from typing import Any, Self, Unpack, overload
+from dataclasses import dataclass, replace
+from functools import partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self, Unpack, overload
 
 from harness.concurrency import Opening, to_completion
 from harness.errors import HarnessError, UsageError
@@ -17,6 +19,7 @@ from harness.sandbox.commands import Command, CommandOptions, Completed, command
 from harness.sandbox.egress import Allowlist, EgressServer
 from harness.sandbox.engine import (
     FIRST_LEASE,
+    Detaching,
     Engine,
     Instance,
     OnProgress,
@@ -46,6 +49,9 @@ from harness.sandbox.usage import usage
 from harness.sandbox.watch import FileWatch
 from sandbox_agent.shared.token import token_hash
 from sandbox_agent.wire import sandbox_pb2 as wire
+
+if TYPE_CHECKING:
+    from harness.sandbox.groups.members import Members
 
 logger = logging.getLogger(__name__)
 
@@ -89,6 +95,7 @@ class Sandbox:
         self._deadline = Deadline(instance, ticket.expires_at)
         self._opened: set[Closable] = set()
         self._egress: EgressServer | None = None
+        self._members: Members | None = None
         self._processes: set[Process] = set()
 
     # ---- Starting and ending ----
@@ -138,6 +145,8 @@ class Sandbox:
             ImageError: The image could not be pulled or built.
             StartError: The sandbox ended before it could take a command.
             MainProcessError: Its entrypoint failed, or is unhealthy.
+            ComposeError: The Compose file is invalid, or has keys that are refused.
+            ServiceError: One of its services failed to start.
         """
         hooks = hooks or Hooks()
         spec = SandboxSpec.of(image, **options)
@@ -145,7 +154,26 @@ class Sandbox:
             spec = spec.model_copy(update={"ask_hosts": True})
         ticket = Ticket.issue(spec)
         engine = find_engine(ticket.spec.engine, ticket.spec.engine_options)
-        instance = engine.instance(ticket.id, ticket.spec)
+        instance = None if spec.compose else engine.instance(ticket.id, spec)
+        try:
+            if instance:
+                box = await cls._boot(engine, hooks, ticket, instance)
+            else:
+                from harness.sandbox.groups.lifecycle import start_group
+
+                if hooks.booting:
+                    hooks.booting()
+                boot = partial(cls._boot, engine, replace(hooks, booting=None))
+                box = cls._leader_of(await start_group(ticket, engine, hooks.progress, boot))
+        except BaseException:
+            await to_completion(_discard(engine, ticket.id))
+            raise
+        logger.debug("Started %r", box)
+        return box
+
+    @classmethod
+    async def _boot(cls, engine: Engine, hooks: Hooks, ticket: Ticket, instance: Instance) -> Self:
+        """Start one instance and connect to it. After a failure, the caller removes it from the engine."""
         box = None
         try:
             if isinstance(instance, Preparing):
@@ -159,9 +187,16 @@ class Sandbox:
                     raise StartError(f"The sandbox did not start: {str(gone).rstrip('.')}.") from gone
             await autostart(box.main)
         except BaseException:
-            await to_completion(_discard(box.detach() if box else instance.close(), engine, ticket.id))
+            await to_completion(box.detach() if box else instance.close())
             raise
-        logger.debug("Started %r", box)
+        return box
+
+    @classmethod
+    def _leader_of(cls, members: "Members") -> Self:
+        """Return the main service's handle, which from now on stands for the whole group."""
+        box = members.boxes[members.main]
+        assert isinstance(box, cls)
+        box._members, box._ticket = members, members.recorded_in(box._ticket)
         return box
 
     @classmethod
@@ -194,6 +229,13 @@ class Sandbox:
 
         async def begin() -> Self:
             decoded = Ticket.decode(ticket, env)
+            if not decoded.services:
+                return await attach_one(decoded)
+            from harness.sandbox.groups.lifecycle import attach_group
+
+            return cls._leader_of(await attach_group(decoded, attach_one, restart))
+
+        async def attach_one(decoded: Ticket) -> Self:
             engine = find_engine(decoded.spec.engine, decoded.spec.engine_options)
             instance = engine.instance(decoded.id, decoded.spec)
             try:
@@ -270,7 +312,8 @@ class Sandbox:
         Unnamed terminals and commands from `start` are killed; others run on. The lease begins once no
         client is attached and no operation runs. It is safe to repeat.
         """
-        await to_completion(self._close("detached; attach again with its ticket"))
+        last = self._instance.detached if self._members and isinstance(self._instance, Detaching) else None
+        await to_completion(self._close("detached; attach again with its ticket", last))
 
     async def stop(self) -> None:
         """End all the sandbox's processes, and close this handle.
@@ -284,6 +327,8 @@ class Sandbox:
         if not self.spec.keep:
             return await self.destroy()
         try:
+            if self._members and not self.closed:
+                await self._members.stop_companions()
             with suppress(HarnessError):  # It may be gone already.
                 await self.main.stop()
         finally:
@@ -309,6 +354,8 @@ class Sandbox:
                 steps.push_async_callback(self._proxy.close)
                 if self._egress:
                     steps.push_async_callback(self._egress.close)
+                if self._members:
+                    steps.push_async_callback(self._members.close_companions, lambda box: box._close(how))
                 await asyncio.gather(*(each.aclose() for each in (*self._processes, *self._opened)))
 
     def set_lease(self, seconds: float) -> None:
@@ -356,7 +403,9 @@ class Sandbox:
             EngineError: The engine refused, or cannot be reached.
         """
         if not (snapshots := snapshots_for(self.spec)):
-            raise UsageError("Snapshots need the Docker engine, a root that is not read-only, and no gVisor.")
+            raise UsageError(
+                "Snapshots need the Docker engine, a writable root, no gVisor and no Compose file."
+            )
         if not (image := await snapshots.take(self.id, name, labels or {})):
             raise lost_error(self.id, SandboxGoneError("its container was removed, or runs under gVisor"))
         return image
@@ -380,6 +429,14 @@ class Sandbox:
     def spec(self) -> SandboxSpec:
         """The spec that the sandbox was made from. After `attach`, its `env` is only what was given there."""
         return self._ticket.spec
+
+    @property
+    def services(self) -> Mapping[str, "Sandbox"]:
+        """The services of the spec's Compose file by name, this one included. Empty if there is no file.
+
+        Their handles close with this one.
+        """
+        return MappingProxyType(self._members.boxes if self._members else {})
 
     @property
     def closed(self) -> bool:
@@ -664,9 +721,8 @@ def on_unreachable(box: Sandbox, callback: Callable[[SandboxUnreachableError], N
     return lambda: box.operations.silence_listeners.discard(listen)
 
 
-async def _discard(closing: Awaitable[None], engine: Engine, sandbox_id: str) -> None:
+async def _discard(engine: Engine, sandbox_id: str) -> None:
     """Clean up after a failed start, without hiding why it failed."""
-    await closing
     try:
         await engine.remove(sandbox_id)
     except HarnessError as error:

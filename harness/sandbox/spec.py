@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from harness.sandbox.compose.source import Compose, ComposeOption, as_compose
 from harness.sandbox.container_settings import ContainerSettings
 from harness.sandbox.egress import Allowlist
 from harness.sandbox.fields import Name as Name
@@ -26,6 +27,10 @@ DEFAULT_WORKDIR = "/workspace"
 DEFAULT_LEASE = 600.0
 _PROFILE_LIMITS = frozenset({"memory", "processes"})
 """The limits that the tight profile sets unasked, and `as_docker` does not."""
+_GROUP_FIELDS = (
+    *("engine", "engine_options", "route", "runtime", "lease", "keep", "labels", "remember_env"),
+    *("network", "direct_hosts", "compose", "trust_environment"),
+)
 
 Route = Literal["direct", "tunnel"]
 RouteName = Literal["auto", "direct", "tunnel"]
@@ -75,11 +80,15 @@ class SandboxOptions(TypedDict, total=False):
     network: Network
     allow_hosts: Sequence[str]
     ask_hosts: bool | None
+    direct_hosts: Sequence[str]
     runtime: str | None
     architecture: Literal["amd64", "arm64"] | None
     read_only: bool
     as_docker: bool
     container: ContainerSettings | Mapping[str, Any]
+    compose: ComposeOption | None
+    service: str | None
+    trust_environment: bool
     labels: Mapping[str, str]
     lease: float
     max_lifetime: float | None
@@ -122,6 +131,8 @@ class SandboxSpec(StrictModel):
     """Names that commands may reach through the host's proxy, although the sandbox has no network."""
     ask_hosts: bool | None = None
     """Give commands that proxy even with no `allow_hosts`. None: if `Hooks.ask_host` is there to answer."""
+    direct_hosts: tuple[Name, ...] = ()
+    """Names that commands reach without that proxy. The services of a group are added by themselves."""
     runtime: Name | None = None
     """An OCI runtime that the engine knows, such as "runsc"."""
     architecture: Literal["amd64", "arm64"] | None = None
@@ -133,6 +144,12 @@ class SandboxSpec(StrictModel):
     on `memory` or `processes` unless one is given. It does not open the network."""
     container: ContainerSettings = Field(default_factory=ContainerSettings)
     """Further settings of `docker run` or of a Compose service, such as a command or a host name."""
+    compose: Annotated[Compose | None, BeforeValidator(as_compose)] = None
+    """A Compose file, several, or a `Compose`. Its services come along, and end with the sandbox."""
+    service: Name | None = None
+    """The service that commands run in. None: "default" or "main", or else `image` beside the services."""
+    trust_environment: bool = False
+    """The Compose file may use the host's variables, directories and privileges."""
     labels: dict[Name, Text] = Field(default={})
     """For finding it with `list_sandboxes` and `prune_sandboxes`."""
     lease: Annotated[float, Field(gt=0)] = DEFAULT_LEASE
@@ -148,6 +165,8 @@ class SandboxSpec(StrictModel):
     def _check_network(self) -> Self:
         if self.allow_hosts and self.network == "open":
             raise ValueError("allow_hosts would restrict nothing with network='open'; give one or the other")
+        if self.service and not self.compose:
+            raise ValueError("service names a part of a Compose file; give compose too")
         Allowlist(self.allow_hosts)
         return self
 
@@ -178,6 +197,11 @@ class SandboxSpec(StrictModel):
     def has_proxy(self) -> bool:
         """Whether commands get the HTTP proxy that leads to allowed hosts."""
         return self.network == "none" and bool(self.allow_hosts or self.ask_hosts)
+
+    def for_companions(self, *, has_proxy: bool) -> dict[str, Any]:
+        """The fields that hold for every service of a group. The others are for the main service alone."""
+        names = (*_GROUP_FIELDS, *(("allow_hosts", "ask_hosts") if has_proxy else ()))
+        return {name: getattr(self, name) for name in names}
 
     @classmethod
     def of(cls, image: "str | SandboxSpec | None" = None, **options: Unpack[SandboxOptions]) -> "SandboxSpec":

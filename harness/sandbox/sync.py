@@ -8,7 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
 from anyio.from_thread import BlockingPortalProvider
@@ -121,6 +121,11 @@ class SyncSandbox:
         except BaseException:
             self._handle.close()
             raise
+        self._companions = {
+            name: SyncSandbox(partial(asyncio.sleep, 0, box))
+            for name, box in self._box.services.items()
+            if box is not self._box
+        }
         # The garbage collector would ask the loop to stop too late, when its thread can no longer run.
         atexit.register(self._detach_at_exit, os.getpid())
 
@@ -193,13 +198,14 @@ class SyncSandbox:
     def _end(self, ending: Callable[[], Awaitable[None]]) -> None:
         if sys.is_finalizing():
             return  # From a `__del__`, when the loop's thread can no longer run. The lease takes over.
-        atexit.unregister(self._detach_at_exit)
         # A loop handle of its own, since this may be a repeat, or race with another thread's.
         handle = _LoopHandle()
         try:
             handle.call(ending)
         finally:
-            self._handle.close()
+            for each in (*self._companions.values(), self):
+                atexit.unregister(each._detach_at_exit)
+                each._handle.close()
             handle.close()
 
     def set_lease(self, seconds: float) -> None:
@@ -224,6 +230,11 @@ class SyncSandbox:
     def spec(self) -> SandboxSpec:
         """The spec that the sandbox was made from."""
         return self._box.spec
+
+    @property
+    def services(self) -> Mapping[str, "SyncSandbox"]:
+        """The services of the spec's Compose file by name, as in `Sandbox.services`."""
+        return {name: self._companions.get(name, self) for name in self._box.services}
 
     @property
     def closed(self) -> bool:

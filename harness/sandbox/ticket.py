@@ -1,10 +1,11 @@
 """Encodes and decodes tickets: one line of text with all that a process needs to attach to a sandbox."""
 
 import base64
+import hmac
 import re
 import secrets
 from collections.abc import Mapping
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -23,6 +24,21 @@ def check_id(sandbox_id: str) -> str:
     return sandbox_id
 
 
+Condition = Literal["started", "healthy", "completed"]
+"""What a service waits for in another."""
+
+
+class ServiceRecord(BaseModel):
+    """What is needed to attach to one service of a group, or to restart it. No variable's value is in it."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    depends_on: dict[str, Condition] = {}
+    network_of: str | None = None
+    has_proxy: bool = False
+    boot_id: str = ""
+
+
 class Ticket(BaseModel):
     """A sandbox's id, secret token and spec."""
 
@@ -35,11 +51,28 @@ class Ticket(BaseModel):
     """The boot in which commands with an `id` run. A later boot cannot know which of them have run."""
     expires_at: float | None = None
     """When that boot reaches its `max_lifetime`, in seconds since 1970."""
+    main: str = ""
+    """In a group's ticket, the service that has this id."""
+    services: dict[str, ServiceRecord] = {}
+    """In a group's ticket, all its services."""
 
     @classmethod
     def issue(cls, spec: SandboxSpec) -> Self:
         """Make the ticket for a new sandbox, with a random id and token."""
         return cls(id=secrets.token_hex(8), token=secrets.token_urlsafe(32), spec=spec)
+
+    def for_service(self, name: str) -> Self:
+        """Return the ticket of one service alone. A companion's token does not reveal the group's."""
+        if name == self.main:
+            return self.model_copy(update={"main": "", "services": {}})
+        record = self.services[name]
+        fields = self.spec.for_companions(has_proxy=record.has_proxy)
+        return type(self)(
+            id=hmac.digest(self.id.encode(), name.encode(), "sha256")[:8].hex(),
+            token=hmac.digest(self.token.encode(), name.encode(), "sha256").hex(),
+            spec=SandboxSpec(**fields, service=name, as_docker=True),
+            boot_id=record.boot_id,
+        )
 
     def encode(self) -> str:
         """Return the ticket as text, without the spec's `env`."""

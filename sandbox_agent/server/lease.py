@@ -29,6 +29,7 @@ class Lease:
         self._seconds = seconds
         self._holds = 0
         self._timer: asyncio.TimerHandle | None = None
+        self._report: Callable[[bool], None] | None = None
         self.expired = asyncio.Event()
         self._restart()
 
@@ -47,9 +48,17 @@ class Lease:
         self._seconds = seconds
         self._restart()
 
+    def delegate(self, report: Callable[[bool], None]) -> None:
+        """Never expire from now on, and instead call `report` with whether anything holds the lease."""
+        self._report = report
+        self._restart()
+
     def _restart(self) -> None:
         if self._timer:
             self._timer.cancel()
+        if self._report:
+            self._report(self._holds > 0)
+            return
         self._timer = None if self._holds else self._loop.call_later(self._seconds, self._expire)
 
     def _expire(self) -> None:

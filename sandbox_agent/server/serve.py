@@ -17,7 +17,7 @@ from sandbox_agent.server.router import Methods, Router
 from sandbox_agent.server.service import SandboxService
 from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.shared.grpc_library import open_server
-from sandbox_agent.shared.tasks import race
+from sandbox_agent.shared.tasks import race, stop
 
 _Services = dict[str, Callable[[], Methods]]
 
@@ -53,6 +53,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--main-held", action="store_true", help="hosts should not start them unasked")
     add("--egress", action="store_true", help="give commands an HTTP proxy, which a host serves")
     add("--no-proxy", default="localhost,127.0.0.1,::1", help="the names that commands reach without it")
+    add("--group-socket", metavar="PATH", help="the Unix socket by which a group's agents share one lease")
+    add("--companions", type=int, default=0, help="listen on it for this many; with none, connect to it")
     return parser
 
 
@@ -75,6 +77,11 @@ async def _serve(options: argparse.Namespace) -> None:
             stack.callback(egress.close)
             variables.update(proxy_variables(egress.port, options.no_proxy, variables))
             services["farhand.v1.EgressService"] = egress.methods
+        if options.group_socket:
+            from sandbox_agent.server.group import share_lease
+
+            sharing = asyncio.create_task(share_lease(options.group_socket, options.companions, lease))
+            stack.push_async_callback(stop, [sharing])
         manager, environment = await stack.enter_async_context(
             boot(
                 user=options.user,

@@ -65,10 +65,11 @@ class Allowlist:
             is_public(address) or self.allows(address, port) or (name == "localhost" and address.is_loopback)
         )
 
-    def agent_arguments(self) -> list[str]:
+    def agent_arguments(self, direct_hosts: Iterable[str] = ()) -> list[str]:
         """The agent's arguments for the proxy. A loopback name means the sandbox, unless it is listed."""
         listed = {str(rule.target).removesuffix("/32").removesuffix("/128") for rule in self._rules}
-        return ["--egress", f"--no-proxy={','.join(n for n in _LOOPBACK_NAMES if n not in listed)}"]
+        direct = (*(name for name in _LOOPBACK_NAMES if name not in listed), *direct_hosts)
+        return ["--egress", f"--no-proxy={','.join(direct)}"]
 
 
 def is_public(address: Address) -> bool:

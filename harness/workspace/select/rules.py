@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Set
 from functools import cache
 
+from harness.secret_names import is_secret_path as is_secret_path
+from harness.secret_names import looks_secret as looks_secret
 from harness.workspace.errors import WorkspaceError
 
 Segments = tuple[bytes, ...]
@@ -26,14 +28,6 @@ CACHE_SUFFIXES = (b".pyc", b".egg-info")
 MARKERS = (b"pyvenv.cfg", b"CACHEDIR.TAG")
 """Files that mark a folder of any name as a virtual environment or a cache, such as Cargo's `target`."""
 
-_SECRET = (
-    rb"(?is)\.env|\.env\..*|.*\.env|\.envrc|[._]netrc|\.npmrc|\.pypirc|\.pgpass|\.htpasswd|\.git-credentials"
-    rb"|\.ssh|\.aws|\.gnupg|\.kube|kubeconfig|id_(rsa|dsa|ecdsa|ed25519)(_\w+)?|.*\.tfstate(\.backup)?"
-    rb"|.*\.(pem|key|p12|pfx|jks|keystore|kdbx|ppk|tfvars)"
-    rb"|\.?(secrets?|credentials)\.(json|ya?ml|toml|ini|txt)|(service[-_]account|client_secret).*\.json"
-)
-_TEMPLATE_SUFFIXES = (b".example", b".sample", b".template", b".dist")
-
 # NTFS drops trailing dots and spaces, and has streams and short names. HFS+ ignores some code points.
 _GIT_FOLDER = rb"(?is)(?:^|[/\\])(?:\.git|git~1)[. ]*(?:[:/\\]|\Z)"
 _INVISIBLE = rb"\xe2\x80[\x8c-\x8f\xaa-\xae]|\xe2\x81[\xaa-\xaf]|\xef\xbb\xbf"
@@ -54,16 +48,6 @@ _CHARACTER_CLASSES = {
 def is_cache(name: bytes) -> bool:
     """Whether a file or a folder of this name is one that tools generate."""
     return name in CACHE_NAMES or name.endswith(CACHE_SUFFIXES)
-
-
-def looks_secret(name: bytes) -> bool:
-    """Whether a file or a folder of this name usually holds credentials."""
-    return re.fullmatch(_SECRET, name) is not None and not name.endswith(_TEMPLATE_SUFFIXES)
-
-
-def is_secret_path(path: bytes) -> bool:
-    """Whether a file, or a folder on the way to it, is named like a secret."""
-    return any(map(looks_secret, path.split(b"/")))
 
 
 def is_storable(path: bytes, *, link: bool = False) -> bool:

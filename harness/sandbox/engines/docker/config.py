@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from harness import images
+from harness.images.catalog import SETTINGS_LABEL
 from harness.sandbox import privileges
 from harness.sandbox.engine import AGENT, ID_LABEL, TUNNEL_SOCKET, agent_variables, serve_arguments
 from harness.sandbox.main_plan import main_arguments
@@ -17,12 +18,17 @@ from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 SOCKET_FOLDER = f"{images.ROOT}/socket"
 SOCKET_NAME = "agent"
 IMAGE_LABEL = "farhand.sandbox.image"
-RELAY = (*images.PYTHON, *AGENT, "relay", TUNNEL_SOCKET)
+RELAY = (*images.PYTHON, *AGENT, "relay")
 
 
 def snapshot_lock(container: str) -> str:
     """The name of the lock that is held while a snapshot of a container is taken, which pauses it."""
     return f"a snapshot of {container}"
+
+
+def tunnel_socket(sandbox_id: str, spec: SandboxSpec) -> str:
+    """Where the agent listens for relays. Services that share a network stack share such names too."""
+    return f"{TUNNEL_SOCKET}-{sandbox_id}" if spec.compose else TUNNEL_SOCKET
 
 
 def image_variables(image: Mapping[str, Any]) -> dict[str, str]:
@@ -61,7 +67,11 @@ def container_config(
     hostname = spec.container.hostname or sandbox_id[:12]
     variables, restoring = agent_variables(image_variables(image.config), spec.env)
     arguments = serve_arguments(spec, token_hash, workdir, spec.user or image.config.get("User"))
-    arguments += [*restoring, *main_arguments(spec, image.config), f"--socket={TUNNEL_SOCKET}"]
+    arguments += [
+        *restoring,
+        *main_arguments(spec, image.config),
+        f"--socket={tunnel_socket(sandbox_id, spec)}",
+    ]
     if socket_folder:
         arguments.append(f"--socket={SOCKET_FOLDER}/{SOCKET_NAME}")
     if not _is_mounted(spec, workdir) and overlay.keys().isdisjoint(("Binds", "Mounts")):
@@ -76,7 +86,12 @@ def container_config(
         "User": "0" if image.config.get("User") else "",
         # Docker would make a missing workdir for root. The agent makes it for the user.
         "WorkingDir": "/" if image.config.get("WorkingDir") else "",
-        "Labels": {**spec.labels, ID_LABEL: sandbox_id, IMAGE_LABEL: image.name},
+        "Labels": {
+            **spec.labels,
+            ID_LABEL: sandbox_id,
+            IMAGE_LABEL: image.name,
+            SETTINGS_LABEL: image.settings_label,
+        },
         "Healthcheck": {"Test": ["NONE"]},
         # The agent ignores the signals that a command could send, so `docker stop` would wait in vain.
         "StopSignal": "SIGKILL",

@@ -23,6 +23,7 @@ from harness.sandbox.engines.docker.config import (
     SOCKET_FOLDER,
     container_config,
     snapshot_lock,
+    tunnel_socket,
     without_selinux_label,
 )
 from harness.sandbox.engines.docker.daemon import Daemon
@@ -119,7 +120,8 @@ class Container:
         await self._routes.close()
 
     async def _open_relay(self) -> ProcessStream:
-        opening = asyncio.ensure_future(self._daemon.call(open_exec, self._name, RELAY))
+        relay = (*RELAY, tunnel_socket(self._id, self._spec))
+        opening = asyncio.ensure_future(self._daemon.call(open_exec, self._name, relay))
         try:
             return await to_completion(opening)
         except asyncio.CancelledError:
@@ -144,7 +146,7 @@ class Container:
 
     def _prepare(self, api: Client, progress: OnProgress | None) -> tuple[images.Image, dict[str, str]]:
         self._check_mounts()
-        image = images.resolve(api, self._spec.image, progress)
+        image = images.resolve(api, self._spec.image, progress, architecture=self._spec.architecture)
         if image.architecture not in ("amd64", "arm64"):
             raise ArchitectureError(
                 f"The image {image.name} is for {image.architecture}. Use one for amd64 or arm64."
@@ -170,10 +172,9 @@ class Container:
 
         def create(direct: bool) -> None:
             shared = self._folder.shared if direct else None
-            config = container_config(self._id, spec, token_hash, image, volumes, shared, self._overlay)
-            made = api.create_container_from_config(config, self._name)  # type: ignore[no-untyped-call]
-            for warning in made.get("Warnings") or ():
-                logger.warning("Docker says of sandbox %s: %s", self._id, warning)
+            self._create(
+                api, container_config(self._id, spec, token_hash, image, volumes, shared, self._overlay)
+            )
 
         obstacle = None
         if spec.route != "tunnel":
@@ -183,6 +184,11 @@ class Container:
             create(direct=False)
         self._stderr = open_stderr(api, self._name)
         api.start(self._name)
+
+    def _create(self, api: Client, config: dict[str, Any]) -> None:
+        made = api.create_container_from_config(config, self._name)  # type: ignore[no-untyped-call]
+        for warning in made.get("Warnings") or ():
+            logger.warning("Docker says of sandbox %s: %s", self._id, warning)
 
     def _restart(self, api: Client) -> bool:
         record = api.find_container(self._name)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
+from ipaddress import IPv4Network
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, JsonValue
 
 from harness.concurrency import in_thread
 from harness.images import cache
+from harness.images.catalog import SETTINGS_LABEL
 from harness.sandbox.engine import (
     ID_LABEL,
     NAME_PREFIX,
     EngineCapabilities,
+    OnProgress,
     SandboxInfo,
     Snapshots,
     engine_class,
@@ -21,11 +25,17 @@ from harness.sandbox.engine import (
 from harness.sandbox.engines.docker.config import IMAGE_LABEL, snapshot_lock
 from harness.sandbox.engines.docker.container import LIVE_STATES, Container
 from harness.sandbox.engines.docker.daemon import Daemon
+from harness.sandbox.engines.docker.group_removal import GROUP_LABEL, abandoned_groups, own_id, remove_group
+from harness.sandbox.engines.docker.reaper import Reaper
 from harness.sandbox.engines.docker.sockets import SocketFolder, sweep_folders
+from harness.sandbox.errors import EngineError
 from harness.sandbox.spec import SandboxSpec, StrictModel
 
 if TYPE_CHECKING:
     from harness.sandbox.engines.docker.client import Client
+    from harness.sandbox.groups.description import Group
+
+_OWN_LABELS = (ID_LABEL, IMAGE_LABEL, SETTINGS_LABEL, GROUP_LABEL)
 
 
 class DockerOptions(StrictModel):
@@ -36,12 +46,14 @@ class DockerOptions(StrictModel):
     context: str | None = None
     host_config: dict[str, JsonValue] = Field(default_factory=dict)
     """Fields of the Docker API's HostConfig, which replace Farhand's."""
+    subnet_pool: IPv4Network = IPv4Network("10.213.0.0/16")
+    """The addresses that the networks of groups are cut from."""
 
 
 class DockerEngine:
     """The `Engine` named "docker"."""
 
-    capabilities = EngineCapabilities(mounts=True, snapshots=True, keeps_files=True)
+    capabilities = EngineCapabilities(mounts=True, snapshots=True, keeps_files=True, companions=True)
 
     def __init__(self, options: Mapping[str, JsonValue]) -> None:
         self._options = DockerOptions(**options)
@@ -56,20 +68,51 @@ class DockerEngine:
     def instance(self, sandbox_id: str, spec: SandboxSpec) -> Container:
         return Container(self.daemon, sandbox_id, spec, self._options.host_config)
 
+    async def make_group(
+        self, group: Group, ids: Mapping[str, str], progress: OnProgress | None
+    ) -> Mapping[str, Container]:
+        from harness.sandbox.engines.docker.group import GroupMaker
+        from harness.sandbox.engines.docker.service_config import GroupLayout
+
+        layout, options = GroupLayout(group, ids), self._options
+        maker = GroupMaker(self.daemon, layout, options.host_config, options.subnet_pool, self._reaper)
+        with suppress(EngineError):
+            await self._sweep_groups()
+        return await maker.make(progress)
+
     async def list(self) -> list[SandboxInfo]:
         records = await self.daemon.call(lambda api: api.containers(all=True, filters={"label": ID_LABEL}))
-        # Labels pass to whatever is run from a commit of a sandbox. Its name does not.
         return [
             _info(record)
             for record in records
-            if f"/{NAME_PREFIX}{record['Labels'][ID_LABEL]}" in (record["Names"] or ())
+            if (sandbox_id := own_id(record)) and record["Labels"].get(GROUP_LABEL, sandbox_id) == sandbox_id
         ]
 
     async def remove(self, sandbox_id: str, *, force: bool = True) -> bool:
-        return await self.daemon.call(_remove, sandbox_id, force)
+        record = await self.daemon.call(lambda api: api.find_container(NAME_PREFIX + sandbox_id))
+        # A container that has removed itself may have left a group behind.
+        may_lead = not record or record["Config"]["Labels"].get(GROUP_LABEL) == sandbox_id
+        if force and may_lead:
+            await in_thread(_forget, sandbox_id)
+            outcome = "removed" if record else "missing"
+        else:
+            outcome = await self.daemon.call(_remove, sandbox_id, force)
+        if may_lead and outcome != "spared":
+            await remove_group(self.daemon, sandbox_id, _remove)
+            await in_thread(self._reaper.forget, sandbox_id)
+        return outcome == "removed"
 
     async def sweep(self) -> None:
         await in_thread(sweep_folders)
+        await self._sweep_groups()
+
+    async def _sweep_groups(self) -> None:
+        for group_id in await self.daemon.call(abandoned_groups):
+            await remove_group(self.daemon, group_id, _remove)
+
+    @property
+    def _reaper(self) -> Reaper:
+        return Reaper.of(self._options.host, self._options.context)
 
 
 def find_docker(name: str, options: Mapping[str, JsonValue]) -> DockerEngine | None:
@@ -86,13 +129,18 @@ def _info(record: Mapping[str, Any]) -> SandboxInfo:
         image=labels.get(IMAGE_LABEL, record["Image"]),
         state="starting" if state == "created" else "running" if state in LIVE_STATES else "stopped",
         created=datetime.fromtimestamp(record["Created"], UTC),
-        labels={name: value for name, value in labels.items() if name not in (ID_LABEL, IMAGE_LABEL)},
+        labels={name: value for name, value in labels.items() if name not in _OWN_LABELS},
     )
 
 
-def _remove(api: Client, sandbox_id: str, force: bool) -> bool:
+def _remove(api: Client, sandbox_id: str, force: bool = True) -> str:
     outcome = api.discard_container(NAME_PREFIX + sandbox_id, force)
     if outcome != "spared":
-        SocketFolder(sandbox_id).remove()
-        cache.forget_lock(snapshot_lock(NAME_PREFIX + sandbox_id))
-    return outcome == "removed"
+        _forget(sandbox_id)
+    return outcome
+
+
+def _forget(sandbox_id: str) -> None:
+    """Remove what this machine keeps for a container."""
+    SocketFolder(sandbox_id).remove()
+    cache.forget_lock(snapshot_lock(NAME_PREFIX + sandbox_id))

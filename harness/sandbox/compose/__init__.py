@@ -1,0 +1,1 @@
+"""Reads Compose files into the description of a group."""

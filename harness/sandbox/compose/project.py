@@ -1,0 +1,88 @@
+"""`Project`: decides which of the host's paths a Compose file may name."""
+
+import logging
+import os
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+
+from harness.errors import advice
+from harness.sandbox.compose.source import Compose, ComposeError
+from harness.secret_names import is_secret_path, looks_secret
+
+logger = logging.getLogger(__name__)
+
+_NAMES_SHOWN = 5
+
+
+def trust_option() -> str:
+    """How the user of this program says that a Compose file is trusted."""
+    return advice("trust-environment", "trust_environment=True")
+
+
+@dataclass(frozen=True, slots=True)
+class Project:
+    """The part of the host's disk that belongs to a Compose file."""
+
+    directory: Path
+    """Where relative paths start."""
+    root: Path | None
+    """The directory that paths may not leave without trust, with no links in it. None: there is none."""
+    is_trusted: bool
+
+    @classmethod
+    def of(cls, compose: Compose, is_trusted: bool) -> "Project":
+        """Find the project of some Compose files. Raises ComposeError if one of them is missing."""
+        if not compose.files and not compose.documents:
+            raise ComposeError("A Compose needs at least one file or document.")
+        for file in compose.files:
+            if not os.path.isfile(file):
+                raise ComposeError(f"There is no Compose file at {file}.")
+        beside = os.path.dirname(compose.files[0]) if compose.files else None
+        if not (directory := compose.directory or beside or compose.project):
+            return cls(Path("/"), None, is_trusted)
+        root = Path(compose.project).resolve() if compose.project else _root_of(Path(directory).resolve())
+        return cls(Path(directory), root, is_trusted)
+
+    def holds(self, path: str | Path) -> bool:
+        """Whether a path is in the project, once links are followed."""
+        # Compose takes ".." off by the letter, and the kernel after following links.
+        readings = map(Path, map(os.path.realpath, (path, os.path.normpath(path))))
+        # With no HOME, Compose leaves "~" as a name.
+        return "~" not in Path(path).parts and all(self.root in (p, *p.parents) for p in readings)
+
+    def is_secret(self, path: str) -> bool:
+        """Whether a path in the project, or what it links to, is named like a secret."""
+        names = (os.path.relpath(path, self.directory), os.path.relpath(os.path.realpath(path), self.root))
+        return any(is_secret_path(os.fsencode(name)) for name in names)
+
+    def secrets_in(self, folder: str) -> tuple[str, ...]:
+        """The relative paths in a folder that a copy or a build must leave out. Secrets are logged."""
+        found: list[str] = []
+        git_settings: list[str] = []  # They may hold a token, but are in too many folders to warn of.
+        for parent, folders, files in () if self.is_trusted else os.walk(folder):
+            names = {name for name in (*folders, *files) if looks_secret(os.fsencode(name))}
+            found += (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(names))
+            if ".git" in folders:
+                git_settings.append(os.path.relpath(os.path.join(parent, ".git/config"), folder))
+                names.add(".git")
+            folders[:] = (name for name in folders if name not in names)
+        if found:
+            shown = ", ".join(map(repr, found[:_NAMES_SHOWN])) + (" and more" if found[_NAMES_SHOWN:] else "")
+            message = "Files in %s that look like secrets were left out: %s. To send them: %s"
+            logger.warning(message, folder, shown, trust_option())
+        return (*found, *git_settings)
+
+
+def _root_of(directory: Path) -> Path:
+    # A home directory is sometimes a repository, and a virtual environment often lies in one.
+    too_wide = {Path.home().resolve(), *Path.home().resolve().parents}
+    candidates = list(
+        takewhile(
+            lambda folder: folder not in too_wide and folder.name not in ("site-packages", "dist-packages"),
+            (directory, *directory.parents),
+        )
+    )
+    repositories = (folder for folder in candidates if (folder / ".git").exists())
+    packages = (folder for folder in reversed(candidates) if (folder / "__init__.py").exists())
+    return next(repositories, None) or next(packages, directory)

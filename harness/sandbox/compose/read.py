@@ -1,0 +1,158 @@
+"""Turns a spec that names Compose files into the description of its group."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from harness.concurrency import in_thread
+from harness.errors import UsageError
+from harness.images.progress import OnProgress, silent
+from harness.sandbox.compose import container, tool
+from harness.sandbox.compose.build import image_fields
+from harness.sandbox.compose.networks import Networks
+from harness.sandbox.compose.project import Project
+from harness.sandbox.compose.section import Section
+from harness.sandbox.compose.source import ComposeError
+from harness.sandbox.compose.storage import Storage
+from harness.sandbox.groups.description import Group, NetworkUse, Service
+from harness.sandbox.spec import SandboxSpec
+
+_MAIN_NAMES = ("default", "main")
+_CONDITIONS = {
+    "service_started": "started",
+    "service_healthy": "healthy",
+    "service_completed_successfully": "completed",
+}
+
+_Draft = dict[str, Any]
+"""The fields of a `Service`, with those of its spec under "spec"."""
+
+
+async def read_group(spec: SandboxSpec, progress: OnProgress | None = None) -> Group:
+    """Read a spec's Compose files. No engine is asked, and nothing is built or started.
+
+    Args:
+        spec: A spec with `compose`. Its own settings are laid over those of the main service.
+        progress: Called from a worker thread if Compose's tool has to be fetched.
+
+    Raises:
+        ComposeError: A file is invalid or has keys that are refused, or there is no such `service`.
+        ImageError: The tool had to be fetched, and could not be.
+    """
+    return await in_thread(_read, spec, progress or silent)
+
+
+def _read(spec: SandboxSpec, progress: OnProgress) -> Group:
+    compose = spec.compose
+    if compose is None or compose.documents is None or compose.variables is None:
+        raise ComposeError("A stored spec lacks the documents and variables of its Compose. Give them again.")
+    project = Project.of(compose, spec.trust_environment)
+    top = Section(tool.resolve(compose, project, progress), project)
+    top.take("name")
+    networks = Networks(top, is_open=spec.network == "open")
+    storage = Storage(top, {**(os.environ if project.is_trusted else {}), **compose.variables})
+    sections = top.named("services")
+    main = _main_name(spec, sections)
+    drafts = {name: _draft(section, networks, storage) for name, section in sections.items()}
+    storage.add_directory_copies()
+    _resolve_references(drafts)
+    names = sorted(set(_host_names(drafts)) | {main})
+    services = {}
+    for name, draft in drafts.items():
+        reaches_out = networks.lead_outside(drafts[draft.get("network_of", name)]["networks"])
+        try:
+            services[name] = _service(name, draft, spec, names, is_main=name == main, reaches_out=reaches_out)
+        except UsageError as error:
+            sections[name].refuse("", str(error))
+    top.check()
+    if main not in sections:
+        visitor = SandboxSpec.of(spec, direct_hosts=[*spec.direct_hosts, *names])
+        visitor = visitor.model_copy(
+            update={"container": spec.container.model_copy(update={"autostart": False})}
+        )
+        services[main] = Service(spec=visitor, networks=networks.for_visitor())
+    return Group(main=main, services=services, networks=networks.networks, volumes=storage.volumes)
+
+
+def _main_name(spec: SandboxSpec, sections: dict[str, Section]) -> str:
+    if spec.service and spec.service not in sections:
+        raise ComposeError(f"There is no service {spec.service!r}. Choose from: {', '.join(sections)}.")
+    marked = [name for name, section in sections.items() if section.take("x-default")]
+    return spec.service or next((name for name in (*marked, *_MAIN_NAMES) if name in sections), "main")
+
+
+def _draft(service: Section, networks: Networks, storage: Storage) -> _Draft:
+    fields, engine_keys = container.spec_fields(service)
+    depends_on = {}
+    for name, dependency in service.named("depends_on").items():
+        # The first is for `docker compose restart`. The second excuses a service that no profile enables.
+        dependency.take_all("restart", "required")
+        depends_on[name] = _CONDITIONS[dependency.take("condition")]
+    return {
+        "spec": fields,
+        "storage": storage.read(service, is_read_only=fields.get("read_only", False)),
+        "links": service.take("links", ()),
+        "depends_on": depends_on,
+        "post_start": container.post_start(service),
+        "engine_keys": engine_keys,
+        **image_fields(service),
+        **networks.read(service),
+    }
+
+
+def _resolve_references(drafts: dict[str, _Draft]) -> None:
+    """Follow what one service says of another."""
+    # The name that a file gives to a build is not put on the engine, where it could replace a user's image.
+    builds = {
+        d["spec"]["image"]: d["build"] for d in drafts.values() if "build" in d and "image" in d["spec"]
+    }
+    for draft in drafts.values():
+        if build := builds.get(draft["spec"].get("image")):
+            draft.setdefault("build", build)
+        draft["depends_on"] = {name: when for name, when in draft["depends_on"].items() if name in drafts}
+        for name, _, alias in (link.partition(":") for link in draft.pop("links")):
+            uses: dict[str, NetworkUse] = drafts[name]["networks"] if alias else {}
+            for network, use in uses.items():
+                uses[network] = use.model_copy(update={"aliases": (*use.aliases, alias)})
+
+
+def _host_names(drafts: dict[str, _Draft]) -> Iterator[str]:
+    """The names that lead to services, and so must not go to the proxy."""
+    for name, draft in drafts.items():
+        settings = draft["spec"]["container"]
+        yield from (name, settings.get("hostname", name))
+        yield from (host for host, address in settings["extra_hosts"] if address != "host-gateway")
+        yield from (alias for use in draft["networks"].values() for alias in use.aliases)
+
+
+def _service(
+    name: str, draft: _Draft, spec: SandboxSpec, names: list[str], *, is_main: bool, reaches_out: bool
+) -> Service:
+    fields, storage = dict(draft["spec"]), draft["storage"]
+    fields["mounts"] = tuple(storage.mounts)
+    fields["container"]["tmpfs"] |= storage.tmpfs
+    given = _given(spec)
+    if not is_main:
+        shared = spec.for_companions(has_proxy=reaches_out)
+        given = {field: value for field, value in given.items() if field in shared}
+    elif "container" in given:
+        given["container"] = spec.container.model_dump(exclude_defaults=True) | {"autostart": False}
+    for field, value in given.items():
+        match fields.get(field):
+            case dict(own):
+                fields[field] = own | value
+            case tuple(own):
+                fields[field] = own + value
+            case _:
+                fields[field] = value
+    fields |= {"as_docker": True, "service": name, "direct_hosts": [*spec.direct_hosts, *names]}
+    others = {key: value for key, value in draft.items() if key not in ("spec", "storage")}
+    if "image" in given:
+        others |= {"build": None, "always_pull": False}
+    return Service(spec=SandboxSpec(**fields), volumes=storage.volumes, copies=storage.copies, **others)
+
+
+def _given(spec: SandboxSpec) -> dict[str, Any]:
+    """The fields of a spec that differ from their defaults."""
+    defaults = SandboxSpec()
+    return {name: value for name, value in spec if value not in (None, getattr(defaults, name))}

@@ -1,0 +1,141 @@
+"""Makes a group on Docker: its images, networks and volumes, and a container for each service."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Mapping
+from contextlib import nullcontext
+from functools import partial
+from ipaddress import IPv4Network
+from typing import TYPE_CHECKING, Any
+
+from pydantic import JsonValue
+
+from harness import images
+from harness.concurrency import in_thread, to_completion
+from harness.sandbox.engine import OnProgress
+from harness.sandbox.engines.docker.container import Container
+from harness.sandbox.engines.docker.daemon import Daemon
+from harness.sandbox.engines.docker.networks import make_network
+from harness.sandbox.engines.docker.reaper import Reaper
+from harness.sandbox.engines.docker.service_config import GroupLayout, add_service, engine_settings
+from harness.sandbox.groups.description import Service
+from harness.sandbox.spec import SandboxSpec
+from sandbox_agent.shared.tasks import together
+
+if TYPE_CHECKING:
+    from harness.sandbox.engines.docker.client import Client
+
+_LINK_OPTIONS = {"type": "tmpfs", "device": "tmpfs", "o": "size=4k,nr_inodes=16,mode=700"}
+
+
+class ServiceContainer(Container):
+    """The container of one service, which is also given its networks, its volumes and the shared lease."""
+
+    def __init__(self, maker: GroupMaker, name: str, spec: SandboxSpec) -> None:
+        super().__init__(maker.daemon, maker.layout.ids[name], spec, maker.overlay)
+        self._maker = maker
+        self._service = name
+
+    def bypass_proxy(self, subnets: list[str]) -> None:
+        """Have commands reach these addresses directly, as they do the names of services."""
+        self._spec = self._spec.model_copy(update={"direct_hosts": (*self._spec.direct_hosts, *subnets)})
+
+    async def detached(self) -> None:
+        await in_thread(self._maker.reaper.hand_over, self._id)
+
+    def _create(self, api: Client, config: dict[str, Any]) -> None:
+        layout = self._maker.layout
+        add_service(config, layout, self._service)
+        volumes = layout.group.services[self._service].volumes
+        seeds_shared = any(use.seeded and layout.volume_name(use.volume) for use in volumes)
+        with self._maker.seeding if seeds_shared else nullcontext():
+            super()._create(api, config)
+        for network, endpoint in list(layout.endpoints(self._service).items())[1:]:
+            address = (endpoint["IPAMConfig"] or {}).get("IPv4Address")
+            api.connect_container_to_network(self._name, network, address, aliases=endpoint["Aliases"])
+
+
+class GroupMaker:
+    """Prepares one group, up to the point where its containers can be started."""
+
+    def __init__(
+        self,
+        daemon: Daemon,
+        layout: GroupLayout,
+        overlay: Mapping[str, JsonValue],
+        pool: IPv4Network,
+        reaper: Reaper,
+    ) -> None:
+        self.reaper = reaper
+        self.daemon = daemon
+        self.layout = layout
+        self.overlay = overlay
+        self.seeding = threading.Lock()
+        """Docker fails if two containers fill one empty volume from their images at once."""
+        self._pool = pool
+        self._containers: dict[str, ServiceContainer] = {}
+
+    async def make(self, progress: OnProgress | None) -> dict[str, ServiceContainer]:
+        """Get every image, and only then make anything that would have to be removed."""
+        services = self.layout.group.services
+        for name, service in services.items():
+            engine_settings(name, service.engine_keys)
+        await together(*(self._prepare(name, service, progress) for name, service in services.items()))
+        if not services[self.layout.group.main].spec.keep:
+            await to_completion(in_thread(self.reaper.watch, self.layout.id))
+        async with self.daemon.start_slots():
+            subnets = await to_completion(self._make_shared_parts())
+        for container in self._containers.values():
+            container.bypass_proxy(subnets)
+        return self._containers
+
+    async def _prepare(self, name: str, service: Service, progress: OnProgress | None) -> None:
+        spec = service.spec
+        if service.build or service.always_pull:
+            image = await self.daemon.call_without_timeout(_get_image, service, progress)
+            spec = spec.model_copy(update={"image": image.name})
+        self._containers[name] = ServiceContainer(self, name, spec)
+        await self._containers[name].prepare(progress)
+
+    async def _make_shared_parts(self) -> list[str]:
+        """Make the networks and the volumes, and return the subnets."""
+        layout, group = self.layout, self.layout.group
+        networks = [
+            partial(
+                make_network,
+                name=layout.network_name(name),
+                network=network,
+                labels=layout.labels,
+                pool=self._pool,
+                size=len(group.services),
+            )
+            for name, network in group.networks.items()
+            if not network.external and any(name in service.networks for service in group.services.values())
+        ]
+        requests = map(self.daemon.call, (*networks, self._make_volumes))
+        outcomes = await asyncio.gather(*requests, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+        return [outcome for outcome in outcomes if isinstance(outcome, str)]
+
+    def _make_volumes(self, api: Client) -> None:
+        layout = self.layout
+        for name, volume in layout.group.volumes.items():
+            if volume.external:
+                api.inspect_volume(volume.external)  # Mounting a missing one would make it.
+            elif engine_name := layout.volume_name(name):
+                api.create_volume(engine_name, labels=layout.labels)
+        if layout.link_volume:
+            api.create_volume(layout.link_volume, driver_opts=_LINK_OPTIONS, labels=layout.labels)
+
+
+def _get_image(api: Client, service: Service, progress: OnProgress | None) -> images.Image:
+    image, architecture = service.spec.image, service.spec.architecture
+    if service.build:
+        platform = architecture and f"linux/{architecture}"
+        return images.build_dockerfile(api, **dict(service.build), platform=platform, progress=progress)
+    assert image
+    return images.pull(api, image, progress, architecture=architecture, always=True)

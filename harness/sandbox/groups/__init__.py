@@ -1,0 +1,1 @@
+"""Groups: a sandbox and its companions, with one private network, one lease and one end."""

@@ -1,0 +1,205 @@
+"""What Compose files become, and what is refused. The real tool reads them; no engine is asked."""
+
+import os
+
+import pytest
+
+from harness.sandbox import Compose, ComposeError, SandboxSpec, read_group
+from harness.sandbox.groups.description import Group
+
+
+async def read(compose, **options):
+    return await read_group(SandboxSpec(compose=compose, **options))
+
+
+async def refusal(compose, **options):
+    with pytest.raises(ComposeError) as caught:
+        await read(compose, **options)
+    return str(caught.value)
+
+
+async def test_keys_are_followed_and_the_description_can_be_stored(write):
+    app = {
+        "entrypoint": [],
+        "command": "echo '$$HOME ${WORD}'",
+        "env_file": "app.env",
+        "platform": "linux/amd64",
+        "hostname": "web",
+        "shm_size": "1gb",
+        "restart": "on-failure:3",
+        "deploy": {"resources": {"limits": {"cpus": "0.5", "memory": "1g", "pids": 100}}},
+        "healthcheck": {"test": "true", "interval": "1m30s", "start_period": "500ms"},
+        "ports": ["8080:80", "53/udp"],
+        "links": ["db:database"],
+        "x-anything": 1,
+    }
+    file = write({"default": app, "db": {}}, {"app.env": "A=1", ".env": "WORD=hello"})
+    group = await read(file)
+    service = group.services[group.main]
+    spec, container = service.spec, service.spec.container
+    assert (container.entrypoint, container.command) == ((), ("echo", "$HOME hello"))
+    assert (spec.env, spec.cpus, spec.memory, spec.processes) == ({"A": "1"}, 0.5, 1 << 30, 100)
+    assert (container.hostname, container.shm_size, spec.architecture) == ("web", 1 << 30, "amd64")
+    assert (container.restart, container.max_restarts) == ("on-failure", 3)
+    assert (container.health_check.interval, container.health_check.start_period) == (90, 0.5)
+    assert (service.published, service.depends_on) == ((), {"db": "started"})
+    assert group.services["db"].networks["default"].aliases == ("database",)
+    assert group.services["db"].spec.memory is None
+    assert Group.model_validate_json(group.model_dump_json()).model_dump() == group.model_dump()
+
+
+async def test_a_specs_own_settings_are_for_the_main_service_alone(write):
+    file = write({"app": {"environment": {"A": "1", "B": "1"}, "mem_limit": "1g"}, "db": {}})
+    group = await read(file, service="app", env={"B": "2"}, cpus=1, labels={"k": "v"})
+    app, db = group.services["app"].spec, group.services["db"].spec
+    assert (app.env, app.memory, app.cpus) == ({"A": "1", "B": "2"}, 1 << 30, 1)
+    assert (db.env, db.cpus, db.labels) == ({}, None, {"k": "v"})
+    beside = await read(file, image="mine")
+    assert (beside.main, beside.services["main"].spec.image) == ("main", "mine")
+    assert not beside.services["main"].spec.as_docker
+    assert "Choose from: app, db" in await refusal(file, service="web")
+
+
+async def test_files_documents_variables_and_profiles_merge(write):
+    first = write({"main": {"environment": {"A": "${A}"}}, "extra": {"profiles": ["more"]}})
+    second = write({"main": {"user": "7"}}, name="second.yaml")
+    documents = [{"services": {"main": {"working_dir": "/a"}}}, {"services": {"main": {"hostname": "h"}}}]
+    compose = Compose(files=[first, second], documents=documents, variables={"A": "given"}, profiles=["more"])
+    group = await read(compose)
+    spec = group.services["main"].spec
+    assert (spec.env, spec.user, spec.workdir, spec.container.hostname) == ({"A": "given"}, "7", "/a", "h")
+    assert "extra" in group.services
+    stored = SandboxSpec(compose=compose).model_dump_json()
+    assert "given" not in stored
+    assert "working_dir" not in stored
+    with pytest.raises(ComposeError, match="Give them again"):
+        await read_group(SandboxSpec.model_validate_json(stored))
+
+
+async def test_a_file_held_as_data_has_no_project_to_read_from(tmp_path):
+    assert (await read({"services": {"main": {"image": "x"}}})).services["main"].spec.image == "x"
+    (tmp_path / "a.env").write_text("A=1")
+    assert "outside" in await refusal(
+        {"services": {"main": {"image": "x", "env_file": str(tmp_path / "a.env")}}}
+    )
+
+
+async def test_the_hosts_variables_need_trust(write, monkeypatch, caplog):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    file = write({"main": {"environment": ["TOKEN", "COPY=${TOKEN}"]}})
+    assert (await read(file)).services["main"].spec.env == {"COPY": ""}
+    assert "not set: TOKEN" in caplog.text
+    trusted = await read(file, trust_environment=True)
+    assert trusted.services["main"].spec.env == {"TOKEN": "hunter2", "COPY": "hunter2"}
+
+
+async def test_every_key_that_cannot_be_followed_is_named_at_once(write):
+    keys = {
+        "pid": "host",
+        "scale": 2,
+        "logging": {"driver": "syslog"},
+        "build": {"context": ".", "ssh": ["default"]},
+    }
+    tiny = {"mem_limit": "8m", "volumes": ["data:/data"]}
+    file = write({"main": keys, "tiny": tiny}, volumes={"data": {"driver_opts": {"o": "bind"}}})
+    message = await refusal(file, trust_environment=True)
+    for key in (
+        "main.pid",
+        "main.scale",
+        "logging.driver",
+        "build.ssh",
+        "tiny: memory",
+        "volumes.data.driver_opts",
+    ):
+        assert key in message
+
+
+async def test_what_reaches_the_host_needs_trust(write, tmp_path):
+    outside = tmp_path / "outside"
+    outside.mkdir()
+    (outside / "file").write_text("x")
+    services = {
+        "privileged": {"privileged": True},
+        "cap_add": {"cap_add": ["SYS_ADMIN"]},
+        "security_opt": {"security_opt": ["apparmor=unconfined"]},
+        "devices": {"devices": ["/dev/null:/dev/other"]},
+        "network_mode": {"network_mode": "host"},
+        "ipc": {"ipc": "host"},
+        "runtime": {"runtime": "other"},
+        "deploy": {"deploy": {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}},
+        "build": {"build": "../outside"},
+    }
+    binds = ["../outside:/a", "./link:/b", "~/anything:/c", "./id_rsa:/d", "theirs:/e"]
+    file = write(
+        {**services, "main": {"volumes": binds, "secrets": ["s"], "configs": ["c"], "networks": ["n"]}},
+        {"id_rsa": "key"},
+        volumes={"theirs": {"external": True}},
+        networks={"n": {"external": True}},
+        secrets={"s": {"file": "../outside/file"}},
+        configs={"c": {"file": "link/file"}},
+    )
+    (file.parent / "link").symlink_to(outside)
+    lines = (await refusal(file)).splitlines()[1:]
+    expected = [f"services.{key}.{key}" for key in services] + [f"volumes[{n}].source" for n in range(4)]
+    expected += ["volumes.theirs.external", "networks.n.external", "secrets.s.file", "configs.c.file"]
+    assert [key for key in expected if not any(key in line for line in lines)] == []
+    assert all("trust_environment=True" in line for line in lines)
+    group = await read(file, trust_environment=True)
+    assert str(outside) in [mount.source for mount in group.services["main"].spec.mounts]
+
+
+INNER = "services: {inner: {image: x, env_file: %s}}"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"compose.yaml": INNER % "../pipe"},
+        {"compose.yaml": INNER % "[{path: link, required: false}]"},
+        {"compose.yaml": INNER % "!override [../pipe]"},
+        {"compose.yaml": INNER % "'${UP:-..}/pipe'"},
+        {"compose.yaml": "x-a: &a {env_file: ../pipe}\nservices: {a: {<<: *a, image: x}}"},
+        {"compose.yaml": "services: {a: {image: x}}\n---\n" + INNER % "../pipe"},
+        {"compose.yaml": "services: {a: {image: x, label_file: ../pipe}}"},
+        {"compose.yaml": "services: {a: {extends: {file: ../pipe, service: b}}}"},
+        {
+            "compose.yaml": "services: {a: {extends: {file: s/b.yaml, service: inner}}}",
+            "s/b.yaml": INNER % "../../pipe",
+        },
+        {"compose.yaml": "include: [../pipe]"},
+        {
+            "compose.yaml": "include: [s/b.yaml]",
+            "s/b.yaml": "include: [c.yaml]",
+            "s/c.yaml": INNER % "../link",
+        },
+        {"compose.yaml": "include: [{path: b.yaml, project_directory: ..}]", "b.yaml": INNER % "pipe"},
+        {"compose.yaml": "include: [{path: b.yaml, env_file: ../pipe}]", "b.yaml": INNER % "[]"},
+        {"compose.yaml": "include: [s/b.yaml]", "s/b.yaml": INNER % "[]", "s/.env": None},
+        {"compose.yaml": INNER % "[]", ".env": None},
+    ],
+    ids=lambda files: " ".join(map(str, files.values())).replace("\n", " "),
+)
+async def test_a_file_outside_the_project_is_refused_before_it_is_opened(tmp_path, files):
+    os.mkfifo(tmp_path / "pipe")  # Whoever opened it would wait for ever.
+    for name, text in {"link": None, **files}.items():
+        path = tmp_path / "project" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(tmp_path / "pipe") if text is None else path.write_text(text)
+    assert "trust_environment=True" in await refusal(tmp_path / "project/compose.yaml")
+
+
+@pytest.mark.parametrize("marker", [".git", "__init__.py"])
+async def test_the_project_is_the_repository_or_package_around_the_file(write, marker):
+    file = write({"main": {"env_file": "../a.env"}}, {"a.env": "A=1"}, name="deploy/compose.yaml")
+    assert "outside the project" in await refusal(file)
+    (file.parent.parent / marker).touch()
+    assert (await read(file)).services["main"].spec.env == {"A": "1"}
+    assert "outside the project" in await refusal(Compose(files=[file], project=file.parent))
+
+
+@pytest.mark.parametrize(
+    "text", ["services: [", "services: {a: {imag: x}}", "- 1", "", "include: [compose.yaml]"]
+)
+async def test_a_broken_file_is_a_clear_error(tmp_path, text):
+    (tmp_path / "compose.yaml").write_text(text)
+    assert "Compose file" in await refusal(tmp_path / "compose.yaml")
