@@ -107,6 +107,10 @@ def _blocking(
     return call
 
 
+async def _given(box: Sandbox) -> Sandbox:
+    return box
+
+
 class SyncSandbox:
     """`Sandbox` with methods that block. Any number of threads may call them at once.
 
@@ -122,7 +126,7 @@ class SyncSandbox:
             self._handle.close()
             raise
         self._companions = {
-            name: SyncSandbox(partial(asyncio.sleep, 0, box))
+            name: SyncSandbox(partial(_given, box))
             for name, box in self._box.services.items()
             if box is not self._box
         }

@@ -49,11 +49,9 @@ async def test_services_find_each_other_on_their_own_networks_and_nothing_else(w
         assert [await fetch(box, name) for name in ("front", "www", "back")] == ["front", "front", None]
         assert await fetch(front, "back") == "back"
 
-        # There is no default route, and no address of the host on the bridge, of either family.
-        assert "default" not in await output(box, "ip route")
-        network = f"farhand-{box.id}-default"
-        bridge = "br-" + docker("network", "inspect", "--format={{.Id}}", network)[:12]
-        assert addresses_of(bridge) == []
+        network = inspect(f"farhand-{box.id}-default")
+        assert network["Internal"]
+        assert addresses_of(f"br-{network['Id'][:12]}") == []
 
         assert await output(front, f"wget -qO- http://127.0.0.1:{host_server}/") == "host"
         assert {"front", "www"} <= set((await output(box, "echo $no_proxy")).split(","))
@@ -181,8 +179,10 @@ async def test_a_trusted_file_publishes_ports_and_mounts_the_host(write, tmp_pat
 async def test_an_open_network_opens_only_what_is_not_internal(write):
     file = write({"main": {}, "db": {"networks": ["inner"]}}, networks={"inner": {"internal": True}})
     async with Sandbox.open(compose=file, network="open") as box:
-        assert "default" in await output(box, "ip route")
-        assert "default" not in await output(box.services["db"], "ip route")
+        assert [inspect(f"farhand-{box.id}-{name}")["Internal"] for name in ("default", "inner")] == [
+            False,
+            True,
+        ]
 
 
 def addresses_of(interface):

@@ -11,7 +11,8 @@ from datetime import timedelta
 
 import pytest
 
-from harness.sandbox import Sandbox, SandboxPool, list_sandboxes, prune_sandboxes
+from harness import Sandbox, SandboxPool
+from harness.sandbox import list_sandboxes, prune_sandboxes
 from harness.sandbox.engines.docker import group_removal
 from harness.sandbox.engines.docker.engine import DockerEngine
 from tests.compose.helpers import fetch, output, parts_of, web

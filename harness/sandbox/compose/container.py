@@ -33,7 +33,7 @@ def spec_fields(service: Section) -> tuple[dict[str, Any], dict[str, Any]]:
     if any(name.startswith("farhand") for name in fields["labels"]):
         service.refuse("labels", "names that begin with 'farhand' are reserved")
     if platform := service.take("platform"):
-        system, architecture, *_ = *platform.split("/"), ""
+        system, architecture, *_ = f"{platform}/".split("/")
         if system != "linux" or architecture not in _ARCHITECTURES:
             service.refuse("platform", "Farhand runs linux/amd64 and linux/arm64")
         fields["architecture"] = _ARCHITECTURES.get(architecture)

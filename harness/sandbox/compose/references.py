@@ -85,7 +85,7 @@ class _Checker:
         if not isinstance(path, str) or "$" in path or "\0" in path:
             raise _refusal(f"{key} must be a plain path with no variable in it, so that it can be checked")
         meanings = [base / path for base in dict.fromkeys(bases)]
-        existing = [each for each in meanings if any(map(os.path.lexists, (each, os.path.normpath(each))))]
+        existing = [p for p in meanings if os.path.lexists(p) or os.path.lexists(os.path.normpath(p))]
         if path.startswith("~") or not all(map(self._project.holds, (meanings[0], *existing))):
             raise _refusal(f"{key} names {path!r}, which is outside the project ({self._project.root})")
         return [Path(os.path.normpath(each)) for each in existing]

@@ -114,7 +114,7 @@ class GroupMaker:
             for name, network in group.networks.items()
             if not network.external and any(name in service.networks for service in group.services.values())
         ]
-        requests = map(self.daemon.call, (*networks, self._make_volumes))
+        requests = [*(self.daemon.call(make) for make in networks), self.daemon.call(self._make_volumes)]
         outcomes = await asyncio.gather(*requests, return_exceptions=True)
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
