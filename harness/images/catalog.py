@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 RUNTIME_LABEL = "farhand.runtime"
 PACKAGES_LABEL = "farhand.packages"
-SETTINGS_LABEL = "farhand.sandbox.image-settings"
-"""On a container, its image's `settings_label`."""
 
 _OWN_NAME = re.compile(r"farhand-([a-z]+):[0-9a-f]{12,64}")
 _architectures: WeakKeyDictionary[APIClient, str] = WeakKeyDictionary()

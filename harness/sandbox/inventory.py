@@ -95,7 +95,12 @@ async def prune_sandboxes(
 
 def snapshots_for(spec: SandboxSpec) -> Snapshots | None:
     """Return the engine's snapshots. None if it takes none, or they would miss this sandbox's writes."""
-    if spec.compose or spec.read_only or hides_files(spec.runtime) or not capabilities_of(spec.engine).snapshots:
+    if (
+        spec.compose
+        or spec.read_only
+        or hides_files(spec.runtime)
+        or not capabilities_of(spec.engine).snapshots
+    ):
         return None
     return find_engine(spec.engine, spec.engine_options).snapshots
 

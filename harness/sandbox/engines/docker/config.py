@@ -9,7 +9,6 @@ from typing import Any
 from pydantic import JsonValue
 
 from harness import images
-from harness.images.catalog import SETTINGS_LABEL
 from harness.sandbox import privileges
 from harness.sandbox.engine import AGENT, ID_LABEL, TUNNEL_SOCKET, agent_variables, serve_arguments
 from harness.sandbox.main_plan import main_arguments
@@ -18,6 +17,8 @@ from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 SOCKET_FOLDER = f"{images.ROOT}/socket"
 SOCKET_NAME = "agent"
 IMAGE_LABEL = "farhand.sandbox.image"
+SETTINGS_LABEL = "farhand.sandbox.image-settings"
+"""On a container, its image's `settings_label`."""
 RELAY = (*images.PYTHON, *AGENT, "relay")
 
 

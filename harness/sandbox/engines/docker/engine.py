@@ -12,7 +12,6 @@ from pydantic import Field, JsonValue
 
 from harness.concurrency import in_thread
 from harness.images import cache
-from harness.images.catalog import SETTINGS_LABEL
 from harness.sandbox.engine import (
     ID_LABEL,
     NAME_PREFIX,
@@ -22,7 +21,7 @@ from harness.sandbox.engine import (
     Snapshots,
     engine_class,
 )
-from harness.sandbox.engines.docker.config import IMAGE_LABEL, snapshot_lock
+from harness.sandbox.engines.docker.config import IMAGE_LABEL, SETTINGS_LABEL, snapshot_lock
 from harness.sandbox.engines.docker.container import LIVE_STATES, Container
 from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.engines.docker.group_removal import GROUP_LABEL, abandoned_groups, own_id, remove_group

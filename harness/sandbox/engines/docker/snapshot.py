@@ -15,11 +15,11 @@ import docker.utils
 
 from harness.images import cache, layers
 from harness.images.build import workspace_name
-from harness.images.catalog import SETTINGS_LABEL, engine_architecture, find
+from harness.images.catalog import engine_architecture, find
 from harness.images.progress import silent
 from harness.images.transfers import for_transfers
 from harness.sandbox.engine import NAME_PREFIX, hides_files
-from harness.sandbox.engines.docker.config import image_variables, snapshot_lock
+from harness.sandbox.engines.docker.config import SETTINGS_LABEL, image_variables, snapshot_lock
 from harness.sandbox.engines.docker.daemon import Daemon
 from harness.sandbox.engines.docker.volume_layer import own_volumes, write_layer
 
