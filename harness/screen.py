@@ -9,10 +9,13 @@ import re
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any, ClassVar
 
 import pyte
-from pyte.screens import Margins, wcwidth
+from pyte.charsets import LAT1_MAP
+from pyte.modes import DECAWM, IRM
+from pyte.screens import Char, Margins, wcwidth
 
 _SEQUENCE = re.compile(
     rb"""\x1b(?: \[ [0-?]*+ [ -/]*+ (?:[@-~]|(?P<cut>\Z))?
@@ -25,6 +28,7 @@ _IGNORED_CONTROLS = re.compile(r"[\x00-\x07\x10-\x1f\x7f-\x9f]")
 _ALTERNATE_SCREEN = {47, 1047, 1049}
 _LONGEST_SEQUENCE = 4096
 _CELL_CHARACTERS = 8
+_ascii_cell = cache(Char)
 
 
 class Screen:
@@ -154,13 +158,26 @@ class _Grid(pyte.Screen):
         self.ensure_vbounds()
 
     def draw(self, data: str) -> None:
-        if data.isascii():
-            super().draw(data)
-        else:
-            self._draw_unicode(data)
         self._last = data[-1:]
+        charset = self.g1_charset if self.charset else self.g0_charset
+        if data.isascii() and charset is LAT1_MAP and DECAWM in self.mode and IRM not in self.mode:
+            self._draw_plain(data)
+        else:
+            self._draw_each(data)
 
-    def _draw_unicode(self, data: str) -> None:
+    def _draw_plain(self, data: str) -> None:
+        """Draw a row at a time. pyte makes a new cell for each character, which is slow."""
+        drawn = 0
+        while drawn < len(data):
+            if self.cursor.x >= self.columns:
+                self.carriage_return()
+                self.linefeed()
+            part = data[drawn : drawn + self.columns - self.cursor.x]
+            self.buffer[self.cursor.y].update(enumerate(map(_ascii_cell, part), self.cursor.x))
+            self.cursor.x += len(part)
+            drawn += len(part)
+
+    def _draw_each(self, data: str) -> None:
         # pyte drops all that follows a joiner, and lets marks pile up on one cell.
         line = self.buffer
         for character in data:

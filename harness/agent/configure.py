@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,7 +28,9 @@ from harness.text import valid_unicode
 from harness.tools import AsUser, ToolRegistry, Translator, default_tools, system_prompt
 from harness.workspace import WorkspaceSpec
 
-STANDARD_TOOLS = ("Bash", "ViewImage", "SkillUse")
+STANDARD_TOOLS = ("Bash", "Terminal", "ViewImage", "SkillUse")
+_FIRST_TOOLS = ("Bash", "ViewImage", "SkillUse")
+"""The default set of a session that was stored before there was Terminal."""
 
 WorkspaceChoice = WorkspaceSpec | str | os.PathLike[str] | Literal[False] | None
 
@@ -164,17 +167,26 @@ def record_prompt_and_tools(
     """
     state, last = journal.state, journal.state.frame
     refused = state.context.model == model.name and state.context.takes_pictures is False
-    tools = choose_tools(settings, own, box.environment.shell, model.sees_images and not refused)
-    names, preface = [schema.name for schema in tools.schemas], settings.system_prompt or ""
+    choose = partial(
+        choose_tools, own=own, shell=box.environment.shell, sees_images=model.sees_images and not refused
+    )
+    tools, preface = choose(settings), settings.system_prompt or ""
     if (
-        last is not None
-        and (last.model, last.preface, [schema.name for schema in last.tools]) == (model.name, preface, names)
+        last
+        and (last.model, last.preface) == (model.name, preface)
         and all(tool.schema in last.tools for tool in own)
     ):
-        return tools
+        recorded = [schema.name for schema in last.tools]
+        if _names(tools) == recorded:
+            return tools
+        if (
+            settings.tools is None
+            and _names(earlier := choose(settings.changed(tools=_FIRST_TOOLS))) == recorded
+        ):
+            return earlier
     standard = system_prompt(
         box.environment,
-        settings.skills if "SkillUse" in names else (),
+        settings.skills if "SkillUse" in _names(tools) else (),
         settings.instructions,
         network=box.spec.network,
         allowed_hosts=box.spec.allow_hosts,
@@ -186,6 +198,10 @@ def record_prompt_and_tools(
         Framed(at=journal.clock(), model=model.name, system=system, tools=tools.schemas, preface=preface)
     )
     return tools
+
+
+def _names(tools: ToolRegistry) -> list[str]:
+    return [schema.name for schema in tools.schemas]
 
 
 def choose_tools(

@@ -10,6 +10,7 @@ from .prompt import system_prompt as system_prompt
 from .registry import ToolRegistry as ToolRegistry
 from .registry import default_tools as default_tools
 from .skill_use import SkillUse as SkillUse
+from .terminal import TerminalTool as TerminalTool
 from .translator import Invalid as Invalid
 from .translator import Plan as Plan
 from .translator import ToolOutput as ToolOutput

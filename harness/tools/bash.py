@@ -48,8 +48,6 @@ class Bash(Tool[BashArguments]):
 
     def plan(self, arguments: BashArguments) -> Plan | Invalid:
         """Return one command operation, or `Invalid` if the command is too long or cannot be split."""
-        if len(arguments.command.encode()) > MAX_COMMAND_BYTES:
-            return Invalid(f"Nothing ran: the command is over {MAX_COMMAND_BYTES >> 20} MiB. Split it up.")
         command = wire.Command(
             timeout_seconds=arguments.timeout,
             merge_output=True,
@@ -57,15 +55,24 @@ class Bash(Tool[BashArguments]):
             tail_bytes=TAIL_BYTES,
             log_bytes=LOG_BYTES,
         )
-        if self._shell:
-            command.script = arguments.command
-        else:
-            try:
-                command.argv.arguments.extend(shlex.split(arguments.command))
-            except ValueError as error:
-                return Invalid(f"Nothing ran: the command cannot be split into words. {error}.")
+        if problem := set_program(command, arguments.command, self._shell):
+            return problem
         return Plan(arguments.command, [wire.Operation(command=command)], arguments.wait)
 
     def report(self, arguments: BashArguments, states: Sequence[OperationState]) -> ToolOutput:
         """Return the output so far, and how the command ended if it has."""
         return command_output(states[0])
+
+
+def set_program(command: wire.Command, text: str, shell: str) -> Invalid | None:
+    """Put what a model wrote in a command: as a script, or with no shell as words. Or say why not."""
+    if len(text.encode()) > MAX_COMMAND_BYTES:
+        return Invalid(f"Nothing ran: the command is over {MAX_COMMAND_BYTES >> 20} MiB. Split it up.")
+    if shell:
+        command.script = text
+        return None
+    try:
+        command.argv.arguments.extend(shlex.split(text))
+    except ValueError as error:
+        return Invalid(f"Nothing ran: the command cannot be split into words. {error}.")
+    return None

@@ -51,8 +51,8 @@ def command_output(state: OperationState) -> ToolOutput:
     elif not result.HasField("command"):
         status = _failure(result)
     else:
-        status = _ending(state.operation.command, result.command) + ("" if printed else " No output.")
-    failed = result is not None and not _succeeded(result.command)
+        status = exit_status(state.operation.command, result.command) + ("" if printed else " No output.")
+    failed = result is not None and not succeeded(result.command)
     return text_output(f"{printed}\n[{status}]" if printed else f"[{status}]", is_error=failed)
 
 
@@ -70,11 +70,13 @@ def _failure(result: wire.Result) -> str:
     return _FAILURES.get(failure.kind) or f"Failed: {one_line(failure.message, 2000) or 'no reason given'}"
 
 
-def _succeeded(result: wire.CommandResult) -> bool:
+def succeeded(result: wire.CommandResult) -> bool:
+    """Whether a process exited with code 0, by itself."""
     return result.HasField("exit_code") and not (result.exit_code or result.timed_out or result.cancelled)
 
 
-def _ending(command: wire.Command, result: wire.CommandResult) -> str:
+def exit_status(command: wire.Command, result: wire.CommandResult) -> str:
+    """Say how a process ended, and which of the sandbox's limits it met."""
     if result.timed_out:
         ending = f"Timed out after {command.timeout_seconds:g} s, and was killed with all its processes."
     elif result.cancelled:

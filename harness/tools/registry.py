@@ -14,6 +14,7 @@ from harness.text import one_line, valid_unicode
 from harness.tools.bash import Bash
 from harness.tools.output import text_output
 from harness.tools.skill_use import SkillUse
+from harness.tools.terminal import TerminalTool
 from harness.tools.translator import Arguments, Invalid, Plan, ToolOutput, Translator
 from harness.tools.view_image import ViewImage
 from sandbox_agent.state import OperationState
@@ -110,10 +111,10 @@ def default_tools(
 
     Args:
         skills: If there are any, SkillUse is included.
-        shell: The path of the sandbox's shell for Bash; empty if it has none.
+        shell: The path of the sandbox's shell; empty if it has none.
         sees_images: Whether to include ViewImage.
     """
-    tools: list[Translator] = [Bash(shell)]
+    tools: list[Translator] = [Bash(shell), TerminalTool(shell)]
     if sees_images:
         tools.append(ViewImage())
     if skills:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from sandbox_agent.process.memory import read_kernel_file
 from sandbox_agent.process.pipes import PipeEnds
 
-_READ_CALL = {"x86_64": b"0", "aarch64": b"63"}
+_READ_CALLS = {"x86_64": (b"0", b"19", b"275"), "aarch64": (b"63", b"65", b"76")}
+"""read, readv and splice."""
 _LOCAL_MODES = 3
 
 
@@ -81,7 +82,7 @@ def _members(session: int, group: int) -> Iterator[tuple[str, bytes]]:
 def _reads_keys(pid: str) -> bool:
     """Whether a process is blocked in a read of a terminal. False where /proc does not show it."""
     call = read_kernel_file(f"/proc/{pid}/syscall").split()
-    if len(call) < 2 or call[0] != _READ_CALL.get(os.uname().machine):
+    if len(call) < 2 or call[0] not in _READ_CALLS.get(os.uname().machine, ()):
         return False
     try:
         return os.readlink(f"/proc/{pid}/fd/{int(call[1], 16)}").startswith(("/dev/pts/", "/dev/tty"))

@@ -18,10 +18,10 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 PAUSE_SECONDS = 0.15
 """How long the output of a program that reads the terminal must pause."""
-DOUBTFUL_PAUSE_SECONDS = 1.0
-"""The same for one that has printed nothing new, or whose unfinished line only looks like a prompt."""
-_ENDS_A_LINE = re.compile(rb"[\r\n](?:\x1b\[[0-?]*[ -/]*[@-~]|\r)*\Z")
-_LOOKED_AT_BYTES = 256
+DOUBTFUL_PAUSE_SECONDS = 1.1
+"""The same for one that has printed no new text, or whose unfinished line only looks like a prompt."""
+_ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[ -/]*+[0-~])")
+_LOOKED_AT_BYTES = 4096
 
 
 async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Result:
@@ -39,7 +39,7 @@ async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Resu
     since = terminal.seen_offset
     if operation.input:
         if opens:  # A password prompt discards what was typed before it.
-            await _settle(terminal, since, asked.wait_seconds / 2, has_acted=True)
+            await _settle(terminal, since, asked.wait_seconds / 2, keys=b"")
         require(
             not terminal.stdin.is_blocked, "Nothing was typed: the program has not read the earlier keys."
         )
@@ -48,8 +48,8 @@ async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Resu
 
     result = wire.Result()
     resource = result.resource
-    has_acted = opens or bool(operation.input)
-    resource.settled = await _settle(terminal, since, deadline - clock(), has_acted=has_acted)
+    keys = operation.input if opens or operation.input else None
+    resource.settled = await _settle(terminal, since, deadline - clock(), keys=keys)
     terminal.report(resource)
     start, output = terminal.output.read(terminal.output.size - min(asked.tail_bytes, MAX_READ_BYTES))
     if output:
@@ -58,26 +58,39 @@ async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Resu
     return result
 
 
-async def _settle(terminal: TerminalResource, since: int, seconds: float, *, has_acted: bool) -> bool:
-    """Wait at most this long for a terminal to settle after offset `since`. False if it has not."""
+async def _settle(terminal: TerminalResource, since: int, seconds: float, *, keys: bytes | None) -> bool:
+    """Wait at most this long for a terminal to settle. False if it has not.
+
+    Args:
+        terminal: The terminal.
+        since: The offset after which output is news.
+        seconds: The longest wait.
+        keys: What was just typed: nothing if it was just opened, and None if neither happened.
+    """
     clock = asyncio.get_running_loop().time
-    deadline = clock() + seconds
-    size, idle_since = terminal.output.size, clock()
-    while not await terminal.wait_until(lambda: False, min(PAUSE_SECONDS / 3, deadline - clock())):
-        if clock() >= deadline:
+    began = idle_since = clock()
+    size = terminal.output.size
+    while True:
+        waited = clock() - began
+        # Each look reads all of /proc, so they grow rarer in a long wait.
+        interval = min(max(PAUSE_SECONDS / 3, waited / 20), DOUBTFUL_PAUSE_SECONDS / 2)
+        if await terminal.wait_until(lambda: False, min(interval, seconds - waited)):
+            return True
+        if clock() - began >= seconds:
             return False
         if terminal.output.size > size or (activity := terminal.activity()) is Activity.COMPUTING:
             size, idle_since = terminal.output.size, clock()
-        elif clock() - idle_since >= _pause_needed(terminal, activity, size > since, has_acted):
-            break
-    return True
+        elif clock() - idle_since >= _pause_needed(terminal, since, activity, keys):
+            return True
 
 
-def _pause_needed(
-    terminal: TerminalResource, activity: Activity, has_printed: bool, has_acted: bool
-) -> float:
+def _pause_needed(terminal: TerminalResource, since: int, activity: Activity, keys: bytes | None) -> float:
     """For how long a terminal must stay as it is to have settled."""
-    if activity is Activity.READING:
-        return PAUSE_SECONDS if has_printed else DOUBTFUL_PAUSE_SECONDS if has_acted else math.inf
-    _, last = terminal.output.read(terminal.output.size - _LOOKED_AT_BYTES)
-    return DOUBTFUL_PAUSE_SECONDS if has_printed and not _ENDS_A_LINE.search(last) else math.inf
+    _, news = terminal.output.read(max(since, terminal.output.size - _LOOKED_AT_BYTES))
+    text = _ESCAPE.sub(b"", news)
+    if activity is not Activity.READING:
+        return DOUBTFUL_PAUSE_SECONDS if text and not text.endswith((b"\r", b"\n")) else math.inf
+    if keys is None and not news:
+        return math.inf
+    # After Escape, a program waits a while to see whether that began a longer key.
+    return PAUSE_SECONDS if text.strip() and not (keys or b"").endswith(b"\x1b") else DOUBTFUL_PAUSE_SECONDS

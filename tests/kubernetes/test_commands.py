@@ -7,12 +7,13 @@ import subprocess
 import pytest
 
 from harness.proxy import watchdog
-from harness.sandbox import SandboxUnreachableError
+from harness.sandbox import Sandbox, SandboxUnreachableError
 from harness.sandbox.ticket import Ticket
 from harness.testing.managers import ManagerConformance
 from sandbox_agent.shared.token import token_hash
 from tests.commands.probes import nap, output, until
 from tests.commands.suite import AccidentCases, CommandCases, LimitCases
+from tests.resources.test_tool import step
 from tests.sandbox.test_much_output import flood
 
 pytestmark = pytest.mark.slow
@@ -61,6 +62,25 @@ class TestAccidents(AccidentCases):
 
 class TestLimits(LimitCases):
     pass
+
+
+async def test_a_terminal_and_a_named_process_outlive_their_client(sandbox):
+    async with Sandbox.attach(sandbox.ticket) as first:
+        await first.start("cat; exit 3", name="copy", stdin="one ", open_stdin=True)
+        await (await first.terminal(name="shell")).write("kept=42\n")
+    process, terminal = await sandbox.process("copy"), await sandbox.terminal(name="shell")
+    await process.write("two")
+    await process.close_stdin()
+    done = await process.wait()
+    assert (done.stdout, done.exit_code) == (b"one two", 3)
+    await terminal.resize(100, 30)
+    await terminal.write("sh -c 'echo $0 $(stty size); exec cat' $kept\n")
+    await terminal.wait_for("^42 30 100$")
+    await terminal.write("\x1a")
+    await terminal.wait_for("Stopped")
+    await terminal.aclose()
+    assert (await step(sandbox, "ask", command="echo Well?; cat")).startswith("Well?\n[Waiting")
+    await (await sandbox.process("ask")).aclose()
 
 
 async def test_agent_kills_a_memory_hog_before_the_kernel_can_choose(namespace):

@@ -233,7 +233,7 @@ async def test_a_model_that_refuses_pictures_goes_on_without_them(serve, wire, b
     await box.write_file(path := f"/tmp/{secrets.token_hex(4)}.png", png().data)
     server, model = await serve(wire, [call("ViewImage", path=path), "Done."], {"sees_images": False})
     assert (await Agent(model, sandbox=box).run("Look")).text == "Done."
-    assert [tool.name for tool in server.requests[-1].tools] == ["Bash"]
+    assert [tool.name for tool in server.requests[-1].tools] == ["Bash", "Terminal"]
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ BAD_CALLS = {
     "not null": raw("null"),
     "not an array": raw("[1]"),
     "`command`: it is required": raw(""),
-    "The tools are: Bash, ViewImage, SkillUse": raw("{}", name="ba\ud800sh"),
+    "The tools are: Bash, Terminal, ViewImage, SkillUse": raw("{}", name="ba\ud800sh"),
     "lone surrogate": raw('{"command": "\\ud800"}'),
     "NUL": call("Bash", command="a\0b"),
     "it is empty": call("ViewImage", path=" "),
@@ -68,7 +68,7 @@ values = st.recursive(
 
 
 @given(
-    st.sampled_from(["Bash", "ViewImage", "SkillUse"]),
+    st.sampled_from(["Bash", "Terminal", "ViewImage", "SkillUse"]),
     st.dictionaries(st.sampled_from(["command", "timeout", "wait", "path", "name"]), values, max_size=2),
 )
 def test_no_arguments_make_a_built_in_tool_raise(name, arguments):
@@ -118,6 +118,6 @@ def test_a_call_outlives_its_tool():
 
 
 def test_the_host_picks_the_tools():
-    assert [tool.schema.name for tool in default_tools(sees_images=False)] == ["Bash"]
+    assert [tool.schema.name for tool in default_tools(sees_images=False)] == ["Bash", "Terminal"]
     with pytest.raises(UsageError, match="Two tools"):
         ToolRegistry([Bash(), Bash()])

@@ -176,7 +176,7 @@ class ModelOptions(OptionGroup):
 class ResumeOptions(ModelOptions):
     """The options that may change between the runs of one session."""
 
-    tools: str | tuple[str, ...] | None = option("NAME,…", "Some of Bash, ViewImage and SkillUse.")
+    tools: str | tuple[str, ...] | None = option("NAME,…", "Some of Bash, Terminal, ViewImage and SkillUse.")
     system_prompt: str | None = option("TEXT", "Goes before Farhand's own.")
     max_turns: int | None = option("NUMBER", "Stop after this many requests.", gt=0)
     max_cost: float | None = option("DOLLARS", "Stop after spending this much.", gt=0)
