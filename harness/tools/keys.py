@@ -23,6 +23,8 @@ _NAMED = {
     **{f"f{number}": f"\x1bO{letter}" for number, letter in enumerate("PQRS", 1)},
     **{f"f{number}": f"\x1b[{code}~" for number, code in enumerate((15, 17, 18, 19, 20, 21, 23, 24), 5)},
 }
+_PAUSE_AFTER = ("\x1b", "\x03", "\x1a")
+"""Keys that follow Escape at once read as one longer key. After Ctrl-C or Ctrl-Z, a prompt must come."""
 _KEY = re.compile(
     r"<(?: (?:c|ctrl|control)[-+](?P<control>[a-z@\[\\\]^_]) | (?:m|a|alt)[-+](?P<alt>[!-~])"
     r"   | (?P<name>[a-z0-9-]{2,9}) )> | \r?\n",
@@ -30,9 +32,21 @@ _KEY = re.compile(
 )
 
 
-def encode_keys(keys: str) -> bytes:
-    """Return the bytes for some keys. A line break is Enter, and `<…>` that names no key stays as it is."""
-    return _KEY.sub(_encode_key, keys).encode()
+def encode_keys(keys: str) -> list[bytes]:
+    """Return the bytes for some keys, in bursts that a person would type with a pause between.
+
+    A line break is Enter, and `<…>` that names no key stays as it is.
+    """
+    bursts: list[list[str]] = [[]]
+    position = 0
+    for key in _KEY.finditer(keys):
+        sent = _encode_key(key)
+        bursts[-1] += keys[position : key.start()], sent
+        position = key.end()
+        if sent in _PAUSE_AFTER and position < len(keys):
+            bursts.append([])
+    bursts[-1].append(keys[position:])
+    return ["".join(burst).encode() for burst in bursts]
 
 
 def _encode_key(key: re.Match[str]) -> str:

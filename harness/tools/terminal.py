@@ -1,6 +1,7 @@
 """The Terminal tool, which runs an interactive program in the sandbox and shows the model its screen."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -11,7 +12,7 @@ from harness.tools.bash import set_program
 from harness.tools.keys import encode_keys
 from harness.tools.output import MAX_CHARACTERS, exit_status, succeeded, text_output, unfinished_output
 from harness.tools.translator import DEFAULT_WAIT, Invalid, Plan, ToolOutput
-from sandbox_agent.shared.resources import MAX_INPUT_BYTES, MAX_NAME_CHARACTERS, is_valid_name
+from sandbox_agent.shared.resources import MAX_INPUT_BYTES, MAX_NAME_CHARACTERS, MAX_PAUSES, is_valid_name
 from sandbox_agent.state import OperationState
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -64,11 +65,13 @@ class TerminalTool(Tool[TerminalArguments]):
         """Return one operation, or `Invalid` if the name, the keys or the command cannot be used."""
         if not is_valid_name(arguments.name):
             return Invalid(f"Nothing ran: a name has 1 to {MAX_NAME_CHARACTERS} printable characters.")
-        if len(keys := encode_keys(arguments.keys)) > MAX_INPUT_BYTES:
+        bursts = encode_keys(arguments.keys)
+        if len(keys := b"".join(bursts)) > MAX_INPUT_BYTES:
             return Invalid(
                 f"Nothing ran: the keys are over {MAX_INPUT_BYTES >> 10} KiB. Write a file instead."
             )
         drive = wire.DriveTerminal(wait_seconds=arguments.wait, tail_bytes=TAIL_BYTES)
+        drive.pauses.extend(accumulate(map(len, bursts[:-1][:MAX_PAUSES])))
         drive.open.ref.name = arguments.name
         if arguments.command.strip():
             drive.open.terminal.columns, drive.open.terminal.rows = COLUMNS, ROWS

@@ -7,13 +7,14 @@ in each pause the terminal's foreground processes are looked at, to tell those t
 import asyncio
 import math
 import re
+from collections.abc import Sequence
 
 from sandbox_agent.jobs.job import LocalJob
 from sandbox_agent.process.pseudo_terminal import Activity
 from sandbox_agent.resources.operations import require, require_small_input, start_process
 from sandbox_agent.resources.registry import ResourceRegistry
 from sandbox_agent.resources.terminal import TerminalResource
-from sandbox_agent.shared.resources import MAX_READ_BYTES
+from sandbox_agent.shared.resources import MAX_PAUSES, MAX_READ_BYTES
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 PAUSE_SECONDS = 0.15
@@ -29,6 +30,7 @@ async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Resu
     operation, asked = job.operation, job.operation.drive_terminal
     require_small_input(operation)
     require(asked.wait_seconds >= 0, f"A wait cannot be {asked.wait_seconds} seconds.")
+    require(len(asked.pauses) <= MAX_PAUSES, f"Typing pauses at most {MAX_PAUSES} times.")
     if opens := asked.open.HasField("command"):
         require(asked.open.HasField("terminal"), "A terminal needs a size.")
         await start_process(operation, asked.open, registry)
@@ -43,8 +45,7 @@ async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Resu
         require(
             not terminal.stdin.is_blocked, "Nothing was typed: the program has not read the earlier keys."
         )
-        since = terminal.output.size
-        await terminal.write(operation.input)
+        since = await _type(terminal, operation.input, asked.pauses)
 
     result = wire.Result()
     resource = result.resource
@@ -56,6 +57,19 @@ async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Resu
         resource.output.add(stream=wire.STREAM_STDOUT, offset=start, data=output)
     resource.seen_offset, terminal.seen_offset = terminal.seen_offset, terminal.output.size
     return result
+
+
+async def _type(terminal: TerminalResource, keys: bytes, pauses: Sequence[int]) -> int:
+    """Type keys, stopping for a moment at each pause. Returns the output's offset before the last of them."""
+    typed = 0
+    for pause in pauses:
+        if terminal.stdin.is_blocked:
+            break
+        terminal.stdin.put(keys[typed:pause])
+        typed = pause
+        await _settle(terminal, 0, DOUBTFUL_PAUSE_SECONDS, keys=b"")
+    terminal.stdin.put(keys[typed:])
+    return terminal.output.size
 
 
 async def _settle(terminal: TerminalResource, since: int, seconds: float, *, keys: bytes | None) -> bool:

@@ -5,6 +5,7 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 MAX_RESOURCES = 256
 MAX_NAME_CHARACTERS = 128
 MAX_INPUT_BYTES = 256 << 10
+MAX_PAUSES = 20
 MAX_READ_BYTES = 1 << 20
 MAX_TERMINAL_SIDE = 1000
 

@@ -1195,6 +1195,7 @@ class DriveTerminal(google.protobuf.message.Message):
     OPEN_FIELD_NUMBER: builtins.int
     WAIT_SECONDS_FIELD_NUMBER: builtins.int
     TAIL_BYTES_FIELD_NUMBER: builtins.int
+    PAUSES_FIELD_NUMBER: builtins.int
     wait_seconds: builtins.float
     """After this long the operation ends, settled or not."""
     tail_bytes: builtins.int
@@ -1203,15 +1204,22 @@ class DriveTerminal(google.protobuf.message.Message):
     def open(self) -> global___OpenProcess:
         """Its command is set only to open a terminal. open_stdin and hold are ignored."""
 
+    @property
+    def pauses(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Up to 20 rising offsets of the input, at which typing stops for a moment. A program tells Escape from
+        the start of a longer key only by such a pause.
+        """
+
     def __init__(
         self,
         *,
         open: global___OpenProcess | None = ...,
         wait_seconds: builtins.float = ...,
         tail_bytes: builtins.int = ...,
+        pauses: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["open", b"open"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["open", b"open", "tail_bytes", b"tail_bytes", "wait_seconds", b"wait_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["open", b"open", "pauses", b"pauses", "tail_bytes", b"tail_bytes", "wait_seconds", b"wait_seconds"]) -> None: ...
 
 global___DriveTerminal = DriveTerminal
 

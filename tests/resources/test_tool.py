@@ -157,7 +157,7 @@ async def test_keys_are_typed_once_when_the_host_is_killed_under_the_call(tmp_pa
     ],
 )
 def test_keys(keys, sent):
-    assert encode_keys(keys) == sent
+    assert b"".join(encode_keys(keys)) == sent
 
 
 @pytest.mark.parametrize("wrong", [{"name": ""}, {"name": "a\nb"}, {"wait": 601}, {"keys": "x" * 300_000}])
