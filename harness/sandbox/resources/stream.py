@@ -73,12 +73,13 @@ class ResumableStream:
         async with self._turn:
             while not self._is_finished():
                 operation = self._reading(data, hold=HOLD_SECONDS, wait=POLL_SECONDS)
-                for output in (await self._connection.perform(operation)).output:
+                resource = await self._connection.perform(operation)
+                for output in resource.output:
                     chunk = output.data
                     self.dropped += output.offset - self.offset
                     self.offset = output.offset + len(chunk)
                     return chunk
-                if self._connection.ended:
+                if resource.HasField("end"):  # News of the end from another call may be ahead of this one.
                     break
                 data = b""
         return b""
