@@ -27,6 +27,7 @@ _RESULT_KINDS = {
     "lifetime": "lifetime",
     "use_main": "main",
     "list_resources": "resources",
+    "open_shell": "resource",
     **dict.fromkeys(("open_process", "use_process", "close_resource", "drive_terminal"), "resource"),
 }
 _FILE_BYTES = 3 << 20

@@ -40,8 +40,11 @@ from .ports import PortConnection as PortConnection
 from .process import Process as Process
 from .resources.process import NamedProcess as NamedProcess
 from .resources.process import ProcessInfo as ProcessInfo
+from .resources.shell import ScriptOptions as ScriptOptions
+from .resources.shell import Shell as Shell
 from .resources.stream import ResumableStream as ResumableStream
 from .resources.sync import SyncNamedProcess as SyncNamedProcess
+from .resources.sync import SyncShell as SyncShell
 from .resources.sync import SyncTerminal as SyncTerminal
 from .resources.terminal import Terminal as Terminal
 from .sandbox import Hooks as Hooks

@@ -66,6 +66,8 @@ class Completed:
     """The same for `stderr`."""
     duration: float = 0.0
     """In seconds."""
+    shell_exited: bool = False
+    """The lasting shell that ran it has exited, or had to be killed. It takes no more scripts."""
 
     @property
     def spawn_error(self) -> str:
@@ -101,6 +103,7 @@ class Completed:
             stdout.dropped,
             stderr.dropped,
             result.duration_seconds,
+            result.shell_exited,
         )
 
 

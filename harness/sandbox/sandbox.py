@@ -39,6 +39,7 @@ from harness.sandbox.process import Process
 from harness.sandbox.resources.client import list_resources
 from harness.sandbox.resources.opening import find_process, open_terminal, start_process
 from harness.sandbox.resources.process import NamedProcess, ProcessInfo
+from harness.sandbox.resources.shell import Shell
 from harness.sandbox.resources.terminal import Terminal
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
@@ -558,6 +559,33 @@ class Sandbox:
             return Process(self._caller, operation, source, open_stdin, self._processes)
 
         return Opening(begin, Process.aclose)
+
+    def shell(
+        self,
+        *,
+        name: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | None = None,
+    ) -> Opening[Shell]:
+        """Start a lasting shell, whose directory, variables and functions carry over between its scripts.
+
+        Args:
+            name: Up to 128 printable characters. A named shell outlives this handle. If one of this name is
+                running, the handle is on that one, and the other arguments are ignored.
+            cwd: Where it starts. A relative path starts at the workdir.
+            env: Environment variables, which override the sandbox's.
+            user: NAME or UID, with or without ":GROUP". By default the sandbox's user.
+
+        Returns:
+            An awaitable that gives the `Shell`. Used with `async with`, it kills an unnamed one with all its
+            processes at the end, and leaves a named one running.
+
+        Raises:
+            UsageError: The image has no shell, or it cannot start in this directory.
+            NameTakenError: A process or a terminal of this name is running.
+        """
+        return Opening(lambda: Shell._open(self._caller, name, cwd, env, user), Shell._leave)
 
     def terminal(
         self,

@@ -16,7 +16,7 @@ from anyio.from_thread import BlockingPortalProvider
 from harness.errors import UsageError
 from harness.sandbox.commands import Command, CommandOptions, Completed
 from harness.sandbox.process import OutputStream, Process
-from harness.sandbox.resources.sync import SyncNamedProcess, SyncTerminal
+from harness.sandbox.resources.sync import SyncNamedProcess, SyncShell, SyncTerminal
 from harness.sandbox.resources.terminal import Terminal
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
@@ -298,6 +298,18 @@ class SyncSandbox:
         opening = self._box.start(command, stdin=stdin, open_stdin=open_stdin, **options)
         return SyncProcess(self._handle, self._handle.call(lambda: opening))
 
+    def shell(
+        self,
+        *,
+        name: str | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | None = None,
+    ) -> SyncShell:
+        """Start a lasting shell, or attach to a named one, as `Sandbox.shell` does."""
+        opening = self._box.shell(name=name, cwd=cwd, env=env, user=user)
+        return SyncShell(self._handle, self._handle.call(lambda: opening))
+
     def terminal(
         self,
         command: Command | None = None,
@@ -350,9 +362,14 @@ class SyncSandbox:
         **options: Unpack[CommandOptions],
     ) -> Completed:
         """Do as `run` without blocking, from any asyncio loop. Cancelling the task kills the command."""
-        return await asyncio.wrap_future(
-            self._handle.start(lambda: self._box.run(command, stdin=stdin, id=id, **options))
-        )
+        return await self.acall(lambda box: box.run(command, stdin=stdin, id=id, **options))
+
+    async def acall(self, work: Callable[[Sandbox], Awaitable[T]]) -> T:
+        """From any asyncio loop, await `work` on the loop of the `Sandbox` beneath, which it is given.
+
+        Cancelling the task cancels it. The handles that it makes can be used only in a later `acall`.
+        """
+        return await asyncio.wrap_future(self._handle.start(lambda: work(self._box)))
 
     run = _blocking(Sandbox.run)
     processes = _blocking(Sandbox.processes)

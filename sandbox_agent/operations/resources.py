@@ -1,8 +1,9 @@
 """Loads the registry of named resources, and the runners that act on it, when one is first used."""
 
+from collections.abc import Coroutine
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sandbox_agent.jobs.job import LocalJob, Runner
 from sandbox_agent.operations.command.runner import CommandRunner
@@ -19,6 +20,7 @@ _RESOURCE_MODULES = {
     "list_resources": "registry",
     "drive_terminal": "drive",
     "use_main": "main",
+    "open_shell": "shell.operations",
 }
 """Where each kind's runner is, in `sandbox_agent.resources`."""
 
@@ -33,18 +35,24 @@ class ResourceRunners:
 
     def by_kind(self) -> dict[str, Runner]:
         """Return the runner for each kind of operation, by the name of its field in `Operation`."""
-        return {kind: partial(self._run, kind) for kind in _RESOURCE_MODULES}
+        return {kind: partial(self._run, kind, module) for kind, module in _RESOURCE_MODULES.items()}
+
+    def run_command(self, job: LocalJob) -> Coroutine[Any, Any, wire.Result]:
+        """Run a command: in the lasting shell that it names, or else in a process of its own."""
+        if job.operation.command.HasField("shell"):
+            return self._run("run_in_shell", "shell.operations", job)
+        return self._commands.run(job)
 
     async def aclose(self) -> None:
         """Close all resources."""
         if self._registry:
             await self._registry.aclose()
 
-    async def _run(self, kind: str, job: LocalJob) -> wire.Result:
+    async def _run(self, kind: str, module: str, job: LocalJob) -> wire.Result:
         if self._registry is None:
             from sandbox_agent.resources.registry import ResourceRegistry
 
             self._registry = ResourceRegistry(self._context, self._commands)
-        runner = getattr(import_module(f"sandbox_agent.resources.{_RESOURCE_MODULES[kind]}"), kind)
+        runner = getattr(import_module(f"sandbox_agent.resources.{module}"), kind)
         result: wire.Result = await runner(job, self._registry)
         return result

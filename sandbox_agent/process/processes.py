@@ -103,9 +103,9 @@ class ProcessManager:
         await self._spawn_lock.acquire()
         self._loop.call_soon(self._spawn_lock.release)
 
-    async def kill(self, child: ChildProcess) -> None:
-        """Kill a child and all that descends from it, and wait until they are gone."""
-        await self._kill(range(child.tag, child.tag + 1), [child])
+    async def kill(self, child: ChildProcess, tags: range | None = None) -> None:
+        """Kill a child and all that bears its tag, or else one of `tags`, and wait until they are gone."""
+        await self._kill(tags or range(child.tag, child.tag + 1), [child])
 
     async def kill_largest_tree(self, at_least: int) -> None:
         """Kill the tree that has the most threads, if it has this many."""

@@ -46,6 +46,10 @@ class ProcessTags:
         self.issued = range(self.issued.start, self.issued.stop + 1)
         return self.issued[-1]
 
+    def skip(self, count: int) -> None:
+        """Issue this many tags at once. They lie just below the next, whose bearer may hand them on."""
+        self.issued = range(self.issued.start, self.issued.stop + count)
+
     @contextmanager
     def inherited(self, tag: int) -> Iterator[None]:
         """Give the tag to a child that starts in this block. A tag set later would miss its first forks."""

@@ -84,7 +84,7 @@ async def boot(
         resources = ResourceRunners(context, commands)
         stack.push_async_callback(resources.aclose)
         manager = LocalManager(
-            runners(context, commands.run) | resources.by_kind(), boot_id, limits, spill_folders
+            runners(context, resources.run_command) | resources.by_kind(), boot_id, limits, spill_folders
         )
         stack.push_async_callback(manager.aclose)
         yield (

@@ -549,6 +549,7 @@ class Operation(google.protobuf.message.Message):
     CLOSE_RESOURCE_FIELD_NUMBER: builtins.int
     LIST_RESOURCES_FIELD_NUMBER: builtins.int
     DRIVE_TERMINAL_FIELD_NUMBER: builtins.int
+    OPEN_SHELL_FIELD_NUMBER: builtins.int
     CONNECT_FIELD_NUMBER: builtins.int
     ACCEPT_FIELD_NUMBER: builtins.int
     LIST_PORTS_FIELD_NUMBER: builtins.int
@@ -615,6 +616,8 @@ class Operation(google.protobuf.message.Message):
     @property
     def drive_terminal(self) -> global___DriveTerminal: ...
     @property
+    def open_shell(self) -> global___OpenShell: ...
+    @property
     def connect(self) -> global___Connect: ...
     @property
     def accept(self) -> global___Accept: ...
@@ -664,6 +667,7 @@ class Operation(google.protobuf.message.Message):
         close_resource: global___CloseResource | None = ...,
         list_resources: global___ListResources | None = ...,
         drive_terminal: global___DriveTerminal | None = ...,
+        open_shell: global___OpenShell | None = ...,
         connect: global___Connect | None = ...,
         accept: global___Accept | None = ...,
         list_ports: global___ListPorts | None = ...,
@@ -677,9 +681,9 @@ class Operation(google.protobuf.message.Message):
         lifetime: global___Lifetime | None = ...,
         use_main: global___UseMain | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "use_main", b"use_main", "use_process", b"use_process", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "orphan_seconds", b"orphan_seconds", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_main", b"use_main", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal", "connect", "accept", "list_ports", "stat_path", "list_folder", "remove_path", "rename_path", "make_folder", "watch_path", "read_usage", "lifetime", "use_main"] | None: ...
+    def HasField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "open_shell", b"open_shell", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "use_main", b"use_main", "use_process", b"use_process", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "open_shell", b"open_shell", "orphan_seconds", b"orphan_seconds", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_main", b"use_main", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal", "open_shell", "connect", "accept", "list_ports", "stat_path", "list_folder", "remove_path", "rename_path", "make_folder", "watch_path", "read_usage", "lifetime", "use_main"] | None: ...
 
 global___Operation = Operation
 
@@ -728,6 +732,7 @@ class Command(google.protobuf.message.Message):
     HEAD_BYTES_FIELD_NUMBER: builtins.int
     TAIL_BYTES_FIELD_NUMBER: builtins.int
     LOG_BYTES_FIELD_NUMBER: builtins.int
+    SHELL_FIELD_NUMBER: builtins.int
     script: builtins.str
     """Run by a fresh shell."""
     cwd: builtins.str
@@ -752,6 +757,14 @@ class Command(google.protobuf.message.Message):
     def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Laid over the sandbox's variables."""
 
+    @property
+    def shell(self) -> global___ResourceRef:
+        """Set: the script runs in this lasting shell, once earlier ones have ended, and there is no argv, cwd, env or
+        user. A timeout or a Cancel skips the rest of the script and kills what it started; the result then says
+        signal 9. A shell that has exited gives FAILURE_KIND_NO_RESOURCE. Send it only after an OpenShell, since an
+        agent that lacks that kind would ignore this field.
+        """
+
     def __init__(
         self,
         *,
@@ -764,9 +777,10 @@ class Command(google.protobuf.message.Message):
         head_bytes: builtins.int = ...,
         tail_bytes: builtins.int = ...,
         log_bytes: builtins.int = ...,
+        shell: global___ResourceRef | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["argv", b"argv", "program", b"program", "script", b"script"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["argv", b"argv", "cwd", b"cwd", "env", b"env", "head_bytes", b"head_bytes", "log_bytes", b"log_bytes", "merge_output", b"merge_output", "program", b"program", "script", b"script", "tail_bytes", b"tail_bytes", "timeout_seconds", b"timeout_seconds"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["argv", b"argv", "program", b"program", "script", b"script", "shell", b"shell"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["argv", b"argv", "cwd", b"cwd", "env", b"env", "head_bytes", b"head_bytes", "log_bytes", b"log_bytes", "merge_output", b"merge_output", "program", b"program", "script", b"script", "shell", b"shell", "tail_bytes", b"tail_bytes", "timeout_seconds", b"timeout_seconds"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["program", b"program"]) -> typing.Literal["script", "argv"] | None: ...
 
 global___Command = Command
@@ -1143,6 +1157,52 @@ class UseProcess(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_stdout_offset", b"_stdout_offset"]) -> typing.Literal["stdout_offset"] | None: ...
 
 global___UseProcess = UseProcess
+
+@typing.final
+class OpenShell(google.protobuf.message.Message):
+    """Starts a lasting shell, whose directory, variables and functions carry over between the commands that name
+    it. If a shell of this name is running, it describes that one instead, with that one's id, and changes nothing.
+    Ends with Resource, also if the shell could not start.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class EnvEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    REF_FIELD_NUMBER: builtins.int
+    CWD_FIELD_NUMBER: builtins.int
+    ENV_FIELD_NUMBER: builtins.int
+    cwd: builtins.str
+    """As in a Command."""
+    @property
+    def ref(self) -> global___ResourceRef: ...
+    @property
+    def env(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        ref: global___ResourceRef | None = ...,
+        cwd: builtins.str = ...,
+        env: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["ref", b"ref"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cwd", b"cwd", "env", b"env", "ref", b"ref"]) -> None: ...
+
+global___OpenShell = OpenShell
 
 @typing.final
 class CloseResource(google.protobuf.message.Message):
@@ -1551,6 +1611,7 @@ class CommandResult(google.protobuf.message.Message):
     LOG_TRUNCATED_FIELD_NUMBER: builtins.int
     DURATION_SECONDS_FIELD_NUMBER: builtins.int
     SPAWN_PATH_FIELD_NUMBER: builtins.int
+    SHELL_EXITED_FIELD_NUMBER: builtins.int
     exit_code: builtins.int
     signal: builtins.int
     """The process died of this signal."""
@@ -1572,6 +1633,8 @@ class CommandResult(google.protobuf.message.Message):
     duration_seconds: builtins.float
     spawn_path: builtins.str
     """With spawn_errno: the program or the folder that was at fault."""
+    shell_exited: builtins.bool
+    """The lasting shell that ran the script has exited, or had to be killed."""
     def __init__(
         self,
         *,
@@ -1588,9 +1651,10 @@ class CommandResult(google.protobuf.message.Message):
         log_truncated: builtins.bool = ...,
         duration_seconds: builtins.float = ...,
         spawn_path: builtins.str = ...,
+        shell_exited: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end", b"end", "exit_code", b"exit_code", "signal", b"signal", "spawn_errno", b"spawn_errno"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cancelled", b"cancelled", "duration_seconds", b"duration_seconds", "end", b"end", "exit_code", b"exit_code", "log_path", b"log_path", "log_truncated", b"log_truncated", "out_of_memory", b"out_of_memory", "out_of_processes", b"out_of_processes", "signal", b"signal", "spawn_errno", b"spawn_errno", "spawn_path", b"spawn_path", "stderr_bytes", b"stderr_bytes", "stdout_bytes", b"stdout_bytes", "timed_out", b"timed_out"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cancelled", b"cancelled", "duration_seconds", b"duration_seconds", "end", b"end", "exit_code", b"exit_code", "log_path", b"log_path", "log_truncated", b"log_truncated", "out_of_memory", b"out_of_memory", "out_of_processes", b"out_of_processes", "shell_exited", b"shell_exited", "signal", b"signal", "spawn_errno", b"spawn_errno", "spawn_path", b"spawn_path", "stderr_bytes", b"stderr_bytes", "stdout_bytes", b"stdout_bytes", "timed_out", b"timed_out"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["end", b"end"]) -> typing.Literal["exit_code", "signal", "spawn_errno"] | None: ...
 
 global___CommandResult = CommandResult

@@ -1,11 +1,12 @@
-"""The handles on named processes and terminals, for code with no event loop."""
+"""The handles on named processes, terminals and shells, for code with no event loop."""
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 from harness.sandbox.commands import Completed
 from harness.sandbox.resources.process import NamedProcess
+from harness.sandbox.resources.shell import ScriptOptions, Shell
 from harness.sandbox.resources.stream import ResumableStream
 from harness.sandbox.resources.terminal import Terminal
 
@@ -144,3 +145,44 @@ class SyncTerminal(SyncNamedProcess):
     def wait_for(self, pattern: str | re.Pattern[str], *, timeout: float | None = 30) -> re.Match[str]:
         """Wait until the screen shows a match for a regular expression, as `Terminal.wait_for` does."""
         return self._handle.call(lambda: self._terminal.wait_for(pattern, timeout=timeout))
+
+
+class SyncShell:
+    """`Shell` with methods that block. As a context manager, it closes an unnamed shell at the end."""
+
+    def __init__(self, handle: "_LoopHandle", shell: Shell) -> None:
+        self._handle = handle
+        self._shell = shell
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._handle.is_open:
+            self._handle.call(self._shell._leave)
+
+    @property
+    def name(self) -> str:
+        """What `SyncSandbox.processes` lists it as, and `SyncSandbox.shell` finds it by."""
+        return self._shell.name
+
+    @property
+    def pid(self) -> int:
+        """The shell's process id in the sandbox."""
+        return self._shell.pid
+
+    def run(
+        self,
+        script: str,
+        *,
+        stdin: bytes | str | None = None,
+        id: str | None = None,
+        **options: Unpack[ScriptOptions],
+    ) -> Completed:
+        """Run a script to its end, as `Shell.run` does. Ctrl-C ends the script and keeps the shell."""
+        return self._handle.call(lambda: self._shell.run(script, stdin=stdin, id=id, **options))
+
+    def close(self) -> None:
+        """Kill the shell and all that its scripts started, and forget it. It is safe to repeat."""
+        if self._handle.is_open:
+            self._handle.call(self._shell.aclose)

@@ -15,6 +15,7 @@ from sandbox_agent.operations.command.shells import ShellStarter, StartedProcess
 from sandbox_agent.operations.command.spawning import Environment, SpawnOptions
 from sandbox_agent.operations.command.variables import CommandVariables
 from sandbox_agent.operations.context import OperationContext
+from sandbox_agent.process.cgroup import Cgroup, LimitHits
 from sandbox_agent.process.child import ChildProcess
 from sandbox_agent.process.pipes import unread, write_all
 from sandbox_agent.process.users import User, find_user
@@ -36,7 +37,7 @@ class CommandRunner:
         self._context = context
         self.variables = variables
         self._cgroup = context.cgroup
-        self._logs = logs
+        self.logs = logs
         self._shells = ShellStarter(context.processes, variables.shell)
         self._to_warm_up: list[SpawnOptions] = []
         self._prepared = asyncio.Event()
@@ -75,12 +76,7 @@ class CommandRunner:
                 raise asyncio.CancelledError
             fresh = True
 
-        after = self._cgroup.limit_hits()
-        result.out_of_memory = after.memory > before.memory
-        result.out_of_processes = after.processes > before.processes
-        if result.out_of_processes:
-            with suppress(asyncio.CancelledError):  # Too late: the command has ended.
-                await self._cgroup.kill_fork_bomb()
+        await record_limit_hits(result, self._cgroup, before)
         if command.HasField("script"):
             self._to_warm_up.append(options)
             self._loop.call_later(_WARM_UP_DELAY_SECONDS, self._warm_up)
@@ -141,7 +137,7 @@ class CommandRunner:
         if start.was_warm:
             child.resume()  # Before the script, which could otherwise hear of it.
         feeding = _feed(job, start, options)
-        recorder = OutputRecorder(job, child, self._logs, options.user)
+        recorder = OutputRecorder(job, child, self.logs, options.user)
         limit = job.operation.command.timeout_seconds or math.inf
         try:
             try:
@@ -175,6 +171,16 @@ def record_exit(result: wire.CommandResult, child: ChildProcess) -> None:
         result.signal = signal.SIGKILL if child.status is None else -child.status
     else:
         result.exit_code = child.status
+
+
+async def record_limit_hits(result: wire.CommandResult, cgroup: Cgroup, before: LimitHits) -> None:
+    """Say in a result which limits were hit since the command began, and end any fork bomb."""
+    after = cgroup.limit_hits()
+    result.out_of_memory = after.memory > before.memory
+    result.out_of_processes = after.processes > before.processes
+    if result.out_of_processes:
+        with suppress(asyncio.CancelledError):  # Too late: the command has ended.
+            await cgroup.kill_fork_bomb()
 
 
 def record_spawn_error(result: wire.CommandResult, error: OSError) -> None:

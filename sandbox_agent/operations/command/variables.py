@@ -112,6 +112,17 @@ def merge_paths(image: str, start_up: str) -> str:
     return ":".join(filter(None, dict.fromkeys([*theirs[:front], *image.split(":"), *theirs[front:]])))
 
 
+def start_up_files(home: str, shell: str) -> list[str]:
+    """The files that an interactive login shell reads, in order, and .bashrc if none of those does."""
+    is_bash = os.path.basename(shell) == "bash"
+    profiles = (f"{home}/{name}" for name in (_PROFILES if is_bash else (".profile",)))
+    files = ["/etc/profile", next(filter(os.path.isfile, profiles), "")]
+    with suppress(OSError):
+        if is_bash and not _profile_reads_bashrc(home):
+            files.append(f"{home}/.bashrc")
+    return list(filter(os.path.isfile, files))
+
+
 def _profile_reads_bashrc(home: str) -> bool:
     for name in _PROFILES:
         if os.path.isfile(path := f"{home}/{name}"):

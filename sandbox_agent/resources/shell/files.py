@@ -1,0 +1,127 @@
+"""The files through which a lasting shell gets each script, and returns its output and its status."""
+
+import asyncio
+import os
+import re
+from collections.abc import AsyncIterable, Callable
+from contextlib import suppress
+
+from sandbox_agent.process.pipes import READ_BYTES, PipeEnds
+from sandbox_agent.process.users import User
+from sandbox_agent.shared.failure import OperationFailedError
+from sandbox_agent.wire import sandbox_pb2 as wire
+
+_STATUS = re.compile(rb"(\d{1,18}) (\d{1,3})\n")
+_PLAIN_PATH = re.compile(r"/[\w./-]+", re.ASCII)
+_RUN_FILES = ("in", "out", "err")
+
+
+class ShellFiles:
+    """A private, hidden folder of the shell's user, in memory if the sandbox has /dev/shm.
+
+    All is done as that user, who could otherwise aim root's writes with a link. Each run has new FIFOs, so
+    the background jobs of an earlier one cannot write to them.
+
+    Args:
+        user: The shell's user.
+        on_status: Called with a run's number and exit code, when the shell reports them.
+
+    Raises:
+        OperationFailedError: The user can write to no temporary folder.
+    """
+
+    def __init__(self, user: User, on_status: Callable[[int, int], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._user = user
+        self._on_status = on_status
+        self._script = self._status = -1
+        self._writers: list[int] = []
+        for parent in filter(_PLAIN_PATH.fullmatch, ("/dev/shm", os.environ.get("TMPDIR", ""), "/tmp")):
+            self.folder = os.path.join(parent, f".farhand-{os.urandom(5).hex()}")
+            """Its path, which needs no quotes."""
+            with suppress(OSError):
+                self._create()
+                return
+        raise OperationFailedError(
+            wire.FAILURE_KIND_INVALID,
+            f"A shell needs /dev/shm or /tmp, and user {user.uid} can write to neither.",
+        )
+
+    def write_script(self, script: str) -> None:
+        """Replace the script. First make the folder again, if a command has deleted part of it."""
+        if not (self._script >= 0 and os.fstat(self._script).st_nlink and os.fstat(self._status).st_nlink):
+            self.close()
+            self._create()
+        # The file never gives up its first page, so that a full disk can still be cleared.
+        data = memoryview(os.fsencode(script or "\n"))
+        written = 0
+        while written < len(data):
+            written += os.pwrite(self._script, data[written:], written)
+        os.ftruncate(self._script, written)
+
+    async def write_input(self, chunks: AsyncIterable[bytes]) -> None:
+        """Save a run's input as the file "in". A FIFO would block a script that opens /dev/stdin."""
+        with self._user.impersonate():
+            descriptor = os.open(f"{self.folder}/in", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with open(descriptor, "wb") as file:
+            async for chunk in chunks:
+                file.write(chunk)
+
+    def open_output(self, *, merge: bool) -> PipeEnds:
+        """Make the FIFO "out" and, unless `merge`, "err". The caller reads and closes these ends."""
+        with self._user.impersonate():
+            ends = PipeEnds(None, self._open_fifo("out"), None)
+            try:
+                ends.stderr = None if merge else self._open_fifo("err")
+            except OSError:
+                ends.close()
+                raise
+        return ends
+
+    def end_run(self) -> None:
+        """Remove a run's files. Its FIFOs end once its last background job has."""
+        while self._writers:
+            os.close(self._writers.pop())
+        self._remove(*_RUN_FILES)
+
+    def close(self) -> None:
+        """Remove the folder. It is safe to repeat."""
+        if self._status >= 0:
+            self._loop.remove_reader(self._status)
+            os.close(self._status)
+        if self._script >= 0:
+            os.close(self._script)
+        self._script = self._status = -1
+        self._remove("script", "status", *_RUN_FILES)
+        with suppress(OSError), self._user.impersonate():
+            os.rmdir(self.folder)
+
+    def _create(self) -> None:
+        try:
+            with self._user.impersonate():
+                os.mkdir(self.folder, 0o700)
+                self._script = os.open(f"{self.folder}/script", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+                os.write(self._script, b"\n")
+                os.mkfifo(f"{self.folder}/status", 0o600)
+                self._status = os.open(f"{self.folder}/status", os.O_RDWR | os.O_NONBLOCK)
+            self._loop.add_reader(self._status, self._read_status)
+        except OSError:
+            self.close()
+            raise
+
+    def _open_fifo(self, name: str) -> int:
+        os.mkfifo(path := f"{self.folder}/{name}", 0o600)
+        # A writer of our own, so that the reader meets an end even if the shell never opens the FIFO.
+        self._writers.append(os.open(path, os.O_RDWR))
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+    def _read_status(self) -> None:
+        with suppress(BlockingIOError):
+            for number, code in _STATUS.findall(os.read(self._status, READ_BYTES)):
+                self._on_status(int(number), int(code) & 255)
+
+    def _remove(self, *names: str) -> None:
+        with self._user.impersonate():
+            for name in names:
+                with suppress(OSError):
+                    os.unlink(f"{self.folder}/{name}")
