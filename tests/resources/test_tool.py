@@ -70,6 +70,7 @@ async def test_a_model_debugs_with_pdb_and_answers_a_password_prompt(project, se
     assert "+emases" in outcome.patch
 
 
+@pytest.mark.slow
 async def test_a_model_finishes_an_interactive_rebase_in_vi(box, new_box, name, sessions):
     busybox = await (await new_box(foreign_images.busybox())).read_file("/bin/busybox")
     await box.write_file(f"/tmp/{name}/vi", busybox, mode=0o755)
@@ -114,10 +115,22 @@ async def test_a_screen_that_is_still_blank_has_not_settled(box, name):
     assert (await step(box, name, command=slow)).startswith("drawn\n[Waiting")
 
 
-async def test_a_rebase_needs_no_editor(box, name):
-    await box.run(f"mkdir /tmp/{name}; cd /tmp/{name}; {HISTORY}")
-    rebase = f"cd /tmp/{name}; GIT_SEQUENCE_EDITOR='sed -i 2s/pick/fixup/' git rebase -i HEAD~2"
-    assert "Successfully rebased" in await step(box, name, command=rebase)
+async def test_a_model_finishes_an_interactive_rebase_in_the_default_images_editor(box, name, sessions):
+    there = f"cd /tmp/{name} && "
+    model = ScriptedModel(
+        [
+            bash(f"mkdir /tmp/{name} && {there}{HISTORY}"),
+            terminal(name, command=f"{there}git rebase -i HEAD~2"),
+            terminal(name, keys=f"<Down>{'<Delete>' * 4}fixup<C-o><Enter><C-x>"),
+            bash(f"{there}git log --format=%s"),
+            "Done.",
+        ]
+    )
+    await Agent(model, sandbox=box, workspace=False).run("Squash.")
+    plan, done, log = map(newest, model.requests[2:])
+    assert "GNU nano" in plan
+    assert done.endswith("Successfully rebased and updated refs/heads/master.\n[Ended. Exit code 0.]")
+    assert log == "two\none\n[Exit code 0.]"
 
 
 async def test_a_program_that_asks_for_the_cursor_gets_an_answer(box, name):
