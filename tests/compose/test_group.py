@@ -8,6 +8,7 @@ import threading
 
 import pytest
 
+from harness.images import ImageError
 from harness.sandbox import Sandbox, ServiceError, SyncSandbox, list_sandboxes
 from tests import foreign_images
 from tests.compose.helpers import fetch, output, parts_of, web
@@ -183,6 +184,12 @@ async def test_an_open_network_opens_only_what_is_not_internal(write):
             False,
             True,
         ]
+
+
+async def test_an_image_that_may_not_be_pulled_must_be_there(write):
+    file = write({"main": {}, "db": {"image": "farhand-test-absent", "pull_policy": "never"}})
+    with pytest.raises(ImageError, match="pull_policy"):
+        await Sandbox.create(compose=file)
 
 
 def addresses_of(interface):

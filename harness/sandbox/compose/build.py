@@ -12,19 +12,13 @@ _IMAGE_CONTEXT = "docker-image://"
 
 def image_fields(service: Section) -> dict[str, Any]:
     """Return the fields of a `Service` that say how its image is built or pulled."""
-    service.take_if("pull_policy", "missing", "if_not_present", "build")
-    fields: dict[str, Any] = {}
+    policy = service.take("pull_policy", "missing")
+    if policy not in ("missing", "if_not_present", "build", "always", "never"):
+        service.refuse("pull_policy", f"Farhand cannot follow {policy!r}")
     build = service.section("build")
     if context := build.take("context"):
-        fields["build"] = _build(build, context)
-    match service.take("pull_policy"):
-        case "always":
-            fields["always_pull"] = not context
-        case "never" if context:
-            pass
-        case str(policy):
-            service.refuse("pull_policy", f"Farhand cannot follow {policy!r}")
-    return fields
+        return {"build": _build(build, context)}
+    return {"pull": policy} if policy in ("always", "never") else {}
 
 
 def _build(build: Section, context: str) -> ImageBuild:

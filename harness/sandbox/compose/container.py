@@ -1,11 +1,14 @@
 """Translates the keys of a service that concern its container alone: process, limits and privileges."""
 
+import logging
 import re
 from typing import Any
 
 from harness.sandbox import privileges
 from harness.sandbox.compose.section import Section
 from harness.sandbox.groups.description import PostStart
+
+logger = logging.getLogger(__name__)
 
 _UNIT_SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _ARCHITECTURES = {"": None, "amd64": "amd64", "x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}
@@ -73,7 +76,10 @@ def post_start(service: Section) -> list[PostStart]:
 
 def variables(values: dict[str, str | None] | None) -> dict[str, str]:
     """The variables that have a value. One without was to come from an environment that lacks it."""
-    return {name: value for name, value in (values or {}).items() if value is not None}
+    given = {name: value for name, value in (values or {}).items() if value is not None}
+    if missing := sorted((values or {}).keys() - given.keys()):
+        logger.warning("The Compose file passes on variables that it was not given: %s.", ", ".join(missing))
+    return given
 
 
 def host_entries(section: Section) -> list[tuple[str, str]]:

@@ -53,7 +53,10 @@ def _read(spec: SandboxSpec, progress: OnProgress) -> Group:
     storage = Storage(top, {**(os.environ if project.is_trusted else {}), **compose.variables})
     sections = top.named("services")
     main = _main_name(spec, sections)
-    drafts = {name: _draft(section, networks, storage) for name, section in sections.items()}
+    drafts = {
+        name: _draft(section, networks, storage, is_read_only=spec.read_only and name == main)
+        for name, section in sections.items()
+    }
     storage.add_directory_copies()
     _resolve_references(drafts)
     names = sorted(set(_host_names(drafts)) | {main})
@@ -81,7 +84,7 @@ def _main_name(spec: SandboxSpec, sections: dict[str, Section]) -> str:
     return spec.service or next((name for name in (*marked, *_MAIN_NAMES) if name in sections), "main")
 
 
-def _draft(service: Section, networks: Networks, storage: Storage) -> _Draft:
+def _draft(service: Section, networks: Networks, storage: Storage, *, is_read_only: bool) -> _Draft:
     fields, engine_keys = container.spec_fields(service)
     depends_on = {}
     for name, dependency in service.named("depends_on").items():
@@ -90,7 +93,7 @@ def _draft(service: Section, networks: Networks, storage: Storage) -> _Draft:
         depends_on[name] = _CONDITIONS[dependency.take("condition")]
     return {
         "spec": fields,
-        "storage": storage.read(service, is_read_only=fields.get("read_only", False)),
+        "storage": storage.read(service, is_read_only=is_read_only or fields.get("read_only", False)),
         "links": service.take("links", ()),
         "depends_on": depends_on,
         "post_start": container.post_start(service),
@@ -148,7 +151,7 @@ def _service(
     fields |= {"as_docker": True, "service": name, "direct_hosts": [*spec.direct_hosts, *names]}
     others = {key: value for key, value in draft.items() if key not in ("spec", "storage")}
     if "image" in given:
-        others |= {"build": None, "always_pull": False}
+        others |= {"build": None, "pull": "missing"}
     return Service(spec=SandboxSpec(**fields), volumes=storage.volumes, copies=storage.copies, **others)
 
 

@@ -40,7 +40,7 @@ def check_references(compose: Compose, project: Project) -> None:
     """Raise ComposeError if the tool would read a file outside the project. No such file is opened."""
     checker = _Checker(project)
     bases = (project.directory,)
-    if project.root:
+    if project.root and os.path.lexists(project.directory / ".env"):
         checker.locate(".env", ".env", bases)
     for file in compose.files:
         if os.path.islink(file):

@@ -54,6 +54,6 @@ def as_compose(value: object) -> object:
             return {"files": [value]}
         case list() | tuple():
             return {"files": value}
-        case {"services": _}:
+        case {"services": _} | {"include": _}:
             return {"documents": [value]}
     return value

@@ -97,7 +97,8 @@ class Service(StrictModel):
     """All but what follows. Its main process does not start by itself."""
     build: ImageBuild | None = None
     """If given, its result replaces the spec's image."""
-    always_pull: bool = False
+    pull: Literal["missing", "always", "never"] = "missing"
+    """When the spec's image is fetched from its registry."""
     networks: dict[str, NetworkUse] = Field(default={})
     """Empty: it has only loopback, unless one of the next two says otherwise."""
     network_of: str | None = None

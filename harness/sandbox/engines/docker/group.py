@@ -14,6 +14,7 @@ from pydantic import JsonValue
 
 from harness import images
 from harness.concurrency import in_thread, to_completion
+from harness.images.catalog import find
 from harness.sandbox.engine import OnProgress
 from harness.sandbox.engines.docker.container import Container
 from harness.sandbox.engines.docker.daemon import Daemon
@@ -93,7 +94,7 @@ class GroupMaker:
 
     async def _prepare(self, name: str, service: Service, progress: OnProgress | None) -> None:
         spec = service.spec
-        if service.build or service.always_pull:
+        if service.build or service.pull != "missing":
             image = await self.daemon.call_without_timeout(_get_image, service, progress)
             spec = spec.model_copy(update={"image": image.name})
         self._containers[name] = ServiceContainer(self, name, spec)
@@ -138,4 +139,6 @@ def _get_image(api: Client, service: Service, progress: OnProgress | None) -> im
         platform = architecture and f"linux/{architecture}"
         return images.build_dockerfile(api, **dict(service.build), platform=platform, progress=progress)
     assert image
-    return images.pull(api, image, progress, architecture=architecture, always=True)
+    if service.pull == "never" and not find(api, image):
+        raise images.ImageError(f"The image {image} is not on this engine, and its pull_policy is never.")
+    return images.pull(api, image, progress, architecture=architecture, always=service.pull == "always")
