@@ -10,17 +10,29 @@ import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Self
+from typing import ClassVar, Self
 
 from sandbox_agent.shared.channel import CHUNK_BYTES
 
 MAX_CONNECTIONS = 512
 """At once, into a sandbox, and as many out of it. Each costs a descriptor, which commands need too."""
 _ACCEPT_PAUSE_SECONDS = 0.1
+_SHARED_CHUNK_BYTES = 2 * CHUNK_BYTES
+_LEAST_CHUNK_BYTES = 16 << 10
+
+
+def chunk_bytes(connections: int) -> int:
+    """The most that each of this many connections should move at a time.
+
+    Large chunks are faster, but a connection that stalls holds one at each step, outside any budget.
+    """
+    return min(max(_SHARED_CHUNK_BYTES // max(connections, 1), _LEAST_CHUNK_BYTES), CHUNK_BYTES)
 
 
 class TcpStream:
     """A connected socket as a Duplex. A `with` block closes it, and after an error resets it."""
+
+    _in_use: ClassVar[int] = 0
 
     def __init__(self, connection: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()
@@ -40,16 +52,18 @@ class TcpStream:
         raise ConnectionRefusedError(errno.ECONNREFUSED, f"Nothing listens on port {port} of the sandbox")
 
     def __enter__(self) -> Self:
+        TcpStream._in_use += 1
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        TcpStream._in_use -= 1
         if error:
             self.reset()
         self._socket.close()
 
     async def receive(self) -> bytes:
-        """Wait for up to CHUNK_BYTES. Returns b"" at the end."""
-        return await self._loop.sock_recv(self._socket, CHUNK_BYTES)
+        """Wait for the next bytes. Returns b"" at the end."""
+        return await self._loop.sock_recv(self._socket, chunk_bytes(TcpStream._in_use))
 
     async def send(self, data: bytes) -> None:
         """Send bytes, waiting while the peer is behind. Raises BrokenPipeError if it has gone."""

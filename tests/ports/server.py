@@ -4,6 +4,7 @@ Usage: python3 -c SOURCE HOST. It prints its port.
 """
 
 import hashlib
+import os
 import socket
 import struct
 import sys
@@ -31,7 +32,7 @@ def serve(connection):
                     while True:
                         sent += connection.send(bytes(1 << 20))
                 except TimeoutError:
-                    print(sent, flush=True)
+                    os.write(1, b"%d\n" % sent)
 
 
 def main(host):

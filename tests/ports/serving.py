@@ -12,13 +12,14 @@ SOURCE = Path(__file__).with_name("server.py").read_text()
 async def server_in(box, host="127.0.0.1"):
     """Yields its `port`, and `printed()`, which waits for the next number that it prints."""
     async with box.start(["python3", "-c", SOURCE, host]) as process:
-        output = aiter(process.stdout)
+        output, lines = aiter(process.stdout), []
 
         async def printed():
-            line = b""
-            while not line.endswith(b"\n"):
-                line += await anext(output)
-            return int(line)
+            text = b""
+            while not lines:
+                if (text := text + await anext(output)).endswith(b"\n"):
+                    lines.extend(text.split())
+            return int(lines.pop(0))
 
         yield SimpleNamespace(port=await printed(), printed=printed)
 

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import random
 import socket
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -53,6 +54,17 @@ async def test_an_answer_that_breaks_off_is_a_reset_and_never_an_end(box, server
 async def test_a_reader_that_stalls_holds_up_the_server_and_nobody_else(box, server):
     async with box.forward(server.port) as port, dial(port.address, b"f"):
         assert await server.printed() < 64 << 20
+        assert await exchange(port.address, b"ehello") == b"hello"
+
+
+@pytest.mark.slow
+async def test_many_connections_that_flood_and_stall_do_not_use_up_a_small_sandbox(new_box):
+    box = await new_box(memory="256m")
+    async with server_in(box) as server, box.forward(server.port) as port, AsyncExitStack() as clients:
+        for _ in range(100):
+            await clients.enter_async_context(dial(port.address, b"f" + BIG[: 2 << 20]))
+        for _ in range(100):
+            await server.printed()
         assert await exchange(port.address, b"ehello") == b"hello"
 
 

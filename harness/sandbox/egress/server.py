@@ -14,6 +14,7 @@ from harness.sandbox.egress.carry import CarriedConnection, carried
 from harness.sandbox.egress.gate import Ask, DestinationGate, OnRefused, Resolve, resolve_name
 from harness.sandbox.ports.connection import PortConnection, connect_operation, open_connection
 from harness.sandbox.transport.calls import OperationClient
+from harness.sandbox.transport.live_call import Closable
 from sandbox_agent.shared.tasks import stop, together
 from sandbox_agent.wire import egress_pb2 as wire
 from sandbox_agent.wire import sandbox_pb2
@@ -40,6 +41,7 @@ class EgressServer:
     ) -> None:
         self._proxy = proxy
         self._client = OperationClient(proxy, "", "")
+        self._open: set[Closable] = set()
         self._gate = DestinationGate(allowlist, on_refused, ask, resolve, self._connect_inside)
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
@@ -105,4 +107,4 @@ class EgressServer:
         if "accept" not in self._proxy.kinds:
             return carried(self._proxy, number)
         operation = sandbox_pb2.Operation(accept=sandbox_pb2.Accept(connection=number))
-        return Opening(lambda: open_connection(self._client, operation, set()), PortConnection.reset)
+        return Opening(lambda: open_connection(self._client, operation, self._open), PortConnection.reset)

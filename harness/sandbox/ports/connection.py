@@ -2,12 +2,14 @@
 
 import asyncio
 import errno
+from collections.abc import Sized
 from contextlib import suppress
 
 from harness.errors import HarnessError, UsageError
 from harness.sandbox.transport.calls import OperationClient
 from harness.sandbox.transport.live_call import Closable, LiveCall
 from sandbox_agent.shared.allocator import expect_bulk
+from sandbox_agent.shared.tcp import chunk_bytes
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _LINGER_SECONDS = 2
@@ -20,8 +22,10 @@ class PortConnection:
     be made again, and no byte is lost or repeated.
     """
 
-    def __init__(self, call: LiveCall) -> None:
+    def __init__(self, call: LiveCall, siblings: Sized) -> None:
         self._call = call
+        self._siblings = siblings
+        self._sending = asyncio.Lock()
 
     async def receive(self) -> bytes:
         """Wait for the next bytes. Returns b"" once the server has ended its side.
@@ -40,10 +44,14 @@ class PortConnection:
         Raises:
             BrokenPipeError: The connection is broken, or `end` was called.
         """
-        await self._call.input.room()
-        if self._call.input.ended:
-            raise BrokenPipeError(errno.EPIPE, "The connection takes no more bytes")
-        self._call.input.append(bytes(data))
+        channel, sent = self._call.input, 0
+        async with self._sending:
+            while sent < len(data):
+                await channel.room()
+                if channel.ended:
+                    raise BrokenPipeError(errno.EPIPE, "The connection takes no more bytes")
+                channel.append(chunk := bytes(data[sent : sent + chunk_bytes(len(self._siblings))]))
+                sent += len(chunk)
 
     async def end(self) -> None:
         """Tell the server that no more bytes follow. It can still send."""
@@ -85,7 +93,7 @@ async def open_connection(
     """Submit a Connect or an Accept, and wait until its connection is open."""
     expect_bulk()
     operation.streamed_input = True
-    return PortConnection(await LiveCall(client, operation, owner).opened())
+    return PortConnection(await LiveCall(client, operation, owner).opened(), owner)
 
 
 def connect_operation(port: int) -> wire.Operation:
