@@ -175,6 +175,11 @@ class Agent:
         """
         return await self._opened().start()
 
+    @property
+    def current_sandbox(self) -> Sandbox | None:
+        """The sandbox that the open session has now, if any. Unlike `start`, this starts none."""
+        return self._live.box if self._live else None
+
     async def wait_for_message(self) -> None:
         """Between the runs of an open session, wait until someone sends it a message. Then call `run`."""
         await self._opened().wait_for_message()

@@ -80,6 +80,11 @@ class LiveSession:
         self._explains_refusals = is_tight(settings.sandbox)
         self._requester = ModelRequester(model, builder, settings.folder_name, events, journal.clock)
 
+    @property
+    def box(self) -> Sandbox | None:
+        """The sandbox that was last found or started. It may have been lost since."""
+        return self._provisioner.box
+
     async def aclose(self) -> None:
         """End host tools, save what background jobs wrote, and let go of the sandbox."""
         try:

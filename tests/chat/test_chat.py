@@ -1,6 +1,7 @@
 import re
 import signal
 import stat
+from contextlib import closing
 
 import docker
 import pytest
@@ -10,6 +11,7 @@ from harness.testing import bash, reply
 from harness.testing.servers import HttpFault
 from tests.chat.screen import ALT_ENTER, CTRL_C, CTRL_D, CTRL_U, UP
 from tests.cli.driving import records, through
+from tests.cli.test_forward import SERVE, fetch
 from tests.cli.test_terminal import HOSTILE, site  # noqa: F401
 
 LONG = "echo $((6 * 7))nd; sleep 600"
@@ -172,3 +174,23 @@ def test_a_sandbox_that_cannot_start_ends_the_chat_with_the_reason(farhand, mode
 
 def test_with_no_terminal_it_names_what_to_use_instead(farhand):
     assert "farhand run" in farhand("chat", status=2).err
+
+
+def test_a_server_is_announced_and_its_forward_outlasts_the_sandbox(chat, farhand, model):
+    serve = bash(SERVE.format(5173) + " until curl -s localhost:5173; do sleep 0.05; done")
+    # The first call after the removal may be what finds the sandbox gone.
+    screen = chat(model(serve, "Serving.", bash("true"), serve, "Serving again."), "Serve it")
+    screen.expect(r"Port 5173 is listening in the sandbox\. /forward 5173 opens it\.")
+    screen.expect(r"^Serving\.")
+    screen.enter("/forward web\r/forward")
+    url = screen.expect(r"'web' is not a port(?:.|\n)*^(http://\S+) leads to port 5173")[1]
+    assert fetch(f"{url}/notes.txt") == b"one\n"
+
+    with closing(docker.from_env()) as client:
+        client.api.remove_container(*farhand.containers(), force=True)
+    screen.enter("Again")
+    screen.expect(r"^Serving again\.")
+    screen.enter("/forward 5173")
+    screen.expect(rf"{url} leads(.|\n)*{url} leads")
+    assert fetch(f"{url}/notes.txt") == b"one\n"
+    assert screen.text.count("is listening") == 1

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from farhand import status
 from farhand.chat.conversation import Conversation
+from farhand.chat.ports import ChatPorts
 from farhand.chat.prompt import Prompt
 from farhand.chat.slash import SlashCommands, is_command
 from farhand.chat.view import ChatView
@@ -31,7 +32,10 @@ class Chat:
         self.agent = Agent(**arguments, on_event=self.view, hooks=self.view.hooks())
         self.conversation = Conversation(self.agent, self._finished)
         self.has_spoken = False
-        self._commands = SlashCommands(self.conversation, self.view.transcript, lambda: self._prompt.close())
+        self._ports = ChatPorts(lambda: self.agent.current_sandbox if self.conversation.started else None)
+        self._commands = SlashCommands(
+            self.conversation, self.view.transcript, self._ports, lambda: self._prompt.close()
+        )
         self._prompt: Prompt = Prompt(self, self._commands.table)
         self._apply = apply
         self._lines: asyncio.Queue[tuple[str, str | None]] = asyncio.Queue()
@@ -42,7 +46,9 @@ class Chat:
 
     async def run_prompt(self, answering: asyncio.Task[NoReturn]) -> None:
         """Run the prompt until the user leaves, or until `answering` fails."""
-        helpers = [asyncio.create_task(self._process_lines()), asyncio.create_task(self._animate())]
+        helpers = list(
+            map(asyncio.create_task, (self._process_lines(), self._animate(), self._ports.watch()))
+        )
         prompting = asyncio.create_task(self._prompt.run())
         try:
             done, _ = await asyncio.wait([prompting, answering, *helpers], return_when="FIRST_COMPLETED")

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn, get_args, get_type_hints
 from typer.models import OptionInfo
 
 from farhand.chat.conversation import Conversation
+from farhand.chat.ports import ChatPorts
 from farhand.commands import changes
 from farhand.display import ending, terminal
 from farhand.display.terminal import Line
@@ -67,7 +68,11 @@ class SlashCommands:
     """The table of slash commands, and what each does."""
 
     def __init__(
-        self, conversation: Conversation, transcript: TranscriptRenderer, leave: Callable[[], None]
+        self,
+        conversation: Conversation,
+        transcript: TranscriptRenderer,
+        ports: ChatPorts,
+        leave: Callable[[], None],
     ) -> None:
         self._conversation = conversation
         self._session = conversation.agent.session
@@ -83,6 +88,9 @@ class SlashCommands:
                 self._apply, "[OPTION…]", "Write that to your folder. --undo takes it back."
             ),
             "/fork": SlashCommand(self._fork, "[TURN]", "Branch the session, as of now or of a turn."),
+            "/forward": SlashCommand(
+                ports.forward, "[PORT]", "Open a server of the sandbox to your browser."
+            ),
             "/cancel": SlashCommand(self._cancel, "[N|all]", "Cancel a running call. The turn goes on."),
             "/continue": SlashCommand(self._continue, "", "Go on after a stop, a failure or a spent budget."),
             "/cost": SlashCommand(self._cost, "", "Show the turns, tokens and cost so far."),
