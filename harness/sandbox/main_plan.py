@@ -56,7 +56,7 @@ def with_idle_command(spec: SandboxSpec, command: tuple[str, ...] = ("sleep", "i
     is_chosen = container.entrypoint is not None or container.command is not None
     if is_chosen or not spec.as_docker or not capabilities_of(spec.engine).isolates:
         return spec
-    return SandboxSpec.of(spec, container=container.model_copy(update={"command": command}))
+    return spec.with_container(command=command)
 
 
 def needs_image(spec: SandboxSpec) -> bool:

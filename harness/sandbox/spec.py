@@ -203,6 +203,10 @@ class SandboxSpec(StrictModel):
         names = (*_GROUP_FIELDS, *(("allow_hosts", "ask_hosts") if has_proxy else ()))
         return {name: getattr(self, name) for name in names}
 
+    def with_container(self, **settings: Any) -> Self:
+        """Return a copy with some of its `container` settings replaced. Raises UsageError for a bad one."""
+        return self.model_copy(update={"container": ContainerSettings(**dict(self.container) | settings)})
+
     @classmethod
     def of(cls, image: "str | SandboxSpec | None" = None, **options: Unpack[SandboxOptions]) -> "SandboxSpec":
         """Make a spec for an image, or a changed copy of another spec.

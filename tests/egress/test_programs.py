@@ -13,8 +13,9 @@ from types import SimpleNamespace
 import docker
 import pytest
 
-from harness.images import build_workspace
-from harness.sandbox import Hooks, Sandbox
+from harness.images import build_workspace, cache, conda
+from harness.images.progress import silent
+from harness.sandbox import Hooks, Mount, Sandbox
 from tests.egress.servers import web_server
 
 CERTIFICATE = (
@@ -103,3 +104,44 @@ async def test_npm_works_unchanged(site):
         await box.write_file("/tmp/trusted.pem", site.pem)
         npm = f"npm install -s --cafile /tmp/trusted.pem --registry {site.urls[1]} tiny"
         assert await output(box, f"{npm}; node -e 'require(\"tiny\")'") == "from npm\n"
+
+
+async def test_a_port_of_the_hosts_loopback_leaves_the_sandbox_its_other_ports(site):
+    told = []
+
+    async def ask(*where):
+        told.append(where)
+
+    port = site.hosts[0].partition(":")[2]
+    hooks = Hooks(ask_host=ask, host_refused=lambda *where: told.append(where))
+    async with Sandbox.open(allow_hosts=[f"127.0.0.1:{port}"], hooks=hooks) as box:
+        await output(box, "echo own >hello; python -m http.server 5000 >/dev/null 2>&1 &")
+        own = "curl -fsS --retry 50 --retry-delay 1 http://127.0.0.1:5000/hello"
+        assert await output(box, f"{own}; {own} --proxytunnel") == "own\nown\n"
+        assert await output(box, f"curl -fsS http://127.0.0.1:{port}/hello") == "hello\n"
+        assert "sandbox's own port 5001" in await output(box, "curl -sS http://127.0.0.1:5001")
+    assert told == []
+
+
+@pytest.mark.slow
+async def test_maven_works_unchanged(site):
+    def install(work):
+        packages = ["maven=3.9", "openjdk=17"]
+        conda.install(
+            packages, work / "tree", subdir=conda.host_subdir(), glibc="2.28", as_of=None, progress=silent
+        )
+        return work / "tree"
+
+    tools = await asyncio.to_thread(cache.product, "test-maven-3.9", install, silent)
+    about = "<groupId>g</groupId><artifactId>parent</artifactId><version>1</version>"
+    project = "<project><modelVersion>4.0.0</modelVersion>{}<packaging>pom</packaging></project>"
+    (site.folder / "g/parent/1").mkdir(parents=True)
+    (site.folder / "g/parent/1/parent-1.pom").write_text(project.format(about))
+    source = (
+        f"<repositories><repository><id>central</id><url>{site.urls[0]}</url></repository></repositories>"
+    )
+    child = project.format(f"<parent>{about}</parent><artifactId>child</artifactId>{source}")
+    env = {"JAVA_HOME": "/tools/lib/jvm", "MAVEN_OPTS": "-Dmaven.repo.local=/tmp/kept"}
+    mounts = [Mount(tools, "/tools", read_only=True)]
+    async with Sandbox.open(allow_hosts=site.hosts, mounts=mounts, env=env) as box:
+        await output(box, f"echo '{child}' >pom.xml; /tools/bin/mvn -q validate >&2; ls /tmp/kept/g/parent")

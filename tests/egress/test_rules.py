@@ -6,7 +6,7 @@ import pytest
 
 from harness.errors import UsageError
 from harness.sandbox.egress import Allowlist
-from harness.sandbox.egress.allowlist import parse_host
+from harness.sandbox.egress.allowlist import entry_for, parse_host, split_authority
 from harness.sandbox.egress.gate import BlockedError, DestinationGate
 
 PUBLIC = "93.184.215.14"
@@ -136,3 +136,25 @@ def test_a_loopback_name_is_the_sandboxs_own_unless_it_is_listed():
         "--no-proxy=localhost,127.0.0.1,::1,0.0.0.0",
     ]
     assert Allowlist(["127.0.0.1:8000"]).agent_arguments() == ["--egress", "--no-proxy=localhost,::1,0.0.0.0"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "the_hosts", "the_sandboxes"),
+    [
+        ("127.0.0.1:8000", ["127.0.0.1:8000"], ["127.0.0.1:5000", "localhost:8000", "0.0.0.0:8000"]),
+        ("localhost:8000", ["localhost:8000", "[::1]:8000"], ["localhost:5000", "[::1]:5000"]),
+        ("localhost", ["localhost:5000"], []),
+        ("*", ["example.com:80"], ["localhost:80", "127.0.0.1:80"]),
+    ],
+)
+def test_only_a_loopback_port_that_is_listed_is_the_hosts(entry, the_hosts, the_sandboxes):
+    def is_own(authority):
+        host, port = split_authority(authority)
+        return Allowlist([entry]).means_sandbox(parse_host(host), port)
+
+    assert list(filter(is_own, the_hosts + the_sandboxes)) == the_sandboxes
+
+
+@pytest.mark.parametrize("entry", ["example.com:8443", "10.0.0.1:443", "[fd00::1]:80"])
+def test_advice_keeps_the_port(entry):
+    assert entry_for(*split_authority(entry)) == entry

@@ -13,7 +13,6 @@ from harness.sandbox import Sandbox, SyncSandbox
 from tests.ports.serving import SOURCE, dial, exchange, server_in
 
 BIG = random.Random(0).randbytes(12 << 20)
-IPV6 = {"sysctls": {"net.ipv6.conf.lo.disable_ipv6": "0"}}
 """Docker before 26 gives a container no ::1 by itself."""
 
 
@@ -113,7 +112,7 @@ async def test_detaching_closes_the_listener_and_resets_its_connections(box, ser
 
 
 async def test_servers_on_either_loopback_are_heard_of_and_reached_but_not_the_proxy_port(new_box):
-    box = await new_box(allow_hosts=["site.test"], container=IPV6)
+    box = await new_box(allow_hosts=["site.test"])
     assert await box.ports() == []
     heard = box.watch_ports()
     first = asyncio.ensure_future(anext(heard))

@@ -22,7 +22,15 @@ chroot / true && mknod /tmp/null c 1 3 && ping -c1 127.0.0.1 >/dev/null && echo 
 ls /sys/class/net
 """
 TOOLS = ["sudo", "iputils-ping", "libcap2-bin", "openssh-server", "openssh-client", "libwrap0", "libssl3"]
-TOOLS += ["libgssapi-krb5-2", "libkrb5-3", "libk5crypto3", "libkrb5support0", "libkeyutils1"]
+TOOLS += [
+    "libgssapi-krb5-2",
+    "libkrb5-3",
+    "libk5crypto3",
+    "libkrb5support0",
+    "libkeyutils1",
+    "libnsl2",
+    "libtirpc3",
+]
 SET_UP_TOOLS = """set -e
 chmod u+s /usr/bin/sudo; echo 'dev ALL=NOPASSWD: ALL' >/etc/sudoers
 useradd -m -p '*' dev; useradd -r sshd; mkdir -p /run/sshd; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/key

@@ -4,7 +4,14 @@ import asyncio
 
 import pytest
 
-from harness.sandbox import MainProcessError, Sandbox, SandboxSpec, SyncSandbox, list_sandboxes
+from harness.sandbox import (
+    MainProcessError,
+    Sandbox,
+    SandboxSpec,
+    SyncSandbox,
+    list_sandboxes,
+    remove_snapshot,
+)
 from harness.sandbox.main_plan import main_arguments
 from sandbox_agent.resources.health import HealthRules
 from sandbox_agent.shared.main_plan import HealthPlan, MainPlan
@@ -80,6 +87,16 @@ async def test_a_start_and_a_restart_run_the_entrypoint_as_the_image_says_and_aw
     await box.stop()
     async with Sandbox.attach(box.ticket, restart=True) as again:
         assert await output(again, "wc -l </tmp/ready; netstat -ltn | grep -c :8000") == "2\n1"
+
+
+async def test_a_snapshot_has_the_images_entrypoint_health_check_and_stop_signal(new_box):
+    saved = await (await new_box(service_image())).snapshot()
+    try:
+        async with Sandbox.open(saved, as_docker=True) as box:
+            status = await box.main.stop()
+        assert (status.health, status.exit_code) == ("healthy", 128 + 15)
+    finally:
+        await remove_snapshot(saved)
 
 
 async def test_a_failure_is_an_error_with_its_output_and_leaves_nothing(busybox, own_labels):

@@ -73,7 +73,8 @@ class SetupInputs:
         words = {os.path.normpath(word) for word in re.findall(rb"[^\s;&|<>()='\"]+", os.fsencode(command))}
         inputs = self._versions(p for p in self.files if p in words or re.fullmatch(_LOCK_FILE, p))
         settings = (sandbox.workdir, sandbox.user, _fingerprint(sandbox), spec.include, manifest.dependencies)
-        self._digest = _digest(command, self._source, settings, inputs)
+        profile = [sandbox.container.model_dump_json()] if sandbox.as_docker else []
+        self._digest = _digest(command, self._source, settings, inputs, *profile)
         self._key = _digest(self._digest, sandbox.image)
 
     @asynccontextmanager

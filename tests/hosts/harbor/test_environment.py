@@ -96,6 +96,31 @@ async def test_as_on_docker_the_entrypoint_runs_and_the_folder_is_the_root(tasks
     assert done.stdout == "sh -c sleep infinity\n"
 
 
+async def test_a_health_check_is_awaited_and_a_failed_entrypoint_is_an_error_with_its_output(tasks):
+    def dockerfile(script):
+        entrypoint = json.dumps(["sh", "-c", script, "-"])
+        return f"WORKDIR /app\nCOPY words .\nHEALTHCHECK CMD test -e /up\nENTRYPOINT {entrypoint}"
+
+    task = tasks.write(
+        dockerfile=dockerfile('(sleep 1; touch /up) & exec "$@"'), check="chroot / test -e /up"
+    )
+    assert reward(await (await tasks.trial(task)).run()) == 1
+    task = tasks.write(dockerfile=dockerfile("echo no database; exit 3"))
+    result = await (await tasks.trial(task)).run()
+    assert result.verifier_result is None
+    assert "no database" in result.exception_info.exception_message
+
+
+@pytest.mark.parametrize("as_docker", [True, False])
+async def test_the_owner_of_a_mount_is_not_the_tasks_user(tasks, tmp_path, as_docker):
+    (shared := tmp_path / "shared").mkdir()
+    if os.geteuid() == 0:
+        os.chown(shared, 1000, 1000)
+    mounts = {"mounts": [{"type": "bind", "source": str(shared), "target": "/shared"}]}
+    async with started(tasks, tasks.write(), options={"as_docker": as_docker}, environment=mounts) as running:
+        assert (await running.exec("id -u")).stdout == "0\n"
+
+
 async def test_a_prebuilt_image_gets_the_tasks_files_and_a_mount_and_can_be_kept(
     tasks, own_containers, tmp_path
 ):

@@ -14,7 +14,7 @@ from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from harness.errors import UsageError
 from harness.integrations.inspect import InspectEnvironment
-from harness.integrations.inspect.config import resolve
+from harness.integrations.inspect.config import FarhandConfig, resolve
 from harness.sandbox import Sandbox, SandboxSpec, remove_sandbox
 from tests import foreign_images
 
@@ -95,7 +95,23 @@ services:
         memory="512m",
         network="open",
         env={"A": "b=c", "EMPTY": "", "PASSED": "from the host"},
+        as_docker=True,
+        container={"command": ["tail", "-f", "/dev/null"], "user": "nobody", "workdir": "/src"},
     )
+
+
+async def test_as_on_docker_the_entrypoint_runs_and_its_late_failure_is_no_score():
+    script = 'echo "$@" >/given; mkfifo /end; read word </end; echo $word; exit 3'
+    image = foreign_images.with_config(Entrypoint=["sh", "-c", script, "-"])
+    async with Sandbox.open(await resolve(image)) as box:
+        environment = InspectEnvironment(box)
+        assert (await environment.exec(["chroot", "/", "cat", "/given"])).stdout == "tail -f /dev/null\n"
+        await box.run("echo crashed >/end")
+        await box.main.wait()
+        with pytest.raises(SandboxUnavailableError, match="crashed"):
+            await environment.exec(["true"])
+    tight = await resolve(FarhandConfig(image=image, as_docker=False))
+    assert tight == SandboxSpec(image=image)
 
 
 async def test_a_compose_build_is_relative_to_its_file(tmp_path):

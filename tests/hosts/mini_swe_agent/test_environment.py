@@ -138,3 +138,13 @@ def test_a_trajectory_holds_no_value_of_a_variable():
     finally:
         made.cleanup()
     assert ("ONE" in stored, "TWO" in stored, "-value" in stored) == (True, True, False)
+
+
+def test_commands_have_dockers_privileges_unless_the_tight_profile_is_chosen(environment):
+    chroot = {"command": "chroot / true"}
+    tight = new_environment(sandbox={"as_docker": False})
+    try:
+        assert environment.execute(chroot)["returncode"] == 0
+        assert "not permitted" in tight.execute(chroot)["output"]
+    finally:
+        tight.cleanup()

@@ -46,8 +46,14 @@ def without_selinux_label(spec: SandboxSpec) -> SandboxSpec:
     options = spec.container.security_options
     if any(option.startswith("label") for option in options):
         return spec
-    container = spec.container.model_copy(update={"security_options": (*options, "label=disable")})
-    return spec.model_copy(update={"container": container})
+    return spec.with_container(security_options=(*options, "label=disable"))
+
+
+def add_ipv6_loopback(host_config: dict[str, Any]) -> None:
+    """Give a container with a network namespace of its own the address ::1, as Docker does only from 26."""
+    mode = host_config["NetworkMode"] or ""
+    if mode != "host" and ":" not in mode:
+        host_config["Sysctls"] = {"net.ipv6.conf.lo.disable_ipv6": "0"} | (host_config["Sysctls"] or {})
 
 
 def container_config(

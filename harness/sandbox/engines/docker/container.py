@@ -21,6 +21,7 @@ from harness.sandbox.engine import NAME_PREFIX, OnProgress, cannot_start_error, 
 from harness.sandbox.engines.docker.config import (
     RELAY,
     SOCKET_FOLDER,
+    add_ipv6_loopback,
     container_config,
     snapshot_lock,
     tunnel_socket,
@@ -186,6 +187,8 @@ class Container:
         api.start(self._name)
 
     def _create(self, api: Client, config: dict[str, Any]) -> None:
+        if self._may_set_ipv6():
+            add_ipv6_loopback(config["HostConfig"])
         made = api.create_container_from_config(config, self._name)  # type: ignore[no-untyped-call]
         for warning in made.get("Warnings") or ():
             logger.warning("Docker says of sandbox %s: %s", self._id, warning)
@@ -225,6 +228,11 @@ class Container:
             self._folder.remove()
             return "Docker does not see this process's files, as when this host is itself in a container"
         return None
+
+    def _may_set_ipv6(self) -> bool:
+        """Whether the container is known to have IPv6's parameters. To set a missing one fails the start."""
+        runtime = self._spec.runtime or self._daemon.info.get("DefaultRuntime")
+        return self._daemon.keeps_owners and not hides_files(runtime) and os.path.isdir("/proc/sys/net/ipv6")
 
     def _mount_owner(self) -> str | None:
         """The user that commands must run as, so that files they make in a writable mount are the user's."""
