@@ -1,9 +1,13 @@
 """What a sandbox uses, and how long it may live."""
 
+import time
+
 import pytest
 
+from harness import SandboxPool, SandboxSpec
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, SandboxLostError
+from harness.sandbox.ticket import Ticket
 from sandbox_agent.operations.usage import cgroup_usage
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -74,3 +78,10 @@ async def test_a_sandbox_that_ends_sooner_is_not_blamed_on_its_lifetime(new_box)
     await box.destroy()
     with pytest.raises(SandboxLostError, match="it was removed"):
         await Sandbox.attach(box.ticket)
+
+
+async def test_the_time_that_a_sandbox_waited_in_a_pool_is_not_taken_from_its_life():
+    async with SandboxPool(SandboxSpec(engine="host", max_lifetime=600), size=1) as pool:
+        await pool.fill()
+        asked = time.time()
+        assert Ticket.decode((await pool.take()).ticket).expires_at >= asked + 600
