@@ -17,6 +17,7 @@ from harness.agent.names import new_session_id
 from harness.agent.outcome import Outcome
 from harness.agent.sessions import Housekeeping, Sessions
 from harness.agent.settings import AgentOptions, Settings
+from harness.agent.visits import Visits
 from harness.concurrency import finish_in_thread, in_thread, to_completion
 from harness.context.builder import ContextBuilder, StandardBuilder
 from harness.coordinator.interfaces import Observer
@@ -25,7 +26,7 @@ from harness.errors import UsageError
 from harness.llm.adapter import ModelAdapter
 from harness.locks import interruptible
 from harness.sandbox import Hooks, Sandbox, SandboxSpec
-from harness.session.errors import SessionNotFoundError
+from harness.session.errors import SessionBusyError, SessionNotFoundError
 from harness.session.events import Event, SessionOpened
 from harness.session.inputs import CancelCall, Input, Say, Stop, say
 from harness.session.items import Configured
@@ -362,7 +363,12 @@ class Agent:
         return journal, settings, model
 
     async def _become_writer(self, store: SessionStore) -> Journal:
-        writer = await self._closing.enter_async_context(store.write(self.session))
+        try:
+            writer = await self._closing.enter_async_context(store.write(self.session))
+        except SessionBusyError:
+            settings = Settings.recalled((await Sessions(store).state(self.session)).settings)
+            async with Visits(settings.visits_folder).turn_to_write():
+                writer = await self._closing.enter_async_context(store.write(self.session))
         return Journal(writer, await store.read(self.session), self._events)
 
 

@@ -4,45 +4,46 @@ import asyncio
 import contextlib
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from harness.agent.checkpoints import undelivered
 from harness.agent.events import Broadcast
 from harness.agent.outcome import CheckResult, check_caveat
 from harness.agent.provision import accepts_ids
+from harness.agent.sandbox_copy import sandbox_copy
 from harness.agent.settings import Settings
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError, advice
-from harness.sandbox import Completed, OperationError, Sandbox, SandboxUnreachableError
+from harness.sandbox import Completed, Hooks, OperationError, Sandbox, SandboxUnreachableError
 from harness.session.items import CheckEnded, Checkpointed, CheckStarted
 from harness.text import clean, list_names
 from harness.workspace import Workspace
 from harness.workspace.setup import changed_since_setup
 
 _OUTPUT_BYTES = 64 << 10
+_RESTARTED = "The check failed in a sandbox that has restarted since the model's last turn."
+_IN_COPY = "The check ran in a copy of the sandbox, without its processes, since someone was working in it."
 
 
 class Checker:
     """Runs the check, and keeps whatever it writes out of the model's work, even across a crash."""
 
-    def __init__(self, settings: Settings, journal: Journal, events: Broadcast) -> None:
+    def __init__(self, settings: Settings, journal: Journal, events: Broadcast, hooks: Hooks) -> None:
         self._settings = settings
         self._journal = journal
         self._events = events
+        self._hooks = hooks
 
     async def run(self, command: str, box: Sandbox, workspace: Workspace | None) -> CheckResult:
         """Upload the check's files, run it, and clean up. Raises HarnessError or OSError for no result."""
-        settings, state = self._settings, self._journal.state
+        state = self._journal.state
         caveats = [check_caveat(state), *(await in_thread(self._caveats, workspace) if workspace else [])]
         self._journal.record(CheckStarted(at=self._journal.clock()))
         await to_completion(self._journal.commit())
         done, may_run_on = None, False
         try:
-            for destination, source in settings.check_files.items():
-                await box.upload(source, destination)
-            self._events.notice(f"Checking: {command}")
-            done = await self._execute(command, box)
+            done = await self._upload_and_execute(command, box)
         except SandboxUnreachableError:
             may_run_on = True  # Only `recover` can end it, so the check stays open until then.
             raise
@@ -50,11 +51,18 @@ class Checker:
             judged = done is not None and not self._kill_reason(done)
             if not may_run_on:
                 await to_completion(self._try_to_clean_up(box, workspace, judged))
-        fault = self._kill_reason(done)
-        if not fault and done.exit_code and state.restarted:
-            fault = "The check failed in a sandbox that has restarted since the model's last turn."
-        output = clean(done.stdout.decode(errors="replace"))
-        return CheckResult(done.exit_code, output, " ".join(filter(None, caveats)), fault)
+        return self._result(done, caveats, _RESTARTED if state.restarted else "")
+
+    async def run_in_copy(self, command: str, box: Sandbox, workspace: Workspace) -> CheckResult:
+        """Run the check on the last checkpoint in a sandbox of its own, and leave `box` as it is."""
+        checkpoint = self._journal.state.checkpoint
+        caveats = [_IN_COPY, *await in_thread(self._caveats, workspace)]
+        self._events.notice("Someone is working in the sandbox, so the check gets a copy of it.")
+        async with sandbox_copy(self._settings, box, workspace, checkpoint, self._hooks) as copy:
+            done = await self._upload_and_execute(command, copy)
+        self._journal.record(CheckEnded(at=self._journal.clock(), judged=not self._kill_reason(done)))
+        await to_completion(self._journal.commit())
+        return self._result(done, caveats[1:] if done.exit_code else caveats, _IN_COPY)
 
     async def recover(self, box: Sandbox, workspace: Workspace | None) -> None:
         """Clean up after a check that was cut short, as by a crash."""
@@ -69,6 +77,18 @@ class Checker:
             with contextlib.suppress(TimeoutError, OperationError):
                 async with asyncio.timeout(0):
                     await self._execute(self._settings.check or "true", box)
+
+    async def _upload_and_execute(self, command: str, box: Sandbox) -> Completed:
+        for destination, source in self._settings.check_files.items():
+            await box.upload(source, destination)
+        self._events.notice(f"Checking: {command}")
+        return await self._execute(command, box)
+
+    def _result(self, done: Completed, caveats: Sequence[str], doubt: str) -> CheckResult:
+        """`doubt` says why a failure would be no verdict on the work, if it would not."""
+        fault = self._kill_reason(done) or (doubt if done.exit_code else "")
+        output = clean(done.stdout.decode(errors="replace"))
+        return CheckResult(done.exit_code, output, " ".join(filter(None, caveats)), fault)
 
     async def _execute(self, command: str, box: Sandbox) -> Completed:
         state = self._journal.state

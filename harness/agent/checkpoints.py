@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from harness.agent.events import Broadcast
-from harness.agent.outcome import is_lost
+from harness.agent.outcome import is_lost, is_restorable
 from harness.agent.provision import Provisioner
 from harness.agent.settings import Settings
+from harness.agent.visits import Visits
 from harness.concurrency import in_thread
 from harness.coordinator import workspace_status
 from harness.coordinator.inbox import Inbox
@@ -25,7 +26,8 @@ from harness.workspace import LeftBehind, Workspace, WorkspaceError
 
 logger = logging.getLogger(__name__)
 
-_UNSAVED_LEASE = 24 * 3600.0
+UNSAVED_LEASE = 24 * 3600.0
+"""Seconds that a sandbox with unsaved work outlives its host."""
 _MOST_HOLD_SECONDS = 5.0
 _RESTARTED = "[Your work is about to be checked. Start again, or make again, whatever it needs that is gone.]"
 _REMINDER = "[If the user needs none of these, give your final answer again.]"
@@ -127,13 +129,20 @@ class Checkpoints(WorkspaceHooks):
     """
 
     def __init__(
-        self, settings: Settings, provisioner: Provisioner, journal: Journal, reporter: LeftBehindReporter
+        self,
+        settings: Settings,
+        provisioner: Provisioner,
+        journal: Journal,
+        reporter: LeftBehindReporter,
+        visits: Visits,
     ) -> None:
         self._has_check = bool(settings.check)
         self._provisioner = provisioner
         self._journal = journal
         self._reporter = reporter
+        self._visits = visits
         self._reminded_in_run = 0
+        self._one_at_a_time = asyncio.Lock()
         self._saving: asyncio.Task[None] | None = None
         self._read = asyncio.Event()
         self._read.set()
@@ -151,7 +160,11 @@ class Checkpoints(WorkspaceHooks):
         if not self._read.is_set():
             with suppress(TimeoutError):  # A slow checkpoint then counts as a later turn's.
                 await asyncio.wait_for(self._read.wait(), _MOST_HOLD_SECONDS)
-        self._set_lease(_UNSAVED_LEASE)
+        self.expect_changes()
+
+    def expect_changes(self) -> None:
+        """Lengthen the lease, so that the sandbox keeps what is not yet saved if the host is killed."""
+        self._set_lease(UNSAVED_LEASE)
 
     async def before_finish(self) -> str:
         """A note for one more turn, if the model has not heard of undelivered files or a restart."""
@@ -182,7 +195,8 @@ class Checkpoints(WorkspaceHooks):
         """Take one more checkpoint before a session's own sandbox stops, for what its jobs have written."""
         box, state = self._provisioner.box, self._journal.state
         is_idle = workspace_status.is_at_rest(state) and not self._journal.ahead_of_store
-        if box and not box.operations.failure and self._provisioner.owns_box and state.call_ids and is_idle:
+        was_used = state.call_ids or state.visited
+        if box and not box.operations.failure and self._provisioner.owns_box and was_used and is_idle:
             before = state.checkpoint
             try:
                 await self._save(state.responded_turn, asyncio.Event(), last=False)
@@ -190,6 +204,19 @@ class Checkpoints(WorkspaceHooks):
                 self._reporter.failed(error)
             if state.checkpoint != before:
                 self._reporter.changed_after_run()
+
+    async def save_now(self) -> bool:
+        """Take a checkpoint at any moment. Returns False if the sandbox is being filled or checked."""
+        state = self._journal.state
+        async with self._one_at_a_time:
+            if not self._provisioner.is_ready or (state.workspace.checking and is_restorable(state)):
+                return False
+            await self._take(state.responded_turn, asyncio.Event(), last=False)
+        return True
+
+    def report(self, error: HarnessError) -> None:
+        """Tell the user and the model that a checkpoint failed."""
+        self._reporter.failed(error)
 
     async def aclose(self) -> None:
         """Wait for the checkpoints under way."""
@@ -209,6 +236,10 @@ class Checkpoints(WorkspaceHooks):
             read.set()
 
     async def _save(self, turn: int, read: asyncio.Event, *, last: bool) -> None:
+        async with self._one_at_a_time:
+            await self._take(turn, read, last=last)
+
+    async def _take(self, turn: int, read: asyncio.Event, *, last: bool) -> None:
         box, workspace, state = self._provisioner.box, self._provisioner.workspace, self._journal.state
         if box is None or workspace is None:
             return
@@ -234,7 +265,7 @@ class Checkpoints(WorkspaceHooks):
                 self._journal.record(*self._held)
                 self._held.clear()
                 await self._journal.commit()
-        if holds_everything() and (last or state.awaiting_response):
+        if holds_everything() and (last or state.awaiting_response) and not self._visits.have_work():
             self._set_lease(box.spec.lease)
 
     def _set_lease(self, seconds: float) -> None:

@@ -7,12 +7,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
-from harness.agent.check import Checker
-from harness.agent.checkpoints import Checkpoints, LeftBehindReporter
 from harness.agent.configure import record_prompt_and_tools
 from harness.agent.events import Broadcast, traced_run
-from harness.agent.outcome import CheckResult, Outcome, WorkLostError, is_lost, is_stale
-from harness.agent.provision import Provisioner
+from harness.agent.keeper import SandboxKeeper
+from harness.agent.outcome import Outcome, WorkLostError, is_lost, is_stale
 from harness.agent.settings import Settings
 from harness.concurrency import to_completion
 from harness.context.builder import ContextBuilder
@@ -22,7 +20,7 @@ from harness.coordinator.host_executor import HostExecutor
 from harness.coordinator.inbox import Inbox
 from harness.coordinator.journal import Journal
 from harness.coordinator.requester import ModelRequester
-from harness.coordinator.state import State, sandbox_crash_id
+from harness.coordinator.state import State
 from harness.errors import HarnessError
 from harness.llm.adapter import ModelAdapter
 from harness.llm.errors import ContextOverflowError
@@ -31,7 +29,7 @@ from harness.sandbox import Hooks, Sandbox, SandboxUnreachableError
 from harness.sandbox.refusals import is_tight, refusal_hint
 from harness.sandbox.sandbox import on_unreachable
 from harness.session.events import CallFinished, Event
-from harness.session.inputs import Crash, Input, Note, Say, Stop
+from harness.session.inputs import Input, Note, Say, Stop
 from harness.session.store import SessionStore
 from harness.text import one_line
 from harness.tools import Translator
@@ -71,11 +69,9 @@ class LiveSession:
         self._events = events
         self._inbox = Inbox(journal)
         hooks = _reporting_refused_hosts(hooks, self._inbox, journal.state)
-        self._provisioner = Provisioner(session_id, settings, journal, events, hooks, caller_owned)
-        self._checkpoints = Checkpoints(
-            settings, self._provisioner, journal, LeftBehindReporter(journal.state, self._inbox, events)
-        )
-        self._checker = Checker(settings, journal, events)
+        self._keeper = SandboxKeeper(session_id, settings, journal, self._inbox, events, hooks, caller_owned)
+        self._provisioner, self._checkpoints = self._keeper.provisioner, self._keeper.checkpoints
+        self._serving_visitors = asyncio.create_task(self._keeper.serve_visitors())
         self._ended_at = math.inf
         self._explains_refusals = is_tight(settings.sandbox)
         self._requester = ModelRequester(model, builder, settings.folder_name, events, journal.clock)
@@ -86,13 +82,15 @@ class LiveSession:
         return self._provisioner.box
 
     async def aclose(self) -> None:
-        """End host tools, save what background jobs wrote, and let go of the sandbox."""
+        """End host tools, save what visitors and background jobs wrote, and let go of the sandbox."""
         try:
+            await stop([self._serving_visitors])
             await self._host.aclose()
+            await self._keeper.save_visits()
             if self._settings.keep and asyncio.get_running_loop().time() - self._ended_at > _IDLE_SECONDS:
                 await self._checkpoints.save_background_work()
         finally:
-            await self._provisioner.release()
+            await self._keeper.release()
 
     async def deliver(self, arrival: Input) -> None:
         """Store an input in the mailbox, and bring it to the inbox."""
@@ -107,21 +105,14 @@ class LiveSession:
 
     async def start(self) -> Sandbox:
         """Return a working sandbox with the session's files in it, starting one if need be."""
-        before = self._state.sandbox
-        box, told = await self._provisioner.ensure()
-        if told:
-            crash_id = sandbox_crash_id(before.boot_id if before else f"before-{self._session_id}")
-            self._inbox.put_first(Crash(id=crash_id, of="sandbox", text=told))
-        await to_completion(self._journal.commit())
-        if self._state.workspace.checking:
-            await to_completion(self._checker.recover(box, self._provisioner.workspace))
-        return box
+        return await self._keeper.start()
 
     async def run(self) -> Outcome:
         """Take turns until the run ends, save the workspace, and run the check if there is one."""
         with (
             traced_run(self._events, self._session_id, self._settings.model),
             self._events.observed_by(self._explain_refusal),
+            self._keeper.running(),
         ):
             box = await self.start()
             allowance = self._settings.budget.begin(self._state, self._journal.clock())
@@ -140,7 +131,7 @@ class LiveSession:
                 outcome = await self._check_unless_stopped(check, outcome)
             await self._mention_unread()
             self._ended_at = asyncio.get_running_loop().time()
-            return replace(outcome, checkpoint=self._state.checkpoint)
+            return outcome if outcome.check else replace(outcome, checkpoint=self._state.checkpoint)
 
     async def wait_for_message(self) -> None:
         """Wait until the user has said something that the model has not seen."""
@@ -223,7 +214,7 @@ class LiveSession:
         )
 
     async def _check_unless_stopped(self, command: str, outcome: Outcome) -> Outcome:
-        checking = asyncio.create_task(self._check(command))
+        checking = asyncio.create_task(self._keeper.check(command, outcome))
         stopping = asyncio.create_task(self._inbox.accept_until(lambda: self._state.stopping == "now"))
         try:
             await asyncio.wait([checking, stopping], return_when=asyncio.FIRST_COMPLETED)
@@ -233,15 +224,9 @@ class LiveSession:
             stopping.result()
             return replace(outcome, status="stopped", reason="The session was stopped during its check.")
         try:
-            return replace(outcome, check=checking.result())
+            return checking.result()
         except (HarnessError, OSError) as error:
             return _unchecked(outcome, error)
-
-    async def _check(self, command: str) -> CheckResult:
-        box = await self.start()
-        if is_lost(self._state):
-            raise WorkLostError
-        return await self._checker.run(command, box, self._provisioner.workspace)
 
     async def _mention_unread(self) -> None:
         # Whoever sent a message before the run's end was stored has been told only that it was delivered.

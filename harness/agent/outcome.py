@@ -110,20 +110,20 @@ class WorkLostError(HarnessError):
 
 def is_lost(state: State) -> bool:
     """Whether the session's sandbox may lack some of the model's work."""
-    return workspace_status.is_lost(state, partial(_is_restorable, state))
+    return workspace_status.is_lost(state, partial(is_restorable, state))
 
 
 def is_stale(state: State) -> bool:
     """Whether the session's last checkpoint may lack some of the model's work."""
-    return workspace_status.is_stale(state, partial(_is_restorable, state))
+    return workspace_status.is_stale(state, partial(is_restorable, state))
 
 
 def check_caveat(state: State) -> str:
     """Why a check that runs now may not see the files just as the model left them. Empty if it will."""
-    return workspace_status.check_caveat(state, partial(_is_restorable, state))
+    return workspace_status.check_caveat(state, partial(is_restorable, state))
 
 
-def _is_restorable(state: State) -> bool:
+def is_restorable(state: State) -> bool:
     """True if a new sandbox is filled from checkpoints. False for a mount, or with no workspace."""
     from harness.workspace.sync.host_paths import is_live  # It loads gRPC, which `farhand diff` does without.
 

@@ -15,7 +15,8 @@ from harness.coordinator import workspace_status
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
 from harness.images import ImageError
-from harness.sandbox import Hooks, Sandbox, SandboxLostError, SandboxSpec
+from harness.sandbox import Hooks, Sandbox, SandboxError, SandboxLostError, SandboxSpec
+from harness.sandbox.sandbox import set_proxy_standby
 from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.sandbox.ticket import Ticket
 from harness.session.items import Attached, Checkpointed, Configured
@@ -23,6 +24,7 @@ from harness.skills import install_skills
 from harness.workspace import Survey, Workspace, survey
 from harness.workspace.setup import prepare
 from harness.workspace.sync.upload import run_setup
+from sandbox_agent.wire import sandbox_pb2 as wire
 
 logger = logging.getLogger(__name__)
 
@@ -65,11 +67,33 @@ class Provisioner:
         self._caller_owned = caller_owned
         self.box: Sandbox | None = None
         self.workspace: Workspace | None = None
+        self.is_brief = False
+        """It will let go in a moment, so it leaves a running sandbox's network connections to others."""
 
     @property
     def owns_box(self) -> bool:
         """False if the sandbox is the caller's."""
         return self._caller_owned is None
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether `box` works, and has been given the session's files."""
+        box, recorded = self.box, self._journal.state.sandbox
+        return bool(box and recorded and box.id == recorded.sandbox_id and not box.operations.failure)
+
+    async def reattach(self) -> bool:
+        """Find the session's sandbox, and start it if it has stopped. Returns False if it is gone.
+
+        Nothing is recorded: the next `ensure` notices a restart, and so the model hears of only one.
+        """
+        if self.box is not None:
+            with contextlib.suppress(SandboxError):  # An idle handle may not have noticed its sandbox's end.
+                await self.box.perform(wire.Operation(ping=wire.Ping()))
+        self.box = await self._find(self._journal.state.sandbox)
+        if self.box is not None:
+            set_proxy_standby(self.box, self.is_brief)
+            self._open_workspace()
+        return self.box is not None
 
     async def ensure(self) -> tuple[Sandbox, str]:
         """A working sandbox, and what the model must be told of it."""
@@ -94,13 +118,14 @@ class Provisioner:
             raise
         return box, _MESSAGE_FOR_MODEL[found]
 
-    async def release(self) -> None:
-        """Detach from, stop or destroy the session's own sandbox, as `sandbox_fate` decides."""
+    async def release(self, *, in_use: bool) -> None:
+        """Detach from the session's own sandbox if it is `in_use`, and else do as `sandbox_fate` decides."""
         box, self.box = self.box, None
         if box is None or not self.owns_box:
             return
         state, ahead = self._journal.state, self._journal.ahead_of_store
-        match workspace_status.sandbox_fate(state, keep=self._settings.keep, ahead_of_store=ahead):
+        fate = workspace_status.sandbox_fate(state, keep=self._settings.keep, ahead_of_store=ahead)
+        match "detach" if in_use else fate:
             case "detach":
                 await box.detach()
             case "stop":

@@ -7,7 +7,7 @@ import logging
 import shutil
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -24,6 +24,7 @@ from harness.agent.names import (
     new_session_id,
 )
 from harness.agent.settings import Settings, with_host_workdir
+from harness.agent.visits import Visits
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.fork import plan_fork
 from harness.coordinator.state import State
@@ -32,7 +33,6 @@ from harness.home import session_folder, state_folder
 from harness.locks import locked
 from harness.sandbox import (
     SandboxInfo,
-    SandboxLostError,
     SandboxSpec,
     list_sandboxes,
     prune_sandboxes,
@@ -51,7 +51,7 @@ from harness.text import list_names
 from harness.workspace import Workspace
 
 if TYPE_CHECKING:
-    from harness.sandbox import Sandbox
+    from harness.sandbox import Hooks, Sandbox
 
 logger = logging.getLogger(__name__)
 
@@ -78,6 +78,8 @@ class UndeliveredWork:
     is_checkpointed: bool = False
     """False if it has no workspace, so that nothing in its sandbox is known or saved."""
     unsaved: bool = False
+    unsaved_visit: bool = False
+    """Someone has worked in its sandbox since the last checkpoint."""
     only_in_sandbox: tuple[str, ...] = ()
     unapplied: bool = False
     refs: tuple[str, ...] = ()
@@ -86,7 +88,7 @@ class UndeliveredWork:
     """Files that the host has, but that are not in the diff."""
 
     @classmethod
-    def of(cls, session_id: str, workspace: Workspace | None, *, unsaved: bool) -> Self:
+    def of(cls, session_id: str, workspace: Workspace | None, *, unsaved: bool, unsaved_visit: bool) -> Self:
         """Read the latest checkpoint. It blocks."""
         if workspace is None or workspace.spec.mode == "mount":
             return cls(session_id, is_checkpointed=workspace is not None)
@@ -95,6 +97,7 @@ class UndeliveredWork:
             session_id,
             is_checkpointed=True,
             unsaved=unsaved,
+            unsaved_visit=unsaved_visit,
             only_in_sandbox=tuple(each.path for each in left if each.only_in_sandbox),
             unapplied=workspace.has_unapplied_files(),
             refs=tuple(ref.name for ref in workspace.unapplied_commits()),
@@ -107,7 +110,7 @@ class UndeliveredWork:
         The first release stored neither commits nor what was left behind, so its sandboxes never expire.
         """
         is_known = self.is_checkpointed and HOME_LABEL in box.labels
-        return is_known and not (self.unsaved or self.only_in_sandbox)
+        return is_known and not (self.unsaved or self.unsaved_visit or self.only_in_sandbox)
 
     def at_risk(self, *, has_sandbox: bool) -> str:
         """What removal would lose, and how to keep it, with no final full stop. Empty if nothing."""
@@ -116,6 +119,12 @@ class UndeliveredWork:
             how = advice("resume", "another run of it", session=session)
             risks.append(
                 f"Session {session} may have changes that are only in its sandbox. Save them with {how}"
+            )
+        elif self.unsaved_visit and has_sandbox:
+            how = advice("save-visit", "Sessions.workspace", session=session)
+            risks.append(
+                f"Session {session} may have changes made by hand that are only in its sandbox. "
+                f"Save them with {how}"
             )
         elif self.unapplied:
             how = advice("apply", "Workspace.apply", session=session)
@@ -165,8 +174,13 @@ class Sessions:
         return State.of(await self.store.read(session_id))
 
     async def workspace(self, session_id: str) -> Workspace | None:
-        """The session's checkpoints, for `diff` and `apply`. None if it has none."""
-        return _workspace(await self.state(session_id))
+        """The session's checkpoints, for `diff` and `apply`. None if it has none.
+
+        If someone has worked in its sandbox since the last checkpoint, it takes another first.
+        """
+        state = await self.state(session_id)
+        await self._save_visits(session_id, state)
+        return _workspace(state)
 
     async def fork(self, session_id: str, *, at: int | None = None, new_id: str | None = None) -> str:
         """Make a session with another's history and workspace as of a turn.
@@ -187,30 +201,27 @@ class Sessions:
         return await to_completion(self._fork(session_id, at, new_session_id(new_id)))
 
     @asynccontextmanager
-    async def sandbox(self, session_id: str) -> AsyncIterator["Sandbox"]:
-        """Reach the session's own sandbox for the length of a block, to copy files in or out.
+    async def sandbox(
+        self, session_id: str, *, read_only: bool = False, hooks: "Hooks | None" = None
+    ) -> AsyncIterator["Sandbox"]:
+        """Work in the session's own sandbox for the length of a block, whether the session is open or not.
 
-        One that is stopped is started for the block, during which the session cannot be resumed.
+        A sandbox that has stopped is started, and one that is gone is made again from the checkpoint. It
+        stays up until the block ends. What changes is checkpointed every ten seconds and at the end, and the
+        model is told. If a check is running, the block begins after it.
+
+        Args:
+            session_id: The session.
+            read_only: A promise to change nothing. No checkpoint is taken, and no check is waited for.
+            hooks: Callbacks for the sandbox.
 
         Raises:
-            SandboxLostError: The session has no sandbox of its own any more.
+            SandboxLostError: The session is open, in a sandbox that its caller gave it.
         """
-        from harness.sandbox import Sandbox  # It loads gRPC, which `farhand diff` does without.
+        from harness.agent.visitor import Visitor  # It loads gRPC, which `farhand diff` does without.
 
-        async with AsyncExitStack() as stack:
-            is_running = False
-            try:
-                await stack.enter_async_context(self.store.write(session_id))
-            except SessionBusyError:
-                is_running = True
-            state = await self.state(session_id)
-            settings, attached = Settings.recalled(state.settings), state.sandbox
-            boxes = {box.id: box for box in await _sandboxes_of(settings)} if attached else {}
-            if attached is None or attached.ticket is None or attached.sandbox_id not in boxes:
-                raise SandboxLostError(f"Session {session_id} has no sandbox of its own any more.")
-            restart = not is_running and boxes[attached.sandbox_id].state == "stopped"
-            box = await Sandbox.attach(attached.ticket, restart=restart)
-            stack.push_async_callback(box.stop if restart else box.detach)
+        visitor = Visitor(self.store, session_id, _visits(await self.state(session_id)), hooks)
+        async with visitor.visit(read_only=read_only) as box:
             yield box
 
     async def remove(self, session_id: str, *, force: bool = False) -> None:
@@ -222,7 +233,7 @@ class Sessions:
 
         Raises:
             UnappliedWorkError: It has unapplied changes or commits, or files that are only in its sandbox.
-            SessionBusyError: It is open.
+            SessionBusyError: It is open, or someone is in its sandbox.
         """
         async with self.store.write(session_id):
             settings = None
@@ -233,7 +244,13 @@ class Sessions:
                 settings = Settings.recalled(state.settings)
             if settings is not None:
                 work = UndeliveredWork(session_id) if force else await _undelivered_work(session_id, state)
-                has_sandbox = bool(work.only_in_sandbox and await _sandboxes_of(settings))
+                if not force and any(visit.is_present for visit in _visits(state).read()):
+                    how = advice("force", "force=True")
+                    raise SessionBusyError(
+                        f"Someone is in the sandbox of session {session_id}. Wait for them, or use {how}."
+                    )
+                needs_sandbox = work.only_in_sandbox or work.unsaved_visit
+                has_sandbox = bool(needs_sandbox and await _sandboxes_of(settings))
                 if risk := work.at_risk(has_sandbox=has_sandbox):
                     raise UnappliedWorkError(f"{risk}, or lose them with {advice('force', 'force=True')}.")
                 with _unless_forced(force, f"Any sandbox or snapshot of session {session_id} stays behind."):
@@ -320,7 +337,14 @@ class Sessions:
         risk = work.at_risk(has_sandbox=True)
         return risk and f"{risk}, or remove the sandbox with {advice('force', 'force=True')}."
 
+    async def _save_visits(self, session_id: str, state: State) -> None:
+        if state.checkpoint is not None and (visits := _visits(state)).have_work():
+            from harness.agent.visitor import Visitor
+
+            await Visitor(self.store, session_id, visits).save()
+
     async def _fork(self, session_id: str, at: int | None, new_id: str) -> str:
+        await self._save_visits(session_id, await self.state(session_id))
         history = await self.store.read(session_id)
         parent = State.of(history)
         plan = plan_fork(session_id, history, at, time.time())
@@ -373,9 +397,14 @@ def _workspace(state: State) -> Workspace | None:
 
 
 async def _undelivered_work(session_id: str, state: State) -> UndeliveredWork:
+    unsaved, visited = state.workspace.unsaved, _visits(state).have_work()
     return await in_thread(
-        lambda: UndeliveredWork.of(session_id, _workspace(state), unsaved=state.workspace.unsaved)
+        lambda: UndeliveredWork.of(session_id, _workspace(state), unsaved=unsaved, unsaved_visit=visited)
     )
+
+
+def _visits(state: State) -> Visits:
+    return Visits(Settings.recalled(state.settings).visits_folder)
 
 
 def _owns(state: State, box: SandboxInfo) -> bool:

@@ -140,6 +140,11 @@ class Settings(Frozen):
         """Where the session's workspace is stored on the host."""
         return session_folder(self.folder_name) / "checkpoints"
 
+    @property
+    def visits_folder(self) -> Path:
+        """Where people's visits to the session's sandbox are recorded."""
+        return session_folder(self.folder_name) / "visits"
+
     def remove_folder(self) -> None:
         """Delete the session's checkpoints and private file. It blocks."""
         if (folder := session_folder(self.folder_name)).exists():

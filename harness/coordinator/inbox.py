@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 
 from harness.coordinator.journal import Journal
-from harness.session.inputs import Crash, Input
+from harness.session.inputs import Crash, Input, Note
 from harness.session.items import Accepted
 from sandbox_agent.shared.tasks import stop
 
@@ -35,11 +35,11 @@ class Inbox:
             self._waiting.append(arrival)
         self._on_input()
 
-    def put_first(self, crash: Crash) -> None:
-        """Record a crash ahead of the inputs that wait, which are meant for the run to come."""
-        if crash.id not in self._seen:
-            self._seen.add(crash.id)
-            self._journal.record(Accepted(at=self._journal.clock(), input=crash))
+    def put_first(self, news: Crash | Note) -> None:
+        """Record a crash or a note at once, ahead of the inputs that wait, which are for the run to come."""
+        if news.id not in self._seen:
+            self._seen.add(news.id)
+            self._journal.record(Accepted(at=self._journal.clock(), input=news))
 
     async def collect(self, *, wait: bool = False) -> bool:
         """Read the mailbox, and say whether any input is waiting to be accepted."""

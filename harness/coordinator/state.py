@@ -34,6 +34,8 @@ _PROVISIONAL_CAUSES: tuple[items.ResetCause, ...] = (
 
 FORKED_BEHIND_ID = "forked-behind"
 """Of the note that tells a fork's model that its files may lack what the last calls changed."""
+VISIT_ID = "visit:"
+"""Begins the id of each note that tells the model that a person has worked in its sandbox."""
 
 
 @dataclass(slots=True)
@@ -114,6 +116,8 @@ class State:
         """A check has given its verdict on the work of the last response."""
         self.restarted = False
         """The sandbox's processes have ended since the last response."""
+        self.visited = False
+        """A person has worked in the session's sandbox."""
         self.input_ids: set[str] = set()
         self.call_ids: set[str] = set()
 
@@ -302,6 +306,7 @@ class State:
                 self.running[call_id].cancelled = True
             case Crash(text=text) | Note(text=text) if text:
                 self.news.append(Text(text=text))
+                self.visited |= arrival.id.startswith(VISIT_ID)
                 if arrival.id == FORKED_BEHIND_ID:
                     self.workspace.forked_behind()
 

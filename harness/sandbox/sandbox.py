@@ -749,6 +749,12 @@ def on_unreachable(box: Sandbox, callback: Callable[[SandboxUnreachableError], N
     return lambda: box.operations.silence_listeners.discard(listen)
 
 
+def set_proxy_standby(box: Sandbox, standby: bool) -> None:
+    """Have a handle serve the sandbox's network proxy only for connections that no other handle takes."""
+    if box._egress:
+        box._egress.standby = standby
+
+
 async def _discard(engine: Engine, sandbox_id: str) -> None:
     """Clean up after a failed start, without hiding why it failed."""
     try:

@@ -13,7 +13,7 @@ import pytest
 from harness import Agent, SandboxSpec
 from harness.agent import configure
 from harness.agent.sessions import UnappliedWorkError
-from harness.sandbox import SandboxLostError, list_sandboxes
+from harness.sandbox import list_sandboxes
 from harness.session.memory import MemoryStore
 from harness.testing import ScriptedModel, bash
 from harness.testing.servers import ChatServer
@@ -62,8 +62,6 @@ async def test_a_later_run_removes_an_idle_sandbox_whose_session_then_resumes(
     await work("new", project)
     assert await with_sandboxes() == {"young", "new"}
 
-    with pytest.raises(SandboxLostError, match="no sandbox"):
-        await sessions.sandbox("old").__aenter__()
     model = ScriptedModel([bash("cat notes.txt"), "Done."])
     outcome = await Agent(model, session="old", resume=True, check="grep two notes.txt").run("More.")
     assert newest(model.requests[1]).startswith("one\ntwo\n")

@@ -11,8 +11,8 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
-from farhand.sandboxes import tickets
 from harness import SandboxSpec
+from harness.sandbox import saved_tickets
 from harness.sandbox.ticket import Ticket
 from sandbox_agent.shared.token import token_metadata
 from tests import foreign_images
@@ -75,9 +75,9 @@ def test_prune_removes_what_has_ended_and_spares_what_runs(farhand, farhand_home
     box = farhand("sandbox", "up", FARHAND_ENGINE="host").out.strip()
     farhand.cleanup.callback(farhand, "sandbox", "rm", box)
     ticket = Ticket.issue(SandboxSpec(engine="host"))
-    tickets.save(ticket.id, ticket.encode())
+    saved_tickets.save(ticket.id, ticket.encode())
     farhand("sandbox", "prune", "--engine", "host")
-    assert tickets.ids() == [box]
+    assert saved_tickets.ids() == [box]
     assert farhand("exec", "--sandbox", box, "echo", "alive").out == "alive\n"
 
 

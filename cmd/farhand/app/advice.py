@@ -50,6 +50,7 @@ ADVICE: dict[str, str | Callable[..., str]] = {
     "remove-by-force": "`farhand rm --force {session}`",
     "remove-sandbox": "farhand sandbox rm {sandbox}",
     "resume": "`farhand resume {session}`",
+    "save-visit": "`farhand diff {session}`",
     "send": "`farhand send`",
     "stop": "`farhand stop`",
     # Sentences

@@ -52,7 +52,7 @@ def finish(outcome: Outcome, *, apply: bool, as_json: bool, then: str | None = N
             terminal.warn("Nothing was applied, since the run did not succeed.")
         else:
             try:
-                applied = outcome.workspace.apply()
+                applied = outcome.workspace.apply(outcome.checkpoint)
             except HarnessError as error:
                 terminal.error(str(error))
                 code = status.FAILED

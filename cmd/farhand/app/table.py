@@ -43,6 +43,7 @@ COMMANDS: dict[str, CommandEntry | GroupEntry] = {
     "show": CommandEntry("show:show", "Show a session's history."),
     "rm": CommandEntry("sessions:remove", "Delete sessions."),
     "batch": CommandEntry("batch:batch", "Run many tasks from a file, and score them."),
+    "shell": CommandEntry("shell:shell", "Open a shell in a session's sandbox.", failure=125),
     "exec": CommandEntry("execute:execute", "Run one command in a sandbox.", failure=125, takes_command=True),
     "forward": CommandEntry("forward:forward", "Reach a sandbox's servers from this machine."),
     "image": GroupEntry(

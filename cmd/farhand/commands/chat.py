@@ -104,9 +104,12 @@ async def _run_chat(arguments: dict[str, Any], message: str, *, apply: bool) -> 
                         terminal.stdout.print("\nTo go on: ", ("bold", f"farhand chat --resume {session}"))
                 await asyncio.gather(answering, return_exceptions=True)
         if not is_worth_keeping():
-            with suppress(SessionNotFoundError):
-                await sessions.remove(session, force=True)
-            return
+            try:
+                if not (await sessions.state(session)).visited:
+                    await sessions.remove(session, force=True)
+                    return
+            except SessionNotFoundError:
+                return
         workspace = await sessions.workspace(session)
         if workspace and workspace.has_unapplied():
             terminal.stdout.print(

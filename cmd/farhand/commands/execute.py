@@ -12,10 +12,12 @@ from farhand.display import terminal
 from farhand.display.live_area import LiveArea
 from farhand.options.base import Seconds, option
 from farhand.options.groups import WorkspaceOptions
-from farhand.sandboxes import tickets
+from farhand.sandboxes import existing
+from harness.errors import UsageError
 
 if TYPE_CHECKING:
     from harness import Completed
+    from harness.sandbox.commands import CommandOptions
 
 _PER_COMMAND = {"workdir", "user", "env", "timeout"}
 
@@ -29,39 +31,48 @@ class ExecOptions(WorkspaceOptions):
 async def execute(
     options: ExecOptions,
     command: Annotated[list[str], typer.Argument(metavar="COMMAND...", help="A program and its arguments.")],
-    sandbox: tickets.SandboxId = None,
+    sandbox: existing.AnyId = None,
+    on_terminal: Annotated[
+        bool, typer.Option("--tty", "-t", help="Run it on a terminal, which gets all your keys.")
+    ] = False,
 ) -> int:
-    """Run one command in a new sandbox, or in one that is up.
+    """Run one command in a new sandbox, in one that is up, or in a session's.
 
     Its output is streamed, and piped stdin is passed on. The exit status is the command's own, or 125 if
-    Farhand failed. Nothing is copied in unless you ask.
+    Farhand failed. Nothing is copied in unless you ask. What it changes in a session is saved.
 
     Example:
       farhand exec -- python3 --version
       farhand exec --image my-project:dev --workspace . -- sh -c 'make && make test'
+      farhand exec --sandbox 3f2a -t -- python3 -m pdb app.py
     """
     from farhand.sandboxes.create import open_sandbox
     from farhand.sandboxes.stdio import pipe
-    from harness.sandbox.refusals import is_tight
 
+    if on_terminal and not os.isatty(0):
+        raise UsageError("-t needs a terminal on stdin. Leave it out to pipe input in.")
     async with AsyncExitStack() as stack:
         live_area = stack.enter_context(LiveArea())
-        opening = open_sandbox(options, sandbox, live_area.hooks(), per_command=_PER_COMMAND)
-        box = await stack.enter_async_context(opening)
+        hooks = live_area.hooks(ask=not on_terminal)
+        box = await stack.enter_async_context(open_sandbox(options, sandbox, hooks, per_command=_PER_COMMAND))
         live_area.clear()
+        how: CommandOptions = {
+            "timeout": options.timeout,
+            "cwd": options.workdir,
+            "user": options.user,
+            "env": options.variables(),
+        }
+        if on_terminal:
+            from farhand.sandboxes.interactive import interact
+
+            return exit_status(await interact(box, command, **how))
         with_stdin = sys.stdin is not None and not sys.stdin.isatty()
-        async with box.start(
-            command,
-            open_stdin=with_stdin,
-            timeout=options.timeout,
-            cwd=options.workdir,
-            user=options.user,
-            env=options.variables(),
-        ) as process:
-            return _explain(await pipe(process, with_stdin=with_stdin, explain_refusals=is_tight(box.spec)))
+        async with box.start(command, open_stdin=with_stdin, **how) as process:
+            return exit_status(await pipe(process, with_stdin=with_stdin))
 
 
-def _explain(done: "Completed") -> int:
+def exit_status(done: "Completed") -> int:
+    """The status to exit with for a command's result. Any trouble that it met is printed."""
     if done.spawn_errno is not None:
         hint = " For a script, use: sh -c 'SCRIPT'" if " " in done.spawn_path else ""
         terminal.error(f"Could not start {done.spawn_path}: {os.strerror(done.spawn_errno)}.{hint}")

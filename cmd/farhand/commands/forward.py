@@ -6,9 +6,8 @@ import typer
 
 from farhand.display import terminal
 from farhand.display.live_area import LiveArea
-from farhand.sandboxes import tickets
+from farhand.sandboxes import existing
 from farhand.sandboxes.forwarding import PortMapping, show
-from harness.errors import UsageError
 
 
 async def forward(
@@ -16,23 +15,20 @@ async def forward(
         list[str],
         typer.Argument(metavar="[LOCAL:]PORT...", help="A port in the sandbox, after the one to use here."),
     ],
-    sandbox: tickets.SandboxId = None,
+    sandbox: existing.AnyId = None,
 ) -> None:
     """Forward ports on this machine's loopback to a sandbox's servers, until stopped.
 
     It prints each address. With no LOCAL, that is the same number if it is free, and otherwise any.
-    The sandbox needs no network.
+    The sandbox needs no network. By default it is that of this folder's latest session.
 
     Example:
+      farhand forward 3000
       farhand forward --sandbox $box 3000 8080:80
     """
-    from harness.sandbox import Sandbox
-
     mappings = [PortMapping.parse(text) for text in ports]
-    if sandbox is None:
-        raise UsageError("Name a sandbox with --sandbox ID. See `farhand sandbox list`.")
     with LiveArea() as live_area:
-        async with Sandbox.attach(tickets.find(sandbox), hooks=live_area.hooks()) as box:
+        async with existing.reach(sandbox, live_area.hooks()) as box:
             live_area.clear()
             # Ports that were asked for by number go first, so that no other takes one.
             opened = {each: await each.open(box) for each in sorted(dict.fromkeys(mappings), key=_is_free)}

@@ -5,11 +5,11 @@ from contextlib import AsyncExitStack
 from importlib.util import find_spec
 
 from farhand.options.groups import WorkspaceOptions
-from farhand.sandboxes import tickets
+from farhand.sandboxes import existing
 from harness.errors import HarnessError
 
 
-async def serve(options: WorkspaceOptions, sandbox: tickets.SandboxId = None) -> None:
+async def serve(options: WorkspaceOptions, sandbox: existing.AnyId = None) -> None:
     """Serve a sandbox's Bash and ViewImage to an MCP client, on stdin and stdout.
 
     A new sandbox is removed, with its files, when the client leaves. To keep the work, use --mount, or a

@@ -7,9 +7,8 @@ import typer
 from farhand.display import terminal
 from farhand.options.groups import EngineOptions
 from farhand.options.settings import with_settings
-from farhand.sandboxes import tickets
 from harness import Sessions, images
-from harness.sandbox import list_sandboxes
+from harness.sandbox import list_sandboxes, saved_tickets
 from harness.sandbox.engines.docker.engine import find_docker
 from harness.sandbox.ticket import Ticket
 
@@ -39,9 +38,9 @@ async def prune(
 
 
 async def _forget_ended(options: EngineOptions) -> None:
-    specs = {each: Ticket.decode(tickets.find(each)).spec for each in tickets.ids()}
+    specs = {each: Ticket.decode(saved_tickets.read(each)).spec for each in saved_tickets.ids()}
     present = {info.id for info in await list_sandboxes(options.engine, engine_options=options.for_engine())}
     for sandbox_id in specs.keys() - present:
         spec = specs[sandbox_id]
         if (spec.engine, spec.engine_options) == (options.engine, options.for_engine()):
-            tickets.forget(sandbox_id)
+            saved_tickets.forget(sandbox_id)

@@ -1,19 +1,17 @@
 """`farhand sandbox up` and `farhand sandbox cp`."""
 
 import re
-from contextlib import AsyncExitStack
 from typing import Annotated
 
 import typer
 
 from farhand.display import terminal
 from farhand.display.live_area import LiveArea
-from farhand.options.arguments import stored_sessions
 from farhand.options.base import Seconds, option
 from farhand.options.groups import WorkspaceOptions
-from farhand.options.ids import by_prefix
-from farhand.sandboxes import tickets
-from harness.errors import HarnessError, UsageError
+from farhand.sandboxes import existing
+from harness.errors import UsageError
+from harness.sandbox import saved_tickets
 
 _IN_SANDBOX = re.compile(r"([A-Za-z0-9][A-Za-z0-9._-]*):(.*)", re.DOTALL)
 
@@ -50,7 +48,7 @@ async def up(
         )
     try:
         await box.detach()
-        tickets.save(box.id, box.ticket)
+        saved_tickets.save(box.id, box.ticket)
         if as_json:
             served = await endpoint.start(box.ticket, port)
             about = {"version": 1, "id": box.id, "engine": box.spec.engine, "route": box.route}
@@ -59,7 +57,7 @@ async def up(
             terminal.stdout.print(box.id)
     except BaseException:
         await box.destroy()
-        tickets.forget(box.id)
+        saved_tickets.forget(box.id)
         raise
 
 
@@ -75,38 +73,18 @@ async def copy(
       farhand sandbox cp data/ 9c1e:/workspace/data
       farhand sandbox cp 3f2a:report.html .
     """
-    from harness import Sandbox
-
     leaving, entering = _IN_SANDBOX.fullmatch(source), _IN_SANDBOX.fullmatch(destination)
     sides = [side for side in (leaving, entering) if side]
-    known = await _ids_for([side[1] for side in sides])
     if len(sides) == 2:  # One may be a local name with a colon.
+        known = await existing.known_ids([side[1] for side in sides])
         sides = [side for side in sides if any(each.startswith(side[1]) for each in known)]
     if len(sides) != 1:
         raise UsageError("Write exactly one side as ID:PATH. Begin a local name that has a colon with ./")
     (inside,) = sides
-    if not (chosen := by_prefix(inside[1], known, "session or sandbox")):
-        raise HarnessError(
-            f"There is no session {inside[1]!r}, and no such sandbox from `farhand sandbox up`. "
-            "`farhand sandbox list` shows each sandbox with its session."
-        )
-    async with AsyncExitStack() as stack:
-        if chosen in tickets.ids():
-            box = await stack.enter_async_context(Sandbox.attach(tickets.find(chosen)))
-        else:
-            from harness import Sessions
-
-            sessions = await stack.enter_async_context(Sessions())
-            box = await stack.enter_async_context(sessions.sandbox(chosen))
-        if inside is leaving:
-            await box.download(inside[2] or ".", destination)
-        else:
-            await box.upload(source, inside[2] or ".")
-
-
-async def _ids_for(prefixes: list[str]) -> list[str]:
-    """The ids that the prefixes may mean. A sandbox's whole id needs no look at the sessions."""
-    sandboxes = tickets.ids()
-    if set(prefixes) <= set(sandboxes):
-        return sandboxes
-    return [*sandboxes, *(info.id for info in await stored_sessions())]
+    with LiveArea() as live_area:
+        async with existing.reach(inside[1], live_area.hooks(), read_only=inside is leaving) as box:
+            live_area.clear()
+            if inside is leaving:
+                await box.download(inside[2] or ".", destination)
+            else:
+                await box.upload(source, inside[2] or ".")

@@ -10,10 +10,10 @@ from farhand.options.arguments import JsonLines
 from farhand.options.groups import EngineOptions
 from farhand.options.ids import by_prefix
 from farhand.options.settings import with_settings
-from farhand.sandboxes import tickets
+from farhand.sandboxes import existing
 from harness.agent.names import SESSION_LABEL
 from harness.errors import HarnessError
-from harness.sandbox import SandboxInfo, list_sandboxes, remove_sandbox
+from harness.sandbox import SandboxInfo, list_sandboxes, remove_sandbox, saved_tickets
 from harness.sandbox.ticket import Ticket
 from harness.text import one_line
 
@@ -47,7 +47,9 @@ async def remove(
     options: EngineOptions,
     prefixes: Annotated[
         list[str],
-        typer.Argument(metavar="ID...", help="Ids, or their starts.", autocompletion=tickets.complete),
+        typer.Argument(
+            metavar="ID...", help="Ids, or their starts.", autocompletion=existing.complete_sandbox
+        ),
     ],
     force: Annotated[bool, typer.Option("--force", help="Also if a session owns them.")] = False,
 ) -> None:
@@ -59,14 +61,14 @@ async def remove(
     options = with_settings(options)
     chosen = {}
     for prefix in prefixes:
-        if sandbox_id := by_prefix(prefix, tickets.ids(), "sandbox"):
-            spec = Ticket.decode(tickets.find(sandbox_id)).spec
+        if sandbox_id := by_prefix(prefix, saved_tickets.ids(), "sandbox"):
+            spec = Ticket.decode(saved_tickets.read(sandbox_id)).spec
             chosen[sandbox_id] = (spec.engine, spec.engine_options)
         else:
             chosen[await _find_on_engine(prefix, options, force)] = (options.engine, options.for_engine())
     for sandbox_id, (engine, engine_options) in chosen.items():
         removed = await remove_sandbox(sandbox_id, engine, engine_options=engine_options)
-        tickets.forget(sandbox_id)
+        saved_tickets.forget(sandbox_id)
         terminal.stdout.print(f"Removed {sandbox_id}." if removed else f"{sandbox_id} had already ended.")
 
 

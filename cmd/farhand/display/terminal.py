@@ -39,6 +39,8 @@ class TerminalStream:
     def __init__(self, name: Literal["stdout", "stderr"], descriptor: int) -> None:
         self.name = name
         self.descriptor = descriptor
+        self.is_raw = False
+        """It is a terminal in raw mode, where a line feed alone does not return the cursor."""
 
     @property
     def is_terminal(self) -> bool:
@@ -89,6 +91,7 @@ class TerminalStream:
         if file is None or not text:
             return
         encoding = file.encoding or "utf-8"
+        text = text.replace("\n", "\r\n") if self.is_raw else text
         try:
             file.write(text.encode(encoding, "replace").decode(encoding))
             file.flush()

@@ -1,1 +1,1 @@
-"""Sandboxes that belong to no session, as `farhand exec`, `farhand sandbox` and `farhand mcp` use them."""
+"""Opens sandboxes for the commands that work in one, and joins them to this process's streams and ports."""

@@ -1,4 +1,4 @@
-"""Creates, or attaches to, a sandbox that belongs to no session."""
+"""Creates a sandbox from a command's flags, unless an id names one that exists."""
 
 import tempfile
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from farhand.display import terminal
 from farhand.options.base import flag_name
 from farhand.options.groups import WorkspaceOptions
 from farhand.options.settings import with_settings
-from farhand.sandboxes import tickets
+from farhand.sandboxes import existing
 from harness.concurrency import Opening, finish_in_thread, in_thread
 from harness.errors import UsageError
 from harness.sandbox import Hooks, Sandbox, SandboxOptions, SandboxSpec
@@ -19,7 +19,7 @@ from harness.sandbox.engine import capabilities_of
 def open_sandbox(
     flags: WorkspaceOptions, sandbox_id: str | None, hooks: Hooks, *, per_command: Collection[str] = ()
 ) -> AbstractAsyncContextManager[Sandbox]:
-    """Attach to a sandbox that is up, or with no id, create one that is destroyed when the block ends.
+    """Reach the sandbox that an id means, or with no id, create one that is destroyed when the block ends.
 
     Raises UsageError if an id comes with any flag but those named in `per_command`.
     """
@@ -27,7 +27,7 @@ def open_sandbox(
         return Opening(lambda: create_sandbox(flags, hooks), Sandbox.destroy)
     if fixed := flags.model_fields_set.difference(per_command):
         raise UsageError(f"{flag_name(min(fixed))} cannot change in a sandbox that is already up.")
-    return Sandbox.attach(tickets.find(sandbox_id), hooks=hooks)
+    return existing.reach(sandbox_id, hooks)
 
 
 async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[SandboxOptions]) -> Sandbox:

@@ -1,5 +1,6 @@
 """Harbor's `BaseEnvironment`, on one Farhand sandbox. It follows what Harbor's Docker environment does."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pydantic import Field, JsonValue
 
 from harness.errors import UsageError
 from harness.images import ImageError, resolve
+from harness.integrations.harbor.streaming import run_streamed
 from harness.sandbox import Mount, Sandbox, SandboxSpec
 from harness.sandbox.commands import LARGEST_MAX_OUTPUT
 from harness.sandbox.engines.docker.build import with_built_image
@@ -143,7 +145,9 @@ class FarhandEnvironment(BaseEnvironment):
         user: str | int | None = None,
     ) -> ExecResult:
         user = self._resolve_user(user)
-        done = await self.box.run(
+        report = self._output_callback()
+        run = partial(run_streamed, self.box, report=report) if report else partial(self.box.run)
+        done = await run(
             command,
             cwd=cwd,
             env=self._merge_env(env),
@@ -155,11 +159,6 @@ class FarhandEnvironment(BaseEnvironment):
         stdout, stderr = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
         if done.spawn_errno is not None:
             stderr = f"{done.spawn_error}\n"
-        if report := self._output_callback():
-            if stdout:
-                await report(stdout, "stdout")
-            if stderr:
-                await report(stderr, "stderr")
         if done.timed_out:
             # Harbor would take a TimeoutError for the end of the whole phase's time.
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds")

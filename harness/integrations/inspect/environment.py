@@ -4,6 +4,7 @@ import asyncio
 import errno
 import os
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Literal, overload
@@ -22,6 +23,7 @@ from inspect_ai.util import (
 )
 
 from harness.errors import UsageError
+from harness.home import state_folder
 from harness.integrations.inspect.config import FarhandConfig, resolve
 from harness.sandbox import (
     Sandbox,
@@ -30,6 +32,7 @@ from harness.sandbox import (
     TooLargeError,
     list_sandboxes,
     remove_sandbox,
+    saved_tickets,
 )
 from harness.sandbox.commands import LARGEST_MAX_OUTPUT
 from harness.sandbox.engine import NAME_PREFIX
@@ -91,7 +94,7 @@ class InspectEnvironment(SandboxEnvironment):
     ) -> None:
         for environment in environments.values():
             box = environment.as_type(cls).box
-            await box.destroy()
+            await _destroy(box)
             cls._open.discard(box)
 
     @classmethod
@@ -102,13 +105,15 @@ class InspectEnvironment(SandboxEnvironment):
         left = list(cls._open)
         cls._open.clear()
         cls._specs.clear()
-        await asyncio.gather(*(box.destroy() if cleanup else _keep(box) for box in left))
+        await asyncio.gather(*(_destroy(box) if cleanup else _keep(box) for box in left))
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
         found = [info.id for info in await list_sandboxes(labels=_LABELS)]
         for each in [id] if id else found:
             removed = each in found and await remove_sandbox(each)
+            if removed:
+                saved_tickets.forget(each)
             print(f"Removed sandbox {each}." if removed else f"Inspect has no sandbox {each}.")
 
     # ---- Commands and files ----
@@ -164,12 +169,14 @@ class InspectEnvironment(SandboxEnvironment):
         return data.decode() if text else data
 
     async def connection(self, *, user: str | None = None) -> SandboxConnection:
-        if not find_docker(self.box.spec.engine, self.box.spec.engine_options):
-            raise NotImplementedError("Only a sandbox on Docker has a terminal to connect to.")
-        name, user = NAME_PREFIX + self.box.id, user or self.box.spec.user or str(self.box.environment.uid)
-        where = ["--user", user, "--workdir", self.box.environment.workdir]
-        command = shlex.join(["docker", "exec", "-it", *where, name, self.box.environment.shell, "-l"])
-        return SandboxConnection(type="farhand", command=command, container=name)
+        """A `farhand shell` command, for any terminal of this user's, whatever its PATH and variables."""
+        saved_tickets.save(self.box.id, self.box.ticket)
+        home = ["env", f"FARHAND_HOME={state_folder()}"] if os.environ.get("FARHAND_HOME") else []
+        as_user = ["--user", user] if user else []
+        command = shlex.join([*home, sys.executable, "-P", "-m", "farhand", "shell", self.box.id, *as_user])
+        on_docker = find_docker(self.box.spec.engine, self.box.spec.engine_options)
+        container = NAME_PREFIX + self.box.id if on_docker else None
+        return SandboxConnection(type="farhand", command=command, container=container)
 
     def default_polling_interval(self) -> float:
         return 0.1
@@ -182,10 +189,17 @@ def _key(config: SandboxEnvironmentConfigType | None) -> str:
     return repr((config.model_dump_json(), getattr(config, "env", None)))
 
 
+async def _destroy(box: Sandbox) -> None:
+    await box.destroy()
+    saved_tickets.forget(box.id)
+
+
 async def _keep(box: Sandbox) -> None:
+    saved_tickets.save(box.id, box.ticket)
     box.set_lease(_LEASE_WHEN_KEPT)
     await box.detach()
-    print(f"Kept {NAME_PREFIX}{box.id} for a day. To remove it: inspect sandbox cleanup farhand {box.id}")
+    print(f"Kept {NAME_PREFIX}{box.id} for a day. To look inside: farhand shell {box.id}")
+    print(f"To remove it: inspect sandbox cleanup farhand {box.id}")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A sandbox client for the OpenAI Agents SDK, which makes, finds and removes Farhand sandboxes."""
 
 import uuid
+from collections.abc import Iterable
 from typing import Unpack
 
 from agents.sandbox import Manifest
@@ -22,7 +23,8 @@ _ACCESS = ("engine", "engine_options", "mounts", "network", "allow_hosts")
 class FarhandSandboxClient(BaseSandboxClient[None]):
     """The SDK's sandbox client, for Farhand sandboxes.
 
-    Takes the arguments of `Sandbox.open`. A stored state never decides what a sandbox may reach.
+    Takes the arguments of `Sandbox.open`, and the `exposed_ports` that `resolve_exposed_port` may forward.
+    A stored state never decides what a sandbox may reach.
     """
 
     backend_id = "farhand"
@@ -32,11 +34,15 @@ class FarhandSandboxClient(BaseSandboxClient[None]):
         self,
         image: str | SandboxSpec | None = None,
         *,
+        exposed_ports: Iterable[int] = (),
         instrumentation: Instrumentation | None = None,
         dependencies: Dependencies | None = None,
         **options: Unpack[SandboxOptions],
     ) -> None:
         self._spec = SandboxSpec.of(image, **options)
+        self._exposed_ports = tuple(dict.fromkeys(exposed_ports))
+        if bad := [each for each in self._exposed_ports if not (isinstance(each, int) and 0 < each < 65536)]:
+            raise UsageError(f"An exposed port is a number from 1 to 65535; got {bad[0]!r}.")
         self._instrumentation = instrumentation
         self._dependencies = dependencies
 
@@ -54,7 +60,11 @@ class FarhandSandboxClient(BaseSandboxClient[None]):
         snapshot = resolve_snapshot(snapshot, str(session_id))
         box = await Sandbox.create(await self._spec_for(manifest))
         state = FarhandSandboxSessionState(
-            session_id=session_id, manifest=manifest, snapshot=snapshot, ticket=box.ticket
+            session_id=session_id,
+            manifest=manifest,
+            snapshot=snapshot,
+            ticket=box.ticket,
+            exposed_ports=self._exposed_ports,
         )
         return self._wrap_session(FarhandSandboxSession(box, state), instrumentation=self._instrumentation)
 
@@ -71,7 +81,7 @@ class FarhandSandboxClient(BaseSandboxClient[None]):
         except SandboxLostError:
             box, preserved = await Sandbox.create(spec), False
             state.workspace_root_ready = False
-        state.ticket = box.ticket
+        state.ticket, state.exposed_ports = box.ticket, self._exposed_ports
         session = FarhandSandboxSession(box, state)
         session._set_start_state_preserved(preserved)
         return self._wrap_session(session, instrumentation=self._instrumentation)

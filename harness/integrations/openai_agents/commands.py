@@ -1,6 +1,6 @@
 """Commands that outlast a tool call, which the model then polls and writes to by number.
 
-The SDK calls them PTY sessions. Here they have pipes, so only Ctrl-C and Ctrl-D are taken as keys.
+The SDK calls them PTY sessions. One with `tty` has a terminal. Any other has pipes, and takes only Ctrl-C.
 """
 
 import asyncio
@@ -13,19 +13,18 @@ from agents.sandbox.session import pty_types
 from agents.sandbox.session.pty_types import PtyExecUpdate
 
 from harness.errors import UsageError
-from harness.sandbox import Process, Sandbox
-from harness.sandbox.commands import DEFAULT_TIMEOUT, Command
+from harness.sandbox import Process, Sandbox, Terminal
+from harness.sandbox.commands import DEFAULT_TIMEOUT, Command, CommandOptions
 from sandbox_agent.shared.output import OutputBuffer
 
-_CTRL_C, _CTRL_D = "\x03", "\x04"
+_CTRL_C = "\x03"
 _FIRST_WAIT_SECONDS = 10.0
 _HALF_AN_ANSWER = 512 << 10
 
 
 @dataclass(slots=True)
 class _Running:
-    process: Process
-    takes_input: bool
+    process: Process | Terminal
     decoder: codecs.IncrementalDecoder = field(
         default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace")
     )
@@ -39,16 +38,20 @@ class RunningCommands:
         """The one that was used longest ago comes first."""
 
     async def start(
-        self, box: Sandbox, program: Command, user: str | None, timeout: float | None, *, open_stdin: bool
+        self, box: Sandbox, program: Command, user: str | None, timeout: float | None, *, tty: bool
     ) -> int:
         if len(self._commands) >= pty_types.PTY_PROCESSES_MAX:
             spare = min(self._commands, key=lambda number: not self._commands[number].process.done)
             await self._commands.pop(spare).process.aclose()
-        process = await box.start(
-            program, user=user, timeout=timeout or DEFAULT_TIMEOUT, merge_output=True, open_stdin=open_stdin
-        )
+        options: CommandOptions = {"user": user, "timeout": timeout or DEFAULT_TIMEOUT}
+        process: Process | Terminal
+        if tty:
+            process = await box.terminal(program, **options)
+        else:
+            options["merge_output"] = True
+            process = await box.start(program, **options)
         number = pty_types.allocate_pty_process_id(set(self._commands))
-        self._commands[number] = _Running(process, open_stdin)
+        self._commands[number] = _Running(process)
         return number
 
     async def answer(
@@ -58,17 +61,13 @@ class RunningCommands:
         wait = pty_types.resolve_pty_write_yield_time_ms(
             yield_time_ms=int(1000 * (seconds or 0)), input_empty=not keys
         )
-        if _CTRL_C in keys:
+        if isinstance(command.process, Terminal):
+            await command.process.write(keys)
+        elif _CTRL_C in keys:
             command.process.cancel()
-        elif keys and not command.takes_input:
+        elif keys:
             # The SDK knows this error by its words, and tells the model to ask for a terminal.
             raise RuntimeError("stdin is not available for this process")
-        elif keys:
-            text, end, _ = keys.partition(_CTRL_D)
-            await command.process.write(text)
-            if end:
-                command.takes_input = False
-                await command.process.close_stdin()
         return await self.collect(number, wait / 1000, tokens)
 
     async def collect(self, number: int, seconds: float | None, tokens: int | None) -> PtyExecUpdate:
@@ -79,12 +78,15 @@ class RunningCommands:
         )
         output = OutputBuffer(_HALF_AN_ANSWER, _HALF_AN_ANSWER)
         exit_code, note = None, ""
+        missed_before = _missed(command.process)
         with suppress(TimeoutError):
             async with asyncio.timeout(wait / 1000):
                 exit_code, note = await _drain(command.process, output)
         if exit_code is not None:
             self._commands.pop(number, None)
-        gap = f"\n[{output.dropped:,} bytes left out]\n".encode() if output.dropped else b""
+            await command.process.aclose()
+        left_out = output.dropped + _missed(command.process) - missed_before
+        gap = f"\n[{left_out:,} bytes left out]\n".encode() if left_out else b""
         text = command.decoder.decode(output.head + gap + output.tail, final=exit_code is not None)
         text, original_tokens = pty_types.truncate_text_by_tokens(text + note, tokens)
         return PtyExecUpdate(number if exit_code is None else None, text.encode(), exit_code, original_tokens)
@@ -100,7 +102,12 @@ class RunningCommands:
         return self._commands[number]
 
 
-async def _drain(process: Process, output: OutputBuffer) -> tuple[int, str]:
+def _missed(process: Process | Terminal) -> int:
+    """How many bytes the sandbox has dropped since nobody came for them."""
+    return process.stdout.dropped if isinstance(process, Terminal) else 0
+
+
+async def _drain(process: Process | Terminal, output: OutputBuffer) -> tuple[int, str]:
     """The exit code, and what the model must be told besides the output."""
     try:
         while chunk := await process.stdout.receive():

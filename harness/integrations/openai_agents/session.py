@@ -10,13 +10,13 @@ from agents.sandbox import errors
 from agents.sandbox.session import BaseSandboxSession, SandboxSessionState, snapshot_lifecycle
 from agents.sandbox.session.pty_types import PtyExecUpdate
 from agents.sandbox.session.workspace_payloads import coerce_write_payload
-from agents.sandbox.types import ExecResult, User
+from agents.sandbox.types import ExecResult, ExposedPortEndpoint, User
 from pydantic import Field
 
 from harness.errors import HarnessError, UsageError
 from harness.integrations.openai_agents import archives
 from harness.integrations.openai_agents.commands import RunningCommands
-from harness.sandbox import Sandbox, SandboxError
+from harness.sandbox import ForwardedPort, Sandbox, SandboxError
 from harness.sandbox.commands import LARGEST_MAX_OUTPUT, Command
 
 _LOG_IN = "[ ! -r /etc/profile ] || . /etc/profile; [ ! -r ~/.profile ] || . ~/.profile; "
@@ -39,6 +39,7 @@ class FarhandSandboxSession(BaseSandboxSession):
         self.box = box
         self.state = state
         self._commands = RunningCommands()
+        self._forwards: dict[int, ForwardedPort] = {}
 
     # ---- Life ----
 
@@ -48,6 +49,7 @@ class FarhandSandboxSession(BaseSandboxSession):
     async def _ensure_backend_started(self) -> None:
         if not await self.running():
             await self.box.detach()
+            self._forwards.clear()
             self.box = await Sandbox.attach(self.state.ticket, restart=True)
             self.state.ticket = self.box.ticket
             self._set_start_state_preserved(True)
@@ -111,7 +113,10 @@ class FarhandSandboxSession(BaseSandboxSession):
     ) -> PtyExecUpdate:
         program = self._program(command, shell)
         with _transport(command):
-            number = await self._commands.start(self.box, program, _name(user), timeout, open_stdin=tty)
+            try:
+                number = await self._commands.start(self.box, program, _name(user), timeout, tty=tty)
+            except UsageError as error:
+                return PtyExecUpdate(None, str(error).encode(), 126, None)
             return await self._commands.collect(number, yield_time_s, max_output_tokens)
 
     async def pty_write_stdin(
@@ -127,6 +132,19 @@ class FarhandSandboxSession(BaseSandboxSession):
 
     async def pty_terminate_all(self) -> None:
         await self._commands.end_all()
+
+    # ---- Ports ----
+
+    async def _resolve_exposed_port(self, port: int) -> ExposedPortEndpoint:
+        """An address on this machine's loopback, which lasts until the sandbox stops."""
+        try:
+            if port not in self._forwards or self.box.closed:
+                self._forwards[port] = await self.box.forward(port)
+        except HarnessError as error:
+            raise errors.ExposedPortUnavailableError(
+                port=port, exposed_ports=self.state.exposed_ports, reason="backend_unavailable", cause=error
+            ) from error
+        return ExposedPortEndpoint(*self._forwards[port].address)
 
     # ---- Files ----
 

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 MAX_CONNECTIONS = 256
 """At once, for one sandbox. Further ones wait."""
 _LINGER_SECONDS = 30
+_STANDBY_SECONDS = 1
 
 
 class EgressServer:
@@ -45,6 +46,8 @@ class EgressServer:
         self._gate = DestinationGate(allowlist, on_refused, ask, resolve, self._connect_inside)
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
+        self.standby = False
+        """Give other hosts a head start for each connection."""
 
     def start(self) -> None:
         """Begin serving, in a task that `close` ends."""
@@ -99,6 +102,8 @@ class EgressServer:
             has_ended.set()
 
         has_ended = asyncio.Event()
+        if self.standby:
+            await asyncio.sleep(_STANDBY_SECONDS)
         with contextlib.suppress(CallError, HarnessError, OSError):
             async with self._take(connection) as command:
                 await together(answer(), notice_reset())

@@ -46,6 +46,25 @@ def test_harbors_command_line_takes_the_environment_and_the_agent(tasks, tmp_pat
     assert json.loads(result.read_text())["verifier_result"]["rewards"] == {"reward": 1}
 
 
+async def test_a_callback_gets_output_while_the_command_runs(tasks):
+    async with started(tasks, tasks.write()) as environment:
+        heard = {"stdout": "", "stderr": ""}
+
+        async def hear(text, stream):
+            heard[stream] += text
+            await environment.box.run("touch /tmp/heard")
+
+        script = r"printf 'a\303'; until [ -e /tmp/heard ]; do sleep 0.02; done; printf '\251'"
+        script += "; echo bad >&2; exit 3"
+        with environment.scoped_output_callback(hear):
+            done = await environment.exec(script, timeout_sec=60)
+            assert heard == {"stdout": "aé", "stderr": "bad\n"}
+            assert (done.stdout, done.stderr, done.return_code) == ("aé", "bad\n", 3)
+            with pytest.raises(RuntimeError, match="timed out"):
+                await environment.exec("echo begun; sleep 60", timeout_sec=1)
+        assert heard["stdout"].endswith("begun\n")
+
+
 async def test_a_tasks_settings_reach_the_container(tasks, own_containers):
     task = tasks.write(environment='cpus = 0.5\nmemory_mb = 300\nworkdir = "/srv"\nenv = { COLOUR = "red" }')
     async with started(tasks, task) as environment:

@@ -1,7 +1,6 @@
 """What Inspect's own checks leave out."""
 
-import shlex
-import subprocess
+from contextlib import closing
 
 import pytest
 from inspect_ai.util import (
@@ -17,6 +16,7 @@ from harness.integrations.inspect import InspectEnvironment
 from harness.integrations.inspect.config import FarhandConfig, resolve
 from harness.sandbox import Sandbox, SandboxSpec, remove_sandbox
 from tests import foreign_images
+from tests.cli.driving import Farhand
 
 
 @pytest.fixture
@@ -56,10 +56,14 @@ async def test_a_file_is_not_read_as_somebody_else_when_the_user_is_unknown(envi
         await environment.read_file("/etc/passwd", user="stranger")
 
 
-async def test_the_connection_is_a_shell_in_the_sandbox(environment, box):
-    command = shlex.split((await environment.connection()).command.replace(" -it ", " -i "))
-    shown = subprocess.run(command, input=b"uname -n; pwd", capture_output=True, check=True)
-    assert shown.stdout == (await box.run("uname -n; pwd")).stdout
+async def test_the_connection_is_a_shell_in_the_sandbox(environment, box, tmp_path):
+    command = (await environment.connection(user="nobody")).command
+    name = (await box.run("uname -n")).stdout.decode().strip()
+    with closing(Farhand(tmp_path, program="/bin/sh")) as user:
+        terminal = user.at_terminal("-c", command, FARHAND_HOME="", PATH="/usr/bin:/bin")
+        terminal.type("echo $(id -un) on $(uname -n); exit\r")
+        terminal.expect(f"nobody on {name}")
+        assert terminal.wait() == 0
 
 
 async def test_a_lost_sandbox_is_unavailable(new_box):

@@ -14,9 +14,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 from PIL import Image
 
-from farhand.sandboxes import tickets
 from harness.integrations.mcp import mcp_server
-from harness.sandbox import remove_sandbox
+from harness.sandbox import remove_sandbox, saved_tickets
 from harness.sandbox.engine import NAME_PREFIX
 
 COMMAND = [sys.executable, "-m", "farhand", "mcp"]
@@ -67,7 +66,7 @@ async def test_a_large_answer_arrives_whole_from_a_sandbox_that_outlives_the_ser
     noise, file = Image.frombytes("RGB", (700, 700), random.Random(0).randbytes(3 * 700 * 700)), io.BytesIO()
     noise.save(file, "PNG")
     await box.write_file("/tmp/noise.png", file.getvalue())
-    tickets.save(box.id, box.ticket)
+    saved_tickets.save(box.id, box.ticket)
     async with over_stdio("--sandbox", box.id) as client:
         await bash(client, "echo served > /tmp/served")
         _, picture = (await client.call_tool("ViewImage", {"path": "/tmp/noise.png"})).content

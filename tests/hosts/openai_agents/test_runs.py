@@ -64,7 +64,7 @@ async def test_a_model_answers_a_command_that_outlasts_its_call(session):
     )
     config = RunConfig(sandbox=SandboxRunConfig(session=session))
     result = await Runner.run(SandboxAgent(name="Greeter", model=model), "Greet", run_config=config)
-    assert outputs(result)[1].endswith("exited with code 0\nOutput:\nHello, Ada\n")
+    assert outputs(result)[1].endswith("exited with code 0\nOutput:\nAda\r\nHello, Ada\r\n")
 
 
 async def test_a_closed_session_resumes_in_the_same_sandbox(client):

@@ -1,10 +1,14 @@
+import asyncio
 import io
 import random
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from agents.sandbox import errors
+
+from harness.integrations.openai_agents import FarhandSandboxClient
 
 
 def archive(name, content, mode="w"):
@@ -58,10 +62,53 @@ async def test_ctrl_c_ends_a_command_that_takes_no_input(session):
 
 async def test_ctrl_d_ends_the_input_and_a_character_survives_being_split_between_answers(session):
     first = await session.pty_exec_start(
-        r"printf '\303'; wc -c >/tmp/n; printf '\251'; cat /tmp/n", tty=True, yield_time_s=0.5
+        r"stty -echo; printf 'a\303'; wc -c >/tmp/n; printf '\251'; cat /tmp/n", tty=True, yield_time_s=0
     )
-    last = await session.pty_write_stdin(session_id=first.process_id, chars="abc\x04", yield_time_s=30)
-    assert (first.output + last.output).decode() == "é3\n"
+    while not first.output:
+        first = await session.pty_write_stdin(session_id=first.process_id, chars="")
+    last = await session.pty_write_stdin(session_id=first.process_id, chars="abc\n\x04", yield_time_s=30)
+    assert (first.output + last.output).decode() == "aé4\r\n"
+
+
+async def test_a_tty_is_a_terminal_whose_ctrl_c_is_a_signal(session):
+    update = await session.pty_exec_start("python3", tty=True, yield_time_s=0)
+    number = update.process_id
+    typed = [("", b">>> "), ("import os; os.isatty(0)\n", b"True"), ("\x03", b"KeyboardInterrupt")]
+    for keys, awaited in typed:
+        shown = (
+            update.output + (await session.pty_write_stdin(session_id=number, chars=keys)).output
+            if keys
+            else update.output
+        )
+        while awaited not in shown:
+            shown += (await session.pty_write_stdin(session_id=number, chars="")).output
+    last = await session.pty_write_stdin(session_id=number, chars="exit(4)\n", yield_time_s=30)
+    assert (last.exit_code, last.process_id) == (4, None)
+    assert (await session.pty_exec_start("true", tty=True, user="stranger")).exit_code == 126
+
+
+async def test_only_exposed_ports_are_forwarded_also_after_a_resume(own_labels, own_containers):
+    client = FarhandSandboxClient(labels=own_labels, exposed_ports=[8000])
+
+    async def fetch_through(session):
+        await session.pty_exec_start("echo served >page; python3 -m http.server 8000", yield_time_s=0)
+        async for _ in session._inner.box.watch_ports():
+            break
+        endpoint = await session.resolve_exposed_port(8000)
+        assert endpoint == await session.resolve_exposed_port(8000)
+        reader, writer = await asyncio.open_connection(endpoint.host, endpoint.port)
+        with closing(writer):
+            writer.write(b"GET /page HTTP/1.0\r\n\r\n")
+            assert (await reader.read()).endswith(b"served\n")
+
+    async with await client.create() as session:
+        await fetch_through(session)
+        with pytest.raises(errors.ExposedPortUnavailableError, match="not configured"):
+            await session.resolve_exposed_port(8001)
+    with pytest.raises(errors.ExposedPortUnavailableError, match="could not be resolved"):
+        await session.resolve_exposed_port(8000)
+    async with await client.resume(session.state) as resumed:
+        await fetch_through(resumed)
 
 
 async def test_a_flood_of_output_is_cut_in_the_middle(session):

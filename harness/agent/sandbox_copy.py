@@ -1,0 +1,43 @@
+"""Makes a short-lived copy of a session's sandbox, in which a check disturbs nobody."""
+
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from harness.agent.names import OWNER_LABEL
+from harness.agent.settings import Settings, with_host_workdir
+from harness.concurrency import finish_in_thread, to_completion
+from harness.sandbox import Hooks, Sandbox, remove_snapshot, snapshot_sandbox
+from harness.workspace import Workspace
+from harness.workspace.setup import prepare
+
+
+@asynccontextmanager
+async def sandbox_copy(
+    settings: Settings, box: Sandbox, workspace: Workspace, checkpoint: str | None, hooks: Hooks
+) -> AsyncIterator[Sandbox]:
+    """A new sandbox whose workspace is exactly a checkpoint, for the length of a block.
+
+    Like a fork, it has all of `box`'s other files if the engine takes snapshots, and none of its processes.
+    """
+    own = settings.changed(folder_name=f"{settings.folder_name}/copy-{secrets.token_hex(4)}")
+    engine, engine_options = settings.sandbox.engine, settings.sandbox.engine_options
+    workdir = with_host_workdir(workspace.spec, engine, own.folder_name).workdir
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(finish_in_thread, own.remove_folder)
+        files = await finish_in_thread(workspace.fork, own.checkpoints_folder, checkpoint, workdir=workdir)
+        spec, setup = await prepare(settings.sandbox_with_variables(), files, settings.setup, hooks=hooks)
+
+        async def take_snapshot() -> str | None:
+            if image := await snapshot_sandbox(box.ticket):
+                stack.push_async_callback(
+                    lambda: to_completion(remove_snapshot(image, engine, engine_options=engine_options))
+                )
+            return image
+
+        if image := await to_completion(take_snapshot()):
+            spec = spec.model_copy(update={"image": image})
+        labels = {**spec.labels, OWNER_LABEL: settings.folder_name}
+        copy = await stack.enter_async_context(Sandbox.open(spec, labels=labels, hooks=hooks))
+        await files.restore(copy, checkpoint, setup=setup)
+        yield copy
