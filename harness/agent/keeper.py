@@ -130,9 +130,8 @@ class SandboxKeeper:
         """Let in those who wait, once there is a sandbox with the session's files and no check in it."""
         provisioner, workspace = self.provisioner, self._state.workspace
         if provisioner.owns_box and not self._in_run and (not await self._reattach() or workspace.checking):
-            had_one = self._state.sandbox is not None
-            await self.start()
-            if had_one and not workspace.checking and workspace.files in ("restored", "lost"):
+            before, box = self._state.sandbox, await self.start()
+            if before is not None and before.sandbox_id != box.id:
                 self._events.notice("The session's sandbox was gone. A new one has its last checkpoint.")
         await to_completion(self._journal.commit())  # A visitor finds the sandbox in the store.
         if not provisioner.owns_box:

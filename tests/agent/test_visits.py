@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from harness import Agent, Sandbox, SandboxSpec
+from harness import Agent, Hooks, Sandbox, SandboxSpec
 from harness.agent import keeper, visitor
 from harness.agent.sessions import UnappliedWorkError
 from harness.sandbox import SandboxLostError, list_sandboxes, remove_sandbox
@@ -204,6 +204,24 @@ async def test_a_long_visit_is_saved_as_it_goes(sessions, project, monkeypatch, 
                     await asyncio.sleep(0.05)
             await lose_the_sandbox()
     assert await changed(sessions) == {"notes.txt", "mine"}
+
+
+@pytest.mark.slow
+async def test_a_visitor_serves_the_proxy_only_when_the_session_does_not(sessions, dead_port):
+    refused_by = []
+    of_session, of_visitor = (Hooks(host_refused=lambda *_, who=who: refused_by.append(who)) for who in "sv")
+    fetch = f"python3 -c 'import urllib.request as u; u.urlopen(\"http://127.0.0.1:{dead_port}\")'"
+    agent = Agent(ScriptedModel([]), session="s", sandbox=SandboxSpec(ask_hosts=True), hooks=of_session)
+    try:
+        async with AsyncExitStack() as visit:
+            async with agent:
+                box = await visit.enter_async_context(sessions.sandbox("s", hooks=of_visitor))
+                for _ in range(4):
+                    await box.run(fetch, env={"no_proxy": "", "NO_PROXY": ""})
+            await box.run(fetch, env={"no_proxy": "", "NO_PROXY": ""})
+        assert "".join(refused_by) == "ssssv"
+    finally:
+        await sessions.remove("s", force=True)
 
 
 async def test_a_sandbox_that_the_caller_lent_is_refused(sessions):
