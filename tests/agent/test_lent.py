@@ -1,5 +1,5 @@
 from harness import Agent, Sandbox
-from harness.agent.live import LiveSession
+from harness.agent.checkpoints import Checkpoints
 from harness.testing import ScriptedModel, bash
 
 
@@ -23,13 +23,13 @@ async def test_calls_run_as_the_user_that_the_model_is_told_of(box):
 
 
 async def test_a_lent_sandbox_that_dies_just_before_the_check_fails_the_run(monkeypatch):
-    has_restarted = LiveSession._has_restarted
+    finish = Checkpoints.finish
 
-    async def end_the_sandbox_first(self):
+    async def then_end_the_sandbox(self):
+        await finish(self)
         await box.destroy()
-        return await has_restarted(self)
 
-    monkeypatch.setattr(LiveSession, "_has_restarted", end_the_sandbox_first)
+    monkeypatch.setattr(Checkpoints, "finish", then_end_the_sandbox)
     async with Sandbox.open(engine="host") as box:
         outcome = await Agent(ScriptedModel(["Done."]), sandbox=box, workspace=False, check="true").run("Go")
     assert (outcome.status, outcome.text, outcome.check) == ("failed", "Done.", None)

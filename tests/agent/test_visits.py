@@ -11,6 +11,7 @@ from harness import Agent, Hooks, Sandbox, SandboxSpec
 from harness.agent import keeper, visitor
 from harness.agent.sessions import UnappliedWorkError
 from harness.sandbox import SandboxLostError, list_sandboxes, remove_sandbox
+from harness.sandbox.egress.gate import DestinationGate
 from harness.session.errors import SessionBusyError
 from harness.testing import ScriptedModel, bash
 from tests.agent.watching import newest
@@ -207,19 +208,29 @@ async def test_a_long_visit_is_saved_as_it_goes(sessions, project, monkeypatch, 
 
 
 @pytest.mark.slow
-async def test_a_visitor_serves_the_proxy_only_when_the_session_does_not(sessions, dead_port):
-    refused_by = []
-    of_session, of_visitor = (Hooks(host_refused=lambda *_, who=who: refused_by.append(who)) for who in "sv")
-    fetch = f"python3 -c 'import urllib.request as u; u.urlopen(\"http://127.0.0.1:{dead_port}\")'"
-    agent = Agent(ScriptedModel([]), session="s", sandbox=SandboxSpec(ask_hosts=True), hooks=of_session)
+async def test_a_visitor_serves_the_proxy_only_when_the_session_does_not(sessions, monkeypatch):
+    served_by, connect = [], DestinationGate.connect
+
+    async def note_and_connect(gate, *arguments):
+        served_by.append("session" if gate._ask else "visitor")
+        return await connect(gate, *arguments)
+
+    async def refuse(host, port):
+        return False
+
+    async def fetch():
+        script = "import urllib.request as u; u.urlopen('http://127.0.0.1:8000')"
+        await box.run(["python3", "-c", script], env={"no_proxy": "", "NO_PROXY": ""})
+
+    monkeypatch.setattr(DestinationGate, "connect", note_and_connect)
     try:
         async with AsyncExitStack() as visit:
-            async with agent:
-                box = await visit.enter_async_context(sessions.sandbox("s", hooks=of_visitor))
+            async with Agent(ScriptedModel([]), session="s", hooks=Hooks(ask_host=refuse)):
+                box = await visit.enter_async_context(sessions.sandbox("s"))
                 for _ in range(4):
-                    await box.run(fetch, env={"no_proxy": "", "NO_PROXY": ""})
-            await box.run(fetch, env={"no_proxy": "", "NO_PROXY": ""})
-        assert "".join(refused_by) == "ssssv"
+                    await fetch()
+            await fetch()
+        assert served_by == ["session"] * 4 + ["visitor"]
     finally:
         await sessions.remove("s", force=True)
 
