@@ -147,13 +147,15 @@ async def test_a_timeout_skips_the_rest_of_the_script_and_keeps_the_shell(shell,
 
 
 @pytest.mark.slow
-async def test_a_timeout_that_ties_with_the_script_s_end_harms_no_later_script(shell):
+async def test_a_timeout_that_ties_with_the_script_s_end_harms_no_later_script(shell, scratch):
+    await outcome(shell, f"BAD={scratch}")
     choose = random.Random(0)
     for number in range(200):
-        script = choose.choice([":", "/bin/false", "x=$(echo)", "f() { sleep 0.001; }; f", *STUCK[:2]])
+        script = choose.choice([":", "/bin/false", "x=$(echo)", "f() { sleep 0.001; }; f", *STUCK[:5]])
         done = await shell.run(script, timeout=choose.uniform(0.00001, 0.003))
         assert not done.shell_exited, script
-        assert await outcome(shell, f"echo {number}; (exit 4)") == (4, b"%d\n" % number, b""), script
+        probe = f"test -e $BAD || echo {number}; (exit 4)"
+        assert await outcome(shell, probe) == (4, b"%d\n" % number, b""), script
 
 
 async def test_cancelling_kills_that_script_s_processes_and_no_earlier_ones(any_box, shell, scratch):

@@ -58,7 +58,7 @@ PS1= PS2=; command trap - INT
 _COMMAND_LINE = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
 
 
-class Dialect(NamedTuple):
+class ShellDialect(NamedTuple):
     """How one kind of shell is started, given a script, and interrupted."""
 
     arguments: tuple[str, ...]
@@ -84,7 +84,7 @@ class Dialect(NamedTuple):
         return f"{{ {script}\n\n}}" if len(_COMMAND_LINE.findall(script)) > 1 else script
 
 
-BASH = Dialect(
+BASH = ShellDialect(
     arguments=("--norc", "--noprofile", "--noediting", "+H", "+o", "history", "-i", "/dev/stdin"),
     prologue=(
         "exec <&- >&- 2>&-; set -E +m; unset HISTFILE; BASH_ARGV0=$BASH\n"
@@ -103,7 +103,7 @@ BASH = Dialect(
     skips_failed_lines=True,
 )
 
-SH = Dialect(
+SH = ShellDialect(
     arguments=("+m", "-i", "/dev/stdin"),
     prologue=(
         f"exec <&- >&- 2>&-; PS1= PS2=\ncommand set -E\ncommand trap {shlex.quote(_SH_ON_ERROR)} ERR\n"
@@ -120,7 +120,7 @@ SH = Dialect(
 )
 
 
-def dialect_of(shell: str) -> Dialect:
+def dialect_of(shell: str) -> ShellDialect:
     """The dialect of the shell at this path."""
     return BASH if os.path.basename(shell) == "bash" else SH
 

@@ -13,7 +13,7 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 _STATUS = re.compile(rb"(\d{1,18}) (\d{1,3})\n")
 _PLAIN_PATH = re.compile(r"/[\w./-]+", re.ASCII)
-_RUN_FILES = ("in", "out", "err")
+_RENEWAL_DELAY_SECONDS = 0.001
 
 
 class ShellFiles:
@@ -36,6 +36,9 @@ class ShellFiles:
         self._on_status = on_status
         self._script = self._status = -1
         self._writers: list[int] = []
+        self._readers: dict[str, int] = {}
+        self._is_fresh = False
+        self._renewal: asyncio.TimerHandle | None = None
         for parent in filter(_PLAIN_PATH.fullmatch, ("/dev/shm", os.environ.get("TMPDIR", ""), "/tmp")):
             self.folder = os.path.join(parent, f".farhand-{os.urandom(5).hex()}")
             """Its path, which needs no quotes."""
@@ -47,11 +50,13 @@ class ShellFiles:
             f"A shell needs /dev/shm or /tmp, and user {user.uid} can write to neither.",
         )
 
-    def write_script(self, script: str) -> None:
-        """Replace the script. First make the folder again, if a command has deleted part of it."""
+    def begin_run(self, script: str) -> None:
+        """Write the script, and have new FIFOs ready. Makes the folder again if a command has deleted it."""
         if not (self._script >= 0 and os.fstat(self._script).st_nlink and os.fstat(self._status).st_nlink):
             self.close()
             self._create()
+        if not self._is_fresh:
+            self._renew()
         # The file never gives up its first page, so that a full disk can still be cleared.
         data = memoryview(os.fsencode(script or "\n"))
         written = 0
@@ -67,32 +72,26 @@ class ShellFiles:
             async for chunk in chunks:
                 file.write(chunk)
 
-    def open_output(self, *, merge: bool) -> PipeEnds:
-        """Make the FIFO "out" and, unless `merge`, "err". The caller reads and closes these ends."""
-        with self._user.impersonate():
-            ends = PipeEnds(None, self._open_fifo("out"), None)
-            try:
-                ends.stderr = None if merge else self._open_fifo("err")
-            except OSError:
-                ends.close()
-                raise
-        return ends
+    def take_output(self, *, merge: bool) -> PipeEnds:
+        """Return the ends of the FIFO "out" and, unless `merge`, of "err". The caller closes them."""
+        return PipeEnds(None, self._readers.pop("out"), None if merge else self._readers.pop("err"))
 
     def end_run(self) -> None:
-        """Remove a run's files. Its FIFOs end once its last background job has."""
-        while self._writers:
-            os.close(self._writers.pop())
-        self._remove(*_RUN_FILES)
+        """Replace the run's files, once its result has been sent. Its FIFOs end with its background jobs."""
+        self._is_fresh = False
+        if self._status >= 0:
+            self._renewal = self._loop.call_later(_RENEWAL_DELAY_SECONDS, self._renew_early)
 
     def close(self) -> None:
         """Remove the folder. It is safe to repeat."""
+        self._clear_run()
         if self._status >= 0:
             self._loop.remove_reader(self._status)
             os.close(self._status)
         if self._script >= 0:
             os.close(self._script)
         self._script = self._status = -1
-        self._remove("script", "status", *_RUN_FILES)
+        self._remove("script", "status")
         with suppress(OSError), self._user.impersonate():
             os.rmdir(self.folder)
 
@@ -109,11 +108,27 @@ class ShellFiles:
             self.close()
             raise
 
-    def _open_fifo(self, name: str) -> int:
-        os.mkfifo(path := f"{self.folder}/{name}", 0o600)
-        # A writer of our own, so that the reader meets an end even if the shell never opens the FIFO.
-        self._writers.append(os.open(path, os.O_RDWR))
-        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    def _renew_early(self) -> None:
+        with suppress(OSError):  # The next run will meet the same error, and report it.
+            self._renew()
+
+    def _renew(self) -> None:
+        self._clear_run()
+        with self._user.impersonate():
+            for name in ("out", "err"):
+                os.mkfifo(path := f"{self.folder}/{name}", 0o600)
+                # A writer of our own, so that the reader meets an end even if the shell never opens the FIFO.
+                self._writers.append(os.open(path, os.O_RDWR))
+                self._readers[name] = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self._is_fresh = True
+
+    def _clear_run(self) -> None:
+        if self._renewal:
+            self._renewal.cancel()
+        for descriptor in (*self._writers, *self._readers.values()):
+            os.close(descriptor)
+        self._writers, self._readers, self._is_fresh = [], {}, False
+        self._remove("in", "out", "err")
 
     def _read_status(self) -> None:
         with suppress(BlockingIOError):

@@ -11,9 +11,9 @@ from sandbox_agent.process.child import ChildProcess
 from sandbox_agent.process.memory import read_kernel_file
 from sandbox_agent.process.tags import ProcessTags
 
-_PATIENCE_SECONDS = 3.0
+_PATIENCE_SECONDS = 5.0
 _STEP_SECONDS = 0.002
-_LONGEST_STEP_SECONDS = 0.1
+_REPEAT_SECONDS = 0.05
 
 
 async def interrupt(run: ChildProcess, tags: ProcessTags, number: int, send: Callable[[], None]) -> bool:
@@ -28,33 +28,46 @@ async def interrupt(run: ChildProcess, tags: ProcessTags, number: int, send: Cal
     Returns:
         False if the shell does not obey, and so must be killed.
     """
-    loop = asyncio.get_running_loop()
-    deadline, step = loop.time() + _PATIENCE_SECONDS, _STEP_SECONDS
-    while loop.time() < deadline:
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + _PATIENCE_SECONDS
+    while clock() < deadline:
         found = [each.pid for each in tags.find(range(run.tag, run.tag + 1)) if each.pid != run.pid]
-        if run.status is None:
-            if _is_in_mask(run.pid, b"SigCgt", number) is False:
-                return False
-            # The shell must know before a child dies, or it would go on to the script's next command.
-            send()
-            await run.ends_within(step)
-            while _is_in_mask(run.pid, b"ShdPnd", number) and run.status is None:
-                if loop.time() >= deadline:
-                    return False
-                await run.ends_within(step)
-        elif not found:
-            return True
-        # For the same reason, every subshell is stopped before any of its children dies.
-        for each in (signal.SIGSTOP, signal.SIGKILL):
-            for pid in found:
-                with suppress(OSError):
-                    os.kill(pid, each)
-        await asyncio.sleep(step)
-        step = min(2 * step, _LONGEST_STEP_SECONDS)
+        if run.status is not None:
+            if not found:
+                return True
+            _kill(found)
+            await asyncio.sleep(_STEP_SECONDS)
+            continue
+        # The shell must know before a child dies, or it would go on with the script.
+        if _is_in_mask(run.pid, b"SigCgt", number) is False:
+            return False
+        was_waiting = _field(run.pid, b"State") == b"S"
+        send()
+        await asyncio.sleep(_STEP_SECONDS)
+        # Even if the script has ended: a signal that is still pending could cut the next one short.
+        while _is_in_mask(run.pid, b"ShdPnd", number) and clock() < deadline:
+            await asyncio.sleep(_STEP_SECONDS)
+        # A shell that was about to read a command substitution has not woken up to the signal.
+        if was_waiting and clock() < deadline:
+            _kill(found)
+        await run.ends_within(_REPEAT_SECONDS)
     return False
+
+
+def _kill(pids: list[int]) -> None:
+    """Stop all before killing any, so that no subshell goes on to its next command."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with suppress(OSError):
+                os.kill(pid, number)
 
 
 def _is_in_mask(pid: int, field: bytes, number: int) -> bool | None:
     """Whether a signal is in one of a process's signal masks. None where /proc does not show that mask."""
-    match = re.search(rb"^%b:\s*(\w+)" % field, read_kernel_file(f"/proc/{pid}/status"), re.MULTILINE)
-    return bool(int(match[1], 16) >> (number - 1) & 1) if match else None
+    mask = _field(pid, field)
+    return bool(int(mask, 16) >> (number - 1) & 1) if mask else None
+
+
+def _field(pid: int, name: bytes) -> bytes:
+    match = re.search(rb"^%b:\s*(\w+)" % name, read_kernel_file(f"/proc/{pid}/status"), re.MULTILINE)
+    return match[1] if match else b""

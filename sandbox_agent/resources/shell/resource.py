@@ -98,7 +98,7 @@ class ShellResource:
         async with self._turn:
             for script in scripts:
                 if not self.ended:
-                    self._files.write_script(script)
+                    self._files.begin_run(script)
                     run = self._begin(PipeEnds(None, -1, None), "</dev/null >/dev/null 2>&1")
                     await self._wait(run, START_UP_SECONDS, result := wire.CommandResult())
                     if result.cancelled:
@@ -115,7 +115,7 @@ class ShellResource:
         async with self._turn:
             try:
                 self._require_running()
-                self._files.write_script(self._dialect.prepare(operation.command.script))
+                self._files.begin_run(self._dialect.prepare(operation.command.script))
                 if has_input:
                     await self._files.write_input(job.input())
                     self._require_running()
@@ -129,7 +129,7 @@ class ShellResource:
         stdin = f"{folder}/in" if has_input else "/dev/null"
         stderr = "&1" if command.merge_output else f"{folder}/err"
         began, before = self._loop.time(), cgroup.limit_hits()
-        ends = self._files.open_output(merge=command.merge_output)
+        ends = self._files.take_output(merge=command.merge_output)
         run = self._begin(ends, f"<{stdin} >{folder}/out 2>{stderr}")
         recorder = OutputRecorder(job, run, self._logs, self._options.user)
         try:
