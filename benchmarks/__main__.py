@@ -22,7 +22,17 @@ from benchmarks.programs import output
 from benchmarks.run import CACHE, PROJECT, Run
 from harness.bench import machine
 
-QUICK = ("commands", "pictures", "start", "transfers", "parts", "sessions", "workspace", "command-line")
+QUICK = (
+    "commands",
+    "resources",
+    "pictures",
+    "start",
+    "transfers",
+    "parts",
+    "sessions",
+    "workspace",
+    "command-line",
+)
 USUAL = (*QUICK, "agents", "cost", "growth", "adapters", "density", "compose", "kubernetes")
 GROUPS = (*USUAL, "openhands")
 

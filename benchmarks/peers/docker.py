@@ -1,12 +1,14 @@
-"""A plain container, with no network, as a sandbox has none."""
+"""A plain container, with no network unless it is to publish a port."""
 
+import secrets
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import docker
 
+from benchmarks.peers import loopback
 from benchmarks.programs import bash_behind, output
 from harness.bench import probes
 from harness.bench.sampling import Probe, Stopwatch, expect
@@ -20,6 +22,28 @@ def container(image: str, *command: str, flags: tuple[str, ...] = ("--network=no
         yield started.decode().strip()
     finally:
         output("docker", "rm", "--force", started.decode().strip())
+
+
+@contextmanager
+def loopback_bridge() -> Iterator[str]:
+    """A network whose published ports only this machine can reach."""
+    name = f"farhand-bench-{secrets.token_hex(4)}"
+    option = f"com.docker.network.bridge.host_binding_ipv4={loopback.HOST}"
+    output("docker", "network", "create", "--opt", option, name)
+    try:
+        yield name
+    finally:
+        output("docker", "network", "rm", name)
+
+
+@contextmanager
+def published_port(image: str, command: Sequence[str], port: int) -> Iterator[tuple[str, int]]:
+    """Runs a server in a container, and yields the address on loopback where Docker publishes its port."""
+    host, outer = loopback.HOST, loopback.free_port()
+    with loopback_bridge() as network:
+        flags = (f"--network={network}", f"--publish={host}:{outer}:{port}")
+        with container(image, *command, flags=flags):
+            yield host, outer
 
 
 def exec_by_cli(name: str) -> probes.Shell:

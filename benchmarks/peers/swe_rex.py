@@ -1,16 +1,16 @@
 """SWE-ReX, through its own Docker deployment and client."""
 
 import logging
-import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 import docker
 from aiohttp import ClientConnectionError
 from swerex.deployment.docker import DockerDeployment
-from swerex.runtime.abstract import Command
+from swerex.runtime.abstract import BashAction, Command, CreateBashSessionRequest
 
 from benchmarks.peers import loopback
+from benchmarks.peers.docker import loopback_bridge
 from harness.bench.probes import Shell
 from harness.sandbox.engines.docker.engine import DockerEngine
 
@@ -51,19 +51,23 @@ class Server(DockerDeployment):  # type: ignore[misc]
 
         return shell
 
+    async def session(self) -> Shell:
+        """A new session, whose commands return their exit codes, as Farhand's do."""
+        await self.runtime.create_session(CreateBashSessionRequest(startup_timeout=30))
+
+        async def shell(script: str) -> bytes:
+            printed: str = (await self.runtime.run_in_session(BashAction(command=script))).output
+            return printed.encode()
+
+        return shell
+
 
 @asynccontextmanager
 async def published_server(image: str) -> AsyncIterator[Server]:
     """As it ships: behind a published port, which a bridge of our own keeps to the host's loopback."""
-    call = DockerEngine({}).daemon.call
-    name = f"farhand-bench-{secrets.token_hex(4)}"
-    options = {"com.docker.network.bridge.host_binding_ipv4": loopback.HOST}
-    await call(lambda api: api.create_network(name, options=options))
-    try:
+    with loopback_bridge() as name:
         async with server(image, eager=False, network=name) as deployment:
             yield deployment
-    finally:
-        await call(lambda api: api.remove_network(name))
 
 
 @asynccontextmanager

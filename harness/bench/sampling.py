@@ -11,7 +11,8 @@ from harness.errors import HarnessError
 Samples = float | list[float]
 Side = Callable[[], Awaitable[Samples | Mapping[str, Samples]]]
 """Takes its turn in a round: prepares, measures, checks the result and cleans up. A side that measures
-several things at once names each, and they become series called "SIDE: THING"."""
+several things at once names each, and they become series called "SIDE: THING". A side with no name
+leaves only "THING"."""
 
 Probe = Callable[[], Awaitable[float]]
 """A side that takes one sample."""
@@ -59,6 +60,23 @@ def repeated(probe: Probe, count: int, pause: float = 0) -> Callable[[], Awaitab
     return side
 
 
+def alternating(probes: Mapping[str, Probe], count: int, pause: float = 0) -> Side:
+    """A side that takes `count` samples from each probe, one from each in turn, in changing order."""
+    shuffle = random.Random(0).shuffle
+
+    async def side() -> dict[str, list[float]]:
+        samples: dict[str, list[float]] = {name: [] for name in probes}
+        order = list(probes)
+        for _ in range(count):
+            shuffle(order)
+            for name in order:
+                await asyncio.sleep(pause)
+                samples[name].append(await probes[name]())
+        return samples
+
+    return side
+
+
 async def interleave(
     sides: Mapping[str, Side],
     rounds: int,
@@ -83,7 +101,7 @@ async def interleave(
             await asyncio.sleep(_SETTLE_SECONDS)
             reading = await sides[side]()
             for thing, samples in reading.items() if isinstance(reading, Mapping) else [("", reading)]:
-                name = f"{side}: {thing}" if thing else side
+                name = ": ".join(filter(None, (side, thing)))
                 series = found.setdefault(name, Series(name, (units or {}).get(thing, unit)))
                 if number >= 0:
                     series.rounds.append(samples if isinstance(samples, list) else [samples])

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.rows import Better, Row, Within
 from harness.bench.probes import command
-from harness.bench.sampling import WrongResultError, interleave, repeated
+from harness.bench.sampling import WrongResultError, alternating, interleave, repeated
 from harness.bench.series import Series, show
 
 
@@ -23,6 +23,21 @@ def test_too_few_samples_show_no_p99_and_one_round_no_spread():
 )
 def test_values_have_three_digits(value, unit, shown):
     assert show(value, unit) == shown
+
+
+async def test_alternating_probes_each_give_one_sample_before_any_gives_another():
+    taken = []
+
+    def probe(name):
+        async def sample():
+            taken.append(name)
+            return len(taken)
+
+        return sample
+
+    got = await interleave({"": alternating({"a": probe("a"), "b": probe("b")}, 8)}, 1, warm_up=False)
+    assert {"".join(taken[at : at + 2]) for at in range(0, 16, 2)} == {"ab", "ba"}
+    assert [taken[number - 1] for number in got["a"].rounds[0]] == ["a"] * 8
 
 
 async def test_sides_take_turns_and_neither_the_warm_up_nor_a_turns_first_sample_counts():
