@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from harness.testing import bash
 from tests import foreign_images
 from tests.cli.driving import through
@@ -14,11 +16,13 @@ def test_exec_names_the_flag_that_lets_a_refused_command_work(farhand):
     assert farhand("exec", "--as-docker", *command).err == ""
 
 
+@pytest.mark.slow
 def test_a_session_names_the_flag_once(farhand, model):
     server = model(bash(CHROOT), bash(CHROOT), "It is refused.")
     assert farhand("run", "Try it", "--env", farhand.mark, *through(server)).err.count(HINT) == 1
 
 
+@pytest.mark.slow
 def test_a_task_of_a_batch_takes_the_profile_and_a_failed_entrypoint_is_no_score(farhand, model, tmp_path):
     broken = foreign_images.with_config(Entrypoint=["sh", "-c", "echo no database; exit 9"])
     common = {"prompt": "Nothing", "as_docker": True, "check": CHROOT}

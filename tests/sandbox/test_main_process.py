@@ -89,6 +89,7 @@ async def test_a_start_and_a_restart_run_the_entrypoint_as_the_image_says_and_aw
         assert await output(again, "wc -l </tmp/ready; netstat -ltn | grep -c :8000") == "2\n1"
 
 
+@pytest.mark.slow
 async def test_a_snapshot_has_the_images_entrypoint_health_check_and_stop_signal(new_box):
     saved = await (await new_box(service_image())).snapshot()
     try:
@@ -149,6 +150,7 @@ def test_restart_policy_and_stop_signal_through_the_blocking_handle(busybox):
         assert box.run(["pidof", "cat"]).exit_code == 1
 
 
+@pytest.mark.slow
 async def test_restarts_end_at_their_limit_and_a_deaf_process_is_killed(new_box, busybox):
     deaf = script("trap '' TERM; touch /tmp/up; exec sleep 100", stop_timeout=0.05)
     deaf["container"]["health_check"] = {"test": "test -e /tmp/up"}
