@@ -57,7 +57,8 @@ class FarhandConfig(SandboxSpec):
 
 async def resolve(config: SandboxEnvironmentConfigType | None) -> SandboxSpec:
     """The spec for a task's config. It builds the image, if the config names a Dockerfile."""
-    fields = _given(read := _read(config)) | {"as_docker": read.as_docker}
+    read = _read(config)
+    fields: dict[str, Any] = {**_given(read), "as_docker": read.as_docker}
     dockerfile, context = fields.pop("dockerfile", None), fields.pop("context", None)
     fields["env"] = _given_again(fields.pop("withheld_env", ())) | read.env
     runs_command = fields.pop("run_image_command", False)
