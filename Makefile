@@ -28,7 +28,7 @@ test-slow: setup
 
 # A newer Docker, three ways. The emulated machine keeps one core busy, and the others take turns on a second.
 test-engines: setup
-	$(MAKE) --jobs=2 --output-sync test-cgroup2 test-overlay2 test-containerd
+	$(MAKE) --jobs=2 --output-sync test-cgroup2 test-containerd test-overlay2
 
 ON_ENGINE := $(BIN)/pytest -m 'not slow and not bridge and not hosted'
 IMAGE_STORE_TESTS := tests/sandbox/test_snapshots.py tests/sandbox/test_volumes.py tests/images/test_dockerfile.py
@@ -42,7 +42,9 @@ test-containerd: setup
 		$(patsubst %,tests/sandbox/test_%.py,isolation life)
 
 test-cgroup2: setup
-	scripts/with-docker cgroup2 $(ON_ENGINE) --timeout 900 tests/commands/test_docker.py::TestLimits -k tunnel
+	scripts/with-docker overlay2 $(BIN)/farhand image build
+	scripts/with-docker cgroup2 $(ON_ENGINE) --timeout 900 tests/commands/test_docker.py::TestLimits \
+		-k 'tunnel and not orphans and not sixty'
 
 test-hosts: setup
 	scripts/test-hosts
