@@ -74,6 +74,7 @@ class SetupInputs:
         inputs = self._versions(p for p in self.files if p in words or re.fullmatch(_LOCK_FILE, p))
         settings = (sandbox.workdir, sandbox.user, _fingerprint(sandbox), spec.include, manifest.dependencies)
         profile = [sandbox.container.model_dump_json()] if sandbox.as_docker else []
+        profile += [sandbox.architecture] if sandbox.architecture else []
         self._digest = _digest(command, self._source, settings, inputs, *profile)
         self._key = _digest(self._digest, sandbox.image)
 
