@@ -85,7 +85,7 @@ async def test_a_raw_operation_waits_out_a_pause_and_its_owner_is_told(new_box, 
 async def test_an_agent_that_is_frozen_in_a_running_container_is_not_called_lost(new_box, busybox, hurry):
     box = await new_box(busybox, keep=True)
     await box.write_file("note", "kept")
-    os.kill(inspect(container(box))["State"]["Pid"], signal.SIGSTOP)
+    docker("kill", "--signal=STOP", container(box))
     hurry()
     with pytest.raises(SandboxUnreachableError, match="not answering: .* for 10 seconds"):  # noqa: RUF043
         await box.run("true", timeout=0.01)

@@ -88,5 +88,5 @@ async def test_a_sandbox_is_saved_after_its_image_s_tag_was_rebuilt(own_labels, 
 
 async def test_a_read_only_sandbox_refuses_rather_than_lose_its_workdir(new_box, busybox):
     box = await new_box(busybox, read_only=True)
-    with pytest.raises(UsageError, match="read-only"):
+    with pytest.raises(UsageError, match="writable root"):
         await box.snapshot()
