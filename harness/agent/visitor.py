@@ -16,7 +16,7 @@ from harness.agent.events import Broadcast
 from harness.agent.keeper import SAVE_SECONDS, SandboxKeeper
 from harness.agent.outcome import is_restorable
 from harness.agent.settings import Settings
-from harness.agent.visits import POLL_SECONDS, Stage, Visits
+from harness.agent.visits import POLL_SECONDS, Stage, Visit, Visits
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.inbox import Inbox
 from harness.coordinator.journal import Journal
@@ -24,7 +24,7 @@ from harness.coordinator.state import State
 from harness.errors import HarnessError, advice
 from harness.sandbox import Hooks, Sandbox, SandboxLostError
 from harness.sandbox.sandbox import set_proxy_standby
-from harness.session.errors import SessionBusyError
+from harness.session.errors import SessionBusyError, StoreFullError
 from harness.session.events import Event, Notice
 from harness.session.inputs import Note
 from harness.session.store import SessionStore
@@ -47,6 +47,7 @@ class Visitor:
         self._session_id = session_id
         self._visits = visits
         self._hooks = hooks or Hooks()
+        self._patience_for_save = _LONGEST_WAIT_FOR_SAVE
 
     @asynccontextmanager
     async def visit(self, *, read_only: bool) -> AsyncIterator[Sandbox]:
@@ -73,7 +74,7 @@ class Visitor:
         try:
             with self._visits.begin(read_only=True, stage="inside") as visit_id:
                 pass  # The writer saves whenever someone has left.
-            await self._wait_past(visit_id, "inside", _save, _LONGEST_WAIT_FOR_SAVE)
+            await self._wait_past(visit_id, "inside", _save, self._patience_for_save)
         except (HarnessError, OSError) as error:
             logger.warning("Changes made by hand in session %s may not be saved. %s", self._session_id, error)
 
@@ -110,7 +111,7 @@ class Visitor:
     async def _leave(self, visit_id: str, presence: AsyncExitStack) -> None:
         await presence.aclose()
         try:
-            await self._wait_past(visit_id, "inside", _save, _LONGEST_WAIT_FOR_SAVE)
+            await self._wait_past(visit_id, "inside", _save, self._patience_for_save)
             reason = ""
         except (HarnessError, OSError) as error:
             reason = f" {error}"
@@ -127,8 +128,8 @@ class Visitor:
                 return True
             if stage == "waiting" and not has_rung:
                 has_rung = True
-                await self._store.post(self._session_id, Note(text=""))  # Mail wakes the writer.
-            if clock() - began > seconds:
+                await self._wake_writer(visit_id)
+            if clock() - began >= seconds:
                 raise SessionBusyError(
                     f"The process that has session {self._session_id} open is not answering."
                 )
@@ -140,6 +141,14 @@ class Visitor:
                 logger.warning("Waiting for session %s to %s.", self._session_id, until)
             await asyncio.sleep(POLL_SECONDS)
         return False
+
+    async def _wake_writer(self, visit_id: str) -> None:
+        """Post mail. On a full disk, where no check can begin, go in unannounced, to be saved later."""
+        try:
+            await self._store.post(self._session_id, Note(text=""))
+        except StoreFullError:
+            self._patience_for_save = 0
+            self._visits.advance(Visit(visit_id, "waiting", is_present=True), "inside")
 
     async def _as_writer(self, step: _Step, *, quiet: bool = False) -> bool:
         """Take one step as the session's writer. Returns False if it has another."""

@@ -40,3 +40,24 @@ async def test_a_resume_ends_the_check_that_a_killed_host_left_running(tmp_path)
     finally:
         async with Sessions() as sessions:
             await sessions.remove("s", force=True)
+
+
+@pytest.mark.slow
+async def test_a_visitor_after_a_crash_in_a_check_keeps_their_work_and_gets_none_of_its(
+    sessions, project, tmp_path
+):
+    os.mkfifo(pipe := tmp_path / "pid")
+    check = (
+        f"[ -p {pipe} ] || exit 0; touch litter; echo $$ >{pipe}; while :; do touch litter; sleep 0.01; done"
+    )
+    host = await asyncio.create_subprocess_exec(sys.executable, "-c", HOST, project, check)
+    await asyncio.to_thread(pipe.read_text)
+    host.kill()
+    await host.wait()
+    pipe.unlink()
+
+    async with sessions.sandbox("s") as box:
+        await box.run("touch mine")
+    outcome = await Agent(ScriptedModel(["Still done."]), session="s", resume=True).run()
+    assert outcome.check.passed
+    assert [change.path for change in outcome.changes] == ["mine", "work.txt"]

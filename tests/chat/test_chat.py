@@ -194,3 +194,14 @@ def test_a_server_is_announced_and_its_forward_outlasts_the_sandbox(chat, farhan
     screen.expect(rf"{url} leads(.|\n)*{url} leads")
     assert fetch(f"{url}/notes.txt") == b"one\n"
     assert screen.text.count("is listening") == 1
+
+
+@pytest.mark.slow
+def test_a_chat_in_which_nothing_was_said_saves_and_keeps_what_its_user_did_by_hand(chat, farhand, model):
+    screen = chat(model(), "--session", "quiet")
+    farhand("exec", "--sandbox", "quiet", "sh", "-c", "echo mine >mine")
+    screen.enter("/diff")
+    screen.expect(r"\+mine")
+    screen.type(CTRL_D)
+    assert (screen.wait(), "Not yet applied" in screen.text) == (0, True)
+    assert "+mine" in farhand("diff", "quiet").out
