@@ -86,8 +86,11 @@ def _installed(name: str) -> Iterator[Path]:
 
 @once
 def _version(path: Path) -> tuple[int, int]:
-    """(0, 0) for a program that does not run."""
+    """(0, 0) for a program that does not run, and for Compose 1, a Python script that is slow to ask."""
     try:
+        with path.open("rb") as file:
+            if re.match(rb"#!.*python", file.readline(200)):
+                return 0, 0
         said = subprocess.run(
             [path, "version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=_VERSION_SECONDS
         ).stdout
