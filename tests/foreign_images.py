@@ -77,8 +77,10 @@ def web_stack():
     """Debian's Postgres, Flask, psycopg2 and pytest, unpacked with no installer's scripts. For slow tests."""
     options = [
         "--variant=extract",
-        "--include=postgresql-15,python3-flask,python3-psycopg2,python3-pytest,bash,dash,coreutils,base-files",
-        '--extract-hook=printf "root:x:0:0::/root:/bin/bash\\npostgres:x:70:70::/tmp:/bin/sh\\n" >"$1/etc/passwd"',
+        "--include=postgresql-15,python3-flask,python3-psycopg2,python3-pytest,"
+        "bash,dash,coreutils,base-files",
+        '--extract-hook=printf "root:x:0:0::/root:/bin/bash\\npostgres:x:70:70::/tmp:/bin/sh\\n"'
+        ' >"$1/etc/passwd"',
         # Half of the size, which only Postgres's just-in-time compiler and people would read.
         '--extract-hook=cd "$1/usr" && rm -rf lib/*/libLLVM* lib/*/libz3* lib/postgresql/*/lib/bitcode'
         " share/doc share/man share/locale share/i18n",

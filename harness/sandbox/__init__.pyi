@@ -8,6 +8,7 @@ from .commands import Completed as Completed
 from .compose.read import read_group as read_group
 from .compose.source import Compose as Compose
 from .compose.source import ComposeError as ComposeError
+from .compose.source import DevContainerError as DevContainerError
 from .container_settings import ContainerSettings as ContainerSettings
 from .container_settings import HealthCheck as HealthCheck
 from .engine import EngineCapabilities as EngineCapabilities
@@ -27,6 +28,7 @@ from .errors import SandboxError as SandboxError
 from .errors import SandboxLostError as SandboxLostError
 from .errors import SandboxUnreachableError as SandboxUnreachableError
 from .errors import ServiceError as ServiceError
+from .errors import StartCommandError as StartCommandError
 from .errors import StartError as StartError
 from .inventory import list_sandboxes as list_sandboxes
 from .inventory import prune_sandboxes as prune_sandboxes
@@ -52,6 +54,7 @@ from .sandbox import Sandbox as Sandbox
 from .spec import Mount as Mount
 from .spec import SandboxOptions as SandboxOptions
 from .spec import SandboxSpec as SandboxSpec
+from .startup import run_start_command as run_start_command
 from .sync import SyncProcess as SyncProcess
 from .sync import SyncSandbox as SyncSandbox
 from .sync_handles import SyncFileWatch as SyncFileWatch

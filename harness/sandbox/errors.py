@@ -49,6 +49,10 @@ class ServiceError(StartError):
         return f"The service {self.service!r} did not start. {self.args[1]}"
 
 
+class StartCommandError(SandboxError):
+    """The command that starts a sandbox's services failed. The message has the end of its output."""
+
+
 class SandboxLostError(SandboxError):
     """The sandbox has stopped or was removed. What was running in it may have run in part."""
 

@@ -71,6 +71,8 @@ class Hooks:
     """Called with the host and port of each request that the proxy refuses."""
     booting: Callable[[], None] | None = None
     """Called once a new sandbox waits mostly on its engine, so that other work no longer slows it."""
+    port_forwarded: Callable[[str, ForwardedPort], None] | None = None
+    """Has a group's ports forwarded until its handle closes, and is called with each service and port."""
 
 
 class Sandbox:
@@ -165,7 +167,7 @@ class Sandbox:
                 if hooks.booting:
                     hooks.booting()
                 boot = partial(cls._boot, engine, replace(hooks, booting=None))
-                box = cls._leader_of(await start_group(ticket, engine, hooks.progress, boot))
+                box = cls._leader_of(await start_group(ticket, engine, hooks, boot))
         except BaseException:
             await to_completion(_discard(engine, ticket.id))
             raise
@@ -234,7 +236,7 @@ class Sandbox:
                 return await attach_one(decoded)
             from harness.sandbox.groups.lifecycle import attach_group
 
-            return cls._leader_of(await attach_group(decoded, attach_one, restart))
+            return cls._leader_of(await attach_group(decoded, attach_one, restart, hooks or Hooks()))
 
         async def attach_one(decoded: Ticket) -> Self:
             engine = find_engine(decoded.spec.engine, decoded.spec.engine_options)
@@ -730,6 +732,24 @@ class Sandbox:
     rename = transfer.rename
     make_folder = transfer.make_folder
     list = transfer.list_folder  # Last, since it hides the builtin from here on.
+
+
+def awaits_workspace(box: Sandbox) -> bool:
+    """Whether the sandbox leads a group whose services are held until `start_services`."""
+    return bool(box._members and box._members.held)
+
+
+async def start_services(box: Sandbox) -> None:
+    """Finish the start of a group that has waited for its workspace. For any other sandbox, do nothing."""
+    if box._members and (bring_up := box._members.held):
+        box._members.held = None
+        await bring_up()
+
+
+def companion_hosts(box: Sandbox) -> dict[str, str | None]:
+    """The name by which the sandbox reaches each of its companions, or None if it cannot."""
+    ticket = box._ticket
+    return {name: record.host_name for name, record in ticket.services.items() if name != ticket.main}
 
 
 def on_unreachable(box: Sandbox, callback: Callable[[SandboxUnreachableError], None]) -> Callable[[], None]:

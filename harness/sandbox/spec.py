@@ -87,6 +87,7 @@ class SandboxOptions(TypedDict, total=False):
     as_docker: bool
     container: ContainerSettings | Mapping[str, Any]
     compose: ComposeOption | None
+    devcontainer: str | os.PathLike[str] | None
     service: str | None
     trust_environment: bool
     labels: Mapping[str, str]
@@ -145,7 +146,9 @@ class SandboxSpec(StrictModel):
     container: ContainerSettings = Field(default_factory=ContainerSettings)
     """Further settings of `docker run` or of a Compose service, such as a command or a host name."""
     compose: Annotated[Compose | None, BeforeValidator(as_compose)] = None
-    """A Compose file, several, or a `Compose`. Its services come along, and end with the sandbox."""
+    """A Compose file, several, or a `Compose`. Its services come along, and end with the sandbox.
+
+    The option `devcontainer=PATH` is short for `compose=Compose(devcontainer=PATH)`."""
     service: Name | None = None
     """The service that commands run in. None: "default" or "main", or else `image` beside the services."""
     trust_environment: bool = False
@@ -160,6 +163,18 @@ class SandboxSpec(StrictModel):
     """When it stops, keep its files, so that it can be started again from its ticket."""
     engine_options: dict[str, JsonValue] = Field(default={})
     """Settings of the engine, such as Docker's `host` or Kubernetes's `namespace`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_devcontainer(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "devcontainer" not in fields:
+            return fields
+        fields = dict(fields)
+        if (path := fields.pop("devcontainer")) is None:
+            return fields
+        if fields.get("compose"):
+            raise ValueError("a dev container names its own Compose files; give devcontainer or compose")
+        return fields | {"compose": {"devcontainer": path}}
 
     @model_validator(mode="after")
     def _check_network(self) -> Self:

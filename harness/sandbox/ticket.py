@@ -36,6 +36,12 @@ class ServiceRecord(BaseModel):
     depends_on: dict[str, Condition] = {}
     network_of: str | None = None
     has_proxy: bool = False
+    host_name: str | None = None
+    """What the main service reaches it by. None if it cannot."""
+    ports: tuple[tuple[int, int], ...] = ()
+    """What to forward for `Hooks.port_forwarded`: the host's port, or 0 for any, and the service's."""
+    start: dict[str, str] = {}
+    """Scripts by name, which run after each start."""
     boot_id: str = ""
 
 

@@ -1,6 +1,6 @@
 """Builds the system prompt. A session stores it as first sent, so nothing in it may change with time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 
 from harness.skills.skill import Skill
@@ -36,6 +36,8 @@ def system_prompt(
     allowed_hosts: Sequence[str] = (),
     ask_hosts: bool = False,
     user: str | None = None,
+    services: Mapping[str, str | None] | None = None,
+    start: str | None = None,
 ) -> str:
     """Return the system prompt for a session.
 
@@ -47,17 +49,35 @@ def system_prompt(
         allowed_hosts: The hosts that the sandbox's proxy lets through.
         ask_hosts: Whether the user is asked about other hosts.
         user: The user that commands run as, if not the sandbox's own.
+        services: The host name of each companion service, or None if it cannot be reached.
+        start: The command that has started a service inside the sandbox.
     """
     who = f"user {one_line(user)}" if user else f"uid {environment.uid}"
     place = f"Commands start in {one_line(environment.workdir)}, as {who}."
     facts = (place, _shell(environment.shell), _network(network, allowed_hosts, ask_hosts))
     sections = [_WAY_OF_WORKING, " ".join(filter(None, facts))]
+    if services:
+        sections.append(_services(services))
+    if start:
+        sections.append(f"This has run at each start of the sandbox: {one_line(start, 500)}")
     if skills:
         listed = "\n".join(f"- {skill.name}: {skill.description}" for skill in skills)
         sections.append(f"Skills. Load one with SkillUse before a task that it fits:\n{listed}")
     if instructions.strip():
         sections.append(f"The project's instructions, from AGENTS.md:\n\n{instructions.strip()}")
     return "\n\n".join(sections)
+
+
+def _services(hosts: Mapping[str, str | None]) -> str:
+    lines = (
+        f"- {name}: {f'at the host {host}' if host else 'on no network of yours'}"
+        for name, host in hosts.items()
+    )
+    return (
+        "These services were started beside the sandbox, in containers of their own, on a private network. "
+        "Connect to their own ports, not published ones. You cannot run commands in them, or restart them.\n"
+        + "\n".join(lines)
+    )
 
 
 def _shell(path: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Set
+from collections.abc import Collection, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ async def prepare(
 ) -> Prepared:
     """Gives a sandbox's spec its workdir and mounts, and a cached image in which a setup command has run.
 
+    The services of a spec with `compose` then start only when the workspace is put in, just before setup.
+
     Args:
         sandbox: The spec to start from.
         workspace: The command runs on a `Workspace`'s baseline, or on the files that a spec's source has now.
@@ -56,6 +58,10 @@ async def prepare(
     """
     spec = workspace.spec if isinstance(workspace, Workspace) else workspace
     sandbox = SandboxSpec.of(sandbox, workdir=spec.workdir)
+    if sandbox.compose:
+        from harness.workspace.groups import with_workspace
+
+        return Prepared(with_workspace(sandbox, spec, await in_thread(_project_files, workspace)), command)
     if spec.mode == "mount":
         mounts = _mounts(await in_thread(survey, spec))
         return Prepared(SandboxSpec.of(sandbox, mounts=[*sandbox.mounts, *mounts]), command)
@@ -111,6 +117,12 @@ async def _find_or_build(
             # Asked for again, since a missing image is pulled when its sandbox starts.
             base_id = await snapshots.image_id(sandbox.image)
             return await box.snapshot(await in_thread(recipe.new_name, base_id, record))
+
+
+def _project_files(workspace: WorkspaceSpec | Workspace) -> Collection[bytes]:
+    if not isinstance(workspace, Workspace):
+        return survey(workspace).files
+    return Layout(workspace.folder).repository.paths(workspace.baseline) if workspace.baseline else ()
 
 
 def _mounts(found: Survey) -> list[Mount]:

@@ -42,6 +42,8 @@ class Project:
         if not (directory := compose.directory or beside or compose.project):
             return cls(Path("/"), None, is_trusted)
         root = Path(compose.project).resolve() if compose.project else _root_of(Path(directory).resolve())
+        if not compose.project and (source := compose.workspace and compose.workspace.source):
+            root = Path(source) if root.is_relative_to(source) else root
         return cls(Path(directory), root, is_trusted)
 
     def holds(self, path: str | Path) -> bool:

@@ -12,9 +12,11 @@ from harness.sandbox.compose.build import image_fields
 from harness.sandbox.compose.networks import Networks
 from harness.sandbox.compose.project import Project
 from harness.sandbox.compose.section import Section
-from harness.sandbox.compose.source import ComposeError
+from harness.sandbox.compose.source import Compose, ComposeError
 from harness.sandbox.compose.storage import Storage
+from harness.sandbox.compose.workspace import share_workspace
 from harness.sandbox.groups.description import Group, NetworkUse, Service
+from harness.sandbox.groups.engine import ImageInspector
 from harness.sandbox.spec import SandboxSpec
 
 _MAIN_NAMES = ("default", "main")
@@ -28,31 +30,49 @@ _Draft = dict[str, Any]
 """The fields of a `Service`, with those of its spec under "spec"."""
 
 
-async def read_group(spec: SandboxSpec, progress: OnProgress | None = None) -> Group:
+async def read_group(
+    spec: SandboxSpec, progress: OnProgress | None = None, *, images: ImageInspector | None = None
+) -> Group:
     """Read a spec's Compose files. No engine is asked, and nothing is built or started.
+
+    A trusted dev container's `initializeCommand` does run, since it may write files that are read.
 
     Args:
         spec: A spec with `compose`. Its own settings are laid over those of the main service.
         progress: Called from a worker thread if Compose's tool has to be fetched.
+        images: An engine that builds or pulls a dev container's image, so that its label can be read.
 
     Raises:
         ComposeError: A file is invalid or has keys that are refused, or there is no such `service`.
         ImageError: The tool had to be fetched, and could not be.
     """
-    return await in_thread(_read, spec, progress or silent)
+    if checked_compose(spec).devcontainer:
+        from harness.sandbox.devcontainer.read import read_devcontainer
+
+        return await read_devcontainer(spec, progress or silent, images)
+    return await in_thread(read_files, spec, progress or silent)
 
 
-def _read(spec: SandboxSpec, progress: OnProgress) -> Group:
+def checked_compose(spec: SandboxSpec) -> Compose:
+    """Return a spec's `compose`. Raises ComposeError if it has lost a part by being stored."""
     compose = spec.compose
     if compose is None or compose.documents is None or compose.variables is None:
         raise ComposeError("A stored spec lacks the documents and variables of its Compose. Give them again.")
+    return compose
+
+
+def read_files(spec: SandboxSpec, progress: OnProgress) -> Group:
+    """Do as `read_group` for the files and documents alone. It blocks."""
+    compose = checked_compose(spec)
     project = Project.of(compose, spec.trust_environment)
     top = Section(tool.resolve(compose, project, progress), project)
     top.take("name")
     networks = Networks(top, is_open=spec.network == "open")
-    storage = Storage(top, {**(os.environ if project.is_trusted else {}), **compose.variables})
+    storage = Storage(
+        top, {**(os.environ if project.is_trusted else {}), **(compose.variables or {})}, compose
+    )
     sections = top.named("services")
-    main = _main_name(spec, sections)
+    main = main_name(spec, sections)
     drafts = {
         name: _draft(section, networks, storage, is_read_only=spec.read_only and name == main)
         for name, section in sections.items()
@@ -74,10 +94,12 @@ def _read(spec: SandboxSpec, progress: OnProgress) -> Group:
             update={"container": spec.container.model_copy(update={"autostart": False})}
         )
         services[main] = Service(spec=visitor, networks=networks.for_visitor())
-    return Group(main=main, services=services, networks=networks.networks, volumes=storage.volumes)
+    group = Group(main=main, services=services, networks=networks.networks, volumes=storage.volumes)
+    return share_workspace(group, compose.workspace) if compose.workspace else group
 
 
-def _main_name(spec: SandboxSpec, sections: dict[str, Section]) -> str:
+def main_name(spec: SandboxSpec, sections: dict[str, Section]) -> str:
+    """The service that commands run in. It is not among `sections` if the spec's image runs beside them."""
     if spec.service and spec.service not in sections:
         raise ComposeError(f"There is no service {spec.service!r}. Choose from: {', '.join(sections)}.")
     marked = [name for name, section in sections.items() if section.take("x-default")]

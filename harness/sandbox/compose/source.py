@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, JsonValue, PlainSerializer
+from pydantic import BeforeValidator, Field, InstanceOf, JsonValue, PlainSerializer
 
 from harness.errors import UsageError
 from harness.sandbox.fields import Name, StrictModel, Text
@@ -13,6 +14,29 @@ from harness.sandbox.fields import Name, StrictModel, Text
 
 class ComposeError(UsageError):
     """A Compose file is invalid, or has keys that are refused. Nothing was started."""
+
+
+class DevContainerError(ComposeError):
+    """A `devcontainer.json` is missing or invalid, needs trust, or has an `initializeCommand` that failed."""
+
+
+@dataclass(frozen=True, slots=True)
+class SharedWorkspace:
+    """A directory of the host that the caller puts into the main service, in place of the binds' copies."""
+
+    source: str | None
+    """With no links in its path. None: the workspace is what the service has at `target` anyway."""
+    target: str
+    folders: frozenset[str] = frozenset()
+    """The directories in which it has files, by their paths from `source`."""
+    exclude: tuple[str, ...] = ()
+    """Paths of the host that no copy and no build may see."""
+
+    def fills(self, directory: str) -> bool:
+        """Whether a directory of the host, with no links in its path, gets its files from the workspace."""
+        if self.source is None:
+            return False
+        return directory == self.source or os.path.relpath(directory, self.source) in self.folders
 
 
 def _absolute(path: object) -> object:
@@ -37,11 +61,17 @@ class Compose(StrictModel):
     """Values for `${NAME}`. They need no trust."""
     profiles: tuple[Name, ...] = ()
     """The profiles to enable."""
+    only: tuple[Name, ...] = ()
+    """The services to start, with those that they depend on. Empty: all."""
+    devcontainer: _HostPath | None = None
+    """A `devcontainer.json`, or a project's directory that has one. `files` are laid over its own."""
     directory: _HostPath | None = None
     """Where relative paths start. None: beside the first file, or else `project`."""
     project: _HostPath | None = None
     """The directory that paths may not leave without trust. None: the git repository or the Python package
     that holds `directory`, or else `directory` itself."""
+    workspace: InstanceOf[SharedWorkspace] | None = Field(None, exclude=True, repr=False)
+    """Set by `harness.workspace.setup.prepare`, for one start. The services wait until it is filled."""
 
 
 ComposeOption = Compose | str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | Mapping[str, Any]

@@ -11,6 +11,7 @@ from typing import Any
 
 from harness.images.definition import ROOT
 from harness.sandbox.compose.section import Section
+from harness.sandbox.compose.source import Compose
 from harness.sandbox.groups.description import FileCopy, GroupVolume, VolumeUse
 from harness.sandbox.spec import Mount
 
@@ -41,9 +42,11 @@ class Storage:
     that bind the same one see each other's writes.
     """
 
-    def __init__(self, top: Section, variables: Mapping[str, str]) -> None:
+    def __init__(self, top: Section, variables: Mapping[str, str], compose: Compose) -> None:
         self.volumes = {name: _volume(volume) for name, volume in top.named("volumes").items()}
         self._project = top.project
+        self._workspace = compose.workspace
+        self._narrows_parent = compose.devcontainer is not None
         self._files = {
             kind: {name: _file_source(file, variables) for name, file in top.named(kind).items()}
             for kind in _FILE_FOLDERS
@@ -81,7 +84,7 @@ class Storage:
         """Have each bound directory filled through one service: by choice, one that may write it anyway."""
         for source, volume in self._bound.items():
             _, storage = min(self._users[volume], key=lambda user: user[0])
-            if os.path.isdir(source):
+            if os.path.isdir(source) and not self._is_workspace(source):
                 # At its real place the volume may be read-only, or have others mounted inside it.
                 target = f"{ROOT}/copies/{volume}"
                 storage.volumes.append(VolumeUse(volume=volume, target=target, seeded=False))
@@ -108,21 +111,32 @@ class Storage:
                 storage.tmpfs[target] = ",".join(options + ["ro"] * read_only)
             case "bind":
                 entry.section("bind").take_all("create_host_path", "selinux")  # A copy needs neither.
-                if entry.allows_path("source", source):
+                source, target = self._narrowed(source, target)
+                if self._is_workspace(source) or entry.allows_path("source", source):
                     self._read_bind(entry, Mount(source, target, read_only), storage)
             case other:
                 entry.refuse("type", f"Farhand cannot mount {other!r}")
         return None
 
+    def _is_workspace(self, source: str) -> bool:
+        return self._workspace is not None and self._workspace.fills(os.path.realpath(source))
+
+    def _narrowed(self, source: str, target: str) -> tuple[str, str]:
+        """Dev containers often bind the directory above the project, only to give the project its name."""
+        root = self._project.root
+        if self._narrows_parent and root and os.path.realpath(source) == str(root.parent):
+            return str(root), posixpath.join(target, root.name)
+        return source, target
+
     def _read_bind(self, entry: Section, bind: Mount, storage: ServiceStorage) -> None:
         source = os.path.realpath(bind.source)
-        if not self._project.holds(source):
+        if not (self._project.holds(source) or self._is_workspace(source)):
             storage.mounts.append(bind)
         elif os.path.isfile(source):
             mode = stat.S_IMODE(os.stat(source).st_mode) & ~(_WRITE_BITS if bind.read_only else 0)
             storage.copies.append(FileCopy(source=source, target=bind.target, mode=mode))
         elif os.path.isdir(source) or not os.path.exists(source):  # Docker makes a missing one, empty.
-            volume = self._bound[source] = self._bound.get(source) or self._new_volume()
+            volume = self._bound[source] = self._bound.get(source) or self._new_volume(source)
             self._users[volume].append((bind.read_only, storage))
             use = VolumeUse(volume=volume, target=bind.target, read_only=bind.read_only, seeded=False)
             storage.volumes.append(use)
@@ -138,9 +152,9 @@ class Storage:
             elif not any(folder.is_relative_to(use.target) for use in storage.volumes):
                 storage.volumes.append(VolumeUse(volume=self._new_volume(), target=str(folder)))
 
-    def _new_volume(self) -> str:
+    def _new_volume(self, copy_of: str | None = None) -> str:
         name = f"farhand.{len(self.volumes)}"
-        self.volumes[name] = GroupVolume()
+        self.volumes[name] = GroupVolume(copy_of=copy_of)
         return name
 
 

@@ -19,7 +19,7 @@ _TIMEOUT = 60
 _UNSET_VARIABLE = re.compile(r'The \\?"(\w+)\\?" variable is not set')
 
 
-def resolve(compose: Compose, project: Project, progress: OnProgress) -> dict[str, Any]:
+def resolve(compose: Compose, project: Project, progress: OnProgress, *, warn: bool = True) -> dict[str, Any]:
     """Return the files as one document in Compose's long syntax, with absolute paths. It blocks.
 
     Raises:
@@ -39,7 +39,7 @@ def resolve(compose: Compose, project: Project, progress: OnProgress) -> dict[st
     documents = (json.dumps(document, ensure_ascii=False) for document in compose.documents or ())
     try:
         done = subprocess.run(
-            [find_or_fetch(COMPOSE, progress), *arguments, "config", "--format=json"],
+            [find_or_fetch(COMPOSE, progress), *arguments, "config", "--format=json", "--", *compose.only],
             input="\n---\n".join(documents).encode(),
             env={**(os.environ if project.is_trusted else {}), **(compose.variables or {})},
             cwd=project.directory,
@@ -53,7 +53,7 @@ def resolve(compose: Compose, project: Project, progress: OnProgress) -> dict[st
     if done.returncode:
         said = "\n".join(line for line in lines if "level=warning" not in line).rstrip(".")
         raise ComposeError(f"The Compose file is invalid: {said[-2000:]}. {unset}".strip())
-    if unset:
+    if unset and warn:
         logger.warning("%s", unset)
     document: dict[str, Any] = _unescaped(json.loads(done.stdout))
     return document

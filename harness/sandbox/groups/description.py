@@ -47,6 +47,8 @@ class GroupVolume(StrictModel):
 
     external: str | None = None
     """The name of an existing volume of the engine, to be used and left in place."""
+    copy_of: str | None = None
+    """The directory of the host that it stands for. An engine need not know."""
 
 
 class NetworkUse(StrictModel):
@@ -110,6 +112,8 @@ class Service(StrictModel):
     post_start: tuple[PostStart, ...] = ()
     published: tuple[tuple[int, int], ...] = ()
     """TCP ports to forward from the host's loopback: the host's, or 0 for any, and the service's."""
+    forwarded: tuple[tuple[int, int], ...] = ()
+    """More of those, which are forwarded only for a caller with `Hooks.port_forwarded`."""
     engine_keys: dict[str, JsonValue] = Field(default={})
     """Further Compose keys, such as `cpuset` or `devices`. An engine follows each, or refuses it by name."""
 
@@ -122,3 +126,19 @@ class Group(StrictModel):
     services: dict[str, Service]
     networks: dict[str, GroupNetwork] = Field(default={})
     volumes: dict[str, GroupVolume] = Field(default={})
+    setup: dict[str, str] = Field(default={}, repr=False)
+    """Scripts by name, which run once in the main service when all are ready."""
+    start: dict[str, str] = Field(default={})
+    """Scripts by name, which run after those and at each restart. They hold no variable's value."""
+
+    def with_commands(self, *, setup: dict[str, str], start: dict[str, str]) -> "Group":
+        """Return the group with these scripts.
+
+        A ticket must have the start scripts, but no secret. So their text goes into variables of the main
+        service, which outlast a restart, and the ticket only has scripts that run those.
+        """
+        main, names = self.services[self.main], {name: f"FARHAND_{name.upper()}" for name in start}
+        spec = SandboxSpec.of(main.spec, env=main.spec.env | {names[name]: start[name] for name in start})
+        services = self.services | {self.main: main.model_copy(update={"spec": spec})}
+        start = {name: f'eval "${variable}"' for name, variable in names.items()}
+        return self.model_copy(update={"services": services, "setup": setup, "start": start})

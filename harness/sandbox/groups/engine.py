@@ -1,10 +1,21 @@
 """What an engine implements to run groups, beside `Engine`. It then declares `companions`."""
 
 from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from harness.sandbox.engine import Instance, OnProgress
-from harness.sandbox.groups.description import Group
+from harness.sandbox.groups.description import Group, Service
+
+if TYPE_CHECKING:
+    from harness.images import Image
+
+
+@runtime_checkable
+class ImageInspector(Protocol):
+    """An engine that can tell what an image holds before it runs it."""
+
+    async def service_image(self, service: Service, progress: OnProgress | None) -> "Image":
+        """Build or pull a service's image, as `make_group` would. Raises ImageError."""
 
 
 @runtime_checkable

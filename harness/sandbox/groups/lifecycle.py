@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from harness.concurrency import to_completion
 from harness.errors import UsageError
-from harness.sandbox.engine import Engine, Instance, OnProgress
+from harness.images.progress import Progress, silent
+from harness.sandbox.engine import Engine, Instance
 from harness.sandbox.errors import (
     ArchitectureError,
     EngineError,
@@ -21,16 +23,15 @@ from harness.sandbox.errors import (
     ServiceError,
     StartError,
 )
-from harness.sandbox.groups.copies import put_copies
-from harness.sandbox.groups.description import Group, Service
-from harness.sandbox.groups.engine import GroupEngine
+from harness.sandbox.groups import ports
+from harness.sandbox.groups.description import Group
+from harness.sandbox.groups.engine import GroupEngine, ImageInspector
 from harness.sandbox.groups.members import Members
+from harness.sandbox.groups.services import bring_up, bring_up_again
 from harness.sandbox.ticket import ServiceRecord, Ticket
-from harness.text import harmless
-from sandbox_agent.shared.tasks import together
 
 if TYPE_CHECKING:
-    from harness.sandbox.sandbox import Sandbox
+    from harness.sandbox.sandbox import Hooks, Sandbox
 
 logger = logging.getLogger(__name__)
 
@@ -38,23 +39,27 @@ logger = logging.getLogger(__name__)
 async def start_group(
     ticket: Ticket,
     engine: Engine,
-    progress: OnProgress | None,
+    hooks: Hooks,
     boot: Callable[[Ticket, Instance], Awaitable[Sandbox]],
 ) -> Members:
     """Start the group that a ticket's spec names. After a failure, the caller removes it from the engine.
 
+    One that waits for a workspace only boots. The rest is left in `Members.held`.
+
     Args:
         ticket: The new group's ticket.
         engine: Where it runs.
-        progress: Called from a worker thread while something is fetched or built.
+        hooks: For progress and forwarded ports.
         boot: Starts one instance, and connects to it.
     """
     from harness.sandbox.compose.read import read_group
 
     if not isinstance(engine, GroupEngine):
         raise UsageError(f"The {ticket.spec.engine} engine cannot run the services of a Compose file.")
-    group = await read_group(ticket.spec, progress)
-    members = Members(group.main, {name: _record(service) for name, service in group.services.items()})
+    progress = hooks.progress or silent
+    images = engine if isinstance(engine, ImageInspector) else None
+    group = await read_group(ticket.spec, progress, images=images)
+    members = Members(group.main, {name: _record(group, name) for name in group.services})
     ticket = members.recorded_in(ticket)
     tickets = {name: ticket.for_service(name) for name in group.services}
     instances = await engine.make_group(group, {name: each.id for name, each in tickets.items()}, progress)
@@ -67,27 +72,16 @@ async def start_group(
                 raise
             raise ServiceError(name, str(error)) from error
 
-    async def furnish(name: str) -> None:
-        box, service = members.boxes[name], group.services[name]
-        try:
-            await put_copies(box, service.copies)
-        except OSError as error:
-            raise ServiceError(name, f"A file could not be copied into it: {error}.") from error
-
-    async def after_start(name: str) -> None:
-        for hook in group.services[name].post_start:
-            done = await members.boxes[name].run(
-                hook.command, user=hook.user, cwd=hook.workdir, env=hook.env, merge_output=True
-            )
-            if done.exit_code:
-                output = harmless(done.stdout[-4000:].decode(errors="replace"))
-                raise ServiceError(name, f"Its post_start failed with status {done.exit_code}:\n{output}")
-
+    workspace = ticket.spec.compose and ticket.spec.compose.workspace
+    # Many sessions of one project may run at once, and could not all have its ports.
+    finish = partial(bring_up, members, group, hooks, publish=not workspace)
     try:
+        progress(Progress("Starting the services", detail=", ".join(group.services)))
         await members.connect(boot_one)
-        await together(*map(furnish, group.services))
-        await members.run_entrypoints(after_start)
-        await _publish(members, group)
+        if workspace and workspace.source:
+            members.held = finish
+        else:
+            await finish()
     except BaseException:
         await to_completion(members.detach_all())
         raise
@@ -95,7 +89,7 @@ async def start_group(
 
 
 async def attach_group(
-    ticket: Ticket, attach: Callable[[Ticket], Awaitable[Sandbox]], restart: bool
+    ticket: Ticket, attach: Callable[[Ticket], Awaitable[Sandbox]], restart: bool, hooks: Hooks
 ) -> Members:
     """Connect to every service of a group, and run the entrypoints again if it has been restarted.
 
@@ -118,24 +112,31 @@ async def attach_group(
         for name, error in lost.items():
             logger.warning("The service %r is gone. %s", name, error)
         if restart and members.records != ticket.services:
-            await members.rerun_entrypoints()
+            await bring_up_again(members, hooks.progress or silent)
+        if hooks.port_forwarded:
+            await ports.forward_and_tell(members, hooks.port_forwarded)
     except BaseException:
         await to_completion(members.detach_all())
         raise
     return members
 
 
-async def _publish(members: Members, group: Group) -> None:
-    """Forward the published ports. Each closes with its service's handle."""
-    for name, service in group.services.items():
-        for local_port, port in service.published:
-            forwarded = await members.boxes[name].forward(port, local_port=local_port)
-            logger.info("Port %d of the service %r is at %s", port, name, forwarded.url)
-
-
-def _record(service: Service) -> ServiceRecord:
+def _record(group: Group, name: str) -> ServiceRecord:
+    service = group.services[name]
     return ServiceRecord(
         depends_on=service.depends_on,
         network_of=service.network_of,
         has_proxy=service.spec.has_proxy,
+        host_name=_host_name(group, name),
+        ports=tuple(dict.fromkeys((*service.published, *service.forwarded))),
+        start=group.start if name == group.main else {},
     )
+
+
+def _host_name(group: Group, name: str) -> str | None:
+    """What the main service reaches another by."""
+    ours, theirs = (group.services[each].network_of or each for each in (group.main, name))
+    main, other = group.services[ours], group.services[theirs]
+    if ours == theirs or (main.host_network and other.host_network):
+        return "localhost"
+    return theirs if main.networks.keys() & other.networks.keys() else None

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar, get_args
 
 from harness.errors import HarnessError
+from harness.images.progress import OnProgress, Progress, silent
 from harness.sandbox.errors import MainProcessError, SandboxLostError, ServiceError
 from harness.sandbox.ticket import Condition, ServiceRecord, Ticket
 from sandbox_agent.shared.tasks import together
@@ -34,6 +35,8 @@ class Members:
         self.main = main
         self.records = dict(records)
         self.boxes: dict[str, Sandbox] = {}
+        self.held: Callable[[], Awaitable[None]] | None = None
+        """The rest of the start, while the group waits for its workspace."""
         self._connected = {name: asyncio.Event() for name in records}
 
     def recorded_in(self, ticket: Ticket) -> Ticket:
@@ -53,7 +56,9 @@ class Members:
 
         await together(*(connect_one(name, record) for name, record in self.records.items()))
 
-    async def run_entrypoints(self, after_start: Callable[[str], Awaitable[None]] | None = None) -> None:
+    async def run_entrypoints(
+        self, after_start: Callable[[str], Awaitable[None]] | None = None, progress: OnProgress = silent
+    ) -> None:
         """Start each main process as soon as its dependencies allow, and wait until all are ready.
 
         Raises:
@@ -61,6 +66,11 @@ class Members:
         """
         reached = {(name, state): asyncio.Event() for name in self.boxes for state in get_args(Condition)}
         awaited = {pair for record in self.records.values() for pair in record.depends_on.items()}
+
+        def report() -> None:
+            left = [name for name in self.boxes if not reached[name, "healthy"].is_set()]
+            total = len(self.boxes)
+            progress(Progress("Waiting for the services", total - len(left), total, ", ".join(left)))
 
         async def run(name: str) -> None:
             for pair in self.records[name].depends_on.items():
@@ -78,15 +88,17 @@ class Members:
                 raise ServiceError(name, "Another waits for it to be healthy, but it has no health check.")
             reached[name, "healthy"].set()
             reached[name, "completed"].set()
+            report()
 
+        report()
         await together(*map(run, self.boxes))
         # One that seemed ready may have failed while the others started.
         await together(*(_as_service(name, box.main.check()) for name, box in self.boxes.items()))
 
-    async def rerun_entrypoints(self) -> None:
+    async def rerun_entrypoints(self, progress: OnProgress) -> None:
         """Do as `run_entrypoints` after a restart. If one fails, that is logged and the rest still start."""
         try:
-            await self.run_entrypoints()
+            await self.run_entrypoints(progress=progress)
         except ServiceError as error:
             logger.warning("%s", error)
             await together(*(box.main.start() for box in self.boxes.values()))

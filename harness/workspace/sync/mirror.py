@@ -12,6 +12,7 @@ from typing import NamedTuple
 from harness.concurrency import finish_in_thread, in_thread
 from harness.errors import advice
 from harness.sandbox import Sandbox
+from harness.sandbox.sandbox import awaits_workspace, start_services
 from harness.workspace.commits.state import load_state
 from harness.workspace.errors import WorkspaceError
 from harness.workspace.git import Git, records
@@ -87,7 +88,7 @@ class Mirror:
         stored = await in_thread(self._read, checkpoint) if checkpoint else None
         if stored and self._spec.from_host and self._spec.mode == "copy":
             host_paths.refuse_overwriting_host(box, self._spec, stored.paths)
-            if setup or not await upload.has_exported_history(box, self._layout):
+            if setup or awaits_workspace(box) or not await upload.has_exported_history(box, self._layout):
                 return await self._copy(box, stored, setup)
             return await self._catch_up(box, stored)
         await upload.ensure_writable(box, self._spec)
@@ -105,15 +106,17 @@ class Mirror:
         scanner = await in_thread(self._scanner, stored)
         edited = edited_by_setup(box.spec.image)
         # Any other image may be a snapshot, with the agent's files from another turn.
-        is_fresh = bool(setup) or edited is not None or not self._layout.latest.exists()
+        has_setup = bool(setup) or awaits_workspace(box)
+        is_fresh = has_setup or edited is not None or not self._layout.latest.exists()
         if not is_fresh:
             await scanner.carry_over(box, work | stored.ignored)
             edited = scanner.setup_files.untouched
         kept = (edited or set()) & paths - work
         await upload.upload_git_and_dependencies(box, self._layout)
         await send(paths - kept if kept or not paths else None)
-        if setup:
+        if has_setup:
             before = await scanner.list_all(box)
+            await start_services(box)  # What they write as they start is no more work than what setup does.
             await run_recorded(box, self._layout, workdir, setup, stored.checkpoint)
             kept |= edited_between(before, await scanner.list_all(box), paths - work)
             await send(paths & work)

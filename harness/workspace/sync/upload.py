@@ -11,9 +11,9 @@ from collections.abc import AsyncGenerator, Collection, Set
 from contextlib import aclosing, suppress
 
 from harness.concurrency import in_thread
-from harness.errors import UsageError, advice
+from harness.errors import UsageError
 from harness.sandbox import Sandbox, transfer
-from harness.text import clean, harmless
+from harness.sandbox.startup import SETUP_TIMEOUT, how_it_failed
 from harness.workspace.commits.export import AGENT_SETTINGS, generated_rules
 from harness.workspace.commits.origin import EXPORT_ID
 from harness.workspace.errors import SetupError
@@ -22,9 +22,6 @@ from harness.workspace.spec import WorkspaceSpec
 from harness.workspace.store.details import Details
 from harness.workspace.store.layout import Layout, read_file
 from harness.workspace.sync import host_paths
-
-SETUP_TIMEOUT = 3600
-_SHOWN_OUTPUT_BYTES = 8000
 
 
 async def has_exported_history(box: Sandbox, layout: Layout) -> bool:
@@ -164,12 +161,7 @@ async def run_setup(box: Sandbox, workdir: str, command: str | None) -> None:
         return
     done = await box.run(command, cwd=workdir, timeout=SETUP_TIMEOUT, merge_output=True)
     if done.exit_code != 0:
-        ending = "timed out" if done.timed_out else f"failed with exit code {done.exit_code}"
-        closed = box.spec.network == "none" and not box.spec.allow_hosts
-        option = advice("allow-host", "allow_hosts", host="HOST")
-        hint = f"\nThe sandbox has no network. If setup needs one, use {option}." if closed else ""
-        output = done.stdout[-_SHOWN_OUTPUT_BYTES:].decode(errors="replace")
-        raise SetupError(f"The setup command {command!r} {ending}:\n{harmless(clean(output)).strip()}{hint}")
+        raise SetupError(f"The setup command {command!r} {how_it_failed(done, box.spec)}")
 
 
 async def _archive(git: Git, commit: str) -> AsyncGenerator[bytes, None]:

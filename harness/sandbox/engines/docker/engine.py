@@ -31,8 +31,9 @@ from harness.sandbox.errors import EngineError
 from harness.sandbox.spec import SandboxSpec, StrictModel
 
 if TYPE_CHECKING:
+    from harness.images import Image
     from harness.sandbox.engines.docker.client import Client
-    from harness.sandbox.groups.description import Group
+    from harness.sandbox.groups.description import Group, Service
 
 _OWN_LABELS = (ID_LABEL, IMAGE_LABEL, SETTINGS_LABEL, GROUP_LABEL)
 
@@ -66,6 +67,11 @@ class DockerEngine:
 
     def instance(self, sandbox_id: str, spec: SandboxSpec) -> Container:
         return Container(self.daemon, sandbox_id, spec, self._options.host_config)
+
+    async def service_image(self, service: Service, progress: OnProgress | None) -> Image:
+        from harness.sandbox.engines.docker.group import get_image
+
+        return await self.daemon.call_without_timeout(get_image, service, progress)
 
     async def make_group(
         self, group: Group, ids: Mapping[str, str], progress: OnProgress | None

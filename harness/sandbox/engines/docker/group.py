@@ -95,7 +95,7 @@ class GroupMaker:
     async def _prepare(self, name: str, service: Service, progress: OnProgress | None) -> None:
         spec = service.spec
         if service.build or service.pull != "missing":
-            image = await self.daemon.call_without_timeout(_get_image, service, progress)
+            image = await self.daemon.call_without_timeout(get_image, service, progress)
             spec = spec.model_copy(update={"image": image.name})
         self._containers[name] = ServiceContainer(self, name, spec)
         await self._containers[name].prepare(progress)
@@ -133,7 +133,8 @@ class GroupMaker:
             api.create_volume(layout.link_volume, driver_opts=_LINK_OPTIONS, labels=layout.labels)
 
 
-def _get_image(api: Client, service: Service, progress: OnProgress | None) -> images.Image:
+def get_image(api: Client, service: Service, progress: OnProgress | None) -> images.Image:
+    """Build or pull a service's image. It blocks."""
     image, architecture = service.spec.image, service.spec.architecture
     if service.build:
         platform = architecture and f"linux/{architecture}"

@@ -1,0 +1,147 @@
+"""Makes a workspace stand in for the project in a Compose file's binds, so that a group has one copy of it.
+
+Each bound directory is a volume. One that is part of the workspace is also mounted at its place in every
+other that holds it, and in the main service's workspace. Filling that workspace then fills them all, and a
+write through any of them is a write to the workspace.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath as PurePath
+from typing import Any
+
+from harness.errors import advice
+from harness.sandbox.compose.source import ComposeError, SharedWorkspace
+from harness.sandbox.groups.description import FileCopy, Group, GroupVolume, ImageBuild, Service, VolumeUse
+
+_VOLUME = "farhand.workspace"
+
+
+def place_in(service: dict[str, Any], source: str | None, chosen: str | None) -> str | None:
+    """Where a service expects a directory of the host.
+
+    Args:
+        service: As Compose's tool prints it.
+        source: The directory, with no links in its path.
+        chosen: The place that the user named, if any.
+
+    Returns:
+        `chosen`, else where the directory is bound, else the place that binds of its parts agree on. None
+        if there is none of these.
+
+    Raises:
+        ComposeError: `chosen` is below a bind of the directory, and would make it a part of itself.
+    """
+    whole, implied = [], set()
+    for entry in service.get("volumes", ()) if source else ():
+        if entry["type"] == "bind" and source:
+            bound, target = PurePath(os.path.realpath(entry["source"])), PurePath(entry["target"])
+            if PurePath(source).is_relative_to(bound):
+                whole.append((bound != PurePath(source), target / os.path.relpath(source, bound)))
+            elif bound.is_relative_to(source) and os.path.isdir(bound):
+                part = f"/{bound.relative_to(source)}"
+                implied |= {str(target).removesuffix(part)} - {str(target), ""}
+    if chosen and (outer := [place for _, place in whole if place in PurePath(chosen).parents]):
+        option = advice("workdir", "workdir")
+        raise ComposeError(f"The project is bound at {outer[0]}, so {option} cannot put it at {chosen}.")
+    return chosen or (str(min(whole)[1]) if whole else implied.pop() if len(implied) == 1 else None)
+
+
+def share_workspace(group: Group, workspace: SharedWorkspace) -> Group:
+    """Return the group with the workspace's volumes wherever they show, and its excluded paths nowhere.
+
+    Raises:
+        ComposeError: A mount is in the workspace's way, or the file names a path that is excluded.
+    """
+    volumes, services = dict(group.volumes), group.services
+    if workspace.source:
+        if not any(volume.copy_of == workspace.source for volume in volumes.values()):
+            volumes[_VOLUME] = GroupVolume(copy_of=workspace.source)
+        services = {
+            name: _shared(service, volumes, workspace, is_main=name == group.main)
+            for name, service in services.items()
+        }
+    main, target = services[group.main], PurePath(workspace.target)
+    is_covered = any(use.target == workspace.target for use in main.volumes)
+    for mount in main.spec.mounts:
+        # A checkpoint is restored by overwriting and removing files.
+        if PurePath(mount.target).is_relative_to(target) or (
+            target.is_relative_to(mount.target) and not is_covered
+        ):
+            raise ComposeError(
+                f"The mount of {mount.source} at {mount.target} overlaps the workspace at {target}, "
+                "so the host's files could be overwritten. Mount it elsewhere."
+            )
+    used = {use.volume for service in services.values() for use in service.volumes}
+    volumes = {name: volume for name, volume in volumes.items() if name != _VOLUME or name in used}
+    return group.model_copy(update={"services": services, "volumes": volumes})
+
+
+def _shared(
+    service: Service, volumes: dict[str, GroupVolume], workspace: SharedWorkspace, *, is_main: bool
+) -> Service:
+    parts = {v.copy_of: name for name, v in volumes.items() if v.copy_of and workspace.fills(v.copy_of)}
+    uses = {use.target: use for use in service.volumes}
+    views = [(source, use) for use in service.volumes if (source := volumes[use.volume].copy_of)]
+    views += (
+        (os.path.realpath(mount.source), VolumeUse(volume="", target=mount.target, read_only=mount.read_only))
+        for mount in service.spec.mounts
+    )
+    if is_main:
+        assert workspace.source
+        whole = VolumeUse(volume=parts[workspace.source], target=workspace.target, seeded=False)
+        if uses.get(whole.target, whole).volume != whole.volume:
+            option = advice("workdir", "workdir")
+            raise ComposeError(f"Another volume is at {whole.target}. Move the workspace with {option}.")
+        if whole.volume != _VOLUME:  # With no bind of it, the workspace lies over the image's files.
+            uses[whole.target] = whole
+        views.append((workspace.source, whole))
+    for source, view in views:
+        for part in _below(source, parts):
+            target, volume = f"{view.target}/{part}", parts[os.path.join(source, part)]
+            inner = VolumeUse(volume=volume, target=target, read_only=view.read_only, seeded=False)
+            if not _is_copy_point(view) and target not in (mount.target for mount in service.spec.mounts):
+                uses.setdefault(inner.target, inner)
+    for target, use in uses.items():
+        # Nothing can be mounted in a read-only volume, and the workspace is there to be changed.
+        is_workspace = is_main and PurePath(target).is_relative_to(workspace.target)
+        if volumes[use.volume].copy_of and (is_workspace or any(_below(target, uses))):
+            uses[target] = use.model_copy(update={"read_only": False})
+    changes = {
+        "volumes": tuple(uses.values()),
+        "copies": tuple(_copy_without_hidden(copy, workspace) for copy in service.copies),
+        "build": service.build and _build_without_hidden(service.build, workspace),
+    }
+    return service.model_copy(update=changes)
+
+
+def _is_copy_point(use: VolumeUse) -> bool:
+    return use.target.endswith(f"/copies/{use.volume}")
+
+
+def _copy_without_hidden(copy: FileCopy, workspace: SharedWorkspace) -> FileCopy:
+    if copy.source is None:
+        return copy
+    assert workspace.source
+    covered = _below(copy.source, [workspace.source])
+    return copy.model_copy(update={"exclude": (*copy.exclude, *covered, *_hidden_in(copy.source, workspace))})
+
+
+def _build_without_hidden(build: ImageBuild, workspace: SharedWorkspace) -> ImageBuild:
+    for context in filter(os.path.isabs, build.contexts.values()):
+        if hidden := _hidden_in(context, workspace):
+            raise ComposeError(f"The build context {context} holds the excluded {hidden[0]}.")
+    return build.model_copy(update={"exclude": (*build.exclude, *_hidden_in(build.context, workspace))})
+
+
+def _hidden_in(path: str, workspace: SharedWorkspace) -> list[str]:
+    """The excluded paths below one of the host's. Raises ComposeError if it is excluded itself."""
+    path = os.path.realpath(path)
+    if any(PurePath(path).is_relative_to(hidden) for hidden in workspace.exclude):
+        raise ComposeError(f"The Compose file uses {path}, which is excluded from the workspace.")
+    return list(_below(path, workspace.exclude))
+
+
+def _below(folder: str, paths: Iterable[str]) -> Iterator[str]:
+    """Those paths that lie below a folder, relative to it."""
+    return (os.path.relpath(path, folder) for path in paths if PurePath(folder) in PurePath(path).parents)
