@@ -22,10 +22,10 @@ from harness.workspace.select.survey import check_source
 _ID_LENGTH = 256
 # What goes into the fingerprint. The engine, the limits and the server may change between runs.
 _DEFINING_OPTIONS = ("effort", "system_prompt", "max_turns", "max_cost", "max_time", "setup", "check")
-_DEFINING_IF_SET = ("check_timeout", "max_output_tokens")
+_DEFINING_IF_SET = ("check_timeout", "max_output_tokens", "start")
 """Left out of the fingerprint when unset, so that results stored without them stay valid."""
 _DEFINING_FIELDS = ("image", "workdir", "user", "env", "network", "allow_hosts")
-_DEFINING_FIELDS_IF_SET = {"as_docker", "container"}
+_DEFINING_FIELDS_IF_SET = {"as_docker", "container", "service", "trust_environment"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,9 @@ class Task:
         find_engine(self.sandbox.engine, self.sandbox.engine_options)
         if self.sandbox.image:
             valid_name(self.sandbox.image)
+        for path in self._environment_paths:
+            if not os.path.exists(path):
+                raise UsageError(f"there is no Compose file or dev container at {path}.")
         if self.workspace:
             check_source(self.workspace)
         if self.apply and not (self.workspace and self.workspace.source):
@@ -89,6 +92,11 @@ class Task:
     def check_files(self) -> Mapping[str, str]:
         """The path on the host for each file that the check gets, by its path in the sandbox."""
         return self.options.get("check_files", {})
+
+    @property
+    def _environment_paths(self) -> list[str]:
+        compose = self.sandbox.compose
+        return [*compose.files, *filter(None, [compose.devcontainer])] if compose else []
 
     def fingerprint(self, folder: Path, digest_of: Callable[[str], str]) -> str:
         """A hash of all that defines the task. A result is valid only while it stays the same.
@@ -110,6 +118,14 @@ class Task:
             **{name: getattr(self.sandbox, name) for name in _DEFINING_FIELDS},
             **self.sandbox.model_dump(include=_DEFINING_FIELDS_IF_SET, exclude_defaults=True),
         }
+        if compose := self.sandbox.compose:
+            files = [*compose.files]
+            if compose.devcontainer:
+                from harness.sandbox.devcontainer.file import find_file
+
+                files.append(str(find_file(Path(compose.devcontainer))))
+            named = {os.path.relpath(path, folder): digest_of(path) for path in files}
+            parts["compose"] = [list(named.items()), compose.documents, compose.variables, compose.profiles, compose.only]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -35,6 +35,7 @@ ADVICE: dict[str, str | Callable[..., str]] = {
     "route-tunnel": "--route tunnel",
     "setup": "--setup COMMAND",
     "tight": "--no-as-docker",
+    "trust-environment": "--trust-environment",
     "workdir": "--workdir",
     "workspace": "--workspace",
     # Commands

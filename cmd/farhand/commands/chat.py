@@ -12,6 +12,7 @@ from farhand.commands.run import warn_of_unset_variables
 from farhand.display import terminal
 from farhand.options.arguments import NewSessionId, complete_session, find_session, stored_sessions
 from farhand.options.base import flag_name
+from farhand.options.environment_hint import mention_unused_environment
 from farhand.options.groups import ResumeOptions, RunOptions
 from farhand.options.settings import with_settings
 from harness.errors import UsageError
@@ -55,6 +56,7 @@ async def chat(
         options = with_settings(options)
         arguments = options.agent_arguments() | {"session": new_id}
         warn_of_unset_variables(options)
+        mention_unused_environment(options)
     await _run_chat(arguments, " ".join(words), apply=options.apply)
 
 

@@ -8,6 +8,7 @@ import typer
 from farhand.app.interrupts import run_until_interrupted
 from farhand.display import terminal
 from farhand.options.arguments import JsonEvents, Message, NewSessionId, SessionId, find_session
+from farhand.options.environment_hint import mention_unused_environment
 from farhand.options.groups import ResumeOptions, RunOptions
 from farhand.options.settings import with_settings
 from harness.errors import UsageError
@@ -35,6 +36,7 @@ def run(
         raise UsageError('Give the task as an argument, or on stdin: farhand run "Fix the failing test"')
     arguments = options.agent_arguments() | {"session": session}
     warn_of_unset_variables(options)
+    mention_unused_environment(options)
     return run_until_interrupted(_run(arguments, prompt, options.apply, as_json))
 
 

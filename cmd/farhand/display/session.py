@@ -1,17 +1,23 @@
 """Shows a session's events as they happen: live at a terminal, plain when piped, or as JSON."""
 
+from __future__ import annotations
+
 import asyncio
 import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 from farhand.display import terminal
 from farhand.display.live_area import LiveArea
 from farhand.display.terminal import Line
 from farhand.display.transcript import TranscriptRenderer
 from harness.session import events
+
+if TYPE_CHECKING:
+    from harness.sandbox import ForwardedPort, Hooks
 
 
 class SessionDisplay(LiveArea):
@@ -38,6 +44,14 @@ class SessionDisplay(LiveArea):
             # Ctrl-C ends a pipeline's reader too, and must still count only once.
             if self._owner is not None and not self._owner.cancelling():
                 self._owner.cancel()
+
+    def hooks(self, *, ask: bool = True) -> Hooks:
+        """The hooks of a live area, which also have a group's ports forwarded."""
+        return replace(super().hooks(ask=ask), port_forwarded=self._port_forwarded)
+
+    def _port_forwarded(self, service: str, forwarded: ForwardedPort) -> None:
+        text = f"{forwarded.url} leads to port {forwarded.port} of the service {service}."
+        self(events.Notice(at=time.time(), text=text))
 
     def warn(self, text: str) -> None:
         """Show a warning as an event, so that `--json` has it too."""

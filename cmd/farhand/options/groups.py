@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from harness.sandbox.engines.docker.daemon import Daemon
 
 
+_DISPLACES = {
+    "compose": {"devcontainer"},
+    "devcontainer": {"compose", "service", "image"},
+    "service": {"image"},
+}
+"""What each option leaves behind in settings below it. An image would replace the chosen service's own."""
+
+
 def _pairs(value: object) -> object:
     if not isinstance(value, dict):
         return value
@@ -71,6 +79,16 @@ class SandboxSpecOptions(EngineOptions):
     """What a sandbox is made from, and what it may use and reach."""
 
     image: str | None = option("IMAGE", "Any Linux image. Default: Farhand's own.", min_length=1)
+    compose: Repeatable = option("FILE", "A Compose file, whose services come along.", ())
+    service: str | None = option(
+        "NAME", "Where commands run. Default: default or main, else --image beside them.", min_length=1
+    )
+    devcontainer: str | None = option(
+        "PATH", "Take the image, setup and services from a devcontainer.json.", min_length=1
+    )
+    trust_environment: bool = option(
+        "--no-trust-environment", "Such a file may use this machine's variables, folders and privileges.", False
+    )
     workdir: str | None = option("PATH", "The folder in the sandbox where commands start.")
     user: str | None = option("USER[:GROUP]", "Who runs commands. Default: the image's user.")
     env: Annotated[Repeatable, BeforeValidator(_pairs)] = option(
@@ -111,8 +129,12 @@ class SandboxSpecOptions(EngineOptions):
         return variables
 
     def over(self, lower: OptionGroup) -> Self:
-        """Merge. An open network and an allowlist exclude each other, so the upper choice of either wins."""
+        """Merge. Of options that exclude each other, as an open network and an allowlist, the upper wins."""
         merged, given = super().over(lower), self.model_fields_set
+        for name in given & _DISPLACES.keys():
+            if getattr(self, name):
+                fields = type(self).model_fields
+                merged = merged.model_copy(update={n: fields[n].default for n in _DISPLACES[name] - given})
         if "network" in given and "allow_host" not in given:
             return merged.model_copy(update={"allow_host": ()})
         if self.allow_host and "network" not in given:
@@ -132,9 +154,17 @@ class SandboxSpecOptions(EngineOptions):
         """The library's spec. Without `passed`, it lacks the variables that take the host's values."""
         from harness.sandbox.spec import SandboxSpec
 
+        if self.compose and self.devcontainer:
+            raise UsageError("--compose and --devcontainer exclude each other.")
+        if self.service and not (self.compose or self.devcontainer):
+            raise UsageError("--service names a part of a Compose file. Give --compose FILE too.")
         plain = ("image", "engine", "workdir", "user", "network", "memory", "cpus", "runtime", "route")
         return SandboxSpec(
             **{name: value for name in plain if (value := getattr(self, name)) is not None},
+            compose=self.compose or None,
+            devcontainer=self.devcontainer,
+            service=self.service,
+            trust_environment=self.trust_environment,
             architecture=self.architecture,
             env=self.variables(passed=passed),
             allow_hosts=self.allow_host,
@@ -173,7 +203,13 @@ class ModelOptions(OptionGroup):
         return merged.model_copy(update=dict.fromkeys(stale))
 
 
-class ResumeOptions(ModelOptions):
+class StartOption(OptionGroup):
+    """The start command, which is an option of a sandbox that may also change between a session's runs."""
+
+    start: str | None = option("COMMAND", "Runs at each start of the sandbox. What it starts stays up.")
+
+
+class ResumeOptions(StartOption, ModelOptions):
     """The options that may change between the runs of one session."""
 
     tools: str | tuple[str, ...] | None = option("NAME,…", "Some of Bash, Terminal, ViewImage and SkillUse.")
@@ -194,7 +230,7 @@ class ResumeOptions(ModelOptions):
         return arguments
 
 
-class WorkspaceOptions(SandboxSpecOptions):
+class WorkspaceOptions(StartOption, SandboxSpecOptions):
     """A sandbox, and the project folder that is copied or mounted into it."""
 
     workspace: str | None = option("DIR", "The project's folder. A session's default is the current one.")

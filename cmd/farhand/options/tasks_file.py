@@ -68,6 +68,10 @@ def task_of(fields: Mapping[str, Any], base: RunOptions, folder: Path) -> Task:
     line = own.over(base)
     if own.workspace:
         line = line.model_copy(update={"workspace": _from(folder, own.workspace)})
+    if own.compose:
+        line = line.model_copy(update={"compose": tuple(_from(folder, path) for path in own.compose)})
+    if own.devcontainer:
+        line = line.model_copy(update={"devcontainer": _from(folder, own.devcontainer)})
     arguments = line.agent_arguments()
     arguments["check_files"] = {target: _from(folder, path) for target, path in own.check_files.items()}
     workspace = arguments.pop("workspace")

@@ -36,7 +36,7 @@ class DevContainer:
         assert compose
         assert compose.devcontainer
         self._spec, self._compose = spec, compose
-        self.path = _find(Path(compose.devcontainer))
+        self.path = find_file(Path(compose.devcontainer))
         shared = compose.workspace and compose.workspace.source
         self.local_folder = Path(shared or _opened_folder(self.path)).resolve()
         host = {**(os.environ if spec.trust_environment else {}), **(compose.variables or {})}
@@ -163,8 +163,8 @@ class DevContainer:
         return keys | {"mounts": [*filter(None, [mount]), *keys.get("mounts", ())]}
 
 
-def _find(path: Path) -> Path:
-    """The file itself, or the one that a project's directory has."""
+def find_file(path: Path) -> Path:
+    """The file itself, or the one that a project's directory has. Raises DevContainerError."""
     if not path.is_dir():
         return path
     found = [path / name for name in _PLACES if (path / name).is_file()][:1]
