@@ -19,6 +19,7 @@ from harness.llm.open import open_adapter, url_in_environment
 from harness.llm.provider import ProviderAdapter
 from harness.sandbox import Sandbox, SandboxSpec
 from harness.sandbox.engine import capabilities_of
+from harness.sandbox.sandbox import companion_hosts
 from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.session.items import Configured, Framed
 from harness.session.store import SessionStore
@@ -192,6 +193,8 @@ def record_prompt_and_tools(
         allowed_hosts=box.spec.allow_hosts,
         ask_hosts=bool(box.spec.ask_hosts),
         user=settings.run_as,
+        services=companion_hosts(box),
+        start=settings.start,
     )
     system = f"{preface}\n\n{standard}" if preface else standard
     journal.record(

@@ -17,7 +17,7 @@ from harness.coordinator.inbox import Inbox
 from harness.coordinator.journal import Journal
 from harness.coordinator.state import VISIT_ID, sandbox_crash_id
 from harness.errors import HarnessError
-from harness.sandbox import Hooks, Sandbox
+from harness.sandbox import Hooks, Sandbox, StartCommandError
 from harness.session.inputs import Crash, Note
 
 SAVE_SECONDS = 10.0
@@ -133,6 +133,11 @@ class SandboxKeeper:
             before, box = self._state.sandbox, await self.start()
             if before is not None and before.sandbox_id != box.id:
                 self._events.notice("The session's sandbox was gone. A new one has its last checkpoint.")
+        if provisioner.owns_box and not self._in_run and provisioner.box:
+            try:
+                await provisioner.run_start_command(provisioner.box)
+            except StartCommandError as error:  # The visitor may have come to mend it.
+                self._events.notice(error, "warning")
         await to_completion(self._journal.commit())  # A visitor finds the sandbox in the store.
         if not provisioner.owns_box:
             self._let_in(self._waiting())

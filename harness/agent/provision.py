@@ -15,7 +15,7 @@ from harness.coordinator import workspace_status
 from harness.coordinator.journal import Journal
 from harness.errors import HarnessError
 from harness.images import ImageError
-from harness.sandbox import Hooks, Sandbox, SandboxError, SandboxLostError, SandboxSpec
+from harness.sandbox import Hooks, Sandbox, SandboxError, SandboxLostError, SandboxSpec, run_start_command
 from harness.sandbox.sandbox import set_proxy_standby
 from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.sandbox.ticket import Ticket
@@ -40,6 +40,7 @@ _MESSAGE_FOR_MODEL: dict[_Origin, str] = {
     "renewed": f"[The sandbox was lost, and this is a new one. The workspace has all your changes. {_GONE}]",
     "forked": "[This session is a fork, in a sandbox of its own. No earlier process is running here.]",
 }
+_NEW_SERVICES = "[The services are new too. Data that earlier ones held, as in a database, is gone.]"
 
 
 def accepts_ids(box: Sandbox) -> bool:
@@ -111,12 +112,19 @@ class Provisioner:
                 found = replaced if before else "forked" if state.turn else "as it was"
                 box = await self._create_and_fill()
             if before is None or found != "as it was":
+                await self.run_start_command(box)
                 await self._record_attached(box)
         except BaseException:
             if self.box is not None and (before is None or self.box.id != before.sandbox_id):
                 await self._discard()
             raise
-        return box, _MESSAGE_FOR_MODEL[found]
+        has_new_services = box.services and found in ("replaced", "renewed", "forked")
+        return box, _MESSAGE_FOR_MODEL[found] + (f"\n{_NEW_SERVICES}" if has_new_services else "")
+
+    async def run_start_command(self, box: Sandbox) -> None:
+        """Run the session's start command, unless it has run since the sandbox last started."""
+        if self._settings.start:
+            await run_start_command(box, self._settings.start, progress=self._hooks.progress)
 
     async def release(self, *, in_use: bool) -> None:
         """Detach from the session's own sandbox if it is `in_use`, and else do as `sandbox_fate` decides."""
@@ -153,11 +161,13 @@ class Provisioner:
 
     async def _create_and_fill(self) -> Sandbox:
         """Fill the caller's sandbox, or a new one. The workspace is stored while that starts."""
-        if self.box is None and self._journal.state.checkpoint is None and self._settings.needs_image_workdir:
-            await self._adopt_image_workdir()
+        if self.box is None and self._journal.state.checkpoint is None:
+            await self._place_in_group()
+            if self._settings.needs_image_workdir:
+                await self._adopt_image_workdir()
         storing = asyncio.create_task(in_thread(self._open_workspace, await self._survey()))
         try:
-            if self._settings.setup:  # It runs on the stored baseline.
+            if self._settings.setup or self._settings.sandbox.compose:  # Both need the stored baseline.
                 await to_completion(storing)
             box, setup = (self.box, self._settings.setup) if self.box else await self._create()
         except BaseException:
@@ -167,14 +177,27 @@ class Provisioner:
         await self._fill(box, setup)
         return box
 
+    async def _place_in_group(self) -> None:
+        """Move the workspace to where the Compose file or the dev container has the project."""
+        settings = self._settings
+        if settings.sandbox.compose and settings.workspace:
+            from harness.workspace.groups import place_in_group
+
+            placed = await place_in_group(settings.sandbox, settings.workspace, self._hooks.progress)
+            if placed != settings.workspace:
+                self._work_in(placed.workdir)
+
+    def _work_in(self, workdir: str) -> None:
+        self._settings = self._settings.working_in(workdir)
+        self._journal.record(Configured(at=self._journal.clock(), settings=self._settings.stored()))
+
     async def _adopt_image_workdir(self) -> None:
         """Start the sandbox to learn its image's workdir, and make that the workspace's."""
         box = await self._start(self._settings.sandbox_with_variables())
         named = box.environment.workdir
-        self._settings = self._settings.working_in(DEFAULT_WORKDIR if named == "/" else named)
-        self._journal.record(Configured(at=self._journal.clock(), settings=self._settings.stored()))
-        if named == "/" or self._settings.setup:
-            # Commands must start elsewhere, or in the image that caches the setup.
+        self._work_in(DEFAULT_WORKDIR if named == "/" else named)
+        if named == "/" or self._settings.setup or box.services:
+            # Commands must start elsewhere, in the image that caches the setup, or in a group that fits.
             await self._discard()
 
     async def _record_attached(self, box: Sandbox) -> None:
@@ -213,7 +236,7 @@ class Provisioner:
         """A new sandbox, and the setup command if that has yet to run in it."""
         settings = self._settings
         spec, setup = settings.sandbox_with_variables(), settings.setup
-        if workspace := (self.workspace if setup else settings.workspace):
+        if workspace := (self.workspace if setup or spec.compose else settings.workspace):
             spec, setup = await prepare(spec, workspace, setup, hooks=self._hooks)
         if settings.snapshot is not None:
             try:

@@ -3,11 +3,12 @@
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 
 from harness.agent.names import OWNER_LABEL
 from harness.agent.settings import Settings, with_host_workdir
 from harness.concurrency import finish_in_thread, to_completion
-from harness.sandbox import Hooks, Sandbox, remove_snapshot, snapshot_sandbox
+from harness.sandbox import Hooks, Sandbox, remove_snapshot, run_start_command, snapshot_sandbox
 from harness.workspace import Workspace
 from harness.workspace.setup import prepare
 
@@ -38,6 +39,9 @@ async def sandbox_copy(
         if image := await to_completion(take_snapshot()):
             spec = spec.model_copy(update={"image": image})
         labels = {**spec.labels, OWNER_LABEL: settings.folder_name}
+        hooks = replace(hooks, port_forwarded=None)
         copy = await stack.enter_async_context(Sandbox.open(spec, labels=labels, hooks=hooks))
         await files.restore(copy, checkpoint, setup=setup)
+        if settings.start:
+            await run_start_command(copy, settings.start, progress=hooks.progress)
         yield copy

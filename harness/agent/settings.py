@@ -14,6 +14,7 @@ from harness.coordinator.decision import Budget
 from harness.errors import UsageError, advice
 from harness.home import session_folder
 from harness.llm.types import Frozen
+from harness.sandbox.compose.source import Compose
 from harness.sandbox.engine import capabilities_of
 from harness.sandbox.private_folder import remove_tree
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
@@ -39,6 +40,7 @@ class AgentOptions(TypedDict, total=False):
         max_cost: A run's budget in US dollars.
         max_time: A run's budget in seconds.
         setup: A command that prepares a new sandbox, once the workspace is in it.
+        start: A command that runs after that, and at each restart. What it starts stays up.
         check: A command that judges the work after a run.
         check_timeout: The check's time limit, in seconds.
         check_files: Files for the check alone: the path on the host for each path in the sandbox.
@@ -57,6 +59,7 @@ class AgentOptions(TypedDict, total=False):
     max_cost: float | None
     max_time: float | None
     setup: str | None
+    start: str | None
     check: str | None
     check_timeout: float
     check_files: Mapping[str, str]
@@ -101,6 +104,7 @@ class Settings(Frozen):
     folder_name: str
     """Of the folder that holds the session's checkpoints and its private file."""
     setup: str | None = None
+    start: str | None = None
     check: str | None = None
     check_timeout: PositiveFloat = 1800.0
     """The check's time limit, in seconds."""
@@ -154,7 +158,7 @@ class Settings(Frozen):
     def needs_image_workdir(self) -> bool:
         """Whether the project is in the image, and no setting says where."""
         sandbox, workspace = self.sandbox, self.workspace
-        if workspace is None or workspace.from_host or sandbox.image is None:
+        if workspace is None or workspace.from_host or not (sandbox.image or sandbox.compose):
             return False
         return sandbox.workdir is None and workspace.workdir == DEFAULT_WORKDIR
 
@@ -180,6 +184,9 @@ class Settings(Frozen):
         """Write what `stored` leaves out, and a resume needs, to the session's private file. It blocks."""
         url = self.base_url and without_login(self.base_url)
         private = PrivateSettings(env=self.sandbox.env, base_url=url if url and "?" in url else None)
+        if compose := self.sandbox.compose:
+            parts = {"documents": compose.documents, "variables": compose.variables}
+            private = private.model_copy(update={"compose": {k: v for k, v in parts.items() if v}})
         private.write(self._private_file)
 
     def with_private(self) -> Self:
@@ -187,8 +194,9 @@ class Settings(Frozen):
         private = PrivateSettings.read(self._private_file)
         # The file is written first, so after a crash it may belong to an endpoint that history never got.
         is_current = private.base_url and public_url(private.base_url) == self.base_url
+        compose = self.sandbox.compose and Compose(**dict(self.sandbox.compose) | private.compose)
         return self.changed(
-            sandbox=SandboxSpec.of(self.sandbox, env={**self.sandbox.env, **private.env}),
+            sandbox=SandboxSpec.of(self.sandbox, env={**self.sandbox.env, **private.env}, compose=compose),
             base_url=private.base_url if is_current else self.base_url,
         )
 
@@ -220,6 +228,8 @@ class PrivateSettings(Frozen):
     env: dict[str, str] = Field(default_factory=dict, repr=False)
     base_url: str | None = Field(default=None, repr=False)
     """Set only if it has a query, which may hold a signature under any name."""
+    compose: dict[str, Any] = Field(default_factory=dict, repr=False)
+    """The `documents` and `variables` of the sandbox's `Compose`."""
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -125,7 +125,13 @@ class Task:
 
                 files.append(str(find_file(Path(compose.devcontainer))))
             named = {os.path.relpath(path, folder): digest_of(path) for path in files}
-            parts["compose"] = [list(named.items()), compose.documents, compose.variables, compose.profiles, compose.only]
+            parts["compose"] = [
+                list(named.items()),
+                compose.documents,
+                compose.variables,
+                compose.profiles,
+                compose.only,
+            ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -46,6 +46,7 @@ COMMANDS: dict[str, CommandEntry | GroupEntry] = {
     "shell": CommandEntry("shell:shell", "Open a shell in a session's sandbox.", failure=125),
     "exec": CommandEntry("execute:execute", "Run one command in a sandbox.", failure=125, takes_command=True),
     "forward": CommandEntry("forward:forward", "Reach a sandbox's servers from this machine."),
+    "logs": CommandEntry("logs:logs", "Print the output of a sandbox's services."),
     "image": GroupEntry(
         "Build, list and check images.",
         "farhand image build --with nodejs --tag my-project:dev",

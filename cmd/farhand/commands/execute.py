@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from harness import Completed
     from harness.sandbox.commands import CommandOptions
 
-_PER_COMMAND = {"workdir", "user", "env", "timeout"}
+_PER_COMMAND = {"workdir", "user", "env", "timeout", "service"}
 
 
 class ExecOptions(WorkspaceOptions):
@@ -45,6 +45,7 @@ async def execute(
       farhand exec -- python3 --version
       farhand exec --image my-project:dev --workspace . -- sh -c 'make && make test'
       farhand exec --sandbox 3f2a -t -- python3 -m pdb app.py
+      farhand exec --sandbox 3f2a --service db -- psql -U postgres -l
     """
     from farhand.sandboxes.create import open_sandbox
     from farhand.sandboxes.stdio import pipe
@@ -55,6 +56,7 @@ async def execute(
         live_area = stack.enter_context(LiveArea())
         hooks = live_area.hooks(ask=not on_terminal)
         box = await stack.enter_async_context(open_sandbox(options, sandbox, hooks, per_command=_PER_COMMAND))
+        box = existing.service_of(box, options.service) if sandbox else box
         live_area.clear()
         how: CommandOptions = {
             "timeout": options.timeout,

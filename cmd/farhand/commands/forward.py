@@ -16,6 +16,7 @@ async def forward(
         typer.Argument(metavar="[LOCAL:]PORT...", help="A port in the sandbox, after the one to use here."),
     ],
     sandbox: existing.AnyId = None,
+    service: existing.ServiceName = None,
 ) -> None:
     """Forward ports on this machine's loopback to a sandbox's servers, until stopped.
 
@@ -28,7 +29,8 @@ async def forward(
     """
     mappings = [PortMapping.parse(text) for text in ports]
     with LiveArea() as live_area:
-        async with existing.reach(sandbox, live_area.hooks()) as box:
+        async with existing.reach(sandbox, live_area.hooks()) as main:
+            box = existing.service_of(main, service)
             live_area.clear()
             # Ports that were asked for by number go first, so that no other takes one.
             opened = {each: await each.open(box) for each in sorted(dict.fromkeys(mappings), key=_is_free)}

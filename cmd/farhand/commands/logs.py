@@ -1,6 +1,5 @@
 """`farhand logs`: prints what a sandbox's services have written."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,7 +35,8 @@ async def logs(
         async with existing.reach(sandbox, live_area.hooks(ask=False), read_only=True) as box:
             live_area.clear()
             if service:
-                terminal.stdout.write_bytes(_shown((await existing.service_of(box, service).main.status()).log))
+                status = await existing.service_of(box, service).main.status()
+                terminal.stdout.write_bytes(_shown(status.log))
                 return
             for name, each in (box.services or {"main": box}).items():
                 status = await each.main.status()
@@ -47,6 +47,16 @@ async def logs(
                     state = "running" if process.exit_code is None else f"exited with {process.exit_code}"
                     text = await _tail(box, process.name, process.stdout_bytes)
                     _section(f"The {process.name} command", state, text)
+
+
+async def _tail(box: "Sandbox", name: str, size: int) -> str:
+    """The end of what a named process had printed when its output had this size."""
+    process, chunks = await box.process(name), []
+    process.stdout.offset = max(0, size - _LOG_BYTES)
+    while process.stdout.offset < size and (chunk := await process.stdout.receive()):
+        chunks.append(chunk)
+    await process.detach()
+    return b"".join(chunks).decode(errors="replace")
 
 
 def _section(title: str, state: str, text: str) -> None:

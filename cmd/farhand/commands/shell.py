@@ -24,6 +24,7 @@ async def shell(
         str | None, typer.Option("--user", metavar="USER[:GROUP]", help="Default: the sandbox's own.")
     ] = None,
     workdir: Annotated[str | None, typer.Option(metavar="PATH", help="Where the shell starts.")] = None,
+    service: existing.ServiceName = None,
 ) -> int:
     """Open a shell in a session's sandbox, whether the session is running or has ended.
 
@@ -44,4 +45,6 @@ async def shell(
         # Every key goes to the sandbox, so nobody could answer a question about a network host.
         async with existing.reach(sandbox, live_area.hooks(ask=False)) as box:
             live_area.clear()
-            return exit_status(await interact(box, None, user=user, cwd=workdir))
+            return exit_status(
+                await interact(existing.service_of(box, service), None, user=user, cwd=workdir)
+            )

@@ -9,7 +9,11 @@ from farhand.display import terminal
 from farhand.options.groups import RunOptions
 from harness.home import state_folder
 
-_DEVCONTAINERS = (".devcontainer/devcontainer.json", ".devcontainer.json", ".devcontainer/*/devcontainer.json")
+_DEVCONTAINERS = (
+    ".devcontainer/devcontainer.json",
+    ".devcontainer.json",
+    ".devcontainer/*/devcontainer.json",
+)
 _COMPOSE_FILES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 
 

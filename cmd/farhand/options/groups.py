@@ -87,7 +87,9 @@ class SandboxSpecOptions(EngineOptions):
         "PATH", "Take the image, setup and services from a devcontainer.json.", min_length=1
     )
     trust_environment: bool = option(
-        "--no-trust-environment", "Such a file may use this machine's variables, folders and privileges.", False
+        "--no-trust-environment",
+        "Such a file may use this machine's variables, folders and privileges.",
+        False,
     )
     workdir: str | None = option("PATH", "The folder in the sandbox where commands start.")
     user: str | None = option("USER[:GROUP]", "Who runs commands. Default: the image's user.")

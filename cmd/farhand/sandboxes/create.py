@@ -12,7 +12,7 @@ from farhand.options.settings import with_settings
 from farhand.sandboxes import existing
 from harness.concurrency import Opening, finish_in_thread, in_thread
 from harness.errors import UsageError
-from harness.sandbox import Hooks, Sandbox, SandboxOptions, SandboxSpec
+from harness.sandbox import Hooks, Sandbox, SandboxOptions, SandboxSpec, run_start_command
 from harness.sandbox.engine import capabilities_of
 
 
@@ -38,7 +38,19 @@ async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[S
     options = with_settings(flags)
     spec = SandboxSpec.of(options.sandbox_spec(), **more)
     if not (flags.workspace or flags.mount or flags.include or flags.setup):
-        return await Sandbox.create(spec, hooks=hooks)
+        box = await Sandbox.create(spec, hooks=hooks)
+    else:
+        box = await _create_with_workspace(spec, options, hooks)
+    try:
+        if options.start:
+            await run_start_command(box, options.start, progress=hooks.progress)
+    except BaseException:
+        await box.destroy()
+        raise
+    return box
+
+
+async def _create_with_workspace(spec: SandboxSpec, options: WorkspaceOptions, hooks: Hooks) -> Sandbox:
     if not capabilities_of(spec.engine).isolates:
         raise UsageError(
             "The host engine sees this machine's files as they are. Name a folder with --workdir."
@@ -48,6 +60,10 @@ async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[S
     from harness.workspace.setup import prepare
 
     wanted = options.workspace_spec()
+    if spec.compose:
+        from harness.workspace.groups import place_in_group
+
+        wanted = await place_in_group(spec, wanted, hooks.progress)
     found = await in_thread(survey, wanted)
     for notice in found.notices:
         terminal.note(notice)

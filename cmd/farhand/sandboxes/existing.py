@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from farhand.options.ids import by_prefix
-from harness.errors import HarnessError
+from harness.errors import HarnessError, UsageError
 from harness.sandbox import saved_tickets
 
 if TYPE_CHECKING:
@@ -34,6 +34,20 @@ AnyId = Annotated[
     str | None,
     typer.Option(metavar="ID", help="A session, or one from `farhand sandbox up`.", autocompletion=complete),
 ]
+
+ServiceName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A service of its Compose file. Default: the main one.")
+]
+
+
+def service_of(box: Sandbox, name: str | None) -> Sandbox:
+    """One service of a group, or with no name the sandbox itself. Raises UsageError if there is none."""
+    if name is None:
+        return box
+    if name not in box.services:
+        choice = f"Choose from: {', '.join(box.services)}." if box.services else "It has no Compose file."
+        raise UsageError(f"The sandbox has no service {name!r}. {choice}")
+    return box.services[name]
 
 
 async def known_ids(prefixes: Sequence[str]) -> list[str]:

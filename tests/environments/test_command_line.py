@@ -1,0 +1,56 @@
+"""Groups through the real command."""
+
+import json
+
+import pytest
+
+from harness.testing import bash
+from tests.cli.driving import through
+from tests.compose.helpers import parts_of, web
+from tests.environments.files import compose_file, devcontainer, put
+
+
+@pytest.mark.slow
+def test_a_person_reaches_a_companion_and_its_log(farhand, project, busybox):
+    compose_file(project, busybox, app={"volumes": [".:/app"]}, db={"command": "echo ready", "hostname": "d"})
+    up = farhand("sandbox", "up", "--compose=compose.yaml", "--service=app", "--workspace=.", "--start=pwd")
+    box = up.out.strip()
+    try:
+        assert "Waiting for the services" in up.err
+        assert farhand("exec", "--sandbox", box, "--service=db", "--", "hostname").out == "d\n"
+        assert farhand("logs", "--sandbox", box, "db").out == "ready\n"
+        assert "The start command (exited with 0)\n/app\n" in farhand("logs", "--sandbox", box).out
+    finally:
+        farhand("sandbox", "rm", box)
+    assert not parts_of(box)
+
+
+@pytest.mark.slow
+def test_a_batch_takes_a_dev_container_with_services_and_hides_its_check_files(
+    farhand, project, busybox, model
+):
+    main = {"volumes": ["../..:/workspaces"], "command": "sleep infinity"}
+    compose_file(project / ".devcontainer", busybox, app=main, db=web("data"), unused={"command": "false"})
+    devcontainer(
+        project,
+        dockerComposeFile="compose.yaml",
+        service="app",
+        runServices=["db"],
+        workspaceFolder="/workspaces/${localWorkspaceFolderBasename}",
+        features={"example/node:1": {}},
+    )
+    check = {"check": "sh judge.sh", "check_files": ["judge.sh"], "start": "wget -qO /tmp/seed db"}
+    task = {"id": "one", "prompt": "Go.", "devcontainer": ".", **check}
+    judge = 'test "$(cat seen)" = "data /workspaces/project/notes.txt"'
+    put(project, {"tasks.jsonl": json.dumps(task), "judge.sh": judge})
+    server = model(bash("echo $(cat /tmp/seed; ls /workspaces/*/*) >seen", wait=120), "Done.")
+    done = farhand("batch", "tasks.jsonl", *through(server))
+    assert json.loads((project / "tasks.results.jsonl").read_text().splitlines()[-1])["status"] == "passed"
+    assert "features (example/node:1)" in done.err
+
+
+def test_an_unused_environment_is_mentioned_once(farhand, project):
+    put(project, {"docker-compose.yml": ""})
+    words = ("run", "Go.", "--model=openai-chat:m", "--session=not an id")
+    assert "--compose docker-compose.yml" in farhand(*words, status=2).err
+    assert "--compose" not in farhand(*words, status=2).err

@@ -1,0 +1,125 @@
+"""Sessions whose sandbox is a group, or has a start command."""
+
+import base64
+import re
+from urllib.request import urlopen
+
+import pytest
+
+from harness import Agent, Hooks, SandboxSpec, WorkspaceSpec
+from harness.concurrency import in_thread
+from harness.sandbox import Compose, StartCommandError, remove_sandbox, startup
+from harness.testing import ScriptedModel, bash
+from tests import foreign_images
+from tests.agent.watching import newest, text_of
+from tests.compose.helpers import parts_of, web
+from tests.environments.files import compose_file, devcontainer, put
+
+pytestmark = pytest.mark.slow
+
+
+async def one_command(script, **options):
+    model = ScriptedModel([bash(script, wait=120), "Done."])
+    outcome = await Agent(model, **options).run("Go.")
+    assert outcome.status == "finished", outcome.reason
+    return outcome, newest(model.requests[1]), text_of(*model.requests[0].messages)
+
+
+async def test_one_workspace_serves_every_bind_through_a_stop_a_loss_and_a_fork(project, busybox, sessions):
+    put(project, {"site/index.html": "old\n", ".gitignore": "junk\n", "junk": "", "hidden.txt": ""})
+    file = compose_file(
+        project,
+        busybox,
+        app={
+            "user": "nobody",
+            "volumes": [".:/app"],
+            "command": "cp /app/notes.txt /app/from-entrypoint",
+            "environment": {"TOKEN": "${TOKEN}"},
+        },
+        site=web("", command="httpd -f -p 80 -h /www", volumes=["./site:/www:ro"]),
+    )
+    spec = SandboxSpec(compose=Compose(files=[file], variables={"TOKEN": "hush-hush"}), service="app")
+    first, said, _ = await one_command(
+        "echo new >site/index.html; touch /tmp/mark; pwd; echo $(ls); cat from-setup; wget -qO- site",
+        sandbox=spec,
+        workspace=WorkspaceSpec(str(project), exclude=["hidden.txt"]),
+        setup="wget -qO from-setup site",
+        check="wget -qO- site | grep new",
+    )
+    assert "/app\ncompose.yaml from-entrypoint from-setup notes.txt site\nold\nnew" in said
+    assert first.check.passed
+    assert re.findall("diff --git a/(.*) ", first.patch_utf8) == ["site/index.html"]
+
+    look = "echo $(wget -qO- site) ${#TOKEN} $(ls /tmp/mark 2>/dev/null) end"
+    _, said, told = await one_command(look, session=first.session, resume=True)
+    assert "new 9 /tmp/mark end" in said
+    assert "services are new" not in told
+
+    fork = await sessions.fork(first.session)
+    await remove_sandbox((await sessions.state(first.session)).sandbox.sandbox_id)
+    for session in (first.session, fork):
+        _, said, told = await one_command(look, session=session, resume=True)
+        assert "new 9 end" in said
+        assert "services are new" in told
+        attached = (await sessions.state(session)).sandbox
+        stored = repr(await sessions.store.read(session)).encode()
+        assert b"hush" not in stored + base64.urlsafe_b64decode(attached.ticket.partition(".")[2])
+        assert parts_of(attached.sandbox_id)
+        await sessions.remove(session, force=True)
+        assert not parts_of(attached.sandbox_id)
+
+
+async def test_a_dev_container_is_built_set_up_started_again_and_forwarded(project, sessions):
+    label = (
+        '[{"remoteUser": "nobody", "containerEnv": {"A": "image"}, "onCreateCommand": "echo 1 >/tmp/order"}]'
+    )
+    base = foreign_images.with_config(Labels={"devcontainer.metadata": label})
+    put(project, {".devcontainer/Dockerfile": f"FROM {base}\nARG B\nENV B=$B\n"})
+    devcontainer(
+        project,
+        build={"dockerfile": "Dockerfile", "args": {"B": "built$"}},
+        remoteEnv={"C": "${containerEnv:A}-${containerEnv:B}-${containerWorkspaceFolderBasename}"},
+        onCreateCommand=["sh", "-c", "echo 2 >>/tmp/order"],
+        postCreateCommand={
+            "a": "mkfifo /tmp/p; cat /tmp/p >>/tmp/order",
+            "b": "until [ -p /tmp/p ]; do :; done; echo 3 >/tmp/p",
+        },
+        postStartCommand="echo 4 >>/tmp/order; httpd -p 8080 -h .",
+        forwardPorts=[8080],
+    )
+    ports = []
+    hooks = Hooks(port_forwarded=lambda service, forwarded: ports.append(forwarded))
+    look = "echo $(id -un) $PWD $C $(cat /tmp/order) end"
+    model = ScriptedModel([bash(look, wait=120), "Done."] * 2)
+    first = {
+        "sandbox": SandboxSpec(devcontainer=project),
+        "workspace": project,
+        "start": "echo 5 >>/tmp/order",
+    }
+    for options, order in ((first, "1 2 3 4 5"), ({"resume": True}, "1 2 3 4 5 4 5")):
+        async with Agent(model, session="dev", hooks=hooks, **options) as agent:
+            await agent.run("Go.")
+            assert f"nobody /workspaces/project image-built$-project {order} end" in newest(
+                model.requests[-1]
+            )
+            assert (
+                await in_thread(lambda: urlopen(f"{ports[-1].url.rstrip('/')}/notes.txt").read()) == b"one\n"
+            )
+
+
+async def test_a_start_command_in_the_foreground_is_left_running(project, busybox, sessions, monkeypatch):
+    monkeypatch.setattr(startup, "_POLL_SECONDS", 0.3)
+    start = "exec httpd -f -p 8080 -h ."
+    _, said, _ = await one_command(
+        "wget -qO- localhost:8080/notes.txt", sandbox=busybox, workspace=project, start=start
+    )
+    assert "one" in said
+
+
+async def test_a_start_command_that_fails_is_an_error_with_its_output(project, busybox, sessions):
+    agent = Agent(
+        ScriptedModel([]), sandbox=busybox, workspace=project, start="sleep 600 & cat notes.txt; exit 3"
+    )
+    with pytest.raises(StartCommandError, match="exit code 3:\none"):
+        await agent.run("Go.")
+    assert not await sessions.store.sessions()
