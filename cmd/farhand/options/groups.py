@@ -154,6 +154,7 @@ class SandboxSpecOptions(EngineOptions):
 
     def sandbox_spec(self, *, passed: bool = True) -> SandboxSpec:
         """The library's spec. Without `passed`, it lacks the variables that take the host's values."""
+        from harness.sandbox.compose.source import Compose
         from harness.sandbox.spec import SandboxSpec
 
         if self.compose and self.devcontainer:
@@ -163,8 +164,7 @@ class SandboxSpecOptions(EngineOptions):
         plain = ("image", "engine", "workdir", "user", "network", "memory", "cpus", "runtime", "route")
         return SandboxSpec(
             **{name: value for name in plain if (value := getattr(self, name)) is not None},
-            compose=self.compose or None,
-            devcontainer=self.devcontainer,
+            compose=Compose(devcontainer=self.devcontainer) if self.devcontainer else self.compose or None,
             service=self.service,
             trust_environment=self.trust_environment,
             architecture=self.architecture,

@@ -28,6 +28,6 @@ def locate_workspace(spec: SandboxSpec, progress: OnProgress) -> str | None:
     project = Project.of(compose, spec.trust_environment)
     document = tool.resolve(compose, project, progress, warn=False)
     service = document["services"].get(main_name(spec, Section(document, project).named("services")), {})
-    source = compose.workspace and compose.workspace.source
+    source = compose.workspace.source if compose.workspace else None
     place = place_in(service, source, chosen) or spec.workdir or service.get("working_dir")
     return None if place == "/" else place
