@@ -21,4 +21,5 @@ def test_each_example_runs_cleanly_as_it_stands(example):
 def test_every_field_of_a_spec_is_a_typed_and_documented_option():
     table = (DOCS / "sandboxes.md").read_text().partition("## Images")[0]
     documented = set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE))
-    assert documented == set(SandboxOptions.__annotations__) == set(SandboxSpec.model_fields) - {"image"}
+    fields = set(SandboxSpec.model_fields) - {"image"} | {"devcontainer"}  # It is short for a `compose`.
+    assert documented == set(SandboxOptions.__annotations__) == fields
