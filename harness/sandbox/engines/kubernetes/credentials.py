@@ -15,8 +15,8 @@ from harness.concurrency import in_thread
 from harness.sandbox.engines.kubernetes.exec_plugin import Login, run_plugin
 from harness.sandbox.engines.kubernetes.kubeconfig import (
     Kubeconfig,
+    KubeconfigEntry,
     KubeconfigError,
-    Section,
     read_files,
     select,
     split_paths,
@@ -98,8 +98,8 @@ def _own_account() -> Kubeconfig:
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     file = _SERVICE_ACCOUNT / "namespace"
-    cluster = Section("", file, {"server": server, "certificate-authority": "ca.crt"})
-    return Kubeconfig(cluster, Section("", file, {"tokenFile": "token"}), file.read_text().strip())
+    cluster = KubeconfigEntry("", file, {"server": server, "certificate-authority": "ca.crt"})
+    return Kubeconfig(cluster, KubeconfigEntry("", file, {"tokenFile": "token"}), file.read_text().strip())
 
 
 def _credentials(config: Kubeconfig) -> Credentials:
@@ -132,7 +132,7 @@ def _log_in(config: Kubeconfig) -> Login:
     return Login(authorization, certificate, user.content("client-key"), time.time() + _FRESH_SECONDS)
 
 
-def _authorization(user: Section) -> str | None:
+def _authorization(user: KubeconfigEntry) -> str | None:
     file = user.get("tokenFile")
     if token := user.path(file).read_text() if file else user.get("token"):
         return f"Bearer {str(token).strip()}"
@@ -141,7 +141,7 @@ def _authorization(user: Section) -> str | None:
     return None
 
 
-def _impersonation(user: Section) -> Iterator[tuple[str, str]]:
+def _impersonation(user: KubeconfigEntry) -> Iterator[tuple[str, str]]:
     for key, header in (("as", "Impersonate-User"), ("as-uid", "Impersonate-Uid")):
         if user.get(key):
             yield header, str(user.get(key))
@@ -161,7 +161,7 @@ def _proxy(server: str) -> str | None:
     return select_proxy(server, get_environ_proxies(server))
 
 
-def _tls(cluster: Section, login: Login) -> ssl.SSLContext:
+def _tls(cluster: KubeconfigEntry, login: Login) -> ssl.SSLContext:
     authority = cluster.content("certificate-authority")
     context = ssl.create_default_context(cadata=authority.decode("ascii", "ignore") if authority else None)
     # Python 3.13 would refuse the authorities of many clusters, which kubectl accepts.

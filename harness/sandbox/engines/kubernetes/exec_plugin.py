@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from harness.sandbox.engines.kubernetes.kubeconfig import Kubeconfig, KubeconfigError, Section
+from harness.sandbox.engines.kubernetes.kubeconfig import Kubeconfig, KubeconfigEntry, KubeconfigError
 
 _CLUSTER_KEYS = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url", "disable-compression")
 _EXTENSION = "client.authentication.k8s.io/exec"
@@ -50,7 +50,7 @@ def run_plugin(config: Kubeconfig) -> Login:
         raise KubeconfigError(f"its plug-in {plugin['command']} printed no token or certificate") from None
 
 
-def _program(plugin: dict[str, Any], user: Section) -> str:
+def _program(plugin: dict[str, Any], user: KubeconfigEntry) -> str:
     """The plug-in's absolute path. It never depends on the current directory, which may be a project's."""
     command = plugin["command"]
     folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
@@ -67,7 +67,7 @@ def _is_interactive(plugin: dict[str, Any]) -> bool:
     return mode != "Never" and os.isatty(0)
 
 
-def _cluster_info(cluster: Section) -> dict[str, Any]:
+def _cluster_info(cluster: KubeconfigEntry) -> dict[str, Any]:
     info = {key: cluster.get(key) for key in _CLUSTER_KEYS if cluster.get(key)}
     if authority := cluster.content("certificate-authority"):
         info["certificate-authority-data"] = base64.b64encode(authority).decode()

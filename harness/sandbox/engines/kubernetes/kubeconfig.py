@@ -17,7 +17,7 @@ class KubeconfigError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Section:
+class KubeconfigEntry:
     """The settings of one cluster, user or context, and the file that they came from."""
 
     name: str
@@ -43,8 +43,8 @@ class Section:
 class Kubeconfig:
     """What one context selects."""
 
-    cluster: Section
-    user: Section
+    cluster: KubeconfigEntry
+    user: KubeconfigEntry
     namespace: str
 
 
@@ -78,17 +78,21 @@ def select(files: dict[Path, dict[str, Any]], context: str | None) -> Kubeconfig
     if not (name := context or next(filter(None, current), None)):
         raise KubeconfigError("it has no current context")
     chosen = section(files, "context", name)
-    user = section(files, "user", chosen.get("user")) if chosen.get("user") else Section("", chosen.file, {})
+    user = (
+        section(files, "user", chosen.get("user"))
+        if chosen.get("user")
+        else KubeconfigEntry("", chosen.file, {})
+    )
     cluster = section(files, "cluster", chosen.get("cluster"))
     return Kubeconfig(cluster, user, chosen.get("namespace") or "default")
 
 
-def section(files: dict[Path, dict[str, Any]], kind: str, name: str) -> Section:
+def section(files: dict[Path, dict[str, Any]], kind: str, name: str) -> KubeconfigEntry:
     """Find a "cluster", "user" or "context" by its name. Its settings are part of `files`, not a copy."""
     for path, content in files.items():
         for entry in content.get(f"{kind}s") or ():
             if entry.get("name") == name:
-                return Section(name, path, entry.get(kind) or {})
+                return KubeconfigEntry(name, path, entry.get(kind) or {})
     raise KubeconfigError(f"it has no {kind} with the name {name}")
 
 

@@ -13,8 +13,8 @@ import requests
 from harness.locks import locked
 from harness.sandbox.engines.kubernetes.exec_plugin import Login
 from harness.sandbox.engines.kubernetes.kubeconfig import (
+    KubeconfigEntry,
     KubeconfigError,
-    Section,
     read_files,
     section,
     write_file,
@@ -24,7 +24,7 @@ _MARGIN_SECONDS = 10
 _TIMEOUT_SECONDS = 30
 
 
-def oidc_login(user: Section) -> Login:
+def oidc_login(user: KubeconfigEntry) -> Login:
     """The user's ID token, refreshed first if it has expired."""
     if login := _unexpired(user.get("auth-provider").get("config") or {}):
         return login
@@ -39,7 +39,7 @@ def oidc_login(user: Section) -> Login:
             raise KubeconfigError("its OIDC token has expired, and it has no refresh token")
         if not os.access(file, os.W_OK) or not os.access(file.parent, os.W_OK):
             raise KubeconfigError("its OIDC token has expired, and a new one could not be saved in it")
-        tokens = _refresh(Section(user.name, user.file, settings))
+        tokens = _refresh(KubeconfigEntry(user.name, user.file, settings))
         settings["refresh-token"] = tokens.get("refresh_token") or settings["refresh-token"]
         settings["id-token"] = tokens.get("id_token") or ""
         write_file(file, files[file])
@@ -62,7 +62,7 @@ def _login(token: str) -> Login:
     return Login(f"Bearer {token}", expires=expires)
 
 
-def _refresh(provider: Section) -> dict[str, str]:
+def _refresh(provider: KubeconfigEntry) -> dict[str, str]:
     client, secret = provider.settings["client-id"], provider.get("client-secret") or ""
     grant = {"grant_type": "refresh_token", "refresh_token": provider.get("refresh-token")}
     discovery = provider.settings["idp-issuer-url"].rstrip("/") + "/.well-known/openid-configuration"
