@@ -42,7 +42,7 @@ def with_workspace(sandbox: SandboxSpec, workspace: WorkspaceSpec, files: Collec
     shared = SharedWorkspace(
         source,
         workspace.workdir,
-        frozenset(map(os.fsdecode, rules.folders_of(files))),
+        frozenset(map(os.fsdecode, (*files, *rules.folders_of(files)))),
         tuple(os.path.join(source, path) for path in workspace.exclude) if source else (),
     )
     return SandboxSpec.of(sandbox, compose=sandbox.compose.model_copy(update={"workspace": shared}))

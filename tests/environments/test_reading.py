@@ -103,6 +103,8 @@ async def test_the_hosts_variables_need_trust_and_stay_out_of_start_scripts(proj
         ({"volumes": ["./src:/srv/code/src"]}, "/srv/code"),
         ({"working_dir": "/srv"}, "/srv"),
         ({"volumes": ["./src:/elsewhere"]}, "/workspace"),
+        ({"volumes": ["./src:/etc/src"]}, "/workspace"),
+        ({"volumes": ["./src:/app"], "working_dir": "/app"}, "/workspace"),
     ],
 )
 async def test_the_workspace_goes_where_the_file_has_the_project(project, keys, place):
@@ -128,9 +130,15 @@ async def test_an_excluded_file_is_in_no_copy_and_no_build(project):
         await group_with(project, workspace, main={"volumes": ["./data/answers:/a"]})
 
 
+async def test_the_hosts_version_of_a_file_does_not_replace_the_workspaces(project):
+    volumes = [".:/app", "./notes.txt:/app/notes.txt", "./notes.txt:/etc/notes"]
+    group = await group_with(project, WorkspaceSpec(str(project)), main={"volumes": volumes})
+    assert [copy.target for copy in group.services["main"].copies] == ["/etc/notes"]
+
+
 async def test_a_workspace_never_overlaps_a_live_directory_of_the_host(project, tmp_path):
     (tmp_path / "cache").mkdir()
-    with pytest.raises(ComposeError, match="overlaps"):
+    with pytest.raises(ComposeError, match="overlap"):
         await group_with(
             project, WorkspaceSpec(str(project)), main={"volumes": [".:/app", "../cache:/app/c"]}
         )

@@ -37,13 +37,13 @@ async def create_sandbox(flags: WorkspaceOptions, hooks: Hooks, **more: Unpack[S
     """
     options = with_settings(flags)
     spec = SandboxSpec.of(options.sandbox_spec(), **more)
-    if not (flags.workspace or flags.mount or flags.include or flags.setup):
-        box = await Sandbox.create(spec, hooks=hooks)
+    if flags.workspace or flags.mount or flags.include or flags.setup:
+        box, start = await _create_with_workspace(spec, options, hooks), options.start
     else:
-        box = await _create_with_workspace(spec, options, hooks)
+        box, start = await Sandbox.create(spec, hooks=hooks), flags.start  # A stored one is for the project.
     try:
-        if options.start:
-            await run_start_command(box, options.start, progress=hooks.progress)
+        if start:
+            await run_start_command(box, start, progress=hooks.progress)
     except BaseException:
         await box.destroy()
         raise

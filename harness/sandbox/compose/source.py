@@ -27,16 +27,16 @@ class SharedWorkspace:
     source: str | None
     """With no links in its path. None: the workspace is what the service has at `target` anyway."""
     target: str
-    folders: frozenset[str] = frozenset()
-    """The directories in which it has files, by their paths from `source`."""
+    paths: frozenset[str] = frozenset()
+    """Its files, and the directories that lead to them, by their paths from `source`."""
     exclude: tuple[str, ...] = ()
     """Paths of the host that no copy and no build may see."""
 
-    def fills(self, directory: str) -> bool:
-        """Whether a directory of the host, with no links in its path, gets its files from the workspace."""
+    def fills(self, path: str) -> bool:
+        """Whether a path of the host, with no links in it, stands for a part of the workspace."""
         if self.source is None:
             return False
-        return directory == self.source or os.path.relpath(directory, self.source) in self.folders
+        return path == self.source or os.path.relpath(path, self.source) in self.paths
 
 
 def _absolute(path: object) -> object:

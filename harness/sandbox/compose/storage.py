@@ -119,7 +119,11 @@ class Storage:
         return None
 
     def _is_workspace(self, source: str) -> bool:
-        return self._workspace is not None and self._workspace.fills(os.path.realpath(source))
+        """Whether this directory gets its files from the workspace, so that the host's are never read."""
+        workspace = self._workspace
+        return (
+            workspace is not None and workspace.fills(os.path.realpath(source)) and not os.path.isfile(source)
+        )
 
     def _narrowed(self, source: str, target: str) -> tuple[str, str]:
         """Dev containers often bind the directory above the project, only to give the project its name."""

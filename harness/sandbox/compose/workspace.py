@@ -8,43 +8,12 @@ write through any of them is a write to the workspace.
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath as PurePath
-from typing import Any
 
 from harness.errors import advice
 from harness.sandbox.compose.source import ComposeError, SharedWorkspace
 from harness.sandbox.groups.description import FileCopy, Group, GroupVolume, ImageBuild, Service, VolumeUse
 
 _VOLUME = "farhand.workspace"
-
-
-def place_in(service: dict[str, Any], source: str | None, chosen: str | None) -> str | None:
-    """Where a service expects a directory of the host.
-
-    Args:
-        service: As Compose's tool prints it.
-        source: The directory, with no links in its path.
-        chosen: The place that the user named, if any.
-
-    Returns:
-        `chosen`, else where the directory is bound, else the place that binds of its parts agree on. None
-        if there is none of these.
-
-    Raises:
-        ComposeError: `chosen` is below a bind of the directory, and would make it a part of itself.
-    """
-    whole, implied = [], set()
-    for entry in service.get("volumes", ()) if source else ():
-        if entry["type"] == "bind" and source:
-            bound, target = PurePath(os.path.realpath(entry["source"])), PurePath(entry["target"])
-            if PurePath(source).is_relative_to(bound):
-                whole.append((bound != PurePath(source), target / os.path.relpath(source, bound)))
-            elif bound.is_relative_to(source) and os.path.isdir(bound):
-                part = f"/{bound.relative_to(source)}"
-                implied |= {str(target).removesuffix(part)} - {str(target), ""}
-    if chosen and (outer := [place for _, place in whole if place in PurePath(chosen).parents]):
-        option = advice("workdir", "workdir")
-        raise ComposeError(f"The project is bound at {outer[0]}, so {option} cannot put it at {chosen}.")
-    return chosen or (str(min(whole)[1]) if whole else implied.pop() if len(implied) == 1 else None)
 
 
 def share_workspace(group: Group, workspace: SharedWorkspace) -> Group:
@@ -61,20 +30,23 @@ def share_workspace(group: Group, workspace: SharedWorkspace) -> Group:
             name: _shared(service, volumes, workspace, is_main=name == group.main)
             for name, service in services.items()
         }
-    main, target = services[group.main], PurePath(workspace.target)
-    is_covered = any(use.target == workspace.target for use in main.volumes)
-    for mount in main.spec.mounts:
-        # A checkpoint is restored by overwriting and removing files.
-        if PurePath(mount.target).is_relative_to(target) or (
-            target.is_relative_to(mount.target) and not is_covered
-        ):
-            raise ComposeError(
-                f"The mount of {mount.source} at {mount.target} overlaps the workspace at {target}, "
-                "so the host's files could be overwritten. Mount it elsewhere."
-            )
+    _refuse_overlap(services[group.main], volumes, PurePath(workspace.target))
     used = {use.volume for service in services.values() for use in service.volumes}
     volumes = {name: volume for name, volume in volumes.items() if name != _VOLUME or name in used}
     return group.model_copy(update={"services": services, "volumes": volumes})
+
+
+def _refuse_overlap(main: Service, volumes: dict[str, GroupVolume], target: PurePath) -> None:
+    """A checkpoint is restored by overwriting and removing files, so none of them may be the host's."""
+    hosts = [mount.target for mount in main.spec.mounts]
+    hosts += (use.target for use in main.volumes if volumes[use.volume].external)
+    is_covered = any(use.target == str(target) for use in main.volumes)
+    for place in hosts:
+        if PurePath(place).is_relative_to(target) or (target.is_relative_to(place) and not is_covered):
+            raise ComposeError(
+                f"The host's files at {place} overlap the workspace at {target}, and could be overwritten. "
+                "Mount them elsewhere."
+            )
 
 
 def _shared(
@@ -90,7 +62,8 @@ def _shared(
     if is_main:
         assert workspace.source
         whole = VolumeUse(volume=parts[workspace.source], target=workspace.target, seeded=False)
-        if uses.get(whole.target, whole).volume != whole.volume:
+        there = uses.get(whole.target, whole).volume
+        if there != whole.volume and (volumes[there].copy_of or whole.volume != _VOLUME):
             option = advice("workdir", "workdir")
             raise ComposeError(f"Another volume is at {whole.target}. Move the workspace with {option}.")
         if whole.volume != _VOLUME:  # With no bind of it, the workspace lies over the image's files.
@@ -107,9 +80,21 @@ def _shared(
         is_workspace = is_main and PurePath(target).is_relative_to(workspace.target)
         if volumes[use.volume].copy_of and (is_workspace or any(_below(target, uses))):
             uses[target] = use.model_copy(update={"read_only": False})
+
+    def is_there(copy: FileCopy) -> bool:
+        """Whether the workspace has put its own version of a bound file at that very place."""
+        source = copy.source
+        if source is None or not workspace.fills(source):
+            return False
+        return any(
+            f"{view.target}/{part}" == copy.target for top, view in views for part in _below(top, [source])
+        )
+
     changes = {
         "volumes": tuple(uses.values()),
-        "copies": tuple(_copy_without_hidden(copy, workspace) for copy in service.copies),
+        "copies": tuple(
+            _copy_without_hidden(copy, workspace) for copy in service.copies if not is_there(copy)
+        ),
         "build": service.build and _build_without_hidden(service.build, workspace),
     }
     return service.model_copy(update=changes)
