@@ -6,6 +6,7 @@ import logging
 import shutil
 from typing import Literal
 
+from harness.agent import saved_logs
 from harness.agent.events import Broadcast
 from harness.agent.names import OWNER_LABEL, SESSION_LABEL
 from harness.agent.outcome import is_stale
@@ -133,6 +134,8 @@ class Provisioner:
             return
         state, ahead = self._journal.state, self._journal.ahead_of_store
         fate = workspace_status.sandbox_fate(state, keep=self._settings.keep, ahead_of_store=ahead)
+        if not in_use and fate != "detach":
+            await saved_logs.save(self._settings, box)
         match "detach" if in_use else fate:
             case "detach":
                 await box.detach()
@@ -154,10 +157,12 @@ class Provisioner:
             return None
         try:
             env = self._settings.sandbox_with_variables().env
-            return await Sandbox.attach(before.ticket, restart=True, env=env, hooks=self._hooks)
+            box = await Sandbox.attach(before.ticket, restart=True, env=env, hooks=self._hooks)
         except SandboxLostError as error:
             logger.info("Session %s needs a new sandbox: %s", self._session_id, error)
             return None
+        saved_logs.forget(self._settings)
+        return box
 
     async def _create_and_fill(self) -> Sandbox:
         """Fill the caller's sandbox, or a new one. The workspace is stored while that starts."""
@@ -248,6 +253,7 @@ class Provisioner:
     async def _start(self, spec: SandboxSpec) -> Sandbox:
         labels = {**spec.labels, SESSION_LABEL: self._session_id, OWNER_LABEL: self._settings.folder_name}
         self.box = await Sandbox.create(spec, keep=True, remember_env=False, labels=labels, hooks=self._hooks)
+        saved_logs.forget(self._settings)
         return self.box
 
     async def _fill(self, box: Sandbox, setup: str | None) -> None:

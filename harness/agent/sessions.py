@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import JsonValue
 
+from harness.agent import saved_logs
 from harness.agent.names import (
     HOME_LABEL,
     OWNER_LABEL,
@@ -41,6 +42,7 @@ from harness.sandbox import (
     snapshot_sandbox,
 )
 from harness.sandbox.engine import Engine, find_engine
+from harness.sandbox.logs import ServiceLog, read_logs
 from harness.session.errors import SessionBusyError
 from harness.session.events import Event, TurnBegan, events_of
 from harness.session.items import Attached, Configured, Item
@@ -223,6 +225,21 @@ class Sessions:
         visitor = Visitor(self.store, session_id, _visits(await self.state(session_id)), hooks)
         async with visitor.visit(read_only=read_only) as box:
             yield box
+
+    async def logs(self, session_id: str, *, hooks: "Hooks | None" = None) -> list[ServiceLog]:
+        """The end of the output of the session's services and start command.
+
+        If the session stopped its sandbox, it is as it was then. Otherwise the sandbox is asked.
+
+        Args:
+            session_id: The session.
+            hooks: Callbacks for the sandbox.
+        """
+        settings = Settings.recalled((await self.state(session_id)).settings)
+        if (saved := await in_thread(saved_logs.load, settings)) is not None:
+            return saved
+        async with self.sandbox(session_id, read_only=True, hooks=hooks) as box:
+            return await read_logs(box)
 
     async def remove(self, session_id: str, *, force: bool = False) -> None:
         """Delete a session with its sandboxes, checkpoints and private file.

@@ -35,6 +35,8 @@ from .inventory import prune_sandboxes as prune_sandboxes
 from .inventory import remove_sandbox as remove_sandbox
 from .inventory import remove_snapshot as remove_snapshot
 from .inventory import snapshot_sandbox as snapshot_sandbox
+from .logs import ServiceLog as ServiceLog
+from .logs import read_logs as read_logs
 from .main_process import MainProcess as MainProcess
 from .main_process import MainStatus as MainStatus
 from .ports import ForwardedPort as ForwardedPort

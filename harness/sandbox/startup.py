@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from harness.errors import advice
 from harness.images.progress import OnProgress, Progress
 from harness.sandbox.commands import Completed
+from harness.sandbox.engine import capabilities_of
 from harness.sandbox.errors import StartCommandError
 from harness.sandbox.spec import SandboxSpec
 from harness.text import clean, harmless
@@ -69,7 +70,7 @@ def how_it_failed(done: Completed, spec: SandboxSpec) -> str:
     """The rest of a sentence about a command that failed, followed by the end of its merged output."""
     ending = "timed out" if done.timed_out else f"failed with exit code {done.exit_code}"
     output = done.stdout[-_SHOWN_OUTPUT_BYTES:].decode(errors="replace") + done.spawn_error
-    closed = spec.network == "none" and not spec.allow_hosts
+    closed = spec.network == "none" and not spec.allow_hosts and capabilities_of(spec.engine).isolates
     option = advice("allow-host", "allow_hosts", host="HOST")
     hint = f"\nThe sandbox has no network. If the command needs one, use {option}." if closed else ""
     return f"{ending}:\n{harmless(clean(output)).strip()}{hint}"

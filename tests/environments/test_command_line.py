@@ -19,7 +19,7 @@ def test_a_person_reaches_a_companion_and_its_log(farhand, project, busybox):
         assert "Waiting for the services" in up.err
         assert farhand("exec", "--sandbox", box, "--service=db", "--", "hostname").out == "d\n"
         assert farhand("logs", "--sandbox", box, "db").out == "ready\n"
-        assert "The start command (exited with 0)\n/app\n" in farhand("logs", "--sandbox", box).out
+        assert "start (exited with 0)\n/app\n" in farhand("logs", "--sandbox", box).out
     finally:
         farhand("sandbox", "rm", box)
     assert not parts_of(box)

@@ -69,6 +69,24 @@ async def test_one_workspace_serves_every_bind_through_a_stop_a_loss_and_a_fork(
         assert not parts_of(attached.sandbox_id)
 
 
+async def test_a_workspace_in_a_bound_repository_is_live_there_and_in_a_visitors_check(
+    project, busybox, sessions
+):
+    put(project, {"site/index.html": "old\n"})
+    site = web("", command="httpd -f -p 80 -h /repository", volumes=[".:/repository:ro"])
+    spec = SandboxSpec(image=busybox, compose=compose_file(project, busybox, site=site))
+    model = ScriptedModel(
+        [bash("echo new >index.html; wget -qO- site/site/ site/notes.txt", wait=120), "Done."]
+    )
+    options = {"start": "wget -qO /tmp/first site/site/", "check": "grep new /tmp/first"}
+    async with Agent(model, sandbox=spec, workspace=project / "site", **options) as agent:
+        await agent.start()
+        async with sessions.sandbox(agent.session):
+            outcome = await agent.run("Go.")
+    assert "new\none" in newest(model.requests[1])
+    assert outcome.check.passed
+
+
 async def test_a_dev_container_is_built_set_up_started_again_and_forwarded(project, sessions):
     label = (
         '[{"remoteUser": "nobody", "containerEnv": {"A": "image"}, "onCreateCommand": "echo 1 >/tmp/order"}]'
@@ -109,11 +127,12 @@ async def test_a_dev_container_is_built_set_up_started_again_and_forwarded(proje
 
 async def test_a_start_command_in_the_foreground_is_left_running(project, busybox, sessions, monkeypatch):
     monkeypatch.setattr(startup, "_POLL_SECONDS", 0.3)
-    start = "exec httpd -f -p 8080 -h ."
-    _, said, _ = await one_command(
+    start = "echo serving; exec httpd -f -p 8080 -h ."
+    outcome, said, _ = await one_command(
         "wget -qO- localhost:8080/notes.txt", sandbox=busybox, workspace=project, start=start
     )
     assert "one" in said
+    assert (await sessions.logs(outcome.session))[-1] == ("start", "running", "serving\n")
 
 
 async def test_a_start_command_that_fails_is_an_error_with_its_output(project, busybox, sessions):

@@ -66,7 +66,7 @@ async def reach(prefix: str | None, hooks: Hooks, *, read_only: bool = False) ->
     """Use a sandbox for the length of a block. With no id, that of this folder's latest session."""
     from harness import Sandbox
 
-    if (chosen := await _find(prefix)) in saved_tickets.ids():
+    if (chosen := await find_id(prefix)) in saved_tickets.ids():
         async with Sandbox.attach(saved_tickets.read(chosen), hooks=hooks) as box:
             yield box
     else:
@@ -76,7 +76,8 @@ async def reach(prefix: str | None, hooks: Hooks, *, read_only: bool = False) ->
             yield box
 
 
-async def _find(prefix: str | None) -> str:
+async def find_id(prefix: str | None) -> str:
+    """The whole id that a prefix means. With none, that of this folder's latest session."""
     if prefix is None:
         from farhand.options.arguments import find_session
 

@@ -15,7 +15,7 @@ from harness.sandbox.compose.source import ComposeError
 from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
 
 _NOT_FOR_A_PROJECT = re.compile(
-    r"/(|root|opt|mnt|srv|home(/[^/]+)?|usr(?!/src/).*|var(?!/www).*|(s?bin|lib\d*|etc|run|dev|tmp)(/.*)?)"
+    r"/(|root|opt|mnt|home(/[^/]+)?|usr(?!/src/).*|var(?!/www).*|(s?bin|lib\d*|etc|run|dev|tmp)(/.*)?)"
 )
 """A bind such as `./config:/etc/config` says nothing of where the project is."""
 

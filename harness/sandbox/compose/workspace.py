@@ -24,15 +24,15 @@ def share_workspace(group: Group, workspace: SharedWorkspace) -> Group:
     """
     volumes, services = dict(group.volumes), group.services
     if workspace.source:
-        if not any(volume.copy_of == workspace.source for volume in volumes.values()):
+        bound = {volume.copy_of for volume in volumes.values() if volume.copy_of}
+        bound |= {os.path.realpath(mount.source) for each in services.values() for mount in each.spec.mounts}
+        if workspace.source not in bound and any(map(PurePath(workspace.source).is_relative_to, bound)):
             volumes[_VOLUME] = GroupVolume(copy_of=workspace.source)
         services = {
             name: _shared(service, volumes, workspace, is_main=name == group.main)
             for name, service in services.items()
         }
     _refuse_overlap(services[group.main], volumes, PurePath(workspace.target))
-    used = {use.volume for service in services.values() for use in service.volumes}
-    volumes = {name: volume for name, volume in volumes.items() if name != _VOLUME or name in used}
     return group.model_copy(update={"services": services, "volumes": volumes})
 
 
@@ -61,12 +61,13 @@ def _shared(
     )
     if is_main:
         assert workspace.source
-        whole = VolumeUse(volume=parts[workspace.source], target=workspace.target, seeded=False)
+        # If no service binds the whole workspace, it needs no volume, and lies over the image's files.
+        whole = VolumeUse(volume=parts.get(workspace.source, ""), target=workspace.target, seeded=False)
         there = uses.get(whole.target, whole).volume
-        if there != whole.volume and (volumes[there].copy_of or whole.volume != _VOLUME):
+        if there != whole.volume and (whole.volume or volumes[there].copy_of):
             option = advice("workdir", "workdir")
             raise ComposeError(f"Another volume is at {whole.target}. Move the workspace with {option}.")
-        if whole.volume != _VOLUME:  # With no bind of it, the workspace lies over the image's files.
+        if whole.volume:
             uses[whole.target] = whole
         views.append((workspace.source, whole))
     for source, view in views:
