@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -21,13 +21,13 @@ from harness.coordinator.inbox import Inbox
 from harness.coordinator.journal import Journal
 from harness.coordinator.requester import ModelRequester
 from harness.coordinator.state import State
-from harness.errors import HarnessError
+from harness.errors import HarnessError, advice
 from harness.llm.adapter import ModelAdapter
 from harness.llm.errors import ContextOverflowError
 from harness.llm.types import Text
-from harness.sandbox import Hooks, Sandbox, SandboxUnreachableError
+from harness.sandbox import Hooks, Sandbox, SandboxLostError, SandboxUnreachableError
 from harness.sandbox.refusals import is_tight, refusal_hint
-from harness.sandbox.sandbox import on_unreachable
+from harness.sandbox.sandbox import has_expired, on_unreachable
 from harness.session.events import CallFinished, Event
 from harness.session.inputs import Input, Note, Say, Stop
 from harness.session.store import SessionStore
@@ -159,6 +159,8 @@ class LiveSession:
         async def recover() -> tuple[OperationManager, str]:
             watching.close()
             await self._checkpoints.aclose()
+            if expired := self._lifetime_error():
+                raise expired
             box, told = await self._provisioner.ensure()
             watching.callback(on_unreachable(box, coordinator.give_up))
             return box.operations, told
@@ -191,6 +193,11 @@ class LiveSession:
             end = await coordinator.run()
         finally:
             await self._checkpoints.aclose()
+        if expired := self._lifetime_error():
+            if end.status not in ("failed", "stopped"):
+                end = _failed(end, str(expired), expired)
+            with suppress(HarnessError):  # Only so that its files can be saved.
+                await self._provisioner.reattach()
         try:
             await self._checkpoints.finish()
         except HarnessError as error:
@@ -212,6 +219,13 @@ class LiveSession:
             checkpoint=state.checkpoint,
             stale=is_stale(state),
         )
+
+    def _lifetime_error(self) -> SandboxLostError | None:
+        """The error that ends a run once its sandbox has reached its `max_lifetime`."""
+        if self.box is None or not has_expired(self.box):
+            return None
+        option = advice("max-lifetime", "max_lifetime")
+        return SandboxLostError(f"The sandbox reached the end of its life, which {option} sets.")
 
     async def _check_unless_stopped(self, command: str, outcome: Outcome) -> Outcome:
         checking = asyncio.create_task(self._keeper.check(command, outcome))

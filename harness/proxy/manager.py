@@ -115,6 +115,11 @@ class ProxyManager:
         return self._operations.boot_id
 
     @property
+    def host_id(self) -> str:
+        """What the agent knows this manager by, across its connections."""
+        return self._operations.host_id
+
+    @property
     def environment(self) -> wire.Environment:
         """The shell, working directory, user and architecture that a command finds."""
         return self._operations.welcome.environment

@@ -79,7 +79,7 @@ class PendingOperations:
         self._lease: wire.Order | None = None
         self._is_connected = False
         self._messages = 0
-        self._host_id = secrets.token_hex(8)
+        self.host_id = secrets.token_hex(8)
         self._timer: asyncio.TimerHandle | None = None
         self.welcome = wire.Welcome()
         self.kinds: frozenset[str] = frozenset()
@@ -130,7 +130,7 @@ class PendingOperations:
     def hello(self) -> wire.OperateRequest:
         """The first message of a connection."""
         hello = wire.Hello(
-            protocol_versions=[PROTOCOL_VERSION], heartbeat_seconds=HEARTBEAT_SECONDS, host_id=self._host_id
+            protocol_versions=[PROTOCOL_VERSION], heartbeat_seconds=HEARTBEAT_SECONDS, host_id=self.host_id
         )
         return wire.OperateRequest(hello=hello)
 

@@ -25,7 +25,7 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 from sandbox_agent.wire.sandbox_pb2_grpc import SandboxServiceStub
 
 _CONFIRM_BYTES = WINDOW_BYTES // 4
-_UNCONFIRMED_BYTES = 4 * WINDOW_BYTES
+_UNCONFIRMED_BYTES = 2 * WINDOW_BYTES
 """The memory for all input that one sandbox has yet to confirm. Beyond it, each moves one chunk at a time."""
 _REFUSALS = (wire.FAILURE_KIND_INTERRUPTED, wire.FAILURE_KIND_CONFLICT, wire.FAILURE_KIND_EXPIRED)
 """After these, whatever the agent has under the id is not this operation's."""

@@ -7,6 +7,7 @@ from sandbox_agent.shared.failure import MAX_MESSAGE_CHARACTERS
 from sandbox_agent.shared.pictures import picture_problem
 from sandbox_agent.shared.resources import (
     MAX_READ_BYTES,
+    MAX_SCREEN_CHARACTERS,
     MAX_TERMINAL_SIDE,
     is_valid_name,
     is_valid_size,
@@ -80,31 +81,22 @@ def _validate_result(operation: wire.Operation, result: wire.Result) -> str | No
             return f"its picture {problem}"
         case "file" if len(result.file.data) > (operation.read_file.max_bytes or _FILE_BYTES):
             return "it holds more of the file than was asked for"
-        case "resource" if not _is_valid_resource(result.resource, _readable(operation)):
+        case "resource" if not _is_valid_resource(result.resource, read_offsets(operation.use_process)):
             return "it describes no resource that can exist, or holds output that was not asked for"
         case "resources" if not all(_is_valid_resource(each, {}) for each in result.resources.resources):
             return "it lists a resource that cannot exist"
     return None
 
 
-def _readable(operation: wire.Operation) -> dict[wire.Stream.ValueType, tuple[int, int]]:
-    """For each stream that an operation on a resource reads: from which offset, and at most how much."""
-    if operation.HasField("drive_terminal"):
-        return {wire.STREAM_STDOUT: (0, min(operation.drive_terminal.tail_bytes, MAX_READ_BYTES))}
-    return {
-        stream: (offset, MAX_READ_BYTES) for stream, offset in read_offsets(operation.use_process).items()
-    }
-
-
-def _is_valid_resource(
-    resource: wire.Resource, readable: dict[wire.Stream.ValueType, tuple[int, int]]
-) -> bool:
+def _is_valid_resource(resource: wire.Resource, offsets: dict[wire.Stream.ValueType, int]) -> bool:
+    """`offsets` has the streams that were read, and from where."""
     for output in resource.output:
-        least, most = readable.pop(output.stream, (0, 0))
-        if not (least <= output.offset < 1 << 62 and 0 < len(output.data) <= most):
+        least = offsets.pop(output.stream, 1 << 62)
+        if not (least <= output.offset < 1 << 62 and 0 < len(output.data) <= MAX_READ_BYTES):
             return False
     return (
         is_valid_name(resource.ref.name)
+        and len(resource.screen.text) <= MAX_SCREEN_CHARACTERS
         and (resource.kind != wire.RESOURCE_KIND_TERMINAL or is_valid_size(resource.terminal))
         and max(resource.terminal.columns, resource.terminal.rows) <= MAX_TERMINAL_SIDE
         and (not resource.HasField("end") or _is_valid_command(resource.end))

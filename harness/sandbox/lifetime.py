@@ -19,10 +19,15 @@ class Deadline:
         self._instance = instance
         self.at = at
 
+    @property
+    def has_passed(self) -> bool:
+        """Whether the agent has stopped for this reason, or is about to."""
+        return self.at is not None and time.time() >= self.at
+
     async def ended(self) -> str | None:
         """As `Instance.ended`, but once the time has passed, that is given as the reason."""
         reason = await self._instance.ended()
-        return "it reached its max_lifetime" if reason and self.at and time.time() >= self.at else reason
+        return "it reached its max_lifetime" if reason and self.has_passed else reason
 
     async def update(self, box: OperationRunner, seconds: float | None = None) -> None:
         """Learn from the agent how long it has left, after setting that to `seconds` if they are given."""

@@ -118,7 +118,6 @@ class Process:
         operation: wire.Operation,
         source: AsyncIterator[bytes] | None,
         open_stdin: bool,
-        running: set["Process"],
     ) -> None:
         self.stdout = OutputStream(operation.command)
         self.stderr = OutputStream(operation.command)
@@ -132,8 +131,7 @@ class Process:
         self._call = caller.submit(operation)
         self._task = asyncio.create_task(self._run(source))
         self._task.add_done_callback(self._end)
-        self._running = running
-        running.add(self)  # The sandbox's set, from which `_end` removes it.
+        caller.opened.add(self)
 
     @property
     def pid(self) -> int | None:
@@ -205,7 +203,7 @@ class Process:
     def _end(self, task: object) -> None:
         # A task that is cancelled before its first step never gets to cancel its call.
         self._call.release()
-        self._running.discard(self)
+        self._caller.opened.discard(self)
         self.stdout._end(self._error())
         self.stderr._end(self._error())
 

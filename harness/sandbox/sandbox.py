@@ -1,6 +1,5 @@
 """`Sandbox`, the handle through which a program starts a sandbox, runs commands in it and ends it."""
 
-import asyncio
 import logging
 import math
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -45,7 +44,6 @@ from harness.sandbox.spec import Route, SandboxOptions, SandboxSpec
 from harness.sandbox.ticket import Ticket
 from harness.sandbox.transfer.operations import Sink, StrPath
 from harness.sandbox.transport.calls import OperationClient, lost_error, unreachable_error
-from harness.sandbox.transport.live_call import Closable
 from harness.sandbox.usage import usage
 from harness.sandbox.watch import FileWatch
 from sandbox_agent.shared.token import token_hash
@@ -96,10 +94,8 @@ class Sandbox:
         self._proxy = proxy
         self._caller = OperationClient(proxy, ticket.id, self._ticket.boot_id)
         self._deadline = Deadline(instance, ticket.expires_at)
-        self._opened: set[Closable] = set()
         self._egress: EgressServer | None = None
         self._members: Members | None = None
-        self._processes: set[Process] = set()
 
     # ---- Starting and ending ----
 
@@ -306,7 +302,7 @@ class Sandbox:
         if ticket.spec.has_proxy:
             allowlist = Allowlist(ticket.spec.allow_hosts)
             box._egress = EgressServer(proxy, allowlist, on_refused=hooks.host_refused, ask=hooks.ask_host)
-            box._egress.start()
+            box._egress.start(standby=not (hooks.ask_host or hooks.host_refused))
         return box
 
     async def detach(self) -> None:
@@ -352,14 +348,13 @@ class Sandbox:
             if last:
                 steps.push_async_callback(last)
             if not self._caller.closed:
-                self._caller.close(f"Sandbox {self.id} was {how}.")
                 steps.push_async_callback(self._instance.close)
                 steps.push_async_callback(self._proxy.close)
                 if self._egress:
                     steps.push_async_callback(self._egress.close)
                 if self._members:
                     steps.push_async_callback(self._members.close_companions, lambda box: box._close(how))
-                await asyncio.gather(*(each.aclose() for each in (*self._processes, *self._opened)))
+                await self._caller.aclose(f"Sandbox {self.id} was {how}.")
 
     def set_lease(self, seconds: float) -> None:
         """Set how long the sandbox lives on with no client and no running operation.
@@ -558,7 +553,7 @@ class Sandbox:
         async def begin() -> Process:
             operation = command_operation(command, **options)
             source = set_input(operation, stdin) if stdin else None
-            return Process(self._caller, operation, source, open_stdin, self._processes)
+            return Process(self._caller, operation, source, open_stdin)
 
         return Opening(begin, Process.aclose)
 
@@ -677,7 +672,7 @@ class Sandbox:
         """
 
         async def begin() -> ForwardedPort:
-            return ForwardedPort(self._caller, self._opened, port, local_port, on_refused)
+            return ForwardedPort(self._caller, port, local_port, on_refused)
 
         return Opening(begin, ForwardedPort.aclose)
 
@@ -692,7 +687,7 @@ class Sandbox:
             OperationError: The sandbox has as many connections as it allows.
         """
         return Opening(
-            lambda: open_connection(self._caller, connect_operation(port), self._opened),
+            lambda: open_connection(self._caller, connect_operation(port)),
             PortConnection.aclose,
         )
 
@@ -713,9 +708,7 @@ class Sandbox:
             OSError: As a local call would raise, such as FileNotFoundError.
             OperationError: The sandbox has as many watches as it allows.
         """
-        return Opening(
-            lambda: FileWatch.open(self._caller, self._opened, path, recursive, user), FileWatch.aclose
-        )
+        return Opening(lambda: FileWatch.open(self._caller, path, recursive, user), FileWatch.aclose)
 
     # ---- Each of these takes the sandbox as its first argument ----
 
@@ -769,10 +762,15 @@ def on_unreachable(box: Sandbox, callback: Callable[[SandboxUnreachableError], N
     return lambda: box.operations.silence_listeners.discard(listen)
 
 
+def has_expired(box: Sandbox) -> bool:
+    """Whether the boot that this handle attached to has reached its `max_lifetime`."""
+    return box._deadline.has_passed
+
+
 def set_proxy_standby(box: Sandbox, standby: bool) -> None:
     """Have a handle serve the sandbox's network proxy only for connections that no other handle takes."""
-    if box._egress:
-        box._egress.standby = standby
+    if box._egress and not box.closed:
+        box._egress.start(standby=standby)
 
 
 async def _discard(engine: Engine, sandbox_id: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 from harness.sandbox.ports import ForwardedPort, PortConnection
-from harness.sandbox.transport.live_call import Closable
+from harness.sandbox.transport.calls import Closable
 from harness.sandbox.watch import FileEvent, FileWatch
 
 if TYPE_CHECKING:

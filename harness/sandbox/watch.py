@@ -8,7 +8,7 @@ from typing import Literal, Self
 from harness.sandbox.transfer.operations import BadContentError, StrPath
 from harness.sandbox.transfer.paths import path_bytes, path_under, read_frames
 from harness.sandbox.transport.calls import OperationClient
-from harness.sandbox.transport.live_call import Closable, LiveCall
+from harness.sandbox.transport.live_call import LiveCall
 from sandbox_agent.shared.frames import FrameReader
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -52,13 +52,11 @@ class FileWatch:
         self._is_closed = False
 
     @classmethod
-    async def open(
-        cls, client: OperationClient, owner: set[Closable], path: StrPath, recursive: bool, user: str | None
-    ) -> Self:
+    async def open(cls, client: OperationClient, path: StrPath, recursive: bool, user: str | None) -> Self:
         """Start a watch, and wait until it is in place. `Sandbox.watch` calls this."""
         path = os.fspath(path)
         request = wire.WatchPath(path=path_bytes(path), recursive=recursive)
-        call = LiveCall(client, wire.Operation(watch_path=request, user=user or ""), owner, path)
+        call = LiveCall(client, wire.Operation(watch_path=request, user=user or ""), path)
         return cls(await call.opened(), path)
 
     def __aiter__(self) -> Self:

@@ -18,9 +18,6 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 COLUMNS, ROWS = 120, 40
 MAX_WAIT = 600
-TAIL_BYTES = 64 << 10
-"""The screen is drawn from this much of the latest output, so that no state is kept on the host."""
-_SCROLLED_LINES = 90
 
 _ADVICE = {
     wire.FAILURE_KIND_NO_RESOURCE: "No terminal has this name. A restart ends them all. Give `command`.",
@@ -70,7 +67,7 @@ class TerminalTool(Tool[TerminalArguments]):
             return Invalid(
                 f"Nothing ran: the keys are over {MAX_INPUT_BYTES >> 10} KiB. Write a file instead."
             )
-        drive = wire.DriveTerminal(wait_seconds=arguments.wait, tail_bytes=TAIL_BYTES)
+        drive = wire.DriveTerminal(wait_seconds=arguments.wait)
         drive.pauses.extend(accumulate(map(len, bursts[:-1][:MAX_PAUSES])))
         drive.open.ref.name = arguments.name
         if arguments.command.strip():
@@ -88,38 +85,17 @@ class TerminalTool(Tool[TerminalArguments]):
         if result is None or not result.HasField("resource"):
             return unfinished_output(states[0])
         terminal = result.resource
-        shown, cursor = _render(terminal)
+        screen = terminal.screen
+        shown = harmless(screen.text[-MAX_CHARACTERS:])
+        cursor = f" Cursor: line {screen.row + 1}, column {screen.column + 1}." if screen.is_alternate else ""
         if terminal.HasField("end"):
             status = f"Ended. {exit_status(wire.Command(), terminal.end)}"
         elif terminal.settled:
             status = f"Waiting for keys (pid {terminal.pid}).{cursor}"
         else:
-            news = "Not settled" if terminal.written.stdout > terminal.seen_offset else "Nothing new"
+            news = "Not settled" if screen.has_news else "Nothing new"
             status = (
                 f"{news} after {arguments.wait:g} s. It runs on (pid {terminal.pid}), and will not wake you."
             )
         failed = terminal.HasField("end") and not succeeded(terminal.end)
         return text_output(f"{shown}\n[{status}]" if shown else f"[{status}]", is_error=failed)
-
-
-def _render(terminal: wire.Resource) -> tuple[str, str]:
-    """The screen, under the new lines that scrolled off it; and a full-screen program's cursor."""
-    from harness.screen import Screen
-
-    size = terminal.terminal
-    screen = Screen(size.columns or COLUMNS, size.rows or ROWS, history=_SCROLLED_LINES)
-    output = terminal.output[0] if terminal.output else wire.Output()
-    seen = max(0, terminal.seen_offset - output.offset)
-    screen.feed(output.data[:seen])
-    screen.scrolled_off.clear()
-    _, rows_seen = screen.cursor
-    screen.feed(output.data[seen:])
-    scrolled = list(screen.scrolled_off)
-    if len(scrolled) == _SCROLLED_LINES:
-        scrolled[0] = "[... earlier lines scrolled off ...]"
-    else:
-        del scrolled[:rows_seen]
-    column, row = screen.cursor
-    if screen.is_alternate:
-        return harmless(screen.text())[-MAX_CHARACTERS:], f" Cursor: line {row + 1}, column {column + 1}."
-    return harmless("\n".join([*scrolled, screen.text()]))[-MAX_CHARACTERS:], ""

@@ -87,6 +87,8 @@ class LocalManager:
         self._submitted = asyncio.Event()
         self.on_busy: Callable[[bool], None] = lambda busy: None
         """Called with True when the manager becomes `busy`, and with False when that ends."""
+        self.on_host_gone: Callable[[str], None] = lambda host_id: None
+        """For whoever serves this to call, with the id of a host that is not expected back."""
 
     @property
     def boot_id(self) -> str:

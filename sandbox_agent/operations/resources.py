@@ -43,6 +43,11 @@ class ResourceRunners:
             return self._run("run_in_shell", "shell.operations", job)
         return self._commands.run(job)
 
+    def close_owned(self, host_id: str) -> None:
+        """Begin to close the resources of a host that has gone."""
+        if self._registry and host_id:
+            self._registry.close_owned(host_id)
+
     async def aclose(self) -> None:
         """Close all resources."""
         if self._registry:

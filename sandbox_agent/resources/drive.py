@@ -14,7 +14,7 @@ from sandbox_agent.process.pseudo_terminal import Activity
 from sandbox_agent.resources.operations import require, require_small_input, start_process
 from sandbox_agent.resources.registry import ResourceRegistry
 from sandbox_agent.resources.terminal import TerminalResource
-from sandbox_agent.shared.resources import MAX_PAUSES, MAX_READ_BYTES
+from sandbox_agent.shared.resources import MAX_PAUSES
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 PAUSE_SECONDS = 0.15
@@ -23,6 +23,7 @@ DOUBTFUL_PAUSE_SECONDS = 1.1
 """The same for one that has printed no new text, or whose unfinished line only looks like a prompt."""
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|[ -/]*+[0-~])")
 _LOOKED_AT_BYTES = 4096
+_LAST_DRAWING_SECONDS = 5
 
 
 async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Result:
@@ -35,10 +36,10 @@ async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Resu
         require(asked.open.HasField("terminal"), "A terminal needs a size.")
         await start_process(operation, asked.open, registry)
     terminal = registry.find(asked.open.ref, TerminalResource)
-    terminal.answers_queries |= opens
+    display = terminal.display()
     clock = asyncio.get_running_loop().time
     deadline = clock() + asked.wait_seconds
-    since = terminal.seen_offset
+    since = display.shown
     if operation.input:
         if opens:  # A password prompt discards what was typed before it.
             await _settle(terminal, since, asked.wait_seconds / 2, keys=b"")
@@ -52,10 +53,9 @@ async def drive_terminal(job: LocalJob, registry: ResourceRegistry) -> wire.Resu
     keys = operation.input if opens or operation.input else None
     resource.settled = await _settle(terminal, since, deadline - clock(), keys=keys)
     terminal.report(resource)
-    start, output = terminal.output.read(terminal.output.size - min(asked.tail_bytes, MAX_READ_BYTES))
-    if output:
-        resource.output.add(stream=wire.STREAM_STDOUT, offset=start, data=output)
-    resource.seen_offset, terminal.seen_offset = terminal.seen_offset, terminal.output.size
+    if terminal.ended:
+        await display.catch_up(max(deadline - clock(), _LAST_DRAWING_SECONDS))
+    await display.show(resource.screen)
     return result
 
 
@@ -92,7 +92,8 @@ async def _settle(terminal: TerminalResource, since: int, seconds: float, *, key
             return True
         if clock() - began >= seconds:
             return False
-        if terminal.output.size > size or (activity := terminal.activity()) is Activity.COMPUTING:
+        is_printing = terminal.output.size > size or terminal.display().is_behind
+        if is_printing or (activity := terminal.activity()) is Activity.COMPUTING:
             size, idle_since = terminal.output.size, clock()
         elif clock() - idle_since >= _pause_needed(terminal, since, activity, keys):
             return True

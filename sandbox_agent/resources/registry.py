@@ -49,6 +49,7 @@ class ResourceRegistry:
         self.commands = commands
         self.output_budget = ByteBudget(context.cgroup.memory_limit // 16)
         self._resources: dict[str, NamedResource] = {}
+        self._owners: dict[str, str] = {}
         self._tasks: dict[NamedResource, asyncio.Task[None]] = {}
 
     def admit(self, ref: wire.ResourceRef) -> None:
@@ -69,6 +70,7 @@ class ResourceRegistry:
                 problem = f"{MAX_RESOURCES} terminals, shells and named processes are running. Close one."
                 raise OperationFailedError(wire.FAILURE_KIND_LIMIT, problem)
             self._forget(oldest)
+        self._owners[ref.name] = ref.owner
 
     def add(self, resource: NamedResource) -> None:
         """Register a resource that was admitted, and start to supervise it."""
@@ -93,6 +95,12 @@ class ResourceRegistry:
             await asyncio.wait([task])
         return resource.describe()
 
+    def close_owned(self, host_id: str) -> None:
+        """Begin to close the resources that a host owns."""
+        for name, resource in list(self._resources.items()):
+            if self._owners[name] == host_id:
+                self._forget(resource)
+
     async def aclose(self) -> None:
         """Close all resources."""
         for resource in list(self._resources.values()):
@@ -108,7 +116,7 @@ class ResourceRegistry:
         return resource
 
     def _forget(self, resource: NamedResource) -> None:
-        del self._resources[resource.ref.name]
+        del self._resources[resource.ref.name], self._owners[resource.ref.name]
         resource.discard()
         with suppress(KeyError):
             # After its first step, since a task that is cancelled before that never runs to clean up.

@@ -60,11 +60,11 @@ class OutputTail:
             self._capacity += LEAST_BYTES
         del self._kept[: -max(self._capacity, self._claimed_bytes())]
 
-    def read(self, offset: int) -> tuple[int, bytes]:
-        """Return what is kept from an offset on, up to MAX_READ_BYTES, and the offset where it starts."""
+    def read(self, offset: int, limit: int = MAX_READ_BYTES) -> tuple[int, bytes]:
+        """Return what is kept from an offset on, up to a limit, and the offset where it starts."""
         first = self.size - len(self._kept)
         skip = max(0, offset - first)
-        return first + skip, bytes(self._kept[skip : skip + MAX_READ_BYTES])
+        return first + skip, bytes(self._kept[skip : skip + limit])
 
     def claim(self, reader: int, offset: int, seconds: float) -> None:
         """Replace a reader's claim. Raises OperationFailedError if the stream has too many readers."""

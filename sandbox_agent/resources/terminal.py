@@ -1,8 +1,8 @@
 """`TerminalResource`: a named process that leads a session on a pseudo-terminal."""
 
 import os
-import re
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from sandbox_agent.operations.command.spawning import SpawnOptions
 from sandbox_agent.process.child import ChildProcess
@@ -12,7 +12,9 @@ from sandbox_agent.resources.process import ProcessResource
 from sandbox_agent.resources.registry import ResourceRegistry
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-_QUERY = re.compile(rb"\x1b\[(?:0?c|5n|(\d{3,4};\d{3,4}H\x1b\[)?6n)")
+if TYPE_CHECKING:
+    from sandbox_agent.resources.display import Display
+
 _LAST_READS = 64
 """Enough to empty a terminal's buffers, and few enough that a child cannot prolong the end by printing."""
 
@@ -22,8 +24,6 @@ class TerminalResource(ProcessResource):
 
     Attributes:
         output: The end of all that it has printed.
-        answers_queries: No emulator follows the output, so the agent stands in for one.
-        seen_offset: The offset up to which DriveTerminal operations have returned the output.
     """
 
     kind = wire.RESOURCE_KIND_TERMINAL
@@ -36,10 +36,27 @@ class TerminalResource(ProcessResource):
         self._device: PseudoTerminal | None = None
         self._typed_at = 0
         self._answered = 0
-        self._lines = 1
+        self._display: Display | None = None
         self.output = self.tails[wire.STREAM_STDOUT]
-        self.answers_queries = False
-        self.seen_offset = 0
+
+    def display(self) -> "Display":
+        """Return its screen, which the agent draws from the first call on."""
+        from sandbox_agent.resources.display import Display
+
+        self._display = self._display or Display(
+            self.output, lambda: (self._columns, self._rows), self._answer
+        )
+        return self._display
+
+    async def supervise(self) -> None:
+        """Wait for the process to end, and then for the last of its output to be drawn."""
+        try:
+            await super().supervise()
+            if self._display and self._end and not self._end.cancelled:
+                await self._display.catch_up(None)
+        finally:
+            if self._display:
+                await self._display.aclose()
 
     def report(self, resource: wire.Resource) -> None:
         """Fill in its state and its size."""
@@ -54,16 +71,12 @@ class TerminalResource(ProcessResource):
 
     async def write(self, data: bytes, *, end: bool = False, answers: int = 0) -> None:
         """Type the input. If it `answers` the query that ends at this offset, only if that is awaited."""
-        if self.output.size > self._typed_at:
-            # A program that has printed since it got other input would read a late answer as keys.
-            self._answered = max(self._answered, self._typed_at)
-        if not answers:
-            self._typed_at = self.output.size
-        elif answers > self._answered and not self.answers_queries:
-            self._answered = answers
+        if answers:
+            self._answer(data, answers)
         else:
-            return
-        await self.stdin.write(data)
+            self._expire_queries()
+            self._typed_at = self.output.size
+            await self.stdin.write(data)
 
     def activity(self) -> Activity:
         """What its processes are doing now."""
@@ -89,18 +102,19 @@ class TerminalResource(ProcessResource):
 
     def _keep(self, stream: wire.Stream.ValueType, data: bytes) -> None:
         super()._keep(stream, data)
-        if self.answers_queries:
-            self._lines = min(self._rows, self._lines + data.count(b"\n"))
-            if not self.stdin.is_blocked:
-                self.stdin.put(b"".join(map(self._estimate_answer, _QUERY.finditer(data))))
+        if self._display:
+            self._display.update()
 
-    def _estimate_answer(self, query: re.Match[bytes]) -> bytes:
-        if query[0].endswith(b"c"):
-            return b"\x1b[?6c"
-        if query[0].endswith(b"5n"):
-            return b"\x1b[0n"
-        # A program moves far out first to learn the size. Others ask at the start of their prompt.
-        return b"\x1b[%d;%dR" % ((self._rows, self._columns) if query[1] else (self._lines, 1))
+    def _answer(self, answer: bytes, query_end: int) -> None:
+        self._expire_queries()
+        if query_end > self._answered and not self.stdin.is_blocked:
+            self._answered = query_end
+            self.stdin.put(answer)
+
+    def _expire_queries(self) -> None:
+        """A program that has printed since it got other input would read a late answer as keys."""
+        if self.output.size > self._typed_at:
+            self._answered = max(self._answered, self._typed_at)
 
     def _release(self) -> None:
         assert self._device

@@ -86,6 +86,7 @@ async def boot(
         manager = LocalManager(
             runners(context, resources.run_command) | resources.by_kind(), boot_id, limits, spill_folders
         )
+        manager.on_host_gone = resources.close_owned
         stack.push_async_callback(manager.aclose)
         yield (
             manager,

@@ -17,6 +17,7 @@ from sandbox_agent.wire import egress_pb2 as wire
 from sandbox_agent.wire import sandbox_pb2
 
 _WAIT_SECONDS = 10
+_STANDBY_SECONDS = 1
 _NOT_WAITING = "No such connection is waiting."
 _JAVA_VARIABLES = ("MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS", "ANT_OPTS")
 """Not JAVA_TOOL_OPTIONS, which every JVM would announce on its stderr."""
@@ -36,6 +37,7 @@ class EgressService:
         self._numbers = itertools.count(1)
         self._waiting: dict[int, tuple[socket.socket, asyncio.TimerHandle]] = {}
         self._carried = 0
+        self._first_in_line = 0
         self._arrived = asyncio.Event()
         self._listener = TcpListener(0, self._admit)
         self.port = self._listener.port
@@ -83,15 +85,23 @@ class EgressService:
         finally:
             self._carried -= 1
 
-    async def _announce(self, _: AsyncIterator[wire.ListenRequest], context: CallContext) -> None:
-        announced = 0
-        while True:
-            if number := next((number for number in self._waiting if number > announced), 0):
-                await context.write(wire.ListenResponse(connection=number))
+    async def _announce(self, requests: AsyncIterator[wire.ListenRequest], context: CallContext) -> None:
+        standby, announced = (await first_request(requests)).standby, 0
+        self._first_in_line += not standby
+        try:
+            while True:
+                if not (number := next((number for number in self._waiting if number > announced), 0)):
+                    self._arrived.clear()
+                    await self._arrived.wait()
+                    continue
+                if standby and self._first_in_line:
+                    admitted_at = self._waiting[number][1].when() - _WAIT_SECONDS
+                    await asyncio.sleep(admitted_at + _STANDBY_SECONDS - asyncio.get_running_loop().time())
+                if number in self._waiting:
+                    await context.write(wire.ListenResponse(connection=number))
                 announced = number
-            else:
-                self._arrived.clear()
-                await self._arrived.wait()
+        finally:
+            self._first_in_line -= not standby
 
     async def _carry(self, requests: AsyncIterator[wire.CarryRequest], context: CallContext) -> None:
         first = await first_request(requests)

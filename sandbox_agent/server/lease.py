@@ -15,6 +15,8 @@ from sandbox_agent.wire import sandbox_pb2 as wire
 
 SILENT_HOST_SECONDS = 24 * 3600.0
 """How long a host that fell silent is waited for, before the lease begins."""
+RETURN_SECONDS = 60.0
+"""How long a host that hung up may take to connect again, before what it owns is closed."""
 _MISSED_HEARTBEATS = 2.5
 _LATE_SECONDS = 3.0
 _THAW_SECONDS = 10.0
@@ -109,12 +111,17 @@ class HostConnection:
 
 
 class HostTracker:
-    """Holds a lease for each host that is connected, or that fell silent and may come back."""
+    """Holds a lease for each host that is connected, or that fell silent and may come back.
 
-    def __init__(self, lease: Lease) -> None:
+    It calls `on_gone` with the id of each host that has left and not come back.
+    """
+
+    def __init__(self, lease: Lease, on_gone: Callable[[str], None] = lambda host_id: None) -> None:
         self._lease = lease
+        self._on_gone = on_gone
         self._latest: dict[str, HostConnection] = {}
-        self._awaited: dict[str, asyncio.TimerHandle] = {}
+        self._awaited: dict[str, tuple[asyncio.TimerHandle, bool]] = {}
+        """Until when each absent host is waited for, and whether it holds the lease meanwhile."""
 
     def arrive(self, hello: wire.Hello) -> HostConnection:
         """Hold the lease until `leave` is called with the result."""
@@ -125,18 +132,24 @@ class HostTracker:
 
     def leave(self, connection: HostConnection) -> None:
         """Release a closed connection's hold. If its host fell silent, first wait for it to come back."""
+        host_id, keeps_hold = connection.host_id, False
         # A dead connection may be noticed only after its host has made another.
-        if self._latest.get(connection.host_id) is connection:
-            del self._latest[connection.host_id]
-            if connection.is_silent:
-                later = asyncio.get_running_loop().call_later
-                self._awaited[connection.host_id] = later(
-                    SILENT_HOST_SECONDS, self._stop_waiting, connection.host_id
-                )
-                return
-        self._lease.release()
+        if self._latest.get(host_id) is connection:
+            del self._latest[host_id]
+            keeps_hold = connection.is_silent
+            seconds = SILENT_HOST_SECONDS if keeps_hold else RETURN_SECONDS
+            timer = asyncio.get_running_loop().call_later(seconds, self._give_up, host_id)
+            self._awaited[host_id] = timer, keeps_hold
+        if not keeps_hold:
+            self._lease.release()
+
+    def _give_up(self, host_id: str) -> None:
+        self._stop_waiting(host_id)
+        self._on_gone(host_id)
 
     def _stop_waiting(self, host_id: str) -> None:
-        if timer := self._awaited.pop(host_id, None):
+        if host_id in self._awaited:
+            timer, has_hold = self._awaited.pop(host_id)
             timer.cancel()
-            self._lease.release()
+            if has_hold:
+                self._lease.release()

@@ -24,7 +24,7 @@ class SandboxService:
         self._manager = manager
         self._environment = environment
         self._lease = lease
-        self._hosts = HostTracker(lease)
+        self._hosts = HostTracker(lease, manager.on_host_gone)
 
     def methods(self) -> Methods:
         """The service's gRPC handlers."""

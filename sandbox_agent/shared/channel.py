@@ -9,7 +9,7 @@ from sandbox_agent.shared.budget import ByteBudget
 WINDOW_BYTES = 8 << 20
 CHUNK_BYTES = 1 << 20
 _SMALL_CHUNK_BYTES = 16 << 10
-_LEAST_WINDOW_BYTES = 64 << 10
+_LEAST_WINDOW_BYTES = 4 << 10
 
 
 class Channel:

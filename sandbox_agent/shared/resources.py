@@ -8,6 +8,9 @@ MAX_INPUT_BYTES = 256 << 10
 MAX_PAUSES = 20
 MAX_READ_BYTES = 1 << 20
 MAX_TERMINAL_SIDE = 1000
+MAX_SCREEN_CHARACTERS = 32_000
+MAX_ANSWERS = 16
+"""To the queries in one piece of output. A program that waits for an answer has asked last."""
 
 
 def is_valid_name(name: str) -> bool:

@@ -11,6 +11,7 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 from typing import ClassVar, Self
+from weakref import WeakSet
 
 from sandbox_agent.shared.channel import CHUNK_BYTES
 
@@ -18,7 +19,10 @@ MAX_CONNECTIONS = 512
 """At once, into a sandbox, and as many out of it. Each costs a descriptor, which commands need too."""
 _ACCEPT_PAUSE_SECONDS = 0.1
 _SHARED_CHUNK_BYTES = 2 * CHUNK_BYTES
-_LEAST_CHUNK_BYTES = 16 << 10
+_LEAST_CHUNK_BYTES = 4 << 10
+_LEAST_BUFFER_BYTES = 32 << 10
+_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)
+"""A Python that was built for older kernels lacks the name. 25 is Linux's number."""
 
 
 def chunk_bytes(connections: int) -> int:
@@ -32,38 +36,42 @@ def chunk_bytes(connections: int) -> int:
 class TcpStream:
     """A connected socket as a Duplex. A `with` block closes it, and after an error resets it."""
 
-    _in_use: ClassVar[int] = 0
+    _open: ClassVar[WeakSet["TcpStream"]] = WeakSet()
 
     def __init__(self, connection: socket.socket) -> None:
         self._loop = asyncio.get_running_loop()
         self._socket = connection
-        with suppress(OSError):  # Some systems refuse if the peer has gone. The first read says so.
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self._open.add(self)
+        share = chunk_bytes(len(self._open))
+        # The kernel would grow each stalled socket's buffers to megabytes, at the sandbox's cost.
+        self._set(socket.IPPROTO_TCP, _NOTSENT_LOWAT, max(share, _LEAST_BUFFER_BYTES))
+        if share < CHUNK_BYTES // 2:
+            self._set(socket.SOL_SOCKET, socket.SO_RCVBUF, max(share, _LEAST_BUFFER_BYTES))
+        self._set(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
 
     @classmethod
     async def connect(cls, port: int) -> Self:
         """Connect to a port on 127.0.0.1, or else on ::1. Raises ConnectionRefusedError if neither works."""
         for family, host in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
             try:
-                return cls(await _connect(family, host, port))
+                return await cls(socket.socket(family))._connect(host, port)
             except OSError as error:
                 if family == socket.AF_INET and not isinstance(error, ConnectionRefusedError):
                     raise
         raise ConnectionRefusedError(errno.ECONNREFUSED, f"Nothing listens on port {port} of the sandbox")
 
     def __enter__(self) -> Self:
-        TcpStream._in_use += 1
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        TcpStream._in_use -= 1
         if error:
             self.reset()
-        self._socket.close()
+        else:
+            self._close()
 
     async def receive(self) -> bytes:
         """Wait for the next bytes. Returns b"" at the end."""
-        return await self._loop.sock_recv(self._socket, chunk_bytes(TcpStream._in_use))
+        return await self._loop.sock_recv(self._socket, chunk_bytes(len(self._open)))
 
     async def send(self, data: bytes) -> None:
         """Send bytes, waiting while the peer is behind. Raises BrokenPipeError if it has gone."""
@@ -79,22 +87,28 @@ class TcpStream:
 
     def reset(self) -> None:
         """Close with a TCP reset. A plain close would pass for the end of a download."""
-        with self._socket, suppress(OSError):
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, 0))
+        self._set(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, 0))
+        self._close()
 
+    async def _connect(self, host: str, port: int) -> Self:
+        try:
+            self._socket.setblocking(False)
+            await self._loop.sock_connect(self._socket, (host, port))
+            # With no listener, the kernel may pick the very port as the source, and join it to itself.
+            if self._socket.getsockname()[1] == port:
+                raise ConnectionRefusedError
+        except BaseException:
+            self._close()
+            raise
+        return self
 
-async def _connect(family: int, host: str, port: int) -> socket.socket:
-    connection = socket.socket(family)
-    try:
-        connection.setblocking(False)
-        await asyncio.get_running_loop().sock_connect(connection, (host, port))
-        # With no listener, the kernel may pick the very port as the source, and join it to itself.
-        if connection.getsockname()[1] == port:
-            raise ConnectionRefusedError
-    except BaseException:
-        connection.close()
-        raise
-    return connection
+    def _set(self, level: int, option: int, value: int | bytes) -> None:
+        with suppress(OSError):  # Some systems lack the option, or refuse if the peer has gone.
+            self._socket.setsockopt(level, option, value)
+
+    def _close(self) -> None:
+        self._open.discard(self)
+        self._socket.close()
 
 
 class TcpListener:

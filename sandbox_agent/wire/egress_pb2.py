@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsandbox_agent/wire/egress.proto\x12\nfarhand.v1\"\x0f\n\rListenRequest\"$\n\x0eListenResponse\x12\x12\n\nconnection\x18\x01 \x01(\x04\"=\n\x0c\x43\x61rryRequest\x12\x12\n\nconnection\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x08\"*\n\rCarryResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x08\x32\x94\x01\n\rEgressService\x12\x41\n\x06Listen\x12\x19.farhand.v1.ListenRequest\x1a\x1a.farhand.v1.ListenResponse0\x01\x12@\n\x05\x43\x61rry\x12\x18.farhand.v1.CarryRequest\x1a\x19.farhand.v1.CarryResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1fsandbox_agent/wire/egress.proto\x12\nfarhand.v1\" \n\rListenRequest\x12\x0f\n\x07standby\x18\x01 \x01(\x08\"$\n\x0eListenResponse\x12\x12\n\nconnection\x18\x01 \x01(\x04\"=\n\x0c\x43\x61rryRequest\x12\x12\n\nconnection\x18\x01 \x01(\x04\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x03 \x01(\x08\"*\n\rCarryResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0b\n\x03\x65nd\x18\x02 \x01(\x08\x32\x94\x01\n\rEgressService\x12\x41\n\x06Listen\x12\x19.farhand.v1.ListenRequest\x1a\x1a.farhand.v1.ListenResponse0\x01\x12@\n\x05\x43\x61rry\x12\x18.farhand.v1.CarryRequest\x1a\x19.farhand.v1.CarryResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,13 +32,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'sandbox_agent.wire.egress_p
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LISTENREQUEST']._serialized_start=47
-  _globals['_LISTENREQUEST']._serialized_end=62
-  _globals['_LISTENRESPONSE']._serialized_start=64
-  _globals['_LISTENRESPONSE']._serialized_end=100
-  _globals['_CARRYREQUEST']._serialized_start=102
-  _globals['_CARRYREQUEST']._serialized_end=163
-  _globals['_CARRYRESPONSE']._serialized_start=165
-  _globals['_CARRYRESPONSE']._serialized_end=207
-  _globals['_EGRESSSERVICE']._serialized_start=210
-  _globals['_EGRESSSERVICE']._serialized_end=358
+  _globals['_LISTENREQUEST']._serialized_end=79
+  _globals['_LISTENRESPONSE']._serialized_start=81
+  _globals['_LISTENRESPONSE']._serialized_end=117
+  _globals['_CARRYREQUEST']._serialized_start=119
+  _globals['_CARRYREQUEST']._serialized_end=180
+  _globals['_CARRYRESPONSE']._serialized_start=182
+  _globals['_CARRYRESPONSE']._serialized_end=224
+  _globals['_EGRESSSERVICE']._serialized_start=227
+  _globals['_EGRESSSERVICE']._serialized_end=375
 # @@protoc_insertion_point(module_scope)

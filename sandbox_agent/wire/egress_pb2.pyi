@@ -20,9 +20,15 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 class ListenRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    STANDBY_FIELD_NUMBER: builtins.int
+    standby: builtins.bool
+    """While a host listens without this, hear only of connections that it has not taken within a second."""
     def __init__(
         self,
+        *,
+        standby: builtins.bool = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["standby", b"standby"]) -> None: ...
 
 global___ListenRequest = ListenRequest
 

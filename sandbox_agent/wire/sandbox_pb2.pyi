@@ -989,19 +989,25 @@ class ResourceRef(google.protobuf.message.Message):
 
     NAME_FIELD_NUMBER: builtins.int
     ID_FIELD_NUMBER: builtins.int
+    OWNER_FIELD_NUMBER: builtins.int
     name: builtins.str
     """1 to 128 printable characters."""
     id: builtins.int
     """Chosen at random by whoever opens the resource, to tell it from others that have had the name.
     In other operations, zero means whichever has the name now.
     """
+    owner: builtins.str
+    """Read only as the resource opens. A Hello's host_id: the resource is closed once that host has been gone for a
+    minute, or has been silent for as long as the lease would wait for it.
+    """
     def __init__(
         self,
         *,
         name: builtins.str = ...,
         id: builtins.int = ...,
+        owner: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["id", b"id", "name", b"name"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["id", b"id", "name", b"name", "owner", b"owner"]) -> None: ...
 
 global___ResourceRef = ResourceRef
 
@@ -1246,20 +1252,17 @@ class DriveTerminal(google.protobuf.message.Message):
     """One step at a terminal, for a caller that does not follow its output: opens it if asked to and lets it
     settle, types the input, and lets it settle. It has settled once its process has ended, or its output has
     paused and its programs seem to wait for a key. With nothing to open or type, there must also be output
-    that no earlier DriveTerminal returned. The agent itself answers the queries of a terminal that is opened
-    here, with an estimate for the cursor's position. Ends with Resource, with the end of the output.
+    that no earlier DriveTerminal showed. From the first of these on, the agent draws the terminal's screen, holds
+    the process up rather than miss any output, and answers its queries. Ends with Resource, with a screen.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     OPEN_FIELD_NUMBER: builtins.int
     WAIT_SECONDS_FIELD_NUMBER: builtins.int
-    TAIL_BYTES_FIELD_NUMBER: builtins.int
     PAUSES_FIELD_NUMBER: builtins.int
     wait_seconds: builtins.float
     """After this long the operation ends, settled or not."""
-    tail_bytes: builtins.int
-    """The most output to return, up to 1 MiB."""
     @property
     def open(self) -> global___OpenProcess:
         """Its command is set only to open a terminal. open_stdin and hold are ignored."""
@@ -1275,11 +1278,10 @@ class DriveTerminal(google.protobuf.message.Message):
         *,
         open: global___OpenProcess | None = ...,
         wait_seconds: builtins.float = ...,
-        tail_bytes: builtins.int = ...,
         pauses: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["open", b"open"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["open", b"open", "pauses", b"pauses", "tail_bytes", b"tail_bytes", "wait_seconds", b"wait_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["open", b"open", "pauses", b"pauses", "wait_seconds", b"wait_seconds"]) -> None: ...
 
 global___DriveTerminal = DriveTerminal
 
@@ -1298,7 +1300,7 @@ class Resource(google.protobuf.message.Message):
     OUTPUT_FIELD_NUMBER: builtins.int
     STDIN_OPEN_FIELD_NUMBER: builtins.int
     SETTLED_FIELD_NUMBER: builtins.int
-    SEEN_OFFSET_FIELD_NUMBER: builtins.int
+    SCREEN_FIELD_NUMBER: builtins.int
     kind: global___ResourceKind.ValueType
     pid: builtins.int
     """Zero if it could not start."""
@@ -1306,8 +1308,7 @@ class Resource(google.protobuf.message.Message):
     stdin_open: builtins.bool
     """It takes more input."""
     settled: builtins.bool
-    """From DriveTerminal: whether it settled, and the offset up to which earlier ones returned the output."""
-    seen_offset: builtins.int
+    """From DriveTerminal."""
     @property
     def ref(self) -> global___ResourceRef: ...
     @property
@@ -1328,6 +1329,8 @@ class Resource(google.protobuf.message.Message):
     def output(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Output]:
         """At most one piece of each stream."""
 
+    @property
+    def screen(self) -> global___ScreenView: ...
     def __init__(
         self,
         *,
@@ -1342,12 +1345,43 @@ class Resource(google.protobuf.message.Message):
         output: collections.abc.Iterable[global___Output] | None = ...,
         stdin_open: builtins.bool = ...,
         settled: builtins.bool = ...,
-        seen_offset: builtins.int = ...,
+        screen: global___ScreenView | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["command", b"command", "end", b"end", "ref", b"ref", "terminal", b"terminal", "written", b"written"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["command", b"command", "end", b"end", "kind", b"kind", "output", b"output", "pid", b"pid", "ref", b"ref", "seen_offset", b"seen_offset", "settled", b"settled", "stdin_open", b"stdin_open", "terminal", b"terminal", "user", b"user", "written", b"written"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["command", b"command", "end", b"end", "ref", b"ref", "screen", b"screen", "terminal", b"terminal", "written", b"written"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command", "end", b"end", "kind", b"kind", "output", b"output", "pid", b"pid", "ref", b"ref", "screen", b"screen", "settled", b"settled", "stdin_open", b"stdin_open", "terminal", b"terminal", "user", b"user", "written", b"written"]) -> None: ...
 
 global___Resource = Resource
+
+@typing.final
+class ScreenView(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    IS_ALTERNATE_FIELD_NUMBER: builtins.int
+    COLUMN_FIELD_NUMBER: builtins.int
+    ROW_FIELD_NUMBER: builtins.int
+    HAS_NEWS_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """The rows, under up to 90 that scrolled off and were not shown before. At most the last 32,000 characters."""
+    is_alternate: builtins.bool
+    """A full-screen program's screen is in place of the usual one."""
+    column: builtins.int
+    """The cursor's, from zero."""
+    row: builtins.int
+    has_news: builtins.bool
+    """There was output that no earlier DriveTerminal showed."""
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        is_alternate: builtins.bool = ...,
+        column: builtins.int = ...,
+        row: builtins.int = ...,
+        has_news: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["column", b"column", "has_news", b"has_news", "is_alternate", b"is_alternate", "row", b"row", "text", b"text"]) -> None: ...
+
+global___ScreenView = ScreenView
 
 @typing.final
 class ResourceList(google.protobuf.message.Message):

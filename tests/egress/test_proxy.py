@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.proxy import ProxyManager
+from harness.sandbox import Hooks, Sandbox
 from harness.sandbox.egress import Allowlist, EgressServer
 from harness.testing.managers import Watch, script
 from tests.egress.servers import web_server
@@ -164,3 +165,26 @@ async def test_a_cut_loses_nothing_or_with_an_older_agent_is_a_reset_and_later_r
         with contextlib.nullcontext() if rig.resumes else pytest.raises(ConnectionResetError):
             assert (start + await reader.read()).endswith(b"\r\n\r\n" + BIG)
     assert [answer[-5:] for answer in await later] == [b"small"] * 40
+
+
+async def test_a_second_handle_leaves_the_proxy_to_one_that_can_ask_until_that_has_gone():
+    asked = []
+
+    async def ask(host, port):
+        asked.append(host)
+        return False
+
+    async def refusal(host):
+        request = f"CONNECT {host}:443 HTTP/1.1\\r\\nHost: {host}\\r\\n\\r\\n"
+        script = f"exec 3<>/dev/tcp/127.0.0.1/${{https_proxy##*:}}; printf '{request}' >&3; head -c 12 <&3"
+        return (await other.run(script)).stdout
+
+    hosts = [f"{name}.test" for name in "abcdef"]
+    async with Sandbox.open(ask_hosts=True) as other:
+        async with Sandbox.attach(other.ticket, hooks=Hooks(ask_host=ask)):
+            await refusal("first.test")  # By now both listen.
+            asked.clear()
+            for host in hosts:
+                await refusal(host)
+        assert await refusal("last.test") == b"HTTP/1.1 403"
+    assert asked == hosts

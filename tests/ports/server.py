@@ -10,6 +10,8 @@ import struct
 import sys
 import threading
 
+ZEROS = bytes(1 << 20)
+
 
 def serve(connection):
     with connection:
@@ -26,13 +28,15 @@ def serve(connection):
                 connection.sendall(b"half")
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             case b"f":  # Flood, and print how much was taken before it stalled for a second.
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 16)
                 connection.settimeout(1)
                 sent = 0
                 try:
                     while True:
-                        sent += connection.send(bytes(1 << 20))
+                        sent += connection.send(ZEROS)
                 except TimeoutError:
                     os.write(1, b"%d\n" % sent)
+                    threading.Event().wait()
 
 
 def main(host):

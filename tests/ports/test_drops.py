@@ -38,7 +38,7 @@ async def test_no_byte_is_lost_or_repeated_however_often_the_connection_drops(ec
     with Agent() as agent:
         async with Cable(agent.socket) as cable, await agent.connect(cable.socket) as proxy:
             cable.cut_every = 6 << 20
-            async with contextlib.aclosing(ForwardedPort(client_of(proxy), set(), echo, 0, None)) as port:
+            async with contextlib.aclosing(ForwardedPort(client_of(proxy), echo, 0, None)) as port:
                 assert await asyncio.gather(*(exchange(port.address, each) for each in payloads)) == payloads
             assert cable.cuts >= 3
 
@@ -46,23 +46,23 @@ async def test_no_byte_is_lost_or_repeated_however_often_the_connection_drops(ec
 async def test_a_lost_hosts_connections_and_watches_do_not_hold_the_lease(echo, monkeypatch):
     monkeypatch.setattr(live_call, "ORPHAN_SECONDS", 0.1)
     with Agent() as agent:
-        opened = set()
         async with await agent.connect() as proxy:
-            await open_connection(client_of(proxy), connect_operation(echo), opened)
-            await FileWatch.open(client_of(proxy), opened, ".", True, None)
+            client = client_of(proxy)
+            await open_connection(client, connect_operation(echo))
+            await FileWatch.open(client, ".", True, None)
             proxy.set_lease(0)
         assert await asyncio.to_thread(agent.process.wait, 60) == 0
-        await asyncio.gather(*(each.aclose() for each in opened))
+        await client.aclose("Closed.")
 
 
 @pytest.mark.slow
 async def test_one_connection_too_many_is_refused_and_the_rest_go_on(echo):
     with Agent() as agent:
         async with await agent.connect() as proxy:
-            client, opened = client_of(proxy), set()
+            client = client_of(proxy)
 
             def connect():
-                return open_connection(client, connect_operation(echo), opened)
+                return open_connection(client, connect_operation(echo))
 
             first, second, *_ = await asyncio.gather(*(connect() for _ in range(MAX_CONNECTIONS)))
             with pytest.raises(OperationError, match="512 connections are open"):
@@ -71,4 +71,4 @@ async def test_one_connection_too_many_is_refused_and_the_rest_go_on(echo):
             assert await first.receive() == b"x"
             await second.aclose()
             await connect()
-            await asyncio.gather(*(each.aclose() for each in opened))
+            await client.aclose("Closed.")

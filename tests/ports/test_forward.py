@@ -57,14 +57,15 @@ async def test_a_reader_that_stalls_holds_up_the_server_and_nobody_else(box, ser
 
 
 @pytest.mark.slow
-async def test_many_connections_that_flood_and_stall_do_not_use_up_a_small_sandbox(new_box):
+async def test_the_most_connections_flood_and_stall_and_a_small_sandbox_has_room_left(new_box):
     box = await new_box(memory="256m")
     async with server_in(box) as server, box.forward(server.port) as port, AsyncExitStack() as clients:
-        for _ in range(100):
-            await clients.enter_async_context(dial(port.address, b"f" + BIG[: 2 << 20]))
-        for _ in range(100):
+        for _ in range(500):
+            await clients.enter_async_context(dial(port.address, b"f" + BIG[: 512 << 10]))
+        for _ in range(500):
             await server.printed()
         assert await exchange(port.address, b"ehello") == b"hello"
+        assert (await box.usage()).memory < 192 << 20
 
 
 async def test_a_port_where_nothing_listens_is_refused_with_the_reason(box):

@@ -9,11 +9,20 @@ import pytest
 from harness.errors import UsageError
 from harness.sandbox import NameTakenError, NoSuchResourceError, OperationError, Sandbox
 from harness.sandbox.resources import stream
-from harness.sandbox.resources.opening import start_process
+from harness.sandbox.resources.client import list_resources
+from harness.sandbox.resources.opening import find_process, open_terminal, start_process
+from harness.sandbox.resources.shell import Shell
 from harness.sandbox.transport.calls import OperationClient
 from sandbox_agent.shared.resources import MAX_RESOURCES
 from tests.transport.agents import Agent, Cable
 
+IMPATIENT_AGENT = """
+import runpy
+from sandbox_agent.server import lease
+
+lease.RETURN_SECONDS = 0
+runpy.run_module("sandbox_agent", run_name="__main__")
+"""
 KILLED_HOST = """
 import asyncio, sys
 from harness import Sandbox
@@ -75,6 +84,27 @@ async def test_a_killed_host_loses_nothing_and_its_process_does_not_hold_the_lea
         async with asyncio.timeout(45):  # Less than the killed host's read would wait.
             await gone.wait()
         await box.destroy()
+
+
+async def test_a_host_that_is_gone_loses_its_unnamed_terminals_and_shells_and_no_others():
+    class Impatient(Agent):
+        program = ("-c", IMPATIENT_AGENT)
+
+    with Impatient() as agent:
+        async with await agent.connect() as staying:
+            other = OperationClient(staying, "box", "")
+            kept = await open_terminal(other, None, "cat", (80, 24), {})
+            async with await agent.connect() as leaving:
+                client = OperationClient(leaving, "box", "")
+                await open_terminal(client, "named", "cat", (80, 24), {})
+                await Shell._open(client, None, None, None, None)
+                unnamed = await find_process(
+                    other, (await open_terminal(client, None, "cat", (80, 24), {})).name
+                )
+                ended = asyncio.create_task(unnamed.stdout.receive())
+                await list_resources(other)
+            assert await ended == b""
+            assert [each.ref.name for each in await list_resources(other)] == [kept.name, "named"]
 
 
 async def test_no_byte_is_lost_or_written_twice_while_the_connection_keeps_dropping():

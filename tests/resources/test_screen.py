@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.screen import Screen
+from sandbox_agent.shared.screen import Screen
 
 PIECES = [
     *(
@@ -43,6 +43,7 @@ def shown(data, columns=10, rows=3):
         ("\x1b(0lqk\x1b(Bq", "┌─┐q"),
         ("a\x1b7b\x1b8c\x1b8d", "ad"),
         ("kept\x1b[3J", "kept"),
+        ("123456789界", "123456789\n界"),
         ("界x\u200dy\x01z\x9bw", "界x\u200dyzw"),
         ("\r\n".join(map(str, range(1000))), "997\n998\n999"),
     ],

@@ -110,6 +110,21 @@ async def test_a_call_waits_through_silent_work_and_shows_new_lines_that_scrolle
     assert "Give `command`" in await step(box, name, keys="x")
 
 
+async def test_a_full_screen_program_keeps_what_it_drew_before_more_than_the_sandbox_keeps(box, name):
+    script = r"""
+print("\033[?1049h\033[HHeader 日本語 e\u0301", end="")
+for n in range(1500):
+    print("\033[3;1H" + "\033[1m" * 250 + f"frame {n}", end="")
+print(flush=True)
+input()
+"""
+    await box.write_file(f"/tmp/{name}.py", script)
+    shown = await step(box, name, command=f"python3 /tmp/{name}.py")
+    assert shown.startswith("Header 日本語 e\u0301\n\nframe 1499\n[Waiting")
+    assert shown.endswith("Cursor: line 4, column 1.]")
+    assert (await step(box, name, keys="<Enter>")).endswith("frame 1499\n[Ended. Exit code 0.]")
+
+
 async def test_a_screen_that_is_still_blank_has_not_settled(box, name):
     slow = r"stty raw; printf '\033[H\033[2J'; sleep 0.4; printf drawn; cat"
     assert (await step(box, name, command=slow)).startswith("drawn\n[Waiting")
@@ -134,8 +149,8 @@ async def test_a_model_finishes_an_interactive_rebase_in_the_default_images_edit
 
 
 async def test_a_program_that_asks_for_the_cursor_gets_an_answer(box, name):
-    ask = r"stty -echo; printf '\033[999;999H\033[6n\033[H'; read -d R reply; echo ${reply#*[}"
-    assert await step(box, name, command=ask) == "40;120\n[Ended. Exit code 0.]"
+    ask = r"stty -echo; printf '\033[7;999H\033[6n\033[H'; read -d R reply; echo ${reply#*[}"
+    assert await step(box, name, command=ask) == "7;120\n[Ended. Exit code 0.]"
 
 
 async def test_an_image_with_no_shell(new_box):

@@ -27,6 +27,7 @@ def output(**fields):
         {"output": [output(), output()]},
         {"terminal": {"columns": 80, "rows": 1 << 30}},
         {"kind": wire.RESOURCE_KIND_TERMINAL},
+        {"screen": {"text": "x" * 32_001}},
         {"end": {"exit_code": 256}},
         {"ref": {"name": "\x1b[2J"}},
     ],

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from sandbox_agent.server.lease import SILENT_HOST_SECONDS, HostTracker, Lease
+from sandbox_agent.server.lease import RETURN_SECONDS, SILENT_HOST_SECONDS, HostTracker, Lease
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.sandbox.engine import containers, docker, until
 from tests.transport.clock import run_virtually
@@ -73,6 +73,26 @@ def test_when_the_lease_ends(story, seconds_left):
         assert not lease.expired.is_set()
         ended = clock()
         await lease.expired.wait()
+        return clock() - ended
+
+    assert run_virtually(main()) == pytest.approx(seconds_left)
+
+
+@pytest.mark.parametrize(
+    ("story", "seconds_left"),
+    [
+        (killed, RETURN_SECONDS),
+        (never_back, SILENT_HOST_SECONDS),
+        (back_and_then_gone, RETURN_SECONDS),
+        (old_connection_is_dropped_last, RETURN_SECONDS),
+    ],
+)
+def test_when_a_host_loses_what_it_owns(story, seconds_left):
+    async def main():
+        clock, gone = asyncio.get_running_loop().time, asyncio.Queue()
+        await story(HostTracker(Lease(5), gone.put_nowait))
+        ended = clock()
+        assert await gone.get() == "a"
         return clock() - ended
 
     assert run_virtually(main()) == pytest.approx(seconds_left)

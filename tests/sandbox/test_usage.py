@@ -1,17 +1,20 @@
 """What a sandbox uses, and how long it may live."""
 
+import asyncio
 import time
 
 import pytest
 
-from harness import SandboxPool, SandboxSpec
+from harness import Agent, SandboxPool, SandboxSpec
 from harness.errors import UsageError
 from harness.sandbox import Sandbox, SandboxLostError
 from harness.sandbox.ticket import Ticket
+from harness.testing import ScriptedModel, bash
 from sandbox_agent.operations.usage import cgroup_usage
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 HOG = """
+import asyncio
 import time
 held = b"x" * (100 << 20)
 while time.process_time() < 0.2: pass
@@ -71,6 +74,26 @@ async def test_a_kept_sandbox_gets_its_whole_lifetime_at_each_start(new_box):
         await again.stat("/kept")
         with pytest.raises(SandboxLostError, match="max_lifetime"):
             await again.run("sleep 900")
+
+
+async def test_a_run_ends_with_its_sandboxs_lifetime_and_its_work_is_saved(project, sessions):
+    model = ScriptedModel([bash("echo saved >work.txt; sleep 900", wait=600), "Done."])
+    spec = SandboxSpec(engine="host", max_lifetime=600)
+    async with Agent(model, workspace=project, sandbox=spec, check="true") as agent:
+        box = await agent.start()
+        async with box.watch() as changes:
+            running = asyncio.create_task(agent.run("Go."))
+            async for event in changes:
+                if (event.kind, event.path) == ("modified", "work.txt"):
+                    break
+        await box.set_max_lifetime(0.1)
+        ended = await running
+        assert (ended.status, ended.check, len(model.requests)) == ("failed", None, 1)
+        assert "max_lifetime" in ended.reason
+        assert "+saved" in ended.patch
+        assert not ended.stale
+        assert (await agent.run("Go on.")).check.exit_code == 0
+        assert "The sandbox was restarted" in str(model.requests[1])
 
 
 async def test_a_sandbox_that_ends_sooner_is_not_blamed_on_its_lifetime(new_box):

@@ -16,6 +16,8 @@ TOKEN = "a token for tests"
 
 
 class Agent:
+    program = ("-m", "sandbox_agent")
+
     def __init__(self, *arguments):
         # Not under pytest's folder, whose path can be too long for a socket.
         self.folder = Path(tempfile.mkdtemp(prefix="farhand-test-"))
@@ -41,7 +43,7 @@ class Agent:
         ]
         with (self.folder / "stderr").open("ab") as stderr:
             self.process = subprocess.Popen(
-                [sys.executable, "-I", "-m", "sandbox_agent", "serve", *options, *self._arguments],
+                [sys.executable, "-I", *self.program, "serve", *options, *self._arguments],
                 stdin=subprocess.DEVNULL,
                 stderr=stderr,
             )

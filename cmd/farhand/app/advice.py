@@ -26,6 +26,7 @@ ADVICE: dict[str, str | Callable[..., str]] = {
     "force": "--force",
     "image": "--image",
     "include": "--include {pattern}",
+    "max-lifetime": "--max-lifetime",
     "mount": "--mount",
     "network-open": "`--network open`",
     "no-copy": "--no-copy",

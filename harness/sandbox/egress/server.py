@@ -14,7 +14,6 @@ from harness.sandbox.egress.carry import CarriedConnection, carried
 from harness.sandbox.egress.gate import Ask, DestinationGate, OnRefused, Resolve, resolve_name
 from harness.sandbox.ports.connection import PortConnection, connect_operation, open_connection
 from harness.sandbox.transport.calls import OperationClient
-from harness.sandbox.transport.live_call import Closable
 from sandbox_agent.shared.tasks import stop, together
 from sandbox_agent.wire import egress_pb2 as wire
 from sandbox_agent.wire import sandbox_pb2
@@ -25,7 +24,6 @@ logger = logging.getLogger(__name__)
 MAX_CONNECTIONS = 256
 """At once, for one sandbox. Further ones wait."""
 _LINGER_SECONDS = 30
-_STANDBY_SECONDS = 1
 
 
 class EgressServer:
@@ -42,27 +40,37 @@ class EgressServer:
     ) -> None:
         self._proxy = proxy
         self._client = OperationClient(proxy, "", "")
-        self._open: set[Closable] = set()
         self._gate = DestinationGate(allowlist, on_refused, ask, resolve, self._connect_inside)
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._tasks: set[asyncio.Task[None]] = set()
-        self.standby = False
-        """Give other hosts a head start for each connection."""
+        self._listening: asyncio.Task[None] | None = None
+        self._standby = False
 
-    def start(self) -> None:
-        """Begin serving, in a task that `close` ends."""
-        self._tasks.add(asyncio.create_task(self._listen(), name="farhand-egress"))
+    def start(self, *, standby: bool = False) -> None:
+        """Begin serving, in a task that `close` ends. Call it again to change `standby`.
+
+        Args:
+            standby: Give the hosts that are not on standby a head start for each connection.
+        """
+        if self._listening and standby == self._standby:
+            return
+        if self._listening:
+            self._listening.cancel()
+        self._listening = asyncio.create_task(self._listen(standby), name="farhand-egress")
+        self._listening.add_done_callback(self._tasks.discard)
+        self._tasks.add(self._listening)
+        self._standby = standby
 
     async def close(self) -> None:
         """End all connections, and wait for their tasks."""
         await stop(list(self._tasks))
 
-    async def _listen(self) -> None:
+    async def _listen(self, standby: bool) -> None:
         waits = retry_delays()
         while not self._proxy.failure:
             try:
                 async with self._proxy.bulk_connection.call(
-                    lambda channel: EgressServiceStub(channel).Listen, wire.ListenRequest()
+                    lambda channel: EgressServiceStub(channel).Listen, wire.ListenRequest(standby=standby)
                 ) as call:
                     announced: wire.ListenResponse
                     async for announced in messages(call):
@@ -79,7 +87,7 @@ class EgressServer:
             await asyncio.sleep(next(waits))
 
     async def _connect_inside(self, port: int) -> PortConnection:
-        return await open_connection(self._client, connect_operation(port), set())
+        return await open_connection(self._client, connect_operation(port))
 
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
@@ -102,8 +110,6 @@ class EgressServer:
             has_ended.set()
 
         has_ended = asyncio.Event()
-        if self.standby:
-            await asyncio.sleep(_STANDBY_SECONDS)
         with contextlib.suppress(CallError, HarnessError, OSError):
             async with self._take(connection) as command:
                 await together(answer(), notice_reset())
@@ -112,4 +118,4 @@ class EgressServer:
         if "accept" not in self._proxy.kinds:
             return carried(self._proxy, number)
         operation = sandbox_pb2.Operation(accept=sandbox_pb2.Accept(connection=number))
-        return Opening(lambda: open_connection(self._client, operation, self._open), PortConnection.reset)
+        return Opening(lambda: open_connection(self._client, operation), PortConnection.reset)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from harness.errors import HarnessError, UsageError
 from harness.sandbox.transport.calls import OperationClient
-from harness.sandbox.transport.live_call import Closable, LiveCall
+from harness.sandbox.transport.live_call import LiveCall
 from sandbox_agent.shared.allocator import expect_bulk
 from sandbox_agent.shared.tcp import chunk_bytes
 from sandbox_agent.wire import sandbox_pb2 as wire
@@ -87,13 +87,11 @@ class PortConnection:
         await self._call.aclose()
 
 
-async def open_connection(
-    client: OperationClient, operation: wire.Operation, owner: set[Closable]
-) -> PortConnection:
+async def open_connection(client: OperationClient, operation: wire.Operation) -> PortConnection:
     """Submit a Connect or an Accept, and wait until its connection is open."""
     expect_bulk()
     operation.streamed_input = True
-    return PortConnection(await LiveCall(client, operation, owner).opened(), owner)
+    return PortConnection(await LiveCall(client, operation).opened(), client.opened)
 
 
 def connect_operation(port: int) -> wire.Operation:

@@ -12,7 +12,6 @@ from harness.errors import HarnessError, UsageError
 from harness.sandbox.errors import OperationError
 from harness.sandbox.ports.connection import PortConnection, connect_operation, open_connection
 from harness.sandbox.transport.calls import OperationClient
-from harness.sandbox.transport.live_call import Closable
 from sandbox_agent.shared.streams import join_streams
 from sandbox_agent.shared.tasks import stop
 from sandbox_agent.shared.tcp import MAX_CONNECTIONS, TcpListener, TcpStream
@@ -34,7 +33,6 @@ class ForwardedPort:
     def __init__(
         self,
         client: OperationClient,
-        owner: set[Closable],
         port: int,
         local_port: int,
         on_refused: OnRefusal | None,
@@ -54,20 +52,19 @@ class ForwardedPort:
                 f"Cannot listen on port {local_port}: {reason}. Choose another, or 0 for any."
             ) from error
         self._client = client
-        self._owner = owner
         self._on_refused = on_refused or (lambda error: logger.debug("Not forwarded: %s", error))
         self._tasks: set[asyncio.Task[None]] = set()
         self.port = port
         self.address = ("127.0.0.1", self._listener.port)
         self.url = f"http://127.0.0.1:{self._listener.port}"
-        owner.add(self)
+        client.opened.add(self)
 
     def __repr__(self) -> str:
         return f"<ForwardedPort {self.url} to {self.port}>"
 
     async def aclose(self) -> None:
         """Stop listening, and reset the connections that are still open. It is safe to repeat."""
-        self._owner.discard(self)
+        self._client.opened.discard(self)
         self._listener.close()
         await to_completion(stop(list(self._tasks)))
 
@@ -84,7 +81,7 @@ class ForwardedPort:
 
     async def _carry(self, near: TcpStream) -> None:
         try:
-            far = await open_connection(self._client, connect_operation(self.port), self._owner)
+            far = await open_connection(self._client, connect_operation(self.port))
         except (HarnessError, OSError) as error:
             near.reset()
             self._on_refused(error)

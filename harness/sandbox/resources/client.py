@@ -56,9 +56,10 @@ class ResourceClient:
 
     @classmethod
     def unnamed(cls, caller: OperationClient, kind: str) -> Self:
-        """A client for a new resource whose caller gave no name. It is closed with the sandbox's handle."""
+        """A client for a new resource whose caller gave no name. It ends with the handle, or its host."""
         client = cls(caller, f"{kind}-{secrets.token_hex(6)}")
-        caller.before_close.add(client._abandon)
+        client.ref.owner = caller.manager.host_id
+        caller.opened.add(client)
         return client
 
     async def open(self, operation: wire.Operation) -> wire.Result:
@@ -79,25 +80,26 @@ class ResourceClient:
         return await perform(self._caller, operation)
 
     def send(self, operation: wire.Operation) -> None:
-        """Submit an operation that does its work at once, and do not wait. A closed handle sends none."""
-        if not self._caller.closed:
-            self._caller.submit(operation).release()
+        """Submit an operation that does its work at once, and do not wait."""
+        self._caller.send(operation)
+
+    async def aclose(self) -> None:
+        """Kill the resource if it is running, and have the agent forget it."""
+        await self.close()
 
     async def close(self) -> wire.Resource | None:
-        """Kill the resource if it is running, and have the agent forget it.
-
-        Returns:
-            Its last state. None if it was gone already, or the sandbox's handle is closed.
-        """
-        self._caller.before_close.discard(self._abandon)
-        if not self._caller.closed:
-            with suppress(NoSuchResourceError, OperationInterruptedError, SandboxLostError):
-                return (await self.perform(self._closing())).resource
+        """Do as `aclose`, and return its last state. None if it was gone, or the sandbox's handle closed."""
+        if self._caller.closed:
+            self._abandon()
+            return None
+        self._caller.opened.discard(self)
+        with suppress(NoSuchResourceError, OperationInterruptedError, SandboxLostError):
+            return (await self.perform(self._closing())).resource
         return None
 
     def _abandon(self) -> None:
         """Order it closed without waiting, since the sandbox may not answer."""
-        self._caller.before_close.discard(self._abandon)
+        self._caller.opened.discard(self)
         self.send(self._closing())
 
     def _closing(self) -> wire.Operation:

@@ -106,7 +106,7 @@ class NamedProcess:
         await self._connection.write(input_bytes(data))
 
     async def close_stdin(self) -> None:
-        """Close stdin after all that was written. It is safe to repeat. On a terminal, type Ctrl-D."""
+        """Close stdin after all that was written. It is safe to repeat. A terminal ignores it."""
         await self._connection.write(b"", end=True)
 
     async def signal(self, number: int) -> None:

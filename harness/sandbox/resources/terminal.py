@@ -12,16 +12,16 @@ from harness.sandbox.errors import NoMatchError
 from harness.sandbox.resources.connection import POLL_SECONDS, ProcessConnection
 from harness.sandbox.resources.process import NamedProcess
 from harness.text import harmless
-from sandbox_agent.shared.resources import MAX_INPUT_BYTES, MAX_TERMINAL_SIDE, is_valid_size
+from sandbox_agent.shared.resources import MAX_ANSWERS, MAX_INPUT_BYTES, MAX_TERMINAL_SIDE, is_valid_size
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 if TYPE_CHECKING:
-    from harness.screen import Screen
+    from sandbox_agent.shared.screen import Screen
 
-_INLINE_BYTES = 4096
+_INLINE_BYTES = 512
 """More output than this is rendered in a thread."""
-_MOST_ANSWERS = 16
-"""To the queries in one piece of output. A program that waits for an answer has asked last."""
+_STEP_BYTES = 64 << 10
+"""A cancellation waits for at most this much to be rendered."""
 
 
 def terminal_size(columns: int, rows: int) -> wire.TerminalSize:
@@ -115,7 +115,7 @@ class Terminal(NamedProcess):
 
     async def _render(self, wait: float) -> "Screen":
         """Bring the screen up to date, waiting this long for new output."""
-        from harness.screen import Screen
+        from sandbox_agent.shared.screen import Screen
 
         self._screen = screen = self._screen or Screen(*self.size)
         self.stdout._release_if_unread()
@@ -136,13 +136,13 @@ class Terminal(NamedProcess):
     async def _feed(self, screen: "Screen", output: wire.Output) -> None:
         async with self._rendering:
             screen.resize(*self.size)
-            start = max(output.offset, self._rendered)  # Another task may have fed some of it.
-            if not (data := output.data[start - output.offset :]):
-                return
-            self._rendered = start + len(data)
-            is_short = len(data) <= _INLINE_BYTES
-            answers = screen.feed(data) if is_short else await to_completion(in_thread(screen.feed, data))
-        for end, answer in answers[-_MOST_ANSWERS:]:
-            operation = self._connection.operation(answer)
-            operation.use_process.answers = start + end
-            self._connection.client.send(operation)
+            end = output.offset + len(output.data)
+            while (start := max(output.offset, self._rendered)) < end:  # Another task may have fed some.
+                data = output.data[start - output.offset :][:_STEP_BYTES]
+                self._rendered = start + len(data)
+                is_short = len(data) <= _INLINE_BYTES
+                answers = screen.feed(data) if is_short else await to_completion(in_thread(screen.feed, data))
+                for query_end, answer in answers[-MAX_ANSWERS:]:
+                    operation = self._connection.operation(answer)
+                    operation.use_process.answers = start + query_end
+                    self._connection.client.send(operation)

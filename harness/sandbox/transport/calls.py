@@ -8,7 +8,7 @@ import secrets
 import signal
 import time
 from collections.abc import AsyncIterable, Callable, Coroutine, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from harness.concurrency import to_completion
 from harness.errors import HarnessError, UsageError
@@ -39,6 +39,13 @@ _MIN_SILENT_SECONDS = 5
 """Even a call that begins in a long silence waits this long, in case the sandbox has just woken."""
 _OVERDUE_SILENT_SECONDS = 10
 """How long a command waits in a silence once its own timeout has passed."""
+
+
+class Closable(Protocol):
+    """Something that a sandbox's handle closes when it is closed itself."""
+
+    async def aclose(self) -> None:
+        """Close it. It is safe to repeat."""
 
 
 class _SilenceLimit:
@@ -172,14 +179,13 @@ class OperationClient:
         self._numbers = itertools.count()
         self.closed: str | None = None
         """Why this handle takes no more calls."""
-        self.before_close: set[Callable[[], None]] = set()
-        """Each is called as the handle closes, while it can still submit."""
+        self.opened: set[Closable] = set()
+        """What closes with the handle. Each adds itself, and leaves when it is closed."""
 
-    def close(self, reason: str) -> None:
-        """Take no more calls, for this reason."""
-        for callback in list(self.before_close):
-            callback()
+    async def aclose(self, reason: str) -> None:
+        """Take no more calls, for this reason, and close all that is open."""
         self.closed = reason
+        await asyncio.gather(*(each.aclose() for each in list(self.opened)))
 
     @property
     def manager(self) -> ProxyManager:
@@ -194,6 +200,13 @@ class OperationClient:
         """
         if self.closed:
             raise UsageError(self.closed)
+        return self._submit(operation, name)
+
+    def send(self, operation: wire.Operation) -> None:
+        """Submit an operation that does its work at once, and do not wait. It works as the handle closes."""
+        self._submit(operation, None).release()
+
+    def _submit(self, operation: wire.Operation, name: str | None) -> OperationCall:
         operation.version = OPERATION_VERSION
         if name is None:
             operation.id = f"{self._prefix}.{next(self._numbers)}"

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable
-from typing import Protocol, Self
+from typing import Self
 
 from harness.concurrency import to_completion
 from harness.errors import HarnessError, UsageError
@@ -17,13 +17,6 @@ ORPHAN_SECONDS = 60.0
 """How long such an operation waits for a host that has lost its connection."""
 
 
-class Closable(Protocol):
-    """Something that a sandbox's handle closes when it is closed itself."""
-
-    async def aclose(self) -> None:
-        """Close it. It is safe to repeat."""
-
-
 class LiveCall:
     """Submits an operation, and streams its input and output in a task that `aclose` ends.
 
@@ -31,17 +24,10 @@ class LiveCall:
         input: What is written here is fed to the operation. It ends when the operation does.
     """
 
-    def __init__(
-        self,
-        client: OperationClient,
-        operation: wire.Operation,
-        owner: set[Closable],
-        path: str | None = None,
-    ) -> None:
+    def __init__(self, client: OperationClient, operation: wire.Operation, path: str | None = None) -> None:
         operation.streamed_output = True
         operation.orphan_seconds = ORPHAN_SECONDS
         self._client = client
-        self._owner = owner
         self._path = path
         self._call = client.submit(operation)
         self._is_open = asyncio.Event()
@@ -52,7 +38,7 @@ class LiveCall:
         self._is_whole = False
         self._task = asyncio.create_task(self._run(self.input if operation.streamed_input else None))
         self._task.add_done_callback(self._finish)
-        owner.add(self)
+        client.opened.add(self)
 
     async def opened(self) -> Self:
         """Wait until the agent has started the operation. If it could not, close this and raise why."""
@@ -81,7 +67,7 @@ class LiveCall:
 
     async def aclose(self) -> None:
         """Cancel the operation unless it has ended. It is safe to repeat."""
-        self._owner.discard(self)
+        self._client.opened.discard(self)
         if not self._task.done():
             self._error = self._error or UsageError(self._client.closed or "It was closed.")
             self._call.release()

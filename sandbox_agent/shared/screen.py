@@ -181,7 +181,9 @@ class _Grid(pyte.Screen):
         # pyte drops all that follows a joiner, and lets marks pile up on one cell.
         line = self.buffer
         for character in data:
-            if wcwidth(character) > 0:
+            if (width := wcwidth(character)) > 0:
+                if width == 2 and self.cursor.x == self.columns - 1 and DECAWM in self.mode:
+                    self.cursor.x += 1  # It does not fit, so it goes on the next row.
                 super().draw(character)
             elif (
                 self.cursor.x
