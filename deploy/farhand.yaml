@@ -1,4 +1,4 @@
-# All that Farhand needs in a namespace:
+# All that Farhand needs in a namespace, unless sandboxes have companions (see farhand-groups.yaml):
 #
 #   kubectl apply --namespace NAMESPACE --filename deploy/farhand.yaml
 #

@@ -16,6 +16,14 @@ def main(arguments: list[str]) -> int:
             from sandbox_agent.pod.launch import launch
 
             return launch(float(wait_seconds), options)
+        case ["seed", *options]:
+            from sandbox_agent.pod.seed import seed
+
+            return seed(options)
+        case ["anchor", wait_seconds, *ids]:
+            from sandbox_agent.pod.anchor import anchor
+
+            return anchor(float(wait_seconds), ids)
         case ["listen"]:
             from sandbox_agent.pod.probe import listen
 
@@ -24,7 +32,8 @@ def main(arguments: list[str]) -> int:
             from sandbox_agent.pod.probe import reach
 
             return reach(address)
-    print("usage: python -m sandbox_agent.pod (describe | launch | listen | reach) ...", file=sys.stderr)
+    steps = "describe | launch | seed | anchor | listen | reach"
+    print(f"usage: python -m sandbox_agent.pod ({steps}) ...", file=sys.stderr)
     return 2
 
 

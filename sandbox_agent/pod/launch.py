@@ -1,7 +1,7 @@
 """Starts the agent in a pod, with the image's user, workdir and environment variables.
 
 The init container (`describe.py`) recorded those. Variables that the pod's manifest must not show come from
-the host, over a socket.
+the host, over a socket, and so does all that a service must know of its group.
 """
 
 import json
@@ -11,17 +11,25 @@ import socket
 
 from sandbox_agent.process.users import find_user
 from sandbox_agent.server.serve import serve
-from sandbox_agent.shared.pod import DESCRIPTION, LOADER_VARIABLES, VARIABLES_SOCKET
+from sandbox_agent.shared.pod import (
+    DESCRIPTION,
+    LOADER_VARIABLES,
+    RECEIVED,
+    VARIABLES_SOCKET,
+    LateSettings,
+    Membership,
+)
 
 # The kubelet sets these in every container, even without service links.
 _CLUSTER_VARIABLES = re.compile("KUBERNETES_(SERVICE_(HOST|PORT.*)|PORT(_.*)?)")
 
 
 def launch(wait_seconds: float, arguments: list[str]) -> int:
-    """Run the agent, and return its exit code. With `wait_seconds`, first wait for a host's variables."""
+    """Run the agent, and return its exit code. With `wait_seconds`, first wait for a host's settings."""
     with open(DESCRIPTION) as file:
         image = json.load(file)
-    variables = {**image["variables"], **(_receive_variables(wait_seconds) if wait_seconds else {})}
+    sent, further = _receive_settings(wait_seconds) if wait_seconds else ({}, [])
+    variables = {**image["variables"], **sent}
     unset = [*LOADER_VARIABLES, *filter(_CLUSTER_VARIABLES.fullmatch, os.environ)]
     # Of two values for one option, the agent takes the later.
     return serve(
@@ -29,6 +37,7 @@ def launch(wait_seconds: float, arguments: list[str]) -> int:
             *(f"{option}={_user(image['uid'], image['gid'])}" for option in ("--user", "--main-user")),
             f"--main-workdir={image['workdir'] or '/'}",
             *(_with_workdir(argument, image["workdir"]) for argument in arguments),
+            *further,
             *(f"--unset={name}" for name in unset),
             *(f"--env={name}={value}" for name, value in variables.items()),
         ]
@@ -45,8 +54,8 @@ def _user(uid: int, gid: int) -> str:
     return str(uid) if find_user(str(uid)).gid == gid else f"{uid}:{gid}"
 
 
-def _receive_variables(wait_seconds: float) -> dict[str, str]:
-    """One line of JSON. A line that was cut short is sent again."""
+def _receive_settings(wait_seconds: float) -> tuple[dict[str, str], list[str]]:
+    """Wait for one line of JSON, act on it, and return variables and arguments. A cut line is sent again."""
     with socket.socket(socket.AF_UNIX) as listener:
         listener.settimeout(wait_seconds)
         listener.bind(VARIABLES_SOCKET.replace("@", "\0"))
@@ -56,6 +65,21 @@ def _receive_variables(wait_seconds: float) -> dict[str, str]:
             connection.settimeout(wait_seconds)
             with connection, connection.makefile("rb") as stream:
                 if (line := stream.readline()).endswith(b"\n"):
-                    connection.sendall(b"received")
-                    variables: dict[str, str] = json.loads(line)
-                    return variables
+                    settings: LateSettings = json.loads(line)
+                    try:
+                        arguments = _join(settings["group"]) if "group" in settings else []
+                    except OSError as error:
+                        connection.sendall(str(error).encode())
+                        raise
+                    connection.sendall(RECEIVED)
+                    return settings["variables"], arguments
+
+
+def _join(group: Membership) -> list[str]:
+    """Learn the other services' names, connect to the anchor, and return arguments for the agent."""
+    from sandbox_agent.pod.anchor import join
+
+    with open("/etc/hosts", "a") as hosts:
+        hosts.write(group["hosts"])
+    descriptor = join(group["anchor"], group["id"]).detach()
+    return [*group["arguments"], f"--group-fd={descriptor}", f"--companions={group['is_main']:d}"]

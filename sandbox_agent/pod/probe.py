@@ -9,12 +9,16 @@ PORT = 7411
 _WAIT_SECONDS = 2
 
 
+def open_listener(port: int) -> socket.socket:
+    """Listen on every address of the pod, whichever family the cluster uses."""
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    return socket.create_server(("", port), family=family, dualstack_ipv6=both)
+
+
 def listen() -> int:
     """Listen on the probe's port for the pod's life. The kernel completes each connection by itself."""
-    both = socket.has_dualstack_ipv6()
-    with socket.create_server(
-        ("", PORT), family=socket.AF_INET6 if both else socket.AF_INET, dualstack_ipv6=both
-    ):
+    with open_listener(PORT):
         time.sleep(PROBE_LIFE_SECONDS)
     return 0
 

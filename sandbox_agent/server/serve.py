@@ -54,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--egress", action="store_true", help="give commands an HTTP proxy, which a host serves")
     add("--no-proxy", default="localhost,127.0.0.1,::1", help="the names that commands reach without it")
     add("--group-socket", metavar="PATH", help="the Unix socket by which a group's agents share one lease")
+    add("--group-fd", type=int, dest="group_socket", help="a connection to use in place of that socket")
     add("--companions", type=int, default=0, help="listen on it for this many; with none, connect to it")
     return parser
 

@@ -34,6 +34,7 @@ from tests.kubernetes import cgroups, node
 VARIABLE = "FARHAND_TEST_CLUSTER"
 PROJECT = Path(__file__).parents[2]
 MANIFEST = PROJECT / "deploy/farhand.yaml"
+GROUPS_MANIFEST = PROJECT / "deploy/farhand-groups.yaml"
 # Later kubelets refuse cgroup v1.
 PACKAGES = ["kubernetes-server=1.34.3", "kubernetes-node=1.34.3", "kubernetes-client=1.34.3", "etcd=3"]
 NEEDED = ["containerd", "runc", "ip", "iptables-restore", "unshare", "openssl", "/usr/lib/cni/ptp"]
@@ -97,6 +98,22 @@ class Namespace:
 
     def create(self, manifest):
         self.kubectl("create", "--filename=-", stdin=json.dumps(manifest))
+
+    def allow_groups(self):
+        self.kubectl("apply", f"--filename={GROUPS_MANIFEST}")
+        return self
+
+    def add_disk(self):
+        """Returns a new storage class with one volume. The cluster has no provisioner, and no default class."""
+        name = f"disk-{secrets.token_hex(3)}"
+        kind = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}}
+        self.create(kind | {"provisioner": "kubernetes.io/no-provisioner"})
+        spec = {"storageClassName": name, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}}
+        spec["hostPath"] = {"path": f"{self.cluster.state}/{name}", "type": "DirectoryOrCreate"}
+        self.create(
+            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
+        )
+        return name
 
     def pods(self):
         return json.loads(self.kubectl("get", "pods", "--output=json"))["items"]

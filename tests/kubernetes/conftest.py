@@ -13,7 +13,7 @@ def cluster():
 @pytest.fixture(scope="session")
 def namespace(cluster):
     """Shared, so that its network is tested once. A test that counts pods makes its own."""
-    shared = cluster.namespace()
+    shared = cluster.namespace().allow_groups()
     yield shared
     shared.kubectl("delete", "namespace", shared.name, "--wait=false")
 

@@ -110,6 +110,7 @@ def start_all(state, settings):
         time.sleep(0.3)
     client = "--kubeconfig inside.yaml"
     controllers = "serviceaccount,resourcequota,namespace,nodelifecycle,root-ca-cert-publisher"
+    controllers += ",job,ttl-after-finished,garbagecollector,persistentvolume-binder,pvc-protection"
     start(f"kube-controller-manager {client} --leader-elect=false --controllers {controllers}")
     start(f"kube-scheduler {client} --leader-elect=false")
     folders = f"--root-dir {state}/kubelet --cert-dir pki"

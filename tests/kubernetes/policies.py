@@ -1,7 +1,7 @@
 """The test cluster's NetworkPolicy controller: neither Debian nor conda-forge packages a real one.
 
 It turns the cluster's real policies into iptables rules in the node's own network namespace. It knows
-`matchLabels`, and takes any allowing rule to allow everything. It passes over namespaces whose names begin
+`matchLabels`, peers in the same namespace, and numbered ports. It passes over namespaces whose names begin
 with UNENFORCED, which so stand for a cluster whose network plug-in ignores policies.
 """
 
@@ -13,22 +13,45 @@ import requests
 UNENFORCED = "unenforced"
 
 
+def selects(selector, pod):
+    return selector.get("matchLabels", {}).items() <= pod["metadata"].get("labels", {}).items()
+
+
+def allowed(rule, peers, end, neighbours):
+    """The matches of iptables for one rule of a policy. With no peers or no ports, it allows any."""
+    addresses = [
+        f"{end} {pod['status']['podIP']}"
+        for peer in rule.get(peers, ())
+        for pod in neighbours
+        if selects(peer["podSelector"], pod)
+    ]
+    ports = [f"-p {port['protocol'].lower()} --dport {port['port']}" for port in rule.get("ports", ())]
+    return [
+        f"{address} {port}" for address in (addresses if rule.get(peers) else [""]) for port in ports or [""]
+    ]
+
+
 def rules(policies, pods):
+    yield ":Egress -\n:Ingress -\n-A FORWARD -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT\n"
+    yield "-A FORWARD -j Egress\n-A FORWARD -j Ingress\n"
+    pods = [pod for pod in pods if pod["status"].get("podIP")]
     for pod in pods:
-        address, namespace = pod["status"].get("podIP"), pod["metadata"]["namespace"]
-        if not address or namespace.startswith(UNENFORCED):
+        address, namespace = pod["status"]["podIP"], pod["metadata"]["namespace"]
+        if namespace.startswith(UNENFORCED):
             continue
-        labels = pod["metadata"].get("labels", {}).items()
+        neighbours = [each for each in pods if each["metadata"]["namespace"] == namespace]
         selecting = [
             policy["spec"]
             for policy in policies
-            if policy["metadata"]["namespace"] == namespace
-            and policy["spec"]["podSelector"].get("matchLabels", {}).items() <= labels
+            if policy["metadata"]["namespace"] == namespace and selects(policy["spec"]["podSelector"], pod)
         ]
-        for direction, end in (("Egress", "--source"), ("Ingress", "--destination")):
+        for direction, peers, near, far in (("Egress", "to", "-s", "-d"), ("Ingress", "from", "-d", "-s")):
             isolating = [spec for spec in selecting if direction in spec["policyTypes"]]
-            if isolating and not any(spec.get(direction.lower()) for spec in isolating):
-                yield f"-A FORWARD {end} {address} -j DROP\n"
+            for rule in (rule for spec in isolating for rule in spec.get(direction.lower(), ())):
+                for match in allowed(rule, peers, far, neighbours):
+                    yield f"-A {direction} {near} {address} {match} -j RETURN\n"
+            if isolating:
+                yield f"-A {direction} {near} {address} -j DROP\n"
 
 
 def enforce(server, token, authority):

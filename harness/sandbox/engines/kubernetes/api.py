@@ -23,6 +23,8 @@ T = TypeVar("T")
 _TRIES = 6
 _TRANSIENT = (429, 500, 502, 503, 504)
 _LIMIT_RANGE = re.compile("(usage|ratio) per (Container|Pod) is")
+_FOR_GROUPS = re.compile('resource "(jobs|persistentvolumeclaims)"|create resource "networkpolicies"')
+_API_GROUPS = {"networkpolicies": "apis/networking.k8s.io/v1", "jobs": "apis/batch/v1"}
 _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=60)
 _sessions: SharedResources[aiohttp.ClientSession] = SharedResources(aiohttp.ClientSession.close)
 
@@ -35,7 +37,8 @@ class RefusedError(EngineError):
         if status == HTTPStatus.UNAUTHORIZED:
             advice = " Log in to the cluster again."
         elif status == HTTPStatus.FORBIDDEN and " cannot " in words:
-            advice = " Apply deploy/farhand.yaml, and bind its role to this user."
+            file = "farhand-groups.yaml" if _FOR_GROUPS.search(words) else "farhand.yaml"
+            advice = f" Apply deploy/{file}, and bind its role to this user."
         elif status == HTTPStatus.FORBIDDEN and _LIMIT_RANGE.search(words):
             advice = (
                 " The namespace has a LimitRange. Meet it with the engine options cpu_request and"
@@ -78,14 +81,19 @@ class KubernetesApi:
             found += page["items"]
         return found
 
-    async def create(self, kind: str, manifest: Object) -> None:
+    async def create(self, kind: str, manifest: Object, **query: str) -> None:
         """Create an object. One that already has its name counts as success, so a retry is safe."""
         try:
             # Strictly, so that a misspelt field of an overlay is not dropped in silence.
-            await self._call("POST", kind, json=manifest, params={"fieldValidation": "Strict"})
+            await self._call("POST", kind, json=manifest, params={"fieldValidation": "Strict", **query})
         except RefusedError as error:
             if "already exists" not in error.reason:
                 raise
+
+    async def ensure(self, kind: str, manifest: Object) -> Object:
+        """Do as `create`, and return the object as the cluster has stored it."""
+        await self.create(kind, manifest)
+        return await self._call("GET", f"{kind}/{manifest['metadata']['name']}")
 
     async def delete(self, path: str, **options: object) -> None:
         """Delete the object at a path, if there is one."""
@@ -163,7 +171,7 @@ class KubernetesApi:
     ) -> T:
         """Try again after a busy server, a dropped connection or an expired token."""
         credentials = await self._source.get()
-        group = "apis/networking.k8s.io/v1" if path.startswith("networkpolicies") else "api/v1"
+        group = _API_GROUPS.get(path.partition("/")[0], "api/v1")
         server, namespace = await self.server_and_namespace()
         tries = 0
         while True:

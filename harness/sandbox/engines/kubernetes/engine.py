@@ -3,26 +3,35 @@
 import json
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from http import HTTPStatus
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue
 
 from harness.errors import UsageError
-from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, EngineCapabilities, Instance, SandboxInfo
+from harness.sandbox.engine import (
+    ID_LABEL,
+    NAME_PREFIX,
+    EngineCapabilities,
+    Instance,
+    OnProgress,
+    SandboxInfo,
+)
 from harness.sandbox.engines.kubernetes import status
-from harness.sandbox.engines.kubernetes.manifest import LABELS_ANNOTATION, PROBE_LABEL, SANDBOX
+from harness.sandbox.engines.kubernetes.manifest import GROUP_LABEL, LABELS_ANNOTATION, PROBE_LABEL, SANDBOX
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.spec import SandboxSpec
 
 if TYPE_CHECKING:
     from harness.sandbox.engines.kubernetes.api import KubernetesApi
+    from harness.sandbox.groups.description import Group
 
 
 class KubernetesEngine:
     """The `Engine` named "kubernetes"."""
 
-    capabilities = EngineCapabilities()
+    capabilities = EngineCapabilities(companions=True)
     snapshots = None
 
     def __init__(self, options: Mapping[str, JsonValue]) -> None:
@@ -36,22 +45,43 @@ class KubernetesEngine:
     def instance(self, sandbox_id: str, spec: SandboxSpec) -> Instance:
         from harness.sandbox.engines.kubernetes.pod import Pod
 
-        options = self._options
-        if spec.architecture:
-            options = options.model_copy(update={"architecture": spec.architecture})
-        return Pod(self._api, sandbox_id, spec, options)
+        return Pod(self._api, sandbox_id, spec, self._options.for_spec(spec))
+
+    async def make_group(
+        self, group: "Group", ids: Mapping[str, str], progress: OnProgress | None
+    ) -> Mapping[str, Instance]:
+        from harness.sandbox.engines.kubernetes.group import ClusterGroup
+        from harness.sandbox.engines.kubernetes.layout import ClusterLayout
+
+        return await ClusterGroup(self._api, ClusterLayout(group, ids), self._options).make(progress)
 
     async def list(self) -> list[SandboxInfo]:
         pods = await self._api.items("pods", labelSelector=ID_LABEL)
-        return [_info(pod) for pod in pods if _is_sandbox(pod)]
+        return [_info(pod) for pod in pods if _is_sandbox(pod) and not _is_companion(pod)]
 
     async def remove(self, sandbox_id: str, *, force: bool = True) -> bool:
         path = f"pods/{NAME_PREFIX}{sandbox_id}"
         pod = await self._api.get(path)
-        if not pod or not _is_sandbox(pod) or (not force and self._may_be_wanted(_info(pod))):
+        is_there = pod is not None and _is_sandbox(pod)
+        if pod and is_there and not force and self._may_be_wanted(_info(pod)):
             return False
-        await self._api.delete(path)
-        return True
+        # A group that is half made, or whose main pod is gone, still has its anchor.
+        if not pod or pod["metadata"].get("labels", {}).get(GROUP_LABEL) == sandbox_id:
+            await self._remove_anchor(sandbox_id)
+        if is_there:
+            await self._api.delete(path)
+        return is_there
+
+    async def _remove_anchor(self, group_id: str) -> None:
+        """Delete a group's Job, and so all that it owns. Whoever may not has made no group."""
+        from harness.sandbox.engines.kubernetes.api import RefusedError
+
+        try:
+            # Unasked, the API would leave a Job's dependents behind.
+            await self._api.delete(f"jobs/{NAME_PREFIX}{group_id}", propagationPolicy="Background")
+        except RefusedError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
 
     async def sweep(self) -> None:
         for pod in await self._api.items("pods", labelSelector=PROBE_LABEL):
@@ -69,6 +99,11 @@ def _is_sandbox(pod: dict[str, Any]) -> bool:
     metadata = pod["metadata"]
     is_own = metadata["name"] == NAME_PREFIX + metadata.get("labels", {}).get(ID_LABEL, "")
     return is_own and not status.is_being_deleted(pod)
+
+
+def _is_companion(pod: dict[str, Any]) -> bool:
+    labels = pod["metadata"]["labels"]
+    return labels.get(GROUP_LABEL) not in (None, labels[ID_LABEL])
 
 
 def _info(pod: dict[str, Any]) -> SandboxInfo:

@@ -19,7 +19,7 @@ from harness.images import OnProgress, Progress
 from harness.images.definition import content_hash
 from harness.sandbox.engines.kubernetes import policies
 from harness.sandbox.engines.kubernetes.api import KubernetesApi, Object, RefusedError
-from harness.sandbox.engines.kubernetes.manifest import POD_STEP, PROBE, probe_pod
+from harness.sandbox.engines.kubernetes.manifest import GROUP_LABEL, POD_STEP, PROBE, probe_pod
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.engines.kubernetes.shared_resources import SharedResources
 from harness.sandbox.engines.kubernetes.startup import PodStartup
@@ -77,9 +77,9 @@ class IsolationCheck:
             await asyncio.shield(test)
 
     async def _policies(self, labels: dict[str, str]) -> list[Object]:
-        """The namespace's, with Farhand's own added if it is needed and this user may add it."""
+        """The namespace's but for those of groups, with Farhand's own added if it is needed and allowed."""
         for may_add in (True, False):
-            found = await self._api.items("networkpolicies")
+            found = await self._api.items("networkpolicies", labelSelector=f"!{GROUP_LABEL}")
             if policies.isolated_directions(policies.selecting(found, labels)) == {"Ingress", "Egress"}:
                 return found
             try:

@@ -18,9 +18,12 @@ from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.spec import DEFAULT_WORKDIR, MIB, SandboxSpec
 from sandbox_agent.shared.pod import LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
 
-RUNTIME, DESCRIBE, SANDBOX, PROBE = "runtime", "describe", "sandbox", "probe"
+RUNTIME, DESCRIBE, SANDBOX, PROBE, ANCHOR = "runtime", "describe", "sandbox", "probe", "anchor"
 NETWORK_LABEL = "farhand.network"
 PROBE_LABEL = "farhand.probe"
+GROUP_LABEL = "farhand.group"
+"""On a group's objects, except the anchor's pod, which has the next. The value of both is the group's id."""
+ANCHOR_LABEL = "farhand.anchor"
 LABELS_ANNOTATION = "farhand.labels"
 """A spec's labels may be any text, which a cluster's may not."""
 POD_STEP = (*images.PYTHON, "-m", "sandbox_agent.pod")
@@ -28,6 +31,11 @@ POD_STEP = (*images.PYTHON, "-m", "sandbox_agent.pod")
 _NOBODY = 65532
 _NOTICE_SECONDS = 60
 """The longest that a host should take to hear that its pod runs."""
+_UNMOVABLE = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
+"""A sandbox cannot be moved, so an autoscaler must not drain its node to save money."""
 _CLEAR_LOADER = """set -- "$@" --env="LD_PRELOAD=$LD_PRELOAD" --env="LD_AUDIT=$LD_AUDIT"
 unset LD_PRELOAD LD_AUDIT; exec "$@"
 """
@@ -52,8 +60,12 @@ def sandbox_pod(
     token_hash: str,
     variant: PodVariant,
     main: Sequence[str] = (),
+    patience: float = 0,
 ) -> dict[str, Any]:
-    """The manifest of a sandbox's pod, with the user's overlay applied. `main` is from `main_arguments`."""
+    """The manifest of a sandbox's pod, with the user's overlay applied.
+
+    `main` is from `main_arguments`. With `patience`, the agent waits that many seconds for its late settings.
+    """
     resources = _resources(spec, options)
     copy = "/.farhand-copy"
     runtime = _container(RUNTIME, options.runtime(), resources) | {
@@ -70,7 +82,7 @@ def sandbox_pod(
         "volumeMounts": [{"name": "farhand", "mountPath": images.ROOT}],
     }
     sandbox: dict[str, Any] = _container(SANDBOX, image, resources) | {
-        "command": _launch(spec, token_hash, main),
+        "command": _launch(spec, token_hash, main, patience),
         "workingDir": "/",
         "env": [{"name": name, "value": ""} for name in LOADER_VARIABLES],
         "securityContext": _security(spec, variant) | ({} if variant.restricted else {"runAsUser": 0}),
@@ -96,9 +108,7 @@ def sandbox_pod(
     annotations = {
         LABELS_ANNOTATION: json.dumps(spec.labels),
         "kubectl.kubernetes.io/default-container": SANDBOX,
-        # A sandbox cannot be moved, so an autoscaler must not drain its node to save money.
-        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-        "karpenter.sh/do-not-disrupt": "true",
+        **_UNMOVABLE,
     }
     own = {"name": NAME_PREFIX + sandbox_id, "labels": {ID_LABEL: sandbox_id, NETWORK_LABEL: spec.network}}
     metadata = merge(merge({"annotations": annotations}, options.overlay("metadata")), own)
@@ -108,13 +118,34 @@ def sandbox_pod(
 def probe_pod(
     name: str, network: str, spec: SandboxSpec, options: KubernetesOptions, life: int
 ) -> dict[str, Any]:
-    """The manifest of a pod for the network test. It is placed as a sandbox's would be."""
-    resources = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}}
-    probe = _container(PROBE, options.runtime(), resources)
-    probe |= {"command": [*POD_STEP, "listen"], "securityContext": _unprivileged()}
+    """The manifest of a pod for the network test."""
     own = {"name": name, "labels": {PROBE_LABEL: "true", NETWORK_LABEL: network}}
+    return _helper_pod(own, PROBE, ["listen"], spec, options, life)
+
+
+def anchor_pod(
+    name: str, ids: Sequence[str], spec: SandboxSpec, options: KubernetesOptions
+) -> dict[str, Any]:
+    """The manifest of the pod that joins the services with these ids. The first is the main one."""
+    own = {"name": name, "labels": {ANCHOR_LABEL: ids[0]}, "annotations": _UNMOVABLE}
+    step = ["anchor", str(options.start_timeout), *ids]
+    return _helper_pod(own, ANCHOR, step, spec, options, options.deadline)
+
+
+def _helper_pod(
+    own: dict[str, Any],
+    container: str,
+    step: list[str],
+    spec: SandboxSpec,
+    options: KubernetesOptions,
+    life: int,
+) -> dict[str, Any]:
+    """A small pod that runs one step of the runtime. It is placed as a sandbox's would be."""
+    resources = {"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "64Mi"}}
+    helper = _container(container, options.runtime(), resources)
+    helper |= {"command": [*POD_STEP, *step], "securityContext": _unprivileged()}
     placed = merge(_pod_spec(spec, options, life), options.overlay("spec"))
-    alone = {"containers": [probe], "initContainers": [], "volumes": []}
+    alone = {"containers": [helper], "initContainers": [], "volumes": []}
     return _pod(merge(options.overlay("metadata"), own), placed | alone)
 
 
@@ -198,19 +229,19 @@ def _describe(spec: SandboxSpec, variant: PodVariant, volume: str | None) -> lis
     command = [*POD_STEP, "describe"]
     if volume:
         command += [f"--volume={volume}"] + ([] if spec.workdir else ["--or-own-workdir"])
-    return _literal(["/bin/sh", "-c", _CLEAR_LOADER, "sh", *command] if variant.through_shell else command)
+    return literal(["/bin/sh", "-c", _CLEAR_LOADER, "sh", *command] if variant.through_shell else command)
 
 
-def _launch(spec: SandboxSpec, token_hash: str, main: Sequence[str]) -> list[str]:
+def _launch(spec: SandboxSpec, token_hash: str, main: Sequence[str], patience: float) -> list[str]:
     _, *arguments = serve_arguments(spec, token_hash, spec.workdir or DEFAULT_WORKDIR, spec.user)
     arguments += ["--own-workdir", *main]
     if not spec.workdir:
         arguments.append(f"--default-workdir={DEFAULT_WORKDIR}")
-    patience = max(spec.lease, _NOTICE_SECONDS) if awaits_host(spec) else 0
-    return _literal([*POD_STEP, "launch", str(patience), *arguments, f"--socket={TUNNEL_SOCKET}"])
+    patience = patience or (max(spec.lease, _NOTICE_SECONDS) if awaits_host(spec) else 0)
+    return literal([*POD_STEP, "launch", str(patience), *arguments, f"--socket={TUNNEL_SOCKET}"])
 
 
-def _literal(words: Iterable[str]) -> list[str]:
+def literal(words: Iterable[str]) -> list[str]:
     """Escape arguments, in which the kubelet would expand $(NAME) and halve $$."""
     return [word.replace("$", "$$") for word in words]
 

@@ -1,14 +1,14 @@
 """The `engine_options` of the Kubernetes engine. Each can be given as text, as the command line does."""
 
 import platform
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue
 
 from harness.errors import UsageError
 from harness.images.build import runtime_name, workspace_name
 from harness.images.definition import architecture_named
-from harness.sandbox.spec import Name, StrictModel
+from harness.sandbox.spec import Name, SandboxSpec, StrictModel
 
 Seconds = Annotated[float, Field(gt=0)]
 Quantity = Annotated[str, Field(pattern=r"^\d+(\.\d+)?(m|k|[MGT]|[KMGT]i)?$", coerce_numbers_to_str=True)]
@@ -36,6 +36,8 @@ class KubernetesOptions(StrictModel):
     )
     """Of the nodes to run on. By default this machine's, which is what `farhand image build` builds for."""
     pull_secrets: Names = ()
+    build_registry: Name | None = None
+    """Where to push what a Compose file builds, with this machine's Docker. None: `build` is refused."""
 
     cpu_request: Quantity | None = None
     """None: a tenth of a core, or the limit if that is less."""
@@ -43,6 +45,10 @@ class KubernetesOptions(StrictModel):
     """None: 256Mi, or the limit if that is less."""
     disk: Quantity | None = None
     """The most ephemeral storage that a pod may use before it is evicted."""
+    storage_class: Name | None = None
+    """For the claim that holds the volumes which a group's services share. None: the cluster's default."""
+    volume_size: Quantity = "10Gi"
+    """The size of that claim."""
     restricted: bool = False
     """Keep to the restricted Pod Security level even where the namespace would admit more."""
     pod: dict[str, JsonValue] = Field(default_factory=dict)
@@ -54,6 +60,10 @@ class KubernetesOptions(StrictModel):
     """Seconds to wait while the cluster says that it has no room for a pod."""
     start_timeout: Seconds = 900
     """For the whole start, pulls included."""
+
+    def for_spec(self, spec: SandboxSpec) -> Self:
+        """These options, with the architecture that a spec asks for."""
+        return self.model_copy(update={"architecture": spec.architecture or self.architecture})
 
     def runtime(self) -> str:
         """The full name of the runtime's image."""

@@ -13,7 +13,7 @@ from harness.errors import HarnessError, UsageError, advice
 from harness.images.progress import silent
 from harness.sandbox.engine import AGENT, NAME_PREFIX, TUNNEL_SOCKET, OnProgress
 from harness.sandbox.engines.kubernetes import status
-from harness.sandbox.engines.kubernetes.api import KubernetesApi, RefusedError
+from harness.sandbox.engines.kubernetes.api import KubernetesApi, Object, RefusedError
 from harness.sandbox.engines.kubernetes.isolation import IsolationCheck
 from harness.sandbox.engines.kubernetes.manifest import (
     DESCRIBE,
@@ -30,7 +30,8 @@ from harness.sandbox.errors import EngineError, StartError
 from harness.sandbox.main_plan import ImageConfig, main_arguments, needs_image
 from harness.sandbox.spec import SandboxSpec
 from harness.sandbox.transport.routes import TunnelRoute, choose_route
-from sandbox_agent.shared.pod import EXIT_FAILED, EXIT_OTHER_WORKDIR, VARIABLES_SOCKET
+from harness.text import one_line
+from sandbox_agent.shared.pod import EXIT_FAILED, EXIT_OTHER_WORKDIR, RECEIVED, VARIABLES_SOCKET, LateSettings
 
 _RELAY = (*images.PYTHON, *AGENT, "relay")
 
@@ -61,13 +62,10 @@ class Pod:
         report = progress or silent
         variant = PodVariant(restricted=self._options.restricted)
         self._main = main_arguments(self._spec, await self._image_config())
-        if self._spec.network == "none":
-            manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, variant)
-            await IsolationCheck(self._api, self._spec, self._options).require(manifest, report)
+        await self._require_isolation(token_hash, report)
         report(images.Progress("Starting a pod"))
-        await self._start(token_hash, variant)
-        if awaits_host(self._spec):
-            await self._send_variables()
+        if settings := await self._late_settings(await self._start(token_hash, variant)):
+            await self._send(settings)
         try:
             yield
         except StartError as error:
@@ -104,6 +102,19 @@ class Pod:
             with suppress(HarnessError):
                 await self.stop()
 
+    def manifest(self, token_hash: str, variant: PodVariant) -> Object:
+        """The manifest that the pod is created from."""
+        return sandbox_pod(self._id, self._spec, self._options, token_hash, variant, self._main)
+
+    async def _require_isolation(self, token_hash: str, progress: OnProgress) -> None:
+        if self._spec.network == "none":
+            manifest = self.manifest(token_hash, PodVariant(restricted=self._options.restricted))
+            await IsolationCheck(self._api, self._spec, self._options).require(manifest, progress)
+
+    async def _late_settings(self, pod: Object) -> LateSettings | None:
+        """What the running pod waits for. A manifest is stored, logged, and shown to all who list pods."""
+        return {"variables": self._spec.env} if awaits_host(self._spec) else None
+
     async def _image_config(self) -> ImageConfig:
         """The image's configuration, if it matters. Farhand's default image starts nothing."""
         if not self._spec.image or not needs_image(self._spec):
@@ -112,7 +123,7 @@ class Pod:
 
         return await image_config(self._spec.image, self._options.architecture)
 
-    async def _start(self, token_hash: str, variant: PodVariant) -> None:
+    async def _start(self, token_hash: str, variant: PodVariant) -> Object:
         if variant.restricted and (
             self._spec.as_docker or self._spec.container.cap_add or self._spec.container.privileged
         ):
@@ -120,30 +131,32 @@ class Pod:
                 "The restricted Pod Security level allows no root and no capabilities, so a sandbox cannot "
                 f"run as on Docker. Use a baseline namespace, or {advice('tight', 'as_docker=False')}."
             )
-        manifest = sandbox_pod(self._id, self._spec, self._options, token_hash, variant, self._main)
         try:
-            await PodStartup(self._api, self._options, manifest, SANDBOX).run()
+            return await PodStartup(
+                self._api, self._options, self.manifest(token_hash, variant), SANDBOX
+            ).run()
         except RefusedError as error:
             if variant.restricted or 'violates PodSecurity "restricted' not in error.reason:
                 raise
-            await self._start(token_hash, replace(variant, restricted=True))
+            return await self._start(token_hash, replace(variant, restricted=True))
         except PodEndedError as error:
             if (better := _next_variant(variant, error.exit)) == variant:
                 raise
             await self._api.delete(self._path, gracePeriodSeconds=0)
             try:
-                await self._start(token_hash, better)
+                return await self._start(token_hash, better)
             except PodEndedError as second:
                 raise (error if better.through_shell else second) from None
 
-    async def _send_variables(self) -> None:
-        """Send `env` to the running pod. A manifest is stored, logged, and shown to all who list pods."""
+    async def _send(self, settings: LateSettings) -> None:
         async with aclosing(await self._api.exec(self._name, SANDBOX, [*_RELAY, VARIABLES_SOCKET])) as relay:
             with suppress(OSError):
                 async with asyncio.timeout(60):
-                    await relay.send(json.dumps(self._spec.env).encode() + b"\n")
-                    if await relay.receive():
+                    await relay.send(json.dumps(settings).encode() + b"\n")
+                    if (answer := await relay.receive()) == RECEIVED:
                         return
+                    if answer:
+                        raise PodEndedError(one_line(answer[:500].decode(errors="replace")))
         raise PodEndedError(
             await self.ended() or f"its variables did not arrive ({relay.failure or 'cut off'})"
         )

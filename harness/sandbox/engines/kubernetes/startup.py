@@ -27,9 +27,9 @@ class PodEndedError(StartError):
         self.exit = exit
 
 
-async def events(api: KubernetesApi, name: str) -> list[Object]:
+async def events(api: KubernetesApi, name: str, kind: str = "Pod") -> list[Object]:
     """List the cluster's events about the object with this name."""
-    return await api.items("events", fieldSelector=f"involvedObject.name={name}")
+    return await api.items("events", fieldSelector=f"involvedObject.kind={kind},involvedObject.name={name}")
 
 
 class PodStartup:

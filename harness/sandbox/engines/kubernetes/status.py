@@ -103,8 +103,13 @@ def awaits_set_up(pod: PodObject) -> bool:
 
 def set_up_failure(events: Sequence[dict[str, Any]]) -> str | None:
     """Why the node cannot set a pod up, if the newest event says so. Older troubles have passed."""
+    return newest_failure(events, _SET_UP_FAILURES)
+
+
+def newest_failure(events: Sequence[dict[str, Any]], reasons: Sequence[str]) -> str | None:
+    """What the newest event says, if it has one of these reasons."""
     in_order = sorted(events, key=_time)
-    return _reason_text(in_order[-1]) if in_order and in_order[-1].get("reason") in _SET_UP_FAILURES else None
+    return _reason_text(in_order[-1]) if in_order and in_order[-1].get("reason") in reasons else None
 
 
 def _time(event: dict[str, Any]) -> str:
