@@ -2,7 +2,7 @@
 
 Every agent of the group connects to it, since services on different networks may not reach each other. To the
 companions it plays the main agent, and to the main agent one companion (see `server/group.py`). It exits when
-the main agent's connection closes. The companions then stop, and the cluster deletes the Job with all it owns.
+the main agent's connection closes. The companions then stop, and the cluster deletes all that the Job owns.
 """
 
 import asyncio
@@ -49,7 +49,7 @@ def join(address: str, sandbox_id: str) -> socket.socket:
 
 
 def _accept(ids: list[str], deadline: float) -> dict[str, socket.socket]:
-    """Wait for each agent, and then stop listening. No command has run by then, so none can hold the lease."""
+    """Wait for each agent, and then stop listening. No command has run by then, so none can join."""
     joined: dict[str, socket.socket] = {}
     with open_listener(ANCHOR_PORT) as listener:
         while len(joined) < len(ids):

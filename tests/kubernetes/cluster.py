@@ -104,7 +104,7 @@ class Namespace:
         return self
 
     def add_disk(self):
-        """Returns a new storage class with one volume. The cluster has no provisioner, and no default class."""
+        """Returns a new storage class with one volume. The cluster has no provisioner or default class."""
         name = f"disk-{secrets.token_hex(3)}"
         kind = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}}
         self.create(kind | {"provisioner": "kubernetes.io/no-provisioner"})

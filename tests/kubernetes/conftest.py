@@ -1,7 +1,10 @@
 import pytest
 
 from tests import foreign_images
+from tests.compose.conftest import write
 from tests.kubernetes.cluster import running_cluster
+
+__all__ = ["write"]
 
 
 @pytest.fixture(scope="session")

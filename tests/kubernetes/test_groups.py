@@ -12,8 +12,9 @@ from harness.sandbox.ticket import Ticket
 from tests import foreign_images
 from tests.compose.helpers import output, web
 from tests.egress.servers import web_server
+from tests.environments.web_app import mend_and_check
 from tests.kubernetes.looking import pod_of, until
-from tests.sandbox.engine import docker, wait_for_file
+from tests.sandbox.engine import docker
 
 pytestmark = pytest.mark.slow
 
@@ -100,7 +101,7 @@ async def test_a_build_and_volumes_are_there_before_an_entrypoint_runs(cluster, 
         "image": word,
         "build": {"context": "app", "network": "none"},
         "user": "1000:1000",
-        "command": "sh -c 'cat /own/a /data/seed /src/a /src/new /conf/c /run/secrets/s >/own/b; mv /own/b /own/saw'",
+        "command": "sh -c 'cat /own/a /data/seed /src/a /src/new /conf/c /run/secrets/s >/own/saw'",
         "volumes": ["data:/data:ro", "./src:/src", "./conf:/conf:ro", "/own"],
         "secrets": ["s"],
         "depends_on": {"seed": {"condition": "service_completed_successfully"}},
@@ -113,7 +114,8 @@ async def test_a_build_and_volumes_are_there_before_an_entrypoint_runs(cluster, 
     async with namespace.open(compose=file, engine_options=options) as box:
         pushed = pod_of(namespace, box)["spec"]["containers"][0]["image"]
         docker("rmi", pushed, pushed.removeprefix(f"{cluster.registry}/"))
-        assert await wait_for_file(box, "/own/saw") == f"{word}\nseeded\na\nback\nconf\npw"
+        await box.main.wait()
+        assert await output(box, "cat /own/saw") == f"{word}\nseeded\na\nback\nconf\npw"
         assert b"Read-only" in (await box.run("touch /data/x", user="0")).stderr
         await output(box, "echo changed >/src/a")
         assert await output(box.services["seed"], "cat /src/a") == "changed"
@@ -161,3 +163,10 @@ async def test_a_missing_right_or_storage_class_is_named(cluster, write):
     with pytest.raises(ComposeError, match=r"services\.db\.volumes: to share /data.*storage_class"):
         await fresh.allow_groups().open(compose=file, network="open").__aenter__()
     await until(lambda: not fresh.kubectl("get", "pods,jobs,persistentvolumeclaims", "-oname"))
+
+
+@pytest.mark.timeout(600)
+async def test_a_session_mends_flask_against_postgres(cluster, namespace, project, sessions):
+    image = await asyncio.to_thread(lambda: cluster.push(foreign_images.web_stack()))
+    options = namespace.options | {"storage_class": namespace.add_disk()}
+    await mend_and_check(project, image, engine="kubernetes", engine_options=options)

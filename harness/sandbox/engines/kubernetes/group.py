@@ -68,7 +68,7 @@ class ClusterGroup:
         self._all_running = asyncio.Barrier(len(layout.ids))
 
     async def make(self, progress: OnProgress | None) -> dict[str, ServicePod]:
-        """Check the keys and the network, get the images, and only then make what would have to be removed."""
+        """Check the keys and the network, get the images, and only then make what must be removed."""
         layout, report = self.layout, progress or silent
         check_group(layout.group, self._options)
         await together(*(self._prepare(name, report) for name in layout.ids))

@@ -36,7 +36,7 @@ class ClusterLayout:
         return any(self.group.networks[network].is_open for network in self.group.services[name].networks)
 
     def peers(self, name: str) -> dict[str, list[str]]:
-        """The services that share a network with this one, itself too, and the names that it finds each by."""
+        """The services that share a network with this one, itself too, and their names for it."""
         own, found = self.group.services[name].networks, {}
         for other, service in self.group.services.items():
             if shared := [use for network, use in service.networks.items() if network in own]:
