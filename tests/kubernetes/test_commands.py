@@ -83,6 +83,16 @@ async def test_a_terminal_and_a_named_process_outlive_their_client(sandbox):
     await (await sandbox.process("ask")).aclose()
 
 
+async def test_a_lasting_shell_keeps_its_state_through_a_timeout_and_a_new_client(sandbox):
+    async with Sandbox.attach(sandbox.ticket) as first:
+        shell = await first.shell(name="lasting")
+        await shell.run("cd /tmp; X=1; f() { echo $PWD $X; return 3; }")
+        assert (await shell.run("sleep 600", timeout=0.2)).timed_out
+    async with sandbox.shell(name="lasting") as shell:
+        done = await shell.run("f")
+        assert (done.stdout, done.exit_code, done.shell_exited) == (b"/tmp 1\n", 3, False)
+
+
 async def test_agent_kills_a_memory_hog_before_the_kernel_can_choose(namespace):
     kernel_kills = "grep -hs 'oom_kill ' /sys/fs/cgroup/{memory.events,memory/memory.oom_control}; true"
     async with namespace.open(memory="768m") as box:

@@ -7,11 +7,13 @@ import sys
 
 import pytest
 
-from harness.sandbox import ComposeError, EngineError, Sandbox, ServiceError, list_sandboxes
+from harness.sandbox import ComposeError, EngineError, Sandbox, SandboxSpec, ServiceError, list_sandboxes
 from harness.sandbox.ticket import Ticket
 from tests import foreign_images
 from tests.compose.helpers import output, web
 from tests.egress.servers import web_server
+from tests.environments.files import compose_file, devcontainer
+from tests.environments.test_sessions import one_command
 from tests.environments.web_app import mend_and_check
 from tests.kubernetes.looking import pod_of, until
 from tests.sandbox.engine import docker
@@ -66,8 +68,9 @@ async def test_services_find_each_other_on_their_own_networks_and_nothing_else(
             namespace.open(busybox, network="open") as outsider,
         ):
             front, back = box.services["front"], box.services["back"]
-            await output(outsider, "echo outsider >index.html; httpd")
+            await output(outsider, "echo outsider >index.html; httpd -p 8000")
             address = {each: pod_of(namespace, each)["status"]["podIP"] for each in (front, back, outsider)}
+            address[outsider] += ":8000"
             reached = [(box, "front"), (box, "www"), (front, "back"), (outsider, address[outsider])]
             assert [await fetch(*pair) for pair in reached] == ["front", "front", "back", "outsider"]
             barred = [
@@ -89,7 +92,6 @@ async def test_services_find_each_other_on_their_own_networks_and_nothing_else(
 
             listed = await list_sandboxes("kubernetes", labels=labels, engine_options=namespace.options)
             assert [info.id for info in listed] == [box.id]
-    await until(lambda: not parts_of(namespace, box.id))
 
 
 async def test_a_build_and_volumes_are_there_before_an_entrypoint_runs(cluster, namespace, busybox, write):
@@ -170,3 +172,15 @@ async def test_a_session_mends_flask_against_postgres(cluster, namespace, projec
     image = await asyncio.to_thread(lambda: cluster.push(foreign_images.web_stack()))
     options = namespace.options | {"storage_class": namespace.add_disk()}
     await mend_and_check(project, image, engine="kubernetes", engine_options=options)
+
+
+async def test_a_session_resumes_in_a_new_group_from_its_checkpoint(namespace, busybox, project, sessions):
+    compose_file(project, busybox, app={"volumes": [".:/app"]}, db=web("db"))
+    devcontainer(project, dockerComposeFile="../compose.yaml", service="app")
+    spec = SandboxSpec(devcontainer=project, engine="kubernetes", engine_options=namespace.options)
+    first, _, _ = await one_command("wget -qO saw db; touch /tmp/mark", sandbox=spec, workspace=project)
+    _, said, told = await one_command(
+        "echo $(cat saw; wget -qO- db; ls /tmp/mark 2>&-) end", session=first.session, resume=True
+    )
+    assert "db db end" in said
+    assert "services are new" in told

@@ -30,7 +30,7 @@ async def test_sandbox_reaches_no_pod_but_does_reach_an_allowed_host(namespace, 
             assert (await box.run(["curl", "--noproxy", "*", "--max-time", "1", page])).exit_code == 28
             assert await output(box, f"curl -sf http://{host}/hello") == "hello"
             refused = f"curl -so /dev/null -w '%{{http_code}}' http://localhost:{other.server_port}/hello"
-            assert await output(box, refused) == "403"
+            assert await output(box, refused) == "502"  # An unlisted port is the pod's own, and closed.
 
 
 async def test_cluster_that_ignores_policies_is_refused_unless_the_network_is_to_be_open(cluster, busybox):

@@ -1,10 +1,12 @@
 """What needs no cluster."""
 
+import re
+
 import pytest
 import yaml
 
 from harness.errors import UsageError
-from harness.sandbox import Mount, Sandbox
+from harness.sandbox import ComposeError, Mount, Sandbox
 from harness.sandbox.engines.kubernetes import policies, status
 from harness.sandbox.engines.kubernetes.isolation import NetworkNotIsolatedError
 from harness.sandbox.engines.kubernetes.manifest import merge
@@ -65,6 +67,26 @@ async def test_what_a_pod_cannot_have_is_refused_before_any_request(options, wor
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     with pytest.raises(UsageError, match=words):
         await Sandbox.create(engine="kubernetes", **options)
+
+
+async def test_every_key_that_a_cluster_cannot_follow_is_named_before_any_request(tmp_path):
+    followed = {"cpu_quota": 50000, "dns_search": "test", "mem_limit": "99m", "memswap_limit": "99m"}
+    services = {
+        "main": {"build": {"context": ".", "dockerfile_inline": "FROM x"}, "cpuset": "0", "pids_limit": 99},
+        "fixed": {"image": "x", "networks": {"n": {"ipv4_address": "10.9.0.2"}}, **followed},
+        "side": {"image": "x", "network_mode": "service:main", "extra_hosts": ["h:host-gateway"]},
+    }
+    networks = {"n": {"ipam": {"config": [{"subnet": "10.9.0.0/24"}]}}}
+    (file := tmp_path / "compose.yaml").write_text(
+        yaml.safe_dump({"services": services, "networks": networks})
+    )
+    options = {"kubeconfig": str(tmp_path / "absent")}
+    with pytest.raises(ComposeError, match="build_registry") as caught:
+        await Sandbox.create(compose=file, engine="kubernetes", engine_options=options)
+    assert set(re.findall(r"^- (?:services\.)?(\S+):", str(caught.value), re.MULTILINE)) == {
+        *("main.build", "main.cpuset", "main.pids_limit", "fixed.networks.n.ipv4_address"),
+        *("side.network_mode", "side.extra_hosts", "networks.n.ipam"),
+    }
 
 
 async def test_network_of_the_node_is_refused(tmp_path):

@@ -24,8 +24,9 @@ from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.spec import SandboxSpec
 
 if TYPE_CHECKING:
+    from harness.images import Image
     from harness.sandbox.engines.kubernetes.api import KubernetesApi
-    from harness.sandbox.groups.description import Group
+    from harness.sandbox.groups.description import Group, Service
 
 
 class KubernetesEngine:
@@ -46,6 +47,11 @@ class KubernetesEngine:
         from harness.sandbox.engines.kubernetes.pod import Pod
 
         return Pod(self._api, sandbox_id, spec, self._options.for_spec(spec))
+
+    async def service_image(self, service: "Service", progress: OnProgress | None) -> "Image":
+        from harness.sandbox.engines.kubernetes.service_image import service_image
+
+        return await service_image(service, self._options.for_spec(service.spec), progress)
 
     async def make_group(
         self, group: "Group", ids: Mapping[str, str], progress: OnProgress | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING
 
 from harness import images
 from harness.concurrency import to_completion
@@ -17,15 +16,12 @@ from harness.sandbox.engines.kubernetes.layout import ClusterLayout
 from harness.sandbox.engines.kubernetes.manifest import GROUP_LABEL, PodVariant, sandbox_pod
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
 from harness.sandbox.engines.kubernetes.pod import Pod
+from harness.sandbox.engines.kubernetes.service_image import service_image
 from harness.sandbox.engines.kubernetes.service_keys import check_group, refusal
 from harness.sandbox.engines.kubernetes.service_manifest import add_service, claim
-from harness.sandbox.groups.description import ImageBuild
 from harness.sandbox.spec import SandboxSpec
 from sandbox_agent.shared.pod import LateSettings, Membership
 from sandbox_agent.shared.tasks import together
-
-if TYPE_CHECKING:
-    from harness.sandbox.engines.docker.client import Client
 
 _PROVISION_SECONDS = 120
 """The least `schedule_timeout` of a pod with a claim, which has to wait for its disk."""
@@ -120,14 +116,11 @@ class ClusterGroup:
             options = options.model_copy(update={"schedule_timeout": patience})
         if spec.network == "none" or layout.is_split:
             closed = ServicePod(self, name, spec.model_copy(update={"network": "none"}), options)
-            await IsolationCheck(self.api, spec, options).require(closed.manifest("", PodVariant()), progress)
-        if service.build:
-            from harness.sandbox.engines.docker.daemon import Daemon
-
-            image = await Daemon.find().call_without_timeout(
-                _build_and_push, service.build, options, progress
+            await IsolationCheck(self.api, service.spec, options).require(
+                closed.manifest("", PodVariant()), progress
             )
-            spec = spec.model_copy(update={"image": image})
+        if service.build:
+            spec = spec.model_copy(update={"image": (await service_image(service, options, progress)).name})
         self._pods[name] = ServicePod(self, name, spec, options)
 
     async def _make_claim(self) -> None:
@@ -145,10 +138,3 @@ class ClusterGroup:
                     if use.volume in shared and not use.target.startswith(images.ROOT)
                 ]
             )
-
-
-def _build_and_push(api: Client, build: ImageBuild, options: KubernetesOptions, progress: OnProgress) -> str:
-    """Build with this machine's Docker, and return the name that the nodes can pull, which is by content."""
-    platform = f"linux/{options.architecture}"
-    name = images.build_dockerfile(api, **dict(build), platform=platform, progress=progress).name
-    return images.push(api, name, f"{str(options.build_registry).rstrip('/')}/{name}", progress)

@@ -40,7 +40,9 @@ class NetworkNotIsolatedError(EngineError):
     """The cluster would give a network to a sandbox that is to have none."""
 
 
-def _or_open() -> str:
+def _way_out(spec: SandboxSpec) -> str:
+    if spec.network == "open":  # Then only a group's networks ask for isolation.
+        return "or put all the services on one network that is not internal."
     option = advice("network-open", "network='open'")
     return f"or accept that sandboxes reach all that pods can, with {option}."
 
@@ -51,19 +53,22 @@ class IsolationCheck:
     def __init__(self, api: KubernetesApi, spec: SandboxSpec, options: KubernetesOptions) -> None:
         self._api = api
         self._spec = spec
+        self._way_out = _way_out(spec)
         self._options = options
 
     async def require(self, manifest: Object, progress: OnProgress) -> None:
         """Raise NetworkNotIsolatedError unless a pod with this manifest would have no network."""
         if manifest["spec"].get("hostNetwork"):
-            raise NetworkNotIsolatedError(f"No policy applies with hostNetwork. Leave it out, {_or_open()}")
+            raise NetworkNotIsolatedError(
+                f"No policy applies with hostNetwork. Leave it out, {self._way_out}"
+            )
         labels = manifest["metadata"]["labels"]
         found = await self._policies(labels)
         applied = policies.selecting(found, labels)
         if names := policies.allowing(applied):
             raise NetworkNotIsolatedError(
                 f"The network policy {names[0]!r} would let a sandbox's traffic through. "
-                f"Make it pass over pods labelled farhand.network=none, {_or_open()}"
+                f"Make it pass over pods labelled farhand.network=none, {self._way_out}"
             )
         versions = [(policy["metadata"]["uid"], policy["metadata"].get("generation")) for policy in applied]
         placement = json.dumps([self._spec.runtime, self._options.architecture, self._options.pod])
@@ -91,7 +96,7 @@ class IsolationCheck:
         _, namespace = await self._api.server_and_namespace()
         raise NetworkNotIsolatedError(
             f"The namespace {namespace} has no policy that keeps sandboxes off the network. "
-            f"Apply deploy/farhand.yaml to it, {_or_open()}"
+            f"Apply deploy/farhand.yaml to it, {self._way_out}"
         )
 
     async def _test(self, found: list[Object], cache_key: str, sandbox: Object) -> None:
@@ -119,7 +124,7 @@ class IsolationCheck:
             if not await self._eventually(False, confined, listener):
                 raise NetworkNotIsolatedError(
                     "This cluster does not enforce network policies: a pod under a deny-all policy reached "
-                    f"another. Use a network plug-in that does, such as Calico or Cilium, {_or_open()}"
+                    f"another. Use a network plug-in that does, such as Calico or Cilium, {self._way_out}"
                 )
             await self._require_reach(witness, listener)  # A listener that had ended would prove nothing.
         finally:
@@ -130,7 +135,7 @@ class IsolationCheck:
         if not await self._eventually(True, source, target):
             raise NetworkNotIsolatedError(
                 "Farhand cannot test the network policy, since its pods cannot reach each other even "
-                f"without it. Mend the cluster's network, {_or_open()}"
+                f"without it. Mend the cluster's network, {self._way_out}"
             )
 
     async def _eventually(self, wanted: bool, source: Object, target: Object) -> bool:

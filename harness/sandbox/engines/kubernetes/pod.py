@@ -127,9 +127,10 @@ class Pod:
         if variant.restricted and (
             self._spec.as_docker or self._spec.container.cap_add or self._spec.container.privileged
         ):
+            or_tight = "" if self._spec.compose else f", or {advice('tight', 'as_docker=False')}"
             raise UsageError(
                 "The restricted Pod Security level allows no root and no capabilities, so a sandbox cannot "
-                f"run as on Docker. Use a baseline namespace, or {advice('tight', 'as_docker=False')}."
+                f"run as on Docker. Use a baseline namespace{or_tight}."
             )
         try:
             return await PodStartup(

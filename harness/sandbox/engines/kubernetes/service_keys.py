@@ -11,7 +11,7 @@ from harness.sandbox.groups.description import Group, Service
 from harness.sandbox.spec import SandboxSpec
 
 _FOLLOWED = ("cpu_shares", "cpu_period", "cpu_quota", "mem_reservation", "dns", "dns_opt", "dns_search")
-_NO_BUILDS = (
+NO_BUILDS = (
     "a cluster builds no image. Set the engine option build_registry, to build with this machine's Docker "
     "and push there. Or push it yourself, and give only `image`"
 )
@@ -68,7 +68,7 @@ def dns_settings(keys: Mapping[str, Any], *, is_open: bool) -> dict[str, Any]:
 def _refusals(service: Service, options: KubernetesOptions) -> Iterator[tuple[str, str]]:
     spec = service.spec
     if service.build and not options.build_registry:
-        yield ".build", _NO_BUILDS
+        yield ".build", NO_BUILDS
     if service.network_of:
         yield ".network_mode", "each service is a pod, with a network stack of its own"
     if service.host_network:

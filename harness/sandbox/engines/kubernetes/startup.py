@@ -115,6 +115,8 @@ class PodStartup:
             raise StartError(f"The cluster cannot place the sandbox's pod ({obstacle}). {remedy}")
 
     def _placement_advice(self, words: str) -> str:
+        if "persistentvolume" in words.lower().replace(" ", ""):
+            return "Check the engine options storage_class and volume_size, and any external volume's claim."
         if "node affinity/selector" not in words or "Insufficient" in words:
             return _NO_ROOM_ADVICE
         wanted = self._options.architecture
