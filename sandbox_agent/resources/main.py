@@ -22,7 +22,7 @@ _SCRIPT_IDLE_SECONDS = 0.4
 """A sleeping script may be waiting for something. Compose gives one about this long to fail."""
 _LONGEST_SETTLING_SECONDS = 2.0
 _SCRIPT_SET_UP_SECONDS = 1.5
-"""A script that has started and ended no process for this long has done its set-up. Many poll each second."""
+"""A script whose processes have been idle for this long has done its set-up. Many poll each second."""
 _FIRST_RESTART_SECONDS, _LONGEST_RESTART_SECONDS, _GOOD_RUN_SECONDS = 0.1, 60.0, 10.0
 _AWAITED_RESTARTS = 8
 """A process that has failed this often is no longer expected to become ready."""
@@ -124,9 +124,11 @@ class MainResource(ProcessResource):
         return is_wanted and (plan.max_restarts is None or self._restarts < plan.max_restarts)
 
     def _is_set_up(self) -> bool:
+        activity = self._activity
         if self._child:
-            self._activity.look(self._child.tag)
-        return not self._activity.has_shell or self._activity.unchanged_seconds >= _SCRIPT_SET_UP_SECONDS
+            activity.look(self._child.tag)
+        has_rested = activity.idle_seconds >= _SCRIPT_SET_UP_SECONDS and not activity.has_sleep
+        return has_rested or not activity.has_shell
 
     async def _settle(self) -> None:
         """With no health check, wait until the process is idle, so that an early failure fails the start."""

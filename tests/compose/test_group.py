@@ -3,12 +3,15 @@
 import asyncio
 import http.server
 import secrets
+import select
 import socket
 import threading
+from ipaddress import ip_network
 
 import pytest
 
 from harness.images import ImageError
+from harness.images.definition import PYTHON
 from harness.sandbox import Sandbox, ServiceError, SyncSandbox, list_sandboxes
 from tests import foreign_images
 from tests.compose.helpers import fetch, output, parts_of, web
@@ -50,10 +53,6 @@ async def test_services_find_each_other_on_their_own_networks_and_nothing_else(w
         assert [await fetch(box, name) for name in ("front", "www", "back")] == ["front", "front", None]
         assert await fetch(front, "back") == "back"
 
-        network = inspect(f"farhand-{box.id}-default")
-        assert network["Internal"]
-        assert addresses_of(f"br-{network['Id'][:12]}") == []
-
         assert await output(front, f"wget -qO- http://127.0.0.1:{host_server}/") == "host"
         assert {"front", "www"} <= set((await output(box, "echo $no_proxy")).split(","))
         assert await output(back, "echo ${http_proxy-none}") == "none"
@@ -67,13 +66,47 @@ async def test_services_find_each_other_on_their_own_networks_and_nothing_else(w
     assert parts_of(box.id) == []
 
 
+KNOCK = """\
+import socket, sys
+tcp, udp, *addresses = sys.argv[1:]
+for address in addresses:
+    for kind, port in ((socket.SOCK_STREAM, tcp), (socket.SOCK_DGRAM, udp)):
+        try:
+            with socket.socket(type=kind) as knock:
+                knock.settimeout(1)
+                knock.connect((address, int(port)))
+                knock.send(b"knock")
+        except OSError:
+            pass
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", ["none", "open"])
+async def test_the_hosts_own_ports_get_traffic_only_from_an_open_network(write, network):
+    file = write({"main": {}})
+    with socket.create_server(("", 0)) as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.bind(("", 0))
+        async with Sandbox.open(compose=file, network=network) as box:
+            made = inspect(f"farhand-{box.id}-default")
+            first = str(ip_network(made["IPAM"]["Config"][0]["Subnet"])[1])
+            usual = inspect("bridge")["IPAM"]["Config"][0]
+            addresses = [first, str(ip_network(usual["Subnet"])[1])]
+            ports = [str(each.getsockname()[1]) for each in (tcp, udp)]
+            assert (await box.run([*PYTHON, "-c", KNOCK, *ports, *addresses])).exit_code == 0
+            assert bool(addresses_of(f"br-{made['Id'][:12]}")) == (network == "open")
+        reached = select.select([tcp, udp], [], [], 0)[0]
+        assert reached == ([tcp, udp] if network == "open" else [])
+
+
+@pytest.mark.slow
 async def test_files_and_one_shot_services_are_there_before_an_entrypoint_runs(write):
     seed = {"command": "sh -c 'sleep 0.3; echo seeded >/data/seed; echo back >/src/new'"}
-    seed["volumes"] = ["data:/data", "./src:/src"]
+    seed["volumes"] = ["data:/data", "./src:/src", "./over:/src/under"]
     main = {
         "user": "1000:1000",
         "command": "sh -c 'cat /data/seed /src/a /src/new /etc/app.conf /run/secrets/s /c >/tmp/saw'",
-        "volumes": ["data:/data:ro", "./src:/src", "./conf:/conf:ro", "./conf/app.conf:/etc/app.conf"],
+        "volumes": ["data:/data:ro", "./src:/src", "./conf:/conf:ro", "./conf/app.conf:/etc/app.conf:ro"],
         "tmpfs": "/scratch:size=1m",
         "secrets": ["s"],
         "configs": ["c"],
@@ -82,6 +115,8 @@ async def test_files_and_one_shot_services_are_there_before_an_entrypoint_runs(w
     }
     files = {
         "src/a": "a\n",
+        "src/under": "under\n",
+        "over": "over\n",
         "src/.env": "KEY=1",
         "src/.ssh/x": "",
         "conf/app.conf": "conf\n",
@@ -95,11 +130,14 @@ async def test_files_and_one_shot_services_are_there_before_an_entrypoint_runs(w
     file = write({"seed": seed, "main": main}, files, **top)
     async with Sandbox.open(compose=file) as box:
         assert await wait_for_file(box, "/tmp/saw") == "seeded\na\nback\nconf\npw\nc"
-        assert await output(box, "echo changed >/src/a; ls -A /src /hooked") == "/hooked\n\n/src:\na\nnew"
+        assert (
+            await output(box, "echo changed >/src/a; ls -A /src /hooked") == "/hooked\n\n/src:\na\nnew\nunder"
+        )
+        assert (await box.run("chmod u+w /etc/app.conf || echo >/etc/app.conf")).exit_code
         assert (file.parent / "src/a").read_text() == "a\n"
         assert b"Read-only" in (await box.run("touch /conf/x", user="0")).stderr
         assert "tmpfs" in await output(box, "grep ' /scratch ' /proc/mounts")
-        assert await output(box.services["seed"], "cat /src/a") == "changed"
+        assert await output(box.services["seed"], "cat /src/a /src/under") == "changed\nover"
     assert parts_of(box.id) == []
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness.sandbox import Compose, ComposeError, SandboxSpec, read_group
+from harness.sandbox import Compose, ComposeError, Mount, SandboxSpec, read_group
 from harness.sandbox.groups.description import Group
 
 
@@ -31,9 +31,13 @@ async def test_keys_are_followed_and_the_description_can_be_stored(write):
         "healthcheck": {"test": "true", "interval": "1m30s", "start_period": "500ms"},
         "ports": ["8080:80", "53/udp"],
         "links": ["db:database"],
+        "secrets": ["word"],
+        "volumes": ["${PWD}/compose.yaml:/etc/app:ro"],
         "x-anything": 1,
     }
-    file = write({"default": app, "db": {}}, {"app.env": "A=1", ".env": "WORD=hello"})
+    db = {"deploy": {"restart_policy": {"condition": "any"}}}
+    files = {"app.env": "A=1", ".env": "WORD=hello"}
+    file = write({"default": app, "db": db}, files, secrets={"word": {"environment": "WORD"}})
     group = await read(file)
     service = group.services[group.main]
     spec, container = service.spec, service.spec.container
@@ -45,6 +49,9 @@ async def test_keys_are_followed_and_the_description_can_be_stored(write):
     assert (service.published, service.depends_on) == ((), {"db": "started"})
     assert group.services["db"].networks["default"].aliases == ("database",)
     assert group.services["db"].spec.memory is None
+    assert group.services["db"].spec.container.restart == "always"
+    bound, secret = service.copies
+    assert (bound.source, bound.owner, secret.content) == (str(file), (0, 0), "hello")
     assert Group.model_validate_json(group.model_dump_json()).model_dump() == group.model_dump()
 
 
@@ -57,6 +64,8 @@ async def test_a_specs_own_settings_are_for_the_main_service_alone(write):
     beside = await read(file, image="mine")
     assert (beside.main, beside.services["main"].spec.image) == ("main", "mine")
     assert not beside.services["main"].spec.as_docker
+    usual = SandboxSpec().memory
+    assert (await read(file, service="app", memory=usual)).services["app"].spec.memory == usual
     assert "Choose from: app, db" in await refusal(file, service="web")
 
 
@@ -129,7 +138,7 @@ async def test_what_reaches_the_host_needs_trust(write, tmp_path):
         "deploy": {"deploy": {"resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}}}},
         "build": {"build": "../outside"},
     }
-    binds = ["../outside:/a", "./link:/b", "~/anything:/c", "./id_rsa:/d", "theirs:/e"]
+    binds = ["../outside:/a", "./link:/b", "~/anything:/home", "./id_rsa:/d", "theirs:/e"]
     file = write(
         {**services, "main": {"volumes": binds, "secrets": ["s"], "configs": ["c"], "networks": ["n"]}},
         {"id_rsa": "key"},
@@ -166,7 +175,17 @@ INNER = "services: {inner: {image: x, env_file: %s}}"
             "compose.yaml": "services: {a: {extends: {file: s/b.yaml, service: inner}}}",
             "s/b.yaml": INNER % "../../pipe",
         },
+        {"compose.yaml": "services: !!set {a: {image: x, env_file: ../pipe}}"},
+        {"compose.yaml": "services: {a: {image: x, <<: {env_file: ../pipe}, env_file: !reset []}}"},
         {"compose.yaml": "include: [../pipe]"},
+        {"compose.yaml": "include: [{Path: ../pipe}]"},
+        {
+            "compose.yaml": "include: [s/t/b.yaml]",
+            "s/t/b.yaml": "include: [../c.yaml]",
+            "s/c.yaml": "include: [{path: d.yaml, env_file: pipe}]",
+            "s/d.yaml": INNER % "[]",
+            "s/pipe": "",
+        },
         {
             "compose.yaml": "include: [s/b.yaml]",
             "s/b.yaml": "include: [c.yaml]",
@@ -203,3 +222,56 @@ async def test_the_project_is_the_repository_or_package_around_the_file(write, m
 async def test_a_broken_file_is_a_clear_error(tmp_path, text):
     (tmp_path / "compose.yaml").write_text(text)
     assert "Compose file" in await refusal(tmp_path / "compose.yaml")
+
+
+async def test_yaml_that_the_tool_takes_is_not_refused_by_the_check_before_it(tmp_path):
+    text = "\ufeffversion: '3'\nx-day: 2024-13-45\nx-a: &i one\nx-b: &i two\n"
+    text += "services:\n  main:\t\n    image:\t*i\n"
+    (tmp_path / "compose.yaml").write_text(text, newline="\r\n")
+    assert (await read(tmp_path / "compose.yaml")).services["main"].spec.image == "two"
+
+
+@pytest.mark.parametrize("text", ["A='hunter2", "hunter2/+x", "A=hunter2${x"])
+async def test_an_error_in_an_env_file_names_the_file_and_quotes_none_of_it(write, text):
+    message = await refusal(write({"main": {}}, {".env": text}))
+    assert ".env" in message
+    assert "hunter2" not in message
+
+
+async def test_a_home_directory_is_a_project_only_if_the_user_says_so(write, monkeypatch):
+    file = write({"main": {"volumes": ["./.config:/c"]}}, {".git/HEAD": "", ".config/token": ""})
+    await read(file)  # The tool is found, or fetched, under the real home.
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    monkeypatch.setenv("HOME", str(file.parent))
+    assert "a home directory" in await refusal(file)
+    assert (await read(Compose(files=[file], project=file.parent))).services["main"].copies
+
+
+async def test_gits_settings_stay_out_however_they_are_reached(write):
+    files = {".git/config": "", ".git/HEAD": "", ".git/modules/m/config": "", "config": ""}
+    group = await read(write({"main": {"volumes": [".:/a"]}, "git": {"volumes": ["./.git:/b"]}}, files))
+    left_out = [set(group.services[name].copies[0].exclude) for name in ("main", "git")]
+    assert left_out == [{".git/config", ".git/modules/m/config"}, {"config", "modules/m/config"}]
+    assert "like a secret" in await refusal(write({"main": {"volumes": ["./.git/config:/c"]}}))
+
+
+async def test_a_build_is_given_no_path_that_was_not_checked(write):
+    build = {"context": ".", "dockerfile": "sub", "additional_contexts": {"a=b": "docker-image://c"}}
+    message = await refusal(write({"main": {"build": build}}, {"sub/Dockerfile": ""}))
+    assert "build.dockerfile" in message
+    assert "build.additional_contexts" in message
+
+
+async def test_the_specs_mount_replaces_the_files_and_no_copy_is_written_through_it(write):
+    files = {"config": "mine", "other": "theirs"}
+    file = write({"main": {"volumes": [".:/app/", "./config:/app/config:ro"]}}, files)
+    mounts = (Mount(file.parent, "/app"),)
+    main = (await read(file, mounts=mounts)).services["main"]
+    assert (main.spec.mounts, main.volumes, main.copies) == (mounts, (), ())
+    write({"main": {"volumes": ["./other:/app/config"]}})
+    assert "written to the host" in await refusal(file, mounts=mounts)
+
+
+async def test_two_services_cannot_put_different_files_at_one_place_in_a_shared_volume(write):
+    services = {name: {"volumes": [f".:/{name}", f"./{name}:/{name}/config"]} for name in "ab"}
+    assert "another service's" in await refusal(write(services, {"a": "", "b": ""}))

@@ -132,8 +132,18 @@ async def test_a_held_one_shot_runs_once_and_the_sandbox_outlives_it(new_box, bu
         assert await again.main.wait() == status
 
 
-async def test_a_server_that_the_entrypoint_runs_only_to_set_it_up_is_not_taken_for_health(new_box, busybox):
-    text = "touch /tmp/up; for i in 1 2 3 4 5; do sleep 0.1; done; touch /tmp/done; exec sleep 100"
+@pytest.mark.parametrize(
+    "set_up",
+    [
+        "for i in 1 2 3 4 5; do sleep 0.1; done",
+        pytest.param("sleep 3", marks=pytest.mark.slow),
+        pytest.param("timeout 3 sh -c 'while :; do :; done'", marks=pytest.mark.slow),
+    ],
+)
+async def test_a_server_that_the_entrypoint_runs_only_to_set_it_up_is_not_taken_for_health(
+    new_box, busybox, set_up
+):
+    text = f"touch /tmp/up; {set_up}; touch /tmp/done; exec sleep 100"
     box = await new_box(busybox, **script(text, health_check={"test": "test -e /tmp/up", "interval": HOUR}))
     assert await output(box, "ls /tmp/done") == "/tmp/done"
 

@@ -30,6 +30,8 @@ def _build(build: Section, context: str) -> ImageBuild:
         fields["exclude"] = build.project.secrets_in(context)
         if "text" not in fields and build.allows_path("dockerfile", dockerfile):
             fields["dockerfile"] = dockerfile
+            if os.path.isdir(dockerfile):
+                build.refuse("dockerfile", f"{dockerfile} is a directory")
         for ignore_file in (f"{dockerfile}.dockerignore", f"{context}/.dockerignore"):
             if os.path.islink(ignore_file):
                 build.allows_path("context", ignore_file)
@@ -43,8 +45,11 @@ def _build(build: Section, context: str) -> ImageBuild:
             fields["network"] = "host"
         case _:
             build.refuse("network", "Farhand follows default, none and host")
+    build.take("cache_from")  # A hint, which changes no result.
     contexts = build.take("additional_contexts", {})
     for name, source in contexts.items():
+        if "=" in name:  # The builder would take the rest for the start of a path.
+            build.refuse("additional_contexts", f"the name {name!r} has '=' in it")
         _check_context(build, f"additional_contexts.{name}", source)
     return ImageBuild(
         context=context,

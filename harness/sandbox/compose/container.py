@@ -44,9 +44,11 @@ def spec_fields(service: Section) -> tuple[dict[str, Any], dict[str, Any]]:
     if runtime := service.take("runtime"):
         service.require_trust("runtime", "it chooses a program of the host")
         fields["runtime"] = runtime
+    deploy = service.section("deploy")
     fields["container"] = {
         **{name: fields[name] for name in ("user", "workdir") if name in fields},
         **_process(service),
+        **_restart(service, deploy.section("restart_policy")),
         **_privileges(service),
         **service.take_all("hostname", "shm_size", "sysctls", groups="group_add"),
         "extra_hosts": host_entries(service),
@@ -57,7 +59,6 @@ def spec_fields(service: Section) -> tuple[dict[str, Any], dict[str, Any]]:
         },
     }
     _take_keys_with_no_effect(service)
-    deploy = service.section("deploy")
     deploy.take_if("replicas", 1)
     deploy.take_if("mode", "replicated")
     resources = deploy.section("resources")
@@ -93,10 +94,6 @@ def _process(service: Section) -> dict[str, Any]:
     settings["stdin_open"] = any(service.take_all("tty", "stdin_open").values())
     if grace := service.take("stop_grace_period"):
         settings["stop_timeout"] = _seconds(grace)
-    policy, _, count = service.take("restart", "no").partition(":")
-    if policy != "no":
-        settings["restart"] = "always" if policy == "unless-stopped" else policy
-        settings |= {"max_restarts": count} if count else {}
     health = service.section("healthcheck")
     times = health.take_all("interval", "timeout", "start_period", "start_interval")
     check = {name: _seconds(text) for name, text in times.items()} | health.take_all("retries")
@@ -108,6 +105,16 @@ def _process(service: Section) -> dict[str, Any]:
         case ["CMD-SHELL", *script], _:
             check["test"] = " ".join(script)
     return settings | ({"health_check": check} if check else {})
+
+
+def _restart(service: Section, swarm: Section) -> dict[str, Any]:
+    policy, _, count = service.take("restart", "no").partition(":")
+    if given := swarm.take_all(
+        "condition", "max_attempts", "delay", "window"
+    ):  # Compose reads the first two.
+        policy, count = given.get("condition", "none"), given.get("max_attempts")
+    policy = {"unless-stopped": "always", "any": "always", "none": "no"}.get(policy, policy)
+    return {"restart": policy, "max_restarts": int(count or 0) or None}
 
 
 def _privileges(service: Section) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -44,7 +45,22 @@ class Project:
         root = Path(compose.project).resolve() if compose.project else _root_of(Path(directory).resolve())
         if not compose.project and (source := compose.workspace and compose.workspace.source):
             root = Path(source) if root.is_relative_to(source) else root
+        if not compose.project and not is_trusted and _holds_home(root):
+            return cls(Path(directory), None, is_trusted)
         return cls(Path(directory), root, is_trusted)
+
+    @property
+    def working_directory(self) -> str:
+        """What `${PWD}` is to a file that sees none of the host's variables: a place in the project."""
+        with suppress(OSError):
+            if self.holds(current := os.getcwd()):
+                return current
+        return str(self.directory)
+
+    @property
+    def outside(self) -> str:
+        """Says where a path is that `holds` denies."""
+        return f"outside the project ({self.root or 'there is none, and a home directory is not one'})"
 
     def holds(self, path: str | Path) -> bool:
         """Whether a path is in the project, once links are followed."""
@@ -56,18 +72,21 @@ class Project:
     def is_secret(self, path: str) -> bool:
         """Whether a path in the project, or what it links to, is named like a secret."""
         names = (os.path.relpath(path, self.directory), os.path.relpath(os.path.realpath(path), self.root))
-        return any(is_secret_path(os.fsencode(name)) for name in names)
+        return any(is_secret_path(os.fsencode(name)) or _is_git_config(Path(name)) for name in names)
 
     def secrets_in(self, folder: str) -> tuple[str, ...]:
         """The relative paths in a folder that a copy or a build must leave out. Secrets are logged."""
+        folder = os.path.realpath(folder)
         found: list[str] = []
         git_settings: list[str] = []  # They may hold a token, but are in too many folders to warn of.
         for parent, folders, files in () if self.is_trusted else os.walk(folder):
+            if ".git" in Path(parent).parts:
+                paths = filter(_is_git_config, (Path(parent, name) for name in files))
+                git_settings += (os.path.relpath(path, folder) for path in paths)
+                folders[:] = (name for name in folders if name not in ("objects", "refs", "logs"))
+                continue
             names = {name for name in (*folders, *files) if looks_secret(os.fsencode(name))}
             found += (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(names))
-            if ".git" in folders:
-                git_settings.append(os.path.relpath(os.path.join(parent, ".git/config"), folder))
-                names.add(".git")
             folders[:] = (name for name in folders if name not in names)
         if found:
             shown = ", ".join(map(repr, found[:_NAMES_SHOWN])) + (" and more" if found[_NAMES_SHOWN:] else "")
@@ -76,12 +95,19 @@ class Project:
         return (*found, *git_settings)
 
 
+def _is_git_config(path: Path) -> bool:
+    return ".git" in path.parts and path.name in ("config", "config.worktree")
+
+
+def _holds_home(folder: Path) -> bool:
+    return Path(os.path.realpath(os.path.expanduser("~"))).is_relative_to(folder)
+
+
 def _root_of(directory: Path) -> Path:
     # A home directory is sometimes a repository, and a virtual environment often lies in one.
-    too_wide = {Path.home().resolve(), *Path.home().resolve().parents}
     candidates = list(
         takewhile(
-            lambda folder: folder not in too_wide and folder.name not in ("site-packages", "dist-packages"),
+            lambda folder: not _holds_home(folder) and folder.name not in ("site-packages", "dist-packages"),
             (directory, *directory.parents),
         )
     )

@@ -1,7 +1,7 @@
 """Turns a spec that names Compose files into the description of its group."""
 
-import os
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from harness.concurrency import in_thread
@@ -68,13 +68,11 @@ def read_files(spec: SandboxSpec, progress: OnProgress) -> Group:
     top = Section(tool.resolve(compose, project, progress), project)
     top.take("name")
     networks = Networks(top, is_open=spec.network == "open")
-    storage = Storage(
-        top, {**(os.environ if project.is_trusted else {}), **(compose.variables or {})}, compose
-    )
+    storage = Storage(top, partial(_value_of, compose, project), compose)
     sections = top.named("services")
     main = main_name(spec, sections)
     drafts = {
-        name: _draft(section, networks, storage, is_read_only=spec.read_only and name == main)
+        name: _draft(section, networks, storage, spec if name == main else None)
         for name, section in sections.items()
     }
     storage.add_directory_copies()
@@ -98,6 +96,15 @@ def read_files(spec: SandboxSpec, progress: OnProgress) -> Group:
     return share_workspace(group, compose.workspace) if compose.workspace else group
 
 
+def _value_of(compose: Compose, project: Project, name: str) -> str | None:
+    """Ask the tool for a variable, which may be in the project's `.env`. It leaves those of secrets out."""
+    asking = {"services": {"any": {"image": "any", "environment": [name]}}}
+    alone = compose.model_copy(update={"files": (), "only": (), "documents": (asking,)})
+    document = tool.resolve(alone, project, silent, warn=False)
+    value: str | None = document["services"]["any"]["environment"].get(name)
+    return value
+
+
 def main_name(spec: SandboxSpec, sections: dict[str, Section]) -> str:
     """The service that commands run in. It is not among `sections` if the spec's image runs beside them."""
     if spec.service and spec.service not in sections:
@@ -106,8 +113,9 @@ def main_name(spec: SandboxSpec, sections: dict[str, Section]) -> str:
     return spec.service or next((name for name in (*marked, *_MAIN_NAMES) if name in sections), "main")
 
 
-def _draft(service: Section, networks: Networks, storage: Storage, *, is_read_only: bool) -> _Draft:
+def _draft(service: Section, networks: Networks, storage: Storage, own: SandboxSpec | None) -> _Draft:
     fields, engine_keys = container.spec_fields(service)
+    is_read_only = fields.get("read_only", False) or bool(own and own.read_only)
     depends_on = {}
     for name, dependency in service.named("depends_on").items():
         # The first is for `docker compose restart`. The second excuses a service that no profile enables.
@@ -115,7 +123,7 @@ def _draft(service: Section, networks: Networks, storage: Storage, *, is_read_on
         depends_on[name] = _CONDITIONS[dependency.take("condition")]
     return {
         "spec": fields,
-        "storage": storage.read(service, is_read_only=is_read_only or fields.get("read_only", False)),
+        "storage": storage.read(service, own.mounts if own else (), is_read_only=is_read_only),
         "links": service.take("links", ()),
         "depends_on": depends_on,
         "post_start": container.post_start(service),
@@ -178,6 +186,10 @@ def _service(
 
 
 def _given(spec: SandboxSpec) -> dict[str, Any]:
-    """The fields of a spec that differ from their defaults."""
-    defaults = SandboxSpec()
-    return {name: value for name, value in spec if value not in (None, getattr(defaults, name))}
+    """The fields of a spec that differ from their defaults. A service's limits have none."""
+    defaults = SandboxSpec(as_docker=True)
+    return {
+        name: value
+        for name, value in SandboxSpec.of(spec, as_docker=True)
+        if value not in (None, getattr(defaults, name))
+    }

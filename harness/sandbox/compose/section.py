@@ -55,7 +55,7 @@ class Section:
     def allows_path(self, key: str, path: str) -> bool:
         """Whether a path of the host may be read. If not, the key is refused."""
         if not self.project.holds(path):
-            self.require_trust(key, f"{path} is outside the project ({self.project.root})")
+            self.require_trust(key, f"{path} is {self.project.outside}")
         elif self.project.is_secret(path):
             self.require_trust(key, f"{path} is named like a secret")
         else:

@@ -4,7 +4,7 @@ import os
 import posixpath
 import stat
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
@@ -17,6 +17,9 @@ from harness.sandbox.spec import Mount
 
 _FILE_FOLDERS = {"secrets": "/run/secrets", "configs": "/"}
 _WRITE_BITS = 0o222
+
+ValueOf = Callable[[str], str | None]
+"""Looks up a variable as the Compose file would."""
 
 
 @dataclass(slots=True)
@@ -42,24 +45,29 @@ class Storage:
     that bind the same one see each other's writes.
     """
 
-    def __init__(self, top: Section, variables: Mapping[str, str], compose: Compose) -> None:
+    def __init__(self, top: Section, value_of: ValueOf, compose: Compose) -> None:
         self.volumes = {name: _volume(volume) for name, volume in top.named("volumes").items()}
         self._project = top.project
         self._workspace = compose.workspace
         self._narrows_parent = compose.devcontainer is not None
         self._files = {
-            kind: {name: _file_source(file, variables) for name, file in top.named(kind).items()}
+            kind: {name: _file_source(file, value_of) for name, file in top.named(kind).items()}
             for kind in _FILE_FOLDERS
         }
         self._bound: dict[str, str] = {}
         """The volume for each directory of the host."""
         self._users: dict[str, list[tuple[bool, ServiceStorage]]] = defaultdict(list)
+        self._placed: dict[tuple[str, PurePosixPath], FileCopy] = {}
+        """The files that are copied into volumes, by the volume and the path in it."""
 
-    def read(self, service: Section, *, is_read_only: bool) -> ServiceStorage:
-        """Read one service's keys. The result is complete after `add_directory_copies`."""
+    def read(self, service: Section, own_mounts: Sequence[Mount], *, is_read_only: bool) -> ServiceStorage:
+        """Read one service's keys. The result is complete after `add_directory_copies`.
+
+        Each of `own_mounts`, which the spec adds, takes the place of what the file mounts at its target.
+        """
         storage = ServiceStorage()
         for entry in service.sections("volumes"):
-            self._read_mount(entry, storage)
+            self._read_mount(entry, storage, {mount.target for mount in own_mounts})
         for kind, folder in _FILE_FOLDERS.items():
             for entry in service.sections(kind):
                 name = entry.take("source")
@@ -69,6 +77,8 @@ class Storage:
                 storage.copies.append(
                     FileCopy(target=target, mode=mode, owner=owner, **self._files[kind][name])
                 )
+        mounts = [*storage.mounts, *own_mounts]
+        storage.copies = [copy for copy in storage.copies if self._place(service, copy, storage, mounts)]
         # Nothing could be placed in a read-only volume.
         storage.volumes = [
             use.model_copy(update={"read_only": False})
@@ -91,12 +101,14 @@ class Storage:
                 exclude = self._project.secrets_in(source)
                 storage.copies.insert(0, FileCopy(source=source, target=target, exclude=exclude))
 
-    def _read_mount(self, entry: Section, storage: ServiceStorage) -> None:
+    def _read_mount(self, entry: Section, storage: ServiceStorage, replaced: set[str]) -> None:
         source, target, read_only = entry.take("source"), entry.take("target"), entry.take("read_only", False)
         entry.take("consistency")  # A hint for caches between a host and a virtual machine.
         if not target.startswith("/"):
             return entry.refuse("target", "it must be an absolute path")
         match entry.take("type"):
+            case kind if posixpath.normpath(target) in replaced:
+                entry.take(kind)
             case "volume":
                 seeded = not entry.section("volume").take("nocopy")
                 name = source or self._new_volume()
@@ -138,7 +150,9 @@ class Storage:
             storage.mounts.append(bind)
         elif os.path.isfile(source):
             mode = stat.S_IMODE(os.stat(source).st_mode) & ~(_WRITE_BITS if bind.read_only else 0)
-            storage.copies.append(FileCopy(source=source, target=bind.target, mode=mode))
+            # Its owner could make it writable again, so if all may read it, it is root's.
+            owner = (0, 0) if bind.read_only and mode >> 6 & 0o7 == mode & 0o7 else None
+            storage.copies.append(FileCopy(source=source, target=bind.target, mode=mode, owner=owner))
         elif os.path.isdir(source) or not os.path.exists(source):  # Docker makes a missing one, empty.
             volume = self._bound[source] = self._bound.get(source) or self._new_volume(source)
             self._users[volume].append((bind.read_only, storage))
@@ -146,6 +160,24 @@ class Storage:
             storage.volumes.append(use)
         else:
             entry.refuse("source", f"{bind.source} is neither a file nor a directory, so it cannot be copied")
+
+    def _place(self, service: Section, copy: FileCopy, storage: ServiceStorage, mounts: list[Mount]) -> bool:
+        """Whether a file is to be copied. A mount only hides what lies there, but a copy replaces it."""
+        target = PurePosixPath(copy.target)
+        places: list[VolumeUse | Mount] = [*storage.volumes, *mounts]
+        around = (place for place in places if target.is_relative_to(place.target))
+        if not (place := max(around, key=lambda place: len(place.target), default=None)):
+            return True
+        inner = target.relative_to(place.target)
+        if isinstance(place, Mount) and copy.source == os.path.realpath(place.source / inner):
+            return False
+        if isinstance(place, Mount) or self.volumes[place.volume].external:
+            service.refuse("", f"the copy at {target} would be written to the host, through {place.target}")
+            return False
+        other = self._placed.setdefault((place.volume, inner), copy)
+        if (other.source, other.content) != (copy.source, copy.content):
+            service.refuse("", f"the copy at {target} would replace another service's, in a shared volume")
+        return True
 
     def _make_room_for_files(self, service: Section, storage: ServiceStorage) -> None:
         """On a read-only root, give each copied file's directory a volume that starts as the image's."""
@@ -171,7 +203,7 @@ def _volume(volume: Section) -> GroupVolume:
     return GroupVolume(external=name)
 
 
-def _file_source(file: Section, variables: Mapping[str, str]) -> dict[str, Any]:
+def _file_source(file: Section, value_of: ValueOf) -> dict[str, Any]:
     """The `source` or the `content` of a secret or a config."""
     file.take("name")
     content = file.take("content", "")
@@ -179,9 +211,7 @@ def _file_source(file: Section, variables: Mapping[str, str]) -> dict[str, Any]:
         if file.allows_path("file", path) and not os.path.isfile(path):
             file.refuse("file", f"there is no file at {path}")
         return {"source": path}
-    if name := file.take("environment"):
-        if not content and name not in variables:
-            complain = file.refuse if file.project.is_trusted else file.require_trust
-            complain("environment", f"the variable {name} would have to come from the host's environment")
-        return {"content": variables.get(name, content)}
-    return {"content": content}
+    if (name := file.take("environment")) and (content := value_of(name)) is None:
+        complain = file.refuse if file.project.is_trusted else file.require_trust
+        complain("environment", f"the variable {name} would have to come from the host's environment")
+    return {"content": content or ""}

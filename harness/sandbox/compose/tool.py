@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 _TIMEOUT = 60
 _UNSET_VARIABLE = re.compile(r'The \\?"(\w+)\\?" variable is not set')
+_QUOTED_VALUE = re.compile(r"(?s)(unterminated quoted value|unexpected character|Invalid template).*")
+"""The tool's errors about an env file, which go on to quote it."""
 
 
 def resolve(compose: Compose, project: Project, progress: OnProgress, *, warn: bool = True) -> dict[str, Any]:
@@ -41,7 +43,11 @@ def resolve(compose: Compose, project: Project, progress: OnProgress, *, warn: b
         done = subprocess.run(
             [find_or_fetch(COMPOSE, progress), *arguments, "config", "--format=json", "--", *compose.only],
             input="\n---\n".join(documents).encode(),
-            env={**(os.environ if project.is_trusted else {}), **(compose.variables or {})},
+            env={
+                "PWD": project.working_directory,
+                **(os.environ if project.is_trusted else {}),
+                **(compose.variables or {}),
+            },
             cwd=project.directory,
             capture_output=True,
             timeout=_TIMEOUT,
@@ -52,6 +58,7 @@ def resolve(compose: Compose, project: Project, progress: OnProgress, *, warn: b
     unset = _about_unset(lines, project)
     if done.returncode:
         said = "\n".join(line for line in lines if "level=warning" not in line).rstrip(".")
+        said = _QUOTED_VALUE.sub(r"\1", said)
         raise ComposeError(f"The Compose file is invalid: {said[-2000:]}. {unset}".strip())
     if unset and warn:
         logger.warning("%s", unset)

@@ -47,7 +47,7 @@ async def put_copies(box: Sandbox, copies: Sequence[FileCopy]) -> None:
 async def _put(box: Sandbox, copy: FileCopy) -> None:
     if copy.source is None:
         await box.write_file(copy.target, copy.content, mode=copy.mode, user=_ROOT)
-    elif copy.mode is not None:
+    elif not copy.is_directory:
         async with worker.producing(reading.read_chunks(copy.source)) as chunks:
             await box.write_file(copy.target, chunks, mode=copy.mode, user=_ROOT)
     else:

@@ -82,6 +82,11 @@ class FileCopy(StrictModel):
     owner: tuple[int, int] | None = None
     """A user and a group. None: those of the service."""
 
+    @property
+    def is_directory(self) -> bool:
+        """Whether `source` is a directory."""
+        return self.mode is None
+
 
 class PostStart(StrictModel):
     """A command that runs in a service once its entrypoint has begun."""

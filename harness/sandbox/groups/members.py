@@ -84,8 +84,9 @@ class Members:
             if (name, "completed") in awaited:
                 await main.wait()
             status = await _as_service(name, main.ready())
-            if (name, "healthy") in awaited and status.health == "none":
-                raise ServiceError(name, "Another waits for it to be healthy, but it has no health check.")
+            if (name, "healthy") in awaited and status.health != "healthy":
+                why = "it has no health check" if status.health == "none" else "it has exited"
+                raise ServiceError(name, f"Another waits for it to be healthy, but {why}.")
             reached[name, "healthy"].set()
             reached[name, "completed"].set()
             report()

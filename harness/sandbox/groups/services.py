@@ -25,7 +25,8 @@ logger = logging.getLogger(__name__)
 async def bring_up(members: Members, group: Group, hooks: Hooks, *, publish: bool) -> None:
     """Start the services of a new group. Raises ServiceError or StartCommandError."""
     progress, main = hooks.progress or silent, members.boxes[group.main]
-    await together(*(_furnish(members, group, name) for name in group.services))
+    for directories in (True, False):  # One service's file may lie in a directory that another fills.
+        await together(*(_furnish(members, group, name, directories) for name in group.services))
     await members.run_entrypoints(partial(_post_start, members, group), progress)
     for name, script in group.setup.items():
         progress(Progress(f"Running {name}"))
@@ -48,9 +49,10 @@ async def bring_up_again(members: Members, progress: OnProgress) -> None:
         logger.warning("%s", error)
 
 
-async def _furnish(members: Members, group: Group, name: str) -> None:
+async def _furnish(members: Members, group: Group, name: str, directories: bool) -> None:
+    copies = [copy for copy in group.services[name].copies if copy.is_directory == directories]
     try:
-        await put_copies(members.boxes[name], group.services[name].copies)
+        await put_copies(members.boxes[name], copies)
     except OSError as error:
         raise ServiceError(name, f"A file could not be copied into it: {error}.") from error
 
