@@ -48,6 +48,7 @@ from .resources.shell import ScriptOptions as ScriptOptions
 from .resources.shell import Shell as Shell
 from .resources.stream import ResumableStream as ResumableStream
 from .resources.sync import SyncNamedProcess as SyncNamedProcess
+from .resources.sync import SyncResumableStream as SyncResumableStream
 from .resources.sync import SyncShell as SyncShell
 from .resources.sync import SyncTerminal as SyncTerminal
 from .resources.terminal import Terminal as Terminal

@@ -74,6 +74,14 @@ class _LoopHandle:
             future.cancel()
             raise
 
+    def call_plain(self, work: Callable[[], T]) -> T:
+        """As `call`, for a function that is not async but must run on the loop."""
+
+        async def on_loop() -> T:
+            return work()
+
+        return self.call(on_loop)
+
     def close(self) -> None:
         """Take no more work, and wait for cancelled work to clean up."""
         with self._lock:
@@ -214,11 +222,11 @@ class SyncSandbox:
 
     def set_lease(self, seconds: float) -> None:
         """Set how long the sandbox lives on unused, as `Sandbox.set_lease` does."""
+        self._handle.call_plain(lambda: self._box.set_lease(seconds))
 
-        async def set_on_loop() -> None:
-            self._box.set_lease(seconds)
-
-        self._handle.call(set_on_loop)
+    def adopt_lease(self, seconds: float) -> None:
+        """Do as `set_lease`, and also record the new lease in `spec` and `ticket`."""
+        self._handle.call_plain(lambda: self._box.adopt_lease(seconds))
 
     @property
     def id(self) -> str:
@@ -372,6 +380,7 @@ class SyncSandbox:
         return await asyncio.wrap_future(self._handle.start(lambda: work(self._box)))
 
     run = _blocking(Sandbox.run)
+    perform = _blocking(Sandbox.perform)
     processes = _blocking(Sandbox.processes)
     read_file = _blocking(Sandbox.read_file)
     write_file = _blocking(Sandbox.write_file)
@@ -383,10 +392,10 @@ class SyncSandbox:
     ports = _blocking(Sandbox.ports)
     usage = _blocking(Sandbox.usage)
     stat = _blocking(Sandbox.stat)
+    list = _blocking(Sandbox.list)
     remove = _blocking(Sandbox.remove)
     rename = _blocking(Sandbox.rename)
     make_folder = _blocking(Sandbox.make_folder)
-    list = _blocking(Sandbox.list)  # Last, since it hides the builtin from here on.
 
 
 class SyncOutputStream:
@@ -446,11 +455,7 @@ class SyncProcess:
 
     def cancel(self) -> None:
         """Kill the command and all its descendants, without waiting. `wait` then gives the result."""
-
-        async def cancel_on_loop() -> None:
-            self._process.cancel()
-
-        self._handle.call(cancel_on_loop)
+        self._handle.call_plain(self._process.cancel)
 
     def wait(self) -> Completed:
         """Wait for the command to end and return its result, as `Process.wait` does."""

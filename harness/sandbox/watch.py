@@ -52,7 +52,7 @@ class FileWatch:
         self._is_closed = False
 
     @classmethod
-    async def open(cls, client: OperationClient, path: StrPath, recursive: bool, user: str | None) -> Self:
+    async def _open(cls, client: OperationClient, path: StrPath, recursive: bool, user: str | None) -> Self:
         """Start a watch, and wait until it is in place. `Sandbox.watch` calls this."""
         path = os.fspath(path)
         request = wire.WatchPath(path=path_bytes(path), recursive=recursive)

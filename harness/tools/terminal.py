@@ -86,7 +86,7 @@ class TerminalTool(Tool[TerminalArguments]):
             return unfinished_output(states[0])
         terminal = result.resource
         screen = terminal.screen
-        shown = harmless(screen.text[-MAX_CHARACTERS:])
+        shown = harmless(screen.text)[-MAX_CHARACTERS:]
         cursor = f" Cursor: line {screen.row + 1}, column {screen.column + 1}." if screen.is_alternate else ""
         if terminal.HasField("end"):
             status = f"Ended. {exit_status(wire.Command(), terminal.end)}"

@@ -49,7 +49,7 @@ async def test_a_lost_hosts_connections_and_watches_do_not_hold_the_lease(echo, 
         async with await agent.connect() as proxy:
             client = client_of(proxy)
             await open_connection(client, connect_operation(echo))
-            await FileWatch.open(client, ".", True, None)
+            await FileWatch._open(client, ".", True, None)
             proxy.set_lease(0)
         assert await asyncio.to_thread(agent.process.wait, 60) == 0
         await client.aclose("Closed.")

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sniffio
 
+import harness.sandbox
 from harness.errors import UsageError
 from harness.sandbox import Hooks, Sandbox, SyncSandbox
 from harness.sandbox.sync import _LoopHandle
@@ -20,9 +21,24 @@ def sync_box(busybox):
         yield box
 
 
-def test_it_has_all_that_the_async_one_has_but_for_raw_operations():
-    public = [{name for name in dir(kind) if not name.startswith("_")} for kind in (Sandbox, SyncSandbox)]
-    assert public[0] - public[1] == {"operations", "perform", "adopt_lease"}
+def public_names(kind):
+    return {name for name in dir(kind) if not name.startswith("_")}
+
+
+def test_it_has_all_that_the_async_one_has_but_for_the_operation_manager():
+    assert public_names(Sandbox) - public_names(SyncSandbox) == {"operations"}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("Process", "NamedProcess", "Terminal", "Shell", "ResumableStream"),
+        *("ForwardedPort", "PortConnection", "FileWatch", "MainProcess"),
+    ],
+)
+def test_each_handle_has_all_that_its_async_one_has(name):
+    wanted = {"close" if each == "aclose" else each for each in public_names(getattr(harness.sandbox, name))}
+    assert wanted <= public_names(getattr(harness.sandbox, f"Sync{name}"))
 
 
 def test_many_threads_each_get_their_own_result(sync_box):

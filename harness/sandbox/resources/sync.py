@@ -48,6 +48,10 @@ class SyncResumableStream:
         """Read until the process ends, and return all that was unread."""
         return self._handle.call(self._stream.read)
 
+    def release(self) -> None:
+        """Let the process go on without waiting for this reader, until it next reads."""
+        self._handle.call_plain(self._stream.release)
+
 
 class SyncNamedProcess:
     """`NamedProcess` with methods that block. As a context manager, it leaves the process running.
