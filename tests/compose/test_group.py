@@ -13,6 +13,7 @@ import pytest
 from harness.images import ImageError
 from harness.images.definition import PYTHON
 from harness.sandbox import Sandbox, ServiceError, SyncSandbox, list_sandboxes
+from harness.sandbox.groups import members
 from tests import foreign_images
 from tests.compose.helpers import fetch, output, parts_of, web
 from tests.sandbox.engine import container, containers, docker, inspect, wait_for_file
@@ -160,6 +161,23 @@ async def test_a_service_that_fails_is_an_error_with_its_log_and_leaves_nothing(
         await Sandbox.create(compose=write({"db": broken, "main": {"depends_on": ["db"]}}), labels=labels)
     assert caught.value.service == "db"
     assert containers(labels) == []
+
+
+@pytest.mark.slow
+async def test_a_dependency_with_no_condition_has_the_head_start_that_docker_gives(write, monkeypatch):
+    monkeypatch.setattr(members, "_HEAD_START_SECONDS", 60)
+    db = {"command": "sh -c 'sleep 0.2; touch /s/up; exec sleep 99'", "volumes": ["shared:/s"]}
+    main = {"command": "ls /s", "volumes": ["shared:/s"], "depends_on": ["db"]}
+    async with Sandbox.open(compose=write({"db": db, "main": main}, volumes={"shared": None})) as box:
+        assert (await box.main.wait()).log == "up\n"
+
+
+@pytest.mark.slow
+async def test_a_dependency_that_exits_is_not_taken_for_healthy(write):
+    db = {"command": "true", "healthcheck": {"test": "false"}}
+    main = {"depends_on": {"db": {"condition": "service_healthy"}}}
+    with pytest.raises(ServiceError, match="has exited"):
+        await Sandbox.create(compose=write({"db": db, "main": main}))
 
 
 @pytest.mark.slow

@@ -275,3 +275,8 @@ async def test_the_specs_mount_replaces_the_files_and_no_copy_is_written_through
 async def test_two_services_cannot_put_different_files_at_one_place_in_a_shared_volume(write):
     services = {name: {"volumes": [f".:/{name}", f"./{name}:/{name}/config"]} for name in "ab"}
     assert "another service's" in await refusal(write(services, {"a": "", "b": ""}))
+
+
+async def test_a_directory_that_many_services_use_is_searched_and_warned_of_once(write, caplog):
+    await read(write({name: {"build": ".", "volumes": [".:/app"]} for name in "ab"}, {"id_rsa": ""}))
+    assert caplog.text.count("id_rsa") == 1

@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from harness.sandbox.engines.kubernetes.credentials import CredentialSource
+from harness.sandbox.engines.kubernetes.kubeconfig import read_files
 from harness.sandbox.errors import EngineUnavailableError
 from tests.kubernetes.node import kubeconfig
 from tests.kubernetes.test_api import NO_PODS, api_server
@@ -138,3 +139,8 @@ async def test_refresh_token_that_works_once_is_spent_once_and_the_next_is_saved
     saved = yaml.safe_load(path.read_text())["users"][0]["user"]["auth-provider"]["config"]
     assert saved == settings | {"id-token": fresh, "refresh-token": "second"}
     assert (link.is_symlink(), path.stat().st_mode & 0o777) == (True, 0o640)
+
+
+def test_a_kubeconfig_may_be_json_that_is_indented_with_tabs(tmp_path):
+    (path := tmp_path / "config").write_text('{\n\t"current-context": "a"\n}')
+    assert read_files([path]) == {path: {"current-context": "a"}}

@@ -3,7 +3,7 @@
 import logging
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from pathlib import Path
 
@@ -30,6 +30,7 @@ class Project:
     root: Path | None
     """The directory that paths may not leave without trust, with no links in it. None: there is none."""
     is_trusted: bool
+    _left_out: dict[str, tuple[str, ...]] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, compose: Compose, is_trusted: bool) -> "Project":
@@ -76,7 +77,11 @@ class Project:
 
     def secrets_in(self, folder: str) -> tuple[str, ...]:
         """The relative paths in a folder that a copy or a build must leave out. Secrets are logged."""
-        folder = os.path.realpath(folder)
+        if (folder := os.path.realpath(folder)) not in self._left_out:  # Services often share one.
+            self._left_out[folder] = self._find_secrets(folder)
+        return self._left_out[folder]
+
+    def _find_secrets(self, folder: str) -> tuple[str, ...]:
         found: list[str] = []
         git_settings: list[str] = []  # They may hold a token, but are in too many folders to warn of.
         for parent, folders, files in () if self.is_trusted else os.walk(folder):

@@ -104,9 +104,10 @@ class Storage:
     def _read_mount(self, entry: Section, storage: ServiceStorage, replaced: set[str]) -> None:
         source, target, read_only = entry.take("source"), entry.take("target"), entry.take("read_only", False)
         entry.take("consistency")  # A hint for caches between a host and a virtual machine.
-        if not target.startswith("/"):
-            return entry.refuse("target", "it must be an absolute path")
         match entry.take("type"):
+            case kind if not target.startswith("/"):
+                entry.take(kind)
+                entry.refuse("target", f"{target!r} is not an absolute path")
             case kind if posixpath.normpath(target) in replaced:
                 entry.take(kind)
             case "volume":
@@ -128,7 +129,6 @@ class Storage:
                     self._read_bind(entry, Mount(source, target, read_only), storage)
             case other:
                 entry.refuse("type", f"Farhand cannot mount {other!r}")
-        return None
 
     def _is_workspace(self, source: str) -> bool:
         """Whether this directory gets its files from the workspace, so that the host's are never read."""

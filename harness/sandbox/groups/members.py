@@ -21,6 +21,10 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_HEAD_START_SECONDS = 0.5
+"""A service counts as started once it is ready, or after this long. Many files rely on the time that Docker
+takes to start the next container, which here has booted already."""
+
 
 class Members:
     """The services of one group, as far as they are connected.
@@ -80,15 +84,15 @@ class Members:
             await main.start()
             if after_start:
                 await after_start(name)
-            reached[name, "started"].set()
+            asyncio.get_running_loop().call_later(_HEAD_START_SECONDS, reached[name, "started"].set)
             if (name, "completed") in awaited:
                 await main.wait()
             status = await _as_service(name, main.ready())
             if (name, "healthy") in awaited and status.health != "healthy":
                 why = "it has no health check" if status.health == "none" else "it has exited"
                 raise ServiceError(name, f"Another waits for it to be healthy, but {why}.")
-            reached[name, "healthy"].set()
-            reached[name, "completed"].set()
+            for state in get_args(Condition):
+                reached[name, state].set()
             report()
 
         report()

@@ -53,7 +53,8 @@ def read_files(paths: Sequence[Path]) -> dict[Path, dict[str, Any]]:
     found = {}
     for path in filter(Path.is_file, paths):
         try:
-            content = yaml.safe_load(path.read_bytes())
+            # Like kubectl, libyaml takes JSON that is indented with tabs.
+            content = yaml.load(path.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         except yaml.YAMLError as error:
             # The error's own text quotes the line, and so perhaps a token.
             mark = getattr(error, "problem_mark", None)
