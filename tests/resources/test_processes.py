@@ -107,6 +107,18 @@ async def test_a_host_that_is_gone_loses_its_unnamed_terminals_and_shells_and_no
             assert [each.ref.name for each in await list_resources(other)] == [kept.name, "named"]
 
 
+async def test_a_read_that_waits_through_a_restart_learns_that_the_process_is_gone():
+    with Agent() as agent:
+        async with await agent.connect(ended=None) as proxy:
+            process = await start_process(OperationClient(proxy, "box", ""), "cat", ["cat"], None, True, {})
+            reading = asyncio.create_task(process.stdout.receive())
+            await proxy.catch_up()
+            agent.stop()
+            agent.start()
+            with pytest.raises(NoSuchResourceError, match="restarted"):
+                await reading
+
+
 async def test_no_byte_is_lost_or_written_twice_while_the_connection_keeps_dropping():
     data = random.Random(1).randbytes(6 << 20)
     with Agent() as agent:

@@ -77,7 +77,12 @@ class ResourceClient:
             NoSuchResourceError: The resource has been closed, or the sandbox has restarted.
             NameTakenError: Another of this name is running.
         """
-        return await perform(self._caller, operation)
+        try:
+            return await perform(self._caller, operation)
+        except OperationInterruptedError as error:
+            if operation.HasField("use_process") and operation.boot_id != self._caller.manager.boot_id:
+                raise NoSuchResourceError(f"{self.ref.name!r} ended when the sandbox restarted.") from error
+            raise
 
     def send(self, operation: wire.Operation) -> None:
         """Submit an operation that does its work at once, and do not wait."""
