@@ -1,7 +1,7 @@
 """Loads the registry of named resources, and the runners that act on it, when one is first used."""
 
 from collections.abc import Coroutine
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +58,10 @@ class ResourceRunners:
             from sandbox_agent.resources.registry import ResourceRegistry
 
             self._registry = ResourceRegistry(self._context, self._commands)
-        runner = getattr(import_module(f"sandbox_agent.resources.{module}"), kind)
-        result: wire.Result = await runner(job, self._registry)
+        result: wire.Result = await _load_runner(kind, module)(job, self._registry)
         return result
+
+
+@cache
+def _load_runner(kind: str, module: str) -> Any:
+    return getattr(import_module(f"sandbox_agent.resources.{module}"), kind)

@@ -107,10 +107,16 @@ class PipeReader:
     """Hands what a process writes to a sink, and closes the pipe when its last writer has.
 
     Given a `channel`, it pauses while that is full. The caller stops the task `resuming` after `finish`.
+    With `deferred`, the pipe is not watched until `watch`, which must be called, even after `finish`.
     """
 
     def __init__(
-        self, descriptor: int, sink: Callable[[bytes], None], channel: BoundedBuffer | None = None
+        self,
+        descriptor: int,
+        sink: Callable[[bytes], None],
+        channel: BoundedBuffer | None = None,
+        *,
+        deferred: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._descriptor = descriptor
@@ -119,7 +125,8 @@ class PipeReader:
         self.resuming: asyncio.Task[None] | None = None
         self._watching = False
         self._closed = False
-        self._watch()
+        if not deferred:
+            self.watch()
 
     def finish(self) -> None:
         """Hand over what has been written by now. What others write later is read and thrown away."""
@@ -127,9 +134,11 @@ class PipeReader:
         if self._sink and not self._closed and (count := unread(self._descriptor)):
             self._read(count)
         self._sink = None
-        self._watch()
+        if self.resuming:
+            self.watch()
 
-    def _watch(self) -> None:
+    def watch(self) -> None:
+        """Read whenever the pipe has something."""
         if not self._watching and not self._closed:
             self._watching = True
             self._loop.add_reader(self._descriptor, self._read)
@@ -158,4 +167,4 @@ class PipeReader:
 
     async def _resume(self, channel: BoundedBuffer) -> None:
         await channel.room()
-        self._watch()
+        self.watch()

@@ -43,6 +43,8 @@ class SandboxService:
             async for request in requests:
                 connection.heard()
                 stream.receive(request)
+                # New operations go first: asking gRPC for the next message takes a while.
+                await asyncio.sleep(0)
 
         async def write() -> None:
             while await has_news.wait():

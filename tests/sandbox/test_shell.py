@@ -87,6 +87,7 @@ ABUSES = [
     "return 3; break; continue",
     "mkdir /tmp/gone$$; cd /tmp/gone$$; rmdir /tmp/gone$$",
     "kill -TERM 0",
+    "unset $(set | grep -o '^_[a-z_]*='| tr -d =)",
 ]
 
 
@@ -118,6 +119,14 @@ async def test_an_error_ends_the_script_as_it_would_end_a_file(shell):
         assert (bool(code), printed) == (True, b""), script
     assert await outcome(shell, "(false; echo on) | cat; false || echo tested") == (0, b"tested\n", b"")
     assert await outcome(shell, "set +e; false; echo on") == (0, b"on\n", b"")
+
+
+@pytest.mark.parametrize("options", ["+e", "-e"])
+async def test_a_script_finds_the_last_one_s_exit_code(bash, options):
+    assert await outcome(bash, f"set {options} -- kept; (exit 3)") == (3, b"", b"")
+    assert await outcome(bash, "echo $? $1") == (0, b"3 kept\n", b"")
+    assert await outcome(bash, "false") == (1, b"", b"")
+    assert await outcome(bash, "# Nothing") == (0, b"", b"")
 
 
 async def test_a_script_may_change_how_its_later_lines_are_parsed(bash):

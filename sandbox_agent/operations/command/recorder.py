@@ -16,10 +16,13 @@ LOG_AFTER_SECONDS = 0.1
 class OutputRecorder:
     """Reads a process's stdout and stderr from now until `finish`.
 
-    A log is opened only for a command that is slow or prints more than its head holds.
+    A log is opened only for a command that is slow or prints more than its head holds. With a `delay`, output
+    waits in the pipes for that many seconds, or until `finish`.
     """
 
-    def __init__(self, job: LocalJob, child: ChildProcess, logs: LogStore, user: User) -> None:
+    def __init__(
+        self, job: LocalJob, child: ChildProcess, logs: LogStore, user: User, *, delay: float = 0
+    ) -> None:
         command = job.operation.command
         self._job = job
         self._pid = child.pid
@@ -28,10 +31,14 @@ class OutputRecorder:
         self._unlogged = bytearray()
         self._wants_log = bool(command.log_bytes)
         self._readers = [
-            PipeReader(descriptor, partial(self._take, stream), job.streams.get(stream))
+            PipeReader(descriptor, partial(self._take, stream), job.streams.get(stream), deferred=True)
             for stream, descriptor in ((wire.STREAM_STDOUT, child.stdout), (wire.STREAM_STDERR, child.stderr))
             if descriptor is not None
         ]
+        if delay:
+            asyncio.get_running_loop().call_later(delay, self._watch)
+        else:
+            self._watch()
         self._timer: asyncio.TimerHandle | None = None
         if self._wants_log:
             self._timer = asyncio.get_running_loop().call_later(LOG_AFTER_SECONDS, self._start_log)
@@ -56,6 +63,10 @@ class OutputRecorder:
         outputs = self._job.streams or self._job.captured
         result.stdout_bytes = outputs[wire.STREAM_STDOUT].size
         result.stderr_bytes = outputs[wire.STREAM_STDERR].size
+
+    def _watch(self) -> None:
+        for reader in self._readers:
+            reader.watch()
 
     def _take(self, stream: wire.Stream.ValueType, data: bytes) -> None:
         if self._job.streams:

@@ -6,6 +6,7 @@ drops the rest of the first. The shell is interactive, since any other exits at 
 
 The shell is given the pipe as a file to read, which it keeps out of a script's way. Bash then shows no
 prompt. Its own streams are closed, so that a run leaves no saved copies of them for the script to overwrite.
+Bash reads a pipe with one system call for each byte, so it keeps the long part of the line in a variable.
 
 With `set -e`, an ERR trap abandons the script before the shell can exit. The option is off until the status
 has been written. Dash has no such trap, so there the shell does exit.
@@ -17,12 +18,13 @@ import shlex
 import signal
 from typing import NamedTuple
 
+_SOURCE = ". @FOLDER@/script </dev/null >@FOLDER@/out 2>@FOLDER@/err"
 _END = """\
 __farhand_end() {
   __farhand_status=${__farhand_status:-$?}
   @BUILTIN@ test -p @FOLDER@/status || @BUILTIN@ exit "$__farhand_status"
   @BUILTIN@ echo "$1 $__farhand_status" >@FOLDER@/status
-  @BUILTIN@ set +m ${__farhand_errexit-}
+  @BUILTIN@ set +m ${__farhand_errexit-} -- "$__farhand_status"
   @BUILTIN@ unset __farhand_status __farhand_errexit
   @REARM@
 }
@@ -45,6 +47,11 @@ _BASH_TRAPS = (
     f"builtin trap {shlex.quote(_BASH_ON_SIGNAL)} URG",
     f"builtin trap {shlex.quote(_BASH_ON_ERROR)} ERR",
 )
+# It returns the status, which the next script finds in `$?`.
+_BASH_REARM = f"""\
+{_BASH_TRAPS[0]}
+  [[ $- != *e* ]] || {{ builtin set -E; {_BASH_TRAPS[1]}; }}
+  builtin return "$1\""""
 _SH_ON_ERROR = """\
 { case $- in *e*)
   __farhand_status=$? __farhand_errexit=-e; set +e; read -r __farhand_pid _ </proc/self/stat
@@ -65,7 +72,7 @@ class ShellDialect(NamedTuple):
     prologue: str
     """The first that the shell reads, with @FOLDER@ for its folder."""
     run_lines: str
-    """A format with the fields `folder`, `redirections` and `number`."""
+    """A format with the fields `number` and `redirections`, which override the usual ones."""
     interrupt: signal.Signals
     """The signal at which the shell abandons its script."""
     after_interrupt: str
@@ -90,12 +97,10 @@ BASH = ShellDialect(
         "exec <&- >&- 2>&-; set -E +m; unset HISTFILE; BASH_ARGV0=$BASH\n"
         + "\n".join(_BASH_TRAPS)
         + "\n"
-        + _END.replace("@BUILTIN@", "builtin").replace(
-            "@REARM@", f"{_BASH_TRAPS[0]}\n  [[ $- != *e* ]] || {{ builtin set -E; {_BASH_TRAPS[1]}; }}"
-        )
-        + "readonly -f __farhand_end\n"
+        + _END.replace("@BUILTIN@", "builtin").replace("@REARM@", _BASH_REARM)
+        + f"readonly -f __farhand_end; readonly __farhand='\\builtin {_SOURCE}'\n"
     ),
-    run_lines="\\builtin . {folder}/script {redirections}\n__farhand_end {number}\n",
+    run_lines='\\builtin eval "$__farhand{redirections}"\n__farhand_end {number}&&:\n',
     # Unlike SIGINT, this one is harmless if a script has removed its trap, and no script has a use for it.
     interrupt=signal.SIGURG,
     after_interrupt="",
@@ -110,7 +115,7 @@ SH = ShellDialect(
         + _END.replace("@BUILTIN@", "command").replace("@REARM@", _SH_REARM)
     ),
     # It may report twice. The first comes before any prompt, which a script could have made slow.
-    run_lines="\\command . {folder}/script {redirections}; __farhand_end {number}\n__farhand_end {number}\n",
+    run_lines="\\command " + _SOURCE + "{redirections}; __farhand_end {number}\n__farhand_end {number}\n",
     # A trap would run too late to stop a command whose substitution had been killed.
     interrupt=signal.SIGINT,
     # An interrupt makes the shell forget the lines that it has read ahead.

@@ -23,6 +23,8 @@ from sandbox_agent.shared.tasks import stop
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 _MAX_RUNS = 1 << 32
+_READ_DELAY_SECONDS = 0.001
+"""A script that ends sooner has its output read in one go, so it wakes the agent only once."""
 
 
 class ShellResource:
@@ -58,7 +60,7 @@ class ShellResource:
         except OSError:
             self._files.close()
             raise
-        self._send(self._dialect.prologue.replace("@FOLDER@", self._files.folder))
+        self._send(self._dialect.prologue)
 
     @property
     def ended(self) -> bool:
@@ -99,7 +101,7 @@ class ShellResource:
             for script in scripts:
                 if not self.ended:
                     self._files.begin_run(script)
-                    run = self._begin(PipeEnds(None, -1, None), "</dev/null >/dev/null 2>&1")
+                    run = self._begin(PipeEnds(None, -1, None), " >/dev/null 2>&1")
                     await self._wait(run, START_UP_SECONDS, result := wire.CommandResult())
                     if result.cancelled:
                         raise asyncio.CancelledError
@@ -125,13 +127,12 @@ class ShellResource:
         return answer
 
     async def _record(self, job: LocalJob, has_input: bool, result: wire.CommandResult) -> None:
-        command, folder, cgroup = job.operation.command, self._files.folder, self._context.cgroup
-        stdin = f"{folder}/in" if has_input else "/dev/null"
-        stderr = "&1" if command.merge_output else f"{folder}/err"
+        command, cgroup = job.operation.command, self._context.cgroup
+        redirections = (" <@FOLDER@/in" if has_input else "") + (" 2>&1" if command.merge_output else "")
         began, before = self._loop.time(), cgroup.limit_hits()
         ends = self._files.take_output(merge=command.merge_output)
-        run = self._begin(ends, f"<{stdin} >{folder}/out 2>{stderr}")
-        recorder = OutputRecorder(job, run, self._logs, self._options.user)
+        run = self._begin(ends, redirections)
+        recorder = OutputRecorder(job, run, self._logs, self._options.user, delay=_READ_DELAY_SECONDS)
         try:
             await self._wait(run, command.timeout_seconds or math.inf, result)
         finally:
@@ -151,8 +152,7 @@ class ShellResource:
         with suppress(OSError), self._options.user.impersonate():
             self._context.processes.tags.set_hard_limit(pid, tag)
         self._child.resume()
-        lines = self._dialect.run_lines
-        self._send(lines.format(folder=self._files.folder, redirections=redirections, number=self._runs))
+        self._send(self._dialect.run_lines.format(redirections=redirections, number=self._runs))
         self._run = ChildProcess(None, ends.stdout, ends.stderr, pid, tag)
         return self._run
 
@@ -190,7 +190,7 @@ class ShellResource:
         """The pipe never fills, since the shell has read one run's lines before it gets the next's."""
         if lines and self._child.stdin is not None:
             with suppress(BrokenPipeError):
-                os.write(self._child.stdin, lines.encode())
+                os.write(self._child.stdin, lines.replace("@FOLDER@", self._files.folder).encode())
 
     def _take_status(self, number: int, code: int) -> None:
         if number == self._runs and self._run and self._run.status is None:
