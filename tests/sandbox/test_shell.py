@@ -272,13 +272,18 @@ async def test_a_full_or_emptied_temporary_folder_is_survived_and_left_clean(sh_
     assert (await sh_box.run("ls -A /dev/shm")).stdout == b""
 
 
-async def test_start_up_files_give_their_functions_and_change_nothing_else(box, scratch):
+async def test_start_up_files_give_their_functions_and_folders_of_programs_and_nothing_else(box, scratch):
     activate = "activate() { export PATH=/envs/$1:$PATH; }"
     bashrc = f'[ -z "$PS1" ] && return\n{activate}\necho hi; cd /; alias ls=false; export GIVEN=theirs'
     await box.write_file(f"{scratch}/.bashrc", bashrc)
     async with box.shell(cwd="/tmp", env={"HOME": scratch, "GIVEN": "ours"}) as shell:
         assert await outcome(shell, "activate test; ls -d $PWD; echo $GIVEN") == (0, b"/tmp\nours\n", b"")
         assert (await shell.run("echo $PATH")).stdout.startswith(b"/envs/test:")
+    await box.write_file(f"{scratch}/.bashrc", "echo noise; PATH=/installed:/bin:/late")
+    usual = (await box.run("printf %s $PATH")).stdout
+    for given, path in (({}, b"/installed:%b:/late" % usual), ({"PATH": "/bin"}, b"/bin")):
+        async with box.shell(env={"HOME": scratch, **given}) as shell:
+            assert await outcome(shell, "printf %s $PATH") == (0, path, b"")
     await box.write_file(f"{scratch}/.bashrc", "exit 1")
     async with box.shell(env={"HOME": scratch}) as shell:
         assert await outcome(shell, "echo ok") == (0, b"ok\n", b"")

@@ -62,6 +62,9 @@ _SH_REARM = """\
 PS1= PS2=; command trap - INT
   case $- in *x*) command set +x; __farhand_trace='unset __farhand_trace; command set -x'; esac"""
 
+READ_BASH_ENV = '[ -z "${BASH:+${BASH_ENV-}}" ] || . "$BASH_ENV" >/dev/null'
+"""An interactive bash passes over this file, which every other command's reads."""
+
 _COMMAND_LINE = re.compile(r"^[ \t]*[^#\s]", re.MULTILINE)
 
 
@@ -131,9 +134,9 @@ def dialect_of(shell: str) -> ShellDialect:
 
 
 def read_files_script(paths: list[str]) -> str:
-    """A script that reads start-up files, for the functions that they define, such as `conda` and `nvm`."""
-    sourced = (f"[ -r {path} ] && command . {path}" for path in map(shlex.quote, paths))
-    return "PS1='$ '\n" + "\n".join(sourced)
+    """A script that reads start-up files, for functions such as `conda` and `nvm`, and prints only PATH."""
+    sourced = (f"[ -r {path} ] && command . {path} >/dev/null" for path in map(shlex.quote, paths))
+    return "\n".join(["PS1='$ '", *sourced, '\\command printf %s "$PATH"'])
 
 
 def reset_script(cwd: str, env: dict[str, str]) -> str:

@@ -79,6 +79,8 @@ class ShellFiles:
     def end_run(self) -> None:
         """Replace the run's files, once its result has been sent. Its FIFOs end with its background jobs."""
         self._is_fresh = False
+        if self._renewal:
+            self._renewal.cancel()
         if self._status >= 0:
             self._renewal = self._loop.call_later(_RENEWAL_DELAY_SECONDS, self._renew_early)
 

@@ -7,13 +7,9 @@ from sandbox_agent.jobs.job import LocalJob
 from sandbox_agent.operations.command.runner import check_command, record_spawn_error
 from sandbox_agent.operations.command.variables import start_up_files
 from sandbox_agent.resources.registry import ResourceRegistry
-from sandbox_agent.resources.shell.dialects import read_files_script, reset_script
 from sandbox_agent.resources.shell.resource import ShellResource
 from sandbox_agent.shared.failure import OperationFailedError
 from sandbox_agent.wire import sandbox_pb2 as wire
-
-_READ_BASH_ENV = '[ -z "${BASH:+${BASH_ENV-}}" ] || . "$BASH_ENV"'
-"""An interactive bash passes over this file, which every other command's reads."""
 
 
 async def open_shell(job: LocalJob, registry: ResourceRegistry) -> wire.Result:
@@ -22,14 +18,11 @@ async def open_shell(job: LocalJob, registry: ResourceRegistry) -> wire.Result:
     command = wire.Command(script="", cwd=asked.cwd, env=asked.env)
     check_command(command, registry.commands.variables.shell)
     options = await registry.commands.spawn_options(command, user)
-    env = dict(options.env)
+    home = dict(options.env)["HOME"]
     # On someone's own machine these files would bring back the keys that the host left out.
-    files = (
-        start_up_files(env["HOME"], registry.commands.variables.shell) if context.processes.is_init else []
-    )
-    with_files = [read_files_script(files), reset_script(options.cwd, env), _READ_BASH_ENV]
+    files = start_up_files(home, registry.commands.variables.shell) if context.processes.is_init else []
     # A start-up file may end the shell, as with `exec zsh`. The second try does without them.
-    for scripts in (with_files, [_READ_BASH_ENV]) if files else ([_READ_BASH_ENV],):
+    for to_read in (files, []) if files else ([],):
         await context.processes.wait_to_spawn()
         with suppress(OperationFailedError):
             if not (running := registry.find(wire.ResourceRef(name=asked.ref.name), ShellResource)).ended:
@@ -44,7 +37,7 @@ async def open_shell(job: LocalJob, registry: ResourceRegistry) -> wire.Result:
             record_spawn_error(failed.end, error)
             return wire.Result(resource=failed)
         registry.add(shell)
-        await shell.start_up(*scripts)
+        await shell.start_up(to_read, may_add_to_path="PATH" not in asked.env)
         if not registry.find(asked.ref, ShellResource).ended:  # It raises if the shell was closed meanwhile.
             break
     return wire.Result(resource=shell.describe())

@@ -11,11 +11,11 @@ from sandbox_agent.jobs.job import LocalJob
 from sandbox_agent.operations.command.recorder import OutputRecorder
 from sandbox_agent.operations.command.runner import record_exit, record_limit_hits
 from sandbox_agent.operations.command.spawning import SpawnOptions
-from sandbox_agent.operations.command.variables import START_UP_SECONDS
+from sandbox_agent.operations.command.variables import START_UP_SECONDS, merge_paths
 from sandbox_agent.process.child import ChildProcess
-from sandbox_agent.process.pipes import PipeEnds
+from sandbox_agent.process.pipes import PipeEnds, unread
 from sandbox_agent.resources.registry import ResourceRegistry
-from sandbox_agent.resources.shell.dialects import dialect_of
+from sandbox_agent.resources.shell.dialects import READ_BASH_ENV, dialect_of, read_files_script, reset_script
 from sandbox_agent.resources.shell.files import ShellFiles
 from sandbox_agent.resources.shell.interrupt import interrupt
 from sandbox_agent.shared.failure import OperationFailedError
@@ -95,16 +95,19 @@ class ShellResource:
     def discard(self) -> None:
         """Do nothing: a shell keeps no output."""
 
-    async def start_up(self, *scripts: str) -> None:
-        """Run scripts ahead of any other, each for a limited time, and discard what they print."""
+    async def start_up(self, files: list[str], *, may_add_to_path: bool) -> None:
+        """Read start-up files ahead of any script, and then restore the directory and the variables.
+
+        An installer may have edited the files since the agent read them, so PATH can gain folders.
+        """
         async with self._turn:
-            for script in scripts:
-                if not self.ended:
-                    self._files.begin_run(script)
-                    run = self._begin(PipeEnds(None, -1, None), " >/dev/null 2>&1")
-                    await self._wait(run, START_UP_SECONDS, result := wire.CommandResult())
-                    if result.cancelled:
-                        raise asyncio.CancelledError
+            if files:
+                env = dict(self._options.env)
+                path = await self._run_own(read_files_script(files))
+                if may_add_to_path:
+                    env["PATH"] = merge_paths(env["PATH"], path)
+                await self._run_own(reset_script(self._options.cwd, env))
+            await self._run_own(READ_BASH_ENV)
 
     async def run(self, job: LocalJob) -> wire.Result:
         """Run a command's script, after those that came before it.
@@ -125,6 +128,21 @@ class ShellResource:
             finally:
                 self._files.end_run()
         return answer
+
+    async def _run_own(self, script: str) -> str:
+        """Run a script of the agent's for a limited time, and return the little that it prints."""
+        if self.ended:
+            return ""
+        self._files.begin_run(script)
+        run = self._begin(self._files.take_output(merge=True), " 2>/dev/null")
+        try:
+            await self._wait(run, START_UP_SECONDS, result := wire.CommandResult())
+            if result.cancelled:
+                raise asyncio.CancelledError
+            return os.fsdecode(os.read(run.stdout, unread(run.stdout)))
+        finally:
+            run.close()
+            self._files.end_run()
 
     async def _record(self, job: LocalJob, has_input: bool, result: wire.CommandResult) -> None:
         command, cgroup = job.operation.command, self._context.cgroup
