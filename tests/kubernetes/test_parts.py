@@ -6,7 +6,8 @@ import pytest
 import yaml
 
 from harness.errors import UsageError
-from harness.sandbox import ComposeError, Mount, Sandbox
+from harness.sandbox import ComposeError, Mount, Sandbox, SandboxSpec
+from harness.sandbox.engines.docker.build import with_built_image
 from harness.sandbox.engines.kubernetes import policies, status
 from harness.sandbox.engines.kubernetes.isolation import NetworkNotIsolatedError
 from harness.sandbox.engines.kubernetes.manifest import merge
@@ -87,6 +88,12 @@ async def test_every_key_that_a_cluster_cannot_follow_is_named_before_any_reques
         *("main.build", "main.cpuset", "main.pids_limit", "fixed.networks.n.ipv4_address"),
         *("side.network_mode", "side.extra_hosts", "networks.n.ipam"),
     }
+
+
+async def test_a_dockerfile_is_pushed_nowhere_unasked():
+    spec = SandboxSpec(engine="kubernetes", engine_options={"registry": "registry.invalid"})
+    with pytest.raises(UsageError, match="build_registry"):
+        await with_built_image(spec, text="FROM x")
 
 
 async def test_network_of_the_node_is_refused(tmp_path):

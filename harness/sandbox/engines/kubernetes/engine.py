@@ -53,6 +53,18 @@ class KubernetesEngine:
 
         return await service_image(service, self._options.for_spec(service.spec), progress)
 
+    async def build_image(self, spec: SandboxSpec, **request: Any) -> "Image":
+        """Build a Dockerfile here, and push it for the nodes. Raises UsageError with no `build_registry`."""
+        from harness.sandbox.engines.kubernetes.service_image import build_and_push
+
+        options = self._options.for_spec(spec)
+        if not options.build_registry:
+            raise UsageError(
+                f"A cluster cannot build {request.get('dockerfile') or 'a Dockerfile'}. Set the engine option "
+                "build_registry, to build it here and push it there. Or push it yourself, and name the image."
+            )
+        return await build_and_push(options.build_registry, options.architecture, **request)
+
     async def make_group(
         self, group: "Group", ids: Mapping[str, str], progress: OnProgress | None
     ) -> Mapping[str, Instance]:

@@ -37,7 +37,7 @@ class KubernetesOptions(StrictModel):
     """Of the nodes to run on. By default this machine's, which is what `farhand image build` builds for."""
     pull_secrets: Names = ()
     build_registry: Name | None = None
-    """Where to push what a Compose file builds, with this machine's Docker. None: `build` is refused."""
+    """Where to push the Dockerfiles that this machine's Docker builds. None: a build is refused."""
 
     cpu_request: Quantity | None = None
     """None: a tenth of a core, or the limit if that is less."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from harness import images
 from harness.sandbox.engine import OnProgress
@@ -26,19 +26,22 @@ async def service_image(
         ComposeError: It has to be built, and there is no `build_registry`.
         ImageError: The build, the push or the look-up failed.
     """
-    architecture, registry = options.architecture, options.build_registry
-    if not (build := service.build):
+    if not service.build:
         name = service.spec.image or options.default_image()
-        return images.Image(name, "", architecture, await image_config(name, architecture))
-    if not registry:
+        return images.Image(name, "", options.architecture, await image_config(name, options.architecture))
+    if not options.build_registry:
         raise refusal([f"services.{service.spec.service}.build: {NO_BUILDS}"])
+    return await build_and_push(
+        options.build_registry, options.architecture, **dict(service.build), progress=progress
+    )
 
-    def build_and_push(api: Client) -> images.Image:
-        image = images.build_dockerfile(
-            api, **dict(build), platform=f"linux/{architecture}", progress=progress
-        )
-        return replace(
-            image, name=images.push(api, image.name, f"{registry.rstrip('/')}/{image.name}", progress)
-        )
 
-    return await Daemon.find().call_without_timeout(build_and_push)
+async def build_and_push(registry: str, architecture: str, **request: Any) -> images.Image:
+    """Build with this machine's Docker, push, and return the image. `request` is for `build_dockerfile`."""
+
+    def work(api: Client) -> images.Image:
+        image = images.build_dockerfile(api, **request | {"platform": f"linux/{architecture}"})
+        repository = f"{registry.rstrip('/')}/{image.name}"
+        return replace(image, name=images.push(api, image.name, repository, request.get("progress")))
+
+    return await Daemon.find().call_without_timeout(work)
