@@ -59,8 +59,9 @@ class KubernetesEngine:
 
         options = self._options.for_spec(spec)
         if not options.build_registry:
+            what = request.get("dockerfile") or "a Dockerfile"
             raise UsageError(
-                f"A cluster cannot build {request.get('dockerfile') or 'a Dockerfile'}. Set the engine option "
+                f"A cluster cannot build {what}. Set the engine option "
                 "build_registry, to build it here and push it there. Or push it yourself, and name the image."
             )
         return await build_and_push(options.build_registry, options.architecture, **request)

@@ -112,7 +112,7 @@ def sandbox_pod(
     }
     own = {"name": NAME_PREFIX + sandbox_id, "labels": {ID_LABEL: sandbox_id, NETWORK_LABEL: spec.network}}
     metadata = merge(merge({"annotations": annotations}, options.overlay("metadata")), own)
-    return _pod(metadata, merge(pod_spec, options.overlay("spec")))
+    return _pod(metadata, _one_mount_for_each_path(merge(pod_spec, options.overlay("spec"))))
 
 
 def probe_pod(
@@ -156,6 +156,14 @@ def awaits_host(spec: SandboxSpec) -> bool:
 
 def _pod(metadata: dict[str, Any], spec: dict[str, Any]) -> dict[str, Any]:
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+
+def _one_mount_for_each_path(pod_spec: dict[str, Any]) -> dict[str, Any]:
+    """Let an overlay's mount, such as its own /dev/shm, replace Farhand's. A cluster refuses two."""
+    for container in pod_spec.get("containers", ()):
+        if container.get("name") == SANDBOX and _is_named(mounts := container.get("volumeMounts")):
+            container["volumeMounts"] = list({mount.get("mountPath"): mount for mount in mounts}.values())
+    return pod_spec
 
 
 def _pod_spec(spec: SandboxSpec, options: KubernetesOptions, deadline: int) -> dict[str, Any]:

@@ -40,7 +40,8 @@ async def build_and_push(registry: str, architecture: str, **request: Any) -> im
     """Build with this machine's Docker, push, and return the image. `request` is for `build_dockerfile`."""
 
     def work(api: Client) -> images.Image:
-        image = images.build_dockerfile(api, **request | {"platform": f"linux/{architecture}"})
+        request["platform"] = f"linux/{architecture}"
+        image = images.build_dockerfile(api, **request)
         repository = f"{registry.rstrip('/')}/{image.name}"
         return replace(image, name=images.push(api, image.name, repository, request.get("progress")))
 
