@@ -38,7 +38,7 @@ class PageTurn:
 
 
 @dataclass(slots=True)
-class Outline:
+class PageOutline:
     """A whole session: the events before its first turn, its turns, and the changes to its context."""
 
     opening: list[Remark] = field(default_factory=list)
@@ -47,9 +47,9 @@ class Outline:
     """Each change to the context, with the number of its turn."""
 
 
-def arrange(history: Iterable[events.Event]) -> Outline:
+def arrange(history: Iterable[events.Event]) -> PageOutline:
     """Group the events by turn."""
-    outline, calls = Outline(), dict[str, PageCall]()
+    outline, calls = PageOutline(), dict[str, PageCall]()
     turn: PageTurn | None = None
     asking = in_run = False
     for event in history:
