@@ -13,13 +13,26 @@ from functools import cache as once
 
 import docker
 
-from harness.images import cache, layers
+from harness.images import build_dockerfile, cache, layers
 from harness.images.catalog import engine_architecture, ensure
 from harness.images.definition import architecture_named, content_hash
 from harness.images.progress import silent
 
 PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 MODES = {"tmp": 0o1777, "root": 0o700}
+SERVER_PACKAGES = [
+    *("sudo", "iputils-ping", "libcap2-bin", "openssh-server", "openssh-client", "libwrap0", "libssl3"),
+    *("libgssapi-krb5-2", "libkrb5-3", "libk5crypto3", "libkrb5support0", "libkeyutils1", "libnsl2"),
+    "libtirpc3",
+]
+SERVER_STEPS = r"""
+COPY . /packages
+RUN tar -C /packages -c . | tar -C / -x --keep-directory-symlink \
+ && chmod u+s /usr/bin/sudo && echo 'dev ALL=NOPASSWD: ALL' >/etc/sudoers \
+ && useradd -m -p '*' dev && useradd -r sshd && mkdir -p /run/sshd && touch /etc/ssh/sshd_config \
+ && ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/ssh_host_ed25519_key \
+ && su dev -c 'ssh-keygen -q -t ed25519 -N "" -f ~/.ssh/id_ed25519; cp ~/.ssh/*.pub ~/.ssh/authorized_keys'
+"""
 
 
 def busybox():
@@ -30,6 +43,11 @@ def busybox():
 def with_config(**config):
     """busybox with some OCI configuration, such as `Env=["LD_PRELOAD=/lib/x.so"]` or `User="nobody"`."""
     return _image("busybox", [_busybox], **config)
+
+
+def with_bash():
+    """busybox with what Harbor's and Inspect's Docker environments ask of an image. It stops at once."""
+    return _image("bash", [_busybox, _bash], StopSignal="SIGKILL")
 
 
 def non_root():
@@ -98,6 +116,14 @@ def web_stack():
     )
 
 
+@once
+def debian_server():
+    """`debian` with sudo, ping, setcap and OpenSSH. The user dev may use sudo, and has a key to log in."""
+    text = f"FROM {debian()}{SERVER_STEPS}STOPSIGNAL SIGKILL"
+    with closing(docker.from_env().api) as api:
+        return build_dockerfile(api, text=text, context=debian_file(SERVER_PACKAGES, ""), network=False).name
+
+
 def _busybox(tree, architecture):
     for folder in ("bin", "etc", "root", "tmp", "usr/bin"):
         (tree / folder).mkdir(parents=True)
@@ -107,6 +133,11 @@ def _busybox(tree, architecture):
     (tree / "usr/bin/env").symlink_to("/bin/busybox")
     (tree / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
     (tree / "etc/group").write_text("root:x:0:\nnogroup:x:65534:\n")
+
+
+def _bash(tree, architecture):
+    shutil.copy(debian_file(["bash-static"], "bin/bash-static"), tree / "bin/bash")
+    (tree / "usr/bin/timeout").symlink_to("/bin/busybox")
 
 
 def _app_folder(tree, architecture):

@@ -29,7 +29,7 @@ _PROFILE_LIMITS = frozenset({"memory", "processes"})
 """The limits that the tight profile sets unasked, and `as_docker` does not."""
 _GROUP_FIELDS = (
     *("engine", "engine_options", "route", "runtime", "lease", "keep", "labels", "remember_env"),
-    *("network", "direct_hosts", "compose", "trust_environment"),
+    *("network", "direct_hosts", "compose", "trust_environment", "own_workdir"),
 )
 
 Route = Literal["direct", "tunnel"]
@@ -70,6 +70,7 @@ class SandboxOptions(TypedDict, total=False):
     engine: str
     route: RouteName
     workdir: str | None
+    own_workdir: bool
     user: str | None
     env: Mapping[str, str]
     remember_env: bool
@@ -112,6 +113,8 @@ class SandboxSpec(StrictModel):
     """How the host reaches it. "auto" is "direct" where that can work, and else "tunnel"."""
     workdir: SandboxPath | None = None
     """The working directory, made if it is missing. None: the image's, or /workspace if it names none."""
+    own_workdir: bool = True
+    """An empty workdir is given to the user. False: as in Docker, it is left alone, and is / if unnamed."""
     user: Name | None = None
     """NAME or UID, with or without ":GROUP". None: the image's; with a writable mount, the host's."""
     env: dict[Annotated[str, Field(pattern="^[^=\0]+$")], Text] = Field(default={}, repr=False)
@@ -197,6 +200,11 @@ class SandboxSpec(StrictModel):
     @property
     def _unasked_limits(self) -> frozenset[str]:
         return _PROFILE_LIMITS - self.model_fields_set
+
+    @property
+    def default_workdir(self) -> str:
+        """The working directory if neither the spec nor the image names one."""
+        return DEFAULT_WORKDIR if self.own_workdir else "/"
 
     @property
     def tmpfs_size(self) -> int:

@@ -280,3 +280,20 @@ async def test_two_services_cannot_put_different_files_at_one_place_in_a_shared_
 async def test_a_directory_that_many_services_use_is_searched_and_warned_of_once(write, caplog):
     await read(write({name: {"build": ".", "volumes": [".:/app"]} for name in "ab"}, {"id_rsa": ""}))
     assert caplog.text.count("id_rsa") == 1
+
+
+async def test_x_default_chooses_the_main_service_also_through_extends(write):
+    assert (await read(write({"default": {"x-default": False}, "app": {"x-default": True}}))).main == "app"
+    write({"base": {"x-default": True}}, name="base.yaml")
+    assert (await read(write({"app": {"extends": {"file": "base.yaml", "service": "base"}}}))).main == "app"
+
+
+async def test_an_exact_reading_leaves_nothing_out_in_silence(write, monkeypatch):
+    monkeypatch.setenv("LEVEL", "hard")
+    service = {"volumes": ["./keys:/keys"], "environment": {"LEVEL": "${OTHER:-easy}"}}
+    exact = Compose(files=[write({"main": service}, {"keys/id_rsa": "key"})], exact=True)
+    assert [copy.exclude for copy in (await read(exact)).services["main"].copies] == [()]
+    write({"main": {"environment": {"A": "${LEVEL:-easy}"}}})
+    assert "LEVEL" in await refusal(exact)
+    assert "hard" not in await refusal(exact)
+    assert (await read(exact, trust_environment=True)).services["main"].spec.env == {"A": "hard"}

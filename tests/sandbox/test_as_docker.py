@@ -21,22 +21,6 @@ df /dev/shm
 chroot / true && mknod /tmp/null c 1 3 && ping -c1 127.0.0.1 >/dev/null && echo allowed
 ls /sys/class/net
 """
-TOOLS = ["sudo", "iputils-ping", "libcap2-bin", "openssh-server", "openssh-client", "libwrap0", "libssl3"]
-TOOLS += [
-    "libgssapi-krb5-2",
-    "libkrb5-3",
-    "libk5crypto3",
-    "libkrb5support0",
-    "libkeyutils1",
-    "libnsl2",
-    "libtirpc3",
-]
-SET_UP_TOOLS = """set -e
-chmod u+s /usr/bin/sudo; echo 'dev ALL=NOPASSWD: ALL' >/etc/sudoers
-useradd -m -p '*' dev; useradd -r sshd; mkdir -p /run/sshd; ssh-keygen -q -t ed25519 -N '' -f /etc/ssh/key
-su dev -c 'ssh-keygen -q -t ed25519 -N "" -f ~/.ssh/id_ed25519; cp ~/.ssh/*.pub ~/.ssh/authorized_keys'
-/usr/sbin/sshd -f /dev/null -h /etc/ssh/key -E /tmp/sshd.log
-"""
 
 
 async def test_commands_have_what_docker_run_gives_and_still_no_network(new_box, busybox):
@@ -54,10 +38,8 @@ async def test_commands_have_what_docker_run_gives_and_still_no_network(new_box,
 @pytest.mark.slow
 @pytest.mark.parametrize("as_docker", [True, False])
 async def test_sudo_ssh_ping_and_setcap_work_or_else_the_option_is_named(new_box, as_docker):
-    tree = await asyncio.to_thread(foreign_images.debian_file, TOOLS, "")
-    box = await new_box(await asyncio.to_thread(foreign_images.debian), as_docker=as_docker)
-    await box.upload(tree, "/")
-    await output(box, SET_UP_TOOLS)
+    box = await new_box(await asyncio.to_thread(foreign_images.debian_server), as_docker=as_docker)
+    await output(box, "/usr/sbin/sshd -E /tmp/sshd.log")
     login = "until ssh -o StrictHostKeyChecking=no 127.0.0.1 true 2>&1 | { ! grep refused; }; do :; done"
     for user, script in [
         ("dev", "sudo true"),

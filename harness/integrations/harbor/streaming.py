@@ -1,7 +1,7 @@
 """Runs a command and gives its output to Harbor's callback as it comes."""
 
 import codecs
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Sequence
 from dataclasses import replace
 from typing import Unpack
 
@@ -14,7 +14,7 @@ from sandbox_agent.shared.tasks import together
 
 
 async def run_streamed(
-    box: Sandbox, command: str, report: OutputCallback, **options: Unpack[CommandOptions]
+    box: Sandbox, command: str | Sequence[str], report: OutputCallback, **options: Unpack[CommandOptions]
 ) -> Completed:
     """As `box.run`. `report` gets all of the output, and the result its two ends if it is very long."""
     stdout, stderr = (OutputBuffer(LARGEST_MAX_OUTPUT // 2, LARGEST_MAX_OUTPUT // 2) for _ in range(2))

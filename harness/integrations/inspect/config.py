@@ -1,50 +1,46 @@
-"""Turns each form of an Inspect task's sandbox config into a `SandboxSpec`."""
+"""Turns each form of an Inspect task's sandbox config into a `SandboxSpec`, by its Docker rules."""
 
 import os
-import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from inspect_ai.util import (
-    ComposeBuild,
-    ComposeConfig,
-    ComposeService,
-    SandboxEnvironmentConfigType,
-    is_compose_yaml,
-    is_dockerfile,
-    parse_compose_yaml,
-)
-from pydantic import SerializerFunctionWrapHandler, model_serializer
+from inspect_ai.util import ComposeBuild, ComposeConfig, SandboxEnvironmentConfigType, is_dockerfile
+from pydantic import SerializerFunctionWrapHandler, model_serializer, model_validator
 
 from harness.errors import UsageError
-from harness.sandbox import SandboxSpec
+from harness.sandbox import Compose, SandboxSpec
 from harness.sandbox.main_plan import with_idle_command
 
-_SPEC_FIELDS = {
-    "image": "image",
-    "working_dir": "workdir",
-    "user": "user",
-    "mem_limit": "memory",
-    "cpus": "cpus",
-}
-_TRANSLATED = {*_SPEC_FIELDS, "build", "environment", "network_mode"}
-_KEEP_ALIVE = re.compile(r"tail -f /dev/null|sleep infinity")
+TRUST_VARIABLE = "FARHAND_INSPECT_TRUST_ENVIRONMENT"
+"""Set to 1, it gives `trust_environment` to tasks whose config cannot say so, such as those of a package."""
 _RETRY_PREFIX = "FARHAND_ENV_"
-_NEEDLESS = {"init", "stop_grace_period", "x_default"}
+_KEEP_ALIVE = ("tail", "-f", "/dev/null")
 
 
 class FarhandConfig(SandboxSpec):
-    """Any option of a sandbox: `SandboxEnvironmentSpec("farhand", FarhandConfig(memory="8g"))`."""
+    """Any option of a sandbox: `SandboxEnvironmentSpec("farhand", FarhandConfig(memory="8g"))`.
+
+    With `compose`, the network is open as in Compose, unless `network` or `allow_hosts` is given.
+    """
 
     as_docker: bool = True
     """Inspect's tasks are written for Docker. False gives Farhand's tight profile."""
-    run_image_command: bool = False
-    """Run the image's CMD, as for a Compose service with no `command`. Otherwise only its entrypoint runs."""
     dockerfile: str | None = None
     """Built, and used in place of `image`."""
     context: str | None = None
     withheld_env: tuple[str, ...] = ()
     """In a config that was read from a log: the names of its variables, whose values no log holds."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_dockers_defaults(cls, given: dict[str, Any]) -> dict[str, Any]:
+        defaults: dict[str, Any] = {}
+        if given.get("compose") and not given.get("allow_hosts"):
+            defaults["network"] = "open"
+        if (given.get("compose") or given.get("dockerfile")) and given.get("as_docker", True):
+            defaults["own_workdir"] = False
+        return defaults | given
 
     @model_serializer(mode="wrap")
     def _without_values(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
@@ -52,24 +48,44 @@ class FarhandConfig(SandboxSpec):
 
     def __hash__(self) -> int:
         # Inspect keeps configs in sets, and the spec's dictionaries have no hash.
-        return hash((self.image, self.dockerfile))
+        return hash((self.image, self.dockerfile, self.compose and self.compose.files))
 
 
-async def resolve(config: SandboxEnvironmentConfigType | None) -> SandboxSpec:
-    """The spec for a task's config. It builds the image, if the config names a Dockerfile."""
+async def resolve(
+    config: SandboxEnvironmentConfigType | None,
+    metadata: Mapping[str, object] | None = None,
+    built: dict[str, str | None] | None = None,
+) -> SandboxSpec:
+    """Return the spec for a sample. It builds the image, if the config names a Dockerfile.
+
+    Args:
+        config: The sample's config, or else its task's.
+        metadata: The sample's, for `SAMPLE_METADATA_` variables in a Compose file.
+        built: The images built so far. They are not built again, and a new one is added.
+
+    Raises:
+        UsageError: The config is wrong.
+        ImageError: The build failed.
+    """
     read = _read(config)
     fields: dict[str, Any] = {**_given(read), "as_docker": read.as_docker}
     dockerfile, context = fields.pop("dockerfile", None), fields.pop("context", None)
     fields["env"] = _given_again(fields.pop("withheld_env", ())) | read.env
-    runs_command = fields.pop("run_image_command", False)
+    if read.compose:
+        fields["compose"] = _for_sample(read.compose, metadata or {})
+        fields["trust_environment"] = read.trust_environment or os.environ.get(TRUST_VARIABLE) == "1"
     spec = SandboxSpec(**fields)
-    spec = spec if runs_command else with_idle_command(spec, ("tail", "-f", "/dev/null"))
+    spec = spec if spec.compose else with_idle_command(spec, _KEEP_ALIVE)
     if dockerfile is None:
         return spec
 
     from harness.sandbox.engines.docker.build import with_built_image
 
-    return await with_built_image(spec, dockerfile, context=context)
+    built = {} if built is None else built
+    key = repr((os.path.abspath(dockerfile), context, spec.engine, spec.engine_options))
+    if key not in built:
+        built[key] = (await with_built_image(spec, dockerfile, context=context)).image
+    return spec.model_copy(update={"image": built[key]})
 
 
 def _given(spec: SandboxSpec) -> dict[str, Any]:
@@ -89,11 +105,11 @@ def _read(config: SandboxEnvironmentConfigType | None) -> FarhandConfig:
         case SandboxSpec():
             return FarhandConfig(**_given(config))
         case ComposeConfig():
-            return _from_compose(config, Path())
-        case str() if is_compose_yaml(config):
-            return _from_compose(parse_compose_yaml(config), Path(config).parent)
+            return FarhandConfig(compose=_from_data(config))
         case str() if is_dockerfile(config):
             return FarhandConfig(dockerfile=config)
+        case str() if config.endswith((".yaml", ".yml")) or os.path.isfile(config):
+            return FarhandConfig(compose=Compose(files=(config,)))
         case str() | None:
             return FarhandConfig(image=config)
     raise UsageError(
@@ -102,53 +118,25 @@ def _read(config: SandboxEnvironmentConfigType | None) -> FarhandConfig:
     )
 
 
-def _from_compose(compose: ComposeConfig, folder: Path) -> FarhandConfig:
-    if len(compose.services) != 1:
-        raise _refusal(f"{len(compose.services)} services")
-    (service,) = compose.services.values()
-    _check(service)
-    fields: dict[str, Any] = {
-        ours: value for theirs, ours in _SPEC_FIELDS.items() if (value := getattr(service, theirs))
-    }
-    if service.build:
-        build = ComposeBuild(context=service.build) if isinstance(service.build, str) else service.build
-        context = folder / (build.context or ".")
-        fields |= {"context": str(context), "dockerfile": str(context / (build.dockerfile or "Dockerfile"))}
-    network = "none" if service.network_mode == "none" else "open"
-    container = {name: fields.get(name) for name in ("user", "workdir")}
-    for name in ("entrypoint", "command"):
-        words = getattr(service, name, None)
-        container[name] = words.split() if isinstance(words, str) else words
-    env = _variables(service)
-    return FarhandConfig(**fields, network=network, env=env, container=container, run_image_command=True)
+def _from_data(config: ComposeConfig) -> Compose:
+    """Data has no directory, so its project is the one that it builds, or else the current one."""
+    document = config.model_dump(mode="json", by_alias=True, exclude_none=True)
+    contexts = []
+    for name, service in config.services.items():
+        if build := service.build:
+            build = ComposeBuild(context=build) if isinstance(build, str) else build
+            contexts.append(os.path.abspath(build.context or "."))
+            document["services"][name]["build"] = build.model_dump(exclude_none=True) | {
+                "context": contexts[-1]
+            }
+    return Compose(documents=(document,), directory=next(filter(os.path.isdir, contexts), os.getcwd()))
 
 
-def _check(service: ComposeService) -> None:
-    """An eval that ran without part of its set-up would give wrong scores, and no sign of it."""
-    for name, value in service.model_dump(exclude_none=True).items():
-        if name in _NEEDLESS or name.startswith("x-"):
-            continue
-        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
-        if name in ("command", "entrypoint") and _KEEP_ALIVE.fullmatch(text):
-            continue
-        if name not in _TRANSLATED or (name == "network_mode" and value not in ("none", "bridge")):
-            raise _refusal(f"this `{name}`")
-        if "$" in text:
-            raise _refusal(f"a variable in `{name}`")
-
-
-def _variables(service: ComposeService) -> dict[str, str]:
-    """As in Compose, a name with no value takes the host's."""
-    given = service.environment or {}
-    if isinstance(given, list):
-        pairs = (entry.partition("=") for entry in given)
-        given = {name: value if equals else None for name, equals, value in pairs}
-    found = {name: os.environ.get(name) if value is None else value for name, value in given.items()}
-    return {name: value for name, value in found.items() if value is not None}
-
-
-def _refusal(what: str) -> UsageError:
-    return UsageError(
-        f"A farhand sandbox cannot follow a Compose file with {what}. "
-        'Give the task a FarhandConfig, or keep sandbox="docker" for it.'
-    )
+def _for_sample(compose: Compose, metadata: Mapping[str, object]) -> Compose:
+    """Add a variable for each key of the metadata that a file names."""
+    if compose.variables is None:
+        return compose  # It came from a log, which a start reports.
+    text = "".join(Path(file).read_text(errors="replace") for file in compose.files if os.path.isfile(file))
+    names = {f"SAMPLE_METADATA_{key.replace(' ', '_').upper()}": value for key, value in metadata.items()}
+    variables = {name: str(value) for name, value in names.items() if name in text}
+    return Compose(**dict(compose) | {"variables": compose.variables | variables, "exact": True})

@@ -1,4 +1,4 @@
-"""Inspect's `SandboxEnvironment`, on one Farhand sandbox for each sample."""
+"""Inspect's `SandboxEnvironment`, on a Farhand sandbox, or a group of them, for each sample."""
 
 import asyncio
 import errno
@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Literal, overload
 
 from inspect_ai.util import (
@@ -22,13 +22,13 @@ from inspect_ai.util import (
     sandboxenv,
 )
 
-from harness.errors import UsageError
+from harness.errors import HarnessError, UsageError
 from harness.home import state_folder
 from harness.integrations.inspect.config import FarhandConfig, resolve
+from harness.integrations.inspect.services import check_compose, running_services
 from harness.sandbox import (
     Sandbox,
     SandboxError,
-    SandboxSpec,
     TooLargeError,
     list_sandboxes,
     remove_sandbox,
@@ -44,13 +44,13 @@ _LEASE_WHEN_KEPT = 24 * 3600
 
 @sandboxenv(name="farhand")
 class InspectEnvironment(SandboxEnvironment):
-    """An Inspect sandbox environment that is one Farhand sandbox.
+    """An Inspect sandbox environment that is one Farhand sandbox, or one service of a group.
 
     `sandbox().as_type(InspectEnvironment).box` is the sandbox itself.
     """
 
-    _specs: ClassVar[dict[str, SandboxSpec]] = {}
-    """By the text of each config, so that an image is built once for a task, not once for a sample."""
+    _built: ClassVar[dict[str, str | None]] = {}
+    """The images of Dockerfiles, so that each is built once for a run, not once for a sample."""
     _open: ClassVar[set[Sandbox]] = set()
 
     def __init__(self, box: Sandbox) -> None:
@@ -73,16 +73,20 @@ class InspectEnvironment(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        cls._specs[_key(config)] = await resolve(config)
+        # An error here would end the whole run. The samples that have this config will each raise it.
+        with suppress(HarnessError):
+            await resolve(config, built=cls._built)
 
     @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        spec = cls._specs.get(_key(config)) or await resolve(config)
+        spec = await resolve(config, metadata, cls._built)
+        if spec.compose:
+            await check_compose(spec)
         box = await Sandbox.create(spec, labels=spec.labels | _LABELS)
         cls._open.add(box)
-        return {"default": cls(box)}
+        return {name: cls(service) for name, service in (await running_services(box)).items()}
 
     @classmethod
     async def sample_cleanup(
@@ -92,10 +96,9 @@ class InspectEnvironment(SandboxEnvironment):
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
-        for environment in environments.values():
-            box = environment.as_type(cls).box
-            await _destroy(box)
-            cls._open.discard(box)
+        box = next(iter(environments.values())).as_type(cls).box
+        await _destroy(box)
+        cls._open.discard(box)
 
     @classmethod
     async def task_cleanup(
@@ -104,7 +107,7 @@ class InspectEnvironment(SandboxEnvironment):
         """Inspect calls this when the whole run has ended."""
         left = list(cls._open)
         cls._open.clear()
-        cls._specs.clear()
+        cls._built.clear()
         await asyncio.gather(*(_destroy(box) if cleanup else _keep(box) for box in left))
 
     @classmethod
@@ -182,16 +185,10 @@ class InspectEnvironment(SandboxEnvironment):
         return 0.1
 
 
-def _key(config: SandboxEnvironmentConfigType | None) -> str:
-    if config is None or isinstance(config, str):
-        return repr(config)
-    # A FarhandConfig's JSON leaves out the values of its variables.
-    return repr((config.model_dump_json(), getattr(config, "env", None)))
-
-
 async def _destroy(box: Sandbox) -> None:
     await box.destroy()
-    saved_tickets.forget(box.id)
+    for each in (box, *box.services.values()):
+        saved_tickets.forget(each.id)
 
 
 async def _keep(box: Sandbox) -> None:

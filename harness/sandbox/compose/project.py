@@ -30,6 +30,8 @@ class Project:
     root: Path | None
     """The directory that paths may not leave without trust, with no links in it. None: there is none."""
     is_trusted: bool
+    sends_secrets: bool = False
+    """Its files are sent whatever they are named."""
     _left_out: dict[str, tuple[str, ...]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -48,7 +50,7 @@ class Project:
             root = Path(source) if root.is_relative_to(source) else root
         if not compose.project and not is_trusted and _holds_home(root):
             return cls(Path(directory), None, is_trusted)
-        return cls(Path(directory), root, is_trusted)
+        return cls(Path(directory), root, is_trusted, sends_secrets=is_trusted or compose.exact)
 
     @property
     def working_directory(self) -> str:
@@ -84,7 +86,7 @@ class Project:
     def _find_secrets(self, folder: str) -> tuple[str, ...]:
         found: list[str] = []
         git_settings: list[str] = []  # They may hold a token, but are in too many folders to warn of.
-        for parent, folders, files in () if self.is_trusted else os.walk(folder):
+        for parent, folders, files in () if self.sends_secrets else os.walk(folder):
             if ".git" in Path(parent).parts:
                 paths = filter(_is_git_config, (Path(parent, name) for name in files))
                 git_settings += (os.path.relpath(path, folder) for path in paths)

@@ -109,7 +109,8 @@ def main_name(spec: SandboxSpec, sections: dict[str, Section]) -> str:
     """The service that commands run in. It is not among `sections` if the spec's image runs beside them."""
     if spec.service and spec.service not in sections:
         raise ComposeError(f"There is no service {spec.service!r}. Choose from: {', '.join(sections)}.")
-    marked = [name for name, section in sections.items() if section.take("x-default")]
+    # Of several, Inspect takes the last.
+    marked = [name for name, section in reversed(sections.items()) if section.take("x-default")]
     return spec.service or next((name for name in (*marked, *_MAIN_NAMES) if name in sections), "main")
 
 

@@ -70,6 +70,9 @@ class Compose(StrictModel):
     project: _HostPath | None = None
     """The directory that paths may not leave without trust. None: the git repository or the Python package
     that holds `directory`, or else `directory` itself."""
+    exact: bool = False
+    """Leave nothing out, for a task that must score as on Docker. The project's files are sent even if named
+    like secrets, and a file that the host's variables would change is refused unless it is trusted."""
     workspace: InstanceOf[SharedWorkspace] | None = Field(None, exclude=True, repr=False)
     """Set by `harness.workspace.setup.prepare`, for one start. The services wait until it is filled."""
 

@@ -5,7 +5,12 @@ import logging
 import os
 import re
 import subprocess
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
+
+import yaml
 
 from harness.images.host_programs import COMPOSE, find_or_fetch
 from harness.images.progress import OnProgress
@@ -30,6 +35,33 @@ def resolve(compose: Compose, project: Project, progress: OnProgress, *, warn: b
     """
     if not project.is_trusted:
         check_references(compose, project)
+    variables = {**(os.environ if project.is_trusted else {}), **(compose.variables or {})}
+    run = partial(_run, compose, project, progress)
+    output, unset = run("json", variables)
+    document: dict[str, Any] = _unescaped(json.loads(output))
+    texts = [*(Path(file).read_text(errors="replace") for file in compose.files), str(compose.documents)]
+    words = {*unset, *re.findall(r"x-default|\w+", " ".join(texts))}
+    withheld = {name: os.environ[name] for name in sorted(words & os.environ.keys() - variables.keys())}
+    if compose.exact and withheld and run("json", withheld | variables)[0] != output:
+        raise ComposeError(
+            f"The Compose file uses variables of the host's, among these: {', '.join(withheld)}. "
+            f"Unset them, or if you trust the file, allow that with {trust_option()}."
+        )
+    if words & {"x-default", "extends", "include"}:
+        # The tool's JSON has no "x-" keys. Its YAML has, but PyYAML reads some other values differently.
+        for name, service in (
+            yaml.load(run("yaml", variables)[0], yaml.BaseLoader)["services"] or {}
+        ).items():
+            document["services"][name]["x-default"] = service.get("x-default") == "true"
+    if unset and warn:
+        logger.warning("%s", _about_unset(unset, project))
+    return document
+
+
+def _run(
+    compose: Compose, project: Project, progress: OnProgress, form: str, variables: Mapping[str, str]
+) -> tuple[bytes, list[str]]:
+    """Return the tool's output, and the names of the variables that were used and are not set."""
     dot_env = project.directory / ".env"
     arguments = [
         "--project-name=farhand",
@@ -41,13 +73,9 @@ def resolve(compose: Compose, project: Project, progress: OnProgress, *, warn: b
     documents = (json.dumps(document, ensure_ascii=False) for document in compose.documents or ())
     try:
         done = subprocess.run(
-            [find_or_fetch(COMPOSE, progress), *arguments, "config", "--format=json", "--", *compose.only],
+            [find_or_fetch(COMPOSE, progress), *arguments, "config", f"--format={form}", "--", *compose.only],
             input="\n---\n".join(documents).encode(),
-            env={
-                "PWD": project.working_directory,
-                **(os.environ if project.is_trusted else {}),
-                **(compose.variables or {}),
-            },
+            env={"PWD": project.working_directory, **variables},
             cwd=project.directory,
             capture_output=True,
             timeout=_TIMEOUT,
@@ -55,19 +83,18 @@ def resolve(compose: Compose, project: Project, progress: OnProgress, *, warn: b
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ComposeError(f"Compose's tool could not read the file: {error}") from None
     lines = done.stderr.decode(errors="replace").splitlines()
-    unset = _about_unset(lines, project)
+    unset = sorted({name for line in lines for name in _UNSET_VARIABLE.findall(line)})
     if done.returncode:
         said = "\n".join(line for line in lines if "level=warning" not in line).rstrip(".")
         said = _QUOTED_VALUE.sub(r"\1", said)
-        raise ComposeError(f"The Compose file is invalid: {said[-2000:]}. {unset}".strip())
-    if unset and warn:
-        logger.warning("%s", unset)
-    document: dict[str, Any] = _unescaped(json.loads(done.stdout))
-    return document
+        raise ComposeError(
+            f"The Compose file is invalid: {said[-2000:]}. {_about_unset(unset, project)}".strip()
+        )
+    return done.stdout, unset
 
 
-def _about_unset(lines: list[str], project: Project) -> str:
-    if not (names := sorted({name for line in lines for name in _UNSET_VARIABLE.findall(line)})):
+def _about_unset(names: list[str], project: Project) -> str:
+    if not names:
         return ""
     remedy = "" if project.is_trusted else f" It sees the host's variables only with {trust_option()}."
     return f"The Compose file uses variables that are not set: {', '.join(names)}.{remedy}"

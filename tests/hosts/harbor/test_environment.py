@@ -6,11 +6,13 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
+from harbor.environments.base import ServiceOperationsUnsupportedError
 
 from harness.errors import UsageError
 from harness.testing import bash
 from harness.testing.servers import MessagesServer
 from tests import foreign_images
+from tests.hosts.docker_tasks import after, server
 from tests.hosts.harbor.tasks import AGENT, ENVIRONMENT, SOLUTION, reward
 
 
@@ -35,9 +37,9 @@ async def test_the_oracle_solves_a_task_that_an_idle_agent_fails(tasks, own_cont
 
 
 def test_harbors_command_line_takes_the_environment_and_the_agent(tasks, tmp_path):
-    with MessagesServer([bash(SOLUTION), "Sorted."]) as server:
+    with MessagesServer([bash(SOLUTION), "Sorted."]) as model:
         words = ["run", "--path", tasks.write(), "--jobs-dir", tmp_path / "jobs", "--env", ENVIRONMENT]
-        words += ["--agent", AGENT, "--model", "anthropic/test-model", "--base-url", server.url]
+        words += ["--agent", AGENT, "--model", "anthropic/test-model", "--base-url", model.url]
         words += ["--ek", f"labels={json.dumps(tasks.labels)}", "--ak", "max_turns=5"]
         subprocess.run(
             [Path(sys.executable).with_name("harbor"), *words], check=True, stdin=subprocess.DEVNULL
@@ -159,8 +161,40 @@ async def test_a_failed_build_is_harbors_own_error(tasks):
     assert "absent" in result.exception_info.exception_message
 
 
-async def test_a_compose_task_is_refused(tasks):
-    task = tasks.write()
-    (task / "environment/docker-compose.yaml").write_text("services: {main: {}, database: {image: x}}")
-    with pytest.raises(UsageError, match="--env docker"):
-        await tasks.trial(task)
+def with_services(task, **services):
+    (task / "environment/docker-compose.yaml").write_text(json.dumps({"services": services}))
+    return task
+
+
+async def test_what_would_reach_the_host_is_refused_until_it_is_trusted(tasks, monkeypatch):
+    monkeypatch.setenv("PASSED", "from the host")
+    task = with_services(tasks.write(), main={"environment": ["PASSED"]})
+    result = await (await tasks.trial(task)).run()
+    assert result.verifier_result is None
+    assert "trust_environment" in result.exception_info.exception_message
+    async with started(tasks, task, options={"trust_environment": True}) as running:
+        assert (await running.exec("echo $PASSED")).stdout == "from the host\n"
+    with pytest.raises(UsageError, match="only with as_docker"):
+        await tasks.trial(task, options={"as_docker": False})
+
+
+async def test_restricted_sidecars_share_localhost_and_the_allowlist(tasks, tmp_path, own_containers):
+    sidecar = {"image": foreign_images.busybox()}
+    task = with_services(tasks.write(), main=after("web", "apart"), web=sidecar | server("near"))
+    (extra := tmp_path / "extra.yaml").write_text(
+        json.dumps({"services": {"apart": sidecar | server("far", networks=["default"])}})
+    )
+    settings = task / "task.toml"
+    settings.write_text(
+        settings.read_text().replace('"no-network"', '"allowlist"\nallowed_hosts = ["a.test"]')
+    )
+    async with started(tasks, task, environment={"extra_docker_compose": [extra]}) as running:
+        done = await running.exec("for name in 127.0.0.1 web apart; do curl -sS $name; done")
+        assert (done.stdout, done.stderr) == ("near\nnear\nfar\n", None)
+        assert "403" in (await running.exec("curl -si b.test")).stdout
+        assert "403" in (await running.service_exec("wget -qO- http://b.test", service="web")).stderr
+        await running.stop_service("apart")
+        assert (await running.exec("curl -sS apart")).return_code == 7
+        with pytest.raises(ServiceOperationsUnsupportedError, match="absent"):
+            await running.service_exec("true", service="absent")
+    assert own_containers() == []

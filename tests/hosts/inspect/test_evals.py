@@ -78,6 +78,19 @@ def test_an_eval_gives_each_sample_a_sandbox_and_leaves_none(evaluate, own_conta
     assert read_eval_log(log.location).eval.sandbox.config.labels == own_labels
 
 
+def test_a_refused_config_or_a_failed_build_is_that_samples_error_alone(evaluate, tmp_path):
+    (tmp_path / "compose.yaml").write_text("services: {default: {image: x, privileged: true}}")
+    (tmp_path / "Dockerfile").write_text(f"FROM {foreign_images.busybox()}\nCOPY absent /")
+    samples = [
+        Sample(input="?", sandbox=("farhand", str(tmp_path / n))) for n in ("compose.yaml", "Dockerfile")
+    ]
+    log = evaluate([*samples, Sample(input="echo fine", target="fine")], fail_on_error=False)
+    refused, unbuilt, fine = log.samples
+    assert "services.default.privileged" in refused.error.message
+    assert "absent" in unbuilt.error.message
+    assert (refused.scores, unbuilt.scores, fine.scores["includes"].value) == ({}, {}, "C")
+
+
 def test_the_tools_that_inspect_installs_in_a_sandbox_work(evaluate):
     @solver
     def edit_and_read():

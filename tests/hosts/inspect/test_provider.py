@@ -13,7 +13,8 @@ from inspect_ai.util._sandbox.limits import override_max_exec_output_size
 
 from harness.errors import UsageError
 from harness.integrations.inspect import InspectEnvironment
-from harness.integrations.inspect.config import FarhandConfig, resolve
+from harness.integrations.inspect.config import TRUST_VARIABLE, FarhandConfig, resolve
+from harness.integrations.inspect.services import check_compose
 from harness.sandbox import Sandbox, SandboxSpec, remove_sandbox
 from tests import foreign_images
 from tests.cli.driving import Farhand
@@ -75,35 +76,6 @@ async def test_a_lost_sandbox_is_unavailable(new_box):
         await environment.read_file("/etc/passwd")
 
 
-async def test_a_compose_service_becomes_a_spec(tmp_path, monkeypatch):
-    monkeypatch.setenv("PASSED", "from the host")
-    (tmp_path / "compose.yaml").write_text("""
-services:
-  default:
-    image: project:dev
-    x-local: true
-    x-default: true
-    init: true
-    command: ["tail", "-f", "/dev/null"]
-    working_dir: /src
-    user: nobody
-    cpus: 1.5
-    mem_limit: 0.5gb
-    environment: [A=b=c, EMPTY=, PASSED, NOT_SET_ANYWHERE]
-""")
-    assert await resolve(str(tmp_path / "compose.yaml")) == SandboxSpec(
-        image="project:dev",
-        workdir="/src",
-        user="nobody",
-        cpus=1.5,
-        memory="512m",
-        network="open",
-        env={"A": "b=c", "EMPTY": "", "PASSED": "from the host"},
-        as_docker=True,
-        container={"command": ["tail", "-f", "/dev/null"], "user": "nobody", "workdir": "/src"},
-    )
-
-
 async def test_as_on_docker_the_entrypoint_runs_and_its_late_failure_is_no_score():
     script = 'echo "$@" >/given; mkfifo /end; read word </end; echo $word; exit 3'
     image = foreign_images.with_config(Entrypoint=["sh", "-c", script, "-"])
@@ -118,28 +90,30 @@ async def test_as_on_docker_the_entrypoint_runs_and_its_late_failure_is_no_score
     assert tight == SandboxSpec(image=image)
 
 
-async def test_a_compose_build_is_relative_to_its_file(tmp_path):
-    (tmp_path / "app/docker").mkdir(parents=True)
-    (tmp_path / "app/note").write_text("copied")
-    (tmp_path / "app/docker/Recipe").write_text(f"FROM {foreign_images.busybox()}\nCOPY note /note\n")
-    (tmp_path / "compose.yaml").write_text(
-        "services: {default: {build: {context: app, dockerfile: docker/Recipe}, network_mode: none}}"
-    )
-    async with Sandbox.open(await resolve(str(tmp_path / "compose.yaml"))) as box:
-        assert (await box.read_file("/note"), box.spec.network) == (b"copied", "none")
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ("network_mode: host", "network_mode"),
+        ("volumes: ['/etc:/host:ro']", "outside the project"),
+        ("environment: [PASSED]", "PASSED"),
+        ("environment: {LEVEL: '${PASSED:-easy}'}", "PASSED"),
+    ],
+)
+async def test_what_would_reach_the_host_is_refused_until_it_is_trusted(tmp_path, monkeypatch, keys, reason):
+    monkeypatch.setenv("PASSED", "from the host")
+    (file := tmp_path / "compose.yaml").write_text(f"services: {{default: {{image: x, {keys}}}}}")
+    with pytest.raises(UsageError, match=f"(?s){reason}.*{TRUST_VARIABLE}=1"):
+        await check_compose(await resolve(str(file)))
+    await check_compose(await resolve(FarhandConfig(compose=file, trust_environment=True)))
+    monkeypatch.setenv(TRUST_VARIABLE, "1")
+    await check_compose(await resolve(str(file)))
 
 
 @pytest.mark.parametrize(
-    ("services", "reason"),
-    [
-        ("a: {image: x}, b: {image: x}", "2 services"),
-        ("a: {image: x, volumes: ['./data:/data']}", "`volumes`"),
-        ("a: {image: x, command: start-the-server}", "`command`"),
-        ("a: {image: x, network_mode: host}", "`network_mode`"),
-        ("a: {image: '${SAMPLE_METADATA_IMAGE}'}", "variable in `image`"),
-    ],
+    ("options", "network"),
+    [({}, "open"), ({"network": "none"}, "none"), ({"allow_hosts": ["a.test"]}, "none")],
 )
-async def test_a_compose_file_is_followed_whole_or_refused(tmp_path, services, reason):
-    (tmp_path / "compose.yaml").write_text(f"services: {{{services}}}")
-    with pytest.raises(UsageError, match=reason):
-        await resolve(str(tmp_path / "compose.yaml"))
+async def test_a_compose_file_has_a_network_unless_the_config_restricts_it(options, network):
+    config = FarhandConfig(compose="compose.yaml", **options)
+    logged = InspectEnvironment.config_deserialize(config.model_dump(mode="json"))
+    assert (await resolve(config)).network == (await resolve(logged)).network == network

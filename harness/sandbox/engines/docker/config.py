@@ -12,7 +12,7 @@ from harness import images
 from harness.sandbox import privileges
 from harness.sandbox.engine import AGENT, ID_LABEL, TUNNEL_SOCKET, agent_variables, serve_arguments
 from harness.sandbox.main_plan import main_arguments
-from harness.sandbox.spec import DEFAULT_WORKDIR, SandboxSpec
+from harness.sandbox.spec import SandboxSpec
 
 SOCKET_FOLDER = f"{images.ROOT}/socket"
 SOCKET_NAME = "agent"
@@ -70,7 +70,7 @@ def container_config(
     `volumes` hold the runtime, `socket_folder` is shared for the direct route, and `overlay` replaces fields
     of HostConfig.
     """
-    workdir = spec.workdir or image.config.get("WorkingDir") or DEFAULT_WORKDIR
+    workdir = spec.workdir or image.config.get("WorkingDir") or spec.default_workdir
     hostname = spec.container.hostname or sandbox_id[:12]
     variables, restoring = agent_variables(image_variables(image.config), spec.env)
     arguments = serve_arguments(spec, token_hash, workdir, spec.user or image.config.get("User"))
@@ -81,7 +81,7 @@ def container_config(
     ]
     if socket_folder:
         arguments.append(f"--socket={SOCKET_FOLDER}/{SOCKET_NAME}")
-    if not _is_mounted(spec, workdir) and overlay.keys().isdisjoint(("Binds", "Mounts")):
+    if spec.own_workdir and not _is_mounted(spec, workdir) and overlay.keys().isdisjoint(("Binds", "Mounts")):
         arguments.append("--own-workdir")
     return {
         "Image": image.id,
@@ -91,8 +91,8 @@ def container_config(
         "Env": [f"{name}={value}" for name, value in variables.items()],
         # Set only where the image sets them, since a snapshot could not unset them either.
         "User": "0" if image.config.get("User") else "",
-        # Docker would make a missing workdir for root. The agent makes it for the user.
-        "WorkingDir": "/" if image.config.get("WorkingDir") else "",
+        # Docker makes a missing workdir for root. The agent makes it for the user.
+        "WorkingDir": ("/" if image.config.get("WorkingDir") else "") if spec.own_workdir else workdir,
         "Labels": {
             **spec.labels,
             ID_LABEL: sandbox_id,

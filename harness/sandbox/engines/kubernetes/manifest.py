@@ -15,7 +15,7 @@ from harness.images.catalog import own_kind
 from harness.sandbox.engine import ID_LABEL, NAME_PREFIX, TUNNEL_SOCKET, serve_arguments
 from harness.sandbox.engines.kubernetes import settings
 from harness.sandbox.engines.kubernetes.options import KubernetesOptions
-from harness.sandbox.spec import DEFAULT_WORKDIR, MIB, SandboxSpec
+from harness.sandbox.spec import MIB, SandboxSpec
 from sandbox_agent.shared.pod import LOADER_VARIABLES, WORK_FOLDER, WORK_VOLUME
 
 RUNTIME, DESCRIBE, SANDBOX, PROBE, ANCHOR = "runtime", "describe", "sandbox", "probe", "anchor"
@@ -74,7 +74,7 @@ def sandbox_pod(
         "volumeMounts": [{"name": "farhand", "mountPath": copy}],
     }
     image = spec.image or options.default_image()
-    workdir = spec.workdir or variant.own_workdir or DEFAULT_WORKDIR
+    workdir = spec.workdir or variant.own_workdir or spec.default_workdir
     volume = workdir if (variant.restricted or spec.read_only) and workdir not in ("/", "/tmp") else None
     describe: dict[str, Any] = _container(DESCRIBE, image, resources) | {
         "command": _describe(spec, variant, volume),
@@ -241,10 +241,10 @@ def _describe(spec: SandboxSpec, variant: PodVariant, volume: str | None) -> lis
 
 
 def _launch(spec: SandboxSpec, token_hash: str, main: Sequence[str], patience: float) -> list[str]:
-    _, *arguments = serve_arguments(spec, token_hash, spec.workdir or DEFAULT_WORKDIR, spec.user)
-    arguments += ["--own-workdir", *main]
+    _, *arguments = serve_arguments(spec, token_hash, spec.workdir or spec.default_workdir, spec.user)
+    arguments += [*["--own-workdir"] * spec.own_workdir, *main]
     if not spec.workdir:
-        arguments.append(f"--default-workdir={DEFAULT_WORKDIR}")
+        arguments.append(f"--default-workdir={spec.default_workdir}")
     patience = patience or (max(spec.lease, _NOTICE_SECONDS) if awaits_host(spec) else 0)
     return literal([*POD_STEP, "launch", str(patience), *arguments, f"--socket={TUNNEL_SOCKET}"])
 
