@@ -214,7 +214,7 @@ class Checkpoints(WorkspaceHooks):
             await self._take(state.responded_turn, asyncio.Event(), last=False)
         return True
 
-    def report(self, error: HarnessError) -> None:
+    def report(self, error: Exception) -> None:
         """Tell the user and the model that a checkpoint failed."""
         self._reporter.failed(error)
 

@@ -156,7 +156,7 @@ class SandboxKeeper:
         if any(visit.has_work for visit in visits) and self.provisioner.owns_box:
             try:
                 is_settled = await to_completion(self._save(has_left=any(each.has_work for each in left)))
-            except HarnessError as error:
+            except (HarnessError, OSError) as error:
                 self.checkpoints.report(error)
                 is_settled = False
         for visit in left:

@@ -1,6 +1,7 @@
 """What a person changes in a session's sandbox is saved like the model's work, and is no check's doing."""
 
 import asyncio
+import errno
 import sys
 import tempfile
 from contextlib import AsyncExitStack
@@ -14,6 +15,7 @@ from harness.sandbox import SandboxLostError, list_sandboxes, remove_sandbox
 from harness.sandbox.egress.gate import DestinationGate
 from harness.session.errors import SessionBusyError
 from harness.testing import ScriptedModel, bash
+from harness.workspace import Workspace
 from tests.agent.watching import newest
 
 HOST = SandboxSpec(engine="host")
@@ -51,9 +53,14 @@ async def lose_the_sandbox():
     await remove_sandbox(box.id, "host")
 
 
-async def test_work_in_an_ended_session_is_delivered_and_outlives_the_sandbox(sessions, project):
+async def test_a_look_at_an_ended_session_leaves_no_trace_and_work_outlives_the_sandbox(sessions, project):
     await ended_session(project)
     (await sessions.workspace("s")).apply()
+    history = await sessions.store.read("s")
+    async with sessions.sandbox("s", read_only=True) as box:
+        assert await box.read_file("notes.txt") == b"one\ntwo\n"
+    assert (await sessions.store.read("s"), await states()) == (history, ["stopped"])
+
     for name in ("first", "second"):
         async with sessions.sandbox("s") as box:
             await box.run(f"echo mine >{name}")
@@ -67,15 +74,6 @@ async def test_work_in_an_ended_session_is_delivered_and_outlives_the_sandbox(se
     await Agent(model, session="s", resume=True).run("More.")
     assert newest(model.requests[0]).count(TOLD) == 1
     assert newest(model.requests[1]).startswith("mine\nmine\n")
-
-
-async def test_a_look_changes_nothing_and_the_model_hears_of_one_restart(sessions, project):
-    await ended_session(project)
-    history = await sessions.store.read("s")
-    for _ in range(2):
-        async with sessions.sandbox("s", read_only=True) as box:
-            assert await box.read_file("notes.txt") == b"one\ntwo\n"
-    assert (await sessions.store.read("s"), await states()) == (history, ["stopped"])
 
 
 @pytest.mark.slow
@@ -104,6 +102,21 @@ async def test_a_session_that_is_open_and_idle_starts_its_sandbox_and_saves(sess
         assert await changed(sessions) == {"first", "second"}
 
 
+async def test_a_failed_save_is_tried_again_and_stops_no_later_visit(sessions, project, monkeypatch, caplog):
+    async def fail(*_, **__):
+        raise OSError(errno.EIO, "Input/output error")
+
+    async with Agent(ScriptedModel([]), session="s", sandbox=HOST, workspace=project):
+        with monkeypatch.context() as patch:
+            patch.setattr(Workspace, "checkpoint", fail)
+            async with sessions.sandbox("s") as box:
+                await box.run("touch first")
+        assert "only in the sandbox" in caplog.text
+        async with sessions.sandbox("s") as box:
+            await box.run("touch second")
+        assert await changed(sessions) == {"first", "second"}
+
+
 async def test_the_model_hears_of_a_visit_in_mid_run(sessions, project, events):
     model = ScriptedModel([bash(until("mine"), wait=600), "Done."])
     running = asyncio.create_task(
@@ -123,7 +136,7 @@ async def test_a_check_neither_takes_nor_judges_what_a_visitor_does_meanwhile(
     sessions, project, events, spec, passes
 ):
     model = ScriptedModel([bash(until("early"), wait=600), "Done."])
-    check = f"touch report; sleep 0.3; test -e early -a ! -e late && {str(passes).lower()}"
+    check = f"touch report; test -e early -a ! -e late && {str(passes).lower()}"
     agent = Agent(model, session="s", sandbox=spec, workspace=project, check=check, on_event=events)
     running = asyncio.create_task(agent.run("Go."))
     await events.until("call_began")

@@ -51,7 +51,7 @@ def test_keys_signals_size_and_the_exit_code_pass_and_the_work_is_saved(farhand,
     terminal.type("echo status $?\r")
     terminal.expect("status 130")
 
-    paste = "".join(f"línea {number} ✓\n" for number in range(20_000)).encode()
+    paste = "".join(f"{number} {'línea ✓ ' * 30}\n" for number in range(1000)).encode()
     terminal.type("stty -echo; echo re''ady; cat >pasted; stty echo; sha256sum pasted\r")
     terminal.expect("ready")
     with open(terminal.descriptor, "wb", closefd=False) as keyboard:
@@ -65,24 +65,24 @@ def test_keys_signals_size_and_the_exit_code_pass_and_the_work_is_saved(farhand,
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ending", ["hang up", "terminate", "kill"])
-def test_the_work_is_kept_however_the_shell_ends(farhand, model, project, ending):
+def test_the_work_is_kept_however_the_shell_ends(farhand, model, project):
     farhand("run", "Go", "--session", "s", *through(model("Done.")))
-    terminal = open_shell(farhand, "s")
-    terminal.type("echo mine >mine; echo wri''tten\r")
-    terminal.expect("written")
-    if ending == "hang up":
-        terminal.hang_up()
-    else:
-        terminal.process.send_signal(signal.SIGKILL if ending == "kill" else signal.SIGTERM)
-    terminal.process.wait()
-    if ending == "terminate":
-        assert_cooked(terminal)
+    for ending in ("hangup", "terminate", "kill"):
+        terminal = open_shell(farhand, "s")
+        terminal.type(f"echo mine >{ending}; echo wri''tten\r")
+        terminal.expect("written")
+        if ending == "hangup":
+            terminal.hang_up()
+        else:
+            getattr(terminal.process, ending)()
+        terminal.process.wait()
+        if ending == "terminate":
+            assert_cooked(terminal)
+        advice = "farhand diff s" if ending == "kill" else "farhand apply s"
+        assert advice in farhand("rm", "s", status=1).err, ending
 
-    advice = "farhand diff s" if ending == "kill" else "farhand apply s"
-    assert advice in farhand("rm", "s", status=1).err
     farhand("apply", "s")
-    assert (project / "mine").read_text() == "mine\n"
+    assert {(project / name).read_text() for name in ("hangup", "terminate", "kill")} == {"mine\n"}
     farhand("rm", "s")
     assert farhand.containers() == []
 

@@ -87,24 +87,15 @@ async def test_session_survives_a_killed_coordinator_cut_streams_and_a_deleted_p
     last = newest(server.requests[-1])
     assert "start\nkilled\ncut\n" in last
     assert "/tmp/deleted" not in last  # A second run would have made it in the new pod.
-    assert "+cut" in await printed(await farhand(namespace, "diff", "survivor"))
     assert staying(namespace, {"farhand.session": "survivor"}) == []
 
-
-async def test_an_ended_session_gets_a_new_pod_for_each_visit_and_keeps_the_work(
-    cluster, namespace, tmp_path
-):
-    async def run(*arguments):
-        return await printed(await farhand(namespace, *arguments, cwd=tmp_path))
-
-    (tmp_path / "notes").write_text("start\n")
-    await asyncio.to_thread(cluster.push_defaults)
-    async with ChatServer([bash("echo agent >>notes"), "Done."]) as server:
-        await run("run", "Go.", "--session=visited", *on_cluster(namespace, server))
-    await run("exec", "--sandbox=visited", "sh", "-c", "echo person >>notes")
-    assert staying(namespace, {"farhand.session": "visited"}) == []
-    assert await run("exec", "--sandbox=visited", "cat", "notes") == "start\nagent\nperson\n"
-    assert "+person" in await run("diff", "visited")
+    # A visit to the ended session gets a new pod, which goes once the visitor's work is saved.
+    visit = await farhand(namespace, "exec", "--sandbox=survivor", "sh", "-c", "cat runs; echo person >>runs")
+    assert (await printed(visit)).startswith("start\nkilled\ncut\n")
+    assert staying(namespace, {"farhand.session": "survivor"}) == []
+    diff = await printed(await farhand(namespace, "diff", "survivor"))
+    assert "+cut" in diff
+    assert "+person" in diff
 
 
 async def test_cut_streams_lose_no_bytes_and_leave_no_relays(cluster, namespace):
