@@ -61,11 +61,11 @@ class SandboxKeeper:
         finally:
             self._in_run = False
 
-    async def start(self) -> Sandbox:
+    async def start(self, *, with_start_command: bool = True) -> Sandbox:
         """Return a working sandbox with the session's files in it, starting one if need be."""
         async with self._starting:
             before = self._state.sandbox
-            box, told = await self.provisioner.ensure()
+            box, told = await self.provisioner.ensure(with_start_command=with_start_command)
             if told:
                 crash_id = sandbox_crash_id(before.boot_id if before else f"before-{self._session_id}")
                 self._inbox.put_first(Crash(id=crash_id, of="sandbox", text=told))
@@ -130,7 +130,7 @@ class SandboxKeeper:
         """Let in those who wait, once there is a sandbox with the session's files and no check in it."""
         provisioner, workspace = self.provisioner, self._state.workspace
         if provisioner.owns_box and not self._in_run and (not await self._reattach() or workspace.checking):
-            before, box = self._state.sandbox, await self.start()
+            before, box = self._state.sandbox, await self.start(with_start_command=False)
             if before is not None and before.sandbox_id != box.id:
                 self._events.notice("The session's sandbox was gone. A new one has its last checkpoint.")
         if provisioner.owns_box and not self._in_run and provisioner.box:

@@ -97,7 +97,7 @@ class Provisioner:
             self._open_workspace()
         return self.box is not None
 
-    async def ensure(self) -> tuple[Sandbox, str]:
+    async def ensure(self, *, with_start_command: bool = True) -> tuple[Sandbox, str]:
         """A working sandbox, and what the model must be told of it."""
         state = self._journal.state
         before = state.sandbox
@@ -113,7 +113,8 @@ class Provisioner:
                 found = replaced if before else "forked" if state.turn else "as it was"
                 box = await self._create_and_fill()
             if before is None or found != "as it was":
-                await self.run_start_command(box)
+                if with_start_command:
+                    await self.run_start_command(box)
                 await self._record_attached(box)
         except BaseException:
             if self.box is not None and (before is None or self.box.id != before.sandbox_id):

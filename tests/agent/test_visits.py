@@ -117,6 +117,15 @@ async def test_a_failed_save_is_tried_again_and_stops_no_later_visit(sessions, p
         assert await changed(sessions) == {"first", "second"}
 
 
+@pytest.mark.slow
+async def test_a_start_command_that_fails_in_a_new_sandbox_keeps_no_visitor_out(sessions, project, caplog):
+    await ended_session(project, start="! grep two notes.txt")
+    await lose_the_sandbox()
+    async with sessions.sandbox("s") as box:
+        assert await box.read_file("notes.txt") == b"one\ntwo\n"
+    assert "The start command failed" in caplog.text
+
+
 async def test_the_model_hears_of_a_visit_in_mid_run(sessions, project, events):
     model = ScriptedModel([bash(until("mine"), wait=600), "Done."])
     running = asyncio.create_task(
