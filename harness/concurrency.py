@@ -5,7 +5,7 @@ import contextvars
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Generator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -17,6 +17,7 @@ P = ParamSpec("P")
 
 _THREADS = ThreadPoolExecutor(64, thread_name_prefix="farhand")
 """Threads start on demand. asyncio's own pool has so few that waits for locks could use it up."""
+_abandoned = contextvars.ContextVar[Future[None] | None]("abandoned", default=None)
 
 
 async def to_completion(work: Awaitable[T]) -> T:
@@ -64,7 +65,19 @@ async def in_executor(executor: Executor, work: Callable[[], T]) -> T:
 
 async def in_daemon_thread(work: Callable[[], T]) -> T:
     """As `in_thread`, for work that may never end: it uses up no pool, and no exit waits for it."""
-    return await worker.call(partial(contextvars.copy_context().run, work))
+    context, abandoned = contextvars.copy_context(), Future[None]()
+    context.run(_abandoned.set, abandoned)
+    try:
+        return await worker.call(partial(context.run, work))
+    except asyncio.CancelledError:
+        abandoned.set_result(None)
+        raise
+
+
+def when_abandoned(end_work: Callable[[], object]) -> None:
+    """In work that `in_daemon_thread` runs, have `end_work` called once its caller is cancelled."""
+    if abandoned := _abandoned.get():
+        abandoned.add_done_callback(lambda _: end_work())
 
 
 def _anyio_shield() -> AbstractContextManager[object]:

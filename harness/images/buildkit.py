@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness.concurrency import when_abandoned
 from harness.images import cache
 from harness.images.build_request import LINES_IN_AN_ERROR, BuildRequest
 from harness.images.errors import ImageError
@@ -43,6 +44,7 @@ def build(api: APIClient, request: BuildRequest, name: str, progress: OnProgress
             stderr=subprocess.STDOUT,
             errors="replace",
         ) as process:
+            when_abandoned(process.kill)  # The engine ends a build whose client has gone.
             try:
                 last_lines = _follow(process, f"Building {request.title}", progress)
             except BaseException:

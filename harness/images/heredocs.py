@@ -37,7 +37,7 @@ def rewrite(dockerfile: str, helper_image: str) -> tuple[str, dict[str, tuple[st
     Raises:
         UsageError: A COPY expands variables in its document, which only a newer BuildKit can do.
     """
-    lines = dockerfile.split("\n")
+    lines = re.split(r"\r?\n", dockerfile)
     directives = dict(_directives(lines))
     if "syntax" in directives:  # The engine fetches a parser for it.
         return dockerfile, {}

@@ -1,10 +1,13 @@
+import asyncio
 import os
 import secrets
+import threading
 
 import docker
 import pytest
 
 from harness import images
+from harness.concurrency import in_daemon_thread, in_thread
 from harness.errors import UsageError
 from harness.images import heredocs
 from harness.images.catalog import engine_architecture
@@ -41,6 +44,22 @@ def test_an_image_is_built_again_only_when_its_content_changes(api, build, base,
 
     (tmp_path / "data").write_text("two")
     assert run(api, build(tmp_path).name, ["cat", "/data"]) == "two"
+
+
+async def test_a_build_ends_when_its_caller_is_cancelled(build, base, tmp_path):
+    (tmp_path / "Dockerfile").write_text(base + 'RUN echo "slee"p; sleep 600\n')
+    sleeping, ended = threading.Event(), threading.Event()
+
+    def work():
+        try:
+            build(tmp_path, progress=lambda step: step.detail.endswith(" sleep") and sleeping.set())
+        finally:
+            ended.set()
+
+    building = asyncio.create_task(in_daemon_thread(work))
+    assert await in_thread(sleeping.wait, 120)
+    building.cancel()
+    assert await in_thread(ended.wait, 120)
 
 
 def test_files_saved_on_windows_still_keep_a_secret_out(api, build, base, tmp_path):
