@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 
 from harness.agent.checkpoints import undelivered
+from harness.agent.companions import Outage, find_outages
 from harness.agent.events import Broadcast
 from harness.agent.outcome import CheckResult, check_caveat
 from harness.agent.provision import accepts_ids
@@ -42,16 +43,18 @@ class Checker:
         self._journal.record(CheckStarted(at=self._journal.clock()))
         await to_completion(self._journal.commit())
         done, may_run_on = None, False
+        outages: list[Outage] = []
         try:
             done = await self._upload_and_execute(command, box)
+            outages = await find_outages(box) if done.exit_code else []
         except SandboxUnreachableError:
             may_run_on = True  # Only `recover` can end it, so the check stays open until then.
             raise
         finally:
-            judged = done is not None and not self._kill_reason(done)
+            judged = done is not None and not self._fault(done, outages)
             if not may_run_on:
                 await to_completion(self._try_to_clean_up(box, workspace, judged))
-        return self._result(done, caveats, _RESTARTED if state.restarted else "")
+        return self._result(done, outages, caveats, _RESTARTED if state.restarted else "")
 
     async def run_in_copy(self, command: str, box: Sandbox, workspace: Workspace) -> CheckResult:
         """Run the check on the last checkpoint in a sandbox of its own, and leave `box` as it is."""
@@ -60,9 +63,10 @@ class Checker:
         self._events.notice("Someone is working in the sandbox, so the check gets a copy of it.")
         async with sandbox_copy(self._settings, box, workspace, checkpoint, self._hooks) as copy:
             done = await self._upload_and_execute(command, copy)
-        self._journal.record(CheckEnded(at=self._journal.clock(), judged=not self._kill_reason(done)))
+            outages = await find_outages(copy) if done.exit_code else []
+        self._journal.record(CheckEnded(at=self._journal.clock(), judged=not self._fault(done, outages)))
         await to_completion(self._journal.commit())
-        return self._result(done, caveats[1:] if done.exit_code else caveats, _IN_COPY)
+        return self._result(done, outages, caveats[1:] if done.exit_code else caveats, _IN_COPY)
 
     async def recover(self, box: Sandbox, workspace: Workspace | None) -> None:
         """Clean up after a check that was cut short, as by a crash."""
@@ -84,9 +88,12 @@ class Checker:
         self._events.notice(f"Checking: {command}")
         return await self._execute(command, box)
 
-    def _result(self, done: Completed, caveats: Sequence[str], doubt: str) -> CheckResult:
+    def _result(
+        self, done: Completed, outages: Sequence[Outage], caveats: Sequence[str], doubt: str
+    ) -> CheckResult:
         """`doubt` says why a failure would be no verdict on the work, if it would not."""
-        fault = self._kill_reason(done) or (doubt if done.exit_code else "")
+        fault = self._fault(done, outages) or (doubt if done.exit_code else "")
+        caveats = [*caveats, *(each.sentence for each in outages if each.may_be_the_work)]
         output = clean(done.stdout.decode(errors="replace"))
         return CheckResult(done.exit_code, output, " ".join(filter(None, caveats)), fault)
 
@@ -134,8 +141,10 @@ class Checker:
             and f"Setup ran before these files changed, so what it made of them may be stale: {changed}.",
         ]
 
-    def _kill_reason(self, done: Completed) -> str:
-        """Why the check did not run to its own end. Empty if it did, or passed all the same."""
+    def _fault(self, done: Completed, outages: Sequence[Outage]) -> str:
+        """What kept the check from judging the work. Empty if nothing did, or it passed all the same."""
+        if down := " ".join(each.sentence for each in outages if not each.may_be_the_work):
+            return f"The check failed while a service was down. {down}"
         if done.timed_out:
             limit, option = self._settings.check_timeout, advice("check-timeout", "check_timeout")
             return f"The check was killed at its time limit of {limit:g} seconds, which {option} sets."

@@ -54,6 +54,7 @@ class Overrides:
         self._model = model
         self._opened: ProviderAdapter | None = None
         self._fields: dict[str, Any] = dict(options)
+        self._trusts: bool | None = self._fields.pop("trust_environment", None)
         if tools is not None:
             self._fields["tools"] = _standard_names(tools)
         if files := options.get("check_files"):
@@ -66,6 +67,9 @@ class Overrides:
         if not name:
             raise UsageError("Name a model, as WIRE:NAME.")
         settings = base.changed(**dict.fromkeys(left_behind(base.model, name)) | self._fields, model=name)
+        if self._trusts is not None:
+            sandbox = SandboxSpec.of(settings.sandbox, trust_environment=self._trusts)
+            settings = settings.changed(sandbox=sandbox, trusted_at=time.time())
         # Remembered like a flag, or a resume from another shell would send the history to the vendor.
         # It also gives back the login that was not stored.
         url = url_in_environment(name) if isinstance(chosen, str) else None
@@ -136,6 +140,7 @@ def initial_settings(
         events.notice(warning, "warning")
     return Settings(
         sandbox=spec,
+        trusted_at=time.time() if spec.trust_environment else 0.0,
         workspace=workspace,
         folder_name=folder_name,
         skills=tuple(skills.skills),

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
+from harness.agent.companions import OutageReporter
 from harness.agent.configure import record_prompt_and_tools
 from harness.agent.events import Broadcast, traced_run
 from harness.agent.keeper import SandboxKeeper
@@ -71,6 +72,7 @@ class LiveSession:
         hooks = _reporting_refused_hosts(hooks, self._inbox, journal.state)
         self._keeper = SandboxKeeper(session_id, settings, journal, self._inbox, events, hooks, caller_owned)
         self._provisioner, self._checkpoints = self._keeper.provisioner, self._keeper.checkpoints
+        self._outages = OutageReporter(self._provisioner, self._inbox, events)
         self._serving_visitors = asyncio.create_task(self._keeper.serve_visitors())
         self._ended_at = math.inf
         self._explains_refusals = is_tight(settings.sandbox)
@@ -190,7 +192,8 @@ class LiveSession:
 
     async def _run_and_save(self, coordinator: Coordinator) -> Outcome:
         try:
-            end = await coordinator.run()
+            async with self._outages.watching():
+                end = await coordinator.run()
         finally:
             await self._checkpoints.aclose()
         if expired := self._lifetime_error():

@@ -11,6 +11,7 @@ from harness.agent.events import Broadcast
 from harness.agent.names import OWNER_LABEL, SESSION_LABEL
 from harness.agent.outcome import is_stale
 from harness.agent.settings import Settings
+from harness.agent.trust import check_trust
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator import workspace_status
 from harness.coordinator.journal import Journal
@@ -242,6 +243,8 @@ class Provisioner:
         """A new sandbox, and the setup command if that has yet to run in it."""
         settings = self._settings
         spec, setup = settings.sandbox_with_variables(), settings.setup
+        if self._journal.state.checkpoint is not None:
+            await check_trust(settings, self.workspace)
         if workspace := (self.workspace if setup or spec.compose else settings.workspace):
             spec, setup = await prepare(spec, workspace, setup, hooks=self._hooks)
         if settings.snapshot is not None:

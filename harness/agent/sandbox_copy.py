@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from harness.agent.names import OWNER_LABEL
 from harness.agent.settings import Settings, with_host_workdir
+from harness.agent.trust import check_trust
 from harness.concurrency import finish_in_thread, to_completion
 from harness.sandbox import Hooks, Sandbox, remove_snapshot, run_start_command, snapshot_sandbox
 from harness.workspace import Workspace
@@ -21,6 +22,7 @@ async def sandbox_copy(
 
     Like a fork, it has all of `box`'s other files if the engine takes snapshots, and none of its processes.
     """
+    await check_trust(settings, workspace)
     own = settings.changed(folder_name=f"{settings.folder_name}/copy-{secrets.token_hex(4)}")
     engine, engine_options = settings.sandbox.engine, settings.sandbox.engine_options
     workdir = with_host_workdir(workspace.spec, engine, own.folder_name).workdir

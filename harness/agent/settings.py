@@ -47,6 +47,7 @@ class AgentOptions(TypedDict, total=False):
         pass_env: Names of environment variables that each new sandbox takes from the host.
         unstored_env: Environment variables that are never stored. Give them again on resume.
         keep: Keep the sandbox, stopped, for a resume.
+        trust_environment: As in `SandboxSpec`, for the project's files as they are now.
     """
 
     base_url: str | None
@@ -66,6 +67,7 @@ class AgentOptions(TypedDict, total=False):
     pass_env: Sequence[str]
     unstored_env: Mapping[str, str]
     keep: bool
+    trust_environment: bool
 
 
 class Settings(Frozen):
@@ -97,6 +99,8 @@ class Settings(Frozen):
     """Variables for new sandboxes that are given again on each resume."""
     keep: bool = True
     """Keep the sandbox, stopped, for a resume."""
+    trusted_at: float = 0.0
+    """When the caller last gave `trust_environment`."""
     snapshot: str | None = None
     """The image that a fork starts from. It is the session's own, and is removed with it."""
 

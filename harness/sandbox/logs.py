@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from harness.sandbox.errors import SandboxLostError
+
 if TYPE_CHECKING:
     from harness.sandbox.sandbox import Sandbox
 
@@ -22,12 +24,15 @@ class ServiceLog(NamedTuple):
 
 async def read_logs(box: Sandbox) -> list[ServiceLog]:
     """Return the last 64 KiB from each entrypoint of a sandbox or its group, and from each start command."""
-    logs = []
+    from harness.sandbox.sandbox import companion_hosts
+
+    logs = [ServiceLog(name, "gone", "") for name in companion_hosts(box) if name not in box.services]
     for name, service in (box.services or {"main": box}).items():
-        if failure := service.operations.failure:
-            logs.append(ServiceLog(name, "gone", str(failure)))
+        try:
+            status = await service.main.status()
+        except SandboxLostError as error:
+            logs.append(ServiceLog(name, "gone", str(error)))
             continue
-        status = await service.main.status()
         health = "" if status.health == "none" else f", {status.health}"
         logs.append(ServiceLog(name, _state(status.exit_code) + health, status.log))
     for process in await box.processes():

@@ -38,6 +38,8 @@ class ServiceRecord(BaseModel):
     has_proxy: bool = False
     host_name: str | None = None
     """What the main service reaches it by. None if it cannot."""
+    has_workspace: bool = False
+    """It mounts the workspace, or a part of it."""
     ports: tuple[tuple[int, int], ...] = ()
     """What to forward for `Hooks.port_forwarded`: the host's port, or 0 for any, and the service's."""
     start: dict[str, str] = {}

@@ -7,13 +7,17 @@ from urllib.request import urlopen
 import pytest
 
 from harness import Agent, Hooks, SandboxSpec, WorkspaceSpec
+from harness.agent.names import OWNER_LABEL
+from harness.agent.settings import Settings
+from harness.batch.verdict import status_of
 from harness.concurrency import in_thread
-from harness.sandbox import Compose, StartCommandError, remove_sandbox, startup
+from harness.sandbox import Compose, StartCommandError, prune_sandboxes, remove_sandbox, startup
 from harness.testing import ScriptedModel, bash
 from tests import foreign_images
 from tests.agent.watching import newest, text_of
 from tests.compose.helpers import parts_of, web
 from tests.environments.files import compose_file, devcontainer, put
+from tests.sandbox.engine import container, docker
 
 pytestmark = pytest.mark.slow
 
@@ -123,6 +127,45 @@ async def test_a_dev_container_is_built_set_up_started_again_and_forwarded(proje
             assert (
                 await in_thread(lambda: urlopen(f"{ports[-1].url.rstrip('/')}/notes.txt").read()) == b"one\n"
             )
+
+
+async def test_a_companion_that_is_down_is_told_to_the_model_and_is_no_score(project, busybox, sessions):
+    fails = {"command": ["sh", "-c", "nc -l -p 1; exit 3"]}
+    file = compose_file(project, busybox, db=fails, cache={}, web={**fails, "volumes": [".:/app"]})
+    model = ScriptedModel(["Done."] * 3)
+    spec = SandboxSpec(image=busybox, compose=file)
+    async with Agent(model, sandbox=spec, workspace=project, check="false") as agent:
+        box = await agent.start()
+
+        async def run_without(name):
+            if name == "cache":
+                await in_thread(docker, "rm", "-f", container(box.services[name]))
+            else:
+                await box.run(f"until nc {name} 1 -e true; do :; done")
+                await box.services[name].main.wait()
+            outcome = await agent.run("Go.")
+            assert f"The service {name} " in newest(model.requests[-1])
+            return outcome
+
+        by_the_work = await run_without("web")
+        assert status_of(by_the_work) == "failed"
+        assert "web has failed with status 3" in by_the_work.check.caveat
+        assert status_of(await run_without("db")) == "error"
+        assert "cache is gone" in (await run_without("cache")).check.fault
+        assert "service db" not in newest(model.requests[-1])
+    assert ("cache", "gone") in [log[:2] for log in await sessions.logs(agent.session)]
+
+
+async def test_a_stop_loses_no_file_to_a_tmpfs_and_pruning_takes_the_whole_group(project, busybox, sessions):
+    put(project, {"tmp/seed": "seed\n"})
+    file = compose_file(project, busybox, main={"volumes": [".:/app"], "tmpfs": ["/app/tmp"]}, db={})
+    first, _, _ = await one_command("echo new >tmp/new", sandbox=SandboxSpec(compose=file), workspace=project)
+    second, _, _ = await one_command("true", session=first.session, resume=True)
+    assert [change.path for change in second.changes] == ["tmp/new"]
+
+    settings = Settings.recalled((await sessions.state(first.session)).settings)
+    (pruned,) = await prune_sandboxes(labels={OWNER_LABEL: settings.folder_name})
+    assert not parts_of(pruned.id)
 
 
 async def test_a_start_command_in_the_foreground_is_left_running(project, busybox, sessions, monkeypatch):

@@ -30,6 +30,11 @@ def _pairs(value: object) -> object:
     return [f"{key}={each if isinstance(each, str) else json.dumps(each)}" for key, each in value.items()]
 
 
+def _trust_option() -> Any:
+    meaning = "A Compose file or dev container may use this machine's variables, folders and privileges."
+    return option("--no-trust-environment", meaning, False)
+
+
 class EngineOptions(OptionGroup):
     """Which engine runs sandboxes, and its settings."""
 
@@ -86,11 +91,7 @@ class SandboxSpecOptions(EngineOptions):
     devcontainer: str | None = option(
         "PATH", "Take the image, setup and services from a devcontainer.json.", min_length=1
     )
-    trust_environment: bool = option(
-        "--no-trust-environment",
-        "Such a file may use this machine's variables, folders and privileges.",
-        False,
-    )
+    trust_environment: bool = _trust_option()
     workdir: str | None = option("PATH", "The folder in the sandbox where commands start.")
     user: str | None = option("USER[:GROUP]", "Who runs commands. Default: the image's user.")
     env: Annotated[Repeatable, BeforeValidator(_pairs)] = option(
@@ -221,6 +222,7 @@ class ResumeOptions(StartOption, ModelOptions):
     max_time: Seconds | None = option("TIME", "Stop after this long, such as 90 or 30m.")
     check: str | None = option("COMMAND", "Runs after the agent, and decides the exit status.")
     check_timeout: Seconds | None = option("TIME", "The check's time limit. Default: 30m.")
+    trust_environment: bool = _trust_option()
     apply: bool = option("--no-apply", "If the run succeeds, write its changes to the folder.", False)
 
     def agent_arguments(self) -> dict[str, Any]:

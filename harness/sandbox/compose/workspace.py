@@ -5,6 +5,7 @@ other that holds it, and in the main service's workspace. Filling that workspace
 write through any of them is a write to the workspace.
 """
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath as PurePath
@@ -12,6 +13,8 @@ from pathlib import PurePosixPath as PurePath
 from harness.errors import advice
 from harness.sandbox.compose.source import ComposeError, SharedWorkspace
 from harness.sandbox.groups.description import FileCopy, Group, GroupVolume, ImageBuild, Service, VolumeUse
+
+logger = logging.getLogger(__name__)
 
 _VOLUME = "farhand.workspace"
 
@@ -22,7 +25,8 @@ def share_workspace(group: Group, workspace: SharedWorkspace) -> Group:
     Raises:
         ComposeError: A mount is in the workspace's way, or the file names a path that is excluded.
     """
-    volumes, services = dict(group.volumes), group.services
+    volumes, services = dict(group.volumes), dict(group.services)
+    services[group.main] = _without_tmpfs(services[group.main], workspace)
     if workspace.source:
         bound = {volume.copy_of for volume in volumes.values() if volume.copy_of}
         bound |= {os.path.realpath(mount.source) for each in services.values() for mount in each.spec.mounts}
@@ -34,6 +38,20 @@ def share_workspace(group: Group, workspace: SharedWorkspace) -> Group:
         }
     _refuse_overlap(services[group.main], volumes, PurePath(workspace.target))
     return group.model_copy(update={"services": services, "volumes": volumes})
+
+
+def _without_tmpfs(main: Service, workspace: SharedWorkspace) -> Service:
+    """Take away each tmpfs that would hold files of the workspace. A stop would lose them, as if deleted."""
+    target = PurePath(workspace.target)
+    is_covered = any(use.target == workspace.target for use in main.volumes)
+
+    def holds_files(place: str) -> bool:
+        if target in PurePath(place).parents:
+            return os.path.relpath(place, target) in workspace.paths
+        return target.is_relative_to(place) and not is_covered
+
+    tmpfs = {place: options for place, options in main.spec.container.tmpfs.items() if not holds_files(place)}
+    return main.model_copy(update={"spec": main.spec.with_container(tmpfs=tmpfs)})
 
 
 def _refuse_overlap(main: Service, volumes: dict[str, GroupVolume], target: PurePath) -> None:
@@ -91,11 +109,14 @@ def _shared(
             f"{view.target}/{part}" == copy.target for top, view in views for part in _below(top, [source])
         )
 
+    copies = [_copy_without_hidden(copy, workspace) for copy in service.copies if not is_there(copy)]
+    for path in _below(workspace.target, (copy.target for copy in copies)) if is_main else ():
+        if path in workspace.paths:
+            logger.warning("The Compose file puts another file over %r. An edit of it will carry that.", path)
     changes = {
         "volumes": tuple(uses.values()),
-        "copies": tuple(
-            _copy_without_hidden(copy, workspace) for copy in service.copies if not is_there(copy)
-        ),
+        "has_workspace": any(use.volume in parts.values() for use in uses.values()),
+        "copies": tuple(copies),
         "build": service.build and _build_without_hidden(service.build, workspace),
     }
     return service.model_copy(update=changes)

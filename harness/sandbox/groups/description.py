@@ -112,6 +112,8 @@ class Service(StrictModel):
     """The service whose network stack, loopback included, it shares."""
     host_network: bool = False
     volumes: tuple[VolumeUse, ...] = ()
+    has_workspace: bool = False
+    """Some of those volumes are a session's workspace, or a part of it."""
     copies: tuple[FileCopy, ...] = ()
     depends_on: dict[str, Condition] = Field(default={})
     post_start: tuple[PostStart, ...] = ()

@@ -127,6 +127,7 @@ def _record(group: Group, name: str) -> ServiceRecord:
         depends_on=service.depends_on,
         network_of=service.network_of,
         has_proxy=service.spec.has_proxy,
+        has_workspace=service.has_workspace,
         host_name=_host_name(group, name),
         ports=tuple(dict.fromkeys((*service.published, *service.forwarded))),
         start=group.start if name == group.main else {},
