@@ -27,6 +27,7 @@ QUICK = (
     "resources",
     "pictures",
     "start",
+    "fork",
     "transfers",
     "parts",
     "sessions",

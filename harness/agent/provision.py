@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import logging
 import shutil
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal
 
 from harness.agent import saved_logs
@@ -15,12 +17,14 @@ from harness.agent.trust import check_trust
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator import workspace_status
 from harness.coordinator.journal import Journal
-from harness.errors import HarnessError
+from harness.errors import HarnessError, UsageError
 from harness.images import ImageError
 from harness.sandbox import Hooks, Sandbox, SandboxError, SandboxLostError, SandboxSpec, run_start_command
+from harness.sandbox.errors import StartError
 from harness.sandbox.sandbox import set_proxy_standby
 from harness.sandbox.spec import DEFAULT_WORKDIR
 from harness.sandbox.ticket import Ticket
+from harness.sandbox.transfer.operations import BadContentError
 from harness.session.items import Attached, Checkpointed, Configured
 from harness.skills import install_skills
 from harness.workspace import Survey, Workspace, survey
@@ -70,6 +74,7 @@ class Provisioner:
         self._caller_owned = caller_owned
         self.box: Sandbox | None = None
         self.workspace: Workspace | None = None
+        self._has_forked_files = False
         self.is_brief = False
         """It will let go in a moment, so it leaves a running sandbox's network connections to others."""
 
@@ -121,7 +126,8 @@ class Provisioner:
             if self.box is not None and (before is None or self.box.id != before.sandbox_id):
                 await self._discard()
             raise
-        has_new_services = box.services and found in ("replaced", "renewed", "forked")
+        has_data = found == "forked" and self._has_forked_files
+        has_new_services = box.services and found in ("replaced", "renewed", "forked") and not has_data
         return box, _MESSAGE_FOR_MODEL[found] + (f"\n{_NEW_SERVICES}" if has_new_services else "")
 
     async def run_start_command(self, box: Sandbox) -> None:
@@ -252,11 +258,24 @@ class Provisioner:
                 return await self._start(spec.model_copy(update={"image": settings.snapshot})), setup
             except ImageError:
                 self._events.notice("The fork's snapshot is gone, so it starts from its image.", "warning")
+        if settings.forked_files_folder.exists():
+            from harness.sandbox.fork.saved import start_from_files
+
+            try:
+                box = await self._start(spec, partial(start_from_files, folder=settings.forked_files_folder))
+            except (ImageError, UsageError, BadContentError, StartError, OSError) as error:
+                self._events.notice(f"The fork starts without its parent's other files. {error}", "warning")
+            else:
+                self._has_forked_files = True
+                return box, setup if box.not_copied else None
         return await self._start(spec), setup
 
-    async def _start(self, spec: SandboxSpec) -> Sandbox:
+    async def _start(
+        self, spec: SandboxSpec, create: Callable[..., Awaitable[Sandbox]] | None = None
+    ) -> Sandbox:
         labels = {**spec.labels, SESSION_LABEL: self._session_id, OWNER_LABEL: self._settings.folder_name}
-        self.box = await Sandbox.create(spec, keep=True, remember_env=False, labels=labels, hooks=self._hooks)
+        spec = SandboxSpec.of(spec, keep=True, remember_env=False, labels=labels)
+        self.box = await (create or Sandbox.create)(spec, hooks=self._hooks)
         saved_logs.forget(self._settings)
         return self.box
 

@@ -41,8 +41,9 @@ from harness.sandbox import (
     remove_snapshot,
     snapshot_sandbox,
 )
-from harness.sandbox.engine import Engine, find_engine
+from harness.sandbox.engine import Engine, capabilities_of, find_engine, hides_files
 from harness.sandbox.logs import ServiceLog, read_logs
+from harness.sandbox.ticket import Ticket
 from harness.session.errors import SessionBusyError
 from harness.session.events import Event, TurnBegan, events_of
 from harness.session.items import Attached, Configured, Item
@@ -375,6 +376,8 @@ class Sessions:
                 )
             if plan.latest and parent.sandbox and parent.sandbox.ticket:
                 settings = settings.changed(snapshot=await snapshot_sandbox(parent.sandbox.ticket))
+                if settings.snapshot is None:
+                    await self._save_files(session_id, parent.sandbox.ticket, inherited, settings)
             await in_thread(settings.save_private)
             await self.store.create(
                 new_id,
@@ -393,6 +396,27 @@ class Sessions:
                 session_id,
             )
         return new_id
+
+    async def _save_files(self, session_id: str, ticket: str, parent: Settings, fork: Settings) -> None:
+        """Store all that differs from the image in the parent's sandbox, if that still has its files."""
+        capabilities = capabilities_of(parent.sandbox.engine)
+        if not capabilities.isolates:
+            return
+        from harness.sandbox.fork.saved import attach_aside, save_files
+
+        try:
+            states = {box.id: box.state for box in await _sandboxes_of(parent)}
+            match states.get(Ticket.decode(ticket).id):
+                case "running":
+                    reach = attach_aside(ticket)
+                case "stopped" if capabilities.keeps_files and not hides_files(parent.sandbox.runtime):
+                    reach = self.sandbox(session_id, read_only=True)
+                case _:
+                    return
+            async with reach as box:
+                await save_files(box, fork.forked_files_folder)
+        except (HarnessError, OSError) as error:
+            logger.warning("The fork has the workspace, but none of its parent's other files. %s", error)
 
 
 @contextmanager

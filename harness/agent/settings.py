@@ -149,6 +149,11 @@ class Settings(Frozen):
         return session_folder(self.folder_name) / "checkpoints"
 
     @property
+    def forked_files_folder(self) -> Path:
+        """Where a fork that has no snapshot keeps its parent's other files."""
+        return session_folder(self.folder_name) / "forked-files"
+
+    @property
     def visits_folder(self) -> Path:
         """Where people's visits to the session's sandbox are recorded."""
         return session_folder(self.folder_name) / "visits"

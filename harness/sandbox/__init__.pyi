@@ -30,6 +30,7 @@ from .errors import SandboxUnreachableError as SandboxUnreachableError
 from .errors import ServiceError as ServiceError
 from .errors import StartCommandError as StartCommandError
 from .errors import StartError as StartError
+from .fork.plan import NotCopied as NotCopied
 from .inventory import list_sandboxes as list_sandboxes
 from .inventory import prune_sandboxes as prune_sandboxes
 from .inventory import remove_sandbox as remove_sandbox

@@ -132,6 +132,21 @@ class Detaching(Protocol):
         """Arrange for what the group leaves behind to be removed when it ends."""
 
 
+@runtime_checkable
+class Forkable(Protocol):
+    """An optional part of `Instance`. Without it, a fork goes by the image's name, and copies no volume."""
+
+    async def image_id(self) -> str | None:
+        """A name for the very image that the sandbox runs, which a spec can use. None if it is gone."""
+
+    async def own_volumes(self) -> Mapping[str, str]:
+        """The writable mounts that end with the sandbox or its group, and that no other sandbox has.
+
+        Returns:
+            By each one's path, text that is the same only where services of a group share the volume.
+        """
+
+
 class Snapshots(Protocol):
     """An engine's means of saving sandboxes as images."""
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any, Self, Unpack
 
 from harness.concurrency import Opening, to_completion
@@ -12,6 +14,7 @@ from harness.sandbox.errors import StartError
 from harness.sandbox.file_limit import raise_file_limit
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import SandboxOptions, SandboxSpec
+from sandbox_agent.shared.tasks import together
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +71,9 @@ class SandboxPool:
         self._starts: set[asyncio.Task[None]] = set()
         self._removals: set[asyncio.Task[None]] = set()
         self._waiting = 0
+        self._forks = 0
+        self._reserved = 0
+        """The places under the limit that are kept for the copies of forks under way."""
         self._failures: deque[BaseException] = deque()
         """Errors of failed starts, at most one for each caller that waits."""
         self._failing = False
@@ -117,6 +123,36 @@ class SandboxPool:
         """
         return Opening(self._take, self.release)
 
+    async def fork(self, box: Sandbox, n: int = 1) -> list[Sandbox]:
+        """Do as `box.fork(n)`, but make the copies of sandboxes that are ready, and so wait on no engine.
+
+        Those must have `box`'s very image and settings, and have run neither `prepare` nor an entrypoint.
+        The other copies are started as by `box.fork`. All count as taken, and have the pool's hooks.
+
+        Returns:
+            The copies, each to be passed to `release` later.
+
+        Raises:
+            UsageError: The pool is not open, or `n` is over its `limit`. Else as `Sandbox.fork`.
+        """
+        from harness.sandbox.fork.copies import check_count, fork
+
+        check_count(n, self._limit)
+        if not self._open or self._room() < n:
+            await self._wait_until(lambda: self._room() >= n)
+        self._reserved += n
+        self._forks += 1
+        try:
+            copies = await fork(box, n, self._hooks or Hooks(), partial(self._spares, n))
+            self._taken.update(copies)
+        finally:
+            self._reserved -= n
+            asyncio.get_running_loop().call_later(_REFILL_DELAY, self._end_fork)
+        if not self._open:
+            await self.aclose()
+            raise UsageError("The pool was closed during the fork.")
+        return copies
+
     async def release(self, box: Sandbox) -> None:
         """Destroy a sandbox that was taken, unless it was detached, and free its place under `limit`."""
         if box in self._taken:
@@ -155,6 +191,34 @@ class SandboxPool:
         remedy = advice("check-image", "Try the image in a sandbox of its own.")
         raise StartError(f"The pool's sandboxes die while they wait. {remedy}")
 
+    async def _spares(self, n: int, fits: Callable[[Sandbox], Awaitable[bool]], into: list[Sandbox]) -> None:
+        """Hand over up to `n` ready sandboxes that fit, and make room under the limit for the rest of `n`."""
+
+        async def hand_over(box: Sandbox) -> None:
+            if await fits(box) and box in self._ready:
+                self._ready.remove(box)
+                into.append(box)
+                if not await self._answers(box):
+                    into.remove(box)
+                    self._remove(box)
+
+        if not self._prepare:
+            await together(*map(hand_over, list(self._ready)[:n]))
+        while self._open and len(self._ready) + len(self._starts) + len(self._removals) > self._room():
+            if self._ready and len(self._ready) + len(self._starts) > self._room():
+                self._remove(self._ready.pop())
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+
+    def _end_fork(self) -> None:
+        self._forks -= 1
+        self._update()
+
+    def _room(self) -> float:
+        """How many sandboxes the limit allows, beside those that are taken or being forked."""
+        return math.inf if self._limit is None else self._limit - len(self._taken) - self._reserved
+
     async def _answers(self, box: Sandbox) -> bool:
         """Check with one round trip that a sandbox is alive. That also renews its lease and lifetime."""
         try:
@@ -190,9 +254,10 @@ class SandboxPool:
 
     def _refill(self) -> None:
         wanted = min(self._size, self._waiting - len(self._failures)) if self._failing else self._size
-        if self._limit is not None:
-            wanted = min(wanted, self._limit - len(self._taken) - len(self._removals))
-        while self._open and len(self._ready) + len(self._starts) < wanted:
+        if self._forks and not self._waiting:
+            return  # A start would slow the fork.
+        room = self._room() - len(self._removals)
+        while self._open and len(self._ready) + len(self._starts) < min(wanted, room):
             self._spawn(self._start(), self._starts)
 
     def _spawn(self, work: Coroutine[Any, Any, None], group: set[asyncio.Task[None]]) -> asyncio.Task[None]:

@@ -39,6 +39,9 @@ from sandbox_agent.shared.token import token_hash
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 if TYPE_CHECKING:
+    import builtins
+
+    from harness.sandbox.fork.plan import CopyStart, NotCopied
     from harness.sandbox.groups.members import Members
 
 logger = logging.getLogger(__name__)
@@ -83,6 +86,8 @@ class Sandbox(SandboxMethods):
         self._deadline = Deadline(instance, ticket.expires_at)
         self._egress: EgressServer | None = None
         self._members: Members | None = None
+        self._hooks = Hooks()
+        self._not_copied: tuple[NotCopied, ...] = ()
 
     # ---- Starting and ending ----
 
@@ -134,23 +139,26 @@ class Sandbox(SandboxMethods):
             ComposeError: The Compose file is invalid, or has keys that are refused.
             ServiceError: One of its services failed to start.
         """
-        hooks = hooks or Hooks()
-        spec = SandboxSpec.of(image, **options)
+        return await cls._create(SandboxSpec.of(image, **options), hooks or Hooks())
+
+    @classmethod
+    async def _create(cls, spec: SandboxSpec, hooks: Hooks, copy: "CopyStart | None" = None) -> Self:
+        """Start a sandbox or a group. One that is to be a fork's `copy` starts no entrypoint."""
         if hooks.ask_host and spec.ask_hosts is None and capabilities_of(spec.engine).isolates:
             spec = spec.model_copy(update={"ask_hosts": True})
         ticket = Ticket.issue(spec)
         engine = find_engine(ticket.spec.engine, ticket.spec.engine_options)
-        instance = None if spec.compose else engine.instance(ticket.id, spec)
+        instance = None if spec.compose else engine.instance(ticket.id, copy.pinned(spec) if copy else spec)
         try:
             if instance:
-                box = await cls._boot(engine, hooks, ticket, instance)
+                box = await cls._boot(engine, hooks, ticket, instance, is_held=bool(copy))
             else:
                 from harness.sandbox.groups.lifecycle import start_group
 
                 if hooks.booting:
                     hooks.booting()
                 boot = partial(cls._boot, engine, replace(hooks, booting=None))
-                box = cls._leader_of(await start_group(ticket, engine, hooks, boot))
+                box = cls._leader_of(await start_group(ticket, engine, hooks, boot, copy))
         except BaseException:
             await to_completion(_discard(engine, ticket.id))
             raise
@@ -158,7 +166,9 @@ class Sandbox(SandboxMethods):
         return box
 
     @classmethod
-    async def _boot(cls, engine: Engine, hooks: Hooks, ticket: Ticket, instance: Instance) -> Self:
+    async def _boot(
+        cls, engine: Engine, hooks: Hooks, ticket: Ticket, instance: Instance, *, is_held: bool = False
+    ) -> Self:
         """Start one instance and connect to it. After a failure, the caller removes it from the engine."""
         box = None
         try:
@@ -171,7 +181,8 @@ class Sandbox(SandboxMethods):
                     box = await cls._connect(ticket, engine, instance, hooks)
                 except SandboxGoneError as gone:
                     raise StartError(f"The sandbox did not start: {str(gone).rstrip('.')}.") from gone
-            await autostart(box.main)
+            if not is_held:
+                await autostart(box.main)
         except BaseException:
             await to_completion(box.detach() if box else instance.close())
             raise
@@ -277,7 +288,7 @@ class Sandbox(SandboxMethods):
             instance.address, ticket.token, ended=deadline.ended, paused=paused
         )
         box = cls(ticket, engine, instance, proxy)
-        box._deadline = deadline
+        box._deadline, box._hooks = deadline, hooks
         if ticket.spec.max_lifetime or ticket.expires_at:
             try:
                 await deadline.update(box)
@@ -395,7 +406,34 @@ class Sandbox(SandboxMethods):
             raise lost_error(self.id, SandboxGoneError("its container was removed, or runs under gVisor"))
         return image
 
+    async def fork(self, n: int = 1) -> "builtins.list[Sandbox]":
+        """Start copies that have this sandbox's settings and all its files, but none of its processes.
+
+        Its processes are paused while the files are read, and new commands wait. A copy's entrypoint starts
+        once its files are in. A group is copied as a group.
+
+        Args:
+            n: How many copies, from 1 to 1,000.
+
+        Returns:
+            The copies, which the caller destroys. If this fails or is cancelled, none is left behind.
+
+        Raises:
+            UsageError: `n` is out of range, or this is only one service of a group.
+            OSError: A file could not be written in a copy, as when its disk is full.
+            TooLargeError: Over 64 GiB differ from the image.
+            HarnessError: A copy did not start, as in `create`.
+        """
+        from harness.sandbox.fork.copies import fork
+
+        return await fork(self, n, self._hooks)
+
     # ---- Properties ----
+
+    @property
+    def not_copied(self) -> "tuple[NotCopied, ...]":
+        """For a handle that `fork` returned, what the copy lacks of its parent's files. Else empty."""
+        return self._not_copied
 
     @property
     def id(self) -> str:

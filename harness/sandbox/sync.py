@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import builtins
 import os
 import sys
 import threading
@@ -15,6 +16,7 @@ from anyio.from_thread import BlockingPortalProvider
 
 from harness.errors import UsageError
 from harness.sandbox.commands import Command, CommandOptions, Completed
+from harness.sandbox.fork.plan import NotCopied
 from harness.sandbox.process import OutputStream, Process
 from harness.sandbox.resources.sync import SyncNamedProcess, SyncShell, SyncTerminal
 from harness.sandbox.resources.terminal import Terminal
@@ -227,6 +229,15 @@ class SyncSandbox:
     def adopt_lease(self, seconds: float) -> None:
         """Do as `set_lease`, and also record the new lease in `spec` and `ticket`."""
         self._handle.call_plain(lambda: self._box.adopt_lease(seconds))
+
+    def fork(self, n: int = 1) -> "builtins.list[SyncSandbox]":
+        """Start copies, which the caller destroys. Takes and raises what `Sandbox.fork` does."""
+        return [SyncSandbox(partial(_given, copy)) for copy in self._handle.call(lambda: self._box.fork(n))]
+
+    @property
+    def not_copied(self) -> tuple[NotCopied, ...]:
+        """For a handle that `fork` returned, what the copy lacks of its parent's files. Else empty."""
+        return self._box.not_copied
 
     @property
     def id(self) -> str:

@@ -63,11 +63,15 @@ class Ticket(BaseModel):
     """In a group's ticket, the service that has this id."""
     services: dict[str, ServiceRecord] = {}
     """In a group's ticket, all its services."""
+    env_names: tuple[str, ...] = ()
+    """The names in the spec's `env`, by which a fork asks the sandbox for their values."""
 
     @classmethod
     def issue(cls, spec: SandboxSpec) -> Self:
         """Make the ticket for a new sandbox, with a random id and token."""
-        return cls(id=secrets.token_hex(8), token=secrets.token_urlsafe(32), spec=spec)
+        return cls(
+            id=secrets.token_hex(8), token=secrets.token_urlsafe(32), spec=spec, env_names=tuple(spec.env)
+        )
 
     def for_service(self, name: str) -> Self:
         """Return the ticket of one service alone. A companion's token does not reveal the group's."""

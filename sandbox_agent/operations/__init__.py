@@ -15,6 +15,7 @@ _MODULES = {
     "connect": "connections",
     "list_ports": "ports",
     "read_usage": "usage",
+    **dict.fromkeys(("pause_writers", "send_changes", "apply_changes", "read_variables"), "fork"),
 }
 """Where each kind's runner is. An idle sandbox is smaller without these, so they load on first use."""
 

@@ -2,10 +2,13 @@
 
 import os
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sandbox_agent.fork.gate import WriteGate
+from sandbox_agent.fork.origin import Origin
 from sandbox_agent.process.cgroup import Cgroup
 from sandbox_agent.process.processes import ProcessManager
 from sandbox_agent.process.users import User, find_user
@@ -33,6 +36,11 @@ class OperationContext:
     own_workdir: bool = False
     """The workdir is not mounted from the host, so its owner may be changed."""
     main: MainArguments | None = None
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """The environment variables that the sandbox was given."""
+    origin: Origin | None = None
+    """None if the sandbox has no image."""
+    gate: WriteGate = field(default_factory=WriteGate)
 
     def user(self, operation: wire.Operation) -> User:
         """The user that an operation runs as. Raises OperationFailedError if there is no such user."""

@@ -87,6 +87,7 @@ async def _stream_in(
             # A reader that has failed, or has seen an archive's end, does not wait for a silent host.
             consumer.finished.add_done_callback(lambda _: fed.end())
         async for chunk in job.input():
+            await context.gate.wait()
             await consumer.send(chunk)
         await consumer.finish()
     return wire.Result(done=wire.Done())

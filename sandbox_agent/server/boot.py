@@ -8,6 +8,7 @@ import signal
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from sandbox_agent.fork.origin import Origin, record_folders_soon
 from sandbox_agent.jobs.local import LocalManager, ManagerLimits
 from sandbox_agent.operations import runners
 from sandbox_agent.operations.command.logs import LogStore
@@ -36,6 +37,7 @@ async def boot(
     variables: Mapping[str, str] | None = None,
     main: MainArguments | None = None,
     restrict: Callable[[], None] = lambda: None,
+    origin: Origin | None = None,
 ) -> AsyncIterator[tuple[LocalManager, wire.Environment]]:
     """Yield a new operation manager, and a description of the sandbox. Call it on the main thread.
 
@@ -48,6 +50,7 @@ async def boot(
         variables: The environment of commands. By default, the one that the agent started with.
         main: The main process, if there is one.
         restrict: Sets the limits and privileges that processes inherit, after the agent has raised its own.
+        origin: When the sandbox's files were those of its image, if it has one.
     """
     if os.getpid() == 1:
         _shield_from_commands()
@@ -58,13 +61,13 @@ async def boot(
         processes = await stack.enter_async_context(ProcessManager())
         cgroup = Cgroup(processes, "/sys/fs/cgroup" if processes.is_init else None)
         stack.callback(cgroup.close)
+        variables = starting_variables() if variables is None else variables
+        workdir = os.path.abspath(workdir or ".")
         context = OperationContext(
-            processes, cgroup, os.path.abspath(workdir or "."), find_user(user), own_workdir, main
+            processes, cgroup, workdir, find_user(user), own_workdir, main, variables, origin
         )
         context.make_workdir()
-        command_variables = CommandVariables(
-            context, starting_variables() if variables is None else variables
-        )
+        command_variables = CommandVariables(context, variables)
         if processes.is_init:
             temporary = "/tmp"
             logs = LogStore(f"{temporary}/farhand-logs")
@@ -77,15 +80,16 @@ async def boot(
         background = (
             [commands.prepare(), cgroup.watch_process_limit()] if processes.is_init else [commands.prepare()]
         )
+        if origin and origin.needs_folder_record:
+            background.append(record_folders_soon(origin))
         stack.push_async_callback(stop, [asyncio.create_task(work) for work in background])
         # With a read-only root, the workdir is the only folder on a disk.
         spill_folders = [temporary, "/var/tmp", *([context.workdir] if own_workdir else [])]
         limits = ManagerLimits.within(cgroup.memory_limit)
         resources = ResourceRunners(context, commands)
         stack.push_async_callback(resources.aclose)
-        manager = LocalManager(
-            runners(context, resources.run_command) | resources.by_kind(), boot_id, limits, spill_folders
-        )
+        by_kind = context.gate.guard(runners(context, resources.run_command) | resources.by_kind())
+        manager = LocalManager(by_kind, boot_id, limits, spill_folders)
         manager.on_host_gone = resources.close_owned
         stack.push_async_callback(manager.aclose)
         yield (

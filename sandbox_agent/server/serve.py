@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from sandbox_agent.fork.origin import find_origin
 from sandbox_agent.operations.context import MainArguments, starting_variables
 from sandbox_agent.server import discovery, sockets
 from sandbox_agent.server.boot import boot
@@ -91,6 +92,7 @@ async def _serve(options: argparse.Namespace) -> None:
                 variables=variables,
                 main=main if main.plan else None,
                 restrict=partial(_restrict, options),
+                origin=find_origin(options.token_hash[:16]),
             )
         )
         manager.add_runner("lifetime", lifetime.run)

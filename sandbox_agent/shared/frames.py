@@ -7,13 +7,13 @@ from google.protobuf.message import Message
 MAX_FRAME_BYTES = 1 << 20
 FRAME_ITEMS = 100
 """So many entries, each with two paths of the greatest length, fit in a frame."""
-_LENGTH_BYTES = 4
+LENGTH_BYTES = 4
 
 
 def frame(message: Message) -> bytes:
     """Return a message as it goes into a stream."""
     data = message.SerializeToString()
-    return len(data).to_bytes(_LENGTH_BYTES) + data
+    return len(data).to_bytes(LENGTH_BYTES) + data
 
 
 class FrameReader:
@@ -26,11 +26,11 @@ class FrameReader:
         """Yield each message that this chunk completes. Raises ValueError if one is too long."""
         held = self.unfinished
         held += chunk
-        while len(held) >= _LENGTH_BYTES:
-            if (length := int.from_bytes(held[:_LENGTH_BYTES])) > MAX_FRAME_BYTES:
+        while len(held) >= LENGTH_BYTES:
+            if (length := int.from_bytes(held[:LENGTH_BYTES])) > MAX_FRAME_BYTES:
                 raise ValueError("A frame is too long.")
-            if len(held) < (end := _LENGTH_BYTES + length):
+            if len(held) < (end := LENGTH_BYTES + length):
                 return
-            message = bytes(held[_LENGTH_BYTES:end])
+            message = bytes(held[LENGTH_BYTES:end])
             del held[:end]
             yield message

@@ -562,6 +562,10 @@ class Operation(google.protobuf.message.Message):
     READ_USAGE_FIELD_NUMBER: builtins.int
     LIFETIME_FIELD_NUMBER: builtins.int
     USE_MAIN_FIELD_NUMBER: builtins.int
+    PAUSE_WRITERS_FIELD_NUMBER: builtins.int
+    SEND_CHANGES_FIELD_NUMBER: builtins.int
+    APPLY_CHANGES_FIELD_NUMBER: builtins.int
+    READ_VARIABLES_FIELD_NUMBER: builtins.int
     version: builtins.int
     """The version of this message's meaning: 1. Any other fails with FAILURE_KIND_UNSUPPORTED."""
     id: builtins.str
@@ -641,6 +645,14 @@ class Operation(google.protobuf.message.Message):
     def lifetime(self) -> global___Lifetime: ...
     @property
     def use_main(self) -> global___UseMain: ...
+    @property
+    def pause_writers(self) -> global___PauseWriters: ...
+    @property
+    def send_changes(self) -> global___SendChanges: ...
+    @property
+    def apply_changes(self) -> global___ApplyChanges: ...
+    @property
+    def read_variables(self) -> global___ReadVariables: ...
     def __init__(
         self,
         *,
@@ -680,10 +692,14 @@ class Operation(google.protobuf.message.Message):
         read_usage: global___ReadUsage | None = ...,
         lifetime: global___Lifetime | None = ...,
         use_main: global___UseMain | None = ...,
+        pause_writers: global___PauseWriters | None = ...,
+        send_changes: global___SendChanges | None = ...,
+        apply_changes: global___ApplyChanges | None = ...,
+        read_variables: global___ReadVariables | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "open_shell", b"open_shell", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "use_main", b"use_main", "use_process", b"use_process", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["accept", b"accept", "archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "open_shell", b"open_shell", "orphan_seconds", b"orphan_seconds", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "remove_path", b"remove_path", "rename_path", b"rename_path", "stat_path", b"stat_path", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_main", b"use_main", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal", "open_shell", "connect", "accept", "list_ports", "stat_path", "list_folder", "remove_path", "rename_path", "make_folder", "watch_path", "read_usage", "lifetime", "use_main"] | None: ...
+    def HasField(self, field_name: typing.Literal["accept", b"accept", "apply_changes", b"apply_changes", "archive_in", b"archive_in", "archive_out", b"archive_out", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "open_shell", b"open_shell", "pause_writers", b"pause_writers", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "read_variables", b"read_variables", "remove_path", b"remove_path", "rename_path", b"rename_path", "send_changes", b"send_changes", "stat_path", b"stat_path", "use_main", b"use_main", "use_process", b"use_process", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["accept", b"accept", "apply_changes", b"apply_changes", "archive_in", b"archive_in", "archive_out", b"archive_out", "boot_id", b"boot_id", "close_resource", b"close_resource", "command", b"command", "connect", b"connect", "drive_terminal", b"drive_terminal", "id", b"id", "input", b"input", "input_digest", b"input_digest", "keep_result", b"keep_result", "kind", b"kind", "lifetime", b"lifetime", "list_files", b"list_files", "list_folder", b"list_folder", "list_ports", b"list_ports", "list_resources", b"list_resources", "make_folder", b"make_folder", "open_process", b"open_process", "open_shell", b"open_shell", "orphan_seconds", b"orphan_seconds", "pause_writers", b"pause_writers", "ping", b"ping", "read_file", b"read_file", "read_usage", b"read_usage", "read_variables", b"read_variables", "remove_path", b"remove_path", "rename_path", b"rename_path", "send_changes", b"send_changes", "stat_path", b"stat_path", "streamed_input", b"streamed_input", "streamed_output", b"streamed_output", "use_main", b"use_main", "use_process", b"use_process", "user", b"user", "version", b"version", "view_image", b"view_image", "watch_path", b"watch_path", "write_file", b"write_file"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["ping", "command", "view_image", "read_file", "write_file", "archive_in", "archive_out", "list_files", "open_process", "use_process", "close_resource", "list_resources", "drive_terminal", "open_shell", "connect", "accept", "list_ports", "stat_path", "list_folder", "remove_path", "rename_path", "make_folder", "watch_path", "read_usage", "lifetime", "use_main", "pause_writers", "send_changes", "apply_changes", "read_variables"] | None: ...
 
 global___Operation = Operation
 
@@ -1570,6 +1586,8 @@ class Result(google.protobuf.message.Message):
     USAGE_FIELD_NUMBER: builtins.int
     LIFETIME_FIELD_NUMBER: builtins.int
     MAIN_FIELD_NUMBER: builtins.int
+    OMISSIONS_FIELD_NUMBER: builtins.int
+    VARIABLES_FIELD_NUMBER: builtins.int
     @property
     def failure(self) -> global___Failure: ...
     @property
@@ -1594,6 +1612,10 @@ class Result(google.protobuf.message.Message):
     def lifetime(self) -> global___Lifetime: ...
     @property
     def main(self) -> global___MainState: ...
+    @property
+    def omissions(self) -> global___Omissions: ...
+    @property
+    def variables(self) -> global___Variables: ...
     def __init__(
         self,
         *,
@@ -1609,10 +1631,12 @@ class Result(google.protobuf.message.Message):
         usage: global___Usage | None = ...,
         lifetime: global___Lifetime | None = ...,
         main: global___MainState | None = ...,
+        omissions: global___Omissions | None = ...,
+        variables: global___Variables | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "main", b"main", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "main", b"main", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["failure", "done", "command", "picture", "file", "resource", "resources", "ports", "status", "usage", "lifetime", "main"] | None: ...
+    def HasField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "main", b"main", "omissions", b"omissions", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage", "variables", b"variables"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["command", b"command", "done", b"done", "failure", b"failure", "file", b"file", "kind", b"kind", "lifetime", b"lifetime", "main", b"main", "omissions", b"omissions", "picture", b"picture", "ports", b"ports", "resource", b"resource", "resources", b"resources", "status", b"status", "usage", b"usage", "variables", b"variables"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["failure", "done", "command", "picture", "file", "resource", "resources", "ports", "status", "usage", "lifetime", "main", "omissions", "variables"] | None: ...
 
 global___Result = Result
 
@@ -2171,6 +2195,267 @@ class Lifetime(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["_seconds", b"_seconds"]) -> typing.Literal["seconds"] | None: ...
 
 global___Lifetime = Lifetime
+
+@typing.final
+class PauseWriters(google.protobuf.message.Message):
+    """---- Forks ----
+
+    A fork is a new sandbox of the same image, to which the parent's changes are applied. The agent does this
+    work as itself, whatever the operation's user.
+
+    Stops every process, and holds back new operations that could write. Started says that all have stopped.
+    They go on once this and every other PauseWriters has been cancelled, so give it orphan_seconds.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___PauseWriters = PauseWriters
+
+@typing.final
+class ForkScope(google.protobuf.message.Message):
+    """Which files a fork has. Other mounts are not the sandbox's own, and are neither read nor written."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    VOLUMES_FIELD_NUMBER: builtins.int
+    COPIED_ELSEWHERE_FIELD_NUMBER: builtins.int
+    WORKDIR_ONLY_FIELD_NUMBER: builtins.int
+    workdir_only: builtins.bool
+    """The sandbox has no image: its workdir stands for the root, and is copied whole."""
+    @property
+    def volumes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The mount points of volumes and of file systems in memory. They are copied whole."""
+
+    @property
+    def copied_elsewhere(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Volumes that are copied through another sandbox of the group, and so are no omission."""
+
+    def __init__(
+        self,
+        *,
+        volumes: collections.abc.Iterable[builtins.str] | None = ...,
+        copied_elsewhere: collections.abc.Iterable[builtins.str] | None = ...,
+        workdir_only: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["copied_elsewhere", b"copied_elsewhere", "volumes", b"volumes", "workdir_only", b"workdir_only"]) -> None: ...
+
+global___ForkScope = ForkScope
+
+@typing.final
+class SendChanges(google.protobuf.message.Message):
+    """Streams all that differs from the image, as frames of FileChange, a folder before its content. A regular file's
+    frame is followed by its data in pieces, each after its offset (eight bytes) and its length (four, at most
+    1 MiB), most significant first. A length of zero ends them. Needs streamed_output. Ends with Omissions.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCOPE_FIELD_NUMBER: builtins.int
+    @property
+    def scope(self) -> global___ForkScope: ...
+    def __init__(
+        self,
+        *,
+        scope: global___ForkScope | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["scope", b"scope"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["scope", b"scope"]) -> None: ...
+
+global___SendChanges = SendChanges
+
+@typing.final
+class ApplyChanges(google.protobuf.message.Message):
+    """Applies the input, which is the output of a SendChanges. No link is followed. Ends with Omissions."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SCOPE_FIELD_NUMBER: builtins.int
+    @property
+    def scope(self) -> global___ForkScope: ...
+    def __init__(
+        self,
+        *,
+        scope: global___ForkScope | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["scope", b"scope"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["scope", b"scope"]) -> None: ...
+
+global___ApplyChanges = ApplyChanges
+
+@typing.final
+class FileChange(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    MODE_FIELD_NUMBER: builtins.int
+    UID_FIELD_NUMBER: builtins.int
+    GID_FIELD_NUMBER: builtins.int
+    MODIFIED_SECONDS_FIELD_NUMBER: builtins.int
+    MODIFIED_NANOS_FIELD_NUMBER: builtins.int
+    ACCESSED_SECONDS_FIELD_NUMBER: builtins.int
+    ACCESSED_NANOS_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    DEVICE_FIELD_NUMBER: builtins.int
+    LINK_TARGET_FIELD_NUMBER: builtins.int
+    SAME_AS_FIELD_NUMBER: builtins.int
+    ATTRIBUTES_FIELD_NUMBER: builtins.int
+    KEPT_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    """Relative to the root, and so empty for that itself."""
+    mode: builtins.int
+    """The type and the permissions, as Linux's st_mode. Zero: this holds only more `kept` for the next folder."""
+    uid: builtins.int
+    gid: builtins.int
+    modified_seconds: builtins.int
+    """Seconds since 1970, and nanoseconds."""
+    modified_nanos: builtins.int
+    accessed_seconds: builtins.int
+    accessed_nanos: builtins.int
+    size: builtins.int
+    device: builtins.int
+    link_target: builtins.bytes
+    same_as: builtins.bytes
+    """Set: this is a hard link to that earlier path, and has no data."""
+    @property
+    def attributes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ExtendedAttribute]: ...
+    @property
+    def kept(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.bytes]:
+        """Of a folder: the names that stay. Any other entry is removed."""
+
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        mode: builtins.int = ...,
+        uid: builtins.int = ...,
+        gid: builtins.int = ...,
+        modified_seconds: builtins.int = ...,
+        modified_nanos: builtins.int = ...,
+        accessed_seconds: builtins.int = ...,
+        accessed_nanos: builtins.int = ...,
+        size: builtins.int = ...,
+        device: builtins.int = ...,
+        link_target: builtins.bytes = ...,
+        same_as: builtins.bytes = ...,
+        attributes: collections.abc.Iterable[global___ExtendedAttribute] | None = ...,
+        kept: collections.abc.Iterable[builtins.bytes] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["accessed_nanos", b"accessed_nanos", "accessed_seconds", b"accessed_seconds", "attributes", b"attributes", "device", b"device", "gid", b"gid", "kept", b"kept", "link_target", b"link_target", "mode", b"mode", "modified_nanos", b"modified_nanos", "modified_seconds", b"modified_seconds", "path", b"path", "same_as", b"same_as", "size", b"size", "uid", b"uid"]) -> None: ...
+
+global___FileChange = FileChange
+
+@typing.final
+class ExtendedAttribute(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    name: builtins.bytes
+    value: builtins.bytes
+    def __init__(
+        self,
+        *,
+        name: builtins.bytes = ...,
+        value: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "value", b"value"]) -> None: ...
+
+global___ExtendedAttribute = ExtendedAttribute
+
+@typing.final
+class Omissions(google.protobuf.message.Message):
+    """What could not be copied."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FIRST_FIELD_NUMBER: builtins.int
+    TOTAL_FIELD_NUMBER: builtins.int
+    total: builtins.int
+    @property
+    def first(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Omission]:
+        """The first 200."""
+
+    def __init__(
+        self,
+        *,
+        first: collections.abc.Iterable[global___Omission] | None = ...,
+        total: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["first", b"first", "total", b"total"]) -> None: ...
+
+global___Omissions = Omissions
+
+@typing.final
+class Omission(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    path: builtins.bytes
+    reason: builtins.str
+    def __init__(
+        self,
+        *,
+        path: builtins.bytes = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["path", b"path", "reason", b"reason"]) -> None: ...
+
+global___Omission = Omission
+
+@typing.final
+class ReadVariables(google.protobuf.message.Message):
+    """Ends with Variables: those of these names that the sandbox gives to every command."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: builtins.int
+    @property
+    def names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["names", b"names"]) -> None: ...
+
+global___ReadVariables = ReadVariables
+
+@typing.final
+class Variables(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    @typing.final
+    class ValuesEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
+    VALUES_FIELD_NUMBER: builtins.int
+    @property
+    def values(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        values: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["values", b"values"]) -> None: ...
+
+global___Variables = Variables
 
 @typing.final
 class Chunk(google.protobuf.message.Message):

@@ -63,8 +63,8 @@ async def test_one_workspace_serves_every_bind_through_a_stop_a_loss_and_a_fork(
     await remove_sandbox((await sessions.state(first.session)).sandbox.sandbox_id)
     for session in (first.session, fork):
         _, said, told = await one_command(look, session=session, resume=True)
-        assert "new 9 end" in said
-        assert "services are new" in told
+        assert ("new 9 /tmp/mark end" if session == fork else "new 9 end") in said
+        assert ("services are new" in told) == (session != fork)
         attached = (await sessions.state(session)).sandbox
         stored = repr(await sessions.store.read(session)).encode()
         assert b"hush" not in stored + base64.urlsafe_b64decode(attached.ticket.partition(".")[2])

@@ -103,16 +103,17 @@ class Namespace:
         self.kubectl("apply", f"--filename={GROUPS_MANIFEST}")
         return self
 
-    def add_disk(self):
-        """Returns a new storage class with one volume. The cluster has no provisioner or default class."""
+    def add_disk(self, volumes=1):
+        """Returns a new storage class with its volumes. The cluster has no provisioner or default class."""
         name = f"disk-{secrets.token_hex(3)}"
         kind = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": name}}
         self.create(kind | {"provisioner": "kubernetes.io/no-provisioner"})
         spec = {"storageClassName": name, "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "10Gi"}}
-        spec["hostPath"] = {"path": f"{self.cluster.state}/{name}", "type": "DirectoryOrCreate"}
-        self.create(
-            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
-        )
+        for volume in (f"{name}-{number}" for number in range(volumes)):
+            spec["hostPath"] = {"path": f"{self.cluster.state}/{volume}", "type": "DirectoryOrCreate"}
+            self.create(
+                {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": volume}, "spec": spec}
+            )
         return name
 
     def pods(self):

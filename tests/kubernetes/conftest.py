@@ -2,9 +2,10 @@ import pytest
 
 from tests import foreign_images
 from tests.compose.conftest import write
+from tests.fork.conftest import fork
 from tests.kubernetes.cluster import running_cluster
 
-__all__ = ["write"]
+__all__ = ["fork", "write"]
 
 
 @pytest.fixture(scope="session")

@@ -89,6 +89,6 @@ def test_an_engine_has_snapshots_if_it_says_so(name):
 def test_the_manual_agrees_with_the_engines():
     page = (Path(__file__).parents[2] / "docs/sandboxes.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \|.*\| (yes|no) \| (yes|no) \| (yes|no) \|$", page, re.MULTILINE)
-    assert len(rows) == 4
+    assert len(rows) == 5
     for field, *cells in rows:
         assert [getattr(capabilities_of(name), field) for name in BUILT_IN] == [c == "yes" for c in cells]

@@ -31,6 +31,7 @@ from harness.sandbox.groups.services import bring_up, bring_up_again
 from harness.sandbox.ticket import ServiceRecord, Ticket
 
 if TYPE_CHECKING:
+    from harness.sandbox.fork.plan import CopyStart
     from harness.sandbox.sandbox import Hooks, Sandbox
 
 logger = logging.getLogger(__name__)
@@ -41,16 +42,18 @@ async def start_group(
     engine: Engine,
     hooks: Hooks,
     boot: Callable[[Ticket, Instance], Awaitable[Sandbox]],
+    copy: CopyStart | None = None,
 ) -> Members:
     """Start the group that a ticket's spec names. After a failure, the caller removes it from the engine.
 
-    One that waits for a workspace only boots. The rest is left in `Members.held`.
+    One that waits for a workspace, or for a fork's files, only boots. The rest is left in `Members.held`.
 
     Args:
         ticket: The new group's ticket.
         engine: Where it runs.
         hooks: For progress and forwarded ports.
         boot: Starts one instance, and connects to it.
+        copy: Given if the group is to be a fork of another.
     """
     from harness.sandbox.compose.read import read_group
 
@@ -58,8 +61,11 @@ async def start_group(
         raise UsageError(f"The {ticket.spec.engine} engine cannot run the services of a Compose file.")
     progress = hooks.progress or silent
     images = engine if isinstance(engine, ImageInspector) else None
-    group = await read_group(ticket.spec, progress, images=images)
+    group = (copy and copy.group) or await read_group(ticket.spec, progress, images=images)
     members = Members(group.main, {name: _record(group, name) for name in group.services})
+    members.group = group
+    if copy:
+        group = copy.adapted(group)
     ticket = members.recorded_in(ticket)
     tickets = {name: ticket.for_service(name) for name in group.services}
     instances = await engine.make_group(group, {name: each.id for name, each in tickets.items()}, progress)
@@ -73,12 +79,12 @@ async def start_group(
             raise ServiceError(name, str(error)) from error
 
     workspace = ticket.spec.compose and ticket.spec.compose.workspace
-    # Many sessions of one project may run at once, and could not all have its ports.
-    finish = partial(bring_up, members, group, hooks, publish=not workspace)
+    # Many sessions or forks of one project may run at once, and could not all have its ports.
+    finish = partial(bring_up, members, group, hooks, publish=not (workspace or copy))
     try:
         progress(Progress("Starting the services", detail=", ".join(group.services)))
         await members.connect(boot_one)
-        if workspace and workspace.source:
+        if copy or (workspace and workspace.source):
             members.held = finish
         else:
             await finish()

@@ -15,6 +15,7 @@ from harness.sandbox.ticket import Condition, ServiceRecord, Ticket
 from sandbox_agent.shared.tasks import together
 
 if TYPE_CHECKING:
+    from harness.sandbox.groups.description import Group
     from harness.sandbox.sandbox import Sandbox
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class Members:
         self.boxes: dict[str, Sandbox] = {}
         self.held: Callable[[], Awaitable[None]] | None = None
         """The rest of the start, while the group waits for its workspace."""
+        self.group: Group | None = None
+        """What was started, if this process started it."""
         self._connected = {name: asyncio.Event() for name in records}
 
     def recorded_in(self, ticket: Ticket) -> Ticket:

@@ -20,7 +20,7 @@ class TarEntry(NamedTuple):
     """Good until the next entry is asked for."""
 
 
-class _Stream:
+class ChunkReader:
     """The forward-only file that tarfile reads headers from. Content bypasses it, uncopied."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
@@ -30,7 +30,13 @@ class _Stream:
         self.allowance = _MAX_HEADER_BYTES
         self.last_read = b""
 
+    def at_end(self) -> bool:
+        """Whether no byte is left. It waits for the next chunk if need be."""
+        self._held = self._held or memoryview(next(filter(None, self._chunks), b""))
+        return not self._held
+
     def take(self, size: int) -> Iterator[memoryview]:
+        """Yield the next `size` bytes. Raises ContentError if there are fewer."""
         while size:
             if not self._held:
                 if (chunk := next(self._chunks, None)) is None:
@@ -60,7 +66,7 @@ class _Stream:
 
 def read_entries(chunks: Iterator[bytes]) -> Iterator[TarEntry]:
     """Yield an archive's entries. Raises ContentError if it is damaged, or an entry leads outside it."""
-    stream = _Stream(chunks)
+    stream = ChunkReader(chunks)
     for header in _headers(stream):
         if header.size < 0 or header.issparse():
             raise ContentError(f"The archive's entry {header.name!r} is sparse, or has no valid size")
@@ -70,7 +76,7 @@ def read_entries(chunks: Iterator[bytes]) -> Iterator[TarEntry]:
         raise ContentError("The archive is damaged")
 
 
-def _headers(stream: _Stream) -> Iterator[tarfile.TarInfo]:
+def _headers(stream: ChunkReader) -> Iterator[tarfile.TarInfo]:
     try:
         archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
         while (header := archive.next()) is not None:

@@ -37,10 +37,11 @@ class ExtractMode(enum.Enum):
 def remove(paths: Iterable[bytes], folder: str) -> None:
     """Remove entries of a folder with all that they hold. Missing ones are skipped."""
     for path, status in look_up(os.fsencode(folder), paths):
-        _remove(os.path.join(os.fsencode(folder), path), status)
+        remove_entry(os.path.join(os.fsencode(folder), path), status)
 
 
-def _remove(path: bytes, status: os.stat_result, folder: int | None = None) -> None:
+def remove_entry(path: bytes, status: os.stat_result, folder: int | None = None) -> None:
+    """Remove one entry, whose status this is, with all that it holds."""
     if stat.S_ISDIR(status.st_mode):
         shutil.rmtree(path, dir_fd=folder)
     else:
@@ -54,7 +55,7 @@ def unpack(entries: Iterable[TarEntry], folder: str, manner: ExtractMode) -> Non
         OSError: An entry cannot be made. The error names its path.
         ContentError: An entry is invalid.
     """
-    with contextlib.closing(_Tree(folder, manner)) as tree:
+    with contextlib.closing(Destination(folder, manner)) as tree:
         for entry in entries:
             try:
                 tree.add(entry)
@@ -66,7 +67,9 @@ def unpack(entries: Iterable[TarEntry], folder: str, manner: ExtractMode) -> Non
         tree.finish()
 
 
-class _Tree:
+class Destination:
+    """A folder that is being filled, with the way to the subfolder that was used last held open."""
+
     def __init__(self, root: str, manner: ExtractMode) -> None:
         make_folders(root)
         self._trusted = manner is not ExtractMode.UNTRUSTED
@@ -82,7 +85,7 @@ class _Tree:
         if not entry.path:
             return
         *parents, name = entry.path.split(b"/")
-        folder = self._enter(parents)
+        folder = self.enter(parents)
         mode = header.mode & (0o7777 if self._trusted else 0o755)
         if header.isreg():
             self._place(folder, name, lambda new: self._write(folder, new, entry, mode))
@@ -96,13 +99,14 @@ class _Tree:
     def finish(self) -> None:
         """Give folders the modes that would have kept their content out, or that a umask would trim."""
         for (*parents, name), mode in reversed(self._folder_modes):
-            os.chmod(name, mode, dir_fd=self._enter(parents))
+            os.chmod(name, mode, dir_fd=self.enter(parents))
 
     def close(self) -> None:
         for descriptor in self._descriptors:
             os.close(descriptor)
 
-    def _enter(self, names: list[bytes]) -> int:
+    def enter(self, names: list[bytes]) -> int:
+        """Return a descriptor of a subfolder, which is made if it is missing. Good until the next call."""
         if len(names) > MAX_DEPTH:
             raise ContentError(f"The archive has folders nested more than {MAX_DEPTH} deep")
         while self._names != names[: len(self._names)]:
@@ -132,7 +136,7 @@ class _Tree:
         try:
             os.mkdir(names[-1], mode | 0o700, dir_fd=parent)
         except FileExistsError:
-            self._enter(names)
+            self.enter(names)
         else:
             if self._trusted and mode & ~0o055 != 0o700:
                 self._folder_modes.append((names, mode))
@@ -152,9 +156,9 @@ class _Tree:
 
     def _link(self, target: bytes, parents: list[bytes], name: bytes) -> None:
         *target_parents, target_name = target.split(b"/")
-        source = os.dup(self._enter(target_parents))
+        source = os.dup(self.enter(target_parents))
         try:
-            folder = self._enter(parents)
+            folder = self.enter(parents)
             self._place(
                 folder,
                 name,
@@ -174,7 +178,7 @@ class _Tree:
             make(staged)
             try:
                 if self._replacing and stat.S_ISDIR((old := os.lstat(name, dir_fd=folder)).st_mode):
-                    _remove(name, old, folder)
+                    remove_entry(name, old, folder)
                 os.rename(staged, name, src_dir_fd=folder, dst_dir_fd=folder)
             finally:
                 # Also left behind by a rename between two links to one file.

@@ -44,7 +44,7 @@ LIVE_STATES = ("running", "paused", "restarting")
 
 
 class Container:
-    """The `Instance` of the Docker engine. It is also `Preparing` and `Pausable`."""
+    """The `Instance` of the Docker engine. It is also `Preparing`, `Pausable` and `Forkable`."""
 
     def __init__(
         self, daemon: Daemon, sandbox_id: str, spec: SandboxSpec, overlay: Mapping[str, JsonValue]
@@ -57,6 +57,7 @@ class Container:
         self._folder = SocketFolder(sandbox_id)
         self._routes = RouteSelector(spec.route, self._folder, self._open_relay)
         self._stderr: ProcessStream | None = None
+        self._record: Mapping[str, Any] | None = None
         self._prepared: tuple[images.Image, dict[str, str]] | None = None
 
     @property
@@ -110,6 +111,21 @@ class Container:
             return "paused" if _status(api.find_container(self._name)) == "paused" else None
 
         return await self._daemon.query(look)
+
+    async def image_id(self) -> str | None:
+        if self._prepared:
+            return self._prepared[0].id
+        return str(record["Image"]) if (record := await self._fixed_record()) else None
+
+    async def own_volumes(self) -> Mapping[str, str]:
+        from harness.sandbox.engines.docker.volumes import own_mounts
+
+        return own_mounts(record) if (record := await self._fixed_record()) else {}
+
+    async def _fixed_record(self) -> Mapping[str, Any] | None:
+        """The container's record, for the parts of it that never change."""
+        self._record = self._record or await self._daemon.query(lambda api: api.find_container(self._name))
+        return self._record
 
     async def restart(self, token_hash: str) -> bool:
         return await self._daemon.call(self._restart)

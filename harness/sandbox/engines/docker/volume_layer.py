@@ -5,7 +5,6 @@ Docker fills a new container's volumes from its image, so the files come back in
 
 import copy
 import posixpath
-import re
 import tarfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,9 +17,9 @@ import urllib3.exceptions
 
 from harness import images
 from harness.sandbox.engines.docker.client import raise_for_status
+from harness.sandbox.engines.docker.volumes import GENERATED_NAME
 from harness.sandbox.errors import EngineError
 
-_GENERATED_NAME = re.compile("[0-9a-f]{64}")
 _GO_MODE_SYMLINK = 1 << 27
 _OPAQUE = ".wh..wh..opq"
 """In a layer, a file of this name hides all that lower layers have in its folder. So deletions are kept."""
@@ -29,7 +28,7 @@ _OPAQUE = ".wh..wh..opq"
 def own_volumes(record: Mapping[str, Any], image_settings: Mapping[str, Any]) -> list[str]:
     """Where a container has a volume because its image asks for one, and not because the user mounted one."""
     declared = {_absolute(path) for path in image_settings.get("Volumes") or ()}
-    unnamed = (mount for mount in record["Mounts"] if _GENERATED_NAME.fullmatch(mount.get("Name") or ""))
+    unnamed = (mount for mount in record["Mounts"] if GENERATED_NAME.fullmatch(mount.get("Name") or ""))
     return sorted(declared & {_absolute(mount["Destination"]) for mount in unnamed})
 
 

@@ -12,7 +12,7 @@ from harness import images
 from harness.errors import HarnessError, UsageError, advice
 from harness.images.progress import silent
 from harness.sandbox.engine import AGENT, NAME_PREFIX, TUNNEL_SOCKET, OnProgress
-from harness.sandbox.engines.kubernetes import status
+from harness.sandbox.engines.kubernetes import status, storage
 from harness.sandbox.engines.kubernetes.api import KubernetesApi, Object, RefusedError
 from harness.sandbox.engines.kubernetes.isolation import IsolationCheck
 from harness.sandbox.engines.kubernetes.manifest import (
@@ -37,7 +37,7 @@ _RELAY = (*images.PYTHON, *AGENT, "relay")
 
 
 class Pod:
-    """The `Instance` of the Kubernetes engine."""
+    """The `Instance` of the Kubernetes engine. It is also `Forkable`."""
 
     route: Literal["tunnel"] = "tunnel"
 
@@ -88,6 +88,14 @@ class Pod:
                 else status.removal_reason(await events(self._api, self._name))
             )
         return self._ending
+
+    async def image_id(self) -> str | None:
+        pod = await self._api.get(self._path)
+        return storage.image_id(pod) if pod else None
+
+    async def own_volumes(self) -> dict[str, str]:
+        pod = await self._api.get(self._path)
+        return storage.own_mounts(pod) if pod else {}
 
     async def restart(self, token_hash: str) -> None:
         """Do nothing: a pod that has stopped has lost its files."""

@@ -1,0 +1,1 @@
+"""Forks: new sandboxes of the same image, plus all in their parent that differs from that image."""
