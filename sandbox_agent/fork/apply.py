@@ -14,7 +14,7 @@ from sandbox_agent.fork.records import SECOND, attribute_names, read_changes, re
 from sandbox_agent.fork.scope import OmissionLog, Scope
 from sandbox_agent.shared.files import ContentError
 from sandbox_agent.shared.files.entries import ChunkReader
-from sandbox_agent.shared.files.unpacking import Destination, ExtractMode, remove_entry
+from sandbox_agent.shared.files.unpacking import ExtractMode, TargetFolder, remove_entry
 from sandbox_agent.shared.files.writing import write_all
 from sandbox_agent.wire import sandbox_pb2 as wire
 
@@ -30,7 +30,7 @@ def apply_changes(chunks: Iterator[bytes], scope: Scope) -> wire.Omissions:
         OSError: A file could not be written.
         ContentError: The stream is damaged.
     """
-    with closing(Destination(os.fsdecode(scope.absolute(b"")), ExtractMode.REPLACE)) as destination:
+    with closing(TargetFolder(os.fsdecode(scope.absolute(b"")), ExtractMode.REPLACE)) as destination:
         try:
             return _Applier(ChunkReader(chunks), scope, destination).run()
         except (OverflowError, ValueError) as error:
@@ -38,7 +38,7 @@ def apply_changes(chunks: Iterator[bytes], scope: Scope) -> wire.Omissions:
 
 
 class _Applier:
-    def __init__(self, stream: ChunkReader, scope: Scope, destination: Destination) -> None:
+    def __init__(self, stream: ChunkReader, scope: Scope, destination: TargetFolder) -> None:
         self._stream = stream
         self._scope = scope
         self._destination = destination

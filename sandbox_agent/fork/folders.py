@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 
-from sandbox_agent.fork.origin import MARKER, Origin, open_marker
+from sandbox_agent.fork.origin import MARKER, StartTimes, open_marker
 from sandbox_agent.fork.scope import Scope
 from sandbox_agent.wire import sandbox_pb2 as wire
 
 
-def record_folders(origin: Origin) -> None:
+def record_folders(origin: StartTimes) -> None:
     """Add the record to the marker. Commands may run meanwhile: what they have changed is left out."""
     with open(MARKER, "ab", opener=open_marker) as marker:
         for path, inode in unchanged_folders(Scope(wire.ForkScope(), "/"), origin.first_start):

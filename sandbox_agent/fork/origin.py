@@ -22,7 +22,7 @@ _COARSE_CLOCK = 5
 _RECORD_DELAY_SECONDS = 0.2
 
 
-class Origin(NamedTuple):
+class StartTimes(NamedTuple):
     """Status times, in nanoseconds. An entry that is older is as the engine made it."""
 
     first_start: int
@@ -31,7 +31,7 @@ class Origin(NamedTuple):
     """This is the first start, and the image's folders could be renamed without a trace on their content."""
 
 
-def find_origin(key: str) -> Origin | None:
+def find_origin(key: str) -> StartTimes | None:
     """Read the marker, or make it. Call it before any file is changed. None if the sandbox has no image.
 
     Args:
@@ -43,7 +43,7 @@ def find_origin(key: str) -> Origin | None:
     with suppress(OSError, ValueError), open(MARKER, "rb", opener=open_marker) as file:
         owner, first_start = file.readline(100).split()
         if owner == key.encode():
-            return Origin(int(first_start), now)
+            return StartTimes(int(first_start), now)
     try:
         with suppress(FileNotFoundError):
             os.unlink(MARKER)
@@ -52,8 +52,8 @@ def find_origin(key: str) -> Origin | None:
             new.write(f"{key} {made}\n".encode())
     except OSError:
         # The root is read-only, or this is a pod without root, which never starts again.
-        return Origin(now, now)
-    return Origin(made, now, folders_can_move())
+        return StartTimes(now, now)
+    return StartTimes(made, now, folders_can_move())
 
 
 def open_marker(path: str, flags: int) -> int:
@@ -75,7 +75,7 @@ def folders_can_move() -> bool:
     return True
 
 
-async def record_folders_soon(origin: Origin) -> None:
+async def record_folders_soon(origin: StartTimes) -> None:
     """Record the image's folders in the background, once the first command has had its turn."""
     await asyncio.sleep(_RECORD_DELAY_SECONDS)
     from sandbox_agent.fork.folders import record_folders

@@ -13,7 +13,7 @@ import stat
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import suppress
 
-from sandbox_agent.fork.origin import Origin
+from sandbox_agent.fork.origin import StartTimes
 from sandbox_agent.fork.records import END_OF_DATA, PIECE, SECOND, attribute_names
 from sandbox_agent.fork.scope import OmissionLog, Scope
 from sandbox_agent.shared.files import CHUNK_BYTES
@@ -44,7 +44,7 @@ class ChangeSender:
         omissions: What could not be read, once the stream has ended.
     """
 
-    def __init__(self, scope: Scope, origin: Origin | None, folders: Mapping[bytes, int] | None) -> None:
+    def __init__(self, scope: Scope, origin: StartTimes | None, folders: Mapping[bytes, int] | None) -> None:
         self._scope = scope
         self._origin = origin
         self._since = origin.first_start if origin else 0

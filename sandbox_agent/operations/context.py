@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sandbox_agent.fork.gate import WriteGate
-from sandbox_agent.fork.origin import Origin
+from sandbox_agent.fork.origin import StartTimes
 from sandbox_agent.process.cgroup import Cgroup
 from sandbox_agent.process.processes import ProcessManager
 from sandbox_agent.process.users import User, find_user
@@ -38,7 +38,7 @@ class OperationContext:
     main: MainArguments | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
     """The environment variables that the sandbox was given."""
-    origin: Origin | None = None
+    origin: StartTimes | None = None
     """None if the sandbox has no image."""
     gate: WriteGate = field(default_factory=WriteGate)
 

@@ -8,7 +8,7 @@ import signal
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from sandbox_agent.fork.origin import Origin, record_folders_soon
+from sandbox_agent.fork.origin import StartTimes, record_folders_soon
 from sandbox_agent.jobs.local import LocalManager, ManagerLimits
 from sandbox_agent.operations import runners
 from sandbox_agent.operations.command.logs import LogStore
@@ -37,7 +37,7 @@ async def boot(
     variables: Mapping[str, str] | None = None,
     main: MainArguments | None = None,
     restrict: Callable[[], None] = lambda: None,
-    origin: Origin | None = None,
+    origin: StartTimes | None = None,
 ) -> AsyncIterator[tuple[LocalManager, wire.Environment]]:
     """Yield a new operation manager, and a description of the sandbox. Call it on the main thread.
 

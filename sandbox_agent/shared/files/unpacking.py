@@ -55,7 +55,7 @@ def unpack(entries: Iterable[TarEntry], folder: str, manner: ExtractMode) -> Non
         OSError: An entry cannot be made. The error names its path.
         ContentError: An entry is invalid.
     """
-    with contextlib.closing(Destination(folder, manner)) as tree:
+    with contextlib.closing(TargetFolder(folder, manner)) as tree:
         for entry in entries:
             try:
                 tree.add(entry)
@@ -67,7 +67,7 @@ def unpack(entries: Iterable[TarEntry], folder: str, manner: ExtractMode) -> Non
         tree.finish()
 
 
-class Destination:
+class TargetFolder:
     """A folder that is being filled, with the way to the subfolder that was used last held open."""
 
     def __init__(self, root: str, manner: ExtractMode) -> None:
