@@ -49,6 +49,7 @@ async def execute(
     """
     from farhand.sandboxes.create import open_sandbox
     from farhand.sandboxes.stdio import pipe
+    from harness.sandbox.refusals import is_tight
 
     if on_terminal and not os.isatty(0):
         raise UsageError("-t needs a terminal on stdin. Leave it out to pipe input in.")
@@ -70,7 +71,9 @@ async def execute(
             return exit_status(await interact(box, command, **how))
         with_stdin = sys.stdin is not None and not sys.stdin.isatty()
         async with box.start(command, open_stdin=with_stdin, **how) as process:
-            return exit_status(await pipe(process, with_stdin=with_stdin))
+            return exit_status(
+                await pipe(process, with_stdin=with_stdin, explain_refusals=is_tight(box.spec))
+            )
 
 
 def exit_status(done: "Completed") -> int:
