@@ -76,9 +76,11 @@ class HealthMonitor:
         start, pause = time.monotonic(), _FIRST_PAUSE_SECONDS
         while True:
             began = time.monotonic() - start
-            is_trusted = began >= self.rules.due or is_set_up()
+            was_set_up = is_set_up()
             passed = await self._test()
             ended = time.monotonic() - start
+            # Asked on both sides of the test, since a script looks like no shell during its own exec.
+            is_trusted = began >= self.rules.due or (was_set_up and is_set_up())
             self.rules.record(passed and is_trusted, began, ended)
             on_result()
             wait = self.rules.due - ended
