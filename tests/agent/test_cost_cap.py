@@ -71,13 +71,14 @@ async def test_a_request_that_waits_to_retry_is_not_sent_again_once_a_summary_ha
 
 
 async def test_asking_again_after_a_restart_does_not_renew_the_budget(project, monkeypatch):
-    has_restarted = live.LiveSession._has_restarted
+    work = live.LiveSession._work
 
-    async def kill_the_sandbox_first(self):
-        await (await self.start()).destroy()
-        return await has_restarted(self)
+    async def work_and_then_lose_the_sandbox(self, box, allowance):
+        outcome = await work(self, box, allowance)
+        await box.destroy()
+        return outcome
 
-    monkeypatch.setattr(live.LiveSession, "_has_restarted", kill_the_sandbox_first)
+    monkeypatch.setattr(live.LiveSession, "_work", work_and_then_lose_the_sandbox)
     steps = iter([bash("true"), bash("true"), "Done."])
     model = ScriptedModel(lambda _: next(steps, bash("true")), cost=0.25)
     outcome = await Agent(model, workspace=project, check="true", max_cost=1, keep=False).run("Go.")

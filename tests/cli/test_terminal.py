@@ -1,6 +1,7 @@
 import re
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_network
 from threading import Thread
 
 import docker
@@ -13,12 +14,13 @@ HOSTILE = "\x1b]0;owned\x07\x9b2J[blink]x[/blink]"
 
 
 @pytest.fixture
-def site(project):
-    with ThreadingHTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=project)
-    ) as server:
+def site(project, monkeypatch):
+    """On this machine's end of Docker's bridge, since an unlisted loopback port is the sandbox's own."""
+    subnet = docker.from_env().api.inspect_network("bridge")["IPAM"]["Config"][0]["Subnet"]
+    monkeypatch.setenv("no_proxy", address := str(ip_network(subnet)[1]))
+    with ThreadingHTTPServer((address, 0), partial(SimpleHTTPRequestHandler, directory=project)) as server:
         Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server.server_port
+        yield address, server.server_port
         server.shutdown()
 
 
@@ -60,15 +62,16 @@ def test_a_second_ctrl_c_leaves_although_the_sandbox_does_not_answer(farhand, mo
 
 
 def test_a_host_off_the_list_is_a_question_at_a_terminal_and_a_named_refusal_elsewhere(farhand, model, site):
-    fetch = f"curl -s --noproxy '' http://127.0.0.1:{site}/notes.txt"
+    address, port = site
+    fetch = f"curl -s http://{address}:{port}/notes.txt"
     listed = ("--allow-host", "listed.invalid")
 
     run = farhand.at_terminal("run", "Go", *listed, *through(model(bash(fetch), "Done.")))
-    run.expect(rf"reach 127.0.0.1 \(port {site}\). Allow it\?")
+    run.expect(rf"reach {address} \(port {port}\). Allow it\?")
     run.type("y\n")
     assert run.wait() == 0
     assert "│ one" in run.text
 
     piped = farhand("run", "Go", "--json", *listed, *through(model(bash(fetch), "Done.")))
-    assert "--allow-host 127.0.0.1" in piped.err
-    assert any(each["type"] == "notice" and "127.0.0.1" in each["text"] for each in records(piped.out))
+    assert f"--allow-host {address}:{port}" in piped.err
+    assert any(each["type"] == "notice" and address in each["text"] for each in records(piped.out))
