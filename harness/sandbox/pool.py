@@ -14,7 +14,9 @@ from harness.sandbox.errors import StartError
 from harness.sandbox.file_limit import raise_file_limit
 from harness.sandbox.sandbox import Hooks, Sandbox
 from harness.sandbox.spec import SandboxOptions, SandboxSpec
+from harness.sandbox.transfer.operations import slices
 from sandbox_agent.shared.tasks import together
+from sandbox_agent.wire import sandbox_pb2 as wire
 
 logger = logging.getLogger(__name__)
 
@@ -72,6 +74,7 @@ class SandboxPool:
         self._removals: set[asyncio.Task[None]] = set()
         self._waiting = 0
         self._forks = 0
+        self._has_forked = False
         self._reserved = 0
         """The places under the limit that are kept for the copies of forks under way."""
         self._failures: deque[BaseException] = deque()
@@ -142,6 +145,7 @@ class SandboxPool:
             await self._wait_until(lambda: self._room() >= n)
         self._reserved += n
         self._forks += 1
+        self._has_forked = True
         try:
             copies = await fork(box, n, self._hooks or Hooks(), partial(self._spares, n))
             self._taken.update(copies)
@@ -287,6 +291,9 @@ class SandboxPool:
                 await box.run(":")  # The first command pays for what the agent loads late.
             if self._prepare:
                 await self._prepare(box)
+            elif self._has_forked:  # So does a first fork. The sandboxes of other pools stay smaller.
+                request = wire.ApplyChanges(scope=wire.ForkScope(workdir_only=True))
+                await box.perform(wire.Operation(apply_changes=request), source=slices(b""))
         except BaseException:
             await box.destroy()
             raise

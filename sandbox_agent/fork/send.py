@@ -23,7 +23,11 @@ from sandbox_agent.shared.files.unpacking import MAX_DEPTH
 from sandbox_agent.shared.frames import MAX_FRAME_BYTES, frame
 from sandbox_agent.wire import sandbox_pb2 as wire
 
-_JOINED_BYTES = 512 << 10
+_SMALL_CHUNK_BYTES = 256 << 10
+"""A new agent reuses the memory of such chunks, where larger ones would each cost it page faults."""
+_LARGE_FILE_BYTES = 8 << 20
+_LARGE_PIECE_BYTES = CHUNK_BYTES - 4096
+"""With its header it still fits in one message."""
 _NAMES_IN_FRAME = 1000
 _ATTRIBUTE_BYTES = MAX_FRAME_BYTES // 2
 _TRANSIENT = re.compile(rb"\.farhand-[0-9a-f]{10,16}")
@@ -56,7 +60,7 @@ class ChangeSender:
 
     def chunks(self) -> Generator[bytes, None, None]:
         """Yield the stream. It blocks, and raises OSError if a file fails in the middle."""
-        return join_chunks(self._pieces(), _JOINED_BYTES)
+        return join_chunks(self._pieces(), _SMALL_CHUNK_BYTES)
 
     def _pieces(self) -> Iterator[bytes]:
         scope = self._scope
@@ -195,17 +199,19 @@ def _data(descriptor: int, status: os.stat_result) -> Iterator[bytes]:
     """Yield a file's data, without its holes."""
     size, offset = status.st_size, 0
     is_sparse = status.st_blocks * 512 < size
+    most = _LARGE_PIECE_BYTES if size >= _LARGE_FILE_BYTES else _SMALL_CHUNK_BYTES
     while offset < size:
         end = size
         if is_sparse:
             offset, end = _next_data(descriptor, offset, size)
-        if not (data := os.pread(descriptor, max(0, min(end - offset, CHUNK_BYTES)), offset)):
+        if not (data := os.pread(descriptor, max(0, min(end - offset, most)), offset)):
             break
-        # Not every file system can say where the holes are.
-        if not is_sparse or data != bytes(len(data)):
-            yield PIECE.pack(offset, len(data))
-            yield data
         offset += len(data)
+        if is_sparse:  # Not every file system can say where the holes are.
+            data = b"" if data == bytes(len(data)) else data.lstrip(b"\0")
+        if piece := data.rstrip(b"\0") if is_sparse else data:
+            yield PIECE.pack(offset - len(data), len(piece))
+            yield piece
     yield END_OF_DATA
 
 
