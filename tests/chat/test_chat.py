@@ -113,10 +113,11 @@ def test_cancelling_one_call_and_going_on_after_a_failure(chat, model):
 
 @pytest.mark.slow
 def test_only_what_is_typed_after_the_question_about_a_host_answers_it(chat, model, site):  # noqa: F811
-    fetch = f"curl -s --noproxy '' http://127.0.0.1:{site}/notes.txt"
+    address, port = site
+    fetch = f"curl -s http://{address}:{port}/notes.txt"
     screen = chat(model(bash(fetch, wait=600), "Done."), "--allow-host", "listed.invalid")
     screen.type("Fetch it\ry")
-    screen.expect(rf"reach 127.0.0.1 \(port {site}\)\. Allow it\?.*\n> y$")
+    screen.expect(rf"reach {address} \(port {port}\)\. Allow it\?.*\n> y$")
     screen.enter("\r/cost")
     screen.expect(r"tokens in(.|\n)*Allow it\?")
     screen.enter("y")

@@ -29,18 +29,6 @@ def test_setup_installs_through_an_allowed_host_and_only_once(farhand, project, 
     assert farhand("exec", *options, "cat", "/opt/package", "notes.txt").out == "from the registry\ntwo\n"
 
 
-def test_with_no_list_a_host_is_a_question_only_at_a_terminal(farhand, site):
-    script = f'echo "proxy=$http_proxy."; curl -s --noproxy "" http://{site}/package'
-    asked = farhand.at_terminal("exec", "sh", "-c", script)
-    asked.expect(r"Allow it\?")
-    asked.type("y\n")
-    assert (asked.wait(), "from the registry" in asked.text) == (0, True)
-
-    sealed = farhand.at_terminal("exec", "--network", "none", "sh", "-c", script)
-    assert (sealed.wait(), "proxy=." in sealed.text) == (7, True)
-    assert farhand("exec", "sh", "-c", script, status=7).out == "proxy=.\n"
-
-
 def test_a_mount_is_live_and_its_git_folder_is_not(farhand, project):
     commit(project, {})
     farhand("exec", "--mount", "sh", "-c", "echo two >>notes.txt && ! touch .git/x")

@@ -61,6 +61,20 @@ def test_a_second_ctrl_c_leaves_although_the_sandbox_does_not_answer(farhand, mo
     assert not re.search(rb"\x1b\[[0-9;]*m", run.raw)
 
 
+@pytest.mark.slow
+def test_with_no_list_a_host_is_a_question_only_at_a_terminal(farhand, site):
+    address, port = site
+    script = f'echo "proxy=$http_proxy."; curl -s http://{address}:{port}/notes.txt'
+    asked = farhand.at_terminal("exec", "sh", "-c", script)
+    asked.expect(r"Allow it\?")
+    asked.type("y\n")
+    assert (asked.wait(), "one" in asked.text.split()) == (0, True)
+
+    sealed = farhand.at_terminal("exec", "--network", "none", "sh", "-c", script)
+    assert (sealed.wait(), "proxy=." in sealed.text) == (7, True)
+    assert farhand("exec", "sh", "-c", script, status=7).out == "proxy=.\n"
+
+
 def test_a_host_off_the_list_is_a_question_at_a_terminal_and_a_named_refusal_elsewhere(farhand, model, site):
     address, port = site
     fetch = f"curl -s http://{address}:{port}/notes.txt"
