@@ -61,6 +61,8 @@ class Hooks:
     """Called once a new sandbox waits mostly on its engine, so that other work no longer slows it."""
     port_forwarded: Callable[[str, ForwardedPort], None] | None = None
     """Has a group's ports forwarded until its handle closes, and is called with each service and port."""
+    allowlist: Allowlist | None = None
+    """What the proxy asks in place of `allow_hosts`, for rules that change while the sandbox runs."""
 
 
 class Sandbox(SandboxMethods):
@@ -298,7 +300,7 @@ class Sandbox(SandboxMethods):
         if not ticket.boot_id and ticket.spec.lease < FIRST_LEASE:
             box.set_lease(ticket.spec.lease)
         if ticket.spec.has_proxy:
-            allowlist = Allowlist(ticket.spec.allow_hosts)
+            allowlist = hooks.allowlist or Allowlist(ticket.spec.allow_hosts)
             box._egress = EgressServer(proxy, allowlist, on_refused=hooks.host_refused, ask=hooks.ask_host)
             box._egress.start(standby=not (hooks.ask_host or hooks.host_refused))
         return box

@@ -22,12 +22,14 @@ class ResumableStream:
     Attributes:
         offset: Where the next chunk starts. Set it, also on a later handle, to read on from there.
         dropped: How many bytes were skipped because the sandbox no longer had them.
+        reader: The number by which the sandbox knows this reader. A handle that replaces one whose host has
+            died may take its number, so that the process does not wait a minute for the dead one.
     """
 
     def __init__(self, connection: ProcessConnection, stream: wire.Stream.ValueType, reader: int) -> None:
         self._connection = connection
         self._stream = stream
-        self._reader = reader
+        self.reader = reader
         self._turn = asyncio.Lock()
         self._was_read = False
         self.offset = 0
@@ -92,7 +94,7 @@ class ResumableStream:
     def _reading(self, data: bytes, *, hold: float, wait: float) -> wire.Operation:
         operation = self._connection.operation(data)
         use = operation.use_process
-        use.hold.reader, use.hold.seconds, use.wait_seconds = self._reader, hold, wait
+        use.hold.reader, use.hold.seconds, use.wait_seconds = self.reader, hold, wait
         if self._stream == wire.STREAM_STDOUT:
             use.stdout_offset = self.offset
         else:
