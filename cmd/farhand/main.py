@@ -73,6 +73,10 @@ def _add(app: typer.Typer, table: Mapping[str, CommandEntry | GroupEntry], words
             group = typer.Typer(help=f"{entry.summary}\n\n\b\nExample:\n  {entry.example}")
             _add(group, entry.commands, words[words.index(name) + 1 :])
             app.add_typer(group, name=name, short_help=entry.summary, no_args_is_help=True)
+        elif entry.subcommands and (rest := words[words.index(name) + 1 :]) and rest[0] in entry.subcommands:
+            group = typer.Typer()
+            _add(group, entry.subcommands, rest)
+            app.add_typer(group, name=name)
         else:
             from farhand.app.dispatch import adapt
 

@@ -13,6 +13,7 @@ PATHS += [
     if isinstance(entry, GroupEntry)
     for each in entry.commands
 ]
+PATHS += [("serve", "key", each) for each in ("add", "list", "revoke")]
 
 
 @pytest.mark.parametrize("path", PATHS, ids=" ".join)

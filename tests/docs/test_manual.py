@@ -77,7 +77,8 @@ async def test_an_example_runs(name, reader):
 def test_every_option_in_a_shown_command_exists():
     helps = {}
     for words in COMMANDS:
-        command = tuple(words[1 : 3 if words[1] in ("image", "sandbox") else 2])
+        depth = 4 if words[1:3] == ["serve", "key"] else 3 if words[1] in ("image", "sandbox") else 2
+        command = tuple(words[1:depth])
         if command not in helps:
             asked = [sys.executable, "-m", "farhand", *command, "--help"]
             helps[command] = subprocess.run(asked, capture_output=True, text=True, check=True).stdout

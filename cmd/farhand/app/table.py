@@ -19,6 +19,8 @@ class CommandEntry(NamedTuple):
     """Options end at the first argument, since those after it are another program's."""
     rescues_work: bool = False
     """On a full disk, it gets the room that the session store has set aside."""
+    subcommands: "dict[str, CommandEntry | GroupEntry] | None" = None
+    """What runs in its place when the next word names one, as in `farhand serve key`."""
 
 
 class GroupEntry(NamedTuple):
@@ -68,6 +70,21 @@ COMMANDS: dict[str, CommandEntry | GroupEntry] = {
         },
     ),
     "mcp": CommandEntry("mcp:serve", "Serve a sandbox's tools to an MCP client."),
+    "serve": CommandEntry(
+        "serve:serve",
+        "Serve sandboxes to E2B's SDKs.",
+        subcommands={
+            "key": GroupEntry(
+                "Add, list and revoke the server's API keys.",
+                "farhand serve key add ada",
+                {
+                    "add": CommandEntry("serve_keys:add", "Add a key, and print its secret."),
+                    "list": CommandEntry("serve_keys:list_all", "List the keys."),
+                    "revoke": CommandEntry("serve_keys:revoke", "Revoke a key, and remove what it owns."),
+                },
+            )
+        },
+    ),
     "bench": CommandEntry("bench:bench", "Time your own image and engine."),
     "doctor": CommandEntry("doctor:doctor", "Check that this machine can run sessions."),
 }

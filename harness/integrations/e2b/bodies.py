@@ -1,0 +1,50 @@
+"""Reads request bodies within their limits."""
+
+import zlib
+from collections.abc import AsyncIterable, AsyncIterator
+
+from starlette.types import Message, Receive
+
+from harness.integrations.e2b.errors import ApiError
+
+_CHUNK_BYTES = 256 << 10
+
+
+def too_large(limit: int) -> ApiError:
+    """The error for a body that is over its limit."""
+    return ApiError(413, f"The body is larger than {limit >> 20} MiB")
+
+
+def limited(receive: Receive, limit: int) -> Receive:
+    """Wrap an ASGI `receive`, to raise a 413 once the body is over `limit` bytes."""
+    size = 0
+
+    async def counting() -> Message:
+        nonlocal size
+        message = await receive()
+        size += len(message.get("body", b""))
+        if size > limit:
+            raise too_large(limit)
+        return message
+
+    return counting
+
+
+async def gunzip(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[bytes]:
+    """Decompress in small pieces. Raises a 413 past `limit` bytes, and a 400 for a damaged stream."""
+    inflater, size = zlib.decompressobj(wbits=31), 0
+    async for chunk in chunks:
+        while chunk:
+            if inflater.eof:  # A gzip stream may have several members.
+                inflater = zlib.decompressobj(wbits=31)
+            try:
+                piece = inflater.decompress(chunk, _CHUNK_BYTES)
+            except zlib.error:
+                raise ApiError(400, "The body is not valid gzip") from None
+            chunk = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            if (size := size + len(piece)) > limit:
+                raise too_large(limit)
+            if piece:
+                yield piece
+    if not inflater.eof:
+        raise ApiError(400, "The gzip body is cut short")

@@ -1,0 +1,155 @@
+"""`Catalog`: the templates and snapshots, the images behind them, and which images a client may name."""
+
+import re
+import secrets
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+
+from harness.integrations.e2b import access
+from harness.integrations.e2b.errors import ApiError, unsupported
+from harness.integrations.e2b.launcher import Launcher
+from harness.integrations.e2b.records import Key, Shape, TemplateRecord
+from harness.integrations.e2b.settings import ServerSettings
+from harness.integrations.e2b.store import ServerStore
+from harness.sandbox import Sandbox, remove_snapshot
+from harness.sandbox.inventory import snapshots_for
+
+_REPOSITORY = "served-snapshot"
+_SDK_BASE_IMAGES = ("e2bdev/base", "e2bdev/base:latest")
+_NAME = re.compile(r"[a-z0-9][\w.-]{0,254}(:[\w.-]{1,64})?", re.ASCII | re.IGNORECASE)
+_REFERENCE = re.compile(r"[a-z0-9][\w.:/@-]{0,400}", re.ASCII)
+_IMAGE_ID = re.compile(r"(sha256:)?[0-9a-f]+")
+
+
+def is_allowed_image(image: str, patterns: Collection[str]) -> bool:
+    """Whether a pattern covers an image's name. None covers an image's id, or anything of Farhand's own."""
+    if not _REFERENCE.fullmatch(image) or _IMAGE_ID.fullmatch(image):
+        return False
+    parts = image.split("/")
+    if parts[-1].startswith((_REPOSITORY, "farhand-")):
+        return image in patterns
+    return any(
+        len(wanted := pattern.split("/")) == len(parts) and all(map(fnmatchcase, parts, wanted))
+        for pattern in patterns
+    )
+
+
+class Catalog:
+    """Finds, saves and deletes templates. A snapshot is a template that has a `source`.
+
+    Attributes:
+        shared: The operator's, by name.
+        templates: Those of every key, by id. A request reaches them through `access`.
+    """
+
+    def __init__(self, settings: ServerSettings, store: ServerStore, launcher: Launcher) -> None:
+        self._settings = settings
+        self._store = store
+        self._launcher = launcher
+        self._pinned = Counter[str | None]()
+        self._reserved = Counter[str]()
+        images: dict[str, str | None] = {"base": None, **settings.templates}
+        self.shared = {
+            name: TemplateRecord(id=name, owner=None, name=name, shape=Shape(image))
+            for name, image in images.items()
+        }
+        self.templates = {record.id: record for record in store.templates()}
+
+    def find(self, key: Key, reference: str) -> TemplateRecord:
+        """A shared template or one of the key's own, by name or id. Raises a 404."""
+        return self.shared.get(reference.removesuffix(":default")) or self.find_own(key, reference)
+
+    def find_own(self, key: Key, reference: str) -> TemplateRecord:
+        """One of the key's own templates, by name, NAME:BUILD_ID or id. Raises a 404."""
+        reference = reference.removesuffix(":default")
+        for each in access.visible(key, self.templates):
+            if reference == f"{each.stem}:{each.build_id}":
+                return each
+        return access.owned(key, self.templates, self._id_of(key, reference) or reference, "template")
+
+    def versions(self, key: Key, reference: str) -> list[TemplateRecord]:
+        """The templates that have this name with any tag, or else what `find` gives. Raises a 404."""
+        found = [each for each in access.visible(key, self.templates) if each.stem == reference]
+        return found or [self.find(key, reference)]
+
+    def base_for(self, image: str) -> TemplateRecord:
+        """What a build that starts from an image starts from. Raises a 403 unless the operator allows it."""
+        if image in _SDK_BASE_IMAGES and image not in self._settings.allow_images:
+            return self.shared["base"]
+        if image in self._settings.templates.values() or is_allowed_image(image, self._settings.allow_images):
+            return TemplateRecord(id=image, owner=None, name=None, shape=Shape(image))
+        raise ApiError(403, f"This server's operator has not allowed the image {image!r}")
+
+    def claim(self, key: Key, name: str | None) -> tuple[str, str | None]:
+        """The id and the name under which to save a template. A name that is used again keeps its id."""
+        if not snapshots_for(self._settings.spec):
+            raise unsupported("snapshots and template builds, since the engine or the runtime takes none")
+        if name is not None:
+            name = name.removesuffix(":default")
+            if not _NAME.fullmatch(name):
+                raise ApiError(400, "A name has letters, digits and any of _ . - and may end in :TAG")
+            if name in self.shared:
+                raise ApiError(409, f"{name!r} is the name of a template that all keys share")
+        template_id = self._id_of(key, name) or secrets.token_hex(10)
+        self._check_quota(key, template_id)
+        return template_id, name
+
+    async def save(self, key: Key, box: Sandbox, template: TemplateRecord) -> TemplateRecord:
+        """Take a snapshot of a sandbox as the template's image. It replaces any template of that name."""
+        self._check_quota(key, template.id)
+        image = f"{_REPOSITORY}:{self._store.server_id}-{secrets.token_hex(16)}"
+        self._reserved[key.id] += 1
+        try:
+            with self.pinning(image):
+                self._store.add_image(image)
+                await box.snapshot(image)
+        finally:
+            self._reserved[key.id] -= 1
+        if (other := self._id_of(key, template.name)) and other != template.id:
+            self.delete(self.templates[other])
+        shape = template.shape._replace(image=image)
+        template = template.model_copy(update={"shape": shape, "created": time.time()})
+        self._store.save(template)
+        self.templates[template.id] = template
+        return template
+
+    def delete(self, template: TemplateRecord) -> None:
+        """Forget a template. Its image goes at a later sweep, once no sandbox uses it."""
+        self._store.delete(template)
+        del self.templates[template.id]
+
+    @contextmanager
+    def pinning(self, image: str | None) -> Iterator[None]:
+        """Keep an image from being removed during the block."""
+        self._pinned[image] += 1
+        try:
+            yield
+        finally:
+            self._pinned -= Counter([image])
+
+    async def sweep(self, in_use: Collection[str | None]) -> None:
+        """Delete the templates of revoked keys, and remove the images that nothing needs."""
+        for template in list(self.templates.values()):
+            if not self._store.has_key(template.owner or ""):
+                self.delete(template)
+        dead = self._store.images() - {template.shape.image for template in self.templates.values()}
+        dead -= self._pinned.keys()
+        await self._launcher.cool(dead)
+        base = self._settings.spec
+        for image in dead.difference(in_use):
+            await remove_snapshot(image, base.engine, engine_options=base.engine_options)
+            self._store.forget_image(image)
+
+    def _id_of(self, key: Key, name: str | None) -> str | None:
+        return next(
+            (each.id for each in access.visible(key, self.templates) if name and each.name == name), None
+        )
+
+    def _check_quota(self, key: Key, template_id: str) -> None:
+        used = len(access.visible(key, self.templates)) + self._reserved[key.id]
+        access.check_quota(
+            used, template_id not in self.templates, key.max_templates, "templates and snapshots"
+        )

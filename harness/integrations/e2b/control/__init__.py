@@ -1,0 +1,1 @@
+"""The REST API that manages sandboxes, snapshots and templates."""

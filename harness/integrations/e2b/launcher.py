@@ -1,0 +1,202 @@
+"""`Launcher`: the one place where a sandbox's spec is made. It also keeps the warm spares.
+
+`SandboxPool` would not do, since a served sandbox must outlive the process and keep its files when it stops.
+"""
+
+import asyncio
+import math
+import secrets
+import time
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from harness.concurrency import to_completion
+from harness.integrations.e2b.background import Background
+from harness.integrations.e2b.errors import ApiError
+from harness.integrations.e2b.network import NetworkPolicy
+from harness.integrations.e2b.records import Shape
+from harness.integrations.e2b.settings import ServerSettings
+from harness.sandbox import Hooks, Sandbox, SandboxSpec, StartError
+from harness.sandbox.egress.allowlist import Address
+from harness.sandbox.engine import capabilities_of
+
+SERVER_LABEL = "farhand.serve"
+RUN_LABEL = "farhand.serve.run"
+_MAX_STARTS = 16
+_MAX_WARM_TEMPLATES = 16
+"""Of those that clients have built. The operator's are always warm."""
+_WARM_SECONDS = 900
+_REFILL_DELAY = 0.05
+"""So that the start of a spare does not slow the first command of the one that it replaces."""
+_ADD_USER = r"""
+set -e
+if ! grep -qs '^user:' /etc/passwd; then
+  id=1000
+  while grep -qs "^[^:]*:[^:]*:$id:" /etc/passwd /etc/group; do id=$((id + 1)); done
+  echo "user:x:$id:$id::/home/user:/bin/bash" >>/etc/passwd
+  grep -qs '^user:' /etc/group || echo "user:x:$id:" >>/etc/group
+  [ ! -e /etc/shadow ] || echo 'user:*:1:0:::::' >>/etc/shadow
+  mkdir -p /home/user
+  chown "$id:$id" /home/user
+fi
+[ -e /etc/sudoers.d/user ] || { mkdir -p /etc/sudoers.d; umask 337; echo "$1" >/etc/sudoers.d/user; }
+"""
+_SUDO_RULES = """user ALL=(ALL:ALL) NOPASSWD: ALL
+Defaults !fqdn
+Defaults env_keep += "http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY\""""
+
+
+class Launched(NamedTuple):
+    """A sandbox that nobody has used, and the policy that its proxy asks."""
+
+    box: Sandbox
+    policy: NetworkPolicy
+
+
+@dataclass(slots=True)
+class _Spares:
+    wanted_until: float
+    ready: deque[Launched] = field(default_factory=deque)
+    starting: int = 0
+
+
+class Launcher:
+    """Starts sandboxes that have no network but the proxy, no mounts, and the account that E2B's have.
+
+    Attributes:
+        labels: What marks the sandboxes of this server, and of this run of it.
+        held: The ids of its sandboxes that no client has: spares, and those that builds run in.
+        can_pause: Whether the engine keeps the files of a stopped sandbox.
+    """
+
+    def __init__(
+        self, settings: ServerSettings, server_id: str, own: Collection[Address], background: Background
+    ) -> None:
+        self._settings = settings
+        self._own = own
+        self._background = background
+        self._spares: dict[Shape, _Spares] = {}
+        self._starts = asyncio.Semaphore(_MAX_STARTS)
+        self.labels = {SERVER_LABEL: server_id, RUN_LABEL: secrets.token_hex(8)}
+        self.held: set[str] = set()
+        self.can_pause = capabilities_of(settings.spec.engine).keeps_files
+
+    def new_policy(self) -> NetworkPolicy:
+        """A policy for one sandbox, which allows nothing yet."""
+        return NetworkPolicy(self._settings.spec.allow_hosts, self._own)
+
+    def spec(self, shape: Shape) -> SandboxSpec:
+        """The spec for a shape. Raises a 400 if that asks for more than the operator allows."""
+        base = self._settings.spec
+        memory = shape.memory_mb << 20 if shape.memory_mb else base.memory
+        if base.memory and memory and memory > base.memory:
+            raise ApiError(400, f"A sandbox here has at most {base.memory >> 20} MB of memory")
+        if base.cpus and shape.cpus and shape.cpus > math.ceil(base.cpus):
+            raise ApiError(400, f"A sandbox here has at most {base.cpus:g} CPUs")
+        return SandboxSpec(
+            image=shape.image,
+            engine=base.engine,
+            engine_options=base.engine_options,
+            route=base.route,
+            runtime=base.runtime,
+            memory=memory,
+            cpus=min(filter(None, (shape.cpus, base.cpus)), default=None),
+            processes=base.processes,
+            allow_hosts=base.allow_hosts,
+            ask_hosts=True,
+            user="0",
+            workdir="/",
+            as_docker=True,
+            container={
+                "entrypoint": (),
+                "command": (),
+                "health_check": {"test": ()},
+                "cap_drop": ("MKNOD", "NET_RAW"),
+                "hostname": "sandbox",
+                "extra_hosts": {"sandbox": "127.0.0.1"},
+            },
+            keep=self.can_pause,
+            labels=base.labels | self.labels,
+        )
+
+    async def start(self, shape: Shape) -> Launched:
+        """Start a sandbox now. Its id is in `held` until the caller takes it out."""
+        policy = self.new_policy()
+        async with self._starts:
+            box = await Sandbox.create(self.spec(shape), hooks=Hooks(allowlist=policy))
+        self.held.add(box.id)
+        try:
+            done = await box.run(["/bin/sh", "-c", _ADD_USER, "sh", _SUDO_RULES], timeout=60, max_output=2000)
+            if done.exit_code:
+                reason = done.spawn_error or done.stderr.decode(errors="replace")
+                raise StartError(f"The account `user` could not be added to {shape.image}: {reason}")
+        except BaseException:
+            await self.discard(box)
+            raise
+        return Launched(box, policy)
+
+    async def take(self, shape: Shape) -> Launched:
+        """As `start`, but give a spare if one is ready."""
+        if spares := self._spares.get(shape):
+            self._refill(shape, spares, taking=True)
+            while spares.ready:
+                if not (spare := spares.ready.popleft()).box.operations.failure:
+                    return spare
+                self._background.spawn(self.discard(spare.box))
+        return await self.start(shape)
+
+    async def discard(self, box: Sandbox) -> None:
+        """Destroy a sandbox that no client has been given."""
+        self.held.discard(box.id)
+        await box.destroy()
+
+    def keep_warm(self, shape: Shape, *, always: bool = False) -> None:
+        """Keep spares of a shape: always, or for a while after the last such call."""
+        until = math.inf if always else time.monotonic() + _WARM_SECONDS
+        if spares := self._spares.get(shape):
+            spares.wanted_until = max(spares.wanted_until, until)
+        elif always or sum(s.wanted_until < math.inf for s in self._spares.values()) < _MAX_WARM_TEMPLATES:
+            self._spares[shape] = _Spares(until)
+
+    async def fill(self) -> None:
+        """Start all the spares that are missing, and wait for them. Raises what a start raises."""
+        starts = [task for shape, spares in self._spares.items() for task in self._refill(shape, spares)]
+        await asyncio.gather(*starts)
+
+    async def cool(self, dead_images: Collection[str] = ()) -> None:
+        """Destroy the spares that are no longer wanted, or are of these images."""
+        for shape, spares in list(self._spares.items()):
+            if shape.image in dead_images or spares.wanted_until < time.monotonic():
+                await self._drop(shape)
+
+    @property
+    def spare_count(self) -> int:
+        """How many spares are ready."""
+        return sum(len(spares.ready) for spares in self._spares.values())
+
+    async def aclose(self) -> None:
+        """Destroy all spares."""
+        await to_completion(asyncio.gather(*map(self._drop, list(self._spares))))
+
+    async def _drop(self, shape: Shape) -> None:
+        if spares := self._spares.pop(shape, None):
+            await asyncio.gather(*(self.discard(spare.box) for spare in spares.ready))
+
+    def _refill(self, shape: Shape, spares: _Spares, *, taking: bool = False) -> list[asyncio.Task[object]]:
+        left = max(0, len(spares.ready) - taking)
+        missing = max(0, self._settings.warm - left - spares.starting)
+        spares.starting += missing
+        return [self._background.spawn(self._add_spare(shape, spares)) for _ in range(missing)]
+
+    async def _add_spare(self, shape: Shape, spares: _Spares) -> None:
+        try:
+            await asyncio.sleep(_REFILL_DELAY)
+            spare = await self.start(shape)
+        finally:
+            spares.starting -= 1
+        if self._spares.get(shape) is spares:
+            spares.ready.append(spare)
+        else:
+            await self.discard(spare.box)

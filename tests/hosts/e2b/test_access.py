@@ -1,0 +1,49 @@
+import httpx
+import pytest
+from e2b import AuthenticationException, RateLimitException, Sandbox
+
+from harness.integrations.e2b.access import Throttle
+from harness.integrations.e2b.errors import ApiError
+from tests.hosts.e2b.servers import until
+
+
+def test_a_key_has_only_its_own_within_its_quota_until_it_is_revoked(server, sandbox):
+    secret = server.key("add", "ada", "--max-sandboxes", "1", "--max-templates", "0")
+    ada = server.client(secret) | {"retries": 0}
+    assert not any(secret.encode() in path.read_bytes() for path in server.folder.glob("serve.db*"))
+
+    assert Sandbox.list(**ada).next_items() == []
+    for method, action in [
+        ("GET", ""),
+        ("GET", "/metrics"),
+        ("DELETE", ""),
+        *(("PUT", f"/{name}") for name in ("network", "paused-retention")),
+        *(("POST", f"/{name}") for name in ("connect", "timeout", "pause", "fork", "snapshots")),
+    ]:
+        url = f"{server.url}/sandboxes/{sandbox.sandbox_id}{action}"
+        assert httpx.request(method, url, headers={"x-api-key": secret}).status_code == 404, url
+
+    own = Sandbox.create(**ada)
+    for more in (lambda: Sandbox.create(**ada), own.fork, own.create_snapshot):
+        with pytest.raises(RateLimitException, match="quota"):
+            more()
+    assert "1 of 1" in server.key("list")
+    borrowed = {"e2b-sandbox-id": sandbox.sandbox_id, "x-access-token": own._envd_access_token}
+    assert httpx.get(f"{server.url}/files?path=/etc/passwd", headers=borrowed).status_code == 401
+
+    server.key("revoke", "ada")
+    with pytest.raises(AuthenticationException):
+        own.get_info()
+    assert not own.is_running()
+    until(lambda: own.sandbox_id not in server.containers())
+    assert sandbox.is_running()
+
+
+def test_a_caller_that_is_too_fast_waits_and_holds_up_no_other():
+    throttle = Throttle(10)
+    for _ in range(20):
+        throttle.count("fast", now=0)
+    with pytest.raises(ApiError, match="10 such requests"):
+        throttle.count("fast", now=0)
+    throttle.count("other", now=0)
+    throttle.count("fast", now=0.2)

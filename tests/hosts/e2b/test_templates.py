@@ -1,0 +1,76 @@
+import pytest
+from e2b import BuildException, Sandbox, SandboxException, Template
+
+from harness.integrations.e2b.catalog import is_allowed_image
+from tests.hosts.e2b.servers import fetch_status, listener
+
+DOCKERFILE = """
+ENV PLACE=/srv/app
+ENV GREETING="hello from $PLACE"
+WORKDIR $PLACE
+COPY src/ lib/
+COPY *.txt ./
+COPY a.txt /etc/renamed
+RUN cat a.txt lib/deep/b >joined
+"""
+
+
+def test_a_dockerfile_becomes_a_template_and_a_snapshot_that_only_its_key_sees(server, small_image, tmp_path):
+    (tmp_path / "src/deep").mkdir(parents=True)
+    (tmp_path / "src/deep/b").write_text("b")
+    (tmp_path / "a.txt").write_text("a")
+    template = Template(file_context_path=tmp_path).from_dockerfile(f"FROM {small_image}{DOCKERFILE}")
+    Template.build(template.set_start_cmd("touch /tmp/started; sleep 600", "test -e /tmp/started"), "app:1")
+    [tag] = Template.get_tags("app")
+    with Sandbox.create(f"app:{tag.build_id}") as box:
+        done = box.commands.run("echo $(id -un) $PWD $GREETING $(cat joined /etc/renamed) /tmp/start*")
+        assert done.stdout == "user /srv/app hello from /srv/app aba /tmp/started\n"
+        box.files.write("later", "saved")
+        snapshot = box.create_snapshot("saved")
+    assert Sandbox.list_snapshots(name="saved").next_items() == [snapshot]
+
+    other = server.client(server.key("add", "grace"))
+    assert Template.exists("app")
+    assert not Template.exists("app", **other)
+    assert Sandbox.list_snapshots(**other).next_items() == []
+    assert not Sandbox.delete_snapshot(snapshot.snapshot_id, **other)
+    with pytest.raises(SandboxException, match="not found"):
+        Sandbox.create(snapshot.snapshot_id, **other)
+    with pytest.raises(BuildException, match="not found"):
+        Template.build(Template().from_template(snapshot.snapshot_id), "copy", **other)
+
+    with Sandbox.create(snapshot.snapshot_id) as box:
+        assert Sandbox.delete_snapshot(snapshot.snapshot_id)
+        assert box.files.read("later") == "saved"
+    assert Sandbox.delete_snapshot("app:1")
+
+
+def test_a_build_step_reaches_only_what_a_sandbox_does_and_its_failure_is_told(server, mirror):
+    with listener() as private:
+        ports = (mirror.server_port, private.server_port, server.port)
+        template = Template().from_base_image().run_cmd([*map(fetch_status, ports), "exit 7"])
+        with pytest.raises(BuildException, match=r"status 7\. 200502502"):
+            Template.build(template, "failing")
+    assert (private.hits, Template.exists("failing")) == (0, False)
+
+
+def test_a_build_cannot_start_from_an_image_that_was_not_allowed(server):
+    with pytest.raises(BuildException, match="has not allowed"):
+        Template.build(Template().from_image("farhand-test-busybox"), "refused")
+
+
+@pytest.mark.parametrize(
+    ("image", "pattern", "is_allowed"),
+    [
+        ("python:3.13", "python:*", True),
+        ("registry.invalid/team/app:1", "registry.invalid/team/*", True),
+        ("python:5000/other/image", "python:*", False),
+        ("c9d22af1435a", "*", False),
+        ("sha256:c9d22af1435a", "*", False),
+        ("served-snapshot:tag", "*", False),
+        ("library/farhand-baked:tag", "*/*", False),
+        ("../folder", "*/*", False),
+    ],
+)
+def test_a_pattern_covers_no_other_registry_and_nothing_of_another_user(image, pattern, is_allowed):
+    assert is_allowed_image(image, [pattern]) == is_allowed
