@@ -23,7 +23,7 @@ async def measure(run: Run) -> None:
 
 
 def _report(run: Run, found: dict[str, Any]) -> None:
-    title = f"A command through {found['host']}"
+    title = found["title"]
     ours, theirs = (Series(name, "seconds", rounds) for name, rounds in found["samples"].items())
     run.series += [(title, ours), (title, theirs)]
-    run.report(Row(title, ours, theirs, Better(15)))
+    run.report(Row(title, ours, theirs, Better(found["times"])))

@@ -48,25 +48,44 @@ def docker_exec(container: str) -> Side:
     )
 
 
-async def compare(host: str, baseline: str, *, farhand: Side, docker: Side) -> None:
-    """`baseline` says what the `docker` side is. The first round warms up, and is not reported."""
+async def compare(
+    host: str,
+    baseline: str,
+    *,
+    farhand: Side,
+    docker: Side,
+    times: float = 15,
+    title: str | None = None,
+    before: Callable[[], None] | None = None,
+) -> None:
+    """`baseline` says what the `docker` side is. The first round warms up, and is not reported.
+
+    Farhand aims to be `times` as fast. With `before`, a turn is one command, after an untimed call of that.
+    """
     parser = argparse.ArgumentParser(description=f"Times a command through {host}: Farhand, and {baseline}.")
     parser.add_argument("--rounds", type=int, default=10, help=f"each is {_COMMANDS_A_TURN} commands a side")
     rounds = parser.parse_args().rounds
     if rounds < 1:
         parser.error("--rounds is at least 1")
     sides = {"Farhand": farhand, baseline: docker}
+    count = 1 if before else _COMMANDS_A_TURN
     found = await interleave(
-        {name: repeated(_probe(side), _COMMANDS_A_TURN) for name, side in sides.items()}, rounds
+        {name: repeated(_probe(side, before), count) for name, side in sides.items()}, rounds
     )
     ratio = found[baseline].value() / found["Farhand"].value()
     samples = {name: found[name].rounds for name in sides}
-    print(json.dumps({"host": host, "unit": "s", "ratio": ratio, "samples": samples}))
+    row = {"title": title or f"A command through {host}", "times": times}
+    print(json.dumps({"host": host, "unit": "s", "ratio": ratio, "samples": samples} | row))
 
 
-def _probe(side: Side) -> Probe:
+def _probe(side: Side, before: Callable[[], None] | None) -> Probe:
     async def shell(script: str) -> bytes:
         printed = side(script)
         return (await printed if inspect.isawaitable(printed) else printed).encode()
 
-    return command(shell)
+    async def probe() -> float:
+        if before:
+            before()
+        return await command(shell)()
+
+    return probe
