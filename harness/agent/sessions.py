@@ -41,7 +41,7 @@ from harness.sandbox import (
     remove_snapshot,
     snapshot_sandbox,
 )
-from harness.sandbox.engine import Engine, capabilities_of, find_engine, hides_files
+from harness.sandbox.engine import SERVER_LABEL, Engine, capabilities_of, find_engine, hides_files
 from harness.sandbox.logs import ServiceLog, read_logs
 from harness.sandbox.ticket import Ticket
 from harness.session.errors import SessionBusyError
@@ -290,8 +290,9 @@ class Sessions:
 
         Args:
             engine: The engine whose sandboxes are meant.
-            force: Also remove those of other stores' sessions, those that hold the only copy of something,
-                and those with unapplied work that have not yet expired. Otherwise it logs why each is kept.
+            force: Also remove a server's, those of other stores' sessions, those that hold the only copy of
+                something, and those with unapplied work that have not yet expired. Otherwise it logs why
+                each is kept.
             engine_options: As in `SandboxSpec`.
 
         Returns:
@@ -344,6 +345,8 @@ class Sessions:
             return is_unchanged and await engine.remove(box.id, force=False)
 
     async def _reason_to_keep(self, box: SandboxInfo, info: SessionInfo | None) -> str:
+        if SERVER_LABEL in box.labels:
+            return "A server keeps it for a client."
         try:
             if info is None or not _owns(state := await self.state(info.id), box):
                 return "Its session is in another store." if _is_of_another_store(box) else ""

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 OnProgress = Callable[["Progress"], None]
 
 NAME_PREFIX = "farhand-"
+SERVER_LABEL = "farhand.serve"
+"""Marks a sandbox that a server keeps for a client. One that has stopped is paused, and still wanted."""
 ID_LABEL = "farhand.sandbox"
 TUNNEL_SOCKET = "@farhand"
 """Where the agent listens for relays. An abstract socket needs no folder, and cannot be deleted."""

@@ -80,7 +80,7 @@ COMMANDS: dict[str, CommandEntry | GroupEntry] = {
                 {
                     "add": CommandEntry("serve_keys:add", "Add a key, and print its secret."),
                     "list": CommandEntry("serve_keys:list_all", "List the keys."),
-                    "revoke": CommandEntry("serve_keys:revoke", "Revoke a key, and remove what it owns."),
+                    "revoke": CommandEntry("serve_keys:revoke", "Revoke a key at once."),
                 },
             )
         },

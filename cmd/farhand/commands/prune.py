@@ -19,8 +19,8 @@ async def prune(
 ) -> None:
     """Remove stopped sandboxes, unused --setup images, and the builds of other versions of Farhand.
 
-    It spares what is running, and a sandbox that holds the only copy of a file. For seven days it also
-    spares that of a session with unapplied changes or commits.
+    It spares what is running, a server's paused sandboxes, and one that holds the only copy of a file. For
+    seven days it also spares that of a session with unapplied changes or commits.
 
     Example:
       farhand sandbox prune

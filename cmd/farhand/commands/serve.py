@@ -99,12 +99,12 @@ async def serve(
         else:
             variables = " ".join(f"{name}={value}" for name, value in running.env.items())
             terminal.note(f"Serving at {running.url}. Clients need E2B_API_KEY, and {variables}")
-            if not running.store.all_keys():
+            if not running.store.valid_keys():
                 terminal.note("There is no key yet. Make one with `farhand serve key add NAME`.")
         await asyncio.Future()
 
 
 def _default_secret(store: ServerStore) -> str:
     """A new secret for the default key, since no earlier one can be read back. Those stay valid."""
-    key = next((key for key in store.all_keys() if key.name == _DEFAULT_KEY), None)
+    key = store.key_named(_DEFAULT_KEY)
     return store.add_secret(key) if key else store.add_key(_DEFAULT_KEY, max_sandboxes=1000)

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from farhand.display import terminal, words
+from harness.errors import UsageError
 from harness.integrations.e2b.settings import default_folder
 from harness.integrations.e2b.store import DEFAULT_MAX_SANDBOXES, DEFAULT_MAX_TEMPLATES, ServerStore
 
@@ -31,6 +32,8 @@ def add(
 ) -> None:
     """Add a key, and print its secret. Only a hash is stored, so it cannot be shown again.
 
+    With the name of a revoked key, it gets what that key owned.
+
     Example:
       farhand serve key add ada --max-sandboxes 20
     """
@@ -47,9 +50,10 @@ def list_all(state: StateFolder = None) -> None:
     with closing(ServerStore(state or default_folder())) as store:
         sandboxes = Counter(record.owner for record in store.sandboxes())
         templates = Counter(record.owner for record in store.templates())
+        valid = store.valid_keys()
         rows = [
             (
-                key.name,
+                key.name if key.id in valid else f"{key.name} (revoked)",
                 words.age(time.time() - key.created),
                 f"{sandboxes[key.id]} of {key.max_sandboxes}",
                 f"{templates[key.id]} of {key.max_templates}",
@@ -59,11 +63,24 @@ def list_all(state: StateFolder = None) -> None:
     terminal.stdout.print_table(("NAME", "ADDED", "SANDBOXES", "TEMPLATES"), rows)
 
 
-def revoke(name: KeyName, state: StateFolder = None) -> None:
-    """Revoke a key at once. The server then removes its sandboxes, snapshots and templates.
+def revoke(
+    name: KeyName,
+    remove: Annotated[
+        bool, typer.Option("--remove", help="Also delete its sandboxes, snapshots and templates.")
+    ] = False,
+    state: StateFolder = None,
+) -> None:
+    """Revoke a key at once. Its sandboxes are paused, and what it owns is kept, unless --remove is given.
 
     Example:
       farhand serve key revoke ada
     """
     with closing(ServerStore(state or default_folder())) as store:
-        store.revoke_key(name)
+        if not (key := store.key_named(name)):
+            raise UsageError(f"There is no key named {name}.")
+        store.revoke_key(key)
+        owners = {each.owner for each in store.sandboxes()} | {each.owner for each in store.templates()}
+        if remove or key.id not in owners:
+            store.remove_key(key)
+        else:
+            terminal.note(f"What {name} owns is kept for a new key of that name. --remove deletes it.")

@@ -1,10 +1,12 @@
 """Reads request bodies within their limits."""
 
+import asyncio
 import zlib
 from collections.abc import AsyncIterable, AsyncIterator
 
 from starlette.types import Message, Receive
 
+from harness.integrations.e2b import settings
 from harness.integrations.e2b.errors import ApiError
 
 _CHUNK_BYTES = 256 << 10
@@ -16,12 +18,17 @@ def too_large(limit: int) -> ApiError:
 
 
 def limited(receive: Receive, limit: int) -> Receive:
-    """Wrap an ASGI `receive`, to raise a 413 once the body is over `limit` bytes."""
-    size = 0
+    """Wrap an ASGI `receive`, to raise a 413 once the body is over `limit` bytes, and a 408 if it stalls."""
+    size, is_whole = 0, False
 
     async def counting() -> Message:
-        nonlocal size
-        message = await receive()
+        nonlocal size, is_whole
+        try:
+            async with asyncio.timeout(None if is_whole else settings.STALL_SECONDS):
+                message = await receive()
+        except TimeoutError:
+            raise ApiError(408, f"The body stalled for {settings.STALL_SECONDS:g} s") from None
+        is_whole = not message.get("more_body")
         size += len(message.get("body", b""))
         if size > limit:
             raise too_large(limit)

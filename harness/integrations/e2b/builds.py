@@ -40,7 +40,7 @@ _KEPT_SECONDS = 900
 
 
 @dataclass(slots=True)
-class Build:
+class TemplateBuild:
     """One build of a template."""
 
     id: str
@@ -100,9 +100,9 @@ class Builds:
         self._launcher = launcher
         self._background = background
         self._turns = asyncio.Semaphore(_MAX_RUNNING)
-        self.builds: dict[str, Build] = {}
+        self.builds: dict[str, TemplateBuild] = {}
 
-    def open(self, key: Key, asked: NewBuild) -> Build:
+    def open(self, key: Key, asked: NewBuild) -> TemplateBuild:
         """Make a build that waits for its uploads and its steps."""
         own = access.visible(key, self.builds)
         finished = [each for each in own if each.status in ("ready", "error")]
@@ -112,11 +112,11 @@ class Builds:
         self._launcher.spec(shape := Shape(None, asked.memory_mb, asked.cpu_count))
         template_id, name = self._catalog.claim(key, asked.name)
         template = TemplateRecord(id=template_id, owner=key.id, name=name, shape=shape)
-        build = Build(template.build_id, key.id, template, self._folder / template.build_id)
+        build = TemplateBuild(template.build_id, key.id, template, self._folder / template.build_id)
         self.builds[build.id] = build
         return build
 
-    def start(self, key: Key, build: Build, asked: BuildStart) -> None:
+    def start(self, key: Key, build: TemplateBuild, asked: BuildStart) -> None:
         """Begin a build. If what it starts from is refused, it fails at once."""
         if build.status != "waiting":
             raise ApiError(400, "This build has been started already")
@@ -130,7 +130,7 @@ class Builds:
                 self.builds.pop(build.id, None)
                 await in_thread(shutil.rmtree, build.folder, ignore_errors=True)
 
-    async def _run(self, key: Key, build: Build, asked: BuildStart) -> None:
+    async def _run(self, key: Key, build: TemplateBuild, asked: BuildStart) -> None:
         try:
             if asked.from_template:
                 base = self._catalog.find(key, asked.from_template)
@@ -149,7 +149,7 @@ class Builds:
         build.links.clear()
         await in_thread(shutil.rmtree, build.folder, ignore_errors=True)
 
-    async def _build(self, key: Key, build: Build, base: TemplateRecord, asked: BuildStart) -> None:
+    async def _build(self, key: Key, build: TemplateBuild, base: TemplateRecord, asked: BuildStart) -> None:
         box, policy = await self._launcher.start(build.template.shape._replace(image=base.shape.image))
         try:
             policy.apply(NetworkRules())

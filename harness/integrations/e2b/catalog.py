@@ -131,9 +131,10 @@ class Catalog:
             self._pinned -= Counter([image])
 
     async def sweep(self, in_use: Collection[str | None]) -> None:
-        """Delete the templates of revoked keys, and remove the images that nothing needs."""
+        """Delete the templates of removed keys, and remove the images that nothing needs."""
+        keys = {key.id for key in self._store.all_keys()}
         for template in list(self.templates.values()):
-            if not self._store.has_key(template.owner or ""):
+            if template.owner not in keys:
                 self.delete(template)
         dead = self._store.images() - {template.shape.image for template in self.templates.values()}
         dead -= self._pinned.keys()

@@ -1,4 +1,4 @@
-"""The two places where the server goes beneath ASGI, to the client's connection itself."""
+"""The places where the server goes beneath ASGI, to the client's connection itself."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,15 +8,58 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from harness.integrations.e2b import settings
+
 OnUpgrade = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 
-class FlushableProtocol(HttpToolsProtocol):
-    """Uvicorn's HTTP protocol, which also gives each request its transport, for `flush`."""
+class ClientProtocol(HttpToolsProtocol):
+    """Uvicorn's HTTP protocol, with the limits that it lacks on what comes before a key is checked.
+
+    It also gives each request its transport, for `flush`.
+    """
+
+    _head_bytes = 0
+    _head_timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.app_state = {"transport": transport}
+        self._await_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self not in self.connections:  # It has become a WebSocket.
+            return
+        if self._head_bytes > settings.MAX_HEAD_BYTES:
+            self.send_400_response(f"The headers are larger than {settings.MAX_HEAD_BYTES >> 10} KiB")
+        elif len(self.pipeline) > settings.MAX_PIPELINED:
+            self.transport.abort()
+        elif not self.cycle or self.cycle.response_complete:
+            self._await_head()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = 0
+        self._stop_timer()
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0  # The count goes on between pieces, so it bounds trailers too.
+        super().on_body(body)
+
+    def _await_head(self) -> None:
+        if not self._head_timer:
+            self._head_timer = self.loop.call_later(settings.STALL_SECONDS, self.transport.abort)
+
+    def _stop_timer(self) -> None:
+        if self._head_timer:
+            self._head_timer.cancel()
+            self._head_timer = None
 
 
 async def flush(scope: Scope) -> None:

@@ -17,7 +17,7 @@ from harness.integrations.e2b import access
 from harness.integrations.e2b.background import Background
 from harness.integrations.e2b.errors import ApiError, unsupported
 from harness.integrations.e2b.hosted import HostedSandbox
-from harness.integrations.e2b.launcher import RUN_LABEL, SERVER_LABEL, Launcher
+from harness.integrations.e2b.launcher import RUN_LABEL, Launcher
 from harness.integrations.e2b.network import NetworkPolicy
 from harness.integrations.e2b.records import Key, SandboxPlan, SandboxRecord
 from harness.integrations.e2b.startup import run_start_command
@@ -30,6 +30,8 @@ from harness.sandbox import (
     list_sandboxes,
     remove_sandbox,
 )
+from harness.sandbox.engine import SERVER_LABEL
+from harness.sandbox.ticket import Ticket
 
 _LONGEST_START = timedelta(minutes=10)
 _MAX_ATTACHES = 16
@@ -103,15 +105,24 @@ class Fleet:
         if self.sandboxes.pop(hosted.record.id, None):
             await to_completion(hosted.kill())
 
+    async def forget_if_gone(self, hosted: HostedSandbox) -> bool:
+        """Drop a sandbox that its own engine no longer has. The server may have been given another since."""
+        spec = Ticket.decode(hosted.record.ticket).spec
+        found = await list_sandboxes(spec.engine, engine_options=spec.engine_options)
+        if is_gone := all(info.id != hosted.record.id for info in found):
+            await self.kill(hosted)
+        return is_gone
+
     async def expire(self) -> None:
         """Begin to pause or remove the sandboxes whose time is up, or whose key has been revoked."""
-        keys = {key.id for key in self._store.all_keys()}
+        keys, valid = {key.id for key in self._store.all_keys()}, self._store.valid_keys()
         for hosted in list(self.sandboxes.values()):
+            is_cut_off = hosted.owner not in valid and not hosted.record.paused
             if hosted.owner not in keys:
                 self._background.spawn(self.kill(hosted))
-            elif _is_due(hosted.record) and hosted not in self._expiring:
+            elif (is_cut_off or _is_due(hosted.record)) and hosted not in self._expiring:
                 self._expiring.add(hosted)
-                self._background.spawn(self._time_out(hosted))
+                self._background.spawn(self._time_out(hosted, is_cut_off))
 
     async def sweep(self) -> None:
         """Remove strays from the engine, and note which sandboxes have stopped or gone by themselves."""
@@ -127,9 +138,11 @@ class Fleet:
             if hosted.record is not record or hosted.lock.locked() or hosted.is_killed:
                 continue
             if record.id not in found:
-                await self.kill(hosted)
+                await self.forget_if_gone(hosted)
             elif found[record.id].state == "stopped" and not record.paused:
                 await self._note_stop(hosted)
+            elif found[record.id].state == "running" and record.paused:
+                self._background.spawn(hosted.finish_pause())
 
     async def attach_all(self) -> None:
         """Attach to the running sandboxes, whose proxies work only while the server is attached."""
@@ -182,12 +195,14 @@ class Fleet:
         self.sandboxes[sandbox_id] = hosted
         return hosted
 
-    async def _time_out(self, hosted: HostedSandbox) -> None:
+    async def _time_out(self, hosted: HostedSandbox, is_cut_off: bool) -> None:
         try:
             async with hosted.lock:
-                if hosted.is_killed or not _is_due(hosted.record):
+                record = hosted.record
+                if hosted.is_killed or not (_is_due(record) or (is_cut_off and not record.paused)):
                     return
-                if hosted.record.plan.pause_on_timeout and not hosted.record.paused:
+                keeps_files = record.plan.pause_on_timeout or (is_cut_off and self._launcher.can_pause)
+                if keeps_files and not record.paused:
                     await hosted.pause()
                     return
             await self.kill(hosted)

@@ -118,6 +118,8 @@ class Gate:
             target = find_target(headers, self._domain)
             if not target or target.port == GUEST_PORT:
                 raise ApiError(400, "Only a sandbox's ports take WebSockets")
+            if not head.target.startswith(b"/"):  # The sandbox's own proxy would follow a whole URL.
+                raise ApiError(400, "A request to a port names a path, and no host")
             hosted = self._hosted(target.sandbox_id)
             access.check_traffic_token(hosted.record, headers)
             with self._port_rate.admit(hosted.owner):
@@ -137,7 +139,8 @@ class Gate:
                 scope, receive, send
             )
         elif request.method == "PUT" and scope["path"].startswith(UPLOADS):
-            await (await self._templates.upload(request))(scope, receive, send)
+            request = Request(scope, limited(receive, settings.MAX_UPLOAD_BYTES))
+            await (await self._templates.upload(request, self._store.valid_keys()))(scope, receive, send)
         else:
             bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
             if not (key := self._store.key_for(request.headers.get("x-api-key") or bearer)):
@@ -166,7 +169,7 @@ class Gate:
 
     def _hosted(self, sandbox_id: str) -> HostedSandbox:
         hosted = self._fleet.sandboxes.get(sandbox_id)
-        if not (hosted and self._store.has_key(hosted.owner)):
+        if not (hosted and hosted.owner in self._store.valid_keys()):
             raise not_running()
         return hosted
 

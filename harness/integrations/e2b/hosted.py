@@ -14,7 +14,7 @@ from harness.sandbox import Hooks, NamedProcess, ResourceUsage, Sandbox, Sandbox
 from harness.sandbox.ticket import Ticket
 
 if TYPE_CHECKING:
-    from harness.integrations.e2b.guest.watches import Watcher
+    from harness.integrations.e2b.guest.watches import WatchBuffer
 
 _LEASE_MARGIN = 60
 _MAX_SAMPLES = 120
@@ -41,7 +41,7 @@ class HostedSandbox:
         self.is_killed = False
         self.streaming: dict[int, NamedProcess] = {}
         self.finished: deque[NamedProcess] = deque()
-        self.watchers: dict[str, Watcher] = {}
+        self.watchers: dict[str, WatchBuffer] = {}
         self.samples: deque[tuple[float, ResourceUsage]] = deque(maxlen=_MAX_SAMPLES)
         self._store = store
         self._policy = policy
@@ -106,6 +106,13 @@ class HostedSandbox:
         if box:
             await box.stop()
 
+    async def finish_pause(self) -> None:
+        """Stop a sandbox that runs though it counts as paused: a server died while pausing or resuming it."""
+        async with self.lock:
+            if self.record.paused and not self.is_killed:
+                # A resume that was cut short has begun a boot that the stored ticket does not know.
+                await (await self._attach_anew()).stop()
+
     async def resume(self, timeout: float) -> None:
         """Start it if it is paused, and let it run for at least `timeout` seconds from now."""
         if self.record.paused or self._box is None:
@@ -114,8 +121,11 @@ class HostedSandbox:
                     await self._restart(timeout)
         self.update(ends_at=max(self.record.ends_at, time.time() + timeout))
 
+    async def _attach_anew(self) -> Sandbox:
+        return await Sandbox.attach(self.record.ticket, restart=True, hooks=Hooks(allowlist=self._policy))
+
     async def _restart(self, timeout: float) -> None:
-        box = await Sandbox.attach(self.record.ticket, restart=True, hooks=Hooks(allowlist=self._policy))
+        box = await self._attach_anew()
         try:
             await run_start_command(box, self.record.plan.profile)
             now = time.time()

@@ -20,9 +20,8 @@ from harness.integrations.e2b.records import Shape
 from harness.integrations.e2b.settings import ServerSettings
 from harness.sandbox import Hooks, Sandbox, SandboxSpec, StartError
 from harness.sandbox.egress.allowlist import Address
-from harness.sandbox.engine import capabilities_of
+from harness.sandbox.engine import SERVER_LABEL, capabilities_of
 
-SERVER_LABEL = "farhand.serve"
 RUN_LABEL = "farhand.serve.run"
 _MAX_STARTS = 16
 _MAX_WARM_TEMPLATES = 16

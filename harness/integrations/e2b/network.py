@@ -52,6 +52,7 @@ class NetworkPolicy(Allowlist):
         return self._operator_allows(host, port) and self._owner_allows(host, port)
 
     def may_lead_to(self, name: str, address: Address, port: int) -> bool:
+        address = getattr(address, "ipv4_mapped", None) or address
         is_wanted = self._allowed.allows(name, port) or self._owner_allows(address, port)
         return is_wanted and self._operator_allows(address, port)
 

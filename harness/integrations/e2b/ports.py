@@ -82,7 +82,7 @@ async def forward_upgrade(
 async def _relay_response(http: h11.Connection, connection: PortConnection, send: Send) -> None:
     while True:
         match await _next_event(http, connection):
-            case h11.Response(status_code=status, headers=headers):
+            case h11.Response(status_code=status, headers=headers) if status < 600:
                 dropped = _HOP_BY_HOP | {b"transfer-encoding"}
                 if any(name == b"transfer-encoding" for name, _ in headers):
                     dropped.add(b"content-length")

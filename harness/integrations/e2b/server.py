@@ -6,6 +6,7 @@ import logging
 import os
 import resource
 import socket
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from harness.errors import HarnessError, UsageError
 from harness.integrations.e2b.background import Background
 from harness.integrations.e2b.builds import Builds
 from harness.integrations.e2b.catalog import Catalog
-from harness.integrations.e2b.connections import FlushableProtocol, upgrade_protocol
+from harness.integrations.e2b.connections import ClientProtocol, upgrade_protocol
 from harness.integrations.e2b.control.sandboxes import SandboxRoutes
 from harness.integrations.e2b.control.templates import TemplateRoutes
 from harness.integrations.e2b.errors import unsupported
@@ -29,7 +30,7 @@ from harness.integrations.e2b.gate import Gate
 from harness.integrations.e2b.guest.application import GuestApplication
 from harness.integrations.e2b.launcher import Launcher
 from harness.integrations.e2b.metrics import ServerMetrics
-from harness.integrations.e2b.settings import MAX_CONNECTIONS, ServerSettings
+from harness.integrations.e2b.settings import MAX_CONNECTIONS, UNREAD_SECONDS, ServerSettings
 from harness.integrations.e2b.store import ServerStore
 from harness.locks import locked
 from harness.sandbox.egress.allowlist import Address, join_authority
@@ -103,7 +104,7 @@ async def _assemble(stack: AsyncExitStack, settings: ServerSettings, store: Serv
     launcher = Launcher(settings, store.server_id, await _addresses_of(domain), background)
     fleet = Fleet(store, launcher, settings.spec, background)
     catalog = Catalog(settings, store, launcher)
-    builds = Builds(settings.folder / "uploads", catalog, launcher, background)
+    builds = Builds(settings.folder / f"uploads-{store.server_id}", catalog, launcher, background)
     for close in (fleet.aclose, launcher.aclose, background.aclose):
         stack.push_async_callback(close)
 
@@ -149,7 +150,7 @@ async def _serving(gate: Gate, listener: socket.socket, settings: ServerSettings
     config = uvicorn.Config(
         gate,
         interface="asgi3",
-        http=FlushableProtocol,
+        http=ClientProtocol,
         ws=upgrade_protocol(on_upgrade),
         lifespan="off",
         log_config=None,
@@ -194,6 +195,8 @@ def _listen(settings: ServerSettings) -> socket.socket:
             f"Cannot listen on {join_authority(settings.host, settings.port)}: {reason}."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
     if not (settings.certificate or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
         logger.warning(
             "This server has no certificate. Unless a proxy adds TLS, keys cross the network in clear."

@@ -12,6 +12,12 @@ MAX_TIMEOUT = 24 * 3600
 MAX_JSON_BYTES = 1 << 20
 MAX_MESSAGE_BYTES = 4 << 20
 MAX_UPLOAD_BYTES = 1 << 30
+MAX_HEAD_BYTES = 64 << 10
+MAX_PIPELINED = 16
+STALL_SECONDS = 60.0
+"""How long a client may take over a request's head, or send nothing in the midst of its body."""
+UNREAD_SECONDS = 900
+"""How long a client may take nothing of a reply that waits for it."""
 MAX_CONNECTIONS = 8192
 MAX_OPEN_REQUESTS = 1024
 """For each key, and apart from those, for the ports of each key's sandboxes."""

@@ -78,18 +78,26 @@ class ServerStore:
         max_sandboxes: int = DEFAULT_MAX_SANDBOXES,
         max_templates: int = DEFAULT_MAX_TEMPLATES,
     ) -> str:
-        """Add a key, and return its secret. Raises UsageError if the name is malformed or taken."""
+        """Add a key, and return its secret. A revoked key of that name is renewed, with what it owns.
+
+        Raises:
+            UsageError: The name is malformed, or is that of a valid key.
+        """
         if not re.fullmatch(r"[\w.@-]{1,64}", name, re.ASCII):
             raise UsageError("A key's name has up to 64 letters, digits and any of _ . @ -")
+        earlier = self.key_named(name)
+        if earlier and earlier.id in self.valid_keys():
+            raise UsageError(f"There is a key named {name} already.")
         key = Key(
-            id=secrets.token_hex(8),
+            id=earlier.id if earlier else secrets.token_hex(8),
             name=name,
             created=time.time(),
             max_sandboxes=max_sandboxes,
             max_templates=max_templates,
         )
+        query = "INSERT INTO keys VALUES (?, ?, ?) ON CONFLICT (id) DO UPDATE SET body = excluded.body"
         try:
-            self._db.execute("INSERT INTO keys VALUES (?, ?, ?)", (key.id, name, key.model_dump_json()))
+            self._db.execute(query, (key.id, name, key.model_dump_json()))
         except sqlite3.IntegrityError:
             raise UsageError(f"There is a key named {name} already.") from None
         return self.add_secret(key)
@@ -101,11 +109,19 @@ class ServerStore:
             self._db.execute("INSERT INTO secrets VALUES (?, ?)", (_hash(secret), key.id))
         return secret
 
-    def revoke_key(self, name: str) -> None:
-        """Delete a key with all its secrets. Raises UsageError if there is none."""
+    def revoke_key(self, key: Key) -> None:
+        """Delete all of a key's secrets. It keeps what it owns."""
         with self._synced():
-            if not self._db.execute("DELETE FROM keys WHERE name = ?", (name,)).rowcount:
-                raise UsageError(f"There is no key named {name}.")
+            self._db.execute("DELETE FROM secrets WHERE key = ?", (key.id,))
+
+    def remove_key(self, key: Key) -> None:
+        """Delete a key with its secrets. The server then removes all that it owns."""
+        with self._synced():
+            self._db.execute("DELETE FROM keys WHERE id = ?", (key.id,))
+
+    def key_named(self, name: str) -> Key | None:
+        """The key of this name, if any. It may be revoked."""
+        return next(iter(self._keys("SELECT body FROM keys WHERE name = ?", name)), None)
 
     def all_keys(self) -> list[Key]:
         """All keys, oldest first."""
@@ -116,9 +132,9 @@ class ServerStore:
         query = "SELECT body FROM keys JOIN secrets ON key = id WHERE hash = ?"
         return next(iter(self._keys(query, _hash(secret))), None)
 
-    def has_key(self, key_id: str) -> bool:
-        """Whether a key has not been revoked."""
-        return bool(self._db.execute("SELECT 1 FROM keys WHERE id = ?", (key_id,)).fetchone())
+    def valid_keys(self) -> set[str]:
+        """The ids of the keys that have not been revoked."""
+        return {key_id for (key_id,) in self._db.execute("SELECT DISTINCT key FROM secrets")}
 
     def _keys(self, query: str, *values: str) -> list[Key]:
         return [Key.model_validate_json(body) for (body,) in self._db.execute(query, values)]

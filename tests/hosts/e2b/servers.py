@@ -46,6 +46,14 @@ class Server:
         command = [*FARHAND, "serve", "key", *words, "--state", self.folder]
         return subprocess.check_output(command, text=True).strip()
 
+    def is_running(self, sandbox_id):
+        with closing(docker.from_env()) as engine:
+            return engine.api.inspect_container(f"farhand-{sandbox_id}")["State"]["Running"]
+
+    def add_key(self, name, **quotas):
+        with closing(ServerStore(self.folder)) as store:
+            return store.add_key(name, **quotas)
+
     def containers(self):
         with closing(docker.from_env()) as engine:
             found = engine.api.containers(all=True, filters={"label": f"farhand.serve={self.id}"})

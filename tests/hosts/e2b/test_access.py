@@ -1,13 +1,25 @@
+import asyncio
+
 import httpx
 import pytest
-from e2b import AuthenticationException, RateLimitException, Sandbox
+from e2b import AuthenticationException, RateLimitException, Sandbox, SandboxState
 
+from harness import Sessions
 from harness.integrations.e2b.access import Throttle
 from harness.integrations.e2b.errors import ApiError
 from tests.hosts.e2b.servers import until
 
 
-def test_a_key_has_only_its_own_within_its_quota_until_it_is_revoked(server, sandbox):
+async def prune_nothing(engine, *, spare, engine_options):
+    return spare  # Other tests' sandboxes are on this engine.
+
+
+async def spared_by_prune():
+    async with Sessions() as sessions:
+        return await sessions.prune()
+
+
+def test_a_key_has_only_its_own_within_its_quota_until_it_is_revoked(server, sandbox, monkeypatch):
     secret = server.key("add", "ada", "--max-sandboxes", "1", "--max-templates", "0")
     ada = server.client(secret) | {"retries": 0}
     assert not any(secret.encode() in path.read_bytes() for path in server.folder.glob("serve.db*"))
@@ -35,6 +47,15 @@ def test_a_key_has_only_its_own_within_its_quota_until_it_is_revoked(server, san
     with pytest.raises(AuthenticationException):
         own.get_info()
     assert not own.is_running()
+    until(lambda: not server.is_running(own.sandbox_id))
+    monkeypatch.setattr("harness.agent.sessions.prune_sandboxes", prune_nothing)
+    assert own.sandbox_id in asyncio.run(spared_by_prune())
+
+    renewed = server.client(server.add_key("ada"))
+    assert Sandbox.get_info(own.sandbox_id, **renewed).state == SandboxState.PAUSED
+    with pytest.raises(AuthenticationException):
+        own.get_info()
+    server.key("revoke", "ada", "--remove")
     until(lambda: own.sandbox_id not in server.containers())
     assert sandbox.is_running()
 

@@ -89,6 +89,12 @@ def test_a_private_address_is_refused_even_if_the_owner_allows_it(sandbox, engin
         )
 
 
+def test_a_name_cannot_lead_to_the_server_by_its_address_in_ipv6():
+    policy = network.NetworkPolicy([], {ip_address("11.0.0.2")})
+    policy.apply(NetworkRules())
+    assert not policy.may_lead_to("name.invalid", ip_address("::ffff:11.0.0.2"), 80)
+
+
 @pytest.mark.parametrize(
     ("rules", "address", "is_allowed"),
     [

@@ -3,7 +3,8 @@ from contextlib import closing, suppress
 
 from e2b import Sandbox
 
-from tests.hosts.e2b.servers import Server
+from harness.integrations.e2b.store import ServerStore
+from tests.hosts.e2b.servers import Server, until
 
 SCRIPT = """
 echo ran >>runs; echo before
@@ -38,5 +39,8 @@ def test_a_killed_server_loses_no_sandbox_and_no_output_and_leaks_no_spare(tmp_p
 
         server.stop()
         assert server.containers() == {box.sandbox_id}
+        with closing(ServerStore(tmp_path)) as store:  # As if it had died in the midst of a pause.
+            store.save(store.sandboxes()[0].model_copy(update={"paused": True}))
         server.start()
+        until(lambda: not server.is_running(box.sandbox_id))
         assert Sandbox.connect(box.sandbox_id, **server.client()).files.exists("runs")

@@ -29,7 +29,7 @@ def test_a_dockerfile_becomes_a_template_and_a_snapshot_that_only_its_key_sees(s
         snapshot = box.create_snapshot("saved")
     assert Sandbox.list_snapshots(name="saved").next_items() == [snapshot]
 
-    other = server.client(server.key("add", "grace"))
+    other = server.client(server.add_key("grace"))
     assert Template.exists("app")
     assert not Template.exists("app", **other)
     assert Sandbox.list_snapshots(**other).next_items() == []

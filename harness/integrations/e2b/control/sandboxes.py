@@ -110,8 +110,9 @@ class SandboxRoutes:
         try:
             await hosted.resume(asked.timeout)
         except SandboxLostError:
-            await self._fleet.kill(hosted)
-            raise ApiError(404, "The sandbox was removed from the engine") from None
+            if await self._fleet.forget_if_gone(hosted):
+                raise ApiError(404, "The sandbox was removed from the engine") from None
+            raise
         return JSONResponse(replies.connection(hosted.record, self._domain), 201 if was_paused else 200)
 
     async def _list(self, request: Request) -> Response:

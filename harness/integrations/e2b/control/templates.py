@@ -1,5 +1,7 @@
 """The routes that build, find and delete templates, and list snapshots."""
 
+from collections.abc import Container
+
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -35,11 +37,11 @@ class TemplateRoutes:
             Route("/templates/{id}/builds/{build}/status", self._build_status),
         ]
 
-    async def upload(self, request: Request) -> Response:
+    async def upload(self, request: Request, valid_keys: Container[str]) -> Response:
         """Take the files for a build. The SDKs send no key with them, so the URL holds a token."""
         build_id, _, token = request.url.path.removeprefix(UPLOADS).partition("/")
         build = self._builds.builds.get(build_id)
-        if not (build and build.status == "waiting" and token in build.links):
+        if not (build and build.owner in valid_keys and build.status == "waiting" and token in build.links):
             raise ApiError(401, "This upload link is unknown, or has been used")
         await build.receive(token, request.stream())
         return Response()

@@ -36,7 +36,7 @@ def translate(event: FileEvent) -> list[tuple[str, str]]:
     return [("RENAME", event.old_path), ("CREATE", event.path)]
 
 
-class Watcher:
+class WatchBuffer:
     """Collects a watch's events until a client takes them."""
 
     def __init__(self, watch: FileWatch, root: str, with_entries: bool) -> None:
@@ -95,12 +95,12 @@ class WatchService:
             f"{SERVICE}/RemoveWatcher": rpc.unary(messages.WatcherRequest, _remove),
         }
 
-    async def _open(self, call: GuestCall, request: messages.WatchRequest) -> Watcher:
+    async def _open(self, call: GuestCall, request: messages.WatchRequest) -> WatchBuffer:
         root = await call.path(request.path)
         if (await call.box.stat(root, follow_links=True, user=call.user)).type != "folder":
             raise ApiError(400, f"{root} is not a directory")
         watch = await call.box.watch(root, recursive=request.recursive, user=call.user)
-        watcher = Watcher(watch, root, request.include_entry)
+        watcher = WatchBuffer(watch, root, request.include_entry)
         self._background.spawn(watcher.collect())
         return watcher
 
@@ -125,7 +125,7 @@ class WatchService:
         return {"watcherId": watcher_id}
 
 
-def _find(call: GuestCall, request: messages.WatcherRequest) -> Watcher:
+def _find(call: GuestCall, request: messages.WatcherRequest) -> WatchBuffer:
     if not (watcher := call.hosted.watchers.get(request.watcher_id)):
         raise ApiError(404, "There is no such watch. A pause, or a restart of the server, ends all watches")
     return watcher
