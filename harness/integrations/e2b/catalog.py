@@ -14,7 +14,7 @@ from harness.integrations.e2b.launcher import Launcher
 from harness.integrations.e2b.records import Key, Shape, TemplateRecord
 from harness.integrations.e2b.settings import ServerSettings
 from harness.integrations.e2b.store import ServerStore
-from harness.sandbox import Sandbox, remove_snapshot
+from harness.sandbox import Sandbox
 from harness.sandbox.inventory import snapshots_for
 
 _REPOSITORY = "served-snapshot"
@@ -139,10 +139,11 @@ class Catalog:
         dead = self._store.images() - {template.shape.image for template in self.templates.values()}
         dead -= self._pinned.keys()
         await self._launcher.cool(dead)
-        base = self._settings.spec
-        for image in dead.difference(in_use):
-            await remove_snapshot(image, base.engine, engine_options=base.engine_options)
-            self._store.forget_image(image)
+        if snapshots := snapshots_for(self._settings.spec):
+            for image in dead.difference(in_use):
+                # One that a container still uses is tried again.
+                if await snapshots.remove(image) or not await snapshots.image_id(image):
+                    self._store.forget_image(image)
 
     def _id_of(self, key: Key, name: str | None) -> str | None:
         return next(

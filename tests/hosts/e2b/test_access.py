@@ -1,4 +1,6 @@
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import httpx
 import pytest
@@ -7,6 +9,7 @@ from e2b import AuthenticationException, RateLimitException, Sandbox, SandboxSta
 from harness import Sessions
 from harness.integrations.e2b.access import Throttle
 from harness.integrations.e2b.errors import ApiError
+from harness.integrations.e2b.store import ServerStore
 from tests.hosts.e2b.servers import until
 
 
@@ -35,8 +38,10 @@ def test_a_key_has_only_its_own_within_its_quota_until_it_is_revoked(server, san
         url = f"{server.url}/sandboxes/{sandbox.sandbox_id}{action}"
         assert httpx.request(method, url, headers={"x-api-key": secret}).status_code == 404, url
 
-    own = Sandbox.create(**ada)
-    for more in (lambda: Sandbox.create(**ada), own.fork, own.create_snapshot):
+    with ThreadPoolExecutor() as threads:
+        attempts = [threads.submit(Sandbox.create, **ada) for _ in range(4)]
+    [own] = [each.result() for each in attempts if not isinstance(each.exception(), RateLimitException)]
+    for more in (own.fork, own.create_snapshot):
         with pytest.raises(RateLimitException, match="quota"):
             more()
     assert "1 of 1" in server.key("list")
@@ -58,6 +63,25 @@ def test_a_key_has_only_its_own_within_its_quota_until_it_is_revoked(server, san
     server.key("revoke", "ada", "--remove")
     until(lambda: own.sandbox_id not in server.containers())
     assert sandbox.is_running()
+
+
+def test_a_build_and_its_uploads_are_only_for_its_key_while_that_is_valid(server):
+    own, other = ({"x-api-key": server.add_key(name)} for name in ("builder", "bystander"))
+    with httpx.Client(base_url=server.url) as api:
+        opened = api.post("/v3/templates", headers=own, json={"name": "private"}).json()
+        template = f"/templates/{opened['templateID']}"
+        build = f"{template}/builds/{opened['buildID']}"
+        for method, path in [
+            ("GET", f"{template}/files/a"),
+            ("GET", f"{build}/status"),
+            ("POST", f"/v2{build}"),
+        ]:
+            assert api.request(method, path, headers=other).status_code == 404, path
+        used, late = (api.get(f"{template}/files/a", headers=own).json()["url"] for _ in range(2))
+        assert [api.put(used, content=b"x").status_code for _ in range(2)] == [200, 401]
+        with closing(ServerStore(server.folder)) as store:
+            store.revoke_key(store.key_named("builder"))
+        assert api.put(late, content=b"x").status_code == 401
 
 
 def test_a_caller_that_is_too_fast_waits_and_holds_up_no_other():

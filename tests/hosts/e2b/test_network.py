@@ -35,9 +35,9 @@ def serve_echo(box):
     return {"host": box.get_host(8123)}
 
 
-def upgrade(server, headers):
+def upgrade(server, headers, target="/"):
     headers = headers | {"connection": "upgrade", "upgrade": "websocket"}
-    head = "GET / HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    head = f"GET {target} HTTP/1.1\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items())
     with (
         socket.create_connection(("127.0.0.1", server.port)) as connection,
         connection.makefile("rb") as reply,
@@ -59,6 +59,7 @@ def test_a_port_needs_its_token_which_the_sandbox_never_sees(server, sandbox):
     reply = httpx.post(f"{server.url}/a%20b?c=d", headers=host, content=b"x" * 2_000_000)
     assert (reply.status_code, reply.text) == (201, "/a%20b?c=d None " + "x" * 2_000_000)
     assert upgrade(server, host) == (101, b"PING")
+    assert upgrade(server, host, "http://127.0.0.1:8123/")[0] == 400
     assert httpx.get(server.url, headers=host | {"host": sandbox.get_host(8124)}).status_code == 502
 
 
