@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest --numprocesses 3 --dist loadgroup
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test-engines test-overlay2 test-containerd test-cgroup2
-.PHONY: setup demo test test-slow test-hosts test-lowest lint reference wire bench
+.PHONY: setup demo test test-slow test-soak test-hosts test-lowest lint reference wire bench
 
 setup: .venv/installed
 
@@ -25,6 +25,9 @@ test: setup
 test-slow: setup
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --group llama
 	$(PYTEST) -m slow --durations 25
+
+test-soak: setup
+	FARHAND_TEST_WHOLE=1 $(PYTEST) -m slow --timeout 1800 $(shell grep -rl --include='test_*.py' tests.sizes tests)
 
 # A newer Docker, three ways. The emulated machine keeps one core busy, and the others take turns on a second.
 test-engines: setup

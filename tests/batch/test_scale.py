@@ -6,14 +6,15 @@ import pytest
 from harness.batch import read_results
 from harness.testing.servers import ChatServer
 from tests.batch.parts import containers, ending, farhand_batch, obey, prompt_of, write_lines
+from tests.sizes import size
 
-TASKS, PARALLEL = 500, 100
+TASKS, PARALLEL = size((120, 40), (500, 100))
 USUAL_LIMIT = ("sh", "-c", 'ulimit -Sn 256 && exec "$@"', "sh")
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-async def test_500_tasks_in_100_sandboxes_survive_a_kill(tmp_path, results):
+async def test_many_tasks_in_many_sandboxes_survive_a_kill(tmp_path, results):
     (tmp_path / "code.py").write_text("pass\n")
     lines = [{"id": n, "prompt": f"echo {n} >> log", "check": f"grep -x {n} log"} for n in range(TASKS)]
     tasks, all_up, go = write_lines(tmp_path / "tasks.jsonl", *lines), asyncio.Event(), asyncio.Event()

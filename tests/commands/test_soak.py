@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.commands.probes import agent_usage, in_parallel, memory_in
+from tests.sizes import size
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +18,7 @@ def host_usage():
 
 
 @pytest.mark.timeout(900)
-async def test_fifty_thousand_commands(new_box):
+async def test_thousands_of_commands(new_box):
     box = await new_box()
 
     async def one(number):
@@ -25,7 +26,7 @@ async def test_fifty_thousand_commands(new_box):
 
     await in_parallel(2000, 32, one)
     before = await agent_usage(box), host_usage()
-    await in_parallel(50_000, 32, one)
+    await in_parallel(size(12_000, 50_000), 32, one)
     after = await agent_usage(box), host_usage()
     print("agent and host (MiB, peak MiB, descriptors):", before, after)
     for (memory, _, descriptors), (memory_after, _, descriptors_after) in zip(before, after, strict=True):

@@ -17,10 +17,11 @@ from harness.sandbox.engines.docker import group_removal
 from harness.sandbox.engines.docker.engine import DockerEngine
 from tests.compose.helpers import fetch, output, parts_of, web
 from tests.sandbox.engine import container, containers, docker, inspect, until
+from tests.sizes import size
 
 pytestmark = [pytest.mark.bridge, pytest.mark.slow]
 
-GROUPS = int(os.environ.get("FARHAND_TEST_GROUPS", "4"))
+GROUPS = size(4, 60)
 HOST = """
 import asyncio, sys
 from harness.sandbox import Sandbox
@@ -128,7 +129,7 @@ async def test_a_start_that_is_cancelled_leaves_nothing(write):
 
 
 async def test_many_groups_from_a_pool_run_at_once_and_stay_apart(pair):
-    """Set FARHAND_TEST_GROUPS=60 for twice as many as Docker's own address pools allow."""
+    """Sixty is twice as many as Docker's own address pools allow."""
     async with SandboxPool(compose=pair, size=GROUPS, limit=GROUPS) as pool, AsyncExitStack() as stack:
         boxes = [await stack.enter_async_context(pool.take()) for _ in range(GROUPS)]
         await asyncio.gather(*(box.services["db"].write_file("/tmp/w/index.html", box.id) for box in boxes))

@@ -14,6 +14,7 @@ from harness.tools.translator import runs_on_host
 from sandbox_agent.wire import sandbox_pb2 as wire
 from tests.simulation.engine import work_in
 from tests.simulation.world import World
+from tests.sizes import size
 from tests.transport.clock import run_virtually
 
 
@@ -207,5 +208,5 @@ def test_a_crash_at_every_boundary():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("part", range(1, 5))
-def test_a_crash_at_every_boundary_of_ten_thousand_schedules(part):
-    sweep(first_seed=1000 * part, count=2500)
+def test_a_crash_at_every_boundary_of_thousands_of_schedules(part):
+    sweep(first_seed=1000 * part, count=size(600, 2500))

@@ -11,6 +11,7 @@ from harness.llm.types import Text, Thinking
 from harness.session.items import CallEnded, ContextReset, CostRecorded, Responded, RunEnded, TurnStarted
 from tests.simulation.provider import NOTE
 from tests.simulation.test_crashes import play, stored
+from tests.sizes import size
 
 
 def texts(messages):
@@ -76,7 +77,7 @@ def test_long_sessions_shrink_in_every_way_and_keep_the_invariants():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(size(3, 6)))
 def test_a_crash_at_each_boundary_around_a_summary_or_a_reset(seed):
     for boundary in play_long(seed).boundaries_of_resets[:60]:
         assert play_long(seed, boundary).crashes
@@ -96,7 +97,7 @@ def check_the_cap(seed):
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(8), pytest.param(range(8, 100), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(8), pytest.param(range(8, size(30, 100)), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_no_attempt_begins_past_the_cap_and_all_are_counted(seeds):
     """So a run passes its cap by at most the attempts in flight: one for a turn, and one for a summary."""

@@ -14,6 +14,7 @@ import pytest
 
 from harness import Sessions
 from harness.session.items import CallEnded, Responded
+from tests.sizes import size
 
 HOST = Path(__file__).with_name("coordinator_process.py")
 
@@ -107,8 +108,8 @@ async def test_a_killed_or_cut_off_host_loses_no_result(host, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
-async def test_a_hundred_kills_cuts_and_restarts_run_no_command_twice(host, tmp_path):
-    await harm(host, ["kill", "cut", "restart", "cut", "kill"], rounds=100, seed=1)
+async def test_many_kills_cuts_and_restarts_run_no_command_twice(host, tmp_path):
+    await harm(host, ["kill", "cut", "restart", "cut", "kill"], rounds=size(30, 100), seed=1)
 
     results = await finish(host, tmp_path)
     assert max(count for _, count, _ in results) == 1

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.workspace import ConflictError, NothingToUndoError, Workspace, undo_apply
+from tests.sizes import size
 from tests.workspace.projects import Session, commit, git, write
 
 FOLDERS = ("", "", "src/", "src/lib/", "build/")
@@ -224,7 +225,7 @@ class Play:
         await self.remove()
 
 
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30))]
+SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, size(12, 30)))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
