@@ -288,6 +288,17 @@ async def test_x_default_chooses_the_main_service_also_through_extends(write):
     assert (await read(write({"app": {"extends": {"file": "base.yaml", "service": "base"}}}))).main == "app"
 
 
+async def test_an_exact_reading_keeps_the_users_own_keys_out(write, monkeypatch):
+    files = {".env": "KEY=mine", "app/.env": "FIXTURE=1", "server.key": "fixture", ".git/config": ""}
+    exact = Compose(files=[file := write({"main": {"volumes": [".:/app"]}}, files)], exact=True)
+    monkeypatch.chdir(os.path.dirname(file))
+    assert [copy.exclude for copy in (await read(exact)).services["main"].copies] == [(".env", ".git/config")]
+    trusted = await read(exact, trust_environment=True)
+    assert [copy.exclude for copy in trusted.services["main"].copies] == [()]
+    write({"main": {"volumes": ["./.env:/keys"]}})
+    assert ".env" in await refusal(exact)
+
+
 async def test_an_exact_reading_leaves_nothing_out_in_silence(write, monkeypatch):
     monkeypatch.setenv("LEVEL", "hard")
     service = {"volumes": ["./keys:/keys"], "environment": {"LEVEL": "${OTHER:-easy}"}}

@@ -30,8 +30,8 @@ class Project:
     root: Path | None
     """The directory that paths may not leave without trust, with no links in it. None: there is none."""
     is_trusted: bool
-    sends_secrets: bool = False
-    """Its files are sent whatever they are named."""
+    is_exact: bool = False
+    """Its files are sent whatever they are named, but for those that hold the user's own keys."""
     _left_out: dict[str, tuple[str, ...]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -50,7 +50,7 @@ class Project:
             root = Path(source) if root.is_relative_to(source) else root
         if not compose.project and not is_trusted and _holds_home(root):
             return cls(Path(directory), None, is_trusted)
-        return cls(Path(directory), root, is_trusted, sends_secrets=is_trusted or compose.exact)
+        return cls(Path(directory), root, is_trusted, is_exact=compose.exact)
 
     @property
     def working_directory(self) -> str:
@@ -73,9 +73,12 @@ class Project:
         return "~" not in Path(path).parts and all(self.root in (p, *p.parents) for p in readings)
 
     def is_secret(self, path: str) -> bool:
-        """Whether a path in the project, or what it links to, is named like a secret."""
+        """Whether a path in the project, or what it links to, is a secret that must not be sent."""
+        if self.is_trusted:
+            return False
         names = (os.path.relpath(path, self.directory), os.path.relpath(os.path.realpath(path), self.root))
-        return any(is_secret_path(os.fsencode(name)) or _is_git_config(Path(name)) for name in names)
+        is_named = any(is_secret_path(os.fsencode(name)) for name in names)
+        return (is_named and self._withholds(path)) or any(_is_git_config(Path(name)) for name in names)
 
     def secrets_in(self, folder: str) -> tuple[str, ...]:
         """The relative paths in a folder that a copy or a build must leave out. Secrets are logged."""
@@ -83,16 +86,22 @@ class Project:
             self._left_out[folder] = self._find_secrets(folder)
         return self._left_out[folder]
 
+    def _withholds(self, secret: str) -> bool:
+        """An exact reading withholds only a `.env` at or above the working directory, where keys are kept."""
+        path = Path(os.path.realpath(secret))
+        return not self.is_exact or (path.name.startswith(".env") and Path.cwd().is_relative_to(path.parent))
+
     def _find_secrets(self, folder: str) -> tuple[str, ...]:
         found: list[str] = []
         git_settings: list[str] = []  # They may hold a token, but are in too many folders to warn of.
-        for parent, folders, files in () if self.sends_secrets else os.walk(folder):
+        for parent, folders, files in () if self.is_trusted else os.walk(folder):
             if ".git" in Path(parent).parts:
                 paths = filter(_is_git_config, (Path(parent, name) for name in files))
                 git_settings += (os.path.relpath(path, folder) for path in paths)
                 folders[:] = (name for name in folders if name not in ("objects", "refs", "logs"))
                 continue
-            names = {name for name in (*folders, *files) if looks_secret(os.fsencode(name))}
+            named = (name for name in (*folders, *files) if looks_secret(os.fsencode(name)))
+            names = {name for name in named if self._withholds(os.path.join(parent, name))}
             found += (os.path.relpath(os.path.join(parent, name), folder) for name in sorted(names))
             folders[:] = (name for name in folders if name not in names)
         if found:

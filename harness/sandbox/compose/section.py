@@ -56,7 +56,7 @@ class Section:
         """Whether a path of the host may be read. If not, the key is refused."""
         if not self.project.holds(path):
             self.require_trust(key, f"{path} is {self.project.outside}")
-        elif not self.project.sends_secrets and self.project.is_secret(path):
+        elif self.project.is_secret(path):
             self.require_trust(key, f"{path} is named like a secret")
         else:
             return True

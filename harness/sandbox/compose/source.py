@@ -72,7 +72,8 @@ class Compose(StrictModel):
     that holds `directory`, or else `directory` itself."""
     exact: bool = False
     """Leave nothing out, for a task that must score as on Docker. The project's files are sent even if named
-    like secrets, and a file that the host's variables would change is refused unless it is trusted."""
+    like secrets, but for a `.env` at or above the working directory. A file that the host's variables would
+    change is refused unless it is trusted."""
     workspace: InstanceOf[SharedWorkspace] | None = Field(None, exclude=True, repr=False)
     """Set by `harness.workspace.setup.prepare`, for one start. The services wait until it is filled."""
 
