@@ -15,9 +15,9 @@ from harness.agent.events import Broadcast
 from harness.agent.live import LiveSession
 from harness.agent.names import new_session_id
 from harness.agent.outcome import Outcome
+from harness.agent.sandbox.visits import Visits
 from harness.agent.sessions import Housekeeping, Sessions
 from harness.agent.settings import AgentOptions, Settings
-from harness.agent.visits import Visits
 from harness.concurrency import finish_in_thread, in_thread, to_completion
 from harness.context.builder import ContextBuilder, StandardBuilder
 from harness.coordinator.interfaces import Observer

@@ -7,11 +7,11 @@ import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 
 from harness.agent.checkpoints import undelivered
-from harness.agent.companions import Outage, find_outages
 from harness.agent.events import Broadcast
 from harness.agent.outcome import CheckResult, check_caveat
-from harness.agent.provision import accepts_ids
-from harness.agent.sandbox_copy import sandbox_copy
+from harness.agent.sandbox.companions import Outage, find_outages
+from harness.agent.sandbox.provision import accepts_ids
+from harness.agent.sandbox.sandbox_copy import sandbox_copy
 from harness.agent.settings import Settings
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.journal import Journal

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from harness.agent.events import Broadcast
 from harness.agent.outcome import is_lost, is_restorable
-from harness.agent.provision import Provisioner
+from harness.agent.sandbox.provision import Provisioner
+from harness.agent.sandbox.visits import Visits
 from harness.agent.settings import Settings
-from harness.agent.visits import Visits
 from harness.concurrency import in_thread
 from harness.coordinator import workspace_status
 from harness.coordinator.inbox import Inbox

@@ -7,11 +7,11 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
-from harness.agent.companions import OutageReporter
 from harness.agent.configure import record_prompt_and_tools
 from harness.agent.events import Broadcast, traced_run
-from harness.agent.keeper import SandboxKeeper
 from harness.agent.outcome import Outcome, WorkLostError, is_lost, is_stale
+from harness.agent.sandbox.companions import OutageReporter
+from harness.agent.sandbox.keeper import SandboxKeeper
 from harness.agent.settings import Settings
 from harness.concurrency import to_completion
 from harness.context.builder import ContextBuilder

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import JsonValue
 
-from harness.agent import saved_logs
 from harness.agent.names import (
     HOME_LABEL,
     OWNER_LABEL,
@@ -24,8 +23,9 @@ from harness.agent.names import (
     new_folder_name,
     new_session_id,
 )
+from harness.agent.sandbox import saved_logs
+from harness.agent.sandbox.visits import Visits
 from harness.agent.settings import Settings, with_host_workdir
-from harness.agent.visits import Visits
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.fork import plan_fork
 from harness.coordinator.state import State
@@ -221,7 +221,7 @@ class Sessions:
         Raises:
             SandboxLostError: The session is open, in a sandbox that its caller gave it.
         """
-        from harness.agent.visitor import Visitor  # It loads gRPC, which `farhand diff` does without.
+        from harness.agent.sandbox.visitor import Visitor  # It loads gRPC, which `farhand diff` does without.
 
         visitor = Visitor(self.store, session_id, _visits(await self.state(session_id)), hooks)
         async with visitor.visit(read_only=read_only) as box:
@@ -360,7 +360,7 @@ class Sessions:
 
     async def _save_visits(self, session_id: str, state: State) -> None:
         if state.checkpoint is not None and (visits := _visits(state)).have_work():
-            from harness.agent.visitor import Visitor
+            from harness.agent.sandbox.visitor import Visitor
 
             await Visitor(self.store, session_id, visits).save()
 

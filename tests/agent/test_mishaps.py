@@ -122,7 +122,7 @@ async def test_a_start_that_is_interrupted_late_leaves_nothing(sessions, monkeyp
         running.cancel()
         await asyncio.Future()
 
-    monkeypatch.setattr("harness.agent.provision.install_skills", interrupted)
+    monkeypatch.setattr("harness.agent.sandbox.provision.install_skills", interrupted)
     agent = Agent(ScriptedModel([]))
     running = asyncio.create_task(agent.run("Go."))
 

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from harness import Agent, Hooks, Sandbox, SandboxSpec
-from harness.agent import keeper, visitor
+from harness.agent.sandbox import keeper, visitor
 from harness.agent.sessions import UnappliedWorkError
 from harness.sandbox import SandboxLostError, list_sandboxes, remove_sandbox
 from harness.sandbox.egress.gate import DestinationGate

@@ -10,7 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
-from harness.agent import provision, settings
+from harness.agent import settings
+from harness.agent.sandbox import provision
 from harness.proxy import SandboxGoneError
 from harness.sandbox import Sandbox, SandboxLostError, SandboxSpec
 from harness.sandbox.ticket import Ticket

@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 
 from harness.agent.names import OWNER_LABEL
+from harness.agent.sandbox.trust import check_trust
 from harness.agent.settings import Settings, with_host_workdir
-from harness.agent.trust import check_trust
 from harness.concurrency import finish_in_thread, to_completion
 from harness.sandbox import Hooks, Sandbox, remove_snapshot, run_start_command, snapshot_sandbox
 from harness.workspace import Workspace

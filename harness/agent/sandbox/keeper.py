@@ -9,9 +9,9 @@ from harness.agent.check import Checker
 from harness.agent.checkpoints import Checkpoints, LeftBehindReporter
 from harness.agent.events import Broadcast
 from harness.agent.outcome import Outcome, WorkLostError, is_lost, is_restorable
-from harness.agent.provision import Provisioner
+from harness.agent.sandbox.provision import Provisioner
+from harness.agent.sandbox.visits import POLL_SECONDS, Visit, Visits
 from harness.agent.settings import Settings
-from harness.agent.visits import POLL_SECONDS, Visit, Visits
 from harness.concurrency import to_completion
 from harness.coordinator.inbox import Inbox
 from harness.coordinator.journal import Journal

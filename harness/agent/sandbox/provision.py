@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Literal
 
-from harness.agent import saved_logs
 from harness.agent.events import Broadcast
 from harness.agent.names import OWNER_LABEL, SESSION_LABEL
 from harness.agent.outcome import is_stale
+from harness.agent.sandbox import saved_logs
+from harness.agent.sandbox.trust import check_trust
 from harness.agent.settings import Settings
-from harness.agent.trust import check_trust
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator import workspace_status
 from harness.coordinator.journal import Journal

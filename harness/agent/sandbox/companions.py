@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from harness.agent.events import Broadcast
-from harness.agent.provision import Provisioner
+from harness.agent.sandbox.provision import Provisioner
 from harness.concurrency import to_completion
 from harness.coordinator.inbox import Inbox
 from harness.sandbox import Sandbox, SandboxError

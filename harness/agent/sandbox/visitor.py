@@ -1,4 +1,4 @@
-"""A person's side of a visit to a session's sandbox. `harness.agent.visits` describes the stages.
+"""A person's side of a visit to a session's sandbox. `harness.agent.sandbox.visits` describes the stages.
 
 Only a session's writer may start its sandbox or take a checkpoint. If the session is open, the visitor waits
 for that writer to do so. If not, the visitor becomes the writer for that one step, and no longer, so that the
@@ -13,10 +13,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from harness.agent.checkpoints import UNSAVED_LEASE
 from harness.agent.events import Broadcast
-from harness.agent.keeper import SAVE_SECONDS, SandboxKeeper
 from harness.agent.outcome import is_restorable
+from harness.agent.sandbox.keeper import SAVE_SECONDS, SandboxKeeper
+from harness.agent.sandbox.visits import POLL_SECONDS, Stage, Visit, Visits
 from harness.agent.settings import Settings
-from harness.agent.visits import POLL_SECONDS, Stage, Visit, Visits
 from harness.concurrency import in_thread, to_completion
 from harness.coordinator.inbox import Inbox
 from harness.coordinator.journal import Journal

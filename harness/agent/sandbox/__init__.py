@@ -1,0 +1,1 @@
+"""A session's sandbox: finding or making it, its companions, and the people who visit it."""
