@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import AsyncIterable, AsyncIterator
+from contextlib import suppress
 
 from starlette.types import Message, Receive
 
@@ -10,6 +11,7 @@ from harness.integrations.e2b import settings
 from harness.integrations.e2b.errors import ApiError
 
 _CHUNK_BYTES = 256 << 10
+_DISCARD_SECONDS = 1.0
 
 
 def too_large(limit: int) -> ApiError:
@@ -35,6 +37,26 @@ def limited(receive: Receive, limit: int) -> Receive:
         return message
 
     return counting
+
+
+class RequestBody:
+    """An ASGI `receive` that knows whether the body has been read to its end."""
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._is_whole = False
+
+    async def __call__(self) -> Message:
+        message = await self._receive()
+        self._is_whole = not message.get("more_body")
+        return message
+
+    async def discard(self) -> None:
+        """Read what is left, for a moment. An SDK that is refused while it still sends may lose the reply."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DISCARD_SECONDS):
+                while not self._is_whole:
+                    await self()
 
 
 async def gunzip(chunks: AsyncIterable[bytes], limit: int) -> AsyncIterator[bytes]:

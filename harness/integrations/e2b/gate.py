@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from harness.errors import HarnessError
 from harness.integrations.e2b import access, connections, ports, settings
-from harness.integrations.e2b.bodies import limited
+from harness.integrations.e2b.bodies import RequestBody, limited
 from harness.integrations.e2b.control.templates import UPLOADS, TemplateRoutes
 from harness.integrations.e2b.errors import ApiError, as_api_error, not_running
 from harness.integrations.e2b.fleet import Fleet
@@ -78,6 +78,7 @@ class Gate:
         self.problem: str | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        receive = body = RequestBody(receive)
         request, began, has_replied, api = Request(scope, receive), time.monotonic(), False, "control"
 
         async def reply(message: Message) -> None:
@@ -105,6 +106,7 @@ class Gate:
                 if has_replied:
                     await connections.abort(scope)
                 else:
+                    await body.discard()
                     await self._refusal(request, told)(scope, receive, reply)
 
     async def serve_upgrade(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

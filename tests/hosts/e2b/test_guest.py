@@ -101,8 +101,12 @@ def test_paths(sandbox):
         files.read("tree/a")
     with pytest.raises(SandboxException, match="Permission denied"):
         files.write("/etc/mine", "x")
-    with pytest.raises(SandboxException, match="Not supported"):
-        files.write("tagged", "x", metadata={"a": "b"})
+
+
+def test_a_refusal_reaches_an_sdk_that_is_still_sending(sandbox):
+    for size in (3_000_000, *[1] * 500):  # Unless the body is read first, about one reply in 200 is lost.
+        with pytest.raises(SandboxException, match="Not supported"):
+            sandbox.files.write("tagged", "x" * size, metadata={"a": "b"})
 
 
 def test_a_damaged_upload_changes_nothing(server, sandbox):
