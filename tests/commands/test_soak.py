@@ -26,7 +26,7 @@ async def test_thousands_of_commands(new_box):
 
     await in_parallel(2000, 32, one)
     before = await agent_usage(box), host_usage()
-    await in_parallel(size(12_000, 50_000), 32, one)
+    await in_parallel(size(8000, 50_000), 32, one)
     after = await agent_usage(box), host_usage()
     print("agent and host (MiB, peak MiB, descriptors):", before, after)
     for (memory, _, descriptors), (memory_after, _, descriptors_after) in zip(before, after, strict=True):

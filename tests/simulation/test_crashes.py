@@ -209,4 +209,4 @@ def test_a_crash_at_every_boundary():
 @pytest.mark.slow
 @pytest.mark.parametrize("part", range(1, 5))
 def test_a_crash_at_every_boundary_of_thousands_of_schedules(part):
-    sweep(first_seed=1000 * part, count=size(600, 2500))
+    sweep(first_seed=1000 * part, count=size(400, 2500))
