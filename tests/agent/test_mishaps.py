@@ -41,6 +41,7 @@ async def test_a_result_that_a_full_disk_could_not_take_waits_in_the_sandbox(ses
     assert containers(agent.session) == []
 
 
+@pytest.mark.slow
 async def test_changes_that_no_checkpoint_holds_are_kept_and_a_fork_is_told(
     sessions, project, monkeypatch, caplog
 ):

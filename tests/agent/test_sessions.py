@@ -73,6 +73,7 @@ async def test_a_sandbox_removed_under_a_command_is_replaced_from_the_last_check
     assert "one\ntwo" in newest(model.requests[3])
 
 
+@pytest.mark.slow
 async def test_a_fork_has_the_history_and_files_of_its_turn_and_the_parent_never_changes(sessions, project):
     steps = [bash("echo two >>notes.txt"), bash("echo three >>notes.txt; echo whole >/opt/outside"), "Done."]
     parent = await Agent(ScriptedModel(steps), workspace=project).run("Go.")

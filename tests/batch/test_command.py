@@ -12,6 +12,7 @@ from harness.testing.servers import ChatServer
 from tests.batch.parts import containers, ending, farhand_batch, latest, obey, write_lines
 
 
+@pytest.mark.slow
 async def test_a_repository_inside_an_image_gives_a_patch_a_score_and_a_prediction(tmp_path, results):
     async with Sandbox.open() as box:
         await box.run("mkdir /testbed && cd /testbed && echo bug > code && git init -q && git add code")

@@ -57,6 +57,7 @@ def test_steering_while_a_command_runs_and_both_kinds_of_ctrl_c(chat, farhand, m
     assert statuses(farhand) == {"talk": "stopped"}
 
 
+@pytest.mark.slow
 def test_messages_from_elsewhere_commands_and_a_resume(chat, farhand, model, project, farhand_home):
     server = model(bash("echo two >> notes.txt"), "Edited.", "Heard.", "Pasted.", "Typed.")
     screen = chat(server, "Edit it", "--session", "talk", NO_COLOR="1")
@@ -177,6 +178,7 @@ def test_with_no_terminal_it_names_what_to_use_instead(farhand):
     assert "farhand run" in farhand("chat", status=2).err
 
 
+@pytest.mark.slow
 def test_a_server_is_announced_and_its_forward_outlasts_the_sandbox(chat, farhand, model):
     serve = bash(SERVE.format(5173) + " until curl -s localhost:5173; do sleep 0.05; done")
     # The first call after the removal may be what finds the sandbox gone.

@@ -16,6 +16,7 @@ def run(farhand, model):
     return session
 
 
+@pytest.mark.slow
 def test_parts_markers_and_undo_after_rm(farhand, run, project):
     commit(project, {"src/a": "0\n", "src/b": "0\n", ".gitignore": "*.log\n"})
     write(project, {"draft": "my only copy\n"})
@@ -75,6 +76,7 @@ def test_a_fork_goes_on_after_its_parent_is_applied(farhand, run, project):
     assert "farhand apply child" in farhand("rm", "child", status=1).err
 
 
+@pytest.mark.slow
 def test_commits_are_named_until_a_branch_delivers_them(farhand, run, project):
     commit(project, {})
     git(project, "config", "user.name", "User")

@@ -3,6 +3,8 @@ import signal
 import socket
 import urllib.request
 
+import pytest
+
 SERVE = "python3 -m http.server {0} --bind 127.0.0.1 >/dev/null 2>&1 &"
 
 
@@ -11,6 +13,7 @@ def fetch(url):
         return response.read()
 
 
+@pytest.mark.slow
 def test_forward_prints_each_address_and_runs_until_stopped_or_the_sandbox_ends(farhand):
     box = farhand("sandbox", "up", "--workspace", ".", "--max-lifetime", "1h").out.strip()
     with socket.create_server(("127.0.0.1", 0)) as taken:

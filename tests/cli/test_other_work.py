@@ -1,5 +1,7 @@
 """Commits and ignored files, from the end of a run to the user's repository."""
 
+import pytest
+
 from harness.testing import bash
 from tests.cli.driving import records, through
 from tests.workspace.projects import commit, git
@@ -10,6 +12,7 @@ ON_A_BRANCH = (
 )
 
 
+@pytest.mark.slow
 def test_every_view_names_commits_and_ignored_files_and_its_advice_delivers_them(farhand, model, project):
     commit(project, {".gitignore": "*.log\n"})
     git(project, "config", "user.name", "Test")

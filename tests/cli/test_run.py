@@ -1,6 +1,8 @@
 import signal
 import subprocess
 
+import pytest
+
 from harness.testing import bash, reply
 from tests import foreign_images
 from tests.cli.driving import next_event, records, through
@@ -99,6 +101,7 @@ def test_ctrl_c_in_a_pipeline_counts_once_although_it_ends_the_reader_too(farhan
     assert running.wait() == 130
 
 
+@pytest.mark.slow
 def test_send_cancel_and_stop_reach_a_live_run_and_say_when_there_is_none(farhand, model):
     server = model(reply(bash(FOR_EVER), bash(FOR_EVER)), "Noted.", "One left.", "Back.")
     running = farhand.start("run", "Go", "--json", "--session", "s1", *through(server))
@@ -121,6 +124,7 @@ def test_send_cancel_and_stop_reach_a_live_run_and_say_when_there_is_none(farhan
     assert "Back." in resumed
 
 
+@pytest.mark.slow
 def test_no_copy_works_in_the_images_own_folder_and_a_late_message_is_not_called_heard(farhand, model):
     server = model(bash("pwd >where"), "Done.")
     image = ("--no-copy", "--image", foreign_images.non_root())
@@ -136,6 +140,7 @@ def test_no_copy_works_in_the_images_own_folder_and_a_late_message_is_not_called
     assert "+/srv/app" in farhand("diff").out
 
 
+@pytest.mark.slow
 def test_diff_and_apply_say_when_the_last_changes_are_only_in_the_sandbox(farhand, model, project):
     server = model(bash(f"echo two >> notes.txt; {FOR_EVER}", timeout=600), "Done.")
     process = farhand.start("run", "Go", "--session", "cut", "--json", *through(server))

@@ -44,6 +44,7 @@ def test_exec_streams_and_leaves_no_container_when_cut_short(farhand, ending, st
     assert farhand.containers() == []
 
 
+@pytest.mark.slow
 def test_a_sandbox_that_is_up_serves_exec_cp_and_grpc(farhand, project, farhand_home):
     up = json.loads(farhand("sandbox", "up", "--json", "--workspace", ".", "--route", "tunnel").out)
     box, token_file = up["id"][:8], Path(up["token_file"])
@@ -81,6 +82,7 @@ def test_prune_removes_what_has_ended_and_spares_what_runs(farhand, farhand_home
     assert farhand("exec", "--sandbox", box, "echo", "alive").out == "alive\n"
 
 
+@pytest.mark.slow
 def test_an_image_is_built_from_a_dockerfile_then_listed_and_checked(farhand, project):
     name, word = f"cli-test:{secrets.token_hex(4)}", secrets.token_hex(4)
     (project / "Dockerfile").write_text(f"FROM {foreign_images.busybox()}\nARG WORD\nENV WORD=$WORD\n")

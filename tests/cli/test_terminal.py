@@ -24,6 +24,7 @@ def site(project, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_running_call_has_a_live_line_and_no_foreign_text_takes_effect(farhand, model):
     script = f"echo '{HOSTILE}' | tee $'\\e]0;name\\a'; echo $((6 * 7))nd; sleep 600"
     run = farhand.at_terminal("run", "Go", *through(model(reply(HOSTILE, bash(script)))))

@@ -55,6 +55,7 @@ async def test_a_hundred_and_fifty_floods_at_the_default_memory(new_box, busybox
     await flood(await new_box(busybox), 150)
 
 
+@pytest.mark.slow
 async def test_streams_that_nobody_reads_yet_share_one_budget(new_box, busybox):
     box = await new_box(busybox, memory="64m")
     count, size = 8, 25_000_000  # More than the host reads ahead, by a whole window.

@@ -55,6 +55,7 @@ async def test_every_call_to_a_paused_sandbox_ends_and_the_handle_works_again_af
     assert (await box.run(named, id="job")).stdout == b"ran\n"
 
 
+@pytest.mark.slow
 async def test_a_short_pause_is_survived(new_box, busybox, route):
     box = await new_box(busybox, route=route)
     noticed = asyncio.Event()
@@ -82,6 +83,7 @@ async def test_a_raw_operation_waits_out_a_pause_and_its_owner_is_told(new_box, 
     assert await watch.succeeded() == b"late\n"
 
 
+@pytest.mark.slow
 async def test_an_agent_that_is_frozen_in_a_running_container_is_not_called_lost(new_box, busybox, hurry):
     box = await new_box(busybox, keep=True)
     await box.write_file("note", "kept")

@@ -98,6 +98,7 @@ async def finish(host, folder):
     return [(names[end.call_id], counts.get(names[end.call_id], 0), end.content[0].text) for end in ends]
 
 
+@pytest.mark.slow
 async def test_a_killed_or_cut_off_host_loses_no_result(host, tmp_path):
     await harm(host, ["kill", "cut"], rounds=4, seed=0)
 

@@ -225,7 +225,7 @@ class Play:
         await self.remove()
 
 
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, size(12, 30)))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, size(12, 30)))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
